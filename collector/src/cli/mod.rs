@@ -1,0 +1,60 @@
+//! Turns flags into calls, one file a command.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use log::LevelFilter;
+
+/// A Linux event collector that decides in the kernel which events to keep.
+#[derive(Parser)]
+#[command(name = "perfsieve", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+/// Where the host's trees are.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Host")]
+pub struct RootArgs {
+    /// Where tracefs is [default: wherever it is mounted, or a private mount]
+    #[arg(long, value_name = "DIR")]
+    pub tracefs: Option<PathBuf>,
+    /// Where sysfs is
+    #[arg(long, value_name = "DIR", default_value = "/sys")]
+    pub sysfs: PathBuf,
+    /// Where procfs is
+    #[arg(long, value_name = "DIR", default_value = "/proc")]
+    pub procfs: PathBuf,
+}
+
+/// A fault in how the command was written. It exits with 2.
+#[derive(Debug)]
+pub struct Usage(pub String);
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {}
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    crate::logging::init(LevelFilter::Info);
+    let Cli { command } = Cli::try_parse().unwrap_or_else(|error| error.exit());
+    run(command).unwrap_or_else(|error| {
+        log::error!("{error:#}");
+        ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+    })
+}

@@ -1,0 +1,1 @@
+//! The transports that carry control commands. They decide nothing.

@@ -1,0 +1,1 @@
+//! Describes this machine, from the tracefs, sysfs and procfs roots that it is given.

@@ -1,0 +1,1 @@
+//! Perf descriptors, BPF links, maps and rings. Nearly all `unsafe` code is here.

@@ -1,0 +1,1 @@
+//! Owns a running recording, and applies commands to it.

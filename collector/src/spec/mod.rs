@@ -1,0 +1,1 @@
+//! Parses event lists, terms, modifiers, patterns and filters. No I/O.

@@ -1,0 +1,1 @@
+//! Names the addresses in a recording.

@@ -1,0 +1,77 @@
+//! Text that came from a traced program, and text that a user mistyped.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+/// `bytes` as one line that cannot steer a terminal: control characters and invalid UTF-8 are
+/// written as escapes.
+pub fn printable(bytes: &[u8]) -> Cow<'_, str> {
+    if let Ok(text) = str::from_utf8(bytes)
+        && !text.contains(char::is_control)
+    {
+        return Cow::Borrowed(text);
+    }
+    let mut line = String::with_capacity(bytes.len() + 8);
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            let _ = match c {
+                '\n' | '\r' | '\t' => write!(line, "{}", c.escape_default()),
+                c if c.is_ascii_control() => write!(line, "\\x{:02x}", c as u32),
+                c if c.is_control() => write!(line, "{}", c.escape_unicode()),
+                c => line.write_char(c),
+            };
+        }
+        for byte in chunk.invalid() {
+            let _ = write!(line, "\\x{byte:02x}");
+        }
+    }
+    Cow::Owned(line)
+}
+
+/// `bytes` up to their first NUL.
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
+    &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
+}
+
+/// `"; did you mean a, b or c?"` with the names nearest to `wrong`, or nothing if none is near.
+pub fn did_you_mean<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> String {
+    let mut near: Vec<(usize, &str)> = names
+        .into_iter()
+        .map(|name| (strsim::damerau_levenshtein(wrong, name), name))
+        .filter(|&(distance, name)| {
+            distance <= wrong.len().div_ceil(4) || wrong.len() > 2 && name.contains(wrong)
+        })
+        .collect();
+    near.sort_unstable();
+    near.dedup();
+    let names: Vec<&str> = near.iter().take(3).map(|&(_, name)| name).collect();
+    match names.split_last() {
+        None => String::new(),
+        Some((only, [])) => format!("; did you mean {only}?"),
+        Some((last, others)) => format!("; did you mean {} or {last}?", others.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_and_invalid_bytes_become_escapes() {
+        assert_eq!(printable("plain é".as_bytes()), "plain é");
+        assert_eq!(
+            printable(b"a\n\x1b[2J\xff\xc2\x9b"),
+            r"a\n\x1b[2J\xff\u{9b}"
+        );
+    }
+
+    #[test]
+    fn near_names_come_nearest_first() {
+        let names = ["sched:sched_switch", "sched:sched_waking", "kmem:kfree"];
+        assert_eq!(
+            did_you_mean("sched:sched_swich", names),
+            "; did you mean sched:sched_switch or sched:sched_waking?"
+        );
+        assert_eq!(did_you_mean("zzzzzz", names), "");
+    }
+}

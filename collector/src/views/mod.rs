@@ -1,0 +1,1 @@
+//! Shows a recording, whether it is live or in a file.
