@@ -1,0 +1,26 @@
+// A loop whose time goes into one division, so that `annotate` has a hot instruction to find.
+// Usage: div [ROUNDS]
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static volatile unsigned long divisor = 7;
+
+__attribute__((noinline)) static unsigned long scramble(unsigned long value)
+{
+	return value * 6364136223846793005UL + 1442695040888963407UL;
+}
+
+int main(int argc, char **argv)
+{
+	unsigned long rounds = argc > 1 ? strtoul(argv[1], NULL, 10) : 20000000;
+	unsigned long sum = 0;
+
+	for (unsigned long i = 0; i < rounds; i++) {
+		sum += ~sum / divisor;
+		if (i % 4 == 0)
+			sum = scramble(sum);
+	}
+	printf("%lu\n", sum);
+	return 0;
+}
