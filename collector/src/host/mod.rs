@@ -1,1 +1,3 @@
 //! Describes this machine, from the tracefs, sysfs and procfs roots that it is given.
+
+pub mod tracefs;

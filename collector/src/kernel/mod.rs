@@ -1,1 +1,3 @@
 //! Perf descriptors, BPF links, maps and rings. Nearly all `unsafe` code is here.
+
+pub mod mount;
