@@ -1,1 +1,32 @@
+//! The harness of the end-to-end tests.
+//!
+//! A test makes a [`Scratch`] directory and runs command lines in it. `perfsieve`, `workload` and
+//! the C workloads are on their `PATH`. Whatever goes wrong panics, with the command and its output.
+//!
+//! ```text
+//! let dir = Scratch::new();
+//! dir.perfsieve("record -e syscalls:sys_enter_getppid --summary sum.json -- workload calls 9").ok();
+//! assert_eq!(dir.summary("sum.json").total().kept, 9);
+//! assert_eq!(dir.events("perf.data").len(), 9);
+//! assert_eq!(dir.perf("script").ok().stdout.lines().count(), 9);
+//! ```
 
+mod background;
+mod command;
+mod kernel;
+mod locate;
+mod recorder;
+mod results;
+mod scratch;
+mod steps;
+
+pub use background::{Background, wait_until};
+pub use command::{Cmd, Output};
+pub use locate::{fixture, program, tool};
+pub use recorder::Recorder;
+pub use results::{Counts, Event, Summary};
+pub use scratch::Scratch;
+pub use steps::Steps;
+
+/// The event that the workload's calls hit, and that nothing else in it does.
+pub const CALL: &str = "syscalls:sys_enter_getppid";

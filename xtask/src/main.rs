@@ -1,1 +1,44 @@
-fn main() {}
+//! perfsieve's development tasks, one module each. `docs/development.md` describes them.
+
+mod build_ebpf;
+mod needs;
+mod run;
+mod test;
+mod tools;
+mod workloads;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// perfsieve's development tasks.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build perfsieve and run it as root; with no arguments, trace a small command
+    Run(run::Options),
+    /// Install what the tests need, and run them on this machine
+    Test(test::Options),
+    /// Rebuild the committed eBPF object
+    BuildEbpf(build_ebpf::Options),
+}
+
+fn run(task: Task) -> anyhow::Result<()> {
+    let started_in = std::env::current_dir()?;
+    std::env::set_current_dir(tools::workspace())?;
+    match task {
+        Task::Run(options) => run::run(options, &started_in),
+        Task::Test(options) => test::run(options),
+        Task::BuildEbpf(options) => build_ebpf::run(options),
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

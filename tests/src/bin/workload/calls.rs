@@ -1,0 +1,55 @@
+//! System calls in exact numbers.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use crate::tasks::Forked;
+
+pub fn make(count: u64) {
+    for _ in 0..count {
+        std::hint::black_box(std::os::unix::process::parent_id());
+    }
+}
+
+/// Part `index` of `count` cut into `parts` that differ by one at most.
+fn share(count: u64, parts: u64, index: u64) -> u64 {
+    count / parts + u64::from(index < count % parts)
+}
+
+fn in_threads(count: u64, threads: u64) {
+    thread::scope(|scope| {
+        for index in 1..threads {
+            scope.spawn(move || make(share(count, threads, index)));
+        }
+        make(share(count, threads, 0));
+    });
+}
+
+pub fn spread(count: u64, threads: u64, children: u64) -> io::Result<()> {
+    let part = |index| in_threads(share(count, children + 1, index), threads);
+    let forked = (1..=children).map(|index| Forked::run(|| part(index)));
+    let forked: Vec<_> = forked.collect::<io::Result<_>>()?;
+    part(0);
+    forked.into_iter().try_for_each(Forked::wait)
+}
+
+/// Makes calls until standard input closes, and returns how many.
+pub fn flood(threads: u64) -> io::Result<u64> {
+    const BATCH: u64 = 100;
+    let (stop, total) = (AtomicBool::new(false), std::sync::atomic::AtomicU64::new(0));
+    thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| {
+                while !stop.load(Ordering::Relaxed) {
+                    make(BATCH);
+                    total.fetch_add(BATCH, Ordering::Relaxed);
+                }
+            });
+        }
+        let closed = io::copy(&mut io::stdin(), &mut io::sink());
+        stop.store(true, Ordering::Relaxed);
+        closed
+    })?;
+    Ok(total.into_inner())
+}

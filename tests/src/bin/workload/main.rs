@@ -1,0 +1,98 @@
+//! Does a known amount of work, for tests and benchmarks to trace.
+//!
+//! A "call" is one `getppid`, which neither libc nor Rust's runtime makes on its own.
+
+mod calls;
+mod files;
+mod tasks;
+
+use std::io::{self, BufRead};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clap::{Parser, Subcommand};
+
+/// Does a known amount of work, for tests and benchmarks to trace.
+#[derive(Parser)]
+struct Cli {
+    /// Print the nanoseconds that the work took
+    #[arg(long)]
+    time: bool,
+    #[command(subcommand)]
+    work: Work,
+}
+
+#[derive(Subcommand)]
+enum Work {
+    /// Make COUNT calls in all, shared among the threads of this process and of its children
+    Calls {
+        count: u64,
+        /// Threads in each process, the main one included
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
+        threads: u64,
+        /// Child processes, beside this one
+        #[arg(long, default_value_t = 0)]
+        children: u64,
+    },
+    /// Make exactly one call
+    Once,
+    /// Make calls until standard input closes, then print how many
+    Flood {
+        #[arg(long, default_value_t = 1)]
+        threads: u64,
+    },
+    /// Run each line of standard input as a subcommand, and answer it with `done`
+    Steps,
+    /// Pass a byte to a thread and back COUNT times on one CPU: two context switches each
+    PingPong { count: u64 },
+    /// Open PATH COUNT times with `openat`, whether or not it exists
+    Open { path: PathBuf, count: u64 },
+    /// Use this much CPU time, mostly in the function `workload_spin`
+    Spin { milliseconds: u64 },
+    /// Fork COUNT children that exit at once, one after the other
+    Fork { count: u64 },
+    /// Make CALLS calls, then die of SIGSEGV
+    Crash {
+        #[arg(default_value_t = 0)]
+        calls: u64,
+    },
+}
+
+fn steps() -> io::Result<()> {
+    for line in io::stdin().lock().lines() {
+        let words = shlex::split(&format!("workload {}", line?));
+        run(Cli::parse_from(words.ok_or(io::ErrorKind::InvalidInput)?))?;
+        println!("done");
+    }
+    Ok(())
+}
+
+fn run(Cli { time, work }: Cli) -> io::Result<()> {
+    let start = Instant::now();
+    match work {
+        Work::Calls {
+            count,
+            threads,
+            children,
+        } => calls::spread(count, threads, children)?,
+        Work::Once => calls::make(1),
+        Work::Flood { threads } => println!("{}", calls::flood(threads)?),
+        Work::Steps => steps()?,
+        Work::PingPong { count } => tasks::ping_pong(count)?,
+        Work::Open { path, count } => files::open(&path, count),
+        Work::Spin { milliseconds } => tasks::spin(Duration::from_millis(milliseconds)),
+        Work::Fork { count } => (0..count).try_for_each(|_| tasks::Forked::run(|| ())?.wait())?,
+        Work::Crash { calls } => {
+            calls::make(calls);
+            tasks::crash();
+        }
+    }
+    if time {
+        println!("{}", start.elapsed().as_nanos());
+    }
+    Ok(())
+}
+
+fn main() -> io::Result<()> {
+    run(Cli::parse())
+}

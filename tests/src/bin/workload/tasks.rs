@@ -1,0 +1,108 @@
+//! Work for the scheduler: forks, switches, CPU time and a crash.
+
+use std::hint::black_box;
+use std::io::{self, Read, Write};
+use std::time::Duration;
+
+fn check(result: libc::c_int) -> io::Result<libc::c_int> {
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
+}
+
+/// A child that runs a closure and exits, with no exec.
+pub struct Forked(libc::pid_t);
+
+impl Forked {
+    pub fn run(work: impl FnOnce()) -> io::Result<Self> {
+        // SAFETY: every subcommand joins its threads before it returns and forks before it starts
+        // any, so the child inherits no lock that another thread holds.
+        let pid = check(unsafe { libc::fork() })?;
+        if pid == 0 {
+            work();
+            // SAFETY: it ends the child without running the parent's exit handlers again.
+            unsafe { libc::_exit(0) }
+        }
+        Ok(Self(pid))
+    }
+
+    pub fn wait(self) -> io::Result<()> {
+        let mut status = 0;
+        // SAFETY: `status` is valid for the write.
+        check(unsafe { libc::waitpid(self.0, &mut status, 0) })?;
+        if status == 0 {
+            Ok(())
+        } else {
+            Err(io::Error::other(format!("a child ended with {status:#x}")))
+        }
+    }
+}
+
+/// Keeps this thread, and those it starts, on the CPU that it is on.
+fn stay_on_this_cpu() -> io::Result<()> {
+    // SAFETY: all zeroes is an empty set, and the calls get its true size.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        libc::CPU_SET(check(libc::sched_getcpu())? as usize, &mut set);
+        check(libc::sched_setaffinity(0, size_of_val(&set), &set)).map(drop)
+    }
+}
+
+pub fn ping_pong(count: u64) -> io::Result<()> {
+    stay_on_this_cpu()?;
+    let (mut pings, mut ping) = io::pipe()?;
+    let (mut pongs, mut pong) = io::pipe()?;
+    let echo = std::thread::spawn(move || {
+        (0..count).try_for_each(|_| {
+            pings
+                .read_exact(&mut [0])
+                .and_then(|()| pong.write_all(&[0]))
+        })
+    });
+    (0..count).try_for_each(|_| {
+        ping.write_all(&[0])
+            .and_then(|()| pongs.read_exact(&mut [0]))
+    })?;
+    echo.join().expect("the other thread")
+}
+
+fn cpu_time() -> Duration {
+    let mut now = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `now` is valid for the write.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut now) };
+    Duration::new(now.tv_sec.cast_unsigned(), now.tv_nsec as u32)
+}
+
+/// Calls nothing even when it is not optimised, so that its samples are its own.
+#[unsafe(no_mangle)]
+#[inline(never)]
+fn workload_spin(mut state: u64) -> u64 {
+    let mut rounds = 200_000;
+    while rounds > 0 {
+        state ^= state << 13;
+        state ^= state >> 7;
+        rounds -= 1;
+    }
+    state
+}
+
+pub fn spin(time: Duration) {
+    let end = cpu_time() + time;
+    while cpu_time() < end {
+        black_box(workload_spin(black_box(1)));
+    }
+}
+
+pub fn crash() {
+    // SAFETY: the calls take no pointers. Rust's own handler would return from a raised signal.
+    unsafe {
+        libc::prctl(libc::PR_SET_DUMPABLE, 0);
+        libc::signal(libc::SIGSEGV, libc::SIG_DFL);
+        libc::raise(libc::SIGSEGV);
+    }
+}

@@ -1,0 +1,58 @@
+//! The system calls that the harness makes itself.
+
+use std::ffi::CStr;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::ptr::null;
+
+/// Where perf looks for libtraceevent's plugins, which print some events in a layout of their own.
+const PLUGINS: [&CStr; 3] = [
+    c"/usr/lib/traceevent/plugins",
+    c"/usr/lib/x86_64-linux-gnu/traceevent/plugins",
+    c"/usr/lib/aarch64-linux-gnu/traceevent/plugins",
+];
+
+fn check(result: libc::c_int) -> io::Result<()> {
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(())
+    }
+}
+
+fn mount(kind: &CStr, target: &CStr, flags: libc::c_ulong) -> io::Result<()> {
+    // SAFETY: the strings are terminated, and no data is passed.
+    check(unsafe { libc::mount(kind.as_ptr(), target.as_ptr(), kind.as_ptr(), flags, null()) })
+}
+
+fn allow(errno: libc::c_int, result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| {
+        if error.raw_os_error() == Some(errno) {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
+}
+
+/// Gives `command` a mount namespace of its own, with tracefs and without perf's plugins.
+pub(crate) fn mount_tracefs_for(command: &mut Command) {
+    let prepare = || {
+        // SAFETY: the call takes no pointer.
+        check(unsafe { libc::unshare(libc::CLONE_NEWNS) })?;
+        mount(c"none", c"/", libc::MS_REC | libc::MS_PRIVATE)?;
+        allow(libc::EBUSY, mount(c"tracefs", c"/sys/kernel/tracing", 0))?;
+        PLUGINS
+            .iter()
+            .try_for_each(|dir| allow(libc::ENOENT, mount(c"tmpfs", dir, 0)))
+    };
+    // SAFETY: the closure only makes system calls; it neither allocates nor locks.
+    unsafe { command.pre_exec(prepare) };
+}
+
+/// Sends `signal` to a process, or to a process group if `pid` is negative.
+pub(crate) fn kill(pid: i32, signal: i32) -> io::Result<()> {
+    // SAFETY: the call takes no pointer.
+    check(unsafe { libc::kill(pid, signal) })
+}

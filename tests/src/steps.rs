@@ -1,0 +1,63 @@
+//! A workload that makes its calls when it is told to, so that tests need no sleeps.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{ChildStdout, Stdio};
+
+use crate::{Background, Cmd, Output, Scratch};
+
+/// A running `workload steps`, or any program that answers each line with a line.
+pub struct Steps {
+    pub process: Background,
+    replies: BufReader<ChildStdout>,
+}
+
+impl Scratch {
+    /// Starts `workload steps`, and waits until it is idle.
+    #[track_caller]
+    pub fn steps(&self) -> Steps {
+        let mut steps = Steps::start(self.command("workload steps"));
+        steps.calls(0);
+        steps
+    }
+}
+
+impl Steps {
+    #[track_caller]
+    pub fn start(command: Cmd) -> Self {
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let replies = BufReader::new(process.child.stdout.take().expect("a pipe"));
+        Self { process, replies }
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.process.pid()
+    }
+
+    /// Has it make `count` calls on its main thread, and returns when it has.
+    #[track_caller]
+    pub fn calls(&mut self, count: u64) {
+        self.step(&format!("calls {count}"));
+    }
+
+    /// Has it run any of the workload's subcommands, such as `fork 2`, and returns the reply.
+    #[track_caller]
+    pub fn step(&mut self, line: &str) -> String {
+        let input = self.process.child.stdin.as_mut().expect("a pipe");
+        let mut reply = String::new();
+        let read = input
+            .write_all(format!("{line}\n").as_bytes())
+            .and_then(|()| self.replies.read_line(&mut reply));
+        assert!(
+            matches!(read, Ok(1..)),
+            "no reply to `{line}` ({read:?}): {}",
+            self.process.stderr()
+        );
+        reply.trim_end().to_owned()
+    }
+
+    /// Lets it exit.
+    #[track_caller]
+    pub fn finish(self) -> Output {
+        self.process.wait().ok()
+    }
+}

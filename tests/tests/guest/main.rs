@@ -1,0 +1,1 @@
+//! End-to-end tests that trace or change a whole system, and so run only in guests.

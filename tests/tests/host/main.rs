@@ -1,0 +1,1 @@
+//! End-to-end tests that need compilers, interpreters, servers or a browser.

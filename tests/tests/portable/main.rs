@@ -1,0 +1,5 @@
+//! End-to-end tests that run on the host and in every guest.
+//!
+//! They need only perfsieve, perf, busybox and the workloads, and trace only what they start.
+
+mod workload;

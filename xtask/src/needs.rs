@@ -1,0 +1,98 @@
+//! Everything that the tests need beyond Rust. Add a line here when a test needs more.
+
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::tools::process::Run;
+use crate::tools::{apt, cache, empty_dir, say};
+
+/// Debian's packages, installed on the machine. None of them starts a daemon.
+const INSTALLED: &[&str] = &[
+    "gcc",
+    "libc6-dev",
+    "linux-perf",
+    "make",
+    "systemtap-sdt-dev",
+];
+
+/// Debian's packages that bring a daemon, each unpacked into a tree of its own with the libraries
+/// that the machine lacks. Tests run them with `Scratch::unpacked`.
+const UNPACKED: &[&str] = &[];
+
+/// Python packages, as `name==version`. Tests find their interpreter at `tool("python")/bin`.
+const PYTHON: &[&str] = &[];
+
+/// npm packages, as `name@version`. Tests find them at `tool("node")/node_modules`.
+const NODE: &[&str] = &[];
+
+/// Installs what is missing, and links it into `programs/tools`, where the tests look.
+pub fn set_up(programs: &Path) -> Result<()> {
+    apt::install(INSTALLED)?;
+    let mut tools = Vec::new();
+    for package in UNPACKED {
+        tools.push((*package, unpacked(package)?));
+    }
+    tools.push(("python", python("python", PYTHON)?));
+    tools.push(("node", node("node", NODE)?));
+
+    let links = programs.join("tools");
+    empty_dir(&links)?;
+    for (name, tree) in tools {
+        symlink(tree, links.join(name))?;
+    }
+    Ok(())
+}
+
+/// The tree of a package that runs on this machine without being installed.
+pub fn unpacked(package: &str) -> Result<PathBuf> {
+    apt::unpack_for_host(&format!("unpacked/{package}"), &[package])
+}
+
+/// The virtual environment `name`, which holds `packages`.
+pub fn python(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    cache::entry(name, &packages.join(" "), |venv| {
+        if packages.is_empty() {
+            return Ok(());
+        }
+        apt::install(&["python3-venv"])?;
+        say(format_args!(
+            "installing with pip into {}: {}",
+            venv.display(),
+            packages.join(" ")
+        ));
+        Command::new("/usr/bin/python3")
+            .args(["-m", "venv"])
+            .arg(venv)
+            .run_quietly()?;
+        Command::new(venv.join("bin/pip"))
+            .arg("install")
+            .args(packages)
+            .run_quietly()
+    })
+}
+
+/// The directory `name`, whose `node_modules` holds `packages`.
+pub fn node(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    cache::entry(name, &packages.join(" "), |prefix| {
+        if packages.is_empty() {
+            return Ok(());
+        }
+        // Many machines have Node.js from elsewhere, which Debian's would displace.
+        if Command::new("npm").arg("--version").run_quietly().is_err() {
+            apt::install(&["npm"])?;
+        }
+        say(format_args!(
+            "installing with npm into {}: {}",
+            prefix.display(),
+            packages.join(" ")
+        ));
+        let mut npm = Command::new("npm");
+        npm.args(["install", "--ignore-scripts", "--prefix"])
+            .arg(prefix)
+            .args(packages)
+            .run_quietly()
+    })
+}

@@ -1,0 +1,95 @@
+//! `cargo xtask test`: the unit tests, then the end-to-end tests that are safe on a shared machine.
+
+use std::ffi::OsString;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::needs;
+use crate::tools::cargo::{self, Built};
+use crate::tools::process::{Run, as_root};
+use crate::tools::say;
+use crate::workloads::{self, Place};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Suite {
+    /// The tests inside each package
+    Unit,
+    /// End-to-end tests that also run in the guests
+    Portable,
+    /// End-to-end tests that need compilers, servers or a browser
+    Host,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The suites to run
+    #[arg(value_enum, default_values = ["unit", "portable", "host"])]
+    suites: Vec<Suite>,
+    /// Arguments for each test program, such as part of a test's name
+    #[arg(last = true)]
+    args: Vec<OsString>,
+}
+
+/// A `cargo build` of perfsieve, the workload, and the end-to-end tests `names`.
+pub fn build_end_to_end(names: &[&str]) -> Command {
+    let mut build = cargo::command("build");
+    build.args(["--package=perfsieve", "--package=perfsieve-tests", "--bins"]);
+    build.args(names.iter().map(|name| format!("--test={name}")));
+    build
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let mut failed = Vec::new();
+    if options.suites.contains(&Suite::Unit) {
+        let mut test = cargo::command("test");
+        test.args([
+            "--workspace",
+            "--lib",
+            "--bins",
+            "--no-fail-fast",
+            "--quiet",
+            "--",
+        ]);
+        if test.args(&options.args).run().is_err() {
+            failed.push("unit".to_owned());
+        }
+    }
+    let names = options.suites.iter().filter_map(|suite| match suite {
+        Suite::Unit => None,
+        Suite::Portable => Some("portable"),
+        Suite::Host => Some("host"),
+    });
+    let names: Vec<_> = names.collect();
+    if !names.is_empty() {
+        failed.extend(run_end_to_end(&names, &options.args)?);
+    }
+    ensure!(failed.is_empty(), "tests failed in: {}", failed.join(", "));
+    Ok(())
+}
+
+/// Runs the suites `names` as root, and returns those that failed.
+fn run_end_to_end(names: &[&str], args: &[OsString]) -> Result<Vec<String>> {
+    let built = Built::by(&mut build_end_to_end(names))?;
+    needs::set_up(built.dir()?)?;
+    workloads::build(Place::Host, built.dir()?)?;
+    let mut failed = Vec::new();
+    for suite in built.tests() {
+        say(format_args!("running the {} tests as root", suite.name));
+        // sudo resets PATH, on which tests find the user's compilers.
+        let mut path = OsString::from("PATH=");
+        path.push(std::env::var_os("PATH").unwrap_or_default());
+        let mut test = as_root("env");
+        if test
+            .arg(path)
+            .arg(&suite.path)
+            .args(args)
+            .current_dir("tests")
+            .run()
+            .is_err()
+        {
+            failed.push(suite.name.clone());
+        }
+    }
+    Ok(failed)
+}

@@ -1,0 +1,142 @@
+//! Debian's packages: installed, or only unpacked.
+//!
+//! Whatever brings a daemon, a kernel or another architecture is unpacked into the cache, where it
+//! starts nothing and displaces nothing.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::arch::Arch;
+use super::process::{Run, as_root};
+use super::{cache, entries, say};
+
+/// Installs those of `packages` that are missing. It never removes one.
+pub fn install(packages: &[&str]) -> Result<()> {
+    let installed = Command::new("dpkg-query")
+        .args(["--show", "--showformat=${db:Status-Status} ${Package}\n"])
+        .read()
+        .with_context(|| format!("the tasks need Debian, for {}", packages.join(" ")))?;
+    let mut missing = packages.to_vec();
+    missing.retain(|name| {
+        !installed
+            .lines()
+            .any(|line| line.strip_prefix("installed ") == Some(name))
+    });
+    if missing.is_empty() {
+        return Ok(());
+    }
+    say(format_args!("installing with apt: {}", missing.join(" ")));
+    let _lock = cache::lock("apt")?;
+    as_root("apt-get").arg("update").run_quietly()?;
+    as_root("env")
+        .args([
+            "DEBIAN_FRONTEND=noninteractive",
+            "apt-get",
+            "install",
+            "--yes",
+        ])
+        .args([
+            "--no-remove",
+            "--no-install-recommends",
+            "-oDPkg::Lock::Timeout=600",
+        ])
+        .args(missing)
+        .run_quietly()
+}
+
+/// Unpacks `packages` to run on this machine, with the dependencies that it lacks.
+pub fn unpack_for_host(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    cache::entry(name, &packages.join(" "), |root| {
+        let index = Index::of(Arch::HOST)?;
+        index.unpack(
+            &index.with_dependencies(packages, "/var/lib/dpkg/status")?,
+            root,
+        )
+    })
+}
+
+/// A list of one architecture's packages, apart from the machine's own, which needs no privilege.
+pub struct Index {
+    arch: Arch,
+    state: PathBuf,
+}
+
+impl Index {
+    /// Fetches the list, at most once a day: the archive drops the versions that an old one names.
+    pub fn of(arch: Arch) -> Result<Self> {
+        let day = std::time::UNIX_EPOCH.elapsed()?.as_secs() / 86_400;
+        let state = cache::entry(
+            &format!("apt-{}", arch.debian()),
+            &day.to_string(),
+            |state| {
+                fs::create_dir_all(state.join("lists/partial"))?;
+                let index = Self {
+                    arch,
+                    state: state.to_owned(),
+                };
+                index.command("apt-get").arg("update").run_quietly()
+            },
+        )?;
+        Ok(Self { arch, state })
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let (arch, state) = (self.arch.debian(), self.state.display());
+        let mut command = Command::new(program);
+        command.env("LC_ALL", "C").args([
+            format!("-oAPT::Architecture={arch}"),
+            format!("-oAPT::Architectures={arch}"),
+            format!("-oDir::State={state}"),
+            format!("-oDir::Cache={state}"),
+            "-oDir::Cache::pkgcache=pkgcache.bin".into(),
+            "-oDir::State::status=/dev/null".into(),
+            "-oAPT::Sandbox::User=root".into(),
+        ]);
+        command
+    }
+
+    /// What installing `packages` would add to a system whose dpkg status file is `status`.
+    pub fn with_dependencies(&self, packages: &[&str], status: &str) -> Result<Vec<String>> {
+        let plan = self
+            .command("apt-get")
+            .arg(format!("-oDir::State::status={status}"))
+            .args([
+                "install",
+                "--simulate",
+                "--reinstall",
+                "--no-install-recommends",
+            ])
+            .args(packages)
+            .read()?;
+        let names = plan
+            .lines()
+            .filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+        Ok(names.map(String::from).collect())
+    }
+
+    /// Downloads exactly `packages`, and unpacks them into `root`.
+    pub fn unpack(&self, packages: &[String], root: &Path) -> Result<()> {
+        say(format_args!(
+            "unpacking into {}: {}",
+            root.display(),
+            packages.join(" ")
+        ));
+        let downloads = tempfile::tempdir()?;
+        self.command("apt-get")
+            .arg("download")
+            .args(packages)
+            .current_dir(&downloads)
+            .run_quietly()?;
+        for deb in entries(downloads.path())? {
+            Command::new("dpkg-deb")
+                .arg("--extract")
+                .arg(deb)
+                .arg(root)
+                .run()?;
+        }
+        Ok(())
+    }
+}
