@@ -1,5 +1,28 @@
 //! Writes and reads perf's file format. It knows nothing of BPF.
+//!
+//! Only little-endian files are handled. `docs/files.md` describes the layouts.
 
 pub mod attr;
+mod catalog;
+mod cursor;
+mod describe;
+pub mod encode;
+mod features;
+mod frames;
+mod header;
+mod reader;
+mod record;
+mod sample;
+mod sorter;
+mod tasks;
+mod tracing;
+pub mod wire;
 
 pub use attr::{Attr, Flag};
+pub use describe::{
+    BuildId, BuildIdEntry, ClockData, EventDesc, FormatText, Group, Metadata, TracingHeaders,
+};
+pub use reader::{Losses, Reader};
+pub use record::{Comm, CpuMode, Lost, LostKind, Mmap, Origin, Record, Task, Throttle};
+pub use sample::{Sample, Words};
+pub use tasks::{FileId, MappedFile, Mapping, Tasks};

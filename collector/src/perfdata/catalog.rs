@@ -1,0 +1,144 @@
+//! What a reader has learned of a recording's events, and which event a record belongs to.
+
+use rustc_hash::FxHashMap;
+use zerocopy::IntoBytes;
+
+use super::attr::{kind, sample as field};
+use super::{Attr, EventDesc, Flag, FormatText, Group, Metadata, TracingHeaders, Words};
+
+/// The size of the first published `perf_event_attr`.
+pub(super) const MIN_ATTR_LEN: usize = 64;
+const MAX_WARNINGS: usize = 16;
+
+const HARDWARE_NAMES: &str = "cycles instructions cache-references cache-misses branches \
+    branch-misses bus-cycles stalled-cycles-frontend stalled-cycles-backend ref-cycles";
+const SOFTWARE_NAMES: &str = "cpu-clock task-clock page-faults context-switches cpu-migrations \
+    minor-faults major-faults alignment-faults emulation-faults dummy bpf-output cgroup-switches";
+
+#[derive(Default)]
+pub(super) struct Catalog {
+    pub events: Vec<EventDesc>,
+    pub metadata: Metadata,
+    pub warnings: Vec<String>,
+    by_id: FxHashMap<u64, u32>,
+    /// Tracepoints that have no format yet, by the format's ID.
+    formatless: FxHashMap<u64, Vec<usize>>,
+}
+
+/// An attr of any size as one of ours. Fields that we do not know are dropped.
+pub(super) fn parse_attr(bytes: &[u8]) -> Attr {
+    let mut attr = Attr::new(0, 0);
+    let len = bytes.len().min(Attr::SIZE);
+    attr.as_mut_bytes()[..len].copy_from_slice(&bytes[..len]);
+    attr
+}
+
+/// What to call an event whose name did not survive.
+fn fallback_name(attr: &Attr) -> String {
+    let nth = |names: &'static str| names.split(' ').nth(attr.config.try_into().ok()?);
+    match attr.kind {
+        kind::HARDWARE if let Some(name) = nth(HARDWARE_NAMES) => name.into(),
+        kind::SOFTWARE if let Some(name) = nth(SOFTWARE_NAMES) => name.into(),
+        kind::TRACEPOINT => format!("tracepoint:{}", attr.config),
+        kind => format!("type{kind}/config={:#x}/", attr.config),
+    }
+}
+
+impl Catalog {
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        let warning = warning.into();
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// Adds an event that has yet to be named.
+    pub fn add(&mut self, attr: Attr, ids: &[u8]) {
+        let (index, ids) = (self.events.len(), Words::new(ids));
+        self.by_id.extend(ids.iter().map(|id| (id, index as u32)));
+        if attr.kind == kind::TRACEPOINT {
+            self.formatless.entry(attr.config).or_default().push(index);
+        }
+        let name = fallback_name(&attr);
+        self.events
+            .push(EventDesc::new(name, attr, ids.iter().collect()));
+    }
+
+    pub fn rename(&mut self, index: usize, name: String) {
+        if let Some(event) = self.events.get_mut(index) {
+            event.name = name;
+        }
+    }
+
+    /// Fails if the members would run past the last event.
+    pub fn set_group(&mut self, leader: usize, group: Group) -> Option<()> {
+        let members = self.events.get_mut(leader..leader + group.size as usize)?;
+        members.first_mut()?.group = Some(group);
+        Some(())
+    }
+
+    pub fn add_tracing_data(&mut self, headers: TracingHeaders, formats: Vec<FormatText>) {
+        /// Each use copies the text, which a hostile file could turn into quadratic memory.
+        const MAX_USES: usize = 256;
+        if self.metadata.tracing == TracingHeaders::default() {
+            self.metadata.tracing = headers;
+        }
+        for format in formats {
+            let id = format.heading("ID").and_then(|id| id.parse().ok());
+            let users = id.and_then(|id| self.formatless.remove(&id));
+            for index in users.into_iter().flatten().take(MAX_USES) {
+                let event = &mut self.events[index];
+                if event.name == fallback_name(&event.attr)
+                    && let Some(name) = format.heading("name")
+                {
+                    event.name = format!("{}:{name}", format.system);
+                }
+                event.format = Some(format.clone());
+            }
+        }
+    }
+
+    #[inline]
+    pub fn event_of_id(&self, id: u64) -> Option<usize> {
+        match self.by_id.get(&id) {
+            Some(&index) => Some(index as usize),
+            None => (id == 0 && !self.events.is_empty()).then_some(0),
+        }
+    }
+
+    /// The id is at the same place in the samples of all events.
+    #[inline]
+    pub fn event_of_sample(&self, record: &[u8]) -> Option<usize> {
+        let fields = self.events.first()?.attr.sample_type;
+        if self.events.len() == 1 && self.by_id.is_empty() {
+            return Some(0);
+        }
+        let word = if fields & field::IDENTIFIER != 0 {
+            0
+        } else if fields & field::ID != 0 {
+            (fields & (field::IP | field::TID | field::TIME | field::ADDR)).count_ones()
+        } else {
+            return (self.events.len() == 1).then_some(0);
+        };
+        self.event_of_id(Words::new(record).get(1 + word as usize)?)
+    }
+
+    /// The `sample_type` that shaped the trailer of a record that is not a sample.
+    pub fn trailer_fields(&self, record: &[u8]) -> u64 {
+        let first = self.events.first().map(|event| &event.attr);
+        let Some(first) = first.filter(|attr| attr.has(Flag::SampleIdAll)) else {
+            return 0;
+        };
+        let fields = first.sample_type;
+        let from_end = if fields & field::IDENTIFIER != 0 {
+            0
+        } else if fields & field::ID != 0 {
+            (fields & (field::STREAM_ID | field::CPU)).count_ones()
+        } else {
+            return fields;
+        };
+        let id = Words::new(record).iter().nth_back(from_end as usize);
+        id.and_then(|id| self.event_of_id(id))
+            .map_or(fields, |event| self.events[event].attr.sample_type)
+    }
+}

@@ -1,0 +1,201 @@
+//! The header of the seekable layout, and the loading of the sections that it points to.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result, bail, ensure};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::catalog::{Catalog, MIN_ATTR_LEN, parse_attr};
+use super::features;
+
+pub(super) const MAGIC: [u8; 8] = *b"PERFILE2";
+/// The magic and a size, which is all the header that the pipe layout has.
+pub(super) const PIPE_HEADER_LEN: usize = 16;
+pub(super) const SECTION_LEN: u64 = size_of::<Section>() as u64;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable)]
+pub(super) struct Section {
+    pub offset: u64,
+    pub len: u64,
+}
+
+impl Section {
+    pub fn end(&self) -> u64 {
+        self.offset.saturating_add(self.len)
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+pub(super) struct Header {
+    pub magic: [u8; 8],
+    pub len: u64,
+    /// The size of an attr and the section of its ids.
+    pub attr_entry_len: u64,
+    pub attrs: Section,
+    pub data: Section,
+    pub unused: Section,
+    /// A bit for each entry of the table that follows the data.
+    pub features: [u64; 4],
+}
+
+impl Header {
+    pub const LEN: u64 = size_of::<Self>() as u64;
+
+    fn features(&self) -> impl Iterator<Item = u32> {
+        (0..256).filter(|&bit| self.has(bit))
+    }
+
+    fn has(&self, feature: u32) -> bool {
+        self.features[feature as usize / 64] >> (feature % 64) & 1 != 0
+    }
+}
+
+#[derive(PartialEq)]
+pub(super) enum Layout {
+    Seekable,
+    Pipe,
+}
+
+/// Tells the layout from the first bytes, or names what else they are.
+pub(super) fn identify(start: &[u8]) -> Result<Layout> {
+    ensure!(!start.is_empty(), "it is empty");
+    match start.first_chunk() {
+        Some(&MAGIC) => {}
+        Some(b"2ELIFREP") => bail!("it is from a big-endian machine, which is not supported"),
+        Some(b"PERFFILE") => bail!("it is in perf's first format, which is not supported"),
+        None if MAGIC.starts_with(start) => {}
+        _ => bail!("it is not a perf.data recording"),
+    }
+    let len = start.get(8..PIPE_HEADER_LEN);
+    match len.context("it is truncated inside its header")? {
+        len if len == (PIPE_HEADER_LEN as u64).to_le_bytes() => Ok(Layout::Pipe),
+        _ => Ok(Layout::Seekable),
+    }
+}
+
+/// A file whose sections are read only if it holds them.
+struct Sections<'a> {
+    file: &'a File,
+    file_len: u64,
+    /// Sections do not overlap, so together they are no larger than the file.
+    budget: u64,
+}
+
+impl Sections<'_> {
+    fn read(&mut self, section: Section) -> io::Result<Option<Vec<u8>>> {
+        if section.len > 0 && (section.end() > self.file_len || section.len > self.budget) {
+            return Ok(None);
+        }
+        self.budget -= section.len;
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(section.len as usize)?;
+        bytes.resize(section.len as usize, 0);
+        self.file.read_exact_at(&mut bytes, section.offset)?;
+        Ok(Some(bytes))
+    }
+
+    fn header_at(&mut self, offset: u64) -> io::Result<Option<Header>> {
+        let len = Header::LEN;
+        let bytes = self.read(Section { offset, len })?;
+        let header = bytes.and_then(|bytes| Header::read_from_bytes(&bytes).ok());
+        Ok(header.filter(|header| header.magic == MAGIC))
+    }
+
+    fn events(&mut self, header: &Header, catalog: &mut Catalog) -> io::Result<bool> {
+        let attr_len = header.attr_entry_len.saturating_sub(SECTION_LEN) as usize;
+        let entries = self.read(header.attrs)?;
+        let Some(entries) = entries.filter(|_| attr_len >= MIN_ATTR_LEN) else {
+            return Ok(false);
+        };
+        for entry in entries.chunks_exact(header.attr_entry_len as usize) {
+            let (attr, ids) = entry.split_at(attr_len);
+            let Some(ids) = self.read(Section::read_from_bytes(ids).unwrap_or_default())? else {
+                return Ok(false);
+            };
+            catalog.add(parse_attr(attr), &ids);
+        }
+        Ok(true)
+    }
+
+    /// Reads the features in the table at `offset`, and tells whether they were all there.
+    fn features(&mut self, header: &Header, offset: u64, into: &mut Catalog) -> io::Result<bool> {
+        let len = header.features().count() as u64 * SECTION_LEN;
+        let Some(table) = self.read(Section { offset, len })? else {
+            return Ok(false);
+        };
+        let mut whole = true;
+        for (feature, entry) in header.features().zip(table.chunks(SECTION_LEN as usize)) {
+            let section = Section::read_from_bytes(entry).unwrap_or_default();
+            if !features::is_understood(feature) {
+                whole &= feature == features::UNFINISHED || section.end() <= self.file_len;
+            } else if let Some(bytes) = self.read(section)? {
+                features::parse(into, feature, &bytes);
+            } else {
+                whole = false;
+            }
+        }
+        Ok(whole)
+    }
+}
+
+pub(super) struct Loaded {
+    pub catalog: Catalog,
+    /// The part of the data that the file holds.
+    pub data: Section,
+    pub truncated: bool,
+}
+
+pub(super) fn load(file: &File) -> Result<Loaded> {
+    let sections = || -> io::Result<Sections> {
+        let file_len = file.metadata()?.len();
+        Ok(Sections {
+            file,
+            file_len,
+            budget: file_len,
+        })
+    };
+    let header = sections()?.header_at(0)?;
+    let header = header.context("it is truncated inside its header")?;
+    // The length is taken after the header, since a file that is being recorded only grows.
+    let mut main = sections()?;
+    let mut catalog = Catalog::default();
+    let mut has_events = main.events(&header, &mut catalog)?;
+    let mut data = header.data;
+    let mut truncated = false;
+    if data.len == 0 {
+        // perf states the size of the data, and writes the features, only as it exits.
+        data.len = u64::MAX;
+        catalog.warn("it is unfinished: perf is still recording, or was killed");
+    } else {
+        truncated = !has_events || !main.features(&header, data.end(), &mut catalog)?;
+        truncated |= data.end() > main.file_len;
+        if header.has(features::UNFINISHED) {
+            catalog.warn(
+                "it is unfinished: the recording is still running, or was killed; it is read up \
+                 to its last checkpoint",
+            );
+        }
+    }
+    // Our files start with a spare header and table, which describe the events of that moment.
+    if truncated && let Some(spare) = sections()?.header_at(Header::LEN)? {
+        let mut front = sections()?;
+        catalog = Catalog::default();
+        has_events = front.events(&spare, &mut catalog)?;
+        front.features(&spare, 2 * Header::LEN, &mut catalog)?;
+    }
+    ensure!(
+        has_events,
+        "it is truncated or damaged in its list of events"
+    );
+    data.offset = data.offset.min(main.file_len);
+    data.len = data.len.min(main.file_len - data.offset);
+    Ok(Loaded {
+        catalog,
+        data,
+        truncated,
+    })
+}

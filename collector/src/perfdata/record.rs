@@ -1,0 +1,253 @@
+//! Records as readers see them, and the parsing of all but samples.
+
+use super::attr::sample as field;
+use super::cursor::Cursor;
+use super::wire::{self, kind, misc};
+use super::{BuildId, Sample};
+use crate::text::until_nul;
+
+/// A record, borrowed from the reader until the next one is asked for.
+#[derive(Clone, Copy, Debug)]
+pub enum Record<'a> {
+    Sample(Sample<'a>),
+    Comm(Comm<'a>),
+    Mmap(Mmap<'a>),
+    Fork(Task),
+    Exit(Task),
+    Lost(Lost),
+    Throttle(Throttle),
+    /// A record from the kernel that no view interprets.
+    Other {
+        kind: u32,
+        origin: Origin,
+    },
+}
+
+/// What the CPU was running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum CpuMode {
+    Unknown,
+    Kernel,
+    User,
+    Hypervisor,
+    GuestKernel,
+    GuestUser,
+}
+
+impl CpuMode {
+    #[inline]
+    pub(super) fn from_misc(bits: u16) -> Self {
+        match bits & misc::CPUMODE_MASK {
+            misc::KERNEL => Self::Kernel,
+            misc::USER => Self::User,
+            3 => Self::Hypervisor,
+            4 => Self::GuestKernel,
+            5 => Self::GuestUser,
+            _ => Self::Unknown,
+        }
+    }
+}
+
+/// The trailer of a record that is not a sample. What the event does not sample is 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    pub pid: i32,
+    pub tid: i32,
+    /// Readers do not sort a record whose time is 0: it takes effect where it stands.
+    pub time: u64,
+    pub cpu: u32,
+    /// 0 stands for the first event.
+    pub id: u64,
+}
+
+/// A task took a name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Comm<'a> {
+    pub pid: i32,
+    pub tid: i32,
+    pub name: &'a [u8],
+    pub exec: bool,
+    pub origin: Origin,
+}
+
+/// A process, or the kernel, mapped a file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mmap<'a> {
+    pub pid: i32,
+    pub tid: i32,
+    pub start: u64,
+    pub len: u64,
+    /// The offset in the file. For the kernel, the address of the symbol that ends `path`.
+    pub pgoff: u64,
+    pub prot: u32,
+    pub flags: u32,
+    pub kernel: bool,
+    pub build_id: Option<BuildId>,
+    pub path: &'a [u8],
+    pub origin: Origin,
+}
+
+/// A task began or ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Task {
+    pub pid: i32,
+    pub ppid: i32,
+    pub tid: i32,
+    pub ptid: i32,
+    /// The task was already running, so it does not start with its parent's mappings.
+    pub synthesized: bool,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lost {
+    pub count: u64,
+    pub kind: LostKind,
+    /// The index of the event, if the record names one that is known.
+    pub event: Option<usize>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LostKind {
+    /// A ring was full.
+    Records,
+    /// Samples were dropped before they reached a ring.
+    Samples,
+    /// The total that perf adds at the end, which repeats the losses of [`LostKind::Records`].
+    Summary,
+    /// perf's BPF filter rejected samples, which is no loss.
+    Filtered,
+}
+
+/// The kernel stopped, or resumed, an event that interrupted too often.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Throttle {
+    pub throttled: bool,
+    pub origin: Origin,
+}
+
+const TRAILER_FIELDS: u64 =
+    field::TID | field::TIME | field::ID | field::STREAM_ID | field::CPU | field::IDENTIFIER;
+
+/// Splits a record into its body and the trailer that `sample_type` gives it.
+pub(super) fn split_trailer(record: &[u8], sample_type: u64) -> Option<(&[u8], Origin)> {
+    let has = |bit| sample_type & bit != 0;
+    let len = 8 * (sample_type & TRAILER_FIELDS).count_ones() as usize;
+    let body = record.get(wire::HEADER_LEN..)?;
+    let (body, trailer) = body.split_at(body.len().checked_sub(len)?);
+    let mut trailer = Cursor(trailer);
+    let task = trailer.u64_if(has(field::TID))?;
+    let time = trailer.u64_if(has(field::TIME))?;
+    let id = trailer.u64_if(has(field::ID))?;
+    trailer.u64_if(has(field::STREAM_ID))?;
+    let origin = Origin {
+        pid: task as i32,
+        tid: (task >> 32) as i32,
+        time,
+        cpu: trailer.u64_if(has(field::CPU))? as u32,
+        id: trailer.u64().unwrap_or(id),
+    };
+    Some((body, origin))
+}
+
+impl<'a> Record<'a> {
+    /// Parses a record of ours that is not a sample, or gives `None` if it is malformed.
+    pub fn side_band(record: &'a [u8]) -> Option<Self> {
+        Self::parse(record, field::COMMON, |_| None)
+    }
+
+    pub(super) fn parse(
+        record: &'a [u8],
+        sample_type: u64,
+        event_of: impl Fn(u64) -> Option<usize>,
+    ) -> Option<Self> {
+        let (body, origin) = split_trailer(record, sample_type)?;
+        let (kind, bits) = (wire::kind_of(record), wire::misc_of(record));
+        let mut body = Cursor(body);
+        Some(match kind {
+            kind::COMM => Self::Comm(Comm {
+                pid: body.i32()?,
+                tid: body.i32()?,
+                name: until_nul(body.0),
+                exec: bits & misc::COMM_EXEC != 0,
+                origin,
+            }),
+            kind::MMAP | kind::MMAP2 => Self::Mmap(parse_mmap(body, kind, bits, origin)?),
+            kind::FORK => Self::Fork(parse_task(body, bits, origin)?),
+            kind::EXIT => Self::Exit(parse_task(body, 0, origin)?),
+            kind::LOST => Self::Lost(Lost {
+                event: event_of(body.u64()?),
+                count: body.u64()?,
+                kind: LostKind::Records,
+                origin,
+            }),
+            kind::LOST_SAMPLES => Self::Lost(Lost {
+                event: event_of(origin.id),
+                count: body.u64()?,
+                kind: match origin.time {
+                    _ if bits & misc::LOST_SAMPLES_FILTERED != 0 => LostKind::Filtered,
+                    0 => LostKind::Summary,
+                    _ => LostKind::Samples,
+                },
+                origin,
+            }),
+            kind::THROTTLE | kind::UNTHROTTLE => Self::Throttle(Throttle {
+                throttled: kind == kind::THROTTLE,
+                origin,
+            }),
+            kind => Self::Other { kind, origin },
+        })
+    }
+
+    /// When it happened, or 0.
+    pub fn time(&self) -> u64 {
+        match self {
+            Self::Sample(sample) => sample.time,
+            Self::Comm(Comm { origin, .. })
+            | Self::Mmap(Mmap { origin, .. })
+            | Self::Fork(Task { origin, .. })
+            | Self::Exit(Task { origin, .. })
+            | Self::Lost(Lost { origin, .. })
+            | Self::Throttle(Throttle { origin, .. })
+            | Self::Other { origin, .. } => origin.time,
+        }
+    }
+}
+
+fn parse_task(mut body: Cursor, bits: u16, origin: Origin) -> Option<Task> {
+    Some(Task {
+        pid: body.i32()?,
+        ppid: body.i32()?,
+        tid: body.i32()?,
+        ptid: body.i32()?,
+        synthesized: bits & misc::FORK_SYNTHESIZED != 0,
+        origin,
+    })
+}
+
+fn parse_mmap(mut body: Cursor<'_>, kind: u32, bits: u16, origin: Origin) -> Option<Mmap<'_>> {
+    let mut mmap = Mmap {
+        pid: body.i32()?,
+        tid: body.i32()?,
+        start: body.u64()?,
+        len: body.u64()?,
+        pgoff: body.u64()?,
+        kernel: CpuMode::from_misc(bits) == CpuMode::Kernel,
+        origin,
+        ..Mmap::default()
+    };
+    if kind == kind::MMAP2 {
+        // Either the device and inode, or a length, three spare bytes and a build id.
+        let identity = body.take(24)?;
+        if bits & misc::MMAP_BUILD_ID != 0 && identity[0] != 0 {
+            mmap.build_id = Some(BuildId::new(identity[4..].get(..identity[0].into())?));
+        }
+        mmap.prot = body.u32()?;
+        mmap.flags = body.u32()?;
+    } else if bits & misc::MMAP_DATA == 0 {
+        mmap.prot = (libc::PROT_READ | libc::PROT_EXEC) as u32;
+    }
+    mmap.path = until_nul(body.0);
+    Some(mmap)
+}

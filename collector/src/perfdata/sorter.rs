@@ -1,0 +1,92 @@
+//! Puts records in time order, a round at a time.
+//!
+//! A round is one pass of the recorder over all its rings. Whatever is read after a round ends is
+//! newer than everything in the round before that one, so at most two rounds are ever held.
+
+/// A round that grows beyond this is ended by force, which bounds memory at twice as much.
+const MAX_ROUND_BYTES: usize = 256 << 20;
+
+/// Where a held record is.
+#[derive(Clone, Copy)]
+pub(super) struct Held {
+    pub time: u64,
+    /// The arena in the top bit, and the offset in it.
+    place: u32,
+    pub event: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Sorter {
+    arenas: [Vec<u8>; 2],
+    current: usize,
+    /// The current arena still holds a round that has been released.
+    stale: bool,
+    held: Vec<Held>,
+    /// `held[taken..released]` may be delivered.
+    taken: usize,
+    released: usize,
+    /// The newest time that had been seen when the last round ended.
+    horizon: u64,
+}
+
+impl Sorter {
+    /// Holds a copy of `record`. Every released record must have been taken.
+    #[inline]
+    pub fn push(&mut self, time: u64, event: u32, record: &[u8]) {
+        if self.stale {
+            self.reclaim();
+        }
+        let arena = &mut self.arenas[self.current];
+        let place = (self.current << 31 | arena.len()) as u32;
+        arena.extend_from_slice(record);
+        self.held.push(Held { time, place, event });
+    }
+
+    /// The caller must end the round before it pushes more.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.arenas[self.current].len() >= MAX_ROUND_BYTES
+    }
+
+    fn reclaim(&mut self) {
+        debug_assert_eq!(self.taken, self.released);
+        self.held.drain(..self.released);
+        (self.taken, self.released) = (0, 0);
+        self.arenas[self.current].clear();
+        self.stale = false;
+    }
+
+    /// Releases what no later record can precede. Every released record must have been taken.
+    pub fn end_round(&mut self) {
+        if self.stale {
+            self.reclaim();
+        }
+        // Each ring gives a sorted run, which this sort merges. It is stable: as in perf, records
+        // of the same time keep the order of the file.
+        self.held.sort_by_key(|held| held.time);
+        self.released = self.held.partition_point(|held| held.time <= self.horizon);
+        self.horizon = self.held.last().map_or(self.horizon, |held| held.time);
+        self.current ^= 1;
+        self.stale = true;
+    }
+
+    /// Releases everything.
+    pub fn end(&mut self) {
+        self.end_round();
+        self.released = self.held.len();
+    }
+
+    /// The oldest released record. Its bytes last until the next `push` or `end_round`.
+    #[inline]
+    pub fn take(&mut self) -> Option<Held> {
+        let held = *self.held[..self.released].get(self.taken)?;
+        self.taken += 1;
+        Some(held)
+    }
+
+    #[inline]
+    pub fn bytes(&self, held: Held) -> &[u8] {
+        let bytes = &self.arenas[held.place as usize >> 31][(held.place & !(1 << 31)) as usize..];
+        &bytes[..super::wire::len_of(bytes).unwrap_or(0)]
+    }
+}
