@@ -1,3 +1,5 @@
 //! Describes this machine, from the tracefs, sysfs and procfs roots that it is given.
 
 pub mod tracefs;
+
+pub mod cpus;

@@ -1,3 +1,6 @@
 //! Perf descriptors, BPF links, maps and rings. Nearly all `unsafe` code is here.
 
 pub mod mount;
+
+pub mod child;
+pub mod event;

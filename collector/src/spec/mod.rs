@@ -1,1 +1,20 @@
-//! Parses event lists, terms, modifiers, patterns and filters. No I/O.
+//! Parses event lists, terms, modifiers, patterns and filters. It does no I/O.
+
+mod cursor;
+mod error;
+mod event;
+pub mod filter;
+pub mod generic;
+mod list;
+mod loglevel;
+mod modifiers;
+mod pattern;
+mod terms;
+
+pub use error::SyntaxError;
+pub use event::{Breakpoint, EventSpec, GroupSpec, Item, Kind};
+pub use list::{parse_events, parse_patterns};
+pub use loglevel::LogLevel;
+pub use modifiers::Modifiers;
+pub use pattern::{ByteSet, Pattern, Token};
+pub use terms::{CallGraph, PmuTerm, TermValue, Terms, parse_pmu_terms};

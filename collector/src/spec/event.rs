@@ -1,0 +1,264 @@
+//! One event as it was written.
+
+use std::path::PathBuf;
+
+use super::cursor::{Cursor, Parsed, number};
+use super::generic::Generic;
+use super::pattern::has_wildcard;
+use super::terms::Accepts;
+use super::{Modifiers, Pattern, Terms};
+
+/// An entry of an event list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Item {
+    Event(EventSpec),
+    Group(GroupSpec),
+    /// `!pattern`
+    Exclude(Pattern),
+}
+
+/// `name{a,b}:modifiers`. The members do not yet have the group's modifiers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupSpec {
+    pub name: Option<String>,
+    pub members: Vec<EventSpec>,
+    pub modifiers: Modifiers,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct EventSpec {
+    /// As written, with terms and modifiers.
+    pub text: String,
+    pub kind: Kind,
+    pub terms: Terms,
+    pub modifiers: Modifiers,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// Over `system:name`. A wildcard with no colon, such as `sched_*`, is taken in every system.
+    Tracepoint(Pattern),
+    /// Over `provider:name`.
+    Usdt {
+        path: Option<PathBuf>,
+        pattern: Pattern,
+    },
+    Uprobe {
+        path: PathBuf,
+        pattern: Pattern,
+        ret: bool,
+    },
+    Kprobe {
+        pattern: Pattern,
+        ret: bool,
+    },
+    /// `cycles`, `LLC-loads`, `cpu-clock`.
+    Generic(Generic),
+    /// Any other bare word, which some PMU may have an event for.
+    Named(String),
+    /// `r1a8`
+    Raw(u64),
+    Breakpoint(Breakpoint),
+    /// The part before the slash in `pmu/terms/`. It may also be an event of some PMU.
+    Pmu(Pattern),
+}
+
+/// `mem:ADDRESS[/LENGTH][:rwx]`, with the defaults filled in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Breakpoint {
+    pub address: u64,
+    pub length: u64,
+    /// The kernel's `bp_type`: 1 for reads, 2 for writes and 4 for execution.
+    pub access: u32,
+}
+
+impl Kind {
+    /// Whether a PMU counts the event. The others are chosen by rules.
+    pub fn is_counter(&self) -> bool {
+        matches!(self.accepts(), Accepts::Config | Accepts::Anything)
+    }
+
+    fn accepts(&self) -> Accepts {
+        match self {
+            Self::Tracepoint(_) => Accepts::Nothing,
+            Self::Usdt { .. } | Self::Uprobe { .. } | Self::Kprobe { .. } => Accepts::Strings,
+            Self::Generic(_) | Self::Raw(_) | Self::Breakpoint(_) => Accepts::Config,
+            Self::Named(_) | Self::Pmu(_) => Accepts::Anything,
+        }
+    }
+}
+
+impl EventSpec {
+    pub(super) fn parse(cursor: &mut Cursor) -> Parsed<Self> {
+        let start = cursor.at;
+        let kind = kind(cursor)?;
+        let has_terms = cursor.peek() == Some('/');
+        let event = cursor.since(start);
+        let terms = Terms::parse(cursor, event, kind.accepts())?;
+        let letters_follow = has_terms && cursor.peek().is_some_and(|c| c.is_ascii_alphabetic());
+        let modifiers = match cursor.eat(":") || letters_follow {
+            true => Modifiers::parse(cursor)?,
+            false => Modifiers::default(),
+        };
+        Ok(Self {
+            text: cursor.since(start).to_owned(),
+            kind,
+            terms,
+            modifiers,
+        })
+    }
+}
+
+fn kind(cursor: &mut Cursor) -> Parsed<Kind> {
+    let start = cursor.at;
+    let head = word(cursor, "");
+    if head.is_empty() {
+        return Err(cursor.error("expected an event"));
+    }
+    if let Some(generic) = Generic::named(head) {
+        return Ok(Kind::Generic(generic));
+    }
+    if cursor.peek() == Some(':') && !is_modified_name(head, *cursor) {
+        cursor.next();
+        return prefixed(cursor, start, head);
+    }
+    let has_terms = cursor.peek() == Some('/');
+    Ok(if let Some(config) = raw(head) {
+        Kind::Raw(config)
+    } else if has_terms && head != "*" {
+        Kind::Pmu(Pattern::within(cursor, start, "", head)?)
+    } else if has_wildcard(head) {
+        Kind::Tracepoint(Pattern::within(cursor, start, "*:", head)?)
+    } else {
+        Kind::Named(head.to_owned())
+    })
+}
+
+/// Tells `slots:u` from `system:name`. The cursor is at the colon.
+fn is_modified_name(head: &str, mut cursor: Cursor) -> bool {
+    const PREFIXES: [&str; 6] = ["mem", "usdt", "uprobe", "uretprobe", "kprobe", "kretprobe"];
+    let is_name = !has_wildcard(head) && !PREFIXES.contains(&head);
+    cursor.next();
+    is_name && Modifiers::parse(&mut cursor).is_ok() && word(&mut cursor, ":/").is_empty()
+}
+
+fn raw(head: &str) -> Option<u64> {
+    let digits = head.strip_prefix("r0x").or(head.strip_prefix('r'))?;
+    let is_hex = digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+    u64::from_str_radix(digits, 16).ok().filter(|_| is_hex)
+}
+
+/// What follows `head:`.
+fn prefixed(cursor: &mut Cursor, start: usize, head: &str) -> Parsed<Kind> {
+    let ret = head.ends_with("retprobe");
+    match head {
+        "mem" => breakpoint(cursor).map(Kind::Breakpoint),
+        "usdt" => usdt(cursor),
+        "uprobe" | "uretprobe" => {
+            let path = path(cursor)?;
+            cursor.expect(":", &format!("and a function, as in {head}:PATH:FUNCTION"))?;
+            let pattern = pattern(cursor, "a function")?;
+            Ok(Kind::Uprobe { path, pattern, ret })
+        }
+        "kprobe" | "kretprobe" => {
+            let pattern = pattern(cursor, "a kernel function")?;
+            Ok(Kind::Kprobe { pattern, ret })
+        }
+        _ if word(cursor, "").is_empty() => Err(cursor.error(format!(
+            "expected a tracepoint's name; '{head}:*' is all of them"
+        ))),
+        _ => Pattern::within(cursor, start, "", cursor.since(start)).map(Kind::Tracepoint),
+    }
+}
+
+/// `usdt:[PATH:][PROVIDER:]NAME`, or `usdt:PATH` for all the probes of a file.
+fn usdt(cursor: &mut Cursor) -> Parsed<Kind> {
+    let mut ahead = *cursor;
+    let first = ahead.take_while(|c| !":,}".contains(c));
+    let is_path = first.starts_with(['"', '\''])
+        || first.contains('/') && !first.contains('=') && !first.ends_with('/')
+        || word(&mut ahead, ":").matches(':').count() > 1;
+    let path = is_path.then(|| path(cursor)).transpose()?;
+    let (start, names) = match path.is_none() || cursor.eat(":") {
+        true => (cursor.at, word(cursor, ":")),
+        false => (cursor.at, "*"),
+    };
+    if names.split(':').any(str::is_empty) || names.matches(':').count() > 1 {
+        return Err(cursor.error_at(start, "expected PROVIDER:NAME; either may be '*'"));
+    }
+    let any_provider = names == "*" || !names.contains(':') && !has_wildcard(names);
+    let prefix = if any_provider { "*:" } else { "" };
+    let pattern = Pattern::within(cursor, start, prefix, names)?;
+    Ok(Kind::Usdt { path, pattern })
+}
+
+/// A path ends at a colon or a comma, unless it is quoted.
+fn path(cursor: &mut Cursor) -> Parsed<PathBuf> {
+    let quoted = cursor.quoted()?;
+    match quoted.unwrap_or_else(|| cursor.take_while(|c| !":,}".contains(c))) {
+        "" => Err(cursor.error("expected the path of a program or a library")),
+        path => Ok(path.into()),
+    }
+}
+
+/// A pattern that may hold colons.
+pub(super) fn pattern(cursor: &mut Cursor, expected: &str) -> Parsed<Pattern> {
+    let start = cursor.at;
+    match word(cursor, ":") {
+        "" => Err(cursor.error(format!("expected {expected}"))),
+        text => Pattern::within(cursor, start, "", text),
+    }
+}
+
+/// A name that may have wildcards, and any of the separators in `allowed`.
+pub(super) fn word<'a>(cursor: &mut Cursor<'a>, allowed: &str) -> &'a str {
+    let start = cursor.at;
+    let ends = |c: char| c.is_whitespace() || c.is_control() || ":/,{}!=\"'".contains(c);
+    while let Some(c) = cursor.peek().filter(|&c| !ends(c) || allowed.contains(c)) {
+        cursor.next();
+        match c {
+            '\\' => drop(cursor.next()),
+            '[' => drop(cursor.take_while(|c| c != ']')),
+            _ => {}
+        }
+    }
+    cursor.since(start)
+}
+
+fn breakpoint(cursor: &mut Cursor) -> Parsed<Breakpoint> {
+    const EXECUTE: u32 = 4;
+    let start = cursor.at;
+    let address = number(word(cursor, ""))
+        .map_err(|_| cursor.error_at(start, "expected an address, as in mem:0x601040/8:w"))?;
+    let length = breakpoint_length(cursor)?;
+    let mut ahead = *cursor;
+    let mut access = 0;
+    if ahead.eat(":") && ahead.rest().starts_with(['r', 'w', 'x']) {
+        while let Some(bit) = ahead.peek().and_then(|letter| "rwx".find(letter)) {
+            access |= 1 << bit;
+            ahead.next();
+        }
+        if access > EXECUTE {
+            return Err(cursor.error("a breakpoint on execution cannot also watch data"));
+        }
+        *cursor = ahead;
+    }
+    let on_code = access == EXECUTE && cfg!(target_arch = "x86_64");
+    Ok(Breakpoint {
+        address,
+        length: length.unwrap_or(if on_code { 8 } else { 4 }),
+        access: if access == 0 { 3 } else { access },
+    })
+}
+
+fn breakpoint_length(cursor: &mut Cursor) -> Parsed<Option<u64>> {
+    let mut ahead = *cursor;
+    if !ahead.eat("/") || !ahead.peek().is_some_and(|c| c.is_ascii_digit()) {
+        return Ok(None);
+    }
+    let Ok(length @ 1..=8) = number(word(&mut ahead, "")) else {
+        return Err(cursor.error_at(cursor.at + 1, "a breakpoint covers 1 to 8 bytes"));
+    };
+    *cursor = ahead;
+    Ok(Some(length))
+}

@@ -1,0 +1,242 @@
+//! Filters in the syntax of `perf record --filter`, which is the kernel's.
+
+use std::fmt;
+use std::num::IntErrorKind;
+
+use super::cursor::{Cursor, Parsed};
+use super::{Pattern, SyntaxError};
+
+/// The most comparisons in one filter.
+pub const MAX_TESTS: usize = 64;
+/// The longest string, in bytes.
+pub const MAX_TEXT: usize = 255;
+/// The deepest nesting of parentheses and `!`.
+pub const MAX_DEPTH: usize = 32;
+
+/// It displays in a form that both [`parse`] and the kernel read.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Expr {
+    And(Box<Expr>, Box<Expr>),
+    Or(Box<Expr>, Box<Expr>),
+    Not(Box<Expr>),
+    Test { field: String, op: Op, value: Value },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+    BitAnd,
+    /// Its value is always text that [`Pattern::parse`] accepts.
+    Glob,
+}
+
+/// Longer symbols come before their prefixes.
+const OPERATORS: [Op; 8] = [
+    Op::Eq,
+    Op::Ne,
+    Op::Le,
+    Op::Lt,
+    Op::Ge,
+    Op::Gt,
+    Op::BitAnd,
+    Op::Glob,
+];
+
+impl Op {
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Eq => "==",
+            Self::Ne => "!=",
+            Self::Lt => "<",
+            Self::Le => "<=",
+            Self::Gt => ">",
+            Self::Ge => ">=",
+            Self::BitAnd => "&",
+            Self::Glob => "~",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Value {
+    /// From `i64::MIN` to `u64::MAX`.
+    Number(i128),
+    Text(String),
+}
+
+impl Expr {
+    /// The field of each comparison, from left to right.
+    pub fn fields(&self) -> Vec<&str> {
+        match self {
+            Self::And(left, right) | Self::Or(left, right) => {
+                [left.fields(), right.fields()].concat()
+            }
+            Self::Not(inner) => inner.fields(),
+            Self::Test { field, .. } => vec![field],
+        }
+    }
+}
+
+impl fmt::Display for Expr {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let bracketed = |expr: &Self, needed| match needed {
+            true => format!("({expr})"),
+            false => expr.to_string(),
+        };
+        match self {
+            Self::And(left, right) => {
+                let left = bracketed(left, matches!(**left, Self::Or(..)));
+                let right = bracketed(right, matches!(**right, Self::Or(..) | Self::And(..)));
+                write!(f, "{left} && {right}")
+            }
+            Self::Or(left, right) => {
+                let right = bracketed(right, matches!(**right, Self::Or(..)));
+                write!(f, "{left} || {right}")
+            }
+            Self::Not(inner) => write!(f, "!({inner})"),
+            Self::Test { field, op, value } => write!(f, "{field} {} {value}", op.symbol()),
+        }
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Number(number) => write!(f, "{number}"),
+            Self::Text(text) if text.contains('"') => write!(f, "'{text}'"),
+            Self::Text(text) => write!(f, "\"{text}\""),
+        }
+    }
+}
+
+pub fn parse(text: &str) -> Result<Expr, SyntaxError> {
+    let mut parser = Parser {
+        cursor: Cursor::new(text),
+        tests: 0,
+    };
+    let expr = parser.any(0)?;
+    match parser.cursor.peek() {
+        None => Ok(expr),
+        Some(')') => Err(parser.cursor.error("this ')' closes nothing")),
+        Some(_) => Err(parser
+            .cursor
+            .error("expected '&&', '||' or the end of the filter")),
+    }
+}
+
+struct Parser<'a> {
+    cursor: Cursor<'a>,
+    tests: usize,
+}
+
+impl Parser<'_> {
+    fn eat(&mut self, token: &str) -> bool {
+        self.cursor.skip_spaces();
+        self.cursor.eat(token)
+    }
+
+    fn any(&mut self, depth: usize) -> Parsed<Expr> {
+        let mut expr = self.all(depth)?;
+        while self.eat("||") {
+            expr = Expr::Or(expr.into(), self.all(depth)?.into());
+        }
+        Ok(expr)
+    }
+
+    fn all(&mut self, depth: usize) -> Parsed<Expr> {
+        let mut expr = self.operand(depth)?;
+        while self.eat("&&") {
+            expr = Expr::And(expr.into(), self.operand(depth)?.into());
+        }
+        Ok(expr)
+    }
+
+    fn operand(&mut self, depth: usize) -> Parsed<Expr> {
+        if depth > MAX_DEPTH {
+            let message = format!("a filter is limited to {MAX_DEPTH} levels of nesting");
+            return Err(self.cursor.error(message));
+        }
+        if self.eat("!") {
+            return Ok(Expr::Not(self.operand(depth + 1)?.into()));
+        }
+        if !self.eat("(") {
+            return self.test();
+        }
+        let inner = self.any(depth + 1)?;
+        self.cursor.expect(")", "or '&&' or '||'")?;
+        Ok(inner)
+    }
+
+    fn test(&mut self) -> Parsed<Expr> {
+        self.tests += 1;
+        if self.tests > MAX_TESTS {
+            let message = format!("a filter is limited to {MAX_TESTS} comparisons");
+            return Err(self.cursor.error(message));
+        }
+        let cursor = &mut self.cursor;
+        let field = cursor.take_while(|c| c.is_ascii_alphanumeric() || c == '_');
+        if field.is_empty() {
+            return Err(cursor.error("expected the name of a field"));
+        }
+        cursor.skip_spaces();
+        let is_conjunction = cursor.rest().starts_with("&&");
+        let Some(op) = OPERATORS
+            .into_iter()
+            .find(|op| !is_conjunction && cursor.eat(op.symbol()))
+        else {
+            return Err(cursor.error(format!("expected one of == != < <= > >= & ~ after {field}")));
+        };
+        cursor.skip_spaces();
+        let (field, value) = (field.to_owned(), value(cursor, op)?);
+        Ok(Expr::Test { field, op, value })
+    }
+}
+
+fn value(cursor: &mut Cursor, op: Op) -> Parsed<Value> {
+    let start = cursor.at;
+    let quoted = cursor.quoted()?;
+    let text = quoted
+        .unwrap_or_else(|| cursor.take_while(|c| !c.is_whitespace() && !"()&|=<>\"'".contains(c)));
+    let fault = |message: &str| Err(cursor.error_at(start, message));
+    if quoted.is_none() && op != Op::Glob {
+        match integer(text) {
+            Ok(number) => return Ok(Value::Number(number)),
+            Err(IntErrorKind::PosOverflow) => return fault("this number does not fit 64 bits"),
+            Err(_) => {}
+        }
+    }
+    if quoted.is_none() && text.is_empty() {
+        return fault("expected a number or a string");
+    }
+    if text.len() > MAX_TEXT {
+        return fault(&format!(
+            "a string in a filter is limited to {MAX_TEXT} bytes"
+        ));
+    }
+    if text.contains('\0') {
+        return fault("a string in a filter cannot hold a NUL");
+    }
+    if op == Op::Glob {
+        Pattern::within(cursor, start + usize::from(quoted.is_some()), "", text)?;
+    }
+    Ok(Value::Text(text.to_owned()))
+}
+
+/// An integer as C writes it: a leading 0 makes it octal.
+fn integer(word: &str) -> Result<i128, IntErrorKind> {
+    let digits = word.strip_prefix('-').unwrap_or(word);
+    let magnitude = match digits.as_bytes() {
+        [b'0', b'0'..=b'9', ..] => u64::from_str_radix(digits, 8),
+        _ => super::cursor::number(digits),
+    };
+    match i128::from(magnitude.map_err(|error| *error.kind())?) {
+        number if !word.starts_with('-') => Ok(number),
+        number if -number >= i128::from(i64::MIN) => Ok(-number),
+        _ => Err(IntErrorKind::PosOverflow),
+    }
+}

@@ -1,0 +1,83 @@
+//! Lists of events, groups and exclusions.
+
+use super::cursor::{Cursor, Parsed};
+use super::event::{pattern, word};
+use super::{EventSpec, GroupSpec, Item, Modifiers, Pattern, SyntaxError};
+
+/// What `-e` takes.
+pub fn parse_events(text: &str) -> Result<Vec<Item>, SyntaxError> {
+    comma_separated(&mut Cursor::new(text), item)
+}
+
+/// What `--exclude` takes.
+pub fn parse_patterns(text: &str) -> Result<Vec<Pattern>, SyntaxError> {
+    comma_separated(&mut Cursor::new(text), |cursor| {
+        pattern(cursor, "a pattern")
+    })
+}
+
+/// One or more elements that fill the rest of the text.
+pub(super) fn comma_separated<T>(
+    cursor: &mut Cursor,
+    element: fn(&mut Cursor) -> Parsed<T>,
+) -> Parsed<Vec<T>> {
+    let list = elements(cursor, element)?;
+    match cursor.peek() {
+        None => Ok(list),
+        Some('}') => Err(cursor.error("this '}' closes no group")),
+        Some(_) => Err(cursor.error("expected ',' or the end of the list")),
+    }
+}
+
+fn elements<T>(cursor: &mut Cursor, element: fn(&mut Cursor) -> Parsed<T>) -> Parsed<Vec<T>> {
+    let mut list = Vec::new();
+    loop {
+        cursor.skip_spaces();
+        list.push(element(cursor)?);
+        cursor.skip_spaces();
+        if !cursor.eat(",") {
+            return Ok(list);
+        }
+    }
+}
+
+fn item(cursor: &mut Cursor) -> Parsed<Item> {
+    if cursor.eat("!") {
+        return pattern(cursor, "a pattern to exclude").map(Item::Exclude);
+    }
+    if opens_group(*cursor) {
+        return group(cursor).map(Item::Group);
+    }
+    EventSpec::parse(cursor).map(Item::Event)
+}
+
+fn opens_group(mut cursor: Cursor) -> bool {
+    word(&mut cursor, "");
+    cursor.eat("{")
+}
+
+fn group(cursor: &mut Cursor) -> Parsed<GroupSpec> {
+    let name = word(cursor, "");
+    cursor.next();
+    let members = elements(cursor, member)?;
+    cursor.expect("}", "to close the group")?;
+    let modifiers = match cursor.eat(":") {
+        true => Modifiers::parse(cursor)?,
+        false => Modifiers::default(),
+    };
+    Ok(GroupSpec {
+        name: (!name.is_empty()).then(|| name.to_owned()),
+        members,
+        modifiers,
+    })
+}
+
+fn member(cursor: &mut Cursor) -> Parsed<EventSpec> {
+    if opens_group(*cursor) {
+        return Err(cursor.error("groups cannot be nested; list the events in one group"));
+    }
+    if cursor.peek() == Some('!') {
+        return Err(cursor.error("an exclusion goes after the group, not inside it"));
+    }
+    EventSpec::parse(cursor)
+}
