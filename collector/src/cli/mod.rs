@@ -1,5 +1,7 @@
 //! Turns flags into calls, one file a command.
 
+pub mod input;
+
 use std::fmt;
 use std::path::PathBuf;
 use std::process::ExitCode;

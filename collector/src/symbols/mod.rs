@@ -1,1 +1,28 @@
-//! Names the addresses in a recording.
+//! Names the addresses in a recording. `docs/symbols.md` describes where names come from.
+//!
+//! [`Symbolizer`] is for readers. [`Keeper`] is for the recorder, and saves what they will need.
+
+mod cache;
+mod demangle;
+mod elf;
+mod finder;
+mod jit;
+mod kallsyms;
+mod keeper;
+mod kernel;
+mod module;
+mod plt;
+mod running;
+mod source;
+mod symbolizer;
+mod table;
+mod unwind;
+
+pub use cache::default_dir as default_cache;
+pub use demangle::Names;
+pub use elf::Machine;
+pub use finder::{Fault, Options, Problem};
+pub use keeper::{Binary, Identity, Keeper, Mapped};
+pub use module::{Module, ModuleId};
+pub use source::{SourceFrame, SourceLine};
+pub use symbolizer::{Location, Symbol, SymbolId, Symbolizer};

@@ -1,1 +1,3 @@
 //! Shows a recording, whether it is live or in a file.
+
+pub mod window;

@@ -1,0 +1,95 @@
+//! The flags of every command that reads a recording.
+
+use std::io::stdin;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rustix::fs::{FileType, fstat};
+
+use crate::perfdata::Reader;
+use crate::symbols::{self, Names};
+
+/// A read that is over sooner than this shows no progress.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+#[derive(Args, Clone, Debug)]
+pub struct InputArgs {
+    /// The recording, or - for standard input [default: standard input if it is a pipe, or perf.data]
+    #[arg(short, long, value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// Accepted as in perf: a file is read whoever owns it
+    #[arg(short, long, hide = true)]
+    force: bool,
+}
+
+impl InputArgs {
+    /// For a command that prints as it reads.
+    pub fn open_quietly(&self) -> Result<Reader> {
+        let piped = fstat(stdin().as_fd())
+            .is_ok_and(|status| FileType::from_raw_mode(status.st_mode) == FileType::Fifo);
+        let default = if piped { "-" } else { "perf.data" };
+        Reader::open(self.input.as_deref().unwrap_or(default.as_ref()))
+    }
+
+    /// A long read of a file shows its progress, if standard error is a terminal.
+    pub fn open(&self) -> Result<Reader> {
+        let style = ProgressStyle::with_template("reading {wide_bar} {bytes} of {total_bytes}")?;
+        let bar = ProgressBar::no_length()
+            .with_style(style)
+            .with_finish(ProgressFinish::AndClear);
+        let start = Instant::now();
+        Ok(self
+            .open_quietly()?
+            .on_progress(move |read, total| match total {
+                Some(total) if read >= total => bar.finish_and_clear(),
+                Some(total) if start.elapsed() > PATIENCE => bar.update(|state| {
+                    state.set_len(total);
+                    state.set_pos(read);
+                }),
+                _ => {}
+            }))
+    }
+}
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Symbols")]
+pub struct SymbolArgs {
+    /// Look for the recorded files under this directory
+    #[arg(long, value_name = "DIR", value_parser = existing)]
+    symfs: Option<PathBuf>,
+    /// A copy of the recorded machine's /proc/kallsyms
+    #[arg(long, value_name = "FILE", value_parser = existing)]
+    kallsyms: Option<PathBuf>,
+    /// The recorded kernel's uncompressed image, for its code and source lines
+    #[arg(long, value_name = "FILE", value_parser = existing)]
+    vmlinux: Option<PathBuf>,
+    /// The build-id cache [default: ~/.debug]
+    #[arg(long, value_name = "DIR")]
+    buildid_dir: Option<PathBuf>,
+    /// Show C++ and Rust names as the linker has them
+    #[arg(long)]
+    no_demangle: bool,
+}
+
+fn existing(text: &str) -> std::io::Result<PathBuf> {
+    std::fs::metadata(text).map(|_| text.into())
+}
+
+impl SymbolArgs {
+    pub fn options(&self) -> symbols::Options {
+        symbols::Options {
+            symfs: self.symfs.clone(),
+            kallsyms: self.kallsyms.clone(),
+            vmlinux: self.vmlinux.clone(),
+            cache: self.buildid_dir.clone().or_else(symbols::default_cache),
+            names: match self.no_demangle {
+                true => Names::Mangled,
+                false => Names::Demangled,
+            },
+        }
+    }
+}

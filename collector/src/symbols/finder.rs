@@ -1,0 +1,194 @@
+//! Where the files of a recording are today. A file with the wrong build id is never used.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use object::Object;
+
+use super::cache::{self, Kind};
+use super::demangle::Names;
+use super::elf::{Elf, same_build};
+use super::running;
+use crate::perfdata::BuildId;
+
+const DEBUG_ROOT: &str = "/usr/lib/debug";
+
+/// Where to look for symbols.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The root of a copy of the recorded machine's files.
+    pub symfs: Option<PathBuf>,
+    pub kallsyms: Option<PathBuf>,
+    pub vmlinux: Option<PathBuf>,
+    /// perf's build-id cache.
+    pub cache: Option<PathBuf>,
+    pub names: Names,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            symfs: None,
+            kallsyms: None,
+            vmlinux: None,
+            cache: cache::default_dir(),
+            names: Names::default(),
+        }
+    }
+}
+
+/// Why a module's own file cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Missing,
+    /// The file in its place has this build id.
+    Rebuilt(Option<BuildId>),
+    Unusable(String),
+}
+
+/// A [`Fault`], with the module that has it.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub path: String,
+    pub build_id: Option<BuildId>,
+    pub fault: Fault,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.path)?;
+        if let Some(id) = &self.build_id {
+            write!(f, " (build id {id})")?;
+        }
+        match &self.fault {
+            Fault::Missing => f.write_str(" is missing")?,
+            Fault::Rebuilt(Some(id)) => write!(f, " was rebuilt: it now has build id {id}")?,
+            Fault::Rebuilt(None) => f.write_str(" was rebuilt: it now has no build id")?,
+            Fault::Unusable(why) => return write!(f, " cannot be used: {why}"),
+        }
+        f.write_str("; give --symfs a tree that has the recorded file")
+    }
+}
+
+impl From<anyhow::Error> for Fault {
+    fn from(error: anyhow::Error) -> Self {
+        match error.downcast_ref().map(io::Error::kind) {
+            Some(io::ErrorKind::NotFound) => Self::Missing,
+            _ => Self::Unusable(error.to_string()),
+        }
+    }
+}
+
+/// `elf`, if it is the `wanted` build or if any will do.
+pub fn checked(elf: anyhow::Result<Elf>, wanted: Option<&BuildId>) -> Result<Elf, Fault> {
+    let elf = elf?;
+    match (wanted, &elf.build_id) {
+        (None, _) => Ok(elf),
+        (Some(wanted), Some(found)) if same_build(wanted, found) => Ok(elf),
+        _ => Err(Fault::Rebuilt(elf.build_id)),
+    }
+}
+
+impl Options {
+    /// A path of the recorded machine, on this one.
+    pub(super) fn rooted(&self, path: &Path) -> PathBuf {
+        match &self.symfs {
+            Some(root) => root.join(path.strip_prefix("/").unwrap_or(path)),
+            None => path.to_owned(),
+        }
+    }
+
+    /// Where the caches would have this build: ours, and the one that came with `--symfs`.
+    pub(super) fn cached(&self, id: Option<&BuildId>, kind: Kind) -> Vec<PathBuf> {
+        let foreign = self.symfs.as_ref().map(|root| root.join(".debug"));
+        let caches = foreign.iter().chain(&self.cache);
+        caches
+            .filter_map(|root| Some(cache::entry(root, id?, kind)))
+            .collect()
+    }
+
+    fn first_of(paths: Vec<PathBuf>, id: Option<&BuildId>) -> impl Iterator<Item = Elf> {
+        (paths.into_iter()).filter_map(move |path| checked(Elf::open(&path), id).ok())
+    }
+
+    /// The file that was mapped from `path`.
+    pub(super) fn binary(&self, path: &Path, id: Option<&BuildId>) -> Result<Elf, Fault> {
+        checked(Elf::open(&self.rooted(path)), id).or_else(|fault| {
+            let mut copies = Self::first_of(self.cached(id, Kind::Elf), id);
+            copies.next().ok_or(fault)
+        })
+    }
+
+    /// The recorded vDSO. Without a build id, ours will do only under the `same_kernel`.
+    pub(super) fn vdso(&self, id: Option<&BuildId>, same_kernel: bool) -> Result<Elf, Fault> {
+        let ours = || checked(running::vdso().and_then(Elf::from_anonymous), id).ok();
+        Self::first_of(self.cached(id, Kind::Vdso), id)
+            .next()
+            .or_else(|| (id.is_some() || same_kernel).then(ours)?)
+            .ok_or_else(|| Fault::Unusable("it came from another kernel".into()))
+    }
+
+    /// The uncompressed image of the kernel with this release and build id.
+    pub(super) fn vmlinux(&self, release: &str, id: &BuildId) -> Option<Elf> {
+        let usual = [
+            format!("{DEBUG_ROOT}/boot/vmlinux-{release}"),
+            format!("{DEBUG_ROOT}/lib/modules/{release}/vmlinux"),
+            format!("/boot/vmlinux-{release}"),
+            format!("/lib/modules/{release}/build/vmlinux"),
+        ];
+        let mut paths = self.cached(Some(id), Kind::Elf);
+        paths.extend(usual.iter().map(|path| self.rooted(path.as_ref())));
+        Self::first_of(paths, Some(id)).next()
+    }
+
+    /// The file with the symbols and DWARF that were stripped from `binary`, once at `path`.
+    pub(super) fn debug_file(&self, path: &Path, binary: &Elf) -> Option<Elf> {
+        let (id, link) = (binary.build_id.as_ref(), debug_link(binary));
+        let mut paths = self.cached(id, Kind::Debug);
+        if let Some(id) = id {
+            let by_id = cache::link(DEBUG_ROOT.as_ref(), id).with_extension("debug");
+            paths.push(self.rooted(&by_id));
+        }
+        if let Some(((name, _), dir)) = link.as_ref().zip(path.parent()) {
+            let mirror = Path::new(DEBUG_ROOT).join(dir.strip_prefix("/").unwrap_or(dir));
+            let dirs = [dir.to_owned(), dir.join(".debug"), mirror];
+            paths.extend(dirs.map(|dir| self.rooted(&dir.join(name))));
+        }
+        // Without a build id, the link's checksum ties the two files together.
+        let linked = |elf: &Elf| link.as_ref().is_some_and(|(_, sum)| has_crc(elf, *sum));
+        Self::first_of(paths, id)
+            .filter(|elf| elf.has_dwarf || elf.has_symtab)
+            .filter(|elf| elf.path() != binary.path())
+            .find(|elf| id.is_some() || linked(elf))
+    }
+
+    /// The file with the DWARF that `dwz` moved out of `elf`.
+    pub(super) fn supplement(&self, elf: &Elf) -> Option<Elf> {
+        let (name, id) = elf
+            .with(|parsed| {
+                let (name, id) = parsed.gnu_debugaltlink().ok()??;
+                Some((PathBuf::from(OsStr::from_bytes(name)), BuildId::new(id)))
+            })
+            .ok()??;
+        let path = match name.is_absolute() {
+            true => self.rooted(&name),
+            false => elf.path().canonicalize().ok()?.with_file_name(name),
+        };
+        checked(Elf::open(&path), Some(&id)).ok()
+    }
+}
+
+fn debug_link(binary: &Elf) -> Option<(PathBuf, u32)> {
+    let link = binary.with(|parsed| {
+        let (name, sum) = parsed.gnu_debuglink().ok()??;
+        Some((PathBuf::from(OsStr::from_bytes(name)), sum))
+    });
+    link.ok()?
+}
+
+fn has_crc(elf: &Elf, sum: u32) -> bool {
+    std::fs::read(elf.path()).is_ok_and(|bytes| crc32fast::hash(&bytes) == sum)
+}

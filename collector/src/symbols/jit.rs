@@ -1,0 +1,70 @@
+//! The `perf-PID.map` files in which a JIT compiler names its code: `START SIZE NAME`, in hex.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::elf::open_regular;
+use super::table::{Binding, Builder, Extent};
+
+/// Anybody can write to `/tmp`, so root trusts any map and other users their own and root's.
+pub fn read(path: &Path) -> Result<Builder> {
+    let mut file = open_regular(path)?;
+    let (owner, user) = (file.metadata()?.uid(), rustix::process::geteuid());
+    ensure!(
+        user.is_root() || owner == 0 || owner == user.as_raw(),
+        "it belongs to another user"
+    );
+    let mut text = Vec::new();
+    file.read_to_end(&mut text)?;
+    Ok(parse(&text))
+}
+
+fn parse(text: &[u8]) -> Builder {
+    let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
+    // Code buffers are reused: a later line replaces the earlier ones that it overlaps.
+    let mut live: BTreeMap<u64, (u64, &[u8])> = BTreeMap::new();
+    for (start, end, name) in text.split(|&byte| byte == b'\n').filter_map(parse_line) {
+        while let Some((&old, &(old_end, _))) = live.range(..end).next_back()
+            && old_end > start
+        {
+            live.remove(&old);
+        }
+        live.insert(start, (end, name));
+    }
+    let mut builder = Builder::default();
+    for (start, (end, name)) in live {
+        builder.add(name, start, Extent::Sized(end - start), Binding::Global);
+    }
+    builder
+}
+
+fn parse_line(line: &[u8]) -> Option<(u64, u64, &[u8])> {
+    let mut fields = line.trim_ascii().splitn(3, |&byte| byte == b' ');
+    let mut hex = || {
+        let digits = str::from_utf8(fields.next()?).ok()?;
+        u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok()
+    };
+    let (start, size) = (hex()?, hex().filter(|&size| size > 0)?);
+    Some((start, start.checked_add(size)?, fields.next()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::demangle::Names;
+    use super::*;
+
+    #[test]
+    fn later_code_replaces_earlier_and_junk_is_skipped() {
+        let text = "\u{feff}100 10 a b\r\n\njunk\n200 20 old\n0x210 0x20 new\nffffffffffffffff 9 x";
+        let table = parse(text.as_bytes()).finish(Names::Demangled);
+        let name = |address| table.find(address).map(|index| table.name(index));
+        assert_eq!(name(0x10f), Some("a b"));
+        assert_eq!(name(0x200), None);
+        assert_eq!(name(0x215), Some("new"));
+        assert_eq!(table.len(), 2);
+    }
+}

@@ -1,0 +1,152 @@
+//! The text of `/proc/kallsyms`: `ADDRESS TYPE NAME`, and a tab and `[MODULE]` outside the image.
+
+use anyhow::{Result, ensure};
+use rustc_hash::FxHashMap;
+
+use super::table::{Binding, Builder, Extent};
+
+const PAGE: u64 = 4096;
+/// No gap inside one image is this wide, so the symbol before such a gap is the last of its part.
+const MAX_SYMBOL: u64 = 16 << 20;
+
+/// The symbols of the kernel image or of one module.
+#[derive(Default)]
+pub struct Part {
+    /// The address, the type letter and where the name is in the text.
+    symbols: Vec<(u64, u8, std::ops::Range<usize>)>,
+}
+
+pub struct Kallsyms {
+    text: Vec<u8>,
+    image: Part,
+    /// By name, in brackets.
+    modules: FxHashMap<Vec<u8>, Part>,
+}
+
+impl Kallsyms {
+    pub fn parse(text: Vec<u8>) -> Result<Self> {
+        let mut image = Part::default();
+        let mut modules: FxHashMap<Vec<u8>, Part> = FxHashMap::default();
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', &text).chain([text.len()]) {
+            if let Some((address, kind, name, module)) = parse_line(&text[start..end]) {
+                let name = start + name.start..start + name.end;
+                let part = match module {
+                    [] => &mut image,
+                    _ => modules.entry(module.to_vec()).or_default(),
+                };
+                part.symbols.push((address, kind, name));
+            }
+            start = end + 1;
+        }
+        ensure!(
+            !image.symbols.is_empty(),
+            "it shows no addresses; they need CAP_SYSLOG or kernel.kptr_restrict=0"
+        );
+        Ok(Self {
+            text,
+            image,
+            modules,
+        })
+    }
+
+    pub fn shows_addresses(text: &[u8]) -> bool {
+        let mut lines = text.split(|&byte| byte == b'\n');
+        lines.any(|line| parse_line(line).is_some())
+    }
+
+    /// The address of a symbol of the image.
+    pub fn address_of(&self, wanted: &[u8]) -> Option<u64> {
+        let mut symbols = self.image.symbols.iter();
+        let found = symbols.find(|(_, _, name)| self.text[name.clone()] == *wanted);
+        found.map(|&(address, ..)| address)
+    }
+
+    /// The image's symbols, moved by `shift`.
+    pub fn image(&self, shift: u64) -> Builder {
+        self.builder(&self.image, shift)
+    }
+
+    /// The symbols of `[name]`, provided that its code starts in the page at `start`. Modules move
+    /// independently, so a list from another boot says nothing about them.
+    pub fn module(&self, name: &[u8], start: u64) -> Option<Builder> {
+        let part = self.modules.get(name)?;
+        let at_start = |&(address, kind, _): &(u64, u8, _)| {
+            kind.eq_ignore_ascii_case(&b't') && address.wrapping_sub(start) < PAGE
+        };
+        (part.symbols.iter().any(at_start)).then(|| self.builder(part, 0))
+    }
+
+    fn builder(&self, part: &Part, shift: u64) -> Builder {
+        let mut builder = Builder::default();
+        let mut symbols = part.symbols.iter().peekable();
+        while let Some((address, kind, name)) = symbols.next() {
+            let has_neighbour = symbols
+                .peek()
+                .is_some_and(|(next, ..)| next.abs_diff(*address) < MAX_SYMBOL);
+            let address = address.wrapping_add(shift);
+            let limit = address.saturating_add(if has_neighbour { MAX_SYMBOL } else { 2 * PAGE });
+            let binding = match kind {
+                b'W' => Binding::Weak,
+                b'A'..=b'Z' => Binding::Global,
+                _ => Binding::Local,
+            };
+            let name = &self.text[name.clone()];
+            builder.add(name, address, Extent::Until(limit), binding);
+        }
+        builder
+    }
+}
+
+fn parse_line(line: &[u8]) -> Option<(u64, u8, std::ops::Range<usize>, &[u8])> {
+    let line = line.trim_ascii_end();
+    let digits = line.iter().position(|&byte| byte == b' ')?;
+    let [b' ', kind, b' ', ref rest @ ..] = line[digits..] else {
+        return None;
+    };
+    let hex = str::from_utf8(&line[..digits]).ok()?;
+    let address = u64::from_str_radix(hex.trim_start_matches('\u{feff}'), 16).ok()?;
+    let length = memchr::memchr(b'\t', rest).unwrap_or(rest.len());
+    let wanted = address != 0 && b"TtWwDdBb".contains(&kind) && !rest.starts_with(b"$");
+    let name = digits + 3..digits + 3 + length;
+    wanted.then(|| (address, kind, name, rest[length..].trim_ascii()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::demangle::Names;
+    use super::*;
+
+    const TEXT: &str = "ffffffff81000000 T _text\r\nffffffff81000000 T startup\n\n\
+        ffffffff81000100 t second\nffffffff81000180 r constant\n\
+        ffffffffc0001040 t xfs_b\t[xfs]\nffffffffc0001000 t xfs_a\t[xfs]";
+
+    fn name_at(builder: Builder, address: u64) -> Option<String> {
+        let table = builder.finish(Names::Mangled);
+        table.find(address).map(|index| table.name(index).into())
+    }
+
+    #[test]
+    fn the_image_moves_as_one_and_the_last_alias_names_an_address() {
+        let list = Kallsyms::parse(TEXT.into()).unwrap();
+        assert_eq!(list.address_of(b"_text"), Some(0xffff_ffff_8100_0000));
+        let at = |address| name_at(list.image(0x1000), address);
+        assert_eq!(at(0xffff_ffff_8100_1001).as_deref(), Some("startup"));
+        assert_eq!(at(0xffff_ffff_8100_1190).as_deref(), Some("second"));
+        assert_eq!(at(0xffff_ffff_c000_1000), None);
+    }
+
+    #[test]
+    fn a_module_is_named_only_where_it_was_loaded() {
+        let list = Kallsyms::parse(TEXT.into()).unwrap();
+        let xfs = list.module(b"[xfs]", 0xffff_ffff_c000_1000).unwrap();
+        assert_eq!(name_at(xfs, 0xffff_ffff_c000_1044).unwrap(), "xfs_b");
+        assert!(list.module(b"[xfs]", 0xffff_ffff_c000_0000).is_none());
+    }
+
+    #[test]
+    fn hidden_addresses_are_explained() {
+        let error = Kallsyms::parse("0000000000000000 T _text\n".into()).err();
+        assert!(error.unwrap().to_string().contains("kptr_restrict"));
+    }
+}

@@ -1,0 +1,204 @@
+//! A module is one body of code with one set of symbols: a file, the kernel, a JIT's output.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use addr2line::Loader;
+use anyhow::{Context, Result, bail};
+
+use super::elf::{self, Elf, Machine};
+use super::finder::{Fault, Options, Problem};
+use super::table::{Builder, Table};
+use super::{jit, plt};
+use crate::perfdata::BuildId;
+use crate::text::printable;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ModuleId(pub(super) u32);
+
+impl ModuleId {
+    /// Holds every address that no mapping covers.
+    pub const UNKNOWN: Self = Self(0);
+
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The ELF files behind a module.
+pub(super) struct Files {
+    pub binary: Elf,
+    pub debug: Option<Elf>,
+    /// Added to the files' addresses to give the module's. Only the kernel has one.
+    pub bias: u64,
+}
+
+impl Files {
+    pub fn symbols(&self) -> Result<Builder> {
+        let mut builder = Builder::default();
+        if let Some(debug) = &self.debug {
+            debug.with(|parsed| elf::add_symbols(parsed, &mut builder))?;
+        }
+        self.binary.with(|parsed| {
+            elf::add_symbols(parsed, &mut builder);
+            if let Some(machine) = self.binary.machine {
+                plt::add_stubs(parsed, machine, &mut builder);
+            }
+        })?;
+        builder.shift(self.bias);
+        Ok(builder)
+    }
+}
+
+/// What a module's addresses are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Addressing {
+    /// Those of its ELF file, wherever that was mapped.
+    Linked,
+    /// Those at which it ran.
+    Absolute,
+}
+
+pub struct Module {
+    path: String,
+    name: String,
+    build_id: Option<BuildId>,
+    problem: Option<Problem>,
+    addressing: Addressing,
+    pub(super) table: Table,
+    pub(super) files: Option<Files>,
+    dwarf: OnceCell<Option<Loader>>,
+}
+
+fn text(path: &Path) -> String {
+    printable(path.as_os_str().as_encoded_bytes()).into_owned()
+}
+
+impl Module {
+    /// A module without symbols, whose addresses are those at which it ran.
+    pub(super) fn bare(path: &Path, build_id: Option<BuildId>) -> Self {
+        Self {
+            path: text(path),
+            name: text(path.file_name().map_or(path, Path::new)),
+            build_id,
+            problem: None,
+            addressing: Addressing::Absolute,
+            table: Table::default(),
+            files: None,
+            dwarf: OnceCell::new(),
+        }
+    }
+
+    pub(super) fn named(self, name: String) -> Self {
+        Self { name, ..self }
+    }
+
+    pub(super) fn with_symbols(mut self, symbols: Result<Builder, Fault>, how: &Options) -> Self {
+        match symbols {
+            Ok(builder) => self.table = builder.finish(how.names),
+            Err(fault) => {
+                self.problem = Some(Problem {
+                    path: self.path.clone(),
+                    build_id: self.build_id,
+                    fault,
+                });
+            }
+        }
+        self
+    }
+
+    /// The module that was mapped from `path`, whose file is `binary`.
+    pub(super) fn of_file(
+        path: &Path,
+        recorded: Option<BuildId>,
+        binary: Result<Elf, Fault>,
+        options: &Options,
+    ) -> Self {
+        let mut module = Self::bare(path, recorded);
+        module.addressing = Addressing::Linked;
+        let symbols = binary.and_then(|binary| {
+            module.build_id = binary.build_id;
+            let complete = binary.has_symtab && binary.has_dwarf;
+            let debug = (!complete).then(|| options.debug_file(path, &binary));
+            let files = module.files.insert(Files {
+                binary,
+                debug: debug.flatten(),
+                bias: 0,
+            });
+            Ok(files.symbols()?)
+        });
+        module.with_symbols(symbols, options)
+    }
+
+    /// The code that process `pid` generated.
+    pub(super) fn of_jit(pid: i32, options: &Options) -> Self {
+        let path = PathBuf::from(format!("/tmp/perf-{pid}.map"));
+        let symbols = jit::read(&options.rooted(&path)).map_err(Fault::from);
+        let module = Self::bare(&path, None).named(format!("[JIT] tid {pid}"));
+        module.with_symbols(symbols, options)
+    }
+
+    /// As recorded, and fit for a terminal.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The short name that perf shows.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn build_id(&self) -> Option<BuildId> {
+        self.build_id
+    }
+
+    /// Why it has no symbols.
+    pub fn problem(&self) -> Option<&Problem> {
+        self.problem.as_ref()
+    }
+
+    pub fn machine(&self) -> Option<Machine> {
+        self.files.as_ref()?.binary.machine
+    }
+
+    /// Perf's map-relative form of `ip`, which is at `file_offset`; and the module's own address
+    /// for it, if there is one.
+    pub(super) fn place(&self, ip: u64, file_offset: u64) -> (u64, Option<u64>) {
+        let linked = || self.files.as_ref()?.binary.address_of(file_offset);
+        match self.addressing {
+            Addressing::Absolute => (ip, Some(ip)),
+            Addressing::Linked => (file_offset, linked()),
+        }
+    }
+
+    pub(super) fn code(&self, addresses: Range<u64>) -> Result<Vec<u8>> {
+        let Some(Files { binary, bias, .. }) = &self.files else {
+            match &self.problem {
+                Some(problem) => bail!("{problem}"),
+                None if self.name == super::running::KERNEL => {
+                    bail!("the kernel's code is not at hand; name its image with --vmlinux")
+                }
+                None => bail!("no file holds the code of {}", self.name),
+            }
+        };
+        let start = addresses.start.wrapping_sub(*bias);
+        let bytes = binary.bytes(start..start.saturating_add(addresses.end - addresses.start));
+        bytes.with_context(|| format!("cannot read the code of {}", self.path))
+    }
+
+    /// The module's debug information, and `address` as that knows it.
+    pub(super) fn dwarf(&self, address: u64, options: &Options) -> Option<(&Loader, u64)> {
+        let files = self.files.as_ref()?;
+        let load = || {
+            let mut candidates = files.debug.iter().chain([&files.binary]);
+            let elf = candidates.find(|elf| elf.has_dwarf)?;
+            let supplement = options.supplement(elf);
+            Loader::new_with_sup(elf.path(), supplement.as_ref().map(Elf::path))
+                .inspect_err(|error| log::warn!("cannot read the DWARF of {}: {error}", self.path))
+                .ok()
+        };
+        let loader = self.dwarf.get_or_init(load).as_ref()?;
+        Some((loader, address.wrapping_sub(files.bias)))
+    }
+}

@@ -1,0 +1,483 @@
+//! From an address in a task to a module and a symbol, and from a sample to its stack.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::elf::Machine;
+use super::finder::Options;
+use super::kernel::{self, Kernel};
+use super::module::{Module, ModuleId};
+use super::running::{KERNEL, VDSO};
+use super::source::{self, SourceFrame, SourceLine};
+use super::unwind::{Cursor, Unwinder};
+use crate::perfdata::{BuildId, CpuMode, FileId, Mapping, Metadata, Record, Sample, Tasks};
+
+/// The deepest stack that is given. Its outer frames are cut.
+const MAX_FRAMES: usize = 1024;
+const RECENT_BITS: u32 = 13;
+/// How the kernel names memory that no file backs.
+const ANONYMOUS: [&str; 8] = [
+    "//anon",
+    "[anon",
+    "/dev/zero",
+    "/anon_hugepage",
+    "[heap]",
+    "[stack",
+    "/SYSV",
+    "/memfd:",
+];
+
+/// Numbers the symbols of all modules, densely from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SymbolId(u32);
+
+impl SymbolId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Symbol<'a> {
+    /// Demangled, and fit for a terminal.
+    pub name: &'a str,
+    pub module: ModuleId,
+    pub start: u64,
+    pub end: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    /// As the task saw it.
+    pub ip: u64,
+    pub module: ModuleId,
+    /// In the terms of the module's symbols: the link-time address in a file, `ip` elsewhere.
+    pub address: u64,
+    /// What perf prints for an address without a name: the offset in a file, `ip` elsewhere.
+    pub offset: u64,
+    pub symbol: Option<SymbolId>,
+    pub kernel: bool,
+    /// It is a return address, so its source is that of the instruction before.
+    pub after_call: bool,
+}
+
+impl Location {
+    fn unknown(ip: u64, kernel: bool) -> Self {
+        Self {
+            ip,
+            module: ModuleId::UNKNOWN,
+            address: ip,
+            offset: ip,
+            symbol: None,
+            kernel,
+            after_call: false,
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Identity {
+    File(PathBuf, Option<BuildId>),
+    Jit(i32),
+}
+
+/// An answer that holds until a mapping changes.
+#[derive(Clone, Copy)]
+struct Recent {
+    epoch: u64,
+    pid: i32,
+    location: Location,
+}
+
+/// Give it every record that is not a sample, in order. A module is read when it is first hit.
+pub struct Symbolizer {
+    options: Options,
+    release: String,
+    machine: Option<Machine>,
+    build_ids: FxHashMap<PathBuf, BuildId>,
+    tasks: Tasks,
+    modules: Vec<Module>,
+    /// The id of each module's first symbol.
+    first_symbols: Vec<u32>,
+    by_identity: FxHashMap<Identity, ModuleId>,
+    by_file: FxHashMap<FileId, ModuleId>,
+    kernel: Option<(Kernel, ModuleId)>,
+    recent: Vec<Recent>,
+    epoch: u64,
+    inlined: FxHashMap<(ModuleId, u64), Arc<[SourceFrame]>>,
+    unwinder: Unwinder,
+    unwindable: FxHashSet<ModuleId>,
+}
+
+impl Symbolizer {
+    pub fn new(options: Options, metadata: &Metadata) -> Self {
+        let stale = Recent {
+            epoch: 0,
+            pid: 0,
+            location: Location::unknown(0, false),
+        };
+        let build_ids = metadata.build_ids.iter();
+        Self {
+            options,
+            release: metadata.os_release.clone(),
+            machine: Machine::named(&metadata.arch),
+            build_ids: build_ids.map(|file| (file.path.clone(), file.id)).collect(),
+            tasks: Tasks::default(),
+            modules: vec![Module::bare("[unknown]".as_ref(), None)],
+            first_symbols: vec![0],
+            by_identity: FxHashMap::default(),
+            by_file: FxHashMap::default(),
+            kernel: None,
+            recent: vec![stale; 1 << RECENT_BITS],
+            epoch: 1,
+            inlined: FxHashMap::default(),
+            unwinder: Unwinder::default(),
+            unwindable: FxHashSet::default(),
+        }
+    }
+
+    #[inline]
+    pub fn observe(&mut self, record: &Record) {
+        if matches!(record, Record::Mmap(_) | Record::Comm(_) | Record::Fork(_)) {
+            self.epoch += 1;
+        }
+        self.tasks.observe(record);
+    }
+
+    pub fn tasks(&self) -> &Tasks {
+        &self.tasks
+    }
+
+    /// Where `sample` was taken.
+    #[inline]
+    pub fn sample(&mut self, sample: &Sample) -> Location {
+        self.locate_in(sample.pid, sample.mode, sample.ip)
+    }
+
+    #[inline]
+    fn locate_in(&mut self, pid: i32, mode: CpuMode, ip: u64) -> Location {
+        match mode {
+            CpuMode::Kernel | CpuMode::User => self.locate(pid, mode == CpuMode::Kernel, ip),
+            _ => Location::unknown(ip, mode == CpuMode::GuestKernel),
+        }
+    }
+
+    #[inline]
+    pub fn locate(&mut self, pid: i32, kernel: bool, ip: u64) -> Location {
+        let pid = if kernel { -1 } else { pid };
+        let hash = (ip ^ (pid as u64) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let slot = (hash >> (u64::BITS - RECENT_BITS)) as usize;
+        let Recent {
+            epoch, location, ..
+        } = self.recent[slot];
+        let same = self.recent[slot].pid == pid && location.ip == ip && location.kernel == kernel;
+        if same && epoch == self.epoch {
+            return location;
+        }
+        let location = match kernel {
+            true => self.search_kernel(ip),
+            false => self.search_user(pid, ip),
+        };
+        let location = location.unwrap_or(Location::unknown(ip, kernel));
+        let epoch = self.epoch;
+        self.recent[slot] = Recent {
+            epoch,
+            pid,
+            location,
+        };
+        location
+    }
+
+    /// Replaces `frames` with the stack of `sample`, leaf first: its call chain, and then what its
+    /// copy of the user stack unwinds to. A sample with neither has one frame.
+    pub fn stack(&mut self, sample: &Sample, frames: &mut Vec<Location>) {
+        frames.clear();
+        let copied = self.machine.filter(|_| !sample.regs_32_bit);
+        let cursor = copied
+            .filter(|_| !sample.stack.is_empty())
+            .and_then(|machine| Cursor::new(machine, |n| sample.user_reg(n), sample.stack));
+        let mut previous = None;
+        for (mode, ip) in sample.frames().take(MAX_FRAMES) {
+            if mode == CpuMode::User && cursor.is_some() {
+                break;
+            }
+            frames.push(Location {
+                after_call: previous.replace(mode) == Some(mode),
+                ..self.locate_in(sample.pid, mode, ip)
+            });
+        }
+        if let Some(cursor) = cursor {
+            self.unwind(sample.pid, cursor, frames);
+        }
+        if frames.is_empty() {
+            frames.push(self.sample(sample));
+        }
+    }
+
+    /// As in perf, a caller's frame is one byte before its return address, inside the call.
+    fn unwind(&mut self, pid: i32, mut cursor: Cursor, frames: &mut Vec<Location>) {
+        let mut innermost = true;
+        while frames.len() < MAX_FRAMES {
+            let at = self.locate(pid, false, cursor.ip - u64::from(!innermost));
+            if at.module == ModuleId::UNKNOWN && !innermost {
+                return;
+            }
+            frames.push(at);
+            let module = &self.modules[at.module.index()];
+            match &module.files {
+                Some(files) if self.unwindable.insert(at.module) => {
+                    (self.unwinder).add(at.module, &files.binary, files.debug.as_ref());
+                }
+                _ => {}
+            }
+            let stepped = (self.unwinder).step(&mut cursor, at.module, at.address, innermost);
+            if stepped.is_none() {
+                return;
+            }
+            innermost = false;
+        }
+    }
+
+    /// The functions that `location` is in, innermost first. All but the last were inlined. There
+    /// are none without debug information.
+    pub fn inlined(&mut self, location: Location) -> Arc<[SourceFrame]> {
+        let address = location.address.wrapping_sub(location.after_call.into());
+        let frames = self.inlined.entry((location.module, address));
+        let frames = frames.or_insert_with(|| {
+            let dwarf = self.modules[location.module.index()].dwarf(address, &self.options);
+            let frames = dwarf.map(|(dwarf, at)| source::frames(dwarf, at, self.options.names));
+            frames.unwrap_or_default().into()
+        });
+        frames.clone()
+    }
+
+    pub fn source_line(&self, module: ModuleId, address: u64) -> Option<SourceLine> {
+        let (dwarf, address) = self.module(module).dwarf(address, &self.options)?;
+        source::line(dwarf, address)
+    }
+
+    /// Where to read a source file: under `--symfs` if it is there.
+    pub fn source_path(&self, file: &str) -> PathBuf {
+        let rooted = self.options.rooted(file.as_ref());
+        if rooted.exists() { rooted } else { file.into() }
+    }
+
+    pub fn module(&self, id: ModuleId) -> &Module {
+        &self.modules[id.index()]
+    }
+
+    /// The modules hit so far.
+    pub fn modules(&self) -> impl Iterator<Item = ModuleId> + use<> {
+        (0..self.modules.len() as u32).map(ModuleId)
+    }
+
+    pub fn symbol(&self, id: SymbolId) -> Symbol<'_> {
+        let module = self.first_symbols.partition_point(|&first| first <= id.0) - 1;
+        let index = (id.0 - self.first_symbols[module]) as usize;
+        let table = &self.modules[module].table;
+        let range = table.range(index);
+        Symbol {
+            name: table.name(index),
+            module: ModuleId(module as u32),
+            start: range.start,
+            end: range.end,
+        }
+    }
+
+    pub fn symbol_at(&self, module: ModuleId, address: u64) -> Option<SymbolId> {
+        let index = self.module(module).table.find(address)?;
+        Some(SymbolId(self.first_symbols[module.index()] + index as u32))
+    }
+
+    pub fn symbols_of(&self, module: ModuleId) -> impl Iterator<Item = SymbolId> + use<> {
+        let first = self.first_symbols[module.index()];
+        (first..first + self.module(module).table.len() as u32).map(SymbolId)
+    }
+
+    /// The machine code of a symbol.
+    pub fn code(&self, id: SymbolId) -> Result<Vec<u8>> {
+        let symbol = self.symbol(id);
+        self.module(symbol.module).code(symbol.start..symbol.end)
+    }
+
+    /// The kernel symbol that holds `address`, and the offset in it.
+    pub fn kernel_symbol(&mut self, address: u64) -> Option<(&str, u64)> {
+        let id = self.locate(-1, true, address).symbol?;
+        let symbol = self.symbol(id);
+        Some((symbol.name, address - symbol.start))
+    }
+
+    fn search_user(&mut self, pid: i32, ip: u64) -> Option<Location> {
+        let mapping = self.tasks.mapping(pid, ip)?;
+        let file_offset = (ip - mapping.start).wrapping_add(mapping.pgoff);
+        let module = match self.by_file.get(&mapping.file.id) {
+            Some(&module) => module,
+            None => self.user_module(pid, &mapping.clone()),
+        };
+        Some(self.place(module, ip, file_offset, false))
+    }
+
+    fn search_kernel(&mut self, ip: u64) -> Option<Location> {
+        let image = self.kernel_image();
+        let Some(mapping) = self.tasks.kernel_mapping(ip) else {
+            // The image's mapping leaves out its data, and code that ran only at boot.
+            return Some(self.place(image, ip, ip, true)).filter(|at| at.symbol.is_some());
+        };
+        let module = match self.by_file.get(&mapping.file.id) {
+            Some(&module) => module,
+            None if kernel::anchor_name(mapping).is_some() => image,
+            None => {
+                let (kernel, _) = self.kernel.as_ref()?;
+                let module = kernel.module(mapping, self.build_id(mapping), &self.options);
+                let file = mapping.file.id;
+                let module = self.add(module);
+                *self.by_file.entry(file).or_insert(module)
+            }
+        };
+        Some(self.place(module, ip, ip, true))
+    }
+
+    fn place(&self, module: ModuleId, ip: u64, file_offset: u64, kernel: bool) -> Location {
+        let (offset, address) = self.module(module).place(ip, file_offset);
+        Location {
+            module,
+            address: address.unwrap_or(offset),
+            offset,
+            symbol: address.and_then(|address| self.symbol_at(module, address)),
+            ..Location::unknown(ip, kernel)
+        }
+    }
+
+    fn build_id(&self, mapping: &Mapping) -> Option<BuildId> {
+        let listed = || self.build_ids.get(&mapping.file.path).copied();
+        let id = mapping.file.build_id.or_else(listed);
+        id.filter(|id| id.as_bytes().iter().any(|&byte| byte != 0))
+    }
+
+    fn kernel_build_id(&self) -> Option<BuildId> {
+        let mapped = self.image_mapping().and_then(|image| image.file.build_id);
+        mapped.or_else(|| self.build_ids.get(Path::new(KERNEL)).copied())
+    }
+
+    fn image_mapping(&self) -> Option<&Mapping> {
+        let mut mappings = self.tasks.kernel_mappings();
+        mappings.find(|mapping| kernel::anchor_name(mapping).is_some())
+    }
+
+    fn kernel_image(&mut self) -> ModuleId {
+        if let Some((_, image)) = self.kernel {
+            return image;
+        }
+        let kernel = Kernel::new(&self.release, self.kernel_build_id(), &self.options);
+        let image = self.add(kernel.image(self.image_mapping(), &self.options));
+        self.kernel = Some((kernel, image));
+        image
+    }
+
+    fn user_module(&mut self, pid: i32, mapping: &Mapping) -> ModuleId {
+        let (path, id) = (&mapping.file.path, self.build_id(mapping));
+        let starts_with = |name: &str| path.as_os_str().as_bytes().starts_with(name.as_bytes());
+        let generated = id.is_none() && ANONYMOUS.into_iter().any(starts_with);
+        let identity = match generated {
+            true => Identity::Jit(pid),
+            false => Identity::File(path.clone(), id),
+        };
+        let known = self.by_identity.get(&identity).copied();
+        let module = known.unwrap_or_else(|| self.add(self.load(&identity)));
+        self.by_identity.insert(identity, module);
+        // All processes' anonymous memory is one file to `Tasks`.
+        if !generated {
+            self.by_file.insert(mapping.file.id, module);
+        }
+        module
+    }
+
+    fn load(&self, identity: &Identity) -> Module {
+        let options = &self.options;
+        match *identity {
+            Identity::Jit(pid) => Module::of_jit(pid, options),
+            Identity::File(ref path, id) if path == Path::new(VDSO) => {
+                let same_kernel = kernel::is_running(&self.release, self.kernel_build_id());
+                Module::of_file(path, id, options.vdso(id.as_ref(), same_kernel), options)
+            }
+            Identity::File(ref path, id) if path.is_absolute() => {
+                Module::of_file(path, id, options.binary(path, id.as_ref()), options)
+            }
+            Identity::File(ref path, id) => Module::bare(path, id),
+        }
+    }
+
+    fn add(&mut self, module: Module) -> ModuleId {
+        if let Some(problem) = module.problem() {
+            log::warn!("no symbols: {problem}");
+        }
+        let last = self.modules.len() - 1;
+        let first = self.first_symbols[last] + self.modules[last].table.len() as u32;
+        self.first_symbols.push(first);
+        self.modules.push(module);
+        ModuleId(last as u32 + 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::perfdata::Mmap;
+
+    fn map(symbolizer: &mut Symbolizer, path: &str, start: u64, kernel: bool) {
+        symbolizer.observe(&Record::Mmap(Mmap {
+            pid: 7,
+            tid: 7,
+            start,
+            len: 0x1000,
+            pgoff: start,
+            kernel,
+            path: path.as_bytes(),
+            ..Mmap::default()
+        }));
+    }
+
+    fn names(symbolizer: &mut Symbolizer, kernel: bool, ip: u64) -> String {
+        let at = symbolizer.locate(7, kernel, ip);
+        let symbol = at.symbol.map_or("?", |id| symbolizer.symbol(id).name);
+        format!("{} {symbol}", symbolizer.module(at.module).name())
+    }
+
+    #[test]
+    fn a_moved_kernel_and_its_modules_are_named() {
+        let list = tempfile::NamedTempFile::new().unwrap();
+        let text = "1000 T _text\n1100 T schedule\n9000 t nat_in\t[nf_nat]\n";
+        std::fs::write(&list, text).unwrap();
+        let options = Options {
+            kallsyms: Some(list.path().into()),
+            ..Options::default()
+        };
+        let mut symbolizer = Symbolizer::new(options, &Metadata::default());
+        map(&mut symbolizer, "[kernel.kallsyms]_text", 0x5000, true);
+        map(&mut symbolizer, "/lib/modules/x/nf-nat.ko.xz", 0x9000, true);
+        assert_eq!(names(&mut symbolizer, true, 0x9004), "[nf_nat] nat_in");
+        assert_eq!(symbolizer.kernel_symbol(0x5104), Some(("schedule", 4)));
+        assert_eq!(names(&mut symbolizer, true, 0x1100), "[unknown] ?");
+    }
+
+    #[test]
+    fn an_address_follows_what_is_mapped_there_now() {
+        let mut symbolizer = Symbolizer::new(Options::default(), &Metadata::default());
+        assert_eq!(names(&mut symbolizer, false, 0x1004), "[unknown] ?");
+        map(&mut symbolizer, "/missing/a.so", 0x1000, false);
+        assert_eq!(names(&mut symbolizer, false, 0x1004), "a.so ?");
+        map(&mut symbolizer, "//anon", 0x1000, false);
+        assert_eq!(names(&mut symbolizer, false, 0x1004), "[JIT] tid 7 ?");
+    }
+
+    #[test]
+    fn it_can_move_to_another_thread() {
+        let symbolizer = Symbolizer::new(Options::default(), &Metadata::default());
+        let modules = std::thread::spawn(move || symbolizer.modules().count());
+        assert_eq!(modules.join().unwrap(), 1);
+    }
+}
