@@ -5,6 +5,7 @@
 
 pub mod cli;
 pub mod control;
+pub mod doctor;
 pub mod host;
 pub mod kernel;
 pub mod logging;

@@ -1,8 +1,42 @@
 //! Diagnostics on standard error. The rest of the crate writes them with the `log` macros.
 
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::SystemTime;
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
+use serde::Deserialize;
+
+/// How a diagnostic is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    #[default]
+    Text,
+    /// One object a line, with `time`, `level` and `message`.
+    Json,
+}
+
+static JSON: AtomicBool = AtomicBool::new(false);
+
+fn text_line(record: &Record) -> String {
+    let prefix = match record.level() {
+        Level::Error => "error: ",
+        Level::Warn => "warning: ",
+        Level::Info => "",
+        Level::Debug | Level::Trace => "debug: ",
+    };
+    format!("{prefix}{}\n", record.args())
+}
+
+fn json_line(record: &Record) -> String {
+    let object = serde_json::json!({
+        "time": humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+        "level": record.level().as_str().to_lowercase(),
+        "message": record.args().to_string(),
+    });
+    format!("{object}\n")
+}
 
 struct Stderr;
 
@@ -16,13 +50,10 @@ impl Log for Stderr {
         if !self.enabled(record.metadata()) {
             return;
         }
-        let prefix = match record.level() {
-            Level::Error => "error: ",
-            Level::Warn => "warning: ",
-            Level::Info => "",
-            Level::Debug | Level::Trace => "debug: ",
+        let line = match format() {
+            Format::Text => text_line(record),
+            Format::Json => json_line(record),
         };
-        let line = format!("{prefix}{}\n", record.args());
         // There is nowhere to report that standard error is closed.
         let _ = std::io::stderr().write_all(line.as_bytes());
     }
@@ -35,4 +66,18 @@ pub fn init(level: LevelFilter) {
     // A second call keeps the first logger.
     let _ = log::set_logger(&Stderr);
     log::set_max_level(level);
+}
+
+/// Writes later diagnostics in `format`.
+pub fn set_format(format: Format) {
+    JSON.store(format == Format::Json, Relaxed);
+}
+
+/// How diagnostics are written now.
+pub fn format() -> Format {
+    if JSON.load(Relaxed) {
+        Format::Json
+    } else {
+        Format::Text
+    }
 }

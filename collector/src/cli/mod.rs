@@ -1,8 +1,12 @@
 //! Turns flags into calls, one file a command.
 
+pub mod control;
+mod ctl;
+mod doctor;
 pub mod input;
 
 use std::fmt;
+use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -18,7 +22,10 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Ctl(ctl::CtlArgs),
+    Doctor(doctor::DoctorArgs),
+}
 
 /// Where the host's trees are.
 #[derive(Args, Clone, Debug)]
@@ -47,8 +54,19 @@ impl fmt::Display for Usage {
 
 impl std::error::Error for Usage {}
 
+/// Prints `text` and a newline. A reader that has left is no error.
+fn print_line(text: impl fmt::Display) -> io::Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
 fn run(command: Command) -> anyhow::Result<ExitCode> {
-    match command {}
+    match command {
+        Command::Ctl(args) => ctl::run(args),
+        Command::Doctor(args) => doctor::run(args),
+    }
 }
 
 /// Runs the command that the process's arguments name.

@@ -1,1 +1,31 @@
 //! The transports that carry control commands. They decide nothing.
+
+pub mod client;
+mod delay;
+mod endpoint;
+mod framing;
+mod http;
+mod language;
+mod metrics;
+mod pipe;
+mod place;
+mod port;
+mod rule_words;
+mod server;
+mod socket;
+
+pub use delay::Delay;
+pub use endpoint::Endpoint;
+pub use http::parse_address;
+pub use language::help;
+pub use server::{Options, Server};
+
+/// Property tests that are quick, and the same on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(3),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -3,3 +3,4 @@
 pub mod tracefs;
 
 pub mod cpus;
+pub mod privilege;

@@ -2,5 +2,8 @@
 
 pub mod mount;
 
+pub mod attached;
 pub mod child;
 pub mod event;
+pub mod inherited;
+pub mod readiness;

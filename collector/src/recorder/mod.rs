@@ -1,1 +1,3 @@
 //! Owns a running recording, and applies commands to it.
+
+pub mod command;

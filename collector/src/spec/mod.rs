@@ -9,6 +9,7 @@ mod list;
 mod loglevel;
 mod modifiers;
 mod pattern;
+pub mod rule;
 mod terms;
 
 pub use error::SyntaxError;

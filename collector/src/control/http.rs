@@ -1,0 +1,151 @@
+//! `--metrics`: three read-only pages for Prometheus and for an orchestrator's probes.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use tokio::io::DuplexStream;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use super::metrics::Status;
+use crate::recorder::command::{Command, Handle, Phase};
+
+/// Idle connections must not use up the descriptors that events need.
+const MAX_CONNECTIONS: usize = 32;
+/// A connection carries one request, and has this long for it.
+const CONNECTION_TIME: Duration = Duration::from_secs(10);
+/// A run that takes longer to give its status counts as stuck.
+const STATUS_TIME: Duration = Duration::from_secs(5);
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const PLAIN: &str = "text/plain; charset=utf-8";
+
+/// `HOST:PORT`, where the host is an IP address or `localhost`. A port alone is on loopback.
+pub fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix("localhost:").unwrap_or(text);
+    let on_loopback = port
+        .parse()
+        .map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+    on_loopback
+        .or(text.parse())
+        .map_err(|_| "write IP:PORT, as in 127.0.0.1:9464, or 0.0.0.0:9464 for every interface")
+}
+
+/// A listener that bounds how many connections there are, and how long each lasts.
+pub struct Gate {
+    listener: TcpListener,
+    places: Arc<Semaphore>,
+}
+
+impl Gate {
+    pub fn bind(address: SocketAddr) -> Result<Self> {
+        let listener = std::net::TcpListener::bind(address)
+            .with_context(|| format!("cannot serve metrics on {address}"))?;
+        listener.set_nonblocking(true)?;
+        log::info!("Metrics at http://{}/metrics", listener.local_addr()?);
+        Ok(Self {
+            listener: TcpListener::from_std(listener)?,
+            places: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+        })
+    }
+
+    /// Answers requests about the run behind `handle`, for as long as the runtime lives.
+    pub async fn serve(self, handle: Handle) -> io::Result<()> {
+        let pages = Router::new()
+            .route("/metrics", get(metrics))
+            .route("/healthz", get(health))
+            .route("/readyz", get(readiness));
+        axum::serve(self, pages.with_state(handle)).await
+    }
+}
+
+impl axum::serve::Listener for Gate {
+    type Io = DuplexStream;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (DuplexStream, SocketAddr) {
+        loop {
+            let place = self.places.clone().acquire_owned().await;
+            let Ok((mut stream, peer)) = self.listener.accept().await else {
+                sleep(Duration::from_millis(200)).await;
+                continue;
+            };
+            // axum sets no deadline on a connection, so it gets one end of a relay that has one.
+            let (mut near, far) = tokio::io::duplex(16 * 1024);
+            tokio::spawn(timeout(CONNECTION_TIME, async move {
+                let _held = place;
+                tokio::io::copy_bidirectional(&mut stream, &mut near).await
+            }));
+            return (far, peer);
+        }
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+}
+
+fn page(content_type: &'static str, body: Result<String>) -> Response {
+    let (code, content_type, body) = match body {
+        Ok(body) => (StatusCode::OK, content_type, body),
+        Err(error) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            PLAIN,
+            format!("{error:#}\n"),
+        ),
+    };
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CONNECTION, "close"),
+    ];
+    (code, headers, body).into_response()
+}
+
+fn running(handle: &Handle) -> Result<()> {
+    match handle.phase() {
+        Phase::Starting => bail!("not attached yet"),
+        Phase::Running => Ok(()),
+        Phase::Ended => bail!("the run has ended"),
+    }
+}
+
+async fn status(handle: &Handle) -> Result<Status> {
+    running(handle)?;
+    let reply = timeout(STATUS_TIME, handle.call(Command::Status)).await;
+    let reply = reply.ok().context("the run does not answer")?;
+    ensure!(reply.ok, reply.message);
+    Ok(serde_json::from_value(reply.data.into())?)
+}
+
+async fn metrics(State(handle): State<Handle>) -> Response {
+    page(
+        OPEN_METRICS,
+        status(&handle).await.and_then(Status::into_text),
+    )
+}
+
+async fn health(State(handle): State<Handle>) -> Response {
+    let verdict = async {
+        // Attaching to thousands of events takes a while, and a restart would not speed it up.
+        if handle.phase() != Phase::Starting
+            && let Some(error) = status(&handle).await?.output_error
+        {
+            bail!(error);
+        }
+        Ok("ok\n".to_owned())
+    };
+    page(PLAIN, verdict.await)
+}
+
+async fn readiness(State(handle): State<Handle>) -> Response {
+    page(PLAIN, running(&handle).map(|()| "ok\n".to_owned()))
+}

@@ -1,0 +1,154 @@
+//! The thread on which every transport and timer runs, apart from draining and writing.
+
+use std::net::SocketAddr;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::io::Interest;
+use tokio::runtime;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::framing::{Line, MAX_LINE};
+use super::http::Gate;
+use super::language::{self, Order};
+use super::pipe::Pipe;
+use super::port::Port;
+use super::socket::Socket;
+use super::{Delay, Endpoint};
+use crate::recorder::command::{self, Handle, Inbox, Reply};
+
+/// How long clients have to take their last replies once the run has ended.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// Who may command a run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Options {
+    pub endpoints: Vec<Endpoint>,
+    pub delay: Delay,
+    /// Where `/metrics`, `/healthz` and `/readyz` are served.
+    pub metrics: Option<SocketAddr>,
+}
+
+/// A transport's way to the run.
+#[derive(Clone)]
+pub(super) struct Link {
+    handle: Handle,
+    closing: watch::Receiver<bool>,
+}
+
+impl Link {
+    /// Has one line obeyed, or says what is wrong with it.
+    pub async fn answer(&self, line: Line) -> Reply {
+        // A client with thousands of commands waiting takes turns with the others.
+        tokio::task::coop::consume_budget().await;
+        let Line::Whole(text) = line else {
+            return Reply::failed(format_args!("a command may have at most {MAX_LINE} bytes"));
+        };
+        match language::parse(&text) {
+            Ok(Order::Ping) => self.handle.ping().await,
+            Ok(Order::Run(command)) => self.handle.call(command).await,
+            Err(error) => Reply::failed(error),
+        }
+    }
+
+    /// Returns once the server is closing.
+    pub async fn closing(&mut self) {
+        let _ = self.closing.wait_for(|&closing| closing).await;
+    }
+}
+
+/// Opens `endpoint`, and adds the task that serves it.
+fn open(endpoint: &Endpoint, link: Link, tasks: &mut JoinSet<()>) -> Result<()> {
+    match endpoint {
+        Endpoint::Fifo { control, ack } => {
+            let control = Port::fifo(control, Interest::READABLE)?;
+            let ack = ack.as_ref().map(|ack| Port::fifo(ack, Interest::WRITABLE));
+            tasks.spawn(Pipe::new(control, ack.transpose()?, true)?.serve(link))
+        }
+        Endpoint::Descriptor { control, ack } => {
+            let control = Port::inherited(*control, Interest::READABLE)?;
+            let ack = ack.map(|ack| Port::inherited(ack, Interest::WRITABLE));
+            tasks.spawn(Pipe::new(control, ack.transpose()?, false)?.serve(link))
+        }
+        Endpoint::Socket(path) => tasks.spawn(Socket::bind(path)?.serve(link)),
+    };
+    Ok(())
+}
+
+/// The running transports. Dropping it delivers the replies that are due and removes the sockets,
+/// so drop the [`Inbox`] first.
+pub struct Server {
+    handle: Handle,
+    runtime: runtime::Handle,
+    closing: watch::Sender<bool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Server {
+    /// Opens every endpoint. Commands wait until the inbox is first asked for one.
+    pub fn start(options: &Options) -> Result<(Self, Inbox)> {
+        let runtime = runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.context("cannot start the control loop")?;
+        let (handle, inbox) = command::channel();
+        let closing = watch::Sender::new(false);
+        let mut link = Link {
+            handle: handle.clone(),
+            closing: closing.subscribe(),
+        };
+        let mut transports = JoinSet::new();
+        {
+            let _inside = runtime.enter();
+            for endpoint in &options.endpoints {
+                open(endpoint, link.clone(), &mut transports)?;
+            }
+            if let Some(address) = options.metrics {
+                runtime.spawn(Gate::bind(address)?.serve(handle.clone()));
+            }
+        }
+        if !options.delay.starts_enabled() {
+            log::info!("Events disabled");
+        }
+        runtime.spawn(options.delay.clone().follow(handle.clone()));
+        let spawner = runtime.handle().clone();
+        let serve = async move {
+            link.closing().await;
+            let _ = tokio::time::timeout(FAREWELL, transports.join_all()).await;
+        };
+        let thread = thread::Builder::new().name("control".into());
+        let thread = thread.spawn(move || runtime.block_on(serve));
+        let server = Self {
+            handle,
+            runtime: spawner,
+            closing,
+            thread: Some(thread.context("cannot start the control thread")?),
+        };
+        Ok((server, inbox))
+    }
+
+    /// A way to send commands from within this process.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// The runtime, to be entered by whoever registers a signal or a descriptor with it.
+    pub fn runtime(&self) -> &runtime::Handle {
+        &self.runtime
+    }
+
+    /// Runs `task` beside the transports until the server is dropped. It must not block.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.runtime.spawn(task);
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.closing.send_replace(true);
+        if let Some(thread) = self.thread.take() {
+            // A panic there has already been reported.
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The Unix socket: many clients, one JSON line back for each command.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::event::PollFlags;
+use rustix::fs::{self, AtFlags, FileType, Mode};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::task::JoinSet;
+
+use super::framing::Framer;
+use super::place::{Place, is_trusted};
+use super::port::poll_now;
+use super::server::Link;
+use crate::recorder::command::Reply;
+
+/// How many clients one socket serves at a time.
+pub const MAX_CLIENTS: usize = 128;
+
+/// A listening socket, whose name is removed when it is dropped.
+pub struct Socket {
+    listener: UnixListener,
+    place: Place,
+    inode: Option<u64>,
+}
+
+fn new_socket() -> io::Result<OwnedFd> {
+    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+    Ok(net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::STREAM,
+        flags,
+        None,
+    )?)
+}
+
+/// Removes the socket that a dead process left at `place`, and nothing else.
+fn remove_stale(place: &Place, address: &SocketAddrUnix) -> Result<()> {
+    let Some(stat) = place.stat()? else {
+        return Ok(());
+    };
+    ensure!(
+        FileType::from_raw_mode(stat.st_mode) == FileType::Socket,
+        "it exists and is not a socket; remove it or choose another path"
+    );
+    match net::connect(new_socket()?, address) {
+        Err(Errno::CONNREFUSED) => fs::unlinkat(&place.directory, &place.name, AtFlags::empty())
+            .context("the stale socket there cannot be removed"),
+        Ok(()) | Err(Errno::AGAIN | Errno::PROTOTYPE) => {
+            bail!("a running process listens there; stop it or choose another path")
+        }
+        Err(error) => Err(error).context("the socket there may be in use"),
+    }
+}
+
+impl Socket {
+    /// Listens at `path`, for our user alone.
+    pub fn bind(path: &Path) -> Result<Self> {
+        Place::find(path)
+            .and_then(Self::bind_at)
+            .with_context(|| format!("cannot listen on {}", path.display()))
+    }
+
+    fn bind_at(place: Place) -> Result<Self> {
+        let address = SocketAddrUnix::new(place.address()).context("choose a shorter name")?;
+        remove_stale(&place, &address)?;
+        let socket = new_socket()?;
+        // The name takes the socket's mode, so it is never open to others, not even briefly.
+        fs::fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
+        net::bind(&socket, &address)?;
+        net::listen(&socket, libc::SOMAXCONN)?;
+        place.hand_over();
+        Ok(Self {
+            listener: UnixListener::from_std(socket.into())?,
+            inode: place.stat()?.map(|stat| stat.st_ino),
+            place,
+        })
+    }
+
+    /// Serves clients until the run ends and they have their replies.
+    pub async fn serve(self, mut link: Link) {
+        let mut clients = JoinSet::new();
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                () = link.closing() => break,
+                accepted = self.listener.accept() => accepted,
+            };
+            while clients.try_join_next().is_some() {}
+            match accepted {
+                Ok((stream, _)) => match admit(&stream, clients.len()) {
+                    Ok(()) => drop(clients.spawn(converse(stream, link.clone()))),
+                    // A new socket has room for one line.
+                    Err(refusal) => drop(rustix::io::write(
+                        &stream,
+                        &json_line(&Reply::failed(refusal)),
+                    )),
+                },
+                Err(error) => {
+                    log::warn!("cannot accept a control client: {error}");
+                    tokio::time::sleep(Duration::from_millis(200)).await;
+                }
+            }
+        }
+        drop(self);
+        while clients.join_next().await.is_some() {}
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        // Somebody may have removed our socket, and a successor put its own there.
+        if self
+            .place
+            .stat()
+            .is_ok_and(|stat| stat.map(|stat| stat.st_ino) == self.inode)
+        {
+            let _ = fs::unlinkat(&self.place.directory, &self.place.name, AtFlags::empty());
+        }
+    }
+}
+
+fn admit(stream: &UnixStream, present: usize) -> Result<()> {
+    let uid = stream.peer_cred()?.uid();
+    ensure!(
+        is_trusted(uid),
+        "uid {uid} may not control this run; only its own user and root may"
+    );
+    ensure!(
+        present < MAX_CLIENTS,
+        "{MAX_CLIENTS} clients are connected, which is the limit; close one"
+    );
+    Ok(())
+}
+
+fn json_line(reply: &Reply) -> Vec<u8> {
+    let mut line = serde_json::to_vec(reply).expect("a reply has string keys");
+    line.push(b'\n');
+    line
+}
+
+async fn converse(mut stream: UnixStream, mut link: Link) -> io::Result<()> {
+    let mut framer = Framer::new(false);
+    let mut buffer = vec![0; 4096];
+    let mut listening = true;
+    loop {
+        let size = tokio::select! {
+            biased;
+            size = stream.read(&mut buffer) => size?,
+            () = link.closing() => return Ok(()),
+        };
+        let lines = match size {
+            // A client that died mid-line may have meant more than it said: `disable` is how
+            // `disable NAME` begins. One that only closed its sending side has finished.
+            0 if poll_now(&stream, PollFlags::empty()).contains(PollFlags::HUP) => Vec::new(),
+            0 => framer.finish().into_iter().collect(),
+            _ => framer.push(&buffer[..size]),
+        };
+        for line in lines {
+            let reply = link.answer(line).await;
+            // Whole commands count even if their sender did not stay for the replies.
+            listening = listening && stream.write_all(&json_line(&reply)).await.is_ok();
+        }
+        if size == 0 {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The checks on which single features depend.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+
+use super::{Finding, Host, Status, open_idle, required};
+use crate::host::privilege::Need;
+use crate::kernel::event::ANY;
+use crate::spec::generic::Generic;
+
+/// The kernel gives the first PID namespace this inode.
+const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
+
+fn allowed(host: &Host, need: Need, detail: &str) -> Finding {
+    match host.privileges.obstacle(need) {
+        Some(obstacle) => Finding::blocked(Status::Warn, obstacle),
+        None => Finding::ok(detail),
+    }
+}
+
+pub fn pmu(host: &Host) -> Finding {
+    let Generic { kind, config } = Generic::CYCLES;
+    match open_idle(kind, config, 0, ANY, true) {
+        Ok(_) => Finding::ok("hardware counters open"),
+        Err(error) => match host.refusal(Need::UserEvents, &error) {
+            Some(obstacle) => Finding::blocked(Status::Warn, obstacle),
+            None => Finding::warn(
+                "no hardware counters, so sampling falls back to cpu-clock",
+                "in a virtual machine, have the hypervisor expose the PMU",
+            ),
+        },
+    }
+}
+
+fn probes(host: &Host, pmu: &str, need: Need, detail: &str) -> Finding {
+    if host
+        .sysfs
+        .join("bus/event_source/devices")
+        .join(pmu)
+        .exists()
+    {
+        return allowed(host, need, detail);
+    }
+    let fix = format!(
+        "run a kernel built with CONFIG_{}_EVENTS",
+        pmu.to_uppercase()
+    );
+    Finding::warn(format!("the kernel has no {pmu} PMU"), fix)
+}
+
+pub fn uprobes(host: &Host) -> Finding {
+    probes(
+        host,
+        "uprobe",
+        Need::Uprobes,
+        "usdt: and uprobe: events are available",
+    )
+}
+
+pub fn kprobes(host: &Host) -> Finding {
+    probes(
+        host,
+        "kprobe",
+        Need::Kprobes,
+        "kprobe: events are available",
+    )
+}
+
+pub fn kernel_symbols(host: &Host) -> Finding {
+    let Ok(kallsyms) = File::open(host.procfs.join("kallsyms")) else {
+        return Finding::warn(
+            "there is no kallsyms",
+            "run a kernel built with CONFIG_KALLSYMS",
+        );
+    };
+    let mut lines = BufReader::new(kallsyms).lines().map_while(Result::ok);
+    let function = lines.find(|line| line.contains(" T "));
+    if function.is_some_and(|line| !line.trim_start_matches('0').starts_with(' ')) {
+        return Finding::ok("kallsyms shows addresses");
+    }
+    let fix = match host.sysctl("kptr_restrict").as_deref() {
+        Some("2") => "run `sysctl -w kernel.kptr_restrict=1`, and have CAP_SYSLOG".into(),
+        _ => host.privileges.explain(Need::KernelAddresses).fix,
+    };
+    Finding::warn(
+        "kallsyms hides addresses, so kernel functions get no names",
+        fix,
+    )
+}
+
+pub fn other_users(host: &Host) -> Finding {
+    allowed(
+        host,
+        Need::OtherUsers,
+        "the mappings and files of other users' processes can be read",
+    )
+}
+
+pub fn cgroups(host: &Host) -> Finding {
+    let mounts = fs::read_to_string(host.procfs.join("self/mounts")).unwrap_or_default();
+    let unified = mounts
+        .lines()
+        .find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
+            [_, path, "cgroup2", ..] => Some(path),
+            _ => None,
+        });
+    match unified {
+        Some(path) => Finding::ok(format!("cgroup v2 at {path}")),
+        None => Finding::warn(
+            "cgroup v2 is not mounted, and -G and --container need it",
+            "run `mount -t cgroup2 none /sys/fs/cgroup`; in a container, mount the host's read-only",
+        ),
+    }
+}
+
+pub fn pid_namespace(host: &Host) -> Finding {
+    match fs::read_link(host.procfs.join("self/ns/pid")) {
+        Ok(link) if link.as_os_str() == HOST_PID_NAMESPACE => Finding::ok("the host's"),
+        Ok(_) => Finding::ok("a container's: pids are given and recorded as it sees them"),
+        Err(_) => Finding::warn(
+            format!("{} does not show this process", host.procfs.display()),
+            "mount the procfs of our own PID namespace",
+        ),
+    }
+}
+
+pub fn missed_hits(host: &Host) -> Finding {
+    match required::version(host) >= Some((6, 7)) {
+        true => Finding::ok("the kernel counts the hits for which it skips a program"),
+        false => Finding::warn(
+            "the kernel does not count the hits for which it skips a program, so `missed` is unknown",
+            "run Linux 6.7 or later",
+        ),
+    }
+}

@@ -1,0 +1,173 @@
+//! What this host allows, and the fix for what it does not. Where it can, a check asks the kernel
+//! to do the thing, because settings alone do not tell what a patched kernel or a sandbox permits.
+
+mod features;
+mod limits;
+mod required;
+
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::host::privilege::{Need, Obstacle, Privileges};
+use crate::host::tracefs::Tracefs;
+use crate::kernel::event::PerfEvent;
+use crate::perfdata::{Attr, Flag};
+
+/// How a check came out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    /// Some feature is missing, but tracepoints can be recorded.
+    Warn,
+    /// `record` cannot work.
+    Fail,
+}
+
+#[derive(Debug, Serialize)]
+struct Finding {
+    status: Status,
+    detail: String,
+    fix: Option<String>,
+}
+
+impl Finding {
+    fn ok(detail: impl Into<String>) -> Self {
+        Self {
+            status: Status::Ok,
+            detail: detail.into(),
+            fix: None,
+        }
+    }
+
+    fn warn(detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            status: Status::Warn,
+            detail: detail.into(),
+            fix: Some(fix.into()),
+        }
+    }
+
+    fn fail(detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            status: Status::Fail,
+            ..Self::warn(detail, fix)
+        }
+    }
+
+    fn blocked(status: Status, Obstacle { cause, fix }: Obstacle) -> Self {
+        Self {
+            status,
+            ..Self::warn(cause, fix)
+        }
+    }
+}
+
+/// What the checks look at.
+struct Host<'a> {
+    procfs: &'a Path,
+    sysfs: &'a Path,
+    tracefs: anyhow::Result<Tracefs>,
+    privileges: Privileges,
+}
+
+impl Host<'_> {
+    /// The value of `kernel.NAME`.
+    fn sysctl(&self, name: &str) -> Option<String> {
+        let text = std::fs::read_to_string(self.procfs.join("sys/kernel").join(name)).ok()?;
+        Some(text.trim().to_owned())
+    }
+
+    /// Why `error` came back, if it is a refusal of `need`.
+    fn refusal(&self, need: Need, error: &io::Error) -> Option<Obstacle> {
+        (error.kind() == ErrorKind::PermissionDenied).then(|| self.privileges.explain(need))
+    }
+}
+
+/// Opens an event that is never switched on, and so observes nothing.
+fn open_idle(kind: u32, config: u64, pid: i32, cpu: i32, user_only: bool) -> io::Result<PerfEvent> {
+    let mut attr = Attr::new(kind, config);
+    attr.set(Flag::Disabled, true);
+    attr.set(Flag::ExcludeKernel, user_only);
+    PerfEvent::open(&attr, pid, cpu, None, 0)
+}
+
+type Examination = fn(&Host) -> Finding;
+
+const CHECKS: [(&str, Examination); 19] = [
+    ("kernel", required::kernel),
+    ("btf", required::btf),
+    ("capabilities", required::capabilities),
+    ("lockdown", required::lockdown),
+    ("bpf", required::bpf),
+    ("perf-events", required::perf_events),
+    ("tracefs", required::tracefs),
+    ("pmu", features::pmu),
+    ("uprobes", features::uprobes),
+    ("kprobes", features::kprobes),
+    ("kernel-symbols", features::kernel_symbols),
+    ("other-users", features::other_users),
+    ("cgroups", features::cgroups),
+    ("pid-namespace", features::pid_namespace),
+    ("missed-hits", features::missed_hits),
+    ("tracepoint-programs", limits::tracepoint_programs),
+    ("descriptors", limits::descriptors),
+    ("locked-memory", limits::locked_memory),
+    ("sample-rate", limits::sample_rate),
+];
+
+#[derive(Debug, Serialize)]
+struct Check {
+    name: &'static str,
+    #[serde(flatten)]
+    finding: Finding,
+}
+
+/// The outcome of every check.
+#[derive(Debug, Serialize)]
+pub struct Report {
+    /// Whether no check failed.
+    pub ok: bool,
+    checks: Vec<Check>,
+}
+
+/// Runs every check on the host whose trees these are.
+pub fn examine(tracefs: Option<&Path>, sysfs: &Path, procfs: &Path) -> Report {
+    let host = Host {
+        procfs,
+        sysfs,
+        tracefs: Tracefs::open(tracefs, procfs),
+        privileges: Privileges::read(procfs, sysfs),
+    };
+    let checks = Vec::from(CHECKS.map(|(name, examine)| Check {
+        name,
+        finding: examine(&host),
+    }));
+    let ok = checks
+        .iter()
+        .all(|check| check.finding.status != Status::Fail);
+    Report { ok, checks }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for Check { name, finding } in &self.checks {
+            let status = match finding.status {
+                Status::Ok => "ok",
+                Status::Warn => "warn",
+                Status::Fail => "FAIL",
+            };
+            writeln!(f, "{status:4}  {name:19}  {}", finding.detail)?;
+            if let Some(fix) = &finding.fix {
+                writeln!(f, "{:27}fix: {fix}", "")?;
+            }
+        }
+        f.write_str(match self.ok {
+            true => "\nperfsieve can record here.",
+            false => "\nperfsieve cannot record here until the failures are fixed.",
+        })
+    }
+}

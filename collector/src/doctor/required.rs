@@ -1,0 +1,130 @@
+//! The checks without which nothing can be recorded.
+
+use aya::maps::MapType;
+use aya::programs::{ProgramError, ProgramType};
+use aya::sys::{is_map_supported, is_program_supported};
+use rustix::thread::{CapabilitySet as Caps, sched_getcpu};
+
+use super::{Finding, Host, Status, open_idle};
+use crate::host::privilege::{Need, capability_names};
+use crate::kernel::event::ANY;
+use crate::spec::generic::Generic;
+
+const OLDEST_KERNEL: (u32, u32) = (6, 1);
+
+/// The running kernel's major and minor version.
+pub fn version(host: &Host) -> Option<(u32, u32)> {
+    let release = host.sysctl("osrelease")?;
+    let mut numbers = release
+        .split(|c: char| !c.is_ascii_digit())
+        .map(|part| part.parse().ok());
+    numbers.next()?.zip(numbers.next()?)
+}
+
+pub fn kernel(host: &Host) -> Finding {
+    let Some((release, version)) = host.sysctl("osrelease").zip(version(host)) else {
+        let detail = format!("{} is not a procfs", host.procfs.display());
+        return Finding::fail(detail, "mount one, or say where it is with --procfs");
+    };
+    let detail = format!("Linux {release} on {}", std::env::consts::ARCH);
+    match version >= OLDEST_KERNEL {
+        true => Finding::ok(detail),
+        // Vendors backport, so the checks below decide.
+        false => Finding::warn(
+            detail + " is older than any that perfsieve is tested on",
+            "run Linux 6.1 or later",
+        ),
+    }
+}
+
+pub fn btf(host: &Host) -> Finding {
+    let path = host.sysfs.join("kernel/btf/vmlinux");
+    match std::fs::File::open(&path) {
+        Ok(_) => Finding::ok(path.display().to_string()),
+        Err(error) => Finding::fail(
+            format!("cannot read {}: {error}", path.display()),
+            "run a kernel built with CONFIG_DEBUG_INFO_BTF; in a container, mount /sys read-only",
+        ),
+    }
+}
+
+pub fn capabilities(host: &Host) -> Finding {
+    let useful = Caps::BPF | Caps::PERFMON | Caps::SYS_ADMIN | Caps::SYS_PTRACE | Caps::SYSLOG;
+    match host.privileges.lacking(Need::Programs) {
+        Some(obstacle) => Finding::blocked(Status::Fail, obstacle),
+        None => Finding::ok(capability_names(
+            host.privileges.capabilities & useful,
+            ", ",
+        )),
+    }
+}
+
+pub fn lockdown(host: &Host) -> Finding {
+    match (
+        host.privileges.locked_down(Need::Programs),
+        &host.privileges.lockdown,
+    ) {
+        (Some(obstacle), _) => Finding::blocked(Status::Fail, obstacle),
+        (None, Some(mode)) => Finding::ok(mode),
+        (None, None) => Finding::ok("not reported: no lockdown, or securityfs is not mounted"),
+    }
+}
+
+pub fn bpf(host: &Host) -> Finding {
+    let supported = || -> Result<bool, ProgramError> {
+        Ok(is_program_supported(ProgramType::TracePoint)?
+            && is_program_supported(ProgramType::PerfEvent)?
+            && is_map_supported(MapType::RingBuf)?)
+    };
+    let outcome = supported();
+    if let Err(ProgramError::SyscallError(call)) = &outcome
+        && let Some(obstacle) = host.refusal(Need::Programs, &call.io_error)
+    {
+        return Finding::blocked(Status::Fail, obstacle);
+    }
+    match outcome {
+        Ok(true) => {
+            Finding::ok("tracepoint and perf-event programs load, and ring buffers can be made")
+        }
+        _ => Finding::fail(
+            "the kernel lacks tracing programs or BPF ring buffers",
+            "run a kernel built with CONFIG_BPF_SYSCALL and CONFIG_BPF_EVENTS, outside any sandbox that hides bpf",
+        ),
+    }
+}
+
+pub fn perf_events(host: &Host) -> Finding {
+    let Generic { kind, config } = Generic::DUMMY;
+    let level = host
+        .privileges
+        .paranoid
+        .map_or("unknown".into(), |level| level.to_string());
+    match open_idle(kind, config, ANY, sched_getcpu() as i32, false) {
+        Ok(_) => Finding::ok(format!(
+            "events open on a whole CPU (kernel.perf_event_paranoid is {level})"
+        )),
+        Err(error) => match host.refusal(Need::CpuEvents, &error) {
+            Some(obstacle) => Finding::blocked(Status::Fail, obstacle),
+            None => Finding::fail(
+                format!("perf_event_open fails: {error}"),
+                "run a kernel built with CONFIG_PERF_EVENTS, outside any sandbox that hides the call",
+            ),
+        },
+    }
+}
+
+pub fn tracefs(host: &Host) -> Finding {
+    let fix = "mount tracefs at /sys/kernel/tracing where we may read it; read-only is enough";
+    let tracefs = match &host.tracefs {
+        Ok(tracefs) => tracefs,
+        Err(error) => return Finding::fail(format!("{error:#}"), fix),
+    };
+    let place = tracefs
+        .path()
+        .map_or("a private mount".into(), |path| path.display().to_string());
+    match tracefs.header_page().and_then(|_| tracefs.names()) {
+        Ok(names) if names.is_empty() => Finding::fail(format!("no tracepoints in {place}"), fix),
+        Ok(names) => Finding::ok(format!("{} tracepoints in {place}", names.len())),
+        Err(error) => Finding::fail(format!("{error:#}"), fix),
+    }
+}

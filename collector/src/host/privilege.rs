@@ -1,0 +1,279 @@
+//! What this process may do, and what to tell a user when the kernel refuses.
+//!
+//! The kernel has the last word, and distributions patch its checks. So callers try first, and come
+//! here with `EPERM` or `EACCES` in hand to learn the cause.
+
+use std::fmt;
+use std::fs;
+use std::path::Path;
+
+use rustix::thread::{CapabilitySet as Caps, capabilities};
+
+/// Something that the kernel allows only to some.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Loading eBPF programs and making their maps.
+    Programs,
+    /// Opening an event on a process of our own user, for its user-space part alone.
+    UserEvents,
+    /// Opening an event that sees a process in the kernel too.
+    KernelEvents,
+    /// Opening an event on a whole CPU. Attaching to a tracepoint does so.
+    CpuEvents,
+    /// Opening an event on the `uprobe` PMU, for USDT probes too.
+    Uprobes,
+    /// Opening an event on the `kprobe` PMU.
+    Kprobes,
+    /// Reading the mappings and files of another user's process.
+    OtherUsers,
+    /// Seeing the addresses in kallsyms.
+    KernelAddresses,
+    /// Launching a command as another user.
+    SwitchUser,
+}
+
+impl Need {
+    fn activity(self) -> &'static str {
+        match self {
+            Self::Programs => "loading eBPF programs",
+            Self::UserEvents => "opening perf events",
+            Self::KernelEvents => "measuring the kernel's part of a process",
+            Self::CpuEvents => "opening events on a whole CPU",
+            Self::Uprobes => "placing a probe in a program",
+            Self::Kprobes => "placing a probe in the kernel",
+            Self::OtherUsers => "looking into another user's process",
+            Self::KernelAddresses => "reading kernel addresses",
+            Self::SwitchUser => "running a command as another user",
+        }
+    }
+
+    fn capabilities(self) -> Caps {
+        match self {
+            Self::Programs => Caps::BPF | Caps::PERFMON,
+            Self::UserEvents | Self::KernelEvents | Self::CpuEvents | Self::Kprobes => {
+                Caps::PERFMON
+            }
+            Self::Uprobes => Caps::SYS_ADMIN,
+            Self::OtherUsers => Caps::SYS_PTRACE,
+            Self::KernelAddresses => Caps::SYSLOG,
+            Self::SwitchUser => Caps::SETUID | Caps::SETGID,
+        }
+    }
+
+    /// The highest `perf_event_paranoid` at which no capability is needed.
+    fn open_to_all_at(self) -> Option<i32> {
+        match self {
+            Self::UserEvents => Some(2),
+            Self::KernelEvents => Some(1),
+            Self::CpuEvents => Some(0),
+            _ => None,
+        }
+    }
+
+    fn opens_events(self) -> bool {
+        self.open_to_all_at().is_some() || matches!(self, Self::Uprobes | Self::Kprobes)
+    }
+}
+
+/// Why something is refused, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Obstacle {
+    pub cause: String,
+    pub fix: String,
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}; {}", self.cause, self.fix)
+    }
+}
+
+impl std::error::Error for Obstacle {}
+
+/// The facts that the kernel's checks read.
+#[derive(Clone, Debug)]
+pub struct Privileges {
+    /// The effective set. Being uid 0 counts for nothing.
+    pub capabilities: Caps,
+    /// `kernel.perf_event_paranoid`.
+    pub paranoid: Option<i32>,
+    /// `none`, `integrity` or `confidentiality`, where securityfs tells.
+    pub lockdown: Option<String>,
+    /// Capabilities held inside a user namespace open nothing that is global.
+    pub in_user_namespace: bool,
+    /// Whether a seccomp filter watches our system calls.
+    pub seccomp: bool,
+}
+
+/// `CAP_PERFMON and CAP_BPF`, with `separator` in place of ` and `.
+pub fn capability_names(set: Caps, separator: &str) -> String {
+    let mut names: Vec<String> = set
+        .iter_names()
+        .map(|(name, _)| format!("CAP_{name}"))
+        .collect();
+    names.sort();
+    names.join(separator)
+}
+
+impl Privileges {
+    /// Those of the calling thread. What cannot be read is taken as no obstacle.
+    pub fn read(procfs: &Path, sysfs: &Path) -> Self {
+        let text = |root: &Path, name| fs::read_to_string(root.join(name)).ok();
+        let lockdown = text(sysfs, "kernel/security/lockdown");
+        let seccomp = |line: &str| line.split_whitespace().eq(["Seccomp:", "2"]);
+        Self {
+            capabilities: capabilities(None).map_or(Caps::empty(), |sets| sets.effective),
+            paranoid: text(procfs, "sys/kernel/perf_event_paranoid")
+                .and_then(|level| level.trim().parse().ok()),
+            lockdown: lockdown.and_then(|modes| Some(modes.split(['[', ']']).nth(1)?.to_owned())),
+            in_user_namespace: text(procfs, "self/uid_map")
+                .is_some_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"])),
+            seccomp: text(procfs, "self/status").is_some_and(|status| status.lines().any(seccomp)),
+        }
+    }
+
+    /// Why the kernel has just refused `need` with `EPERM` or `EACCES`.
+    pub fn explain(&self, need: Need) -> Obstacle {
+        self.obstacle(need).unwrap_or_else(|| Obstacle {
+            cause: format!(
+                "the kernel refuses {}, though we have the privileges",
+                need.activity()
+            ),
+            fix: match self.seccomp {
+                true => {
+                    "a seccomp filter is in force: allow bpf and perf_event_open in its profile"
+                }
+                false => "look for a denial by SELinux or AppArmor in the audit log",
+            }
+            .into(),
+        })
+    }
+
+    /// What is known to stand in the way of `need`.
+    pub fn obstacle(&self, need: Need) -> Option<Obstacle> {
+        self.locked_down(need)
+            .or_else(|| self.too_paranoid(need))
+            .or_else(|| self.lacking(need))
+    }
+
+    /// Kernel lockdown, if it forbids `need`.
+    pub fn locked_down(&self, need: Need) -> Option<Obstacle> {
+        let reads_kernel = matches!(need, Need::Programs | Need::Kprobes);
+        (reads_kernel && self.lockdown.as_deref() == Some("confidentiality")).then(|| Obstacle {
+            cause: format!(
+                "kernel lockdown is at confidentiality, which forbids {}",
+                need.activity()
+            ),
+            fix: "boot with lockdown=integrity".into(),
+        })
+    }
+
+    /// Debian and Ubuntu add levels above 2, at which CAP_PERFMON is not enough.
+    fn too_paranoid(&self, need: Need) -> Option<Obstacle> {
+        let level = self.paranoid.filter(|&level| level > 2)?;
+        let held = self.held(need);
+        if !need.opens_events() || need == Need::Uprobes || held.contains(Caps::SYS_ADMIN) {
+            return None;
+        }
+        let lower = "sysctl -w kernel.perf_event_paranoid=2";
+        let fix = match held.contains(Caps::PERFMON) || need == Need::UserEvents {
+            true => format!("run `{lower}` on the host, or grant CAP_SYS_ADMIN"),
+            false => format!("run with sudo, or grant CAP_PERFMON and run `{lower}` on the host"),
+        };
+        let cause = format!(
+            "kernel.perf_event_paranoid is {level}, at which Debian's kernels keep {} to CAP_SYS_ADMIN",
+            need.activity()
+        );
+        Some(Obstacle { cause, fix })
+    }
+
+    /// The capabilities that count towards `need`.
+    fn held(&self, need: Need) -> Caps {
+        match need {
+            Need::OtherUsers | Need::SwitchUser => self.capabilities,
+            _ if self.in_user_namespace => Caps::empty(),
+            _ if self.capabilities.contains(Caps::SYS_ADMIN) => {
+                self.capabilities | Caps::BPF | Caps::PERFMON
+            }
+            _ => self.capabilities,
+        }
+    }
+
+    /// The capabilities that `need` takes and we do not hold.
+    pub fn lacking(&self, need: Need) -> Option<Obstacle> {
+        let missing = need.capabilities() - self.held(need);
+        let levels = need.open_to_all_at().zip(self.paranoid);
+        if missing.is_empty() || levels.is_some_and(|(allowed, level)| level <= allowed) {
+            return None;
+        }
+        let names = capability_names(missing, " and ");
+        let mut cause = format!("{} needs {names}", need.activity());
+        let mut fix = format!("run with sudo, or grant {names}");
+        if self.in_user_namespace {
+            cause += " on the host, and we are in a user namespace";
+            fix = "run outside the user namespace (a rootless container cannot trace)".into();
+        }
+        if let Some((allowed, level)) = levels {
+            cause += &format!(" while kernel.perf_event_paranoid is {level}");
+            fix += &format!(", or run `sysctl -w kernel.perf_event_paranoid={allowed}`");
+        }
+        Some(Obstacle { cause, fix })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn holding(capabilities: Caps, paranoid: i32) -> Privileges {
+        Privileges {
+            capabilities,
+            paranoid: Some(paranoid),
+            lockdown: None,
+            in_user_namespace: false,
+            seccomp: false,
+        }
+    }
+
+    #[track_caller]
+    fn says(privileges: &Privileges, need: Need, words: &str) {
+        let text = privileges.explain(need).to_string();
+        assert!(text.contains(words), "{text}");
+    }
+
+    #[test]
+    fn only_what_is_missing_is_named() {
+        says(
+            &holding(Caps::empty(), 2),
+            Need::Programs,
+            "needs CAP_BPF and CAP_PERFMON;",
+        );
+        says(&holding(Caps::PERFMON, 2), Need::Programs, "needs CAP_BPF;");
+        says(&holding(Caps::empty(), 2), Need::CpuEvents, "paranoid=0");
+        assert_eq!(holding(Caps::SYS_ADMIN, 3).obstacle(Need::Programs), None);
+        assert_eq!(holding(Caps::empty(), 2).obstacle(Need::UserEvents), None);
+        assert_eq!(holding(Caps::PERFMON, 2).obstacle(Need::CpuEvents), None);
+    }
+
+    #[test]
+    fn level_three_is_blamed_in_spite_of_perfmon() {
+        says(
+            &holding(Caps::PERFMON, 3),
+            Need::CpuEvents,
+            "paranoid=2` on the host, or grant CAP_SYS_ADMIN",
+        );
+        assert_eq!(holding(Caps::SYS_ADMIN, 3).obstacle(Need::CpuEvents), None);
+    }
+
+    #[test]
+    fn with_every_capability_the_cause_lies_elsewhere() {
+        let mut root = holding(Caps::all(), 2);
+        says(&root, Need::Programs, "SELinux");
+        root.seccomp = true;
+        says(&root, Need::Programs, "seccomp");
+        root.in_user_namespace = true;
+        says(&root, Need::Programs, "outside the user namespace");
+        root.lockdown = Some("confidentiality".into());
+        says(&root, Need::Programs, "lockdown=integrity");
+    }
+}

@@ -1,0 +1,167 @@
+//! A rule as the user asked for it. The command line, the config file and the live commands all
+//! build this one value, from the same words.
+
+use std::fmt;
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+use super::filter::{self, Expr};
+use super::{EventSpec, Item, Kind, LogLevel, Pattern, parse_events, parse_patterns};
+
+/// The longest name of a channel, in bytes.
+pub const MAX_CHANNEL_NAME: usize = 64;
+
+/// The number by which `rules` shows a rule and `remove-rule` finds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RuleId(pub u32);
+
+impl fmt::Display for RuleId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// LTTng's `-k` and `-u`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Domain {
+    Kernel,
+    User,
+}
+
+impl Domain {
+    /// Probes in programs are user space's, and every other event is the kernel's.
+    pub fn of(event: &EventSpec) -> Self {
+        match event.kind {
+            Kind::Usdt { .. } | Kind::Uprobe { .. } => Self::User,
+            _ => Self::Kernel,
+        }
+    }
+}
+
+impl fmt::Display for Domain {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Kernel => "kernel",
+            Self::User => "user",
+        })
+    }
+}
+
+/// A filter, with its text for listings and for the kernel's own filter ioctl.
+#[derive(Clone, Debug)]
+pub struct Filter {
+    pub text: String,
+    pub expr: Expr,
+}
+
+/// Spacing does not make a filter another one.
+impl PartialEq for Filter {
+    fn eq(&self, other: &Self) -> bool {
+        self.expr == other.expr
+    }
+}
+
+/// A rule's condition on log levels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum LevelTest {
+    /// `--loglevel`: this severe or more.
+    AtLeast(LogLevel),
+    /// `--loglevel-only`
+    Only(LogLevel),
+}
+
+impl LevelTest {
+    pub fn admits(self, level: LogLevel) -> bool {
+        match self {
+            Self::AtLeast(limit) => level <= limit,
+            Self::Only(only) => level == only,
+        }
+    }
+}
+
+/// One `-e` with the flags that bind to it, or one `enable-event`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RuleRequest {
+    /// `User` when every event named is a probe in a program.
+    pub domain: Domain,
+    pub items: Vec<Item>,
+    pub exclusions: Vec<Pattern>,
+    pub filter: Option<Filter>,
+    pub loglevel: Option<LevelTest>,
+    /// `None` is the default channel.
+    pub channel: Option<String>,
+}
+
+/// The words of a rule, not yet parsed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RuleText {
+    pub events: String,
+    /// Each may list several patterns.
+    pub exclude: Vec<String>,
+    pub filter: Option<String>,
+    pub loglevel: Option<String>,
+    pub loglevel_only: Option<String>,
+    pub channel: Option<String>,
+}
+
+/// The channel called `name`, where `default` is `None`.
+pub fn parse_channel(name: &str) -> Result<Option<String>> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    ensure!(
+        (1..=MAX_CHANNEL_NAME).contains(&name.len()) && name.chars().all(allowed),
+        "a channel's name is 1 to {MAX_CHANNEL_NAME} letters, digits, '_', '-' or '.'"
+    );
+    Ok((name != "default").then(|| name.to_owned()))
+}
+
+fn domain_of(items: &[Item]) -> Domain {
+    let events = items.iter().flat_map(|item| match item {
+        Item::Event(event) => std::slice::from_ref(event),
+        Item::Group(group) => &group.members,
+        Item::Exclude(_) => &[],
+    });
+    let all_user = events
+        .map(Domain::of)
+        .reduce(|a, b| if a == b { a } else { Domain::Kernel });
+    all_user.unwrap_or(Domain::Kernel)
+}
+
+impl RuleText {
+    /// A rule with no conditions but its events.
+    pub fn of(events: impl Into<String>) -> Self {
+        Self {
+            events: events.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn parse(&self) -> Result<RuleRequest> {
+        let items = parse_events(&self.events)?;
+        let mut exclusions = Vec::new();
+        for list in &self.exclude {
+            exclusions.extend(parse_patterns(list)?);
+        }
+        let filter = self
+            .filter
+            .clone()
+            .map(|text| filter::parse(&text).map(|expr| Filter { text, expr }));
+        Ok(RuleRequest {
+            domain: domain_of(&items),
+            items,
+            exclusions,
+            filter: filter.transpose()?,
+            loglevel: self.level_test()?,
+            channel: self.channel.as_deref().map_or(Ok(None), parse_channel)?,
+        })
+    }
+
+    fn level_test(&self) -> Result<Option<LevelTest>> {
+        let level = |text: &str| text.parse().map_err(|error: String| anyhow!(error));
+        Ok(match (&self.loglevel, &self.loglevel_only) {
+            (Some(_), Some(_)) => bail!("a rule takes loglevel or loglevel-only, not both"),
+            (Some(text), None) => Some(LevelTest::AtLeast(level(text)?)),
+            (None, Some(text)) => Some(LevelTest::Only(level(text)?)),
+            (None, None) => None,
+        })
+    }
+}
