@@ -11,16 +11,20 @@ use crate::tools::{apt, cache, empty_dir, say};
 
 /// Debian's packages, installed on the machine. None of them starts a daemon.
 const INSTALLED: &[&str] = &[
+    "babeltrace2",
     "gcc",
     "libc6-dev",
+    "liblttng-ust-dev",
     "linux-perf",
     "make",
+    "mold",
+    "python3.11",
     "systemtap-sdt-dev",
 ];
 
 /// Debian's packages that bring a daemon, each unpacked into a tree of its own with the libraries
 /// that the machine lacks. Tests run them with `Scratch::unpacked`.
-const UNPACKED: &[&str] = &[];
+const UNPACKED: &[&str] = &["lttng-tools", "postgresql-15"];
 
 /// Python packages, as `name==version`. Tests find their interpreter at `tool("python")/bin`.
 const PYTHON: &[&str] = &[];

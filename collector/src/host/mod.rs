@@ -4,3 +4,4 @@ pub mod tracefs;
 
 pub mod cpus;
 pub mod privilege;
+pub mod probes;

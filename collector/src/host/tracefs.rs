@@ -110,7 +110,8 @@ impl Tracefs {
         self.read("printk_formats")
     }
 
-    fn read(&self, file: &str) -> Result<String> {
+    /// The text of any file, by its path under the root.
+    pub fn read(&self, file: &str) -> Result<String> {
         self.read_file(file).map_err(|e| self.unreadable(file, e))
     }
 

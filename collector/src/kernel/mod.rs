@@ -6,4 +6,5 @@ pub mod attached;
 pub mod child;
 pub mod event;
 pub mod inherited;
+pub mod probe;
 pub mod readiness;

@@ -1,0 +1,129 @@
+//! An ELF file held open, so that it can be probed after it is deleted or replaced.
+
+use std::fmt;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use object::elf;
+
+use super::arch::Arch;
+use super::image::{Cache, Image};
+use crate::text::printable;
+
+/// What makes two paths one file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}
+
+impl From<&Metadata> for FileId {
+    fn from(metadata: &Metadata) -> Self {
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+        }
+    }
+}
+
+/// A program or shared library of this machine's architecture.
+#[derive(Debug)]
+pub struct Binary {
+    file: File,
+    path: PathBuf,
+    id: FileId,
+    changed: i64,
+}
+
+impl Binary {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::open_as(path, path)
+    }
+
+    /// Opens the file at `route`, which its users know as `path`.
+    pub fn open_as(route: &Path, path: &Path) -> Result<Self> {
+        let shown = printable(path.as_os_str().as_bytes());
+        let unreadable = |error: io::Error| anyhow::anyhow!("cannot read {shown}: {error}");
+        // Opening a FIFO would block, and opening a device can have effects.
+        let is_file = fs::metadata(route).map_err(unreadable)?.is_file();
+        ensure!(is_file, "{shown} is not a regular file");
+        let file = File::open(route).map_err(unreadable)?;
+        let mut head = [0; 20];
+        let length = file.read_at(&mut head, 0).map_err(unreadable)?;
+        ensure!(head.starts_with(&elf::ELFMAG), "{shown} is not an ELF file");
+        ensure!(length == head.len(), "{shown} is truncated");
+        let half = |at: usize| u16::from_le_bytes([head[at], head[at + 1]]);
+        if head[4] != elf::ELFCLASS64 || half(18) != Arch::NATIVE.elf_machine() {
+            bail!("{shown} is not a 64-bit program of this machine's architecture");
+        }
+        ensure!(
+            matches!(half(16), elf::ET_EXEC | elf::ET_DYN),
+            "{shown} is neither a program nor a shared library"
+        );
+        let metadata = file.metadata().map_err(unreadable)?;
+        Ok(Self {
+            id: FileId::from(&metadata),
+            changed: metadata
+                .ctime()
+                .wrapping_mul(1_000_000_000)
+                .wrapping_add(metadata.ctime_nsec()),
+            path: path.to_owned(),
+            file,
+        })
+    }
+
+    pub fn id(&self) -> FileId {
+        self.id
+    }
+
+    /// When its inode last changed, in nanoseconds.
+    pub fn changed(&self) -> i64 {
+        self.changed
+    }
+
+    /// The offset of the first instruction that the program itself runs.
+    pub fn entry(&self) -> Result<Option<u64>> {
+        self.inspect(|image| Ok(image.offset(image.entry(), elf::PF_X)))
+    }
+
+    /// Its path as the traced program sees it.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// A path by which the kernel finds this very file, for as long as we hold it.
+    pub fn route(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+    }
+
+    /// Its name up to the first dot: `libc` for `/lib/libc.so.6`.
+    pub fn stem(&self) -> String {
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        name.split('.').next().unwrap_or_default().to_owned()
+    }
+
+    /// The file's byte at `offset`.
+    pub fn byte(&self, offset: u64) -> io::Result<u8> {
+        let mut byte = [0];
+        self.file.read_exact_at(&mut byte, offset)?;
+        Ok(byte[0])
+    }
+
+    /// Reads from the parsed file. Only the parts that `read` asks for are loaded.
+    pub(super) fn inspect<T>(&self, read: impl FnOnce(&Image) -> Result<T>) -> Result<T> {
+        let cache = Cache::new(&self.file);
+        let result = Image::parse(&cache).and_then(|image| read(&image));
+        result.with_context(|| format!("{self} is truncated or damaged"))
+    }
+}
+
+impl fmt::Display for Binary {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&printable(self.path.as_os_str().as_bytes()))
+    }
+}

@@ -1,0 +1,321 @@
+//! The files in a recording's scope, and the probes that an event pattern names in them.
+
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::functions::{Edge, Functions};
+use super::loader::{Loader, open_real};
+use super::lttng::Lttng;
+use super::{Binary, FileId, Probe, Process, usdt};
+use crate::spec::{Kind, LogLevel, Pattern};
+use crate::text::did_you_mean;
+
+/// A probe that a pattern names.
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub probe: Probe,
+    /// The file that holds it, unless the kernel does.
+    pub file: Option<Arc<Binary>>,
+    pub on_return: bool,
+    pub level: LogLevel,
+}
+
+/// One file, read once.
+#[derive(Debug)]
+struct Source {
+    binary: Arc<Binary>,
+    probes: Vec<Probe>,
+    lttng: Lttng,
+    functions: OnceCell<Functions>,
+    /// Whether a target maps it, so that a pattern with no path looks in it.
+    in_scope: bool,
+}
+
+/// Where patterns are looked up. It grows as the targets load files.
+#[derive(Debug)]
+pub struct Catalog {
+    procfs: PathBuf,
+    loader: Loader,
+    /// The processes in whose eyes a path is read.
+    viewers: Vec<Process>,
+    sources: Vec<Source>,
+    /// The index in `sources` of each path that a pattern gave.
+    named: HashMap<PathBuf, usize>,
+    /// Files that have no probes. They are not held open, so their inodes may be used again.
+    barren: HashSet<(FileId, i64)>,
+    /// The libraries of the command, which a pattern may name without a directory.
+    linked: Vec<PathBuf>,
+    kernel: Option<Functions>,
+}
+
+impl Catalog {
+    pub fn new(procfs: &Path) -> Self {
+        Self {
+            procfs: procfs.to_owned(),
+            loader: Loader::of_environment(),
+            viewers: Vec::new(),
+            sources: Vec::new(),
+            named: HashMap::new(),
+            barren: HashSet::new(),
+            linked: Vec::new(),
+            kernel: None,
+        }
+    }
+
+    /// Brings in the program that `command` will run, and its libraries. Returns the program.
+    pub fn add_command(&mut self, command: &OsStr) -> Result<Binary> {
+        let files = self.loader.command_files(command)?;
+        self.linked = files.iter().map(|file| file.path().to_owned()).collect();
+        for file in files {
+            self.add_file(file)?;
+        }
+        Binary::open(&self.linked[0])
+    }
+
+    /// Makes paths in patterns mean what they mean to the process `pid`.
+    pub fn view_from(&mut self, pid: u32) {
+        self.viewers.push(Process::new(&self.procfs, pid));
+    }
+
+    /// Brings in the files that the process `pid` has mapped.
+    pub fn add_process(&mut self, pid: u32) -> Result<()> {
+        for file in Process::new(&self.procfs, pid).files()? {
+            if let Err(error) = self.add_file(file) {
+                log::warn!("{error:#}; its probes are left out");
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings in a file that a target maps, and tells whether that adds to what can be found.
+    pub fn add_file(&mut self, binary: Binary) -> Result<bool> {
+        if let Some(index) = self.position(binary.id()) {
+            return Ok(!std::mem::replace(&mut self.sources[index].in_scope, true));
+        }
+        let version = (binary.id(), binary.changed());
+        if !self.barren.insert(version) {
+            return Ok(false);
+        }
+        let source = Source::read(binary, true)?;
+        if source.probes.is_empty() && source.lttng.is_empty() {
+            return Ok(false);
+        }
+        self.barren.remove(&version);
+        self.sources.push(source);
+        Ok(true)
+    }
+
+    /// Reads the kernel's functions, unless that was done. `traceable` gives ftrace's list of them.
+    pub fn add_kernel(&mut self, traceable: impl FnOnce() -> Option<String>) -> Result<()> {
+        if self.kernel.is_none() {
+            let path = self.procfs.join("kallsyms");
+            let text = fs::read_to_string(&path);
+            let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+            self.kernel = Some(Functions::of_kernel(&text, traceable().as_deref()));
+        }
+        Ok(())
+    }
+
+    /// The probes that `kind` names. It fails when `kind` names a file, or the kernel, and
+    /// nothing in it; with no file named, more may come.
+    pub fn find(&mut self, kind: &Kind) -> Result<Vec<Found>> {
+        let edge = |ret: &bool| if *ret { Edge::Return } else { Edge::Entry };
+        match kind {
+            Kind::Usdt {
+                path: None,
+                pattern,
+            } => {
+                let sources = self.sources.iter().filter(|source| source.in_scope);
+                Ok(sources
+                    .flat_map(|source| self.usdt(source, pattern))
+                    .collect())
+            }
+            Kind::Usdt {
+                path: Some(path),
+                pattern,
+            } => {
+                let index = self.resolve(path)?;
+                self.usdt_in(&self.sources[index], pattern)
+            }
+            Kind::Uprobe { path, pattern, ret } => {
+                let index = self.resolve(path)?;
+                let source = &self.sources[index];
+                let file = Some(&source.binary);
+                functions(source.functions()?, file, pattern, edge(ret))
+            }
+            Kind::Kprobe { pattern, ret } => {
+                let kernel = self.kernel.as_ref();
+                let kernel = kernel.context("the kernel's functions were not read")?;
+                functions(kernel, None, pattern, edge(ret))
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// `"; did you mean ...?"` with the USDT probes in scope whose names are near `wrong`.
+    pub fn suggest(&self, wrong: &str) -> String {
+        let sources = self.sources.iter().filter(|source| source.in_scope);
+        did_you_mean(wrong, sources.flat_map(Source::names))
+    }
+
+    /// A complaint for each LTTng-UST file whose tracepoints have no notes.
+    pub fn missing_notes(&self) -> Vec<String> {
+        let noted = || self.sources.iter().flat_map(Source::names);
+        let lacking = self.sources.iter().filter(|s| s.lttng.lacks_notes(noted()));
+        lacking
+            .map(|source| without_notes(&source.binary))
+            .collect()
+    }
+
+    /// A complaint for each LTTng-UST file whose log levels cannot be read.
+    pub fn missing_levels(&self) -> Vec<String> {
+        let stripped = self.sources.iter().filter(|s| s.lttng.lost_levels());
+        let complain = |source: &Source| {
+            let (file, level) = (&source.binary, LogLevel::DEFAULT);
+            format!(
+                "{file} is stripped, so its log levels are unknown and count as {level}; \
+                 trace a copy that has its symbol table"
+            )
+        };
+        stripped.map(complain).collect()
+    }
+
+    fn usdt(&self, source: &Source, pattern: &Pattern) -> Vec<Found> {
+        let named = source.probes.iter().filter(|p| pattern.matches(&p.name));
+        let found = named.map(|probe| {
+            // A provider may be built into another file than the calls of its tracepoints.
+            let mut definers = std::iter::once(source).chain(&self.sources);
+            let level = definers.find_map(|source| source.lttng.level(&probe.name));
+            Found {
+                probe: probe.clone(),
+                file: Some(source.binary.clone()),
+                on_return: false,
+                level: level.unwrap_or(LogLevel::DEFAULT),
+            }
+        });
+        found.collect()
+    }
+
+    fn usdt_in(&self, source: &Source, pattern: &Pattern) -> Result<Vec<Found>> {
+        let file = &source.binary;
+        if source.lttng.lacks_notes(source.names()) {
+            bail!(without_notes(file));
+        }
+        ensure!(!source.probes.is_empty(), "{file} has no USDT probes");
+        let found = self.usdt(source, pattern);
+        let near = || did_you_mean(pattern.as_str(), source.names());
+        ensure!(!found.is_empty(), "{file} has no probe {pattern}{}", near());
+        Ok(found)
+    }
+
+    fn position(&self, id: FileId) -> Option<usize> {
+        self.sources.iter().position(|s| s.binary.id() == id)
+    }
+
+    /// The index of the source that a pattern calls `path`. It stays the same file for good.
+    fn resolve(&mut self, path: &Path) -> Result<usize> {
+        if let Some(&index) = self.named.get(path) {
+            return Ok(index);
+        }
+        let binary = self.open(path)?;
+        let index = self.position(binary.id()).unwrap_or(self.sources.len());
+        if index == self.sources.len() {
+            self.sources.push(Source::read(binary, false)?);
+        }
+        self.named.insert(path.to_owned(), index);
+        Ok(index)
+    }
+
+    /// Prefers the file that a target runs, since the one now at its path may be a newer one.
+    fn open(&self, path: &Path) -> Result<Binary> {
+        let bare = path.to_str().filter(|name| !name.contains('/'));
+        let is_called = |candidate: &Path| {
+            let name = candidate.file_name().unwrap_or_default().to_string_lossy();
+            let rest = bare.and_then(|bare| name.strip_prefix(bare));
+            candidate == path || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(".so"))
+        };
+        for process in &self.viewers {
+            let mapped = process.files()?.into_iter().find(|f| is_called(f.path()));
+            let under_root = || path.is_absolute().then(|| process.file(path).ok())?;
+            if let Some(file) = mapped.or_else(under_root) {
+                return Ok(file);
+            }
+        }
+        if let Some(linked) = self.linked.iter().find(|linked| is_called(linked)) {
+            return Binary::open(linked);
+        }
+        match bare.filter(|_| !path.exists()) {
+            None => open_real(path),
+            Some(name) => match self.loader.program(name.as_ref()) {
+                Ok(program) => open_real(&program),
+                Err(_) => (self.loader.installed_library(name))
+                    .with_context(|| format!("there is no file, program or library {name}")),
+            },
+        }
+    }
+}
+
+impl Source {
+    fn read(binary: Binary, in_scope: bool) -> Result<Self> {
+        Ok(Self {
+            probes: usdt::probes(&binary)?,
+            lttng: Lttng::read(&binary)?,
+            functions: OnceCell::new(),
+            binary: Arc::new(binary),
+            in_scope,
+        })
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.probes.iter().map(|probe| probe.name.as_str())
+    }
+
+    fn functions(&self) -> Result<&Functions> {
+        if let Some(functions) = self.functions.get() {
+            return Ok(functions);
+        }
+        let functions = Functions::of_file(&self.binary)?;
+        Ok(self.functions.get_or_init(|| functions))
+    }
+}
+
+fn functions(
+    functions: &Functions,
+    file: Option<&Arc<Binary>>,
+    pattern: &Pattern,
+    edge: Edge,
+) -> Result<Vec<Found>> {
+    let owner = file.map_or("the kernel".to_owned(), |file| file.to_string());
+    functions.check(edge).context(owner.clone())?;
+    let named = functions.names().filter(|name| pattern.matches(name));
+    let found = named.filter_map(|name| {
+        Some(Found {
+            probe: functions.probe(name, edge)?,
+            file: file.cloned(),
+            on_return: edge == Edge::Return,
+            level: LogLevel::DEFAULT,
+        })
+    });
+    let found: Vec<Found> = found.collect();
+    if found.is_empty() {
+        let hint = match functions.names().next() {
+            Some(_) => did_you_mean(pattern.as_str(), functions.names()),
+            None => "; it is stripped of its symbols".to_owned(),
+        };
+        bail!("{owner} has no function {pattern} that can be probed{hint}");
+    }
+    Ok(found)
+}
+
+fn without_notes(file: &Binary) -> String {
+    format!(
+        "{file} has LTTng-UST tracepoints but no USDT notes for them; compile it with \
+         -DLTTNG_UST_HAVE_SDT_INTEGRATION, which needs <sys/sdt.h>"
+    )
+}

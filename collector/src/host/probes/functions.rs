@@ -1,0 +1,185 @@
+//! Functions that can be probed: a file's, and the kernel's.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use anyhow::{Result, ensure};
+use object::elf::{PF_X, STT_FUNC};
+
+use super::arch::Arch;
+use super::{Argument, Binary, Location, Operand, Probe, Site, identifier};
+use crate::text::printable;
+
+/// Which end of a function is probed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Edge {
+    Entry,
+    Return,
+}
+
+impl Edge {
+    fn arguments(self) -> Vec<Argument> {
+        let argument = |name, register| Argument {
+            name,
+            text: String::new(),
+            operand: Ok(Operand::register(register)),
+        };
+        let arch = Arch::NATIVE;
+        match self {
+            Self::Entry => (arch.argument_registers().into_iter().zip(1..))
+                .map(|(register, number)| argument(format!("arg{number}"), register))
+                .collect(),
+            Self::Return => vec![argument("retval".to_owned(), arch.result_register())],
+        }
+    }
+
+    /// A probe on `function`, under the event name that `perf probe` would give it.
+    fn probe(self, system: &str, function: &str, at: impl Iterator<Item = Location>) -> Probe {
+        let suffix = if self == Self::Return { "__return" } else { "" };
+        let site = |location| Site {
+            location,
+            arguments: self.arguments(),
+        };
+        Probe {
+            name: printable(function.as_bytes()).into_owned(),
+            event: format!("{system}:{}{suffix}", identifier(function)),
+            sites: at.map(site).collect(),
+        }
+    }
+}
+
+/// Functions by name. Static functions and versions of a symbol give one name several places.
+#[derive(Clone, Debug, Default)]
+pub struct Functions {
+    /// The system of their events.
+    system: String,
+    places: BTreeMap<String, BTreeSet<u64>>,
+    /// For a file, the offset of its entry point, which no call reaches.
+    entry: Option<u64>,
+    in_kernel: bool,
+    /// Go moves stacks, and dies of a return address that it does not know.
+    go: bool,
+}
+
+impl Functions {
+    /// The functions in a file's symbol tables.
+    pub fn of_file(binary: &Binary) -> Result<Self> {
+        binary.inspect(|image| {
+            let mut functions = Self {
+                system: format!("probe_{}", identifier(&binary.stem())),
+                entry: image.offset(image.entry(), PF_X),
+                go: image.section(".gopclntab").is_some()
+                    || image.section(".go.buildinfo").is_some(),
+                ..Self::default()
+            };
+            for symbol in image.symbols()? {
+                if symbol.kind == STT_FUNC
+                    && let Some(offset) = image.offset(symbol.address, PF_X)
+                {
+                    functions.add(symbol.name, offset);
+                }
+            }
+            Ok(functions)
+        })
+    }
+
+    /// The kernel's functions, from the text of `/proc/kallsyms`. `traceable` is ftrace's list,
+    /// where there is one: it leaves out most of what refuses a kprobe.
+    pub fn of_kernel(kallsyms: &str, traceable: Option<&str>) -> Self {
+        let traceable: Option<HashSet<&str>> = traceable.map(|list| {
+            let names = list.lines().filter_map(|line| line.split(' ').next());
+            names.collect()
+        });
+        let mut functions = Self {
+            system: "probe".to_owned(),
+            in_kernel: true,
+            ..Self::default()
+        };
+        for line in kallsyms.lines() {
+            let mut words = line.split_whitespace();
+            if let (Some(address), Some("t" | "T" | "w" | "W"), Some(name)) =
+                (words.next(), words.next(), words.next())
+                && let Ok(address) = u64::from_str_radix(address, 16)
+                && traceable.as_ref().is_none_or(|names| names.contains(name))
+                && !name.starts_with("__pfx_")
+            {
+                functions.add(name, address);
+            }
+        }
+        functions
+    }
+
+    fn add(&mut self, name: &str, place: u64) {
+        // A cold part is jumped to, so it has neither arguments nor a return address.
+        if !name.is_empty() && !name.contains(".cold") {
+            self.places.entry(name.into()).or_default().insert(place);
+        }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.places.keys().map(String::as_str)
+    }
+
+    /// Fails if a probe on `edge` would crash the program.
+    pub fn check(&self, edge: Edge) -> Result<()> {
+        ensure!(
+            !(self.go && edge == Edge::Return),
+            "a return probe would crash a Go program; use uprobe: instead"
+        );
+        Ok(())
+    }
+
+    /// The probe on one edge of `function`, if it has that edge.
+    pub fn probe(&self, function: &str, edge: Edge) -> Option<Probe> {
+        let places = self.places.get(function)?;
+        let reachable = |&&place: &&u64| edge == Edge::Entry || Some(place) != self.entry;
+        let locations = places.iter().filter(reachable).map(|&place| {
+            match (self.in_kernel, places.len()) {
+                (false, _) => Location::File {
+                    offset: place,
+                    semaphore: None,
+                },
+                (true, 1) => Location::KernelSymbol(function.to_owned()),
+                // The kernel refuses a name that it has twice.
+                (true, _) => Location::KernelAddress(place),
+            }
+        });
+        Some(edge.probe(&self.system, function, locations)).filter(|probe| !probe.sites.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KALLSYMS: &str = "\
+        ffff000000000010 T __pfx_vfs_read\n\
+        ffff000000000020 T vfs_read\n\
+        ffff000000000030 t vfs_read.cold\n\
+        ffff000000000040 t show.isra.0\n\
+        ffff000000000050 t show.isra.0\t[loop]\n\
+        ffff000000000060 t untraceable\n\
+        ffff000000000070 D jiffies\n";
+
+    #[test]
+    fn only_functions_that_ftrace_lists_are_offered() {
+        let all = Functions::of_kernel(KALLSYMS, None);
+        assert!(all.names().eq(["show.isra.0", "untraceable", "vfs_read"]));
+        let listed = Functions::of_kernel(KALLSYMS, Some("vfs_read\nshow.isra.0 [loop]\n"));
+        assert!(listed.names().eq(["show.isra.0", "vfs_read"]));
+    }
+
+    #[test]
+    fn a_name_that_the_kernel_has_twice_is_probed_by_address() {
+        let functions = Functions::of_kernel(KALLSYMS, None);
+        let unique = functions.probe("vfs_read", Edge::Return).unwrap();
+        assert_eq!(unique.event, "probe:vfs_read__return");
+        let symbol = Location::KernelSymbol("vfs_read".into());
+        assert_eq!(unique.sites[0].location, symbol);
+
+        let twice = functions.probe("show.isra.0", Edge::Entry).unwrap();
+        assert_eq!(twice.event, "probe:show_isra_0");
+        let addresses = [0xffff_0000_0000_0040, 0xffff_0000_0000_0050];
+        let locations = twice.sites.into_iter().map(|site| site.location);
+        assert!(locations.eq(addresses.map(Location::KernelAddress)));
+    }
+}

@@ -1,0 +1,75 @@
+//! Finds probes: USDT notes and functions in ELF files, and functions in the kernel.
+
+mod arch;
+mod binary;
+mod catalog;
+mod functions;
+mod image;
+mod loader;
+mod lttng;
+mod operand;
+mod process;
+mod usdt;
+
+pub use arch::Register;
+pub use binary::{Binary, FileId};
+pub use catalog::{Catalog, Found};
+pub use operand::Operand;
+pub use process::Process;
+
+/// The most arguments that `<sys/sdt.h>` can describe.
+const MAX_ARGUMENTS: usize = 12;
+
+/// A named point of one file, or of the kernel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Probe {
+    /// What patterns are matched against: `provider:name`, or the function.
+    pub name: String,
+    /// The `system:name` of the event that it is recorded as.
+    pub event: String,
+    /// Never empty. Inlining gives one probe many sites.
+    pub sites: Vec<Site>,
+}
+
+/// One instruction to trap.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    pub location: Location,
+    pub arguments: Vec<Argument>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Location {
+    File {
+        offset: u64,
+        semaphore: Option<Semaphore>,
+    },
+    KernelSymbol(String),
+    KernelAddress(u64),
+}
+
+/// The counter that a program tests before it prepares a probe's arguments. The kernel raises it
+/// for as long as the probe is attached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Semaphore {
+    /// Its place in the file.
+    pub offset: u64,
+    /// Whether an earlier writable segment maps the same page of the file, as lld and mold
+    /// arrange. In a process that starts after the attachment, the kernel raises that copy.
+    pub shadowed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Argument {
+    /// The field that it is recorded as.
+    pub name: String,
+    /// The operand as its note spells it. A function's arguments have none.
+    pub text: String,
+    /// Where it is, or why we cannot tell.
+    pub operand: Result<Operand, String>,
+}
+
+/// `name` with only the characters that readers of a format file accept in one.
+fn identifier(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+}

@@ -1,0 +1,98 @@
+//! Breakpoints, through the `uprobe` and `kprobe` PMUs. Nothing is defined in tracefs, so a
+//! breakpoint goes when its descriptor is closed, however we end.
+
+use std::ffi::CString;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+
+use super::event::{ANY, PerfEvent};
+use crate::host::probes::{Binary, Location};
+use crate::perfdata::{Attr, Flag};
+
+/// In `config`, for both PMUs.
+const ON_RETURN: u64 = 1;
+const SEMAPHORE_SHIFT: u32 = 32;
+/// The same on x86-64 and arm64. The `libc` crate lacks it.
+const F_SETSIG: i32 = 10;
+
+/// The type of the `uprobe` or the `kprobe` PMU.
+#[derive(Clone, Copy, Debug)]
+pub struct ProbePmu(u32);
+
+impl ProbePmu {
+    pub fn uprobe(sysfs: &Path) -> Result<Self> {
+        Self::named(sysfs, "uprobe")
+            .context("this kernel has no uprobes; it needs CONFIG_UPROBE_EVENTS")
+    }
+
+    pub fn kprobe(sysfs: &Path) -> Result<Self> {
+        Self::named(sysfs, "kprobe")
+            .context("this kernel has no kprobes; it needs CONFIG_KPROBE_EVENTS")
+    }
+
+    fn named(sysfs: &Path, name: &str) -> Option<Self> {
+        let path = sysfs.join(format!("bus/event_source/devices/{name}/type"));
+        fs::read_to_string(path).ok()?.trim().parse().ok().map(Self)
+    }
+
+    /// Sets a breakpoint in the process `pid`, or in [`ANY`]. The event records nothing itself.
+    pub fn open(
+        self,
+        file: Option<&Binary>,
+        location: &Location,
+        on_return: bool,
+        pid: i32,
+    ) -> io::Result<PerfEvent> {
+        let mut attr = Attr::new(self.0, if on_return { ON_RETURN } else { 0 });
+        attr.set(Flag::Disabled, true);
+        let name = match location {
+            Location::File { offset, semaphore } => {
+                let semaphore = semaphore.map_or(0, |semaphore| semaphore.offset);
+                attr.config |= u64::from(u32::try_from(semaphore).map_err(io::Error::other)?)
+                    << SEMAPHORE_SHIFT;
+                attr.config2 = *offset;
+                file.map(Binary::route)
+            }
+            Location::KernelSymbol(name) => Some(name.into()),
+            Location::KernelAddress(address) => {
+                attr.config2 = *address;
+                None
+            }
+        };
+        open_named(attr, name, pid)
+    }
+
+    /// Has the kernel stop the process `pid` with `SIGSTOP` when it gets to `offset` in `file`.
+    pub fn stop_at(self, file: &Binary, offset: u64, pid: i32) -> io::Result<PerfEvent> {
+        let mut attr = Attr::new(self.0, 0);
+        (attr.config2, attr.sample_period, attr.wakeup_events) = (offset, 1, 1);
+        let event = open_named(attr, Some(file.route()), pid)?;
+        for (command, value) in [
+            (libc::F_SETOWN, pid),
+            (F_SETSIG, libc::SIGSTOP),
+            (libc::F_SETFL, libc::O_ASYNC),
+        ] {
+            // SAFETY: each of these commands takes an integer, and the descriptor is open.
+            if unsafe { libc::fcntl(event.as_fd().as_raw_fd(), command, value) } < 0 {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        Ok(event)
+    }
+}
+
+fn open_named(mut attr: Attr, name: Option<PathBuf>, pid: i32) -> io::Result<PerfEvent> {
+    let name = name.map(|name| CString::new(name.into_os_string().into_vec()));
+    let name = name.transpose()?;
+    attr.config1 = name.as_ref().map_or(0, |name| name.as_ptr() as u64);
+    // An event needs a task or a CPU, though its program runs on every CPU.
+    let cpu = match pid {
+        ANY => rustix::thread::sched_getcpu() as i32,
+        _ => ANY,
+    };
+    PerfEvent::open(&attr, pid, cpu, None, 0)
+}

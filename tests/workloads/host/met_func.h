@@ -1,0 +1,20 @@
+// The LTTng-UST provider met_func.
+
+#undef LTTNG_UST_TRACEPOINT_PROVIDER
+#define LTTNG_UST_TRACEPOINT_PROVIDER met_func
+#undef LTTNG_UST_TRACEPOINT_INCLUDE
+#define LTTNG_UST_TRACEPOINT_INCLUDE "met_func.h"
+
+#if !defined(MET_FUNC_H) || defined(LTTNG_UST_TRACEPOINT_HEADER_MULTI_READ)
+#define MET_FUNC_H
+
+#include "met.h"
+
+MET_EVENT(met_func, enter)
+LTTNG_UST_TRACEPOINT_LOGLEVEL(met_func, enter, LTTNG_UST_TRACEPOINT_LOGLEVEL_DEBUG_FUNCTION)
+MET_EVENT(met_func, leave)
+LTTNG_UST_TRACEPOINT_LOGLEVEL(met_func, leave, LTTNG_UST_TRACEPOINT_LOGLEVEL_DEBUG_FUNCTION)
+
+#endif
+
+#include <lttng/tracepoint-event.h>
