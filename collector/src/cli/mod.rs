@@ -4,6 +4,7 @@ pub mod control;
 mod ctl;
 mod doctor;
 pub mod input;
+mod script;
 
 use std::fmt;
 use std::io::{self, ErrorKind, Write};
@@ -23,6 +24,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Print the events of a recording, in time order
+    Script(Box<script::ScriptArgs>),
     Ctl(ctl::CtlArgs),
     Doctor(doctor::DoctorArgs),
 }
@@ -64,6 +67,7 @@ fn print_line(text: impl fmt::Display) -> io::Result<()> {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Script(args) => script::run(*args),
         Command::Ctl(args) => ctl::run(args),
         Command::Doctor(args) => doctor::run(args),
     }

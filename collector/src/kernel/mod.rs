@@ -3,6 +3,7 @@
 pub mod mount;
 
 pub mod attached;
+pub mod calendar;
 pub mod child;
 pub mod event;
 pub mod inherited;

@@ -1,0 +1,200 @@
+//! Which columns a line has: perf's defaults for each kind of event, changed by `-F`.
+
+use std::str::FromStr;
+
+use anyhow::{Error, Result, bail, ensure};
+
+use crate::perfdata::EventDesc;
+use crate::perfdata::attr::{kind, sample};
+use crate::text::{did_you_mean, printable};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Column {
+    Comm,
+    Pid,
+    Tid,
+    Cpu,
+    Tod,
+    Time,
+    Period,
+    Event,
+    Trace,
+    Addr,
+    Ip,
+    Sym,
+    Symoff,
+    Dso,
+    Srcline,
+}
+
+use Column::*;
+
+/// Each column's name, and what an event must sample to have it.
+const COLUMNS: [(&str, Column, u64); 15] = [
+    ("comm", Comm, 0),
+    ("pid", Pid, sample::TID),
+    ("tid", Tid, sample::TID),
+    ("cpu", Cpu, sample::CPU),
+    ("tod", Tod, sample::TIME),
+    ("time", Time, sample::TIME),
+    ("period", Period, 0),
+    ("event", Event, 0),
+    ("trace", Trace, 0),
+    ("addr", Addr, sample::ADDR),
+    ("ip", Ip, sample::IP),
+    ("sym", Sym, 0),
+    ("symoff", Symoff, 0),
+    ("dso", Dso, 0),
+    ("srcline", Srcline, 0),
+];
+
+const KINDS: [(&str, u32); 5] = [
+    ("trace", kind::TRACEPOINT),
+    ("hw", kind::HARDWARE),
+    ("sw", kind::SOFTWARE),
+    ("raw", kind::RAW),
+    ("break", kind::BREAKPOINT),
+];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Columns(u16);
+
+impl Columns {
+    fn of(columns: &[Column]) -> Self {
+        Self(columns.iter().fold(0, |set, &c| set | 1 << c as u16))
+    }
+
+    #[inline]
+    pub fn has(self, column: Column) -> bool {
+        self.0 >> column as u16 & 1 != 0
+    }
+
+    fn set(&mut self, column: Column, on: bool) {
+        self.0 = self.0 & !(1 << column as u16) | u16::from(on) << column as u16;
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// The columns of `event` under the `-F` options `choices`. A default that the event does not
+    /// sample is dropped, and one that was asked for is an error.
+    pub fn choose(event: &EventDesc, choices: &[Choice]) -> Result<Self> {
+        let attr = &event.attr;
+        let applies = |choice: &&Choice| choice.kind.is_none_or(|kind| kind == attr.kind);
+        let choices: Vec<&Choice> = choices.iter().filter(applies).collect();
+        let stacks = attr.sample_type & sample::CALLCHAIN != 0 && choices.is_empty();
+        let mut columns = Self::of(&[Comm, Tid, Cpu, Time, Event]);
+        columns.set(Trace, attr.kind == kind::TRACEPOINT);
+        columns.set(Period, attr.kind != kind::TRACEPOINT);
+        columns.set(Addr, attr.kind == kind::RAW);
+        for column in [Ip, Sym, Symoff, Dso] {
+            columns.set(column, attr.kind != kind::TRACEPOINT || stacks);
+        }
+        let mut asked = Self::default();
+        for choice in choices {
+            if choice.replaces {
+                (columns, asked) = Default::default();
+            }
+            for &(column, on) in &choice.changes {
+                columns.set(column, on);
+                asked.set(column, on);
+            }
+        }
+        for (name, column, needs) in COLUMNS {
+            if attr.sample_type & needs != needs {
+                ensure!(
+                    !asked.has(column),
+                    "{} was recorded without `{name}`: leave that field out",
+                    printable(event.name.as_bytes())
+                );
+                columns.set(column, false);
+            }
+        }
+        Ok(columns)
+    }
+}
+
+/// One `-F [KIND:]FIELD,…` or `-F [KIND:]+FIELD,-FIELD,…`.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    kind: Option<u32>,
+    replaces: bool,
+    changes: Vec<(Column, bool)>,
+}
+
+impl FromStr for Choice {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (kind, list) = match text.split_once(':') {
+            Some((name, list)) => (Some(look_up("kind of event", name, KINDS)?), list),
+            None => (None, text),
+        };
+        let words: Vec<&str> = list.split(',').filter(|word| !word.is_empty()).collect();
+        ensure!(kind.is_some() || !words.is_empty(), "it names no field");
+        let signed = words.iter().filter(|w| w.starts_with(['+', '-'])).count();
+        ensure!(
+            signed == 0 || signed == words.len(),
+            "either every field has a + or a -, or none has"
+        );
+        let change = |word: &&str| {
+            let known = COLUMNS.map(|(name, column, _)| (name, column));
+            let name = word.strip_prefix(['+', '-']).unwrap_or(word);
+            Ok((look_up("field", name, known)?, !word.starts_with('-')))
+        };
+        Ok(Self {
+            kind,
+            replaces: signed == 0,
+            changes: words.iter().map(change).collect::<Result<_>>()?,
+        })
+    }
+}
+
+fn look_up<T: Copy, const N: usize>(what: &str, name: &str, known: [(&str, T); N]) -> Result<T> {
+    if let Some((_, found)) = known.iter().find(|(known, _)| *known == name) {
+        return Ok(*found);
+    }
+    let names = known.map(|(name, _)| name);
+    let (all, near) = (names.join(", "), did_you_mean(name, names));
+    bail!("no {what} is named `{name}` (there are {all}){near}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::perfdata::Attr;
+
+    fn choose(kind: u32, choices: &[&str]) -> Result<Columns> {
+        let mut event = EventDesc::new("demo", Attr::new(kind, 0), Vec::new());
+        event.attr.sample_type = sample::IP | sample::TID | sample::TIME;
+        let choices: Result<Vec<Choice>> = choices.iter().map(|text| text.parse()).collect();
+        Columns::choose(&event, &choices?)
+    }
+
+    #[test]
+    fn choices_replace_or_adjust_the_defaults_of_their_kind() {
+        for (choices, expected) in [
+            (&[][..], &[Comm, Tid, Time, Event, Trace][..]),
+            (&["+pid,-time", "sw:ip"], &[Comm, Pid, Tid, Event, Trace]),
+            (&["tid", "trace:+tod"], &[Tid, Tod]),
+            (&["trace:"], &[]),
+        ] {
+            let columns = choose(kind::TRACEPOINT, choices).unwrap();
+            assert_eq!(columns, Columns::of(expected), "{choices:?}");
+        }
+    }
+
+    #[test]
+    fn bad_choices_are_explained() {
+        for (choice, expected) in [
+            ("tiem", "did you mean time"),
+            ("+pid,tid", "every field"),
+            ("soft:ip", "kind of event"),
+            ("+cpu", "demo was recorded without `cpu`"),
+        ] {
+            let error = choose(kind::SOFTWARE, &[choice]).unwrap_err().to_string();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}

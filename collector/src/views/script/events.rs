@@ -1,0 +1,100 @@
+//! What is worked out once for each event, when its first sample comes.
+
+use anyhow::Result;
+
+use super::Options;
+use super::columns::{Column, Columns};
+use crate::perfdata::EventDesc;
+use crate::perfdata::attr::{kind, sample};
+use crate::text::printable;
+use crate::tracefmt::{Format, Printer, put};
+
+/// How the samples of one event are printed.
+pub struct Style {
+    pub columns: Columns,
+    /// What starts the event's part of a line: its padded name, or its JSON up to the time.
+    pub label: Vec<u8>,
+    pub printer: Option<Printer>,
+    /// Whether a stack follows the line.
+    pub stacks: bool,
+    /// Whether that stack shows inlined calls.
+    pub inline: bool,
+}
+
+pub struct Styles {
+    by_event: Vec<Option<Style>>,
+    /// The longest name so far. Events that a stream adds later can only widen the column.
+    name_width: usize,
+}
+
+impl Styles {
+    /// Refuses at once the fields that some event cannot give.
+    pub fn new(events: &[EventDesc], options: &Options) -> Result<Self> {
+        for event in events.iter().filter(|event| !is_dummy(event)) {
+            Columns::choose(event, &options.fields)?;
+        }
+        let widths = events.iter().map(|event| event.name.len());
+        Ok(Self {
+            by_event: Vec::new(),
+            name_width: widths.max().unwrap_or(0),
+        })
+    }
+
+    #[inline]
+    pub fn of(&mut self, index: usize, event: &EventDesc, options: &Options) -> Result<&Style> {
+        if self.by_event.len() <= index {
+            self.by_event.resize_with(index + 1, || None);
+        }
+        Ok(match &mut self.by_event[index] {
+            Some(style) => style,
+            slot => {
+                self.name_width = self.name_width.max(event.name.len());
+                slot.insert(Style::new(event, self.name_width, options)?)
+            }
+        })
+    }
+}
+
+impl Style {
+    #[cold]
+    fn new(event: &EventDesc, name_width: usize, options: &Options) -> Result<Self> {
+        let columns = Columns::choose(event, &options.fields)?;
+        let mut label = Vec::new();
+        if options.json {
+            label.extend(b"{\"event\":");
+            put::json_string(&mut label, event.name.as_bytes());
+            label.extend(b",\"time_ns\":");
+        } else if columns.has(Column::Event) {
+            put::text(&mut label, event.name.as_bytes());
+            put::align_right(&mut label, 0, name_width);
+            label.extend(b": ");
+        }
+        let samples = |what| event.attr.sample_type & what != 0;
+        Ok(Self {
+            columns,
+            label,
+            printer: printer(event),
+            stacks: samples(sample::CALLCHAIN) && columns.has(Column::Ip) && options.stacks,
+            inline: options.inline.unwrap_or(samples(sample::STACK_USER)),
+        })
+    }
+}
+
+/// The event that only carries the records of tasks and mappings.
+fn is_dummy(event: &EventDesc) -> bool {
+    const DUMMY: u64 = perf_event_open_sys::bindings::PERF_COUNT_SW_DUMMY as u64;
+    (event.attr.kind, event.attr.config) == (kind::SOFTWARE, DUMMY)
+}
+
+fn printer(event: &EventDesc) -> Option<Printer> {
+    let name = printable(event.name.as_bytes());
+    let Some(format) = &event.format else {
+        if event.attr.kind == kind::TRACEPOINT {
+            log::warn!("the recording has no format for {name}, so its fields are not shown");
+        }
+        return None;
+    };
+    let format = Format::parse(&format.system, &format.text)
+        .inspect_err(|error| log::warn!("the fields of {name} are not shown: {error:#}"));
+    Some(Printer::new(&format.ok()?))
+}

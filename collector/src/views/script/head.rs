@@ -1,0 +1,161 @@
+//! The start of a line: which task, on which CPU, and when.
+
+use anyhow::Result;
+
+use super::Options;
+use super::columns::{Column, Columns};
+use crate::kernel::calendar;
+use crate::perfdata::{ClockData, Tasks};
+use crate::tracefmt::put::{self, Snippet};
+
+const SECOND: u64 = 1_000_000_000;
+
+/// All that the task's columns depend on, but for its name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Who {
+    pub pid: i32,
+    pub tid: i32,
+    pub cpu: Option<u32>,
+    pub columns: Columns,
+    /// Whether the name goes unpadded, as it does above a stack.
+    pub bare_name: bool,
+}
+
+impl Who {
+    /// `named` is the thread whose name is shown.
+    pub fn put(&self, out: &mut Vec<u8>, named: i32, tasks: &Tasks) {
+        let has = |column| self.columns.has(column);
+        if has(Column::Comm) {
+            let start = out.len();
+            out.extend_from_slice(tasks.name(named).as_bytes());
+            put::align_right(out, start, if self.bare_name { 0 } else { 16 });
+            out.push(b' ');
+        }
+        if has(Column::Pid) || has(Column::Tid) {
+            let first = if has(Column::Pid) { self.pid } else { self.tid };
+            let start = out.len();
+            put::signed(out, first.into());
+            put::align_right(out, start, 5);
+            if has(Column::Pid) && has(Column::Tid) {
+                out.push(b'/');
+                let start = out.len();
+                put::signed(out, self.tid.into());
+                put::align_left(out, start, 5);
+            }
+            out.push(b' ');
+        }
+        if let Some(cpu) = self.cpu.filter(|_| has(Column::Cpu)) {
+            out.push(b'[');
+            put::decimal(out, cpu.into(), 3);
+            out.extend_from_slice(b"] ");
+        }
+    }
+}
+
+/// The text for the task last seen on each CPU, which is nearly always the next one too.
+pub struct Recent([(Option<Who>, Vec<u8>); 64]);
+
+impl Recent {
+    pub fn new() -> Self {
+        Self(std::array::from_fn(|_| Default::default()))
+    }
+
+    #[inline]
+    pub fn put(&mut self, out: &mut Vec<u8>, who: Who, render: impl FnOnce(&mut Vec<u8>)) {
+        let slot = who.cpu.unwrap_or(who.tid as u32) as usize % self.0.len();
+        let (last, text) = &mut self.0[slot];
+        if *last != Some(who) {
+            *last = Some(who);
+            text.clear();
+            render(text);
+        }
+        out.extend_from_slice(text);
+    }
+
+    /// To be called when a task's name may have changed.
+    pub fn forget(&mut self) {
+        self.0.iter_mut().for_each(|(who, _)| *who = None);
+    }
+}
+
+/// What the time column counts from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Epoch {
+    #[default]
+    Boot,
+    FirstLine,
+    PreviousLine,
+}
+
+/// Prints times. The text up to the decimal point is made once a second.
+pub struct Clock {
+    nanoseconds: bool,
+    epoch: Epoch,
+    zero: Option<u64>,
+    wall: Option<ClockData>,
+    second: Option<(u64, Snippet)>,
+    wall_second: Option<(u64, Snippet)>,
+}
+
+impl Clock {
+    pub fn new(options: &Options, wall: Option<ClockData>) -> Self {
+        Self {
+            nanoseconds: options.nanoseconds,
+            epoch: options.epoch,
+            zero: (options.epoch == Epoch::Boot).then_some(0),
+            wall,
+            second: None,
+            wall_second: None,
+        }
+    }
+
+    #[inline]
+    pub fn put(&mut self, out: &mut Vec<u8>, columns: Columns, time: u64) -> Result<()> {
+        if columns.has(Column::Tod) {
+            let Some(wall) = self.wall else {
+                anyhow::bail!(
+                    "the recording has no wall-clock time for `tod`: perf saves it only with `-k mono`"
+                );
+            };
+            let last = &mut self.wall_second;
+            stamp(
+                out,
+                last,
+                wall.wall_ns(time),
+                self.nanoseconds,
+                calendar::local,
+            );
+            out.push(b' ');
+        }
+        if columns.has(Column::Time) {
+            let since = time.saturating_sub(*self.zero.get_or_insert(time));
+            if self.epoch == Epoch::PreviousLine {
+                self.zero = Some(time);
+            }
+            let whole = |seconds| format!("{seconds:5}");
+            stamp(out, &mut self.second, since, self.nanoseconds, whole);
+            out.extend_from_slice(b": ");
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn stamp(
+    out: &mut Vec<u8>,
+    last: &mut Option<(u64, Snippet)>,
+    time: u64,
+    nanoseconds: bool,
+    whole: impl FnOnce(u64) -> String,
+) {
+    let (seconds, fraction) = (time / SECOND, time % SECOND);
+    let (_, text) = match last {
+        Some(last) if last.0 == seconds => last,
+        _ => last.insert((seconds, Snippet::new((whole(seconds) + ".").as_bytes()))),
+    };
+    text.put(out);
+    match nanoseconds {
+        true => put::decimal(out, fraction, 9),
+        false => put::decimal(out, fraction / 1000, 6),
+    }
+}

@@ -1,0 +1,174 @@
+//! Addresses as text: a sample's own, its stack, and those inside a tracepoint's record.
+
+use super::columns::{Column, Columns};
+use super::events::Style;
+use crate::perfdata::{CpuMode, Sample};
+use crate::symbols::{Location, SourceFrame, Symbolizer};
+use crate::tracefmt::{ConstantStrings, Kernel, put};
+
+pub struct Places {
+    pub symbols: Symbolizer,
+    strings: ConstantStrings,
+    max_stack: usize,
+    stack: Vec<Location>,
+}
+
+/// A place in the code, as one line of a stack or one element of a JSON array shows it.
+#[derive(Clone, Copy)]
+pub struct Frame<'a> {
+    pub at: Location,
+    /// The function and the offset into it. For an inlined call, into the one that holds it.
+    pub function: Option<(&'a str, u64)>,
+    pub module: &'a str,
+    pub source: Option<&'a SourceFrame>,
+    pub inlined: bool,
+}
+
+impl Kernel for Places {
+    fn symbol(&mut self, address: u64) -> Option<(&str, u64)> {
+        self.symbols.kernel_symbol(address)
+    }
+
+    fn string(&self, address: u64) -> Option<&str> {
+        self.strings.get(address)
+    }
+}
+
+impl Places {
+    pub fn new(symbols: Symbolizer, printk_formats: &str, max_stack: usize) -> Self {
+        Self {
+            symbols,
+            strings: ConstantStrings::parse(printk_formats),
+            max_stack,
+            stack: Vec::new(),
+        }
+    }
+
+    /// Visits the frames of the stack, leaf first, or the sample's own address if none is shown.
+    pub fn frames(&mut self, sample: &Sample, style: &Style, mut visit: impl FnMut(Frame)) {
+        self.stack.clear();
+        if style.stacks {
+            self.symbols.stack(sample, &mut self.stack);
+            self.stack.truncate(self.max_stack);
+        } else {
+            self.stack.push(self.symbols.sample(sample));
+        }
+        let inline = style.stacks && style.inline;
+        for &at in &self.stack {
+            let wanted = inline || style.columns.has(Column::Srcline);
+            let sources = wanted.then(|| self.symbols.inlined(at));
+            let sources = sources.as_deref().unwrap_or_default();
+            let mut frame = frame(&self.symbols, at);
+            frame.source = sources.first();
+            if let (true, Some((_, offset)), [calls @ .., holder]) =
+                (inline, frame.function, sources)
+            {
+                for call in calls {
+                    visit(Frame {
+                        function: call.function.as_deref().map(|name| (name, offset)),
+                        source: Some(call),
+                        inlined: true,
+                        ..frame
+                    });
+                }
+                frame.source = Some(holder);
+            }
+            visit(frame);
+        }
+    }
+
+    /// The `ip` column and those that describe it.
+    pub fn put_code(&mut self, out: &mut Vec<u8>, sample: &Sample, style: &Style) {
+        out.push(if style.stacks { b'\n' } else { b' ' });
+        self.frames(sample, style, |frame| {
+            out.extend(style.stacks.then_some(b'\t'));
+            // In a stack, perf shows a user address as its offset in the file.
+            let in_file = style.stacks && !frame.at.kernel;
+            address(
+                out,
+                if in_file {
+                    frame.at.offset
+                } else {
+                    frame.at.ip
+                },
+            );
+            frame.put_names(out, style.columns);
+            if style.columns.has(Column::Srcline) {
+                frame.put_source(out);
+            }
+            if frame.inlined {
+                out.extend_from_slice(b" (inlined)");
+            }
+            out.extend(style.stacks.then_some(b'\n'));
+        });
+    }
+
+    /// The `addr` column. That of a page fault is described like an `ip`.
+    pub fn put_data(&mut self, out: &mut Vec<u8>, sample: &Sample, columns: Columns) {
+        use perf_event_open_sys::bindings as perf;
+        const FAULTS: [u32; 3] = [
+            perf::PERF_COUNT_SW_PAGE_FAULTS,
+            perf::PERF_COUNT_SW_PAGE_FAULTS_MIN,
+            perf::PERF_COUNT_SW_PAGE_FAULTS_MAJ,
+        ];
+        address(out, sample.addr);
+        let attr = &sample.desc.attr;
+        if attr.kind == perf::PERF_TYPE_SOFTWARE && FAULTS.map(u64::from).contains(&attr.config) {
+            let kernel = sample.mode == CpuMode::Kernel && (sample.addr as i64) < 0;
+            let at = self.symbols.locate(sample.pid, kernel, sample.addr);
+            frame(&self.symbols, at).put_names(out, columns);
+        }
+    }
+}
+
+fn frame(symbols: &Symbolizer, at: Location) -> Frame<'_> {
+    let symbol = at.symbol.map(|id| symbols.symbol(id));
+    Frame {
+        at,
+        function: symbol.map(|symbol| (symbol.name, at.address.wrapping_sub(symbol.start))),
+        module: symbols.module(at.module).path(),
+        source: None,
+        inlined: false,
+    }
+}
+
+fn address(out: &mut Vec<u8>, value: u64) {
+    let start = out.len();
+    put::hex(out, value, 1);
+    put::align_right(out, start, 16);
+}
+
+impl Frame<'_> {
+    fn put_names(&self, out: &mut Vec<u8>, columns: Columns) {
+        if columns.has(Column::Sym) {
+            out.push(b' ');
+            let name = self.function.map_or("[unknown]", |(name, _)| name);
+            out.extend_from_slice(name.as_bytes());
+            if let Some((_, offset)) = self.function.filter(|_| columns.has(Column::Symoff)) {
+                out.push(b'+');
+                put::address(out, offset);
+            }
+        }
+        if columns.has(Column::Dso) && !self.inlined {
+            out.extend_from_slice(b" (");
+            put::text(out, self.module.as_bytes());
+            out.push(b')');
+        }
+    }
+
+    /// `FILE:LINE` on a line of its own, or `MODULE[ADDRESS]` where that is not known.
+    fn put_source(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(b"\n  ");
+        let known = self.source.and_then(|at| at.file.as_deref().zip(at.line));
+        let path = known.map_or(self.module, |(file, _)| file);
+        put::text(out, path.rsplit('/').next().unwrap_or(path).as_bytes());
+        if let Some((_, line)) = known {
+            out.push(b':');
+            put::decimal(out, line.into(), 1);
+        } else {
+            out.push(b'[');
+            put::hex(out, self.at.address, 1);
+            out.push(b']');
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! What is shown of a recording beside its samples: tasks, mappings, losses and the header.
+
+use std::fmt::Write;
+
+use super::Options;
+use crate::kernel::calendar;
+use crate::perfdata::{Comm, Lost, LostKind, Metadata, Mmap, Origin, Record, Task};
+use crate::text::printable;
+
+/// A record that the options ask to see.
+pub struct Note {
+    pub origin: Origin,
+    /// The thread that it is about.
+    pub tid: i32,
+    /// Its type, without `PERF_RECORD_`.
+    pub kind: &'static str,
+    /// What perf prints after the type.
+    pub detail: String,
+}
+
+impl Note {
+    pub fn of(record: &Record, options: &Options) -> Option<Self> {
+        let (origin, tid, (kind, detail)) = match record {
+            Record::Comm(r) if options.show_tasks => (r.origin, r.tid, ("COMM", comm(r))),
+            Record::Fork(r) if options.show_tasks => (r.origin, r.tid, ("FORK", task(r))),
+            Record::Exit(r) if options.show_tasks => (r.origin, r.tid, ("EXIT", task(r))),
+            Record::Mmap(r) if options.show_mmaps => (r.origin, r.tid, mmap(r)),
+            Record::Lost(r) if options.show_lost => (r.origin, r.origin.tid, lost(r)?),
+            _ => return None,
+        };
+        Some(Self {
+            origin,
+            tid,
+            kind,
+            detail,
+        })
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::json!({
+            "record": self.kind,
+            "time_ns": self.origin.time,
+            "cpu": self.origin.cpu,
+            "pid": self.origin.pid,
+            "tid": self.origin.tid,
+            "text": self.detail.trim_start_matches([':', ' ']),
+        })
+    }
+}
+
+fn comm(comm: &Comm) -> String {
+    let exec = if comm.exec { " exec" } else { "" };
+    format!("{exec}: {}:{}/{}", printable(comm.name), comm.pid, comm.tid)
+}
+
+fn task(task: &Task) -> String {
+    format!("({}:{}):({}:{})", task.pid, task.tid, task.ppid, task.ptid)
+}
+
+fn lost(lost: &Lost) -> Option<(&'static str, String)> {
+    let kind = match lost.kind {
+        LostKind::Records => "LOST",
+        LostKind::Samples => "LOST_SAMPLES",
+        LostKind::Summary | LostKind::Filtered => return None,
+    };
+    Some((kind, format!(" lost {}", lost.count)))
+}
+
+fn mmap(mmap: &Mmap) -> (&'static str, String) {
+    let [start, len, offset] = [mmap.start, mmap.len, mmap.pgoff].map(|n| match n {
+        0 => "0".to_owned(),
+        n => format!("{n:#x}"),
+    });
+    let range = format!(" {}/{}: [{start}({len}) @ {offset}", mmap.pid, mmap.tid);
+    let path = printable(mmap.path);
+    let allows = |bit: i32, yes, no| if mmap.prot & bit as u32 != 0 { yes } else { no };
+    let file = match (mmap.build_id, mmap.flags) {
+        (Some(id), _) => format!("<{id}>"),
+        (_, 1..) => String::new(),
+        _ => {
+            let access = allows(libc::PROT_EXEC, 'x', 'r');
+            return ("MMAP", format!("{range}]: {access} {path}"));
+        }
+    };
+    let shared = mmap.flags & libc::MAP_SHARED as u32 != 0;
+    let access = String::from_iter([
+        allows(libc::PROT_READ, 'r', '-'),
+        allows(libc::PROT_WRITE, 'w', '-'),
+        allows(libc::PROT_EXEC, 'x', '-'),
+        if shared { 's' } else { 'p' },
+    ]);
+    ("MMAP2", format!("{range} {file}]: {access} {path}"))
+}
+
+/// The facts of `--header`, under perf's names for them.
+pub fn header<'a>(metadata: &Metadata, events: impl Iterator<Item = &'a str>) -> String {
+    let started = metadata.clock.map(|clock| clock.wall / 1_000_000_000);
+    let facts = [
+        (
+            "captured on",
+            started.map(calendar::local).unwrap_or_default(),
+        ),
+        ("hostname", metadata.hostname.clone()),
+        ("os release", metadata.os_release.clone()),
+        ("perf version", metadata.version.clone()),
+        ("arch", metadata.arch.clone()),
+        ("nrcpus online", metadata.cpus_online.to_string()),
+        ("nrcpus avail", metadata.cpus_available.to_string()),
+        ("cpudesc", metadata.cpu_description.clone()),
+        ("cpuid", metadata.cpuid.clone()),
+        ("cmdline", metadata.cmdline.join(" ")),
+    ];
+    let events = events.map(|name| ("event", format!("name = {name}")));
+    let mut text = "# ========\n".to_owned();
+    for (name, value) in facts.into_iter().chain(events) {
+        if !value.is_empty() {
+            let _ = writeln!(text, "# {name} : {}", printable(value.as_bytes()));
+        }
+    }
+    text + "# ========\n#\n"
+}
