@@ -4,6 +4,7 @@ pub mod control;
 mod ctl;
 mod doctor;
 pub mod input;
+mod report;
 mod script;
 
 use std::fmt;
@@ -26,6 +27,8 @@ pub struct Cli {
 enum Command {
     /// Print the events of a recording, in time order
     Script(Box<script::ScriptArgs>),
+    /// Show which tasks, functions and stacks the events of a recording fell in
+    Report(Box<report::ReportArgs>),
     Ctl(ctl::CtlArgs),
     Doctor(doctor::DoctorArgs),
 }
@@ -68,6 +71,7 @@ fn print_line(text: impl fmt::Display) -> io::Result<()> {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Script(args) => script::run(*args),
+        Command::Report(args) => report::run(*args),
         Command::Ctl(args) => ctl::run(args),
         Command::Doctor(args) => doctor::run(args),
     }

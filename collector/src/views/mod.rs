@@ -1,4 +1,5 @@
 //! Shows a recording, whether it is live or in a file.
 
+pub mod report;
 pub mod script;
 pub mod window;

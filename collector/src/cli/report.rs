@@ -1,0 +1,138 @@
+//! `perfsieve report`.
+
+use std::io::{BufWriter, IsTerminal, stdout};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::input::{InputArgs, SymbolArgs};
+use crate::host::cpus::CpuSet;
+use crate::views::report::{self, GraphOptions, Header, Key, Only, Options, Style};
+use crate::views::window::TimeWindow;
+
+#[derive(Args, Debug)]
+pub struct ReportArgs {
+    #[command(flatten)]
+    input: InputArgs,
+    /// What makes a row: comm, pid, tgid, cpu, dso, symbol, srcline, srcfile, trace, or a
+    /// tracepoint's [EVENT.]FIELD [default: comm,dso,symbol; trace for tracepoints]
+    #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
+    sort: Vec<Key>,
+    /// Show all events in one table, although they were not recorded as a group
+    #[arg(long, overrides_with = "no_group")]
+    group: bool,
+    /// Show the events of a recorded group one at a time
+    #[arg(long)]
+    no_group: bool,
+    /// How to draw call graphs: graph|fractal|flat|folded|none, a least percentage, caller|callee,
+    /// percent|period|count [default: graph,0.5]
+    #[arg(short = 'g', long, value_name = "OPTIONS", num_args = 0..=1, default_missing_value = "graph")]
+    call_graph: Option<GraphOptions>,
+    /// Charge functions with what they call too [default where there are stacks]
+    #[arg(long, overrides_with = "no_children")]
+    children: bool,
+    /// Charge functions only with their own samples
+    #[arg(long)]
+    no_children: bool,
+    /// Show inlined calls in every stack [default: in DWARF stacks]
+    #[arg(long, overrides_with = "no_inline")]
+    inline: bool,
+    /// Show no inlined calls
+    #[arg(long)]
+    no_inline: bool,
+    /// Keep only this many frames of a stack, from its leaf
+    #[arg(long, value_name = "FRAMES")]
+    max_stack: Option<usize>,
+    /// Add a column with the number of samples
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+    /// Add a column with the sum of the periods
+    #[arg(long)]
+    show_total_period: bool,
+    /// Count only the samples between these times, in seconds as `script` prints them
+    #[arg(long, value_name = "START,STOP")]
+    time: Option<TimeWindow>,
+    /// Count only the samples of these CPUs
+    #[arg(short = 'C', long, value_name = "LIST")]
+    cpu: Option<CpuSet>,
+    /// Show only these commands
+    #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
+    comms: Vec<String>,
+    /// Show only these binaries
+    #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
+    dsos: Vec<String>,
+    /// Show only these functions
+    #[arg(
+        short = 'S',
+        long = "symbols",
+        value_name = "NAMES",
+        value_delimiter = ','
+    )]
+    functions: Vec<String>,
+    /// Leave out the rows below this percentage
+    #[arg(long, value_name = "PERCENT", default_value_t = 0.0, value_parser = percentage)]
+    percent_limit: f64,
+    /// Begin with where and how the recording was made
+    #[arg(long)]
+    header: bool,
+    /// Print only that
+    #[arg(long)]
+    header_only: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Accepted as in perf: the output is always text
+    #[arg(long)]
+    stdio: bool,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let percent = text.parse().ok().filter(|n| (0.0..=100.0).contains(n));
+    percent.ok_or("give a number from 0 to 100")
+}
+
+fn choice(yes: bool, no: bool) -> Option<bool> {
+    (yes || no).then_some(yes)
+}
+
+pub fn run(args: ReportArgs) -> Result<ExitCode> {
+    let coloured = stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let options = Options {
+        sort: args.sort,
+        group: choice(args.group, args.no_group),
+        no_children: args.no_children,
+        graph: args.call_graph.unwrap_or_default(),
+        inline: choice(args.inline, args.no_inline),
+        max_stack: args.max_stack,
+        time: args.time,
+        cpus: args.cpu,
+        only: Only {
+            comms: args.comms,
+            dsos: args.dsos,
+            symbols: args.functions,
+        },
+        percent_limit: args.percent_limit,
+        show_samples: args.show_nr_samples,
+        show_period: args.show_total_period,
+        header: match (args.header_only, args.header) {
+            (true, _) => Header::Alone,
+            (_, true) => Header::With,
+            _ => Header::Without,
+        },
+        style: match (args.json, coloured) {
+            (true, _) => Style::Json,
+            (_, true) => Style::Coloured,
+            _ => Style::Plain,
+        },
+        symbols: args.symbols.options(),
+    };
+    report::print(
+        args.input.open()?,
+        &mut BufWriter::new(stdout().lock()),
+        &options,
+    )?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,109 @@
+//! The tables as one JSON object. `docs/report.md` describes it.
+
+use std::io::{self, Write};
+
+use serde_json::{Map, Value, json};
+
+use super::collect::Profile;
+use super::graph::{Painter, Shape};
+use super::keys::{Cell, Key};
+use super::rows::{Row, Table};
+use super::{Header, Options, header, percent};
+use crate::perfdata::Reader;
+
+pub fn print(
+    out: &mut impl Write,
+    reader: &Reader,
+    profile: &Profile,
+    tables: &[Table],
+    options: &Options,
+) -> io::Result<()> {
+    let warnings = [reader.warnings(), profile.problems.clone()].concat();
+    write!(out, r#"{{"lost":{},"#, reader.losses().total())?;
+    write!(out, r#""warnings":{},"#, json!(warnings))?;
+    if options.header == Header::With {
+        write!(out, r#""header":{},"#, header::json(reader))?;
+    }
+    // Rows are written one at a time: as values, they would take many times the profile's memory.
+    write!(out, r#""tables":["#)?;
+    for (index, table) in tables.iter().enumerate() {
+        let events = table.events.iter().map(|&(event, total)| {
+            let name = &reader.events()[event].name;
+            json!({"name": name, "samples": total.samples, "period": total.period})
+        });
+        let events = Value::from_iter(events);
+        write!(out, r#"{}{{"events":{events},"rows":["#, comma(index))?;
+        let painter = table.painter(profile, options);
+        for (index, row) in table.rows.iter().enumerate() {
+            write!(
+                out,
+                "{}\n{}",
+                comma(index),
+                describe(row, table, profile, &painter)
+            )?;
+        }
+        write!(out, "]}}")?;
+    }
+    writeln!(out, "]}}")
+}
+
+fn comma(index: usize) -> &'static str {
+    if index == 0 { "" } else { "," }
+}
+
+fn describe(row: &Row, table: &Table, profile: &Profile, painter: &Painter) -> Value {
+    let mut object = Map::new();
+    for &index in &table.shown {
+        add_cell(
+            &mut object,
+            &profile.keys[index],
+            &profile.cells[row.cells[index]],
+        );
+    }
+    let mut object = Value::Object(object);
+    let figures = |of: &dyn Fn(usize, u64) -> Value| -> Value {
+        let totals = table.events.iter().map(|(_, total)| total.period);
+        totals
+            .enumerate()
+            .map(|(column, total)| of(column, total))
+            .collect()
+    };
+    object["percent"] = figures(&|column, total| percent(row.own[column].period, total).into());
+    object["samples"] = figures(&|column, _| row.own[column].samples.into());
+    object["period"] = figures(&|column, _| row.own[column].period.into());
+    if profile.children {
+        object["children_percent"] = figures(&|c, total| percent(row.children[c], total).into());
+        object["children_period"] = figures(&|column, _| row.children[column].into());
+    }
+    if painter.options.shape != Shape::None && !row.paths.is_empty() {
+        let stacks = painter.distinct(row.paths.clone()).into_iter().map(|path| {
+            let frames = Value::from_iter(path.frames.iter().map(|&f| profile.cells.frame(f)));
+            json!({"frames": frames, "samples": path.samples, "period": path.period})
+        });
+        object["stacks"] = stacks.collect();
+    }
+    object
+}
+
+fn add_cell(object: &mut Map<String, Value>, key: &Key, cell: &Cell) {
+    let value = match cell {
+        Cell::Absent => Value::Null,
+        &Cell::Number(number) => i64::try_from(number).map_or(json!(number as u64), Value::from),
+        &Cell::Pointer(address) => address.into(),
+        &Cell::Cpu(cpu) => cpu.into(),
+        Cell::Text(text) => text.as_str().into(),
+        Cell::Task { id, comm } => {
+            object.entry("comm").or_insert(comm.as_str().into());
+            (*id).into()
+        }
+        Cell::Function(function) => {
+            object.insert("kernel".into(), function.kernel.into());
+            function.frame().into()
+        }
+    };
+    // A field has an object of its own, since it may be called `period` or `comm`.
+    match key {
+        Key::Field(name) => object.entry("fields").or_insert(json!({}))[name] = value,
+        _ => _ = object.insert(key.labels().0.into(), value),
+    }
+}

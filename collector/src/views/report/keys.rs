@@ -1,0 +1,194 @@
+//! The keys of `--sort`, and the values that rows have under them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use rustc_hash::FxHashMap;
+
+use crate::text::printable;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Key {
+    Comm,
+    /// The thread, as in perf.
+    Pid,
+    Tgid,
+    Cpu,
+    Dso,
+    Symbol,
+    SrcLine,
+    SrcFile,
+    /// A tracepoint's whole printed line.
+    Trace,
+    /// `FIELD` or `EVENT.FIELD`.
+    Field(String),
+}
+
+/// Each key's name, which is also its name in JSON, and its column's heading.
+pub const NAMED: [(Key, &str, &str); 9] = [
+    (Key::Comm, "comm", "Command"),
+    (Key::Pid, "pid", "    Pid:Command"),
+    (Key::Tgid, "tgid", "   Tgid:Command"),
+    (Key::Cpu, "cpu", "CPU"),
+    (Key::Dso, "dso", "Shared Object"),
+    (Key::Symbol, "symbol", "Symbol"),
+    (Key::SrcLine, "srcline", "Source:Line"),
+    (Key::SrcFile, "srcfile", "Source File"),
+    (Key::Trace, "trace", "Trace output"),
+];
+
+impl Key {
+    /// The key's name and heading.
+    pub fn labels(&self) -> (&str, &str) {
+        if let Self::Field(name) = self {
+            return (name, name);
+        }
+        let found = NAMED.iter().find(|(key, ..)| key == self);
+        found.map_or(("", ""), |&(_, name, heading)| (name, heading))
+    }
+
+    /// Whether its value comes from an address, and so differs between a stack's frames.
+    pub fn is_of_code(&self) -> bool {
+        matches!(
+            self,
+            Self::Dso | Self::Symbol | Self::SrcLine | Self::SrcFile
+        )
+    }
+}
+
+impl FromStr for Key {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = match text.trim() {
+            "" => return Err("a sort key is empty".into()),
+            "sym" => "symbol",
+            "tid" => "pid",
+            name => name,
+        };
+        let found = NAMED.into_iter().find(|&(_, known, _)| known == name);
+        Ok(found.map_or_else(|| Self::Field(name.into()), |(key, ..)| key))
+    }
+}
+
+/// A value under one key.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Cell {
+    /// The sample does not say, or its event has no such field.
+    Absent,
+    Number(i128),
+    Pointer(u64),
+    Cpu(u32),
+    Task {
+        id: i32,
+        comm: String,
+    },
+    Text(String),
+    Function(Function),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Function {
+    pub name: Name,
+    pub kernel: bool,
+    pub inlined: bool,
+    /// Its module and address, which tell apart functions of one name.
+    pub place: (usize, u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Name {
+    Unknown(u64),
+    Known(String),
+}
+
+impl Function {
+    /// The function as a call graph shows it.
+    pub fn frame(&self) -> String {
+        match &self.name {
+            Name::Unknown(0) => "0".into(),
+            Name::Unknown(address) => format!("{address:#x}"),
+            Name::Known(name) if self.inlined => format!("{name} (inlined)"),
+            Name::Known(name) => name.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Cell {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Absent => f.write_str("-"),
+            Self::Number(number) => write!(f, "{number}"),
+            Self::Pointer(address) => write!(f, "{address:#x}"),
+            Self::Cpu(cpu) => write!(f, "{cpu:03}"),
+            Self::Task { id, comm } => write!(f, "{id:7}:{comm}"),
+            Self::Text(text) => f.write_str(text),
+            Self::Function(function) => {
+                let level = if function.kernel { 'k' } else { '.' };
+                match function.name {
+                    Name::Unknown(address) => write!(f, "[{level}] {address:#018x}"),
+                    Name::Known(_) => write!(f, "[{level}] {}", function.frame()),
+                }
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct CellId(pub u32);
+
+/// Every distinct value, once.
+#[derive(Default)]
+pub struct Cells {
+    values: Vec<Cell>,
+    ids: FxHashMap<Cell, CellId>,
+    /// Finds a text by its bytes, without making a string of them.
+    texts: FxHashMap<Box<[u8]>, CellId>,
+}
+
+impl Cells {
+    pub fn intern(&mut self, cell: Cell) -> CellId {
+        *self.ids.entry(cell).or_insert_with_key(|cell| {
+            self.values.push(cell.clone());
+            CellId(self.values.len() as u32 - 1)
+        })
+    }
+
+    pub fn text(&mut self, bytes: &[u8]) -> CellId {
+        if let Some(&id) = self.texts.get(bytes) {
+            return id;
+        }
+        let id = CellId(self.values.len() as u32);
+        self.values.push(Cell::Text(printable(bytes).into_owned()));
+        self.texts.insert(bytes.into(), id);
+        id
+    }
+
+    /// The task `id`. It has one row whatever it was called, under the last name that it had.
+    pub fn task(&mut self, id: i32, name: Option<&[u8]>) -> CellId {
+        let comm = String::new();
+        let cell = self.intern(Cell::Task { id, comm });
+        if let (Cell::Task { comm, .. }, Some(name)) = (&mut self.values[cell.0 as usize], name)
+            && comm.as_bytes() != name
+        {
+            *comm = printable(name).into_owned();
+        }
+        cell
+    }
+
+    /// A function's name as a call graph shows it.
+    pub fn frame(&self, id: CellId) -> String {
+        match &self[id] {
+            Cell::Function(function) => function.frame(),
+            other => other.to_string(),
+        }
+    }
+}
+
+impl std::ops::Index<CellId> for Cells {
+    type Output = Cell;
+
+    fn index(&self, id: CellId) -> &Cell {
+        &self.values[id.0 as usize]
+    }
+}

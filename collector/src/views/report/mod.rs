@@ -1,0 +1,147 @@
+//! `report`: which tasks, functions and stacks a recording's events fell in.
+//!
+//! `collect` reduces the samples to distinct stacks, `rows` sorts those into tables, and `text`
+//! and `json` print the tables.
+
+mod collect;
+mod fields;
+mod graph;
+mod header;
+mod json;
+mod keys;
+mod rows;
+mod sites;
+mod text;
+
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::{Context, Result};
+
+pub use graph::GraphOptions;
+pub use keys::Key;
+
+use super::window::TimeWindow;
+use crate::host::cpus::CpuSet;
+use crate::perfdata::attr::{kind, sample};
+use crate::perfdata::{EventDesc, Reader};
+use crate::symbols;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Empty for perf's default.
+    pub sort: Vec<Key>,
+    /// `Some(true)` also joins events that were not recorded as a group.
+    pub group: Option<bool>,
+    pub no_children: bool,
+    pub graph: GraphOptions,
+    /// By default only unwound stacks show inlined calls, as in perf.
+    pub inline: Option<bool>,
+    pub max_stack: Option<usize>,
+    pub time: Option<TimeWindow>,
+    pub cpus: Option<CpuSet>,
+    pub only: Only,
+    /// Rows below this percentage are left out.
+    pub percent_limit: f64,
+    pub show_samples: bool,
+    pub show_period: bool,
+    pub header: Header,
+    pub style: Style,
+    pub symbols: symbols::Options,
+}
+
+/// The names that a row may have; an empty list admits all. Percentages stay those of the whole.
+#[derive(Clone, Debug, Default)]
+pub struct Only {
+    pub comms: Vec<String>,
+    pub dsos: Vec<String>,
+    pub symbols: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Header {
+    #[default]
+    Without,
+    With,
+    Alone,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Style {
+    #[default]
+    Plain,
+    Coloured,
+    Json,
+}
+
+/// Reads the whole recording and prints its report.
+pub fn print(mut reader: Reader, out: &mut impl Write, options: &Options) -> Result<()> {
+    if options.header == Header::Alone {
+        let printed = match options.style {
+            Style::Json => writeln!(out, "{:#}", header::json(&reader)),
+            _ => header::text(out, &reader),
+        };
+        return finish(printed, out);
+    }
+    let keys = sort_keys(&options.sort, reader.events());
+    fields::check(&keys, reader.events())?;
+    let profile = collect::read(&mut reader, keys, options)?;
+    let tables = rows::tables(&profile, reader.events(), options);
+    warn_of_gaps(&reader, &profile, options);
+    let printed = match options.style {
+        Style::Json => json::print(out, &reader, &profile, &tables, options),
+        _ => text::print(out, &reader, &profile, &tables, options),
+    };
+    finish(printed, out)
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn finish(printed: io::Result<()>, out: &mut impl Write) -> Result<()> {
+    match printed.and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write the report"),
+    }
+}
+
+/// Whether `event` is there only to carry names and mappings.
+fn is_dummy(event: &EventDesc) -> bool {
+    const DUMMY: u64 = 9;
+    event.attr.kind == kind::SOFTWARE && event.attr.config == DUMMY
+}
+
+fn has_stacks(event: &EventDesc) -> bool {
+    event.attr.sample_type & (sample::CALLCHAIN | sample::STACK_USER) != 0
+}
+
+fn sort_keys(chosen: &[Key], events: &[EventDesc]) -> Vec<Key> {
+    let mut events = events.iter().filter(|event| !is_dummy(event));
+    match chosen {
+        [] if events.all(|event| event.format.is_some()) => vec![Key::Trace],
+        [] => vec![Key::Comm, Key::Dso, Key::Symbol],
+        _ => chosen.to_vec(),
+    }
+}
+
+fn warn_of_gaps(reader: &Reader, profile: &collect::Profile, options: &Options) {
+    let lost = reader.losses().total();
+    if lost > 0 {
+        log::warn!("{lost} events were lost while recording; the percentages are of the rest");
+    }
+    if profile.stacks.is_empty() {
+        match options.time.is_some() || options.cpus.is_some() {
+            true => log::warn!("no sample is within --time and --cpu"),
+            false => log::warn!("the recording has no samples"),
+        }
+    }
+    let by_cpu = options.cpus.is_some() || profile.keys.contains(&Key::Cpu);
+    let mut events = reader.events().iter();
+    if by_cpu && events.any(|event| event.attr.sample_type & sample::CPU == 0) {
+        log::warn!("the samples do not name their CPU; perf records it with --sample-cpu");
+    }
+}
+
+fn percent(part: u64, whole: u64) -> f64 {
+    match whole {
+        0 => 0.0,
+        _ => 100.0 * part as f64 / whole as f64,
+    }
+}
