@@ -3,5 +3,6 @@
 pub mod tracefs;
 
 pub mod cpus;
+pub mod pmu;
 pub mod privilege;
 pub mod probes;

@@ -78,6 +78,13 @@ impl Kind {
         matches!(self.accepts(), Accepts::Config | Accepts::Anything)
     }
 
+    /// The number in `r1a8` or `r0x1a8`.
+    pub fn raw_code(word: &str) -> Option<u64> {
+        let digits = word.strip_prefix("r0x").or(word.strip_prefix('r'))?;
+        let is_hex = digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+        u64::from_str_radix(digits, 16).ok().filter(|_| is_hex)
+    }
+
     fn accepts(&self) -> Accepts {
         match self {
             Self::Tracepoint(_) => Accepts::Nothing,
@@ -123,7 +130,7 @@ fn kind(cursor: &mut Cursor) -> Parsed<Kind> {
         return prefixed(cursor, start, head);
     }
     let has_terms = cursor.peek() == Some('/');
-    Ok(if let Some(config) = raw(head) {
+    Ok(if let Some(config) = Kind::raw_code(head) {
         Kind::Raw(config)
     } else if has_terms && head != "*" {
         Kind::Pmu(Pattern::within(cursor, start, "", head)?)
@@ -140,12 +147,6 @@ fn is_modified_name(head: &str, mut cursor: Cursor) -> bool {
     let is_name = !has_wildcard(head) && !PREFIXES.contains(&head);
     cursor.next();
     is_name && Modifiers::parse(&mut cursor).is_ok() && word(&mut cursor, ":/").is_empty()
-}
-
-fn raw(head: &str) -> Option<u64> {
-    let digits = head.strip_prefix("r0x").or(head.strip_prefix('r'))?;
-    let is_hex = digits.bytes().all(|digit| digit.is_ascii_hexdigit());
-    u64::from_str_radix(digits, 16).ok().filter(|_| is_hex)
 }
 
 /// What follows `head:`.

@@ -1,0 +1,200 @@
+//! Works out each counter's attribute from its modifiers, its terms and its place in a group.
+
+use anyhow::{Result, bail};
+
+use super::{Counter, Group, Options, Plan, Role, Sampling};
+use crate::host::pmu::{Place, Pmu};
+use crate::perfdata::attr::{kind, read, sample};
+use crate::perfdata::{Attr, Flag};
+use crate::spec::{CallGraph, Modifiers};
+
+const DEFAULT_FREQ: u64 = 4000;
+
+/// The general registers: x86-64 has no use for four segment registers, which the kernel refuses.
+const USER_REGISTERS: u64 = if cfg!(target_arch = "aarch64") {
+    (1 << 33) - 1
+} else {
+    0xff_0fff
+};
+
+/// As in perf, an event with no modifiers of its own leaves guests out. Most PMUs outside the
+/// cores refuse that bit.
+pub(super) fn base(mut attr: Attr, own: Modifiers, pmu: Option<&Pmu>) -> Attr {
+    let knows_guests =
+        pmu.is_none_or(|pmu| pmu.place == Place::Core || pmu.kind <= kind::BREAKPOINT);
+    attr.set(Flag::ExcludeGuest, own.is_empty() && knows_guests);
+    attr
+}
+
+impl Plan {
+    pub(super) fn set_attrs(&mut self) {
+        for group in &mut self.groups {
+            for (position, member) in group.members.iter_mut().enumerate() {
+                member.attr = member.unsampled(position == 0, &self.options);
+            }
+            match self.options.sampling {
+                Some(sampling) => group.set_sampling(sampling, self.options.limits.max_sample_rate),
+                None => group.set_counting(),
+            }
+        }
+    }
+
+    pub(super) fn check_frequencies(&mut self) -> Result<()> {
+        let (Some(sampling), Some(limit)) =
+            (self.options.sampling, self.options.limits.max_sample_rate)
+        else {
+            return Ok(());
+        };
+        let mut lowered = false;
+        for counter in self.counters() {
+            let Every::Second(freq) = counter.every(sampling, DEFAULT_FREQ) else {
+                continue;
+            };
+            if freq > limit && counter.terms.freq.or(sampling.freq).is_some() {
+                bail!(
+                    "{}: {freq} samples a second is above the kernel's limit of {limit}; ask for fewer, or raise kernel.perf_event_max_sample_rate",
+                    counter.name
+                );
+            }
+            lowered |= freq > limit;
+        }
+        self.warnings.extend(lowered.then(|| {
+            format!("sampling {limit} times a second and not {DEFAULT_FREQ}, because of kernel.perf_event_max_sample_rate")
+        }));
+        Ok(())
+    }
+}
+
+impl Group {
+    fn set_counting(&mut self) {
+        let together = if self.members.len() > 1 {
+            read::ID | read::GROUP
+        } else {
+            0
+        };
+        for Counter { attr, .. } in &mut self.members {
+            attr.sample_type = sample::IDENTIFIER;
+            attr.read_format = read::TOTAL_TIME_ENABLED | read::TOTAL_TIME_RUNNING | together;
+        }
+    }
+
+    /// Under `:S` one event samples and reads the others, but a member that was given its own
+    /// period or frequency keeps it. `slots` cannot sample, so there the second event does.
+    fn set_sampling(&mut self, sampling: Sampling, limit: Option<u64>) {
+        let is_group = self.members.len() > 1;
+        let leader_reads = self.leader().modifiers.sample_read;
+        let sampler =
+            usize::from(is_group && leader_reads && matches!(self.leader().role, Role::Slots));
+        let default_freq = limit.map_or(DEFAULT_FREQ, |limit| limit.min(DEFAULT_FREQ));
+        for member in &mut self.members {
+            member.set_sampling(sampling, default_freq, leader_reads, is_group);
+        }
+        let layout = self.members[sampler].attr.sample_type;
+        for (position, Counter { attr, terms, .. }) in self.members.iter_mut().enumerate() {
+            if leader_reads && position != sampler && terms.period.or(terms.freq).is_none() {
+                attr.sample_period = 0;
+                attr.set(Flag::Freq, false);
+                attr.sample_type = attr.sample_type & !sample::PERIOD | layout & !STACK_COPY;
+            }
+        }
+    }
+}
+
+const STACK_COPY: u64 = sample::REGS_USER | sample::STACK_USER;
+
+enum Every {
+    Count(u64),
+    Second(u64),
+}
+
+impl Counter {
+    fn unsampled(&self, is_leader: bool, options: &Options) -> Attr {
+        let (mut attr, given) = (self.base, self.modifiers);
+        if given.user || given.kernel || given.hypervisor {
+            attr.set(Flag::ExcludeUser, !given.user);
+            attr.set(Flag::ExcludeKernel, !given.kernel);
+            attr.set(Flag::ExcludeHv, !given.hypervisor);
+        }
+        if given.guest || given.host {
+            attr.set(Flag::ExcludeGuest, !given.guest);
+            attr.set(Flag::ExcludeHost, !given.host);
+        } else if (given.user || given.precise > 0)
+            && (self.place == Place::Core || attr.kind <= kind::BREAKPOINT)
+        {
+            attr.set(Flag::ExcludeGuest, true);
+        }
+        attr.set_precise_ip(given.precise);
+        attr.set(Flag::ExcludeIdle, given.non_idle);
+        attr.set(Flag::Pinned, given.pinned);
+        attr.set(Flag::Exclusive, given.exclusive);
+        let follows_task = options.per_task && self.place != Place::Uncore;
+        attr.set(
+            Flag::Inherit,
+            follows_task && self.terms.inherit.unwrap_or(options.inherit),
+        );
+        attr.set(Flag::Disabled, is_leader);
+        attr.set(
+            Flag::EnableOnExec,
+            is_leader && follows_task && options.enable_on_exec,
+        );
+        attr
+    }
+
+    /// A term beats `-c` and `-F`, and `-F` passes tracepoints by.
+    fn every(&self, sampling: Sampling, default_freq: u64) -> Every {
+        let own = self
+            .terms
+            .period
+            .map(Every::Count)
+            .or(self.terms.freq.map(Every::Second));
+        own.unwrap_or(match (sampling.period, sampling.freq, self.base.kind) {
+            (Some(period), ..) => Every::Count(period),
+            (_, _, kind::TRACEPOINT) | (_, None, kind::BREAKPOINT) => Every::Count(1),
+            (_, freq, _) => Every::Second(freq.unwrap_or(default_freq)),
+        })
+    }
+
+    fn set_sampling(
+        &mut self,
+        sampling: Sampling,
+        default_freq: u64,
+        leader_reads: bool,
+        is_group: bool,
+    ) {
+        let every = self.every(sampling, default_freq);
+        let attr = &mut self.attr;
+        attr.sample_type = sample::COMMON;
+        attr.read_format = read::ID | read::LOST;
+        attr.set(Flag::SampleIdAll, true);
+        attr.set(Flag::UseClockid, true);
+        attr.clockid = libc::CLOCK_MONOTONIC;
+        // A software event that samples its period overflows on every hit, whatever the period.
+        let (Every::Count(period) | Every::Second(period)) = every;
+        attr.sample_period = period;
+        attr.set(Flag::Freq, matches!(every, Every::Second(_)));
+        let is_tracepoint = attr.kind == kind::TRACEPOINT;
+        if attr.has(Flag::Freq) || is_tracepoint && period == 1 {
+            attr.sample_type |= sample::PERIOD;
+        }
+        if is_tracepoint {
+            attr.sample_type |= sample::RAW;
+        }
+        if leader_reads || self.modifiers.sample_read {
+            attr.sample_type |= sample::READ;
+            attr.read_format |= if is_group { read::GROUP } else { 0 };
+        }
+        if self.modifiers.most_precise {
+            attr.set_precise_ip(self.max_precise);
+        }
+        match self.terms.call_graph.or(sampling.call_graph) {
+            None | Some(CallGraph::None) => {}
+            Some(CallGraph::FramePointer) => attr.sample_type |= sample::CALLCHAIN,
+            Some(CallGraph::Dwarf(bytes)) => {
+                attr.sample_type |= sample::CALLCHAIN | STACK_COPY;
+                attr.sample_regs_user = USER_REGISTERS;
+                attr.sample_stack_user = bytes;
+                attr.set(Flag::ExcludeCallchainUser, true);
+            }
+        }
+    }
+}

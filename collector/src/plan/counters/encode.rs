@@ -1,0 +1,309 @@
+//! Turns one written event into a type and config on each PMU that has it.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{Role, Tool};
+use crate::host::pmu::{Alias, BitField, Place, Pmu, Pmus, Unit};
+use crate::perfdata::Attr;
+use crate::perfdata::attr::kind;
+use crate::spec::generic::Generic;
+use crate::spec::{Breakpoint, Kind, Pattern, PmuTerm, TermValue, parse_pmu_terms};
+use crate::text::did_you_mean;
+
+/// The config of Intel's `slots`.
+pub(super) const SLOTS: u64 = 0x400;
+
+const TOOLS: [(&str, Tool); 3] = [
+    ("duration_time", Tool::Duration),
+    ("user_time", Tool::User),
+    ("system_time", Tool::System),
+];
+
+const WORDS: [&str; 3] = ["config", "config1", "config2"];
+
+pub(super) struct Encoded<'a> {
+    pub attr: Attr,
+    pub role: Role,
+    pub pmu: Option<&'a Pmu>,
+    pub unit: Unit,
+}
+
+impl<'a> Encoded<'a> {
+    pub fn new(attr: Attr, role: Role, pmu: Option<&'a Pmu>) -> Self {
+        let unit = match role {
+            Role::Generic(event) if event.is_clock() => Unit::new("msec", 1e-6),
+            Role::Tool(_) => Unit::new("ns", 1.0),
+            _ => Unit::new("", 1.0),
+        };
+        Self {
+            attr,
+            role,
+            pmu,
+            unit,
+        }
+    }
+
+    /// Raw codes are recognized too, so topdown does not depend on how an event was spelled.
+    fn classified(mut self) -> Self {
+        let has_slots = self.pmu.is_some_and(|pmu| pmu.alias("slots").is_some());
+        if has_slots && matches!(self.role, Role::Plain) {
+            self.role = match self.attr.config.to_le_bytes() {
+                _ if self.attr.config == SLOTS => Role::Slots,
+                [0, metric @ 0x80..=0x87, ..] => Role::Topdown(metric - 0x80),
+                _ => Role::Plain,
+            };
+        }
+        self
+    }
+
+    fn set(&mut self, field: BitField, bits: u64) -> Result<()> {
+        let attr = &mut self.attr;
+        let words = [&mut attr.config, &mut attr.config1, &mut attr.config2];
+        let word = words.into_iter().nth(field.word);
+        let word = word.context("a term lies beyond config2, which perf.data cannot hold")?;
+        *word = *word & !field.mask | bits;
+        Ok(())
+    }
+
+    fn apply(&mut self, term: &PmuTerm) -> Result<()> {
+        let name = &term.name;
+        let field = self.field(name).with_context(|| self.unknown(name))?;
+        let value = match &term.value {
+            TermValue::Bare => 1,
+            TermValue::Number(value) => *value,
+            TermValue::Text(text) => bail!("the term '{name}' takes a number, not '{text}'"),
+        };
+        let bits = field.spread(value).with_context(|| {
+            let width = field.mask.count_ones();
+            let most = (1u128 << width) - 1;
+            format!(
+                "{value:#x} is too wide for '{name}', which has {width} bits; the most is {most:#x}"
+            )
+        })?;
+        self.set(field, bits)
+    }
+
+    fn field(&self, name: &str) -> Option<BitField> {
+        let word = WORDS.iter().position(|&word| word == name);
+        let whole = word.map(|word| BitField {
+            word,
+            mask: u64::MAX,
+        });
+        whole.or_else(|| self.pmu?.formats.get(name).copied())
+    }
+
+    fn unknown(&self, name: &str) -> String {
+        let formats = self.pmu.iter().flat_map(|pmu| pmu.formats.keys());
+        let common = ["period", "freq", "name", "call-graph"];
+        let terms: Vec<&str> = formats
+            .map(String::as_str)
+            .chain(WORDS)
+            .chain(common)
+            .collect();
+        let aliases = self.pmu.iter().flat_map(|pmu| pmu.aliases.keys());
+        match did_you_mean(
+            name,
+            terms.iter().copied().chain(aliases.map(String::as_str)),
+        ) {
+            near if near.is_empty() => {
+                format!("unknown term '{name}'; the terms are {}", terms.join(", "))
+            }
+            near => format!("unknown term '{name}'{near}"),
+        }
+    }
+
+    /// An alias leaves some terms to the user, by giving them the value `?`.
+    fn apply_alias(&mut self, alias: &Alias, given: &[PmuTerm]) -> Result<()> {
+        let terms = parse_pmu_terms(&alias.terms).context("sysfs describes it wrongly")?;
+        for term in terms.iter().filter(|term| term.name != "period") {
+            if matches!(&term.value, TermValue::Text(text) if text == "?") {
+                let is_given = given.iter().any(|given| given.name == term.name);
+                ensure!(is_given, "it needs a value for the term '{}'", term.name);
+            } else {
+                self.apply(term)?;
+            }
+        }
+        self.unit = alias.unit.clone();
+        Ok(())
+    }
+}
+
+/// Never empty for a counter's kind.
+pub(super) fn encode<'a>(
+    event: &Kind,
+    terms: &[PmuTerm],
+    pmus: &'a Pmus,
+) -> Result<Vec<Encoded<'a>>> {
+    let fixed = match event {
+        Kind::Named(name) => return named(name, terms, pmus),
+        Kind::Pmu(pattern) => return on_matching_pmus(pattern, terms, pmus),
+        Kind::Generic(event) if event.kind == kind::SOFTWARE => vec![generic(*event, None, pmus)],
+        Kind::Generic(event) => on_cores(pmus, |pmu| generic(*event, pmu, pmus)),
+        Kind::Raw(config) => on_cores(pmus, |pmu| {
+            let own_type = pmu.filter(|_| is_hybrid(pmus)).map(|pmu| pmu.kind);
+            Encoded::new(
+                Attr::new(own_type.unwrap_or(kind::RAW), *config),
+                Role::Plain,
+                pmu,
+            )
+        }),
+        Kind::Breakpoint(point) => vec![breakpoint(point)],
+        Kind::Tracepoint(_) | Kind::Usdt { .. } | Kind::Uprobe { .. } | Kind::Kprobe { .. } => {
+            Vec::new()
+        }
+    };
+    let with_terms = |mut encoded: Encoded<'a>| {
+        terms.iter().try_for_each(|term| encoded.apply(term))?;
+        Ok(encoded.classified())
+    };
+    fixed.into_iter().map(with_terms).collect()
+}
+
+fn is_hybrid(pmus: &Pmus) -> bool {
+    pmus.all
+        .iter()
+        .filter(|pmu| pmu.place == Place::Core)
+        .count()
+        > 1
+}
+
+/// With no core PMU there is still one event, for the kernel to refuse.
+fn on_cores<'a>(
+    pmus: &'a Pmus,
+    event: impl Fn(Option<&'a Pmu>) -> Encoded<'a>,
+) -> Vec<Encoded<'a>> {
+    match pmus.cores().next() {
+        Some(_) => pmus.cores().map(Some).map(event).collect(),
+        None => vec![event(None)],
+    }
+}
+
+/// On a hybrid CPU the upper half of the config chooses the PMU.
+fn generic<'a>(event: Generic, pmu: Option<&'a Pmu>, pmus: &Pmus) -> Encoded<'a> {
+    let chosen = pmu.filter(|_| is_hybrid(pmus)).map_or(0, |pmu| pmu.kind);
+    let attr = Attr::new(event.kind, event.config | u64::from(chosen) << 32);
+    Encoded::new(attr, Role::Generic(event), pmu)
+}
+
+fn breakpoint<'a>(point: &Breakpoint) -> Encoded<'a> {
+    let attr = Attr {
+        bp_type: point.access,
+        config1: point.address,
+        config2: point.length,
+        ..Attr::new(kind::BREAKPOINT, 0)
+    };
+    Encoded::new(attr, Role::Plain, None)
+}
+
+/// A bare word is the event of that name on every PMU that has one.
+fn named<'a>(name: &str, terms: &[PmuTerm], pmus: &'a Pmus) -> Result<Vec<Encoded<'a>>> {
+    if let Some(&(_, tool)) = TOOLS.iter().find(|(known, _)| *known == name) {
+        return Ok(vec![Encoded::new(
+            Attr::new(u32::MAX, 0),
+            Role::Tool(tool),
+            None,
+        )]);
+    }
+    let owners: Vec<&Pmu> = pmus
+        .all
+        .iter()
+        .filter(|pmu| pmu.alias(name).is_some())
+        .collect();
+    if owners.is_empty() {
+        let generic = Generic::all();
+        let aliases = pmus.all.iter().flat_map(|pmu| pmu.aliases.keys());
+        let names = aliases
+            .chain(generic.iter().map(|(name, _)| name))
+            .map(String::as_str);
+        let names = names.chain(TOOLS.map(|(name, _)| name));
+        match did_you_mean(name, names) {
+            near if near.is_empty() => bail!(
+                "there is no such event; `perfsieve list` shows them, and a tracepoint is written SYSTEM:NAME"
+            ),
+            near => bail!("there is no such event{near}"),
+        }
+    }
+    let (name, value) = (name.to_owned(), TermValue::Bare);
+    let terms = [&[PmuTerm { name, value }], terms].concat();
+    owners
+        .into_iter()
+        .map(|pmu| on_pmu(pmu, &terms, pmus))
+        .collect()
+}
+
+/// As in perf, `uncore_` and the number of an instance may be left out: `imc` is `uncore_imc_0`.
+fn names_pmu(pattern: &Pattern, name: &str) -> bool {
+    let family = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    let family = family.strip_suffix('_').unwrap_or(family);
+    let mut spellings = [name, family].into_iter();
+    spellings
+        .any(|name| pattern.matches(name) || pattern.matches(name.trim_start_matches("uncore_")))
+}
+
+fn on_matching_pmus<'a>(
+    pattern: &Pattern,
+    terms: &[PmuTerm],
+    pmus: &'a Pmus,
+) -> Result<Vec<Encoded<'a>>> {
+    let name = pattern.as_str();
+    let matching: Vec<&Pmu> = match pmus.all.iter().find(|pmu| pmu.name == name) {
+        Some(exact) => vec![exact],
+        None if name == "cpu" => pmus.cores().collect(),
+        None => pmus
+            .all
+            .iter()
+            .filter(|pmu| names_pmu(pattern, &pmu.name))
+            .collect(),
+    };
+    if matching.is_empty() && pmus.all.iter().any(|pmu| pmu.alias(name).is_some()) {
+        return named(name, terms, pmus);
+    }
+    // A wildcard may also match PMUs that lack the event. That is an error only if all do.
+    let (found, failed): (Vec<_>, Vec<_>) = matching
+        .into_iter()
+        .map(|pmu| on_pmu(pmu, terms, pmus))
+        .partition(Result::is_ok);
+    if found.is_empty() && failed.is_empty() {
+        let names: Vec<&str> = pmus.all.iter().map(|pmu| pmu.name.as_str()).collect();
+        bail!(
+            "there is no PMU called '{name}'; this machine has {}",
+            names.join(", ")
+        );
+    }
+    if found.is_empty() { failed } else { found }
+        .into_iter()
+        .collect()
+}
+
+/// The event that a term names, as in `cpu/cycles/` or `cpu/event=cycles/`.
+fn event_name<'t>(term: &'t PmuTerm, pmu: &Pmu) -> Option<&'t str> {
+    match &term.value {
+        TermValue::Bare if !pmu.formats.contains_key(&term.name) => Some(&term.name),
+        TermValue::Text(name) if term.name == "event" => Some(name),
+        _ => None,
+    }
+}
+
+/// Events are applied first, so the user's own terms override theirs.
+fn on_pmu<'a>(pmu: &'a Pmu, terms: &[PmuTerm], pmus: &Pmus) -> Result<Encoded<'a>> {
+    let mut encoded = Encoded::new(Attr::new(pmu.kind, 0), Role::Plain, Some(pmu));
+    for name in terms.iter().filter_map(|term| event_name(term, pmu)) {
+        let on_core = |event: &Generic| pmu.place == Place::Core && event.kind != kind::SOFTWARE;
+        match (
+            pmu.alias(name),
+            Generic::named(name).filter(on_core),
+            Kind::raw_code(name),
+        ) {
+            (Some(alias), known, _) => {
+                encoded.apply_alias(alias, terms)?;
+                encoded.role = known.map_or(Role::Plain, Role::Generic);
+            }
+            (None, Some(event), _) => encoded = generic(event, Some(pmu), pmus),
+            (None, None, Some(config)) => encoded.attr.config = config,
+            (None, None, None) => bail!(encoded.unknown(name)),
+        }
+    }
+    let mut fields = terms.iter().filter(|term| event_name(term, pmu).is_none());
+    fields.try_for_each(|term| encoded.apply(term))?;
+    Ok(encoded.classified())
+}

@@ -1,0 +1,189 @@
+//! Plans the events that are opened as perf opens them: counters, sampling events and groups.
+//!
+//! One planner serves `stat` and `record`. A [`Plan`] holds every attribute that will reach the
+//! kernel, and [`Plan::refused`] turns the kernel's answer into the next plan.
+
+mod attrs;
+mod encode;
+mod groups;
+mod refusal;
+mod resolve;
+mod show;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+pub use refusal::Refusal;
+
+use crate::host::cpus::CpuSet;
+use crate::host::pmu::{Limits, Place, Pmus, Unit};
+use crate::perfdata::{Attr, Flag};
+use crate::spec::generic::Generic;
+use crate::spec::rule::{Filter, RuleRequest};
+use crate::spec::{CallGraph, Modifiers, Pattern, Terms};
+use crate::tracefmt::Format;
+
+/// The tracepoints that a pattern matches. It is asked only if an event list has one.
+pub type Tracepoints<'a> = &'a dyn Fn(&Pattern) -> Result<Vec<Arc<Format>>>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// `None` counts, and takes every event. Sampling leaves lone tracepoints and probes to rules.
+    pub sampling: Option<Sampling>,
+    /// Whether the events follow tasks, or watch whole CPUs.
+    pub per_task: bool,
+    /// `-C`
+    pub cpus: Option<CpuSet>,
+    pub inherit: bool,
+    pub enable_on_exec: bool,
+    /// The user named no event, so one that this machine lacks is no error.
+    pub defaults: bool,
+    pub limits: Limits,
+}
+
+/// `-c`, `-F` and `--call-graph`. An event's own terms beat them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sampling {
+    pub period: Option<u64>,
+    pub freq: Option<u64>,
+    pub call_graph: Option<CallGraph>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub groups: Vec<Group>,
+    /// A new plan keeps these, and adds its own at the end.
+    pub warnings: Vec<String>,
+    pub options: Options,
+}
+
+/// Events that the kernel schedules together. The leader comes first, and may be alone.
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub name: Option<String>,
+    pub members: Vec<Counter>,
+}
+
+/// One event on one PMU.
+#[derive(Clone, Debug)]
+pub struct Counter {
+    pub name: String,
+    /// Shared by the counters of one written event that `stat` adds up, with that event's name.
+    pub total: (usize, String),
+    /// What the kernel is given.
+    pub attr: Attr,
+    pub role: Role,
+    pub pmu: Option<String>,
+    pub place: Place,
+    pub cpus: CpuSet,
+    pub unit: Unit,
+    /// With its group's.
+    pub modifiers: Modifiers,
+    pub terms: Terms,
+    pub filter: Option<Filter>,
+    /// The index of the `-e` that named it.
+    pub request: usize,
+    /// Why the kernel cannot count it. Such an event is alone in its group, and is not opened.
+    pub unsupported: Option<String>,
+    /// The type and config alone, from which `attr` is worked out.
+    base: Attr,
+    /// What `P` stands for. Refusals lower it.
+    max_precise: u8,
+}
+
+#[derive(Clone, Debug)]
+pub enum Role {
+    Plain,
+    Generic(Generic),
+    Tracepoint(Arc<Format>),
+    /// Intel's count of pipeline slots, which leads the topdown events.
+    Slots,
+    /// A share of the slots, by its position in the metrics register.
+    Topdown(u8),
+    /// A time that `stat` measures itself.
+    Tool(Tool),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Duration,
+    User,
+    System,
+}
+
+impl Plan {
+    pub fn new(
+        requests: &[RuleRequest],
+        pmus: &Pmus,
+        tracepoints: Tracepoints,
+        options: Options,
+    ) -> Result<Self> {
+        let mut resolver = resolve::Resolver::new(pmus, tracepoints, &options);
+        let groups = resolver.groups(requests)?;
+        let mut plan = Self {
+            groups,
+            warnings: resolver.warnings,
+            options,
+        };
+        plan.lead_topdown_with_slots();
+        plan.split_mismatched_groups();
+        plan.check_frequencies()?;
+        plan.set_attrs();
+        Ok(plan)
+    }
+
+    pub fn counters(&self) -> impl Iterator<Item = &Counter> {
+        self.groups.iter().flat_map(|group| &group.members)
+    }
+}
+
+impl Group {
+    fn alone(counter: Counter) -> Self {
+        Self {
+            name: None,
+            members: vec![counter],
+        }
+    }
+
+    pub fn leader(&self) -> &Counter {
+        &self.members[0]
+    }
+
+    /// The CPUs that all the members can be opened on.
+    pub fn cpus(&self) -> CpuSet {
+        let members = self.members.iter();
+        members.fold(self.leader().cpus.clone(), |cpus, member| {
+            cpus.intersection(&member.cpus)
+        })
+    }
+
+    /// Whether there is anything for the kernel to open.
+    pub fn opens(&self) -> bool {
+        let leader = self.leader();
+        leader.unsupported.is_none() && !matches!(leader.role, Role::Tool(_))
+    }
+}
+
+impl Counter {
+    /// The fixed period, or 0.
+    pub fn period(&self) -> u64 {
+        self.attr.sample_period - self.freq()
+    }
+
+    /// The samples a second, or 0.
+    pub fn freq(&self) -> u64 {
+        self.attr.sample_period * u64::from(self.attr.has(Flag::Freq))
+    }
+
+    pub fn format(&self) -> Option<&Arc<Format>> {
+        match &self.role {
+            Role::Tracepoint(format) => Some(format),
+            _ => None,
+        }
+    }
+
+    fn needs_slots(&self) -> bool {
+        matches!(self.role, Role::Slots | Role::Topdown(_))
+    }
+}

@@ -1,0 +1,366 @@
+//! Turns event lists into groups of counters, as they were written.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::encode::{Encoded, encode};
+use super::{Counter, Group, Options, Role, Tracepoints};
+use crate::host::pmu::{Place, Pmus};
+use crate::perfdata::Attr;
+use crate::perfdata::attr::kind;
+use crate::spec::rule::RuleRequest;
+use crate::spec::{CallGraph, EventSpec, GroupSpec, Item, Kind, Modifiers, Pattern};
+use crate::tracefmt::Format;
+
+/// The fields that the kernel's filters have for every event.
+const IMPLICIT_FIELDS: [&str; 5] = ["comm", "COMM", "cpu", "CPU", "common_cpu"];
+
+pub(super) struct Resolver<'a> {
+    pmus: &'a Pmus,
+    tracepoints: Tracepoints<'a>,
+    options: &'a Options,
+    /// How many totals have been handed out.
+    totals: usize,
+    pub warnings: Vec<String>,
+}
+
+/// The `-e` being resolved.
+struct Source<'a> {
+    index: usize,
+    request: &'a RuleRequest,
+    exclusions: Vec<&'a Pattern>,
+}
+
+impl Source<'_> {
+    fn admits(&self, name: &str) -> bool {
+        let bare = name.split_once(':').map_or(name, |(_, bare)| bare);
+        let hits = |pattern: &&Pattern| {
+            pattern.matches(name) || !pattern.as_str().contains(':') && pattern.matches(bare)
+        };
+        !self.exclusions.iter().any(hits)
+    }
+}
+
+fn inline_exclusions(request: &RuleRequest) -> impl Iterator<Item = &Pattern> {
+    request.items.iter().filter_map(|item| match item {
+        Item::Exclude(pattern) => Some(pattern),
+        _ => None,
+    })
+}
+
+impl Options {
+    /// Whether an item is this planner's. The others are left to the rules.
+    pub fn takes(&self, item: &Item) -> bool {
+        match (item, self.sampling) {
+            (Item::Exclude(_), _) => false,
+            (Item::Group(_), _) | (_, None) => true,
+            (Item::Event(event), Some(sampling)) => {
+                let call_graph = event.terms.call_graph.or(sampling.call_graph);
+                let copies_stack = matches!(call_graph, Some(CallGraph::Dwarf(_)));
+                let is_native = copies_stack || event.modifiers.sample_read;
+                event.kind.is_counter() || is_native && matches!(event.kind, Kind::Tracepoint(_))
+            }
+        }
+    }
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(pmus: &'a Pmus, tracepoints: Tracepoints<'a>, options: &'a Options) -> Self {
+        Self {
+            pmus,
+            tracepoints,
+            options,
+            totals: 0,
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn groups(&mut self, requests: &[RuleRequest]) -> Result<Vec<Group>> {
+        let only_excludes =
+            |later: &&RuleRequest| inline_exclusions(later).count() == later.items.len();
+        let mut groups = Vec::new();
+        for (index, request) in requests.iter().enumerate() {
+            let later = requests[index + 1..].iter().filter(only_excludes);
+            let inline = later.chain([request]).flat_map(inline_exclusions);
+            let exclusions = inline.chain(&request.exclusions).collect();
+            let source = Source {
+                index,
+                request,
+                exclusions,
+            };
+            let first = groups.len();
+            for item in request.items.iter().filter(|item| self.options.takes(item)) {
+                match item {
+                    Item::Event(event) => self.add_alone(&source, event, &mut groups)?,
+                    Item::Group(group) => groups.extend(self.group(&source, group)?),
+                    Item::Exclude(_) => {}
+                }
+            }
+            self.check_filter(request, &groups[first..])?;
+        }
+        Ok(groups)
+    }
+
+    /// A tracepoint that several rules admit on the same conditions is opened once.
+    fn add_alone(
+        &mut self,
+        source: &Source,
+        event: &EventSpec,
+        groups: &mut Vec<Group>,
+    ) -> Result<()> {
+        for counter in self.counters(source, event, Modifiers::default())? {
+            let repeats = |group: &Group| {
+                matches!(&group.members[..], [old] if old.base == counter.base
+                    && (&old.filter, &old.terms) == (&counter.filter, &counter.terms)
+                    && old.modifiers == counter.modifiers)
+            };
+            if counter.format().is_none() || !groups.iter().any(repeats) {
+                groups.push(Group::alone(counter));
+            }
+        }
+        Ok(())
+    }
+
+    /// The kernel allows one hardware PMU in a group. So where a member stands for an event on each
+    /// of several PMUs, there is a group for each.
+    fn group(&mut self, source: &Source, spec: &GroupSpec) -> Result<Vec<Group>> {
+        let (mut members, mut lanes) = (Vec::new(), Vec::new());
+        for event in &spec.members {
+            let counters = self.counters(source, event, spec.modifiers)?;
+            for counter in counters
+                .iter()
+                .filter(|c| counters.len() > 1 && c.pmu.is_some())
+            {
+                if !lanes.iter().any(|lane: &Counter| lane.pmu == counter.pmu) {
+                    lanes.push(counter.clone());
+                }
+            }
+            members.extend(counters);
+        }
+        let tools: Vec<_> = members
+            .extract_if(.., |c| matches!(c.role, Role::Tool(_)))
+            .collect();
+        let lists = match lanes.is_empty() {
+            true => vec![members],
+            false => deal(&members, &lanes),
+        };
+        let lists = lists.into_iter().filter(|members| !members.is_empty());
+        let groups = lists.map(|mut members| {
+            members[0].modifiers.pinned |= spec.modifiers.pinned;
+            members[0].modifiers.exclusive |= spec.modifiers.exclusive;
+            let name = spec.name.clone().filter(|_| members.len() > 1);
+            Group { name, members }
+        });
+        Ok(groups.chain(tools.into_iter().map(Group::alone)).collect())
+    }
+
+    fn counters(
+        &mut self,
+        source: &Source,
+        event: &EventSpec,
+        group: Modifiers,
+    ) -> Result<Vec<Counter>> {
+        let counters = self
+            .expand(source, event)
+            .with_context(|| event.text.clone())?;
+        let shared = Modifiers {
+            pinned: false,
+            exclusive: false,
+            ..group
+        };
+        let with_group = |counter: Counter| Counter {
+            modifiers: counter.modifiers.merged(shared),
+            ..counter
+        };
+        Ok(counters.into_iter().map(with_group).collect())
+    }
+
+    fn expand(&mut self, source: &Source, event: &EventSpec) -> Result<Vec<Counter>> {
+        ensure!(
+            event.terms.rate.is_none(),
+            "rate is enforced by the eBPF program, which stat, groups and DWARF stacks do not use; remove the term"
+        );
+        let mut counters = match &event.kind {
+            Kind::Tracepoint(pattern) => self.tracepoints(source, event, pattern)?,
+            kind if kind.is_counter() => self.on_pmus(source, event)?,
+            _ => bail!(
+                "a probe cannot be counted by stat or join a group; `record --summary` counts its hits"
+            ),
+        };
+        if self.options.sampling.is_some() {
+            let is_tool = |counter: &Counter| matches!(counter.role, Role::Tool(_));
+            ensure!(!counters.iter().any(is_tool), "only stat can measure it");
+        }
+        if let Some(wanted) = &self.options.cpus {
+            counters.retain_mut(|counter| counter.restrict_to(wanted));
+            ensure!(
+                !counters.is_empty(),
+                "its PMU has none of the CPUs {wanted}"
+            );
+        }
+        counters.retain(|counter| source.admits(&counter.name));
+        Ok(counters)
+    }
+
+    fn tracepoints(
+        &mut self,
+        source: &Source,
+        event: &EventSpec,
+        pattern: &Pattern,
+    ) -> Result<Vec<Counter>> {
+        let mut formats = (self.tracepoints)(pattern)?;
+        formats.retain(|format| source.admits(&format.full_name()));
+        if let Some(filter) = &source.request.filter {
+            let fields = filter.expr.fields();
+            let lacking: Vec<_> = formats
+                .extract_if(.., |f| missing(f, &fields).is_some())
+                .collect();
+            match (lacking.first(), formats.is_empty()) {
+                (Some(format), true) => bail!(unknown_field(format, &fields)),
+                (Some(_), false) => self.warnings.push(format!(
+                    "{pattern}: left out {} events that lack a field of the filter",
+                    lacking.len()
+                )),
+                (None, _) => {}
+            }
+        }
+        let counter = |format: std::sync::Arc<Format>| {
+            let name = event
+                .terms
+                .name
+                .clone()
+                .unwrap_or_else(|| format.full_name());
+            let attr = Attr::new(kind::TRACEPOINT, format.id.into());
+            self.totals += 1;
+            let encoded = Encoded::new(attr, Role::Tracepoint(format), None);
+            self.counter(source, event, encoded, name)
+        };
+        Ok(formats.into_iter().map(counter).collect())
+    }
+
+    /// Instances of an uncore PMU are added up. Kinds of core are kept apart.
+    fn on_pmus(&mut self, source: &Source, event: &EventSpec) -> Result<Vec<Counter>> {
+        let all = encode(&event.kind, &event.terms.pmu, self.pmus)?;
+        let written = event.terms.name.as_ref().unwrap_or(&event.text);
+        let is_spread = all.len() > 1 && event.terms.name.is_none();
+        self.totals += 1;
+        let counter = |encoded: Encoded| {
+            let name = match encoded.pmu {
+                Some(pmu) if is_spread => name_on(&pmu.name, event),
+                _ => written.clone(),
+            };
+            let mut counter = self.counter(source, event, encoded, name);
+            if counter.place != Place::Core {
+                counter.total.1 = written.clone();
+            }
+            counter
+        };
+        Ok(all.into_iter().map(counter).collect())
+    }
+
+    fn counter(
+        &self,
+        source: &Source,
+        event: &EventSpec,
+        encoded: Encoded,
+        name: String,
+    ) -> Counter {
+        let Encoded {
+            attr,
+            role,
+            pmu,
+            unit,
+        } = encoded;
+        let takes_filter = matches!(role, Role::Tracepoint(_)) || self.options.sampling.is_some();
+        Counter {
+            total: (self.totals, name.clone()),
+            name,
+            attr,
+            base: super::attrs::base(attr, event.modifiers, pmu),
+            role,
+            pmu: pmu.map(|pmu| pmu.name.clone()),
+            place: pmu.map_or(Place::Other, |pmu| pmu.place),
+            cpus: pmu.map_or(&self.pmus.online, |pmu| &pmu.cpus).clone(),
+            unit,
+            modifiers: event.modifiers,
+            terms: event.terms.clone(),
+            filter: source.request.filter.clone().filter(|_| takes_filter),
+            request: source.index,
+            unsupported: None,
+            max_precise: pmu
+                .and_then(|pmu| pmu.max_precise)
+                .unwrap_or(Modifiers::MAX_PRECISE),
+        }
+    }
+
+    fn check_filter(&mut self, request: &RuleRequest, groups: &[Group]) -> Result<()> {
+        let counters = groups.iter().flat_map(|group| &group.members);
+        let (filtered, others): (Vec<_>, Vec<_>) = counters.partition(|c| c.filter.is_some());
+        if let (Some(_), Some(other)) = (&request.filter, others.first()) {
+            let message = format!("{}: stat can filter only tracepoints", other.name);
+            ensure!(!filtered.is_empty(), message);
+            self.warnings
+                .push(format!("{message}, so it is counted whole"));
+        }
+        Ok(())
+    }
+}
+
+impl Counter {
+    /// Applies `-C`, and says whether anything is left. An uncore PMU is read through its own CPUs.
+    fn restrict_to(&mut self, wanted: &crate::host::cpus::CpuSet) -> bool {
+        let both = self.cpus.intersection(wanted);
+        if !both.is_empty() || self.place != Place::Uncore {
+            self.cpus = both;
+        }
+        !self.cpus.is_empty()
+    }
+}
+
+/// One list of members for each PMU in `lanes`. A software event joins each kind of core, on those
+/// cores' CPUs; any other stranger joins the first list.
+fn deal(members: &[Counter], lanes: &[Counter]) -> Vec<Vec<Counter>> {
+    let list = |(position, lane): (usize, &Counter)| {
+        let place = |member: &Counter| {
+            if member.pmu.is_none() && lane.place == Place::Core {
+                let cpus = lane.cpus.clone();
+                return Some(Counter {
+                    cpus,
+                    ..member.clone()
+                });
+            }
+            let home = lanes.iter().position(|lane| lane.pmu == member.pmu);
+            (home.unwrap_or(0) == position).then(|| member.clone())
+        };
+        members.iter().filter_map(place).collect()
+    };
+    lanes.iter().enumerate().map(list).collect()
+}
+
+/// The event as it would be written for one PMU: `cycles:u` is `cpu_core/cycles/u`.
+fn name_on(pmu: &str, event: &EventSpec) -> String {
+    let text = &event.text;
+    let (head, rest) = text.split_at(text.find(['/', ':']).unwrap_or(text.len()));
+    match (&event.kind, rest.strip_prefix('/')) {
+        (Kind::Pmu(_), _) => format!("{pmu}{rest}"),
+        (_, Some(terms)) if !terms.starts_with('/') => format!("{pmu}/{head},{terms}"),
+        _ => format!("{pmu}/{head}/{}", rest.trim_start_matches(['/', ':'])),
+    }
+}
+
+fn missing<'f>(format: &Format, fields: &[&'f str]) -> Option<&'f str> {
+    let has = |field: &str| IMPLICIT_FIELDS.contains(&field) || format.field(field).is_some();
+    fields.iter().copied().find(|field| !has(field))
+}
+
+fn unknown_field(format: &Format, fields: &[&str]) -> String {
+    let own: Vec<&str> = format
+        .own_fields()
+        .map(|field| field.name.as_str())
+        .collect();
+    format!(
+        "the filter's field '{}' is not in {}, which has {}, and comm, common_pid and cpu",
+        missing(format, fields).unwrap_or_default(),
+        format.full_name(),
+        own.join(", ")
+    )
+}

@@ -1,0 +1,102 @@
+//! A plan as `--dry-run` shows it.
+
+use std::fmt;
+
+use serde_json::{Value, json};
+
+use super::{Counter, Group, Plan};
+
+/// In the syntax of `-e`.
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let names: Vec<&str> = self.members.iter().map(|c| c.name.as_str()).collect();
+        match &names[..] {
+            [only] => f.write_str(only),
+            _ => write!(
+                f,
+                "{}{{{}}}",
+                self.name.as_deref().unwrap_or(""),
+                names.join(",")
+            ),
+        }
+    }
+}
+
+/// Each group, and under it each member's attribute.
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let width = self.counters().map(|c| c.name.len()).max().unwrap_or(0);
+        for group in &self.groups {
+            let is_group = group.members.len() > 1;
+            if is_group {
+                writeln!(f, "{group}")?;
+            }
+            for counter in &group.members {
+                let (before, after) = if is_group { ("  ", "") } else { ("", "  ") };
+                let name = &counter.name;
+                writeln!(
+                    f,
+                    "{before}{name:width$}{after}  {}",
+                    self.details(group, counter)
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Plan {
+    fn details(&self, group: &Group, counter: &Counter) -> String {
+        if !group.opens() {
+            return counter
+                .unsupported
+                .clone()
+                .unwrap_or("measured by stat itself".into());
+        }
+        let action = match (counter.period(), counter.freq()) {
+            (0, 0) => "counts".to_owned(),
+            (0, freq) => format!("freq {freq}"),
+            (period, _) => format!("period {period}"),
+        };
+        let (kind, config, cpus) = (counter.attr.kind, counter.attr.config, group.cpus());
+        let filter = counter
+            .filter
+            .as_ref()
+            .map(|f| format!(", filter {}", f.expr));
+        let filter = filter.unwrap_or_default();
+        format!("type {kind}, config {config:#x}, {action}, cpus {cpus}{filter}")
+    }
+
+    /// A list of groups, each a list of events with the leader first.
+    pub fn groups_json(&self) -> Vec<Value> {
+        let event = |group: &Group, counter: &Counter| {
+            let attr = &counter.attr;
+            json!({
+                "name": counter.name,
+                "type": attr.kind,
+                "config": attr.config,
+                "period": counter.period(),
+                "freq": counter.freq(),
+                "cpus": group.cpus(),
+                "config1": attr.config1,
+                "config2": attr.config2,
+                "bp_type": attr.bp_type,
+                "flags": attr.flags,
+                "sample_type": attr.sample_type,
+                "read_format": attr.read_format,
+            })
+        };
+        let members = |group: &Group| group.members.iter().map(|c| event(group, c)).collect();
+        self.groups.iter().map(members).collect()
+    }
+
+    /// Logs the warnings from the one numbered `first` on. One in perf's words has its own prefix.
+    pub fn log_warnings(&self, first: usize) {
+        for warning in self.warnings.iter().skip(first) {
+            match warning.starts_with("WARNING:") {
+                true => log::info!("{warning}"),
+                false => log::warn!("{warning}"),
+            }
+        }
+    }
+}
