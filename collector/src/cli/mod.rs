@@ -3,7 +3,9 @@
 pub mod control;
 mod ctl;
 mod doctor;
+mod evlist;
 pub mod input;
+pub mod output;
 mod report;
 mod script;
 
@@ -29,6 +31,8 @@ enum Command {
     Script(Box<script::ScriptArgs>),
     /// Show which tasks, functions and stacks the events of a recording fell in
     Report(Box<report::ReportArgs>),
+    /// List the events of a recording
+    Evlist(evlist::EvlistArgs),
     Ctl(ctl::CtlArgs),
     Doctor(doctor::DoctorArgs),
 }
@@ -72,6 +76,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Script(args) => script::run(*args),
         Command::Report(args) => report::run(*args),
+        Command::Evlist(args) => evlist::run(args),
         Command::Ctl(args) => ctl::run(args),
         Command::Doctor(args) => doctor::run(args),
     }

@@ -57,12 +57,7 @@ pub fn comm(out: &mut BytesMut, comm: &Comm) {
 }
 
 pub fn mmap2(out: &mut BytesMut, mmap: &Mmap) {
-    let mode = if mmap.kernel {
-        misc::KERNEL
-    } else {
-        misc::USER
-    };
-    let bits = mode
+    let bits = misc::cpumode(mmap.kernel)
         | bit(misc::MMAP_BUILD_ID, mmap.build_id.is_some())
         | bit(misc::MMAP_DATA, mmap.prot & libc::PROT_EXEC as u32 == 0);
     record(out, (kind::MMAP2, bits), mmap.origin, |out| {

@@ -31,6 +31,7 @@ pub(super) const COMPRESSED: u32 = 27;
 pub(super) const CLOCK_DATA: u32 = 29;
 
 pub(super) const ANONYMOUS_GROUP: &str = "{anon_group}";
+pub(super) const CLOCK_DATA_VERSION: u32 = 1;
 pub(super) const ZSTD: u32 = 1;
 
 pub(super) const AUX_UNSUPPORTED: &str = "it holds a hardware trace (AUX area data), which \
@@ -81,7 +82,8 @@ fn try_parse(catalog: &mut Catalog, feature: u32, mut data: Cursor) -> Option<()
         CMDLINE => metadata.cmdline = list(data, Cursor::string)?,
         PMU_MAPPINGS => metadata.pmus = list(data, |data| data.u32().zip(data.string()))?,
         CLOCK_DATA => {
-            data.u32().filter(|&version| version == 1)?;
+            data.u32()
+                .filter(|&version| version == CLOCK_DATA_VERSION)?;
             metadata.clock = Some(ClockData {
                 clockid: data.u32()?,
                 wall: data.u64()?,

@@ -10,19 +10,27 @@ pub mod encode;
 mod features;
 mod frames;
 mod header;
+mod packer;
 mod reader;
 mod record;
 mod sample;
+mod sections;
 mod sorter;
+mod spare;
+pub mod stream;
 mod tasks;
 mod tracing;
 pub mod wire;
+mod writer;
 
 pub use attr::{Attr, Flag};
 pub use describe::{
     BuildId, BuildIdEntry, ClockData, EventDesc, FormatText, Group, Metadata, TracingHeaders,
 };
+pub use packer::Packer;
 pub use reader::{Losses, Reader};
 pub use record::{Comm, CpuMode, Lost, LostKind, Mmap, Origin, Record, Task, Throttle};
 pub use sample::{Sample, Words};
+pub use sections::Description;
 pub use tasks::{FileId, MappedFile, Mapping, Tasks};
+pub use writer::{FileWriter, Short};

@@ -9,16 +9,15 @@ use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::attr::{read, sample as field};
-use super::catalog::{Catalog, MIN_ATTR_LEN, parse_attr};
-use super::cursor::{Cursor, lossy};
+use super::catalog::Catalog;
+use super::cursor::Cursor;
 use super::frames::{BeforeWait, End, Frames};
 use super::header::{self, Layout, PIPE_HEADER_LEN};
 use super::sorter::{Held, Sorter};
 use super::wire::{self, kind};
-use super::{EventDesc, Lost, LostKind, Metadata, Record, Sample, features, record, sample};
-
-/// The kind of EVENT_UPDATE that carries a name.
-pub(super) const UPDATE_NAME: u64 = 2;
+use super::{
+    EventDesc, Lost, LostKind, Metadata, Record, Sample, features, record, sample, stream,
+};
 
 /// What a recording says that it lost, up to the record last read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -389,7 +388,7 @@ impl Reader {
                 self.frames.payload(len, |_| {})?;
             }
             _ => {
-                let understood = learn(&mut self.catalog, self.frames.current());
+                let understood = stream::learn(&mut self.catalog, self.frames.current());
                 self.malformed += u64::from(understood.is_none());
             }
         }
@@ -417,28 +416,4 @@ fn side_band<'a>(catalog: &Catalog, bytes: &'a [u8]) -> Option<Record<'a>> {
     Record::parse(bytes, catalog.trailer_fields(bytes), |id| {
         catalog.event_of_id(id)
     })
-}
-
-/// Takes in a record of the pipe layout's header. Kinds that are not known are skipped.
-fn learn(catalog: &mut Catalog, record: &[u8]) -> Option<()> {
-    let mut body = Cursor(&record[wire::HEADER_LEN..]);
-    match wire::kind_of(record) {
-        kind::ATTR => {
-            let len = parse_attr(body.0).size.max(MIN_ATTR_LEN as u32);
-            let attr = parse_attr(body.take(len.into())?);
-            catalog.add(attr, body.0);
-        }
-        kind::BUILD_ID => {
-            let entry = features::parse_build_id(record)?;
-            catalog.metadata.build_ids.push(entry);
-        }
-        kind::EVENT_UPDATE => {
-            if let (UPDATE_NAME, id) = (body.u64()?, body.u64()?) {
-                catalog.rename(catalog.event_of_id(id)?, lossy(body.0));
-            }
-        }
-        kind::FEATURE => features::parse(catalog, body.u64()?.try_into().ok()?, body.0),
-        _ => {}
-    }
-    Some(())
 }

@@ -1,9 +1,58 @@
 //! The TRACING_DATA feature: tracefs's description of each recorded tracepoint.
 
+use std::collections::BTreeMap;
+
+use bytes::{BufMut, BytesMut};
+
 use super::cursor::{Cursor, lossy};
-use super::{FormatText, TracingHeaders};
+use super::{EventDesc, FormatText, TracingHeaders};
 
 const MAGIC: &[u8] = b"\x17\x08\x44tracing";
+
+/// The formats of the tracepoints among `events`, or nothing if there are none.
+pub(super) fn encode(headers: &TracingHeaders, events: &[EventDesc]) -> BytesMut {
+    let mut systems: BTreeMap<&str, BTreeMap<u64, &str>> = BTreeMap::new();
+    for event in events {
+        if let Some(format) = &event.format {
+            let formats = systems.entry(&format.system).or_default();
+            formats.insert(event.attr.config, &format.text);
+        }
+    }
+    if systems.is_empty() {
+        return BytesMut::new();
+    }
+    let mut out = BytesMut::from(MAGIC);
+    put_name(&mut out, "0.6");
+    out.put_u8(0); // Little-endian.
+    out.put_u8(size_of::<libc::c_long>() as u8);
+    out.put_u32_le(rustix::param::page_size() as u32);
+    put_name(&mut out, "header_page");
+    put_file(&mut out, &headers.header_page);
+    put_name(&mut out, "header_event");
+    put_file(&mut out, &headers.header_event);
+    out.put_u32_le(0); // No ftrace formats.
+    out.put_u32_le(systems.len() as u32);
+    for (system, formats) in systems {
+        put_name(&mut out, system);
+        out.put_u32_le(formats.len() as u32);
+        formats.values().for_each(|text| put_file(&mut out, text));
+    }
+    out.put_u32_le(0); // No kallsyms.
+    out.put_u32_le(headers.printk_formats.len() as u32);
+    out.put_slice(headers.printk_formats.as_bytes());
+    put_file(&mut out, ""); // No saved command lines.
+    out
+}
+
+fn put_name(out: &mut BytesMut, name: &str) {
+    out.put_slice(name.as_bytes());
+    out.put_u8(0);
+}
+
+fn put_file(out: &mut BytesMut, text: &str) {
+    out.put_u64_le(text.len() as u64);
+    out.put_slice(text.as_bytes());
+}
 
 pub(super) fn parse(bytes: &[u8]) -> Option<(TracingHeaders, Vec<FormatText>)> {
     let mut data = Cursor(bytes.strip_prefix(MAGIC)?);

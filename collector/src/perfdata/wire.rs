@@ -45,6 +45,10 @@ pub mod misc {
     pub const MMAP_BUILD_ID: u16 = 1 << 14;
     pub const BUILD_ID_SIZE: u16 = 1 << 15;
     pub const LOST_SAMPLES_FILTERED: u16 = 1 << 15;
+
+    pub fn cpumode(kernel: bool) -> u16 {
+        if kernel { KERNEL } else { USER }
+    }
 }
 
 pub const fn header(kind: u32, misc: u16, len: u16) -> [u8; HEADER_LEN] {

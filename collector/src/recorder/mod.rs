@@ -1,3 +1,4 @@
 //! Owns a running recording, and applies commands to it.
 
 pub mod command;
+pub mod output;

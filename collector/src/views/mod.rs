@@ -1,5 +1,6 @@
 //! Shows a recording, whether it is live or in a file.
 
+pub mod evlist;
 pub mod report;
 pub mod script;
 pub mod window;

@@ -1,0 +1,328 @@
+//! A checkpointed file, and the series that rotation makes of it.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::archive::Archive;
+use super::journal::Journal;
+use super::place::{Draft, Place};
+use super::{Ending, Monitor, Output, OutputOptions, Packing, Short, Switch, fitting, refused};
+use crate::perfdata::{BuildIdEntry, ClockData, Description, EventDesc, FileWriter, wire};
+
+/// With the time that a record waits in its ring, this stays well under a second.
+const CHECKPOINT_EVERY: Duration = Duration::from_millis(250);
+/// A full disk counts as recovered once it has this much room, so that health does not flap.
+const RECOVERY_ROOM: usize = 256 << 10;
+
+/// One file being written.
+pub(super) struct Segment {
+    pub writer: FileWriter,
+    packing: Packing,
+    monitor: Monitor,
+    /// The size that the monitor knows of.
+    counted: u64,
+}
+
+impl Segment {
+    /// A valid recording under a hidden name, which begins with the records in `opening`.
+    pub fn draft<'a>(
+        place: &'a Place,
+        mut description: Description,
+        opening: &[u8],
+        monitor: &Monitor,
+    ) -> Result<(Draft<'a>, Self)> {
+        // The wall clock may have been set since the last file began.
+        description.metadata.clock = description.metadata.clock.map(|_| ClockData::now());
+        let (draft, file) = place.draft()?;
+        let mut segment = Self {
+            packing: Packing::new(&description)?,
+            writer: FileWriter::create(file, description)?,
+            monitor: monitor.clone(),
+            counted: 0,
+        };
+        segment.append(opening).map_err(|short| short.error)?;
+        Ok((draft, segment))
+    }
+
+    pub fn append(&mut self, records: &[u8]) -> Result<(), Short> {
+        let writer = &mut self.writer;
+        let result = self.packing.send(records, |bytes| writer.append(bytes));
+        self.monitor.count(writer.size() - self.counted);
+        self.counted = writer.size();
+        result
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Writing,
+    /// A write failed. The file is intact, and goes on when there is room again.
+    Stalled,
+    /// The file was deleted. A new one starts when its directory allows.
+    Deleted,
+    Finished,
+}
+
+pub(super) struct Files {
+    options: OutputOptions,
+    segment: Segment,
+    state: State,
+    journal: Journal,
+    archive: Archive,
+    monitor: Monitor,
+    /// When the file began, and its size before its first record.
+    began: (Instant, u64),
+    /// The last rotation failed, so the next waits for a tick.
+    rotation_failed: bool,
+    checked: Instant,
+    round_has_records: bool,
+}
+
+impl Files {
+    pub fn new(options: &OutputOptions, place: &Place, description: Description) -> Result<Self> {
+        let monitor = Monitor::default();
+        let archive = Archive::new(options, options.disk_budget, place)?;
+        let (draft, segment) = Segment::draft(place, description, &[], &monitor)?;
+        draft.install()?;
+        Ok(Self {
+            options: options.clone(),
+            began: (Instant::now(), segment.writer.size()),
+            segment,
+            state: State::Writing,
+            journal: Journal::default(),
+            archive,
+            monitor,
+            rotation_failed: false,
+            checked: Instant::now(),
+            round_has_records: false,
+        })
+    }
+
+    fn report(&self, action: &str, error: impl std::fmt::Display) {
+        let path = self.options.path.display();
+        let fault = format!("cannot {action} {path}: {error:#}");
+        self.monitor.fail(fault);
+    }
+
+    fn stall(&mut self, error: &std::io::Error) {
+        self.state = State::Stalled;
+        let fault = format!("{error}; events are lost until it can be written again");
+        self.report("write", fault);
+    }
+
+    fn append(&mut self, records: &[u8]) -> Result<(), Short> {
+        let appended = self.segment.append(records);
+        appended.inspect_err(|short| self.stall(&short.error))
+    }
+
+    /// The next records that this file may take, after starting a new file if it is full.
+    fn admit<'a>(&mut self, records: &'a [u8]) -> &'a [u8] {
+        if self.state != State::Writing || self.monitor.ended().is_some() {
+            return &[];
+        }
+        let records = fitting(records, self.monitor.room(self.options.max_size));
+        if records.is_empty() {
+            self.monitor.end(Ending::MaxSize);
+        }
+        let (Some(limit), Some(first)) = (self.options.switch.size, wire::records(records).next())
+        else {
+            return records;
+        };
+        let used = self.segment.writer.size() - self.began.1;
+        match fitting(records, limit.saturating_sub(used)) {
+            [] if !self.rotation_failed && self.rotate_unasked() => {
+                fitting(records, limit.max(first.len() as u64))
+            }
+            piece => piece,
+        }
+    }
+
+    fn rotate_unasked(&mut self) -> bool {
+        match self.start_next_file() {
+            Ok(Some(path)) => log::info!("wrote {}", path.display()),
+            Ok(None) => {}
+            Err(error) => {
+                self.rotation_failed = true;
+                if self.state == State::Writing {
+                    self.report("rotate", error);
+                }
+                return false;
+            }
+        }
+        true
+    }
+
+    /// The next file is made first: if that fails, this one goes on. Gives where this one is now.
+    fn start_next_file(&mut self) -> Result<Option<PathBuf>> {
+        let place = Place::resolve(&self.options.path)?;
+        let description = self.segment.writer.description().clone();
+        let opening = self.journal.replay();
+        let (draft, next) = Segment::draft(&place, description, &opening, &self.monitor)?;
+        // The name goes first too, since a finished file cannot go on. Checkpointed, it is valid.
+        self.segment.writer.checkpoint()?;
+        let path = self.retire(&place)?;
+        draft.install()?;
+        let mut last = std::mem::replace(&mut self.segment, next);
+        self.began = (Instant::now(), self.segment.writer.size());
+        (self.state, self.rotation_failed) = (State::Writing, false);
+        self.monitor.recover();
+        if let Err(error) = last.writer.finish() {
+            log::warn!("a rotated file is readable but unfinished: {error}");
+        }
+        Ok(path)
+    }
+
+    /// Gives the file its dated name. One that somebody has moved is left where it is.
+    fn retire(&mut self, place: &Place) -> Result<Option<PathBuf>> {
+        if !place.holds(self.segment.writer.file()) {
+            return Ok(self.whereabouts());
+        }
+        Ok(Some(self.archive.keep(place, &place.name)?))
+    }
+
+    fn whereabouts(&self) -> Option<PathBuf> {
+        let fd = std::os::fd::AsRawFd::as_raw_fd(self.segment.writer.file());
+        let path = std::fs::read_link(format!("/proc/self/fd/{fd}")).ok();
+        path.filter(|_| !self.is_deleted())
+    }
+
+    fn is_deleted(&self) -> bool {
+        let status = self.segment.writer.file().metadata();
+        status.is_ok_and(|status| status.nlink() == 0)
+    }
+
+    fn notice_deletion(&mut self) {
+        if self.state != State::Deleted && self.is_deleted() {
+            self.state = State::Deleted;
+            self.report("write", "it was deleted while it was being recorded");
+        }
+    }
+
+    /// Goes on in the same file, with the names and mappings that it missed.
+    fn resume(&mut self) {
+        let opening = self.journal.replay();
+        let room = self.segment.writer.reserve(RECOVERY_ROOM + opening.len());
+        // Two rounds let readers deliver the older samples before the new names take effect.
+        let rounds = [wire::ROUND; 2];
+        if room.is_ok()
+            && self.append(rounds.as_flattened()).is_ok()
+            && self.append(&opening).is_ok()
+        {
+            self.state = State::Writing;
+            self.monitor.recover();
+        }
+    }
+
+    fn is_rotation_due(&self) -> bool {
+        let time = self.options.switch.time;
+        self.state == State::Deleted
+            || self.rotation_failed
+            || time.is_some_and(|time| self.began.0.elapsed() >= time)
+    }
+
+    /// A directory that was moved away still takes writes, but nobody will look there.
+    fn watch_directory(&self) {
+        match Place::resolve(&self.options.path) {
+            Ok(_) => self.monitor.recover(),
+            Err(error) => self.report("find", error),
+        }
+    }
+}
+
+impl Output for Files {
+    fn write(&mut self, records: &[u8]) -> Result<(), Short> {
+        let mut written = 0;
+        while written < records.len() {
+            let rest = &records[written..];
+            let piece = self.admit(rest);
+            let result = match piece {
+                [] => Err(refused(0)),
+                piece => self.append(piece),
+            };
+            self.round_has_records = true;
+            if let Err(short) = result {
+                self.journal.observe(rest);
+                return Err(short.after(written));
+            }
+            self.journal.observe(piece);
+            written += piece.len();
+        }
+        Ok(())
+    }
+
+    fn end_round(&mut self) {
+        self.journal.end_round();
+        if std::mem::take(&mut self.round_has_records)
+            && self.state == State::Writing
+            && let Err(short) = self.segment.writer.append(&wire::ROUND)
+        {
+            self.stall(&short.error);
+        }
+    }
+
+    fn tick(&mut self) {
+        if self.state == State::Finished || self.checked.elapsed() < CHECKPOINT_EVERY {
+            return;
+        }
+        self.checked = Instant::now();
+        if let Err(error) = self.segment.writer.checkpoint() {
+            self.stall(&error);
+        }
+        self.notice_deletion();
+        if self.state == State::Stalled {
+            self.resume();
+        }
+        if self.is_rotation_due() {
+            self.rotate_unasked();
+        } else if self.state == State::Writing {
+            self.watch_directory();
+        }
+    }
+
+    fn can_add_events(&self) -> bool {
+        true
+    }
+
+    fn add_events(&mut self, events: &[EventDesc]) -> Result<()> {
+        ensure!(self.state != State::Finished, "the recording has ended");
+        let added = self.segment.writer.add_events(events);
+        added.with_context(|| format!("cannot add events to {}", self.options.path.display()))
+    }
+
+    fn set_build_ids(&mut self, build_ids: Vec<BuildIdEntry>) {
+        self.segment.writer.set_build_ids(build_ids);
+    }
+
+    fn rotate(&mut self) -> Result<PathBuf> {
+        ensure!(self.state != State::Finished, "the recording has ended");
+        let path = self.start_next_file();
+        let name = self.options.path.display();
+        let path = path.with_context(|| format!("cannot rotate {name}"))?;
+        path.with_context(|| format!("{name} had been deleted; a new one has begun"))
+    }
+
+    fn finish(&mut self) -> Result<Option<PathBuf>> {
+        ensure!(self.state != State::Finished, "the recording has ended");
+        self.notice_deletion();
+        let state = std::mem::replace(&mut self.state, State::Finished);
+        let finished = self.segment.writer.finish();
+        finished.with_context(|| format!("cannot finish {}", self.options.path.display()))?;
+        let path = match Place::resolve(&self.options.path) {
+            // As in perf, the last file of a series is dated too.
+            Ok(place) if self.options.switch != Switch::default() => self.retire(&place)?,
+            Ok(place) if place.holds(self.segment.writer.file()) => Some(place.path),
+            _ => self.whereabouts(),
+        };
+        match self.monitor.fault() {
+            Some(fault) if state != State::Writing || self.rotation_failed => bail!(fault),
+            _ => Ok(path),
+        }
+    }
+
+    fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+}

@@ -1,0 +1,77 @@
+//! The state of an output, for those who must not wait for it.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+/// Why an output takes no more records, for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// `--max-size` is reached.
+    MaxSize,
+    /// The pipe's reader has gone.
+    Closed,
+    /// The stream cannot go on. [`Monitor::fault`] says why.
+    Failed,
+}
+
+/// Never held across I/O, so reading it does not block.
+#[derive(Clone, Debug, Default)]
+pub struct Monitor(Arc<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    bytes: AtomicU64,
+    fault: Mutex<Option<String>>,
+    ending: OnceLock<Ending>,
+}
+
+impl Monitor {
+    /// The bytes written so far, to all files.
+    pub fn bytes(&self) -> u64 {
+        self.0.bytes.load(Ordering::Relaxed)
+    }
+
+    /// What is wrong at the moment.
+    pub fn fault(&self) -> Option<String> {
+        self.lock().clone()
+    }
+
+    /// Once this is set, the recording should stop.
+    pub fn ended(&self) -> Option<Ending> {
+        self.0.ending.get().copied()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<String>> {
+        self.0.fault.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn count(&self, bytes: u64) {
+        self.0.bytes.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    /// How many more bytes `limit` allows.
+    pub(super) fn room(&self, limit: Option<u64>) -> u64 {
+        limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.bytes()))
+    }
+
+    /// Logs `fault`, unless it is the present one.
+    pub(super) fn fail(&self, fault: String) {
+        let previous = self.lock().replace(fault.clone());
+        if previous.as_ref() != Some(&fault) {
+            log::warn!("{fault}");
+        }
+    }
+
+    pub(super) fn recover(&self) {
+        let previous = self.lock().take();
+        if previous.is_some() {
+            log::info!("the output has recovered");
+        }
+    }
+
+    pub(super) fn end(&self, ending: Ending) {
+        if self.0.ending.set(ending).is_ok() && ending == Ending::MaxSize {
+            log::info!("--max-size is reached: the recording stops");
+        }
+    }
+}

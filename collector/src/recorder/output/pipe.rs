@@ -1,0 +1,239 @@
+//! A stream in the pipe layout: a pipe, a socket, a device, or a file that the shell opened.
+
+use std::io::{self, IsTerminal};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+use rustix::io::Errno;
+
+use super::{Ending, Monitor, Output, Packing, Short, fitting, refused};
+use crate::perfdata::{BuildIdEntry, Description, EventDesc, stream, wire};
+
+/// How long a stop waits for a reader that takes nothing.
+const GRACE: Duration = Duration::from_secs(2);
+/// How often a blocked write looks at the stop flag.
+const POLL_INTERVAL: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 50_000_000,
+};
+/// The most that the kernel grants without privilege. A larger pipe means fewer wakeups.
+const PIPE_SIZE: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Audience {
+    Anyone,
+    /// Our own reader, which accepts events in mid-stream.
+    Ourselves,
+}
+
+/// A descriptor that is non-blocking for as long as we hold it.
+struct Channel {
+    fd: OwnedFd,
+    original_flags: OFlags,
+    stop: Arc<AtomicBool>,
+    monitor: Monitor,
+}
+
+impl Channel {
+    /// Any failure ends the stream, since part of a record may be out.
+    fn send(&self, bytes: &[u8]) -> Result<(), Short> {
+        let mut sent = 0;
+        while sent < bytes.len() {
+            match self.send_some(&bytes[sent..]) {
+                Ok(len) => {
+                    sent += len;
+                    self.monitor.count(len as u64);
+                }
+                Err(error) => {
+                    self.give_up(&error);
+                    let written = wire::whole_prefix(bytes, sent);
+                    return Err(Short { written, error });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn send_some(&self, bytes: &[u8]) -> io::Result<usize> {
+        let mut stopped_at = None;
+        loop {
+            match rustix::io::write(&self.fd, bytes) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                result => return Ok(result?),
+            }
+            if self.stop.load(Ordering::Relaxed)
+                && stopped_at.get_or_insert_with(Instant::now).elapsed() > GRACE
+            {
+                return Err(io::Error::other("its reader has stopped reading"));
+            }
+            self.poll(PollFlags::OUT, &POLL_INTERVAL);
+        }
+    }
+
+    fn poll(&self, wanted: PollFlags, timeout: &Timespec) -> PollFlags {
+        let mut fds = [PollFd::new(&self.fd, wanted)];
+        poll(&mut fds, Some(timeout)).map_or(PollFlags::empty(), |_| fds[0].revents())
+    }
+
+    fn give_up(&self, error: &io::Error) {
+        if let io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset = error.kind() {
+            return self.monitor.end(Ending::Closed);
+        }
+        self.monitor.fail(format!("the output has failed: {error}"));
+        self.monitor.end(Ending::Failed);
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        // Others may share the open file, and expect it to block.
+        let _ = fcntl_setfl(&self.fd, self.original_flags);
+    }
+}
+
+pub(super) struct PipeOutput {
+    /// Closed on finishing, which the reader sees as the end.
+    channel: Option<Channel>,
+    monitor: Monitor,
+    packing: Packing,
+    audience: Audience,
+    max_size: Option<u64>,
+    /// A reader holds records back until two more rounds have ended.
+    rounds_owed: u8,
+    build_ids: Vec<BuildIdEntry>,
+}
+
+fn check_ids(events: &[EventDesc]) -> Result<()> {
+    match events.iter().find(|e| e.ids.len() > stream::MAX_IDS) {
+        Some(event) => bail!(
+            "{} is opened {} times, and a pipe can describe only {}; record to a file",
+            event.name,
+            event.ids.len(),
+            stream::MAX_IDS
+        ),
+        None => Ok(()),
+    }
+}
+
+impl PipeOutput {
+    pub fn new(
+        fd: OwnedFd,
+        description: &Description,
+        audience: Audience,
+        max_size: Option<u64>,
+        stop: Arc<AtomicBool>,
+    ) -> Result<Self> {
+        ensure!(
+            !fd.is_terminal(),
+            "it is a terminal; pipe it to `perfsieve script`, or use `perfsieve trace`"
+        );
+        check_ids(&description.events)?;
+        let opening = stream::opening(description);
+        let original_flags = fcntl_getfl(&fd)?;
+        fcntl_setfl(&fd, original_flags | OFlags::NONBLOCK)?;
+        // It may not be a pipe at all.
+        let _ = rustix::pipe::fcntl_setpipe_size(&fd, PIPE_SIZE);
+        let monitor = Monitor::default();
+        let channel = Channel {
+            fd,
+            original_flags,
+            stop,
+            monitor: monitor.clone(),
+        };
+        channel.send(&opening).map_err(|short| short.error)?;
+        Ok(Self {
+            channel: Some(channel),
+            monitor,
+            packing: Packing::new(description)?,
+            audience,
+            max_size,
+            rounds_owed: 0,
+            build_ids: Vec::new(),
+        })
+    }
+
+    /// Sends records about the recording, which no size limit holds back.
+    fn send_plain(&self, bytes: &[u8]) -> Result<(), Short> {
+        match (&self.channel, self.monitor.ended()) {
+            (Some(channel), None | Some(Ending::MaxSize)) => channel.send(bytes),
+            _ => Err(refused(0)),
+        }
+    }
+}
+
+impl Output for PipeOutput {
+    fn write(&mut self, records: &[u8]) -> Result<(), Short> {
+        let mut written = 0;
+        while written < records.len() {
+            let (Some(channel), None) = (&self.channel, self.monitor.ended()) else {
+                return Err(refused(written));
+            };
+            let piece = fitting(&records[written..], self.monitor.room(self.max_size));
+            if piece.is_empty() {
+                self.monitor.end(Ending::MaxSize);
+                continue;
+            }
+            self.rounds_owed = 2;
+            let sent = self.packing.send(piece, |bytes| channel.send(bytes));
+            sent.map_err(|short| short.after(written))?;
+            written += piece.len();
+        }
+        Ok(())
+    }
+
+    fn end_round(&mut self) {
+        if self.rounds_owed > 0 && self.send_plain(&wire::ROUND).is_ok() {
+            self.rounds_owed -= 1;
+        }
+    }
+
+    /// Notices a reader that has gone, even while there is nothing to write.
+    fn tick(&mut self) {
+        let now = Timespec::default();
+        if let Some(channel) = &self.channel
+            && (channel.poll(PollFlags::empty(), &now)).intersects(PollFlags::ERR | PollFlags::HUP)
+        {
+            self.monitor.end(Ending::Closed);
+        }
+    }
+
+    fn can_add_events(&self) -> bool {
+        self.audience == Audience::Ourselves
+    }
+
+    fn add_events(&mut self, events: &[EventDesc]) -> Result<()> {
+        ensure!(
+            self.can_add_events(),
+            "a pipe cannot gain events once it has started; record to a file"
+        );
+        check_ids(events)?;
+        let sent = self.send_plain(&stream::late_events(events));
+        sent.map_err(|short| anyhow!("cannot describe the new events: {}", short.error))
+    }
+
+    fn set_build_ids(&mut self, build_ids: Vec<BuildIdEntry>) {
+        self.build_ids = build_ids;
+    }
+
+    fn rotate(&mut self) -> Result<PathBuf> {
+        bail!("only a regular file can be rotated, and the output is a stream")
+    }
+
+    fn finish(&mut self) -> Result<Option<PathBuf>> {
+        // A failure shows as the monitor's fault.
+        let _ = self.send_plain(&stream::build_ids(&self.build_ids));
+        self.channel = None;
+        self.monitor.fault().map_or(Ok(None), |fault| bail!(fault))
+    }
+
+    fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+}
