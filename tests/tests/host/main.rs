@@ -1,1 +1,3 @@
 //! End-to-end tests that need compilers, interpreters, servers or a browser.
+
+mod symbols;

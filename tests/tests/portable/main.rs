@@ -2,4 +2,6 @@
 //!
 //! They need only perfsieve, perf, busybox and the workloads, and trace only what they start.
 
+mod report;
+mod symbols;
 mod workload;

@@ -1,0 +1,96 @@
+//! Sampled recordings by either recorder, and what `report` makes of them.
+
+use serde_json::Value;
+
+use crate::{Output, Scratch};
+
+/// The start of a command line that records, for perf and for perfsieve.
+pub const RECORDERS: [&str; 1] = ["perf record --no-bpf-event"];
+
+/// The rows of the first table of `report --json`.
+pub struct Profile(pub Output);
+
+impl Scratch {
+    /// Writes `perf.data` with one of the [`RECORDERS`].
+    #[track_caller]
+    pub fn record_with(&self, recorder: &str, args: &str) {
+        let line = format!("{recorder} -o perf.data {args}");
+        self.command(&line).with_tracefs().ok();
+    }
+
+    #[track_caller]
+    pub fn profile(&self, args: &str) -> Profile {
+        Profile(self.perfsieve(&format!("report --json {args}")).ok())
+    }
+
+    /// Requires that each row of `report ARGS` is one of perf's, to the printed digit.
+    ///
+    /// The rows of PLT stubs are the exception, since perf 6.1 gives many to `_init` or to a
+    /// neighbour. They must hold as many samples as the rows of perf's that are left over.
+    #[track_caller]
+    pub fn assert_report_equals_perfs(&self, args: &str) {
+        let args = format!("report --stdio -n -g none {args}");
+        let (ours, theirs) = (self.perfsieve(&args).ok(), self.perf(&args).ok());
+        let mut unmatched = rows(&theirs);
+        let (stubs, named): (Vec<_>, Vec<_>) = (rows(&ours).into_iter())
+            .partition(|row| row.iter().any(|word| word.ends_with("@plt")));
+        assert!(!named.is_empty(), "no rows in {ours}");
+        for row in named {
+            let found = unmatched.iter().position(|theirs| *theirs == row);
+            unmatched.remove(found.unwrap_or_else(|| panic!("{row:?} is not in {theirs}")));
+        }
+        let samples = |rows: &[Vec<&str>]| -> u64 {
+            let counts = rows.iter().flatten();
+            counts.filter_map(|word| word.parse::<u64>().ok()).sum()
+        };
+        assert_eq!(
+            samples(&stubs),
+            samples(&unmatched),
+            "{stubs:?} {unmatched:?}"
+        );
+    }
+}
+
+fn rows(report: &Output) -> Vec<Vec<&str>> {
+    let lines = report.stdout.lines();
+    let rows = lines.filter(|line| !line.starts_with('#') && line.contains('%'));
+    rows.map(|row| row.split_whitespace().collect()).collect()
+}
+
+impl Profile {
+    pub fn rows(&self) -> Vec<Value> {
+        let rows = self.0.json()["tables"][0]["rows"].as_array().cloned();
+        rows.unwrap_or_default()
+    }
+
+    /// The percentage of the first event's own samples in the rows whose `key` is `value`.
+    pub fn share(&self, key: &str, value: &str) -> f64 {
+        let rows = self.rows().into_iter().filter(|row| row[key] == value);
+        rows.filter_map(|row| row["percent"][0].as_f64()).sum()
+    }
+
+    /// Requires that most samples are in `symbol`.
+    #[track_caller]
+    pub fn is_mostly(self, symbol: &str) -> Self {
+        let share = self.share("symbol", symbol);
+        assert!(share > 50.0, "{symbol} has {share}% in {}", self.0);
+        self
+    }
+
+    /// Requires a stack with these frames in a row, joined by `;`.
+    #[track_caller]
+    pub fn has_stack(self, frames: &str) -> Self {
+        let rows = self.rows();
+        let mut stacks = rows
+            .iter()
+            .filter_map(|row| row["stacks"].as_array())
+            .flatten();
+        let wanted: Vec<&str> = frames.split(';').collect();
+        let found = stacks.any(|stack| {
+            let stack = stack["frames"].as_array().expect("a list of frames");
+            stack.windows(wanted.len()).any(|run| run == wanted)
+        });
+        assert!(found, "no stack has {frames} in {}", self.0);
+        self
+    }
+}

@@ -1,0 +1,95 @@
+//! Symbols from each linker, language and kind of debug file, and of a real program.
+
+use perfsieve_tests::{CALL, RECORDERS, Scratch, program};
+
+#[test]
+fn percentages_equal_perfs_on_python() {
+    let work =
+        "import json, re\nfor i in range(8000): re.split(',', json.dumps([i, {'a': i / 3}]))";
+    for recorder in RECORDERS {
+        let dir = Scratch::new();
+        dir.write("work.py", work);
+        dir.record_with(recorder, "-e cpu-clock -- /usr/bin/python3.11 work.py");
+        assert!(dir.profile("").share("symbol", "_PyEval_EvalFrameDefault") > 1.0);
+        dir.assert_report_equals_perfs("");
+    }
+}
+
+#[test]
+fn every_linkers_programs_libraries_and_stubs_are_named() {
+    for layout in ["bfd", "gold", "mold", "fixed"] {
+        let dir = Scratch::new();
+        dir.record_with(
+            RECORDERS[0],
+            &format!("-N -e cpu-clock:u -- linked_{layout}"),
+        );
+        let profile = dir.profile("");
+        let shares = ["main", "in_library", "in_library@plt"].map(|f| profile.share("symbol", f));
+        let all_hit = shares.iter().all(|&share| share > 0.0);
+        assert!(
+            all_hit && shares.iter().sum::<f64>() > 90.0,
+            "{}",
+            profile.0
+        );
+    }
+}
+
+#[test]
+fn cpp_names_are_demangled() {
+    let source = "namespace shapes { template <class T> struct Box {
+            __attribute__((noipa)) void spin(long n) { for (volatile T i = 0; i < n;) i = i + 1; }
+        }; }
+        int main() { shapes::Box<long>().spin(30000000); }";
+    let dir = Scratch::new();
+    dir.write("box.cc", source);
+    dir.command("g++ -O1 -o box box.cc").ok();
+    dir.record_with(RECORDERS[0], "-N -e cpu-clock:u -- ./box");
+    dir.profile("").is_mostly("shapes::Box<long>::spin");
+    dir.profile("--no-demangle")
+        .is_mostly("_ZN6shapes3BoxIlE4spinEl");
+}
+
+#[test]
+fn rust_names_are_demangled() {
+    let dir = Scratch::new();
+    let args = format!("-N --call-graph dwarf,32768 -e {CALL} -- workload calls 1");
+    dir.record_with(RECORDERS[0], &args);
+    dir.profile("-s symbol").has_stack("workload::main");
+}
+
+/// A recording of `./bare`, whose symbols and DWARF are in `hidden`.
+fn stripped(strip: &str) -> Scratch {
+    let dir = Scratch::new();
+    let stacks = program("stacks");
+    let split = format!(
+        "cp {} bare; {strip}; mv bare.debug hidden",
+        stacks.display()
+    );
+    dir.sh(&split).ok();
+    dir.record_with(RECORDERS[0], "-N -g -e cpu-clock:u -- ./bare spin");
+    assert_eq!(dir.profile("").share("symbol", "inner"), 0.0);
+    dir
+}
+
+#[test]
+fn a_compressed_debug_file_is_found_by_build_id() {
+    let dir =
+        stripped("objcopy --only-keep-debug --compress-debug-sections bare bare.debug; strip bare");
+    let place = r"id=$(perf buildid-list -i bare); ids=root/usr/lib/debug/.build-id/${id%${id#??}}
+        mkdir -p $ids root$PWD; cp bare root$PWD; mv hidden $ids/${id#??}.debug";
+    dir.sh(place).ok();
+    let profile = dir.profile("--symfs root --inline").is_mostly("inner");
+    profile.has_stack("outer;inner;tally (inlined)");
+}
+
+#[test]
+fn a_debug_link_is_followed_if_its_checksum_matches() {
+    let dir = stripped(
+        "objcopy -R .note.gnu.build-id bare; objcopy --only-keep-debug bare bare.debug
+         objcopy --strip-all --add-gnu-debuglink=bare.debug bare",
+    );
+    dir.sh("mkdir -p .debug; cp hidden .debug/bare.debug").ok();
+    dir.profile("").is_mostly("inner");
+    dir.sh("echo >> .debug/bare.debug").ok();
+    assert_eq!(dir.profile("").share("symbol", "inner"), 0.0);
+}

@@ -1,0 +1,191 @@
+//! `report`: its figures, its keys and its call graphs, on the files of both recorders.
+
+use perfsieve_tests::{CALL, RECORDERS, Scratch};
+use serde_json::json;
+
+/// Runs `check` on a recording by each recorder.
+fn for_each_recording(args: &str, check: impl Fn(&Scratch)) {
+    for recorder in RECORDERS {
+        let dir = Scratch::new();
+        dir.record_with(recorder, args);
+        check(&dir);
+    }
+}
+
+#[test]
+fn percentages_equal_perfs_for_ungrouped_events() {
+    for_each_recording("-e cpu-clock,task-clock -- div 5000000", |dir| {
+        dir.assert_report_equals_perfs("");
+        dir.assert_report_equals_perfs("--group");
+        let tables = |args| {
+            dir.profile(args).0.json()["tables"]
+                .as_array()
+                .unwrap()
+                .len()
+        };
+        assert_eq!((tables(""), tables("--group")), (2, 1));
+    });
+}
+
+#[test]
+fn members_of_a_sampled_group_are_weighted_by_their_deltas() {
+    for_each_recording("-e {cpu-clock,page-faults}:S -- stacks spin", |dir| {
+        dir.assert_report_equals_perfs("");
+        let events = &dir.profile("").0.json()["tables"][0]["events"];
+        let figure = |event: usize, key: &str| events[event][key].as_u64().unwrap();
+        assert!(figure(1, "samples") < figure(0, "samples"), "{events}");
+        assert!(figure(1, "period") > figure(1, "samples"), "{events}");
+    });
+}
+
+#[test]
+fn callers_are_charged_with_their_children_once() {
+    for_each_recording("-g -e cpu-clock -- stacks spin", |dir| {
+        let profile = dir.profile("").has_stack("main;outer;inner");
+        let rows = profile
+            .has_stack("outer;recurse;recurse;recurse;inner")
+            .rows();
+        let share = |symbol: &str, key: &str| {
+            let row = rows.iter().find(|row| row["symbol"] == symbol).unwrap();
+            row[key][0].as_f64().unwrap()
+        };
+        assert!(share("outer", "percent") < 5.0);
+        let part = share("recurse", "children_period") / share("outer", "children_period");
+        assert!((0.2..0.8).contains(&part), "{part}");
+        dir.profile("--no-children").has_stack("inner;outer;main");
+        dir.profile("--inline").has_stack("inner;tally (inlined)");
+    });
+}
+
+#[test]
+fn the_call_graph_is_drawn_as_perf_draws_it() {
+    for_each_recording("-g -e cpu-clock:u -- stacks spin", |dir| {
+        for args in ["--children", "--no-children"] {
+            let args = format!("report --stdio {args} -g graph,20,count -s sym --percent-limit 20");
+            let body = |text: String| -> Vec<String> {
+                let lines = text.lines().map(str::trim_end);
+                let lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+                // Branches of equal weight come in either order.
+                let mut lines: Vec<_> = lines.map(|line| line.replace('|', " ")).collect();
+                lines.sort();
+                lines
+            };
+            let ours = body(dir.perfsieve(&args).ok().prints("--recurse").stdout);
+            assert_eq!(ours, body(dir.perf(&args).ok().stdout));
+        }
+    });
+}
+
+#[test]
+fn dwarf_stacks_need_no_frame_pointers() {
+    for_each_recording(
+        "--call-graph dwarf -F 999 -e cpu-clock -- stacks_nofp spin",
+        |dir| {
+            dir.profile("")
+                .has_stack("main;outer;inner;tally (inlined)")
+                .has_stack("main;outer;recurse;recurse;recurse;inner");
+            let plain = dir.profile("--no-inline");
+            assert!(!plain.0.stdout.contains("tally"));
+        },
+    );
+}
+
+#[test]
+fn tracepoints_have_stacks() {
+    for_each_recording(&format!("-g -e {CALL} -- stacks calls"), |dir| {
+        // The C library's wrapper has no frame, which may hide its caller.
+        let profile = dir.profile("-s symbol");
+        let main = profile
+            .rows()
+            .into_iter()
+            .find(|row| row["symbol"] == "main");
+        let main = main.unwrap_or_else(|| panic!("no main in {}", profile.0));
+        assert_eq!(main["children_period"], json!([10]));
+    });
+    for_each_recording(
+        &format!("--call-graph dwarf -e {CALL} -- stacks_nofp calls"),
+        |dir| {
+            dir.profile("-s symbol").has_stack("main;make_calls");
+        },
+    );
+}
+
+#[test]
+fn rows_can_be_tasks_lines_and_fields() {
+    for_each_recording("-e cpu-clock -- stacks spin", |dir| {
+        let source = include_str!("../../workloads/stacks.c");
+        let line = source
+            .lines()
+            .position(|line| line.contains("The hot line"));
+        let line = format!("stacks.c:{}", line.unwrap() + 1);
+        assert!(dir.profile("-s srcline").share("srcline", &line) > 5.0);
+        dir.assert_report_equals_perfs("-s pid,dso");
+    });
+    let args = format!("-e {CALL},sched:sched_process_exec -- workload calls 12 --children 3");
+    for_each_recording(&args, |dir| {
+        let tables = &dir.profile("-s pid,filename").0.json()["tables"];
+        let table = |event: &str| {
+            let mut tables = tables.as_array().unwrap().iter();
+            tables
+                .find(|table| table["events"][0]["name"] == event)
+                .unwrap()
+        };
+        let calls = table(CALL)["rows"].as_array().unwrap();
+        assert!(
+            calls.len() >= 3 && calls[0]["comm"] == "workload",
+            "{tables}"
+        );
+        let file = &table("sched:sched_process_exec")["rows"][0]["fields"]["filename"];
+        assert!(file.as_str().unwrap().ends_with("/workload"), "{tables}");
+        dir.perfsieve("report")
+            .ok()
+            .prints("Trace output")
+            .prints("filename=");
+        dir.perfsieve("report -s cpu")
+            .ok()
+            .prints("CPU\n")
+            .prints("%  00");
+        dir.perfsieve("report -s filenam")
+            .fails(2)
+            .says("did you mean filename?");
+    });
+}
+
+#[test]
+fn a_time_window_counts_the_samples_in_it() {
+    for_each_recording(&format!("-e {CALL} -- workload calls 10"), |dir| {
+        let events = dir.events("perf.data");
+        let at = |index: usize| {
+            let time = events[index].time_ns;
+            format!("{}.{:09}", time / 1_000_000_000, time % 1_000_000_000)
+        };
+        let window = format!("-s comm --time {},{}", at(2), at(5));
+        assert_eq!(dir.profile(&window).rows()[0]["samples"], json!([4]));
+        dir.perfsieve("report --time 0,0.1")
+            .ok()
+            .says("no sample is within");
+        dir.perfsieve("report --time 2,1")
+            .fails(2)
+            .says("stops before it starts");
+        let header = dir.perfsieve("report --header").ok();
+        header
+            .prints("# os release : ")
+            .prints("workload calls 10\n");
+    });
+}
+
+#[test]
+fn loss_is_at_the_top() {
+    let dir = Scratch::new();
+    // The workload stops perf while it overfills perf's one page.
+    let flood = "kill -STOP $PPID; workload calls 2000; kill -CONT $PPID; sleep 0.2; workload once";
+    dir.record_with(RECORDERS[0], &format!("-m 1 -e {CALL} -- sh -c '{flood}'"));
+    let report = dir.profile("").0.json();
+    let lost = report["lost"].as_u64().unwrap();
+    assert!(lost > 1000, "{report}");
+    let text = dir.perfsieve("report").ok().says("events were lost").stdout;
+    assert!(
+        text.starts_with(&format!("#\n# Total Lost Samples: {lost}\n")),
+        "{text}"
+    );
+}
