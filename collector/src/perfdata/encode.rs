@@ -71,7 +71,13 @@ pub fn mmap2(out: &mut BytesMut, mmap: &Mmap) {
                 out.put_u32_le(id.as_bytes().len() as u32);
                 out.put_slice(id.padded());
             }
-            None => out.put_bytes(0, 24),
+            None => {
+                let inode = mmap.inode.unwrap_or_default();
+                out.put_u32_le(inode.major);
+                out.put_u32_le(inode.minor);
+                out.put_u64_le(inode.number);
+                out.put_u64_le(inode.generation);
+            }
         }
         out.put_u32_le(mmap.prot);
         out.put_u32_le(mmap.flags);

@@ -19,6 +19,10 @@ mod sorter;
 mod spare;
 pub mod stream;
 mod tasks;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
 mod tracing;
 pub mod wire;
 mod writer;
@@ -29,7 +33,7 @@ pub use describe::{
 };
 pub use packer::Packer;
 pub use reader::{Losses, Reader};
-pub use record::{Comm, CpuMode, Lost, LostKind, Mmap, Origin, Record, Task, Throttle};
+pub use record::{Comm, CpuMode, Inode, Lost, LostKind, Mmap, Origin, Record, Task, Throttle};
 pub use sample::{Sample, Words};
 pub use sections::Description;
 pub use tasks::{FileId, MappedFile, Mapping, Tasks};

@@ -83,8 +83,18 @@ pub struct Mmap<'a> {
     pub flags: u32,
     pub kernel: bool,
     pub build_id: Option<BuildId>,
+    /// What an MMAP2 record states when it has no build id.
+    pub inode: Option<Inode>,
     pub path: &'a [u8],
     pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Inode {
+    pub major: u32,
+    pub minor: u32,
+    pub number: u64,
+    pub generation: u64,
 }
 
 /// A task began or ended.
@@ -239,9 +249,15 @@ fn parse_mmap(mut body: Cursor<'_>, kind: u32, bits: u16, origin: Origin) -> Opt
     };
     if kind == kind::MMAP2 {
         // Either the device and inode, or a length, three spare bytes and a build id.
-        let identity = body.take(24)?;
-        if bits & misc::MMAP_BUILD_ID != 0 && identity[0] != 0 {
-            mmap.build_id = Some(BuildId::new(identity[4..].get(..identity[0].into())?));
+        if bits & misc::MMAP_BUILD_ID == 0 {
+            mmap.inode = Some(Inode {
+                major: body.u32()?,
+                minor: body.u32()?,
+                number: body.u64()?,
+                generation: body.u64()?,
+            });
+        } else if let [len @ 1..=u8::MAX, _, _, _, id @ ..] = body.take(24)? {
+            mmap.build_id = Some(BuildId::new(id.get(..usize::from(*len))?));
         }
         mmap.prot = body.u32()?;
         mmap.flags = body.u32()?;

@@ -11,6 +11,8 @@ mod monitor;
 mod options;
 mod pipe;
 mod place;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
