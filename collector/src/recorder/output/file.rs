@@ -79,6 +79,8 @@ pub(super) struct Files {
     rotation_failed: bool,
     checked: Instant,
     round_has_records: bool,
+    /// Events that the file had no room for. It takes no records until it has them.
+    undescribed: Vec<EventDesc>,
 }
 
 impl Files {
@@ -98,6 +100,7 @@ impl Files {
             rotation_failed: false,
             checked: Instant::now(),
             round_has_records: false,
+            undescribed: Vec::new(),
         })
     }
 
@@ -158,7 +161,8 @@ impl Files {
     /// The next file is made first: if that fails, this one goes on. Gives where this one is now.
     fn start_next_file(&mut self) -> Result<Option<PathBuf>> {
         let place = Place::resolve(&self.options.path)?;
-        let description = self.segment.writer.description().clone();
+        let mut description = self.segment.writer.description().clone();
+        description.events.extend_from_slice(&self.undescribed);
         let opening = self.journal.replay();
         let (draft, next) = Segment::draft(&place, description, &opening, &self.monitor)?;
         // The name goes first too, since a finished file cannot go on. Checkpointed, it is valid.
@@ -168,6 +172,7 @@ impl Files {
         let mut last = std::mem::replace(&mut self.segment, next);
         self.began = (Instant::now(), self.segment.writer.size());
         (self.state, self.rotation_failed) = (State::Writing, false);
+        self.undescribed.clear();
         self.monitor.recover();
         if let Err(error) = last.writer.finish() {
             log::warn!("a rotated file is readable but unfinished: {error}");
@@ -208,12 +213,21 @@ impl Files {
         // Two rounds let readers deliver the older samples before the new names take effect.
         let rounds = [wire::ROUND; 2];
         if room.is_ok()
+            && self.describe_new_events().is_ok()
             && self.append(rounds.as_flattened()).is_ok()
             && self.append(&opening).is_ok()
         {
             self.state = State::Writing;
             self.monitor.recover();
         }
+    }
+
+    fn describe_new_events(&mut self) -> std::io::Result<()> {
+        if !self.undescribed.is_empty() {
+            self.segment.writer.add_events(&self.undescribed)?;
+            self.undescribed.clear();
+        }
+        Ok(())
     }
 
     fn is_rotation_due(&self) -> bool {
@@ -288,8 +302,13 @@ impl Output for Files {
 
     fn add_events(&mut self, events: &[EventDesc]) -> Result<()> {
         ensure!(self.state != State::Finished, "the recording has ended");
-        let added = self.segment.writer.add_events(events);
-        added.with_context(|| format!("cannot add events to {}", self.options.path.display()))
+        self.undescribed.extend_from_slice(events);
+        if self.state == State::Writing
+            && let Err(error) = self.describe_new_events()
+        {
+            self.stall(&error);
+        }
+        Ok(())
     }
 
     fn set_build_ids(&mut self, build_ids: Vec<BuildIdEntry>) {
