@@ -1,35 +1,21 @@
 //! From an address in a task to a module and a symbol, and from a sample to its stack.
 
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::elf::Machine;
 use super::finder::Options;
 use super::kernel::{self, Kernel};
 use super::module::{Module, ModuleId};
-use super::running::{KERNEL, VDSO};
+use super::recorded::{Origin, Recorded};
 use super::source::{self, SourceFrame, SourceLine};
-use super::unwind::{Cursor, Unwinder};
-use crate::perfdata::{BuildId, CpuMode, FileId, Mapping, Metadata, Record, Sample, Tasks};
+use super::unwind::Unwinder;
+use crate::perfdata::{CpuMode, FileId, Mapping, Metadata, Record, Sample, Tasks};
 
-/// The deepest stack that is given. Its outer frames are cut.
-const MAX_FRAMES: usize = 1024;
 const RECENT_BITS: u32 = 13;
-/// How the kernel names memory that no file backs.
-const ANONYMOUS: [&str; 8] = [
-    "//anon",
-    "[anon",
-    "/dev/zero",
-    "/anon_hugepage",
-    "[heap]",
-    "[stack",
-    "/SYSV",
-    "/memfd:",
-];
 
 /// Numbers the symbols of all modules, densely from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -79,12 +65,6 @@ impl Location {
     }
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Identity {
-    File(PathBuf, Option<BuildId>),
-    Jit(i32),
-}
-
 /// An answer that holds until a mapping changes.
 #[derive(Clone, Copy)]
 struct Recent {
@@ -96,21 +76,19 @@ struct Recent {
 /// Give it every record that is not a sample, in order. A module is read when it is first hit.
 pub struct Symbolizer {
     options: Options,
-    release: String,
-    machine: Option<Machine>,
-    build_ids: FxHashMap<PathBuf, BuildId>,
+    recorded: Recorded,
+    pub(super) machine: Option<Machine>,
     tasks: Tasks,
-    modules: Vec<Module>,
+    pub(super) modules: Vec<Module>,
     /// The id of each module's first symbol.
     first_symbols: Vec<u32>,
-    by_identity: FxHashMap<Identity, ModuleId>,
+    by_origin: FxHashMap<Origin, ModuleId>,
     by_file: FxHashMap<FileId, ModuleId>,
     kernel: Option<(Kernel, ModuleId)>,
     recent: Vec<Recent>,
     epoch: u64,
     inlined: FxHashMap<(ModuleId, u64), Arc<[SourceFrame]>>,
-    unwinder: Unwinder,
-    unwindable: FxHashSet<ModuleId>,
+    pub(super) unwinder: Unwinder,
 }
 
 impl Symbolizer {
@@ -120,23 +98,20 @@ impl Symbolizer {
             pid: 0,
             location: Location::unknown(0, false),
         };
-        let build_ids = metadata.build_ids.iter();
         Self {
+            recorded: Recorded::new(metadata, &options),
             options,
-            release: metadata.os_release.clone(),
             machine: Machine::named(&metadata.arch),
-            build_ids: build_ids.map(|file| (file.path.clone(), file.id)).collect(),
             tasks: Tasks::default(),
             modules: vec![Module::bare("[unknown]".as_ref(), None)],
             first_symbols: vec![0],
-            by_identity: FxHashMap::default(),
+            by_origin: FxHashMap::default(),
             by_file: FxHashMap::default(),
             kernel: None,
             recent: vec![stale; 1 << RECENT_BITS],
             epoch: 1,
             inlined: FxHashMap::default(),
             unwinder: Unwinder::default(),
-            unwindable: FxHashSet::default(),
         }
     }
 
@@ -144,6 +119,9 @@ impl Symbolizer {
     pub fn observe(&mut self, record: &Record) {
         if matches!(record, Record::Mmap(_) | Record::Comm(_) | Record::Fork(_)) {
             self.epoch += 1;
+        }
+        if let Record::Mmap(mmap) = record {
+            self.recorded.observe(mmap);
         }
         self.tasks.observe(record);
     }
@@ -159,7 +137,7 @@ impl Symbolizer {
     }
 
     #[inline]
-    fn locate_in(&mut self, pid: i32, mode: CpuMode, ip: u64) -> Location {
+    pub(super) fn locate_in(&mut self, pid: i32, mode: CpuMode, ip: u64) -> Location {
         match mode {
             CpuMode::Kernel | CpuMode::User => self.locate(pid, mode == CpuMode::Kernel, ip),
             _ => Location::unknown(ip, mode == CpuMode::GuestKernel),
@@ -190,56 +168,6 @@ impl Symbolizer {
             location,
         };
         location
-    }
-
-    /// Replaces `frames` with the stack of `sample`, leaf first: its call chain, and then what its
-    /// copy of the user stack unwinds to. A sample with neither has one frame.
-    pub fn stack(&mut self, sample: &Sample, frames: &mut Vec<Location>) {
-        frames.clear();
-        let copied = self.machine.filter(|_| !sample.regs_32_bit);
-        let cursor = copied
-            .filter(|_| !sample.stack.is_empty())
-            .and_then(|machine| Cursor::new(machine, |n| sample.user_reg(n), sample.stack));
-        let mut previous = None;
-        for (mode, ip) in sample.frames().take(MAX_FRAMES) {
-            if mode == CpuMode::User && cursor.is_some() {
-                break;
-            }
-            frames.push(Location {
-                after_call: previous.replace(mode) == Some(mode),
-                ..self.locate_in(sample.pid, mode, ip)
-            });
-        }
-        if let Some(cursor) = cursor {
-            self.unwind(sample.pid, cursor, frames);
-        }
-        if frames.is_empty() {
-            frames.push(self.sample(sample));
-        }
-    }
-
-    /// As in perf, a caller's frame is one byte before its return address, inside the call.
-    fn unwind(&mut self, pid: i32, mut cursor: Cursor, frames: &mut Vec<Location>) {
-        let mut innermost = true;
-        while frames.len() < MAX_FRAMES {
-            let at = self.locate(pid, false, cursor.ip - u64::from(!innermost));
-            if at.module == ModuleId::UNKNOWN && !innermost {
-                return;
-            }
-            frames.push(at);
-            let module = &self.modules[at.module.index()];
-            match &module.files {
-                Some(files) if self.unwindable.insert(at.module) => {
-                    (self.unwinder).add(at.module, &files.binary, files.debug.as_ref());
-                }
-                _ => {}
-            }
-            let stepped = (self.unwinder).step(&mut cursor, at.module, at.address, innermost);
-            if stepped.is_none() {
-                return;
-            }
-            innermost = false;
-        }
     }
 
     /// The functions that `location` is in, innermost first. All but the last were inlined. There
@@ -332,7 +260,7 @@ impl Symbolizer {
             None if kernel::anchor_name(mapping).is_some() => image,
             None => {
                 let (kernel, _) = self.kernel.as_ref()?;
-                let module = kernel.module(mapping, self.build_id(mapping), &self.options);
+                let module = kernel.module(mapping, self.recorded.build_id(mapping), &self.options);
                 let file = mapping.file.id;
                 let module = self.add(module);
                 *self.by_file.entry(file).or_insert(module)
@@ -352,63 +280,29 @@ impl Symbolizer {
         }
     }
 
-    fn build_id(&self, mapping: &Mapping) -> Option<BuildId> {
-        let listed = || self.build_ids.get(&mapping.file.path).copied();
-        let id = mapping.file.build_id.or_else(listed);
-        id.filter(|id| id.as_bytes().iter().any(|&byte| byte != 0))
-    }
-
-    fn kernel_build_id(&self) -> Option<BuildId> {
-        let mapped = self.image_mapping().and_then(|image| image.file.build_id);
-        mapped.or_else(|| self.build_ids.get(Path::new(KERNEL)).copied())
-    }
-
-    fn image_mapping(&self) -> Option<&Mapping> {
-        let mut mappings = self.tasks.kernel_mappings();
-        mappings.find(|mapping| kernel::anchor_name(mapping).is_some())
-    }
-
     fn kernel_image(&mut self) -> ModuleId {
         if let Some((_, image)) = self.kernel {
             return image;
         }
-        let kernel = Kernel::new(&self.release, self.kernel_build_id(), &self.options);
-        let image = self.add(kernel.image(self.image_mapping(), &self.options));
+        let id = self.recorded.kernel_build_id();
+        let kernel = Kernel::new(&self.recorded.release, id, &self.options);
+        let is_image = |mapping: &&Mapping| kernel::anchor_name(mapping).is_some();
+        let mapping = self.tasks.kernel_mappings().find(is_image);
+        let image = self.add(kernel.image(mapping, &self.options));
         self.kernel = Some((kernel, image));
         image
     }
 
     fn user_module(&mut self, pid: i32, mapping: &Mapping) -> ModuleId {
-        let (path, id) = (&mapping.file.path, self.build_id(mapping));
-        let starts_with = |name: &str| path.as_os_str().as_bytes().starts_with(name.as_bytes());
-        let generated = id.is_none() && ANONYMOUS.into_iter().any(starts_with);
-        let identity = match generated {
-            true => Identity::Jit(pid),
-            false => Identity::File(path.clone(), id),
-        };
-        let known = self.by_identity.get(&identity).copied();
-        let module = known.unwrap_or_else(|| self.add(self.load(&identity)));
-        self.by_identity.insert(identity, module);
+        let origin = self.recorded.origin(pid, mapping);
+        let known = self.by_origin.get(&origin).copied();
+        let module = known.unwrap_or_else(|| self.add(self.recorded.load(&origin, &self.options)));
         // All processes' anonymous memory is one file to `Tasks`.
-        if !generated {
+        if !matches!(origin, Origin::Jit(_)) {
             self.by_file.insert(mapping.file.id, module);
         }
+        self.by_origin.insert(origin, module);
         module
-    }
-
-    fn load(&self, identity: &Identity) -> Module {
-        let options = &self.options;
-        match *identity {
-            Identity::Jit(pid) => Module::of_jit(pid, options),
-            Identity::File(ref path, id) if path == Path::new(VDSO) => {
-                let same_kernel = kernel::is_running(&self.release, self.kernel_build_id());
-                Module::of_file(path, id, options.vdso(id.as_ref(), same_kernel), options)
-            }
-            Identity::File(ref path, id) if path.is_absolute() => {
-                Module::of_file(path, id, options.binary(path, id.as_ref()), options)
-            }
-            Identity::File(ref path, id) => Module::bare(path, id),
-        }
     }
 
     fn add(&mut self, module: Module) -> ModuleId {

@@ -91,6 +91,18 @@ fn dwarf_stacks_need_no_frame_pointers() {
 }
 
 #[test]
+fn dwarf_stacks_cross_a_signal_handler() {
+    for_each_recording(
+        "--call-graph dwarf,16384 -F 499 -e cpu-clock -- stacks_nofp signal",
+        |dir| {
+            let rows = dir.profile("").has_stack("on_signal;inner").rows();
+            let caller = rows.iter().find(|row| row["symbol"] == "take_signal");
+            assert!(caller.unwrap()["children_percent"][0].as_f64().unwrap() > 50.0);
+        },
+    );
+}
+
+#[test]
 fn tracepoints_have_stacks() {
     for_each_recording(&format!("-g -e {CALL} -- stacks calls"), |dir| {
         // The C library's wrapper has no frame, which may hide its caller.

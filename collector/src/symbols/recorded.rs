@@ -1,0 +1,116 @@
+//! What a recording says of the code that it mapped, and the module that fits that.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use rustc_hash::FxHashMap;
+
+use super::elf::Elf;
+use super::finder::{Fault, Options};
+use super::kernel;
+use super::module::Module;
+use super::running::{KERNEL, VDSO};
+use crate::perfdata::{BuildId, ClockData, Mapping, Metadata, Mmap};
+
+/// How the kernel names memory that no file backs.
+const ANONYMOUS: [&str; 8] = [
+    "//anon",
+    "[anon",
+    "/dev/zero",
+    "/anon_hugepage",
+    "[heap]",
+    "[stack",
+    "/SYSV",
+    "/memfd:",
+];
+
+/// What makes two user mappings one module.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Origin {
+    File(PathBuf, Option<BuildId>),
+    Jit(i32),
+}
+
+pub struct Recorded {
+    pub release: String,
+    build_ids: FxHashMap<PathBuf, BuildId>,
+    /// Known if the recording was made here, where the times of files mean something.
+    clock: Option<ClockData>,
+    /// When each file without a build id was last mapped, by the wall clock.
+    mapped_at: FxHashMap<Vec<u8>, u64>,
+}
+
+impl Recorded {
+    pub fn new(metadata: &Metadata, options: &Options) -> Self {
+        let host = rustix::system::uname();
+        let here = options.symfs.is_none() && host.nodename().to_str() == Ok(&metadata.hostname);
+        let build_ids = metadata.build_ids.iter();
+        Self {
+            release: metadata.os_release.clone(),
+            build_ids: build_ids.map(|file| (file.path.clone(), file.id)).collect(),
+            clock: metadata.clock.filter(|_| here),
+            mapped_at: FxHashMap::default(),
+        }
+    }
+
+    pub fn observe(&mut self, mmap: &Mmap) {
+        if mmap.kernel && mmap.path.starts_with(KERNEL.as_bytes()) {
+            self.build_ids
+                .extend(mmap.build_id.map(|id| (KERNEL.into(), id)));
+        } else if let (None, Some(clock)) = (mmap.build_id, self.clock) {
+            let wall = clock.wall_ns(mmap.origin.time.max(clock.time));
+            let last = self.mapped_at.entry(mmap.path.to_vec()).or_default();
+            *last = wall.max(*last);
+        }
+    }
+
+    pub fn build_id(&self, mapping: &Mapping) -> Option<BuildId> {
+        let listed = || self.build_ids.get(&mapping.file.path).copied();
+        let id = mapping.file.build_id.or_else(listed);
+        id.filter(|id| id.as_bytes().iter().any(|&byte| byte != 0))
+    }
+
+    pub fn kernel_build_id(&self) -> Option<BuildId> {
+        self.build_ids.get(Path::new(KERNEL)).copied()
+    }
+
+    pub fn origin(&self, pid: i32, mapping: &Mapping) -> Origin {
+        let (path, id) = (&mapping.file.path, self.build_id(mapping));
+        let starts_with = |name: &str| path.as_os_str().as_bytes().starts_with(name.as_bytes());
+        match id.is_none() && ANONYMOUS.into_iter().any(starts_with) {
+            true => Origin::Jit(pid),
+            false => Origin::File(path.clone(), id),
+        }
+    }
+
+    pub fn load(&self, origin: &Origin, options: &Options) -> Module {
+        let (path, id) = match *origin {
+            Origin::Jit(pid) => return Module::of_jit(pid, options),
+            Origin::File(ref path, id) => (path, id),
+        };
+        let binary = match id {
+            _ if path == Path::new(VDSO) => {
+                let same_kernel = kernel::is_running(&self.release, self.kernel_build_id());
+                options.vdso(id.as_ref(), same_kernel)
+            }
+            _ if !path.is_absolute() => return Module::bare(path, id),
+            Some(id) => options.binary(path, Some(&id)),
+            None => options
+                .binary(path, None)
+                .and_then(|elf| self.unchanged(elf)),
+        };
+        Module::of_file(path, id, binary, options)
+    }
+
+    /// Without a build id, only its time tells that a file was rebuilt.
+    fn unchanged(&self, elf: Elf) -> Result<Elf, Fault> {
+        let mapped = self.mapped_at.get(elf.path().as_os_str().as_bytes());
+        let mapped = mapped.map(|&wall| UNIX_EPOCH + Duration::from_nanos(wall));
+        let written = elf.path().metadata().and_then(|file| file.modified());
+        match mapped.zip(written.ok()) {
+            Some((mapped, written)) if written > mapped => Err(Fault::Newer),
+            _ => Ok(elf),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! From a sample to its stack.
+
+use super::unwind::Cursor;
+use super::{Location, ModuleId, Symbolizer};
+use crate::perfdata::{CpuMode, Sample};
+
+/// The deepest stack that is given. Its outer frames are cut.
+const MAX_FRAMES: usize = 1024;
+
+impl Symbolizer {
+    /// Replaces `frames` with the stack of `sample`, leaf first: its call chain, and then what its
+    /// copy of the user stack unwinds to. A sample with neither has one frame.
+    pub fn stack(&mut self, sample: &Sample, frames: &mut Vec<Location>) {
+        frames.clear();
+        let copied = self.machine.filter(|_| !sample.regs_32_bit);
+        let cursor = copied
+            .filter(|_| !sample.stack.is_empty())
+            .and_then(|machine| Cursor::new(machine, |n| sample.user_reg(n), sample.stack));
+        let mut previous = None;
+        for (mode, ip) in sample.frames().take(MAX_FRAMES) {
+            if mode == CpuMode::User && cursor.is_some() {
+                break;
+            }
+            frames.push(Location {
+                after_call: previous.replace(mode) == Some(mode),
+                ..self.locate_in(sample.pid, mode, ip)
+            });
+        }
+        if let Some(cursor) = cursor {
+            self.unwind(sample.pid, cursor, frames);
+        }
+        if frames.is_empty() {
+            frames.push(self.sample(sample));
+        }
+    }
+
+    fn unwind(&mut self, pid: i32, mut cursor: Cursor, frames: &mut Vec<Location>) {
+        while frames.len() < MAX_FRAMES {
+            let at = self.locate(pid, false, cursor.place());
+            if at.module == ModuleId::UNKNOWN && !cursor.interrupted {
+                return;
+            }
+            frames.push(at);
+            let files = self.modules[at.module.index()].files.as_ref();
+            if self.unwinder.step(&mut cursor, at, files).is_none() {
+                return;
+            }
+        }
+    }
+}
