@@ -10,6 +10,7 @@ pub mod encode;
 mod features;
 mod frames;
 mod header;
+mod losses;
 mod packer;
 mod reader;
 mod record;
@@ -31,8 +32,9 @@ pub use attr::{Attr, Flag};
 pub use describe::{
     BuildId, BuildIdEntry, ClockData, EventDesc, FormatText, Group, Metadata, TracingHeaders,
 };
+pub use losses::Losses;
 pub use packer::Packer;
-pub use reader::{Losses, Reader};
+pub use reader::Reader;
 pub use record::{Comm, CpuMode, Inode, Lost, LostKind, Mmap, Origin, Record, Task, Throttle};
 pub use sample::{Sample, Words};
 pub use sections::Description;

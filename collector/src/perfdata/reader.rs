@@ -15,34 +15,7 @@ use super::frames::{BeforeWait, End, Frames};
 use super::header::{self, Layout, PIPE_HEADER_LEN};
 use super::sorter::{Held, Sorter};
 use super::wire::{self, kind};
-use super::{
-    EventDesc, Lost, LostKind, Metadata, Record, Sample, features, record, sample, stream,
-};
-
-/// What a recording says that it lost, up to the record last read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Losses {
-    records: u64,
-    samples: u64,
-    summary: u64,
-}
-
-impl Losses {
-    /// The number of lost events, with none counted twice.
-    pub fn total(&self) -> u64 {
-        self.records.max(self.summary).saturating_add(self.samples)
-    }
-
-    fn add(&mut self, lost: &Lost) {
-        let total = match lost.kind {
-            LostKind::Records => &mut self.records,
-            LostKind::Samples => &mut self.samples,
-            LostKind::Summary => &mut self.summary,
-            LostKind::Filtered => return,
-        };
-        *total = total.saturating_add(lost.count);
-    }
-}
+use super::{EventDesc, Losses, Metadata, Record, Sample, features, record, sample, stream};
 
 /// Where the record to deliver is.
 #[derive(Clone, Copy)]

@@ -2,6 +2,7 @@
 //!
 //! They need only perfsieve, perf, busybox and the workloads, and trace only what they start.
 
+mod perf_files;
 mod report;
 mod symbols;
 mod workload;

@@ -8,53 +8,15 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::archive::Archive;
 use super::journal::Journal;
-use super::place::{Draft, Place};
-use super::{Ending, Monitor, Output, OutputOptions, Packing, Short, Switch, fitting, refused};
-use crate::perfdata::{BuildIdEntry, ClockData, Description, EventDesc, FileWriter, wire};
+use super::place::Place;
+use super::segment::Segment;
+use super::{Ending, Monitor, Output, OutputOptions, Short, Switch, fitting, refused};
+use crate::perfdata::{BuildIdEntry, Description, EventDesc, wire};
 
 /// With the time that a record waits in its ring, this stays well under a second.
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(250);
 /// A full disk counts as recovered once it has this much room, so that health does not flap.
 const RECOVERY_ROOM: usize = 256 << 10;
-
-/// One file being written.
-pub(super) struct Segment {
-    pub writer: FileWriter,
-    packing: Packing,
-    monitor: Monitor,
-    /// The size that the monitor knows of.
-    counted: u64,
-}
-
-impl Segment {
-    /// A valid recording under a hidden name, which begins with the records in `opening`.
-    pub fn draft<'a>(
-        place: &'a Place,
-        mut description: Description,
-        opening: &[u8],
-        monitor: &Monitor,
-    ) -> Result<(Draft<'a>, Self)> {
-        // The wall clock may have been set since the last file began.
-        description.metadata.clock = description.metadata.clock.map(|_| ClockData::now());
-        let (draft, file) = place.draft()?;
-        let mut segment = Self {
-            packing: Packing::new(&description)?,
-            writer: FileWriter::create(file, description)?,
-            monitor: monitor.clone(),
-            counted: 0,
-        };
-        segment.append(opening).map_err(|short| short.error)?;
-        Ok((draft, segment))
-    }
-
-    pub fn append(&mut self, records: &[u8]) -> Result<(), Short> {
-        let writer = &mut self.writer;
-        let result = self.packing.send(records, |bytes| writer.append(bytes));
-        self.monitor.count(writer.size() - self.counted);
-        self.counted = writer.size();
-        result
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {

@@ -9,9 +9,9 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::{Bytes, BytesMut};
 
 use super::archive::Archive;
-use super::file::Segment;
 use super::journal::Journal;
 use super::place::{Draft, Place};
+use super::segment::Segment;
 use super::{Cause, Monitor, Output, OutputOptions, Short, Window, fitting};
 use crate::perfdata::{BuildIdEntry, Description, EventDesc, wire};
 

@@ -11,6 +11,7 @@ mod monitor;
 mod options;
 mod pipe;
 mod place;
+mod segment;
 #[cfg(test)]
 mod tests;
 

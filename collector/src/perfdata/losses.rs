@@ -1,0 +1,28 @@
+//! Totals the records that report loss.
+
+use super::{Lost, LostKind};
+
+/// What a recording says that it lost, up to the record last read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Losses {
+    records: u64,
+    samples: u64,
+    summary: u64,
+}
+
+impl Losses {
+    /// The number of lost events, with none counted twice.
+    pub fn total(&self) -> u64 {
+        self.records.max(self.summary).saturating_add(self.samples)
+    }
+
+    pub(super) fn add(&mut self, lost: &Lost) {
+        let total = match lost.kind {
+            LostKind::Records => &mut self.records,
+            LostKind::Samples => &mut self.samples,
+            LostKind::Summary => &mut self.summary,
+            LostKind::Filtered => return,
+        };
+        *total = total.saturating_add(lost.count);
+    }
+}
