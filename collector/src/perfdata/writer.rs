@@ -278,19 +278,12 @@ impl FileWriter {
     ///
     /// If the disk is full, the file is finished without its latest build ids.
     pub fn finish(&mut self) -> io::Result<()> {
-        let mut end = self.parked.map_or(0, |parked| parked.end());
-        let index = match self.write_closing_block() {
-            Ok((extent, index)) => {
-                end = extent.end();
-                index
-            }
-            Err(error) => {
-                log::debug!("the file is finished without its closing sections: {error}");
-                self.index.clone()
-            }
-        };
+        let (extent, index) = self.write_closing_block().unwrap_or_else(|error| {
+            log::debug!("the file is finished without its closing sections: {error}");
+            (self.parked.unwrap_or_default(), self.index.clone())
+        });
         self.publish(index, false)?;
-        self.file.set_len(end.max(self.end))
+        self.file.set_len(extent.end().max(self.end))
     }
 
     /// Writes, just beyond the final table, what the description in front does not say.
