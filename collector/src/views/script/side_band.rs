@@ -74,9 +74,12 @@ fn mmap(mmap: &Mmap) -> (&'static str, String) {
     let range = format!(" {}/{}: [{start}({len}) @ {offset}", mmap.pid, mmap.tid);
     let path = printable(mmap.path);
     let allows = |bit: i32, yes, no| if mmap.prot & bit as u32 != 0 { yes } else { no };
-    let file = match (mmap.build_id, mmap.flags) {
+    let file = match (mmap.build_id, mmap.inode) {
         (Some(id), _) => format!("<{id}>"),
-        (_, 1..) => String::new(),
+        (_, Some(i)) => format!(
+            "{:02x}:{:02x} {} {}",
+            i.major, i.minor, i.number, i.generation
+        ),
         _ => {
             let access = allows(libc::PROT_EXEC, 'x', 'r');
             return ("MMAP", format!("{range}]: {access} {path}"));
