@@ -12,6 +12,7 @@ use crate::tools::{apt, cache, empty_dir, say};
 /// Debian's packages, installed on the machine. None of them starts a daemon.
 const INSTALLED: &[&str] = &[
     "babeltrace2",
+    "dwz",
     "g++",
     "gcc",
     "libc6-dev",

@@ -46,8 +46,8 @@ pub enum Fault {
     Missing,
     /// The file in its place has this build id.
     Rebuilt(Option<BuildId>),
-    /// There is no build id to compare, but it was written after it was mapped.
-    Newer,
+    /// There is no build id to compare, but it is another inode or was written since.
+    Changed,
     Unusable(String),
 }
 
@@ -69,7 +69,7 @@ impl fmt::Display for Problem {
             Fault::Missing => f.write_str(" is missing")?,
             Fault::Rebuilt(Some(id)) => write!(f, " was rebuilt: it now has build id {id}")?,
             Fault::Rebuilt(None) => f.write_str(" was rebuilt: it now has no build id")?,
-            Fault::Newer => f.write_str(" was rebuilt: it is newer than the recording")?,
+            Fault::Changed => f.write_str(" was rebuilt or replaced since it was mapped")?,
             Fault::Unusable(why) => return write!(f, " cannot be used: {why}"),
         }
         f.write_str("; give --symfs a tree that has the recorded file")

@@ -2,13 +2,14 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustc_hash::FxHashMap;
 
 use super::elf::Elf;
 use super::finder::{Fault, Options};
 use super::kernel;
+use super::mapped::{is_inode, written_since};
 use super::module::Module;
 use super::running::{KERNEL, VDSO};
 use crate::perfdata::{BuildId, ClockData, Mapping, Metadata, Mmap};
@@ -32,13 +33,19 @@ pub enum Origin {
     Jit(i32),
 }
 
+/// The last mapping of a file that has no build id.
+struct Sighting {
+    when: Option<SystemTime>,
+    inode: Option<u64>,
+}
+
 pub struct Recorded {
     pub release: String,
     build_ids: FxHashMap<PathBuf, BuildId>,
-    /// Known if the recording was made here, where the times of files mean something.
+    /// The recording was made here, so the times and numbers of files mean something.
+    here: bool,
     clock: Option<ClockData>,
-    /// When each file without a build id was last mapped, by the wall clock.
-    mapped_at: FxHashMap<Vec<u8>, u64>,
+    sightings: FxHashMap<Vec<u8>, Sighting>,
 }
 
 impl Recorded {
@@ -49,8 +56,9 @@ impl Recorded {
         Self {
             release: metadata.os_release.clone(),
             build_ids: build_ids.map(|file| (file.path.clone(), file.id)).collect(),
-            clock: metadata.clock.filter(|_| here),
-            mapped_at: FxHashMap::default(),
+            here,
+            clock: metadata.clock,
+            sightings: FxHashMap::default(),
         }
     }
 
@@ -58,10 +66,16 @@ impl Recorded {
         if mmap.kernel && mmap.path.starts_with(KERNEL.as_bytes()) {
             self.build_ids
                 .extend(mmap.build_id.map(|id| (KERNEL.into(), id)));
-        } else if let (None, Some(clock)) = (mmap.build_id, self.clock) {
-            let wall = clock.wall_ns(mmap.origin.time.max(clock.time));
-            let last = self.mapped_at.entry(mmap.path.to_vec()).or_default();
-            *last = wall.max(*last);
+        } else if self.here && mmap.build_id.is_none() {
+            // A mapping without a time was there when the recording began.
+            let wall = |clock: ClockData| clock.wall_ns(mmap.origin.time.max(clock.time));
+            let when = (self.clock).map(|clock| UNIX_EPOCH + Duration::from_nanos(wall(clock)));
+            let earlier = self.sightings.get(mmap.path).and_then(|last| last.when);
+            let sighting = Sighting {
+                when: when.max(earlier),
+                inode: mmap.inode.map(|inode| inode.number).filter(|&n| n != 0),
+            };
+            self.sightings.insert(mmap.path.to_vec(), sighting);
         }
     }
 
@@ -103,14 +117,19 @@ impl Recorded {
         Module::of_file(path, id, binary, options)
     }
 
-    /// Without a build id, only its time tells that a file was rebuilt.
+    /// Without a build id, only its inode and its time tell that a file is not the recorded one.
     fn unchanged(&self, elf: Elf) -> Result<Elf, Fault> {
-        let mapped = self.mapped_at.get(elf.path().as_os_str().as_bytes());
-        let mapped = mapped.map(|&wall| UNIX_EPOCH + Duration::from_nanos(wall));
-        let written = elf.path().metadata().and_then(|file| file.modified());
-        match mapped.zip(written.ok()) {
-            Some((mapped, written)) if written > mapped => Err(Fault::Newer),
-            _ => Ok(elf),
+        let sighting = self.sightings.get(elf.path().as_os_str().as_bytes());
+        let changed = sighting
+            .zip(elf.path().metadata().ok())
+            .is_some_and(|(then, now)| {
+                then.inode.is_some_and(|inode| !is_inode(&now, inode))
+                    || then.when.is_some_and(|when| written_since(&now, when))
+            });
+        if changed {
+            Err(Fault::Changed)
+        } else {
+            Ok(elf)
         }
     }
 }

@@ -359,6 +359,21 @@ mod tests {
     }
 
     #[test]
+    fn a_kernel_image_gives_symbols_and_code_wherever_it_was_loaded() {
+        let options = Options {
+            vmlinux: Some("/proc/self/exe".into()),
+            ..Options::default()
+        };
+        let mut symbolizer = Symbolizer::new(options, &Metadata::default());
+        let start = 0xffff_ffff_8100_0000;
+        map(&mut symbolizer, "[kernel.kallsyms]main", start, true);
+        assert_eq!(symbolizer.kernel_symbol(start + 4), Some(("main", 4)));
+        let main = symbolizer.locate(7, true, start).symbol.unwrap();
+        let size = symbolizer.symbol(main).end - start;
+        assert_eq!(symbolizer.code(main).unwrap().len() as u64, size);
+    }
+
+    #[test]
     fn an_address_follows_what_is_mapped_there_now() {
         let mut symbolizer = Symbolizer::new(Options::default(), &Metadata::default());
         assert_eq!(names(&mut symbolizer, false, 0x1004), "[unknown] ?");

@@ -93,3 +93,17 @@ fn a_debug_link_is_followed_if_its_checksum_matches() {
     dir.sh("echo >> .debug/bare.debug").ok();
     assert_eq!(dir.profile("").share("symbol", "inner"), 0.0);
 }
+
+#[test]
+fn split_and_shared_dwarf_give_inlined_calls() {
+    for build in [
+        "gcc -O1 -g -gsplit-dwarf -o built stacks.c",
+        "gcc -O1 -g -o built stacks.c; cp built twin; dwz -m shared.debug built twin",
+    ] {
+        let dir = Scratch::new();
+        dir.write("stacks.c", include_str!("../../workloads/stacks.c"));
+        dir.sh(build).ok();
+        dir.record_with(RECORDERS[0], "-N -g -e cpu-clock:u -- ./built spin");
+        dir.profile("--inline").has_stack("inner;tally (inlined)");
+    }
+}

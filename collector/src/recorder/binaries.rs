@@ -1,0 +1,252 @@
+//! Puts build ids into the recording's mappings, and has their files copied to the build-id cache.
+//!
+//! The kernel could supply the ids. But older kernels then mark the same mapping as having one in
+//! the records of other tracers too, which corrupts those.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::Result;
+use bytes::BytesMut;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::perfdata::wire::{self, kind, misc};
+use crate::perfdata::{BuildId, BuildIdEntry, ClockData, Mmap, Record, encode};
+use crate::symbols::{Binary, Keeper, Keepsake};
+
+/// The most files that wait, open, to be copied.
+const QUEUE: usize = 512;
+/// The most paths in a file's header, and the most builds remembered as copied.
+const MOST_REMEMBERED: usize = 1 << 14;
+/// How long the end of a recording waits for copies.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum BuildIds {
+    #[default]
+    Off,
+    Recorded,
+    /// The files are also copied to this cache.
+    Cached(PathBuf),
+}
+
+pub struct Binaries {
+    /// `None` if build ids are off.
+    procfs: Option<PathBuf>,
+    /// `None` for a path with several builds, or an unknown one: a header could only misname it.
+    by_path: BTreeMap<PathBuf, Option<BuildId>>,
+    changed: bool,
+    copier: Option<Copier>,
+}
+
+impl Binaries {
+    pub fn start(wish: &BuildIds, procfs: &Path, sysfs: &Path) -> Result<Self> {
+        let mut binaries = Self {
+            procfs: (*wish != BuildIds::Off).then(|| procfs.to_owned()),
+            by_path: BTreeMap::new(),
+            changed: false,
+            copier: match wish {
+                BuildIds::Cached(cache) => Some(Copier::start(cache.clone())?),
+                _ => None,
+            },
+        };
+        if *wish != BuildIds::Off {
+            Keepsake::of_this_kernel(procfs, sysfs).for_each(|part| binaries.adopt(part));
+        }
+        Ok(binaries)
+    }
+
+    /// `records`, with a build id in each mapping whose file can be reached and has one.
+    pub fn stamp(&mut self, records: &[u8]) -> BytesMut {
+        let mut out = BytesMut::with_capacity(records.len());
+        // All these mappings were made before now, so one look at a file serves them all.
+        let mut looked_at = FxHashMap::default();
+        for record in wire::records(records) {
+            if wire::kind_of(record) != kind::MMAP2 {
+                out.extend_from_slice(record);
+                continue;
+            }
+            let record = without_claimed_id(record);
+            if let Some(Record::Mmap(mmap)) = Record::side_band(&record)
+                && let Some(inode) = mmap.inode.filter(|inode| inode.number != 0)
+                && let file = (inode.major, inode.minor, inode.number, mmap.path.to_vec())
+                && let Some(id) = *looked_at
+                    .entry(file)
+                    .or_insert_with(|| self.identify(&mmap))
+            {
+                let (build_id, inode) = (Some(id), None);
+                encode::mmap2(
+                    &mut out,
+                    &Mmap {
+                        build_id,
+                        inode,
+                        ..mmap
+                    },
+                );
+            } else {
+                out.extend_from_slice(&record);
+            }
+        }
+        out
+    }
+
+    fn identify(&mut self, mmap: &Mmap) -> Option<BuildId> {
+        let now = ClockData::now();
+        let wall = match mmap.origin.time {
+            0 => now.wall,
+            time => now.wall_ns(time),
+        };
+        let when = UNIX_EPOCH + Duration::from_nanos(wall);
+        let Some(binary) = Binary::open(self.procfs.as_ref()?, mmap, when) else {
+            self.note(OsStr::from_bytes(mmap.path).as_ref(), None);
+            return None;
+        };
+        let id = binary.id;
+        self.adopt(Keepsake::File(binary));
+        Some(id)
+    }
+
+    fn adopt(&mut self, keepsake: Keepsake) {
+        let (path, id) = keepsake.name();
+        self.note(path, Some(id));
+        if let Some(copier) = &mut self.copier {
+            copier.offer(keepsake);
+        }
+    }
+
+    fn note(&mut self, path: &Path, id: Option<BuildId>) {
+        let has_room = self.by_path.len() < MOST_REMEMBERED;
+        match self.by_path.get_mut(path) {
+            Some(known) if known.is_some() && *known != id => *known = None,
+            None if has_room => _ = self.by_path.insert(path.to_owned(), id),
+            _ => return,
+        }
+        self.changed = true;
+    }
+
+    /// What the file's header should list, if that has changed.
+    pub fn take_header(&mut self) -> Option<Vec<BuildIdEntry>> {
+        let entry = |(path, id): (&PathBuf, &Option<BuildId>)| {
+            id.map(|id| BuildIdEntry {
+                path: path.clone(),
+                id,
+                kernel: path == Path::new("[kernel.kallsyms]"),
+            })
+        };
+        std::mem::take(&mut self.changed).then(|| self.by_path.iter().filter_map(entry).collect())
+    }
+
+    /// Waits for the copies under way.
+    pub fn finish(&mut self) {
+        let Some(Copier { queue, ended, .. }) = self.copier.take() else {
+            return;
+        };
+        drop(queue);
+        if ended.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+            log::warn!("not all binaries reached the build-id cache in time");
+        }
+    }
+}
+
+/// We never ask the kernel for ids. A record that claims one has another tracer's mark on it.
+fn without_claimed_id(record: &[u8]) -> Vec<u8> {
+    let bits = wire::misc_of(record) & !misc::MMAP_BUILD_ID;
+    [&record[..4], &bits.to_le_bytes(), &record[6..]].concat()
+}
+
+/// The thread that copies, so that no disk holds up the drain.
+struct Copier {
+    queue: SyncSender<Keepsake>,
+    queued: FxHashSet<BuildId>,
+    /// Disconnects when the thread ends.
+    ended: Receiver<()>,
+}
+
+impl Copier {
+    fn start(cache: PathBuf) -> Result<Self> {
+        let (queue, keepsakes) = mpsc::sync_channel(QUEUE);
+        let (alive, ended) = mpsc::channel();
+        let copy = move || {
+            match Keeper::open(&cache) {
+                Ok(mut keeper) => keepsakes.iter().for_each(|next| keeper.keep(&next)),
+                Err(error) => log::warn!(
+                    "binaries are not kept in {}: {error:#}; choose a cache with --buildid-dir, \
+                     or none with -N",
+                    cache.display()
+                ),
+            }
+            drop(alive);
+        };
+        std::thread::Builder::new()
+            .name("build-ids".into())
+            .spawn(copy)?;
+        Ok(Self {
+            queue,
+            queued: FxHashSet::default(),
+            ended,
+        })
+    }
+
+    /// A file that finds the queue full gets another chance when it is mapped again.
+    fn offer(&mut self, keepsake: Keepsake) {
+        let (_, id) = keepsake.name();
+        if self.queued.len() >= MOST_REMEMBERED {
+            self.queued.clear();
+        }
+        if !self.queued.contains(&id) && self.queue.try_send(keepsake).is_ok() {
+            self.queued.insert(id);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+    use crate::perfdata::Inode;
+
+    /// The id that a mapping of `path` gets, although another tracer has marked its record.
+    fn stamped(binaries: &mut Binaries, path: &Path, number: u64) -> Option<BuildId> {
+        let mut record = BytesMut::new();
+        let mmap = Mmap {
+            path: path.as_os_str().as_bytes(),
+            inode: Some(Inode {
+                major: 8,
+                minor: 1,
+                number,
+                generation: 0,
+            }),
+            ..Mmap::default()
+        };
+        encode::mmap2(&mut record, &mmap);
+        record[5] |= (misc::MMAP_BUILD_ID >> 8) as u8;
+        match Record::side_band(&binaries.stamp(&record)) {
+            Some(Record::Mmap(mmap)) => mmap.build_id,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_path_is_in_the_header_only_while_it_has_one_build() {
+        let shell = std::fs::canonicalize("/bin/sh").unwrap();
+        let inode = shell.metadata().unwrap().ino();
+        let mut binaries =
+            Binaries::start(&BuildIds::Recorded, "/proc".as_ref(), "/sys".as_ref()).unwrap();
+        let listed = |binaries: &mut Binaries| {
+            let mut header = binaries.take_header().unwrap().into_iter();
+            header
+                .find(|entry| entry.path == shell)
+                .map(|entry| entry.id)
+        };
+        let id = stamped(&mut binaries, &shell, inode).unwrap();
+        assert_eq!(listed(&mut binaries), Some(id));
+        assert_eq!(binaries.take_header(), None);
+        assert_eq!(stamped(&mut binaries, &shell, inode + 1), None);
+        assert_eq!(listed(&mut binaries), None);
+    }
+}

@@ -1,0 +1,104 @@
+//! Reaches the very file that a traced process mapped, wherever its root is.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::Result;
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+
+use super::elf::{build_id_of, open_regular};
+use crate::perfdata::{BuildId, Mmap};
+
+/// A mapped file, held open so that it outlives its process and its container.
+pub struct Binary {
+    pub(super) file: File,
+    /// As the process saw it.
+    pub path: PathBuf,
+    pub id: BuildId,
+}
+
+/// Whether `file` is the `inode` that was mapped. overlayfs adds its own high bits to the number.
+pub(super) fn is_inode(file: &std::fs::Metadata, inode: u64) -> bool {
+    file.ino() as u32 == inode as u32
+}
+
+/// Whether `file` has been written since `then`. A time in the future proves nothing.
+pub(super) fn written_since(file: &std::fs::Metadata, then: SystemTime) -> bool {
+    (file.modified()).is_ok_and(|written| then < written && written <= SystemTime::now())
+}
+
+impl Binary {
+    /// The file that `mmap` mapped at the time `when`, if it is still the same and has a build id.
+    pub fn open(procfs: &Path, mmap: &Mmap, when: SystemTime) -> Option<Self> {
+        let (path, inode) = (
+            Path::new(std::ffi::OsStr::from_bytes(mmap.path)),
+            mmap.inode?,
+        );
+        let process = procfs.join(mmap.pid.to_string());
+        let (start, end) = (mmap.start, mmap.start.saturating_add(mmap.len));
+        // The first needs privilege, the first three a process that still lives.
+        let ways: [&dyn Fn() -> Result<File>; 4] = [
+            &|| open_regular(&process.join(format!("map_files/{start:x}-{end:x}"))),
+            &|| open_in_root(&process.join("root"), path),
+            &|| open_regular(&process.join("exe")),
+            &|| open_in_root("/".as_ref(), path),
+        ];
+        let file = ways.iter().filter_map(|open| open().ok()).find(|file| {
+            let status = file.metadata();
+            status.is_ok_and(|now| is_inode(&now, inode.number) && !written_since(&now, when))
+        })?;
+        Some(Self {
+            id: build_id_of(&file)?,
+            path: path.to_owned(),
+            file,
+        })
+    }
+}
+
+/// The kernel reports paths with their links resolved. A link there now was put there since, by
+/// somebody who may want us to read a file that they cannot.
+fn open_in_root(root: &Path, path: &Path) -> Result<File> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let root = rustix::fs::open(root, flags, Mode::empty())?;
+    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+    let found = openat2(root, path, flags, Mode::empty(), resolve)?;
+    open_regular(format!("/proc/self/fd/{}", found.as_raw_fd()).as_ref())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::UNIX_EPOCH;
+
+    use super::*;
+    use crate::perfdata::Inode;
+
+    #[test]
+    fn a_dead_process_leads_only_to_its_unchanged_file_and_never_through_a_link() {
+        let dir = tempfile::tempdir().unwrap();
+        let (file, link) = (dir.path().join("file"), dir.path().join("link"));
+        std::fs::copy("/bin/sh", &file).unwrap();
+        std::os::unix::fs::symlink(&file, &link).unwrap();
+        let opens = |path: &Path, number, when| {
+            let mmap = Mmap {
+                path: path.as_os_str().as_bytes(),
+                inode: Some(Inode {
+                    major: 0,
+                    minor: 0,
+                    number,
+                    generation: 0,
+                }),
+                ..Mmap::default()
+            };
+            Binary::open("/proc".as_ref(), &mmap, when).is_some()
+        };
+        let (inode, now) = (file.metadata().unwrap().ino(), SystemTime::now());
+        assert!(opens(&file, inode, now));
+        assert!(!opens(&link, inode, now));
+        assert!(!opens(&file, inode + 1, now));
+        assert!(!opens(&file, inode, UNIX_EPOCH));
+    }
+}
