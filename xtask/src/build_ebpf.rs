@@ -55,7 +55,8 @@ fn build() -> Result<Vec<u8>> {
 /// `cargo SUBCOMMAND` for the kernel programs, with their tools set up.
 pub fn cargo_for_bpf(subcommand: &str) -> Result<Command> {
     let linker = linker()?;
-    let library = toolchain::library_source()?;
+    let mut cargo = cargo::command(subcommand);
+    let library = toolchain::allow_build_std(&mut cargo)?;
     let cargo_home = env::var_os("CARGO_HOME")
         .map(PathBuf::from)
         .or_else(|| Some(env::home_dir()?.join(".cargo")))
@@ -73,7 +74,6 @@ pub fn cargo_for_bpf(subcommand: &str) -> Result<Command> {
         remap(&registry, "/crates");
     }
 
-    let mut cargo = cargo::command(subcommand);
     cargo
         .args([
             "--package=collector-ebpf",
@@ -85,9 +85,6 @@ pub fn cargo_for_bpf(subcommand: &str) -> Result<Command> {
             "--target=bpfel-unknown-none",
             "-Zbuild-std=core",
         ])
-        // No `core` is shipped for this target, and building one is still a nightly feature.
-        .env("RUSTC_BOOTSTRAP", "1")
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library)
         .env("PATH", path_with(linker)?)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     Ok(cargo)

@@ -1,10 +1,12 @@
 //! perfsieve's development tasks, one module each. `docs/development.md` describes them.
 
 mod build_ebpf;
+mod lint;
 mod needs;
 mod run;
 mod test;
 mod tools;
+mod vm;
 mod workloads;
 
 use std::process::ExitCode;
@@ -19,6 +21,10 @@ enum Task {
     Run(run::Options),
     /// Install what the tests need, and run them on this machine
     Test(test::Options),
+    /// Run the end-to-end tests in QEMU guests
+    Vm(vm::Options),
+    /// Check the format and run the linters of every language
+    Lint(lint::Options),
     /// Rebuild the committed eBPF object
     BuildEbpf(build_ebpf::Options),
 }
@@ -29,6 +35,8 @@ fn run(task: Task) -> anyhow::Result<()> {
     match task {
         Task::Run(options) => run::run(options, &started_in),
         Task::Test(options) => test::run(options),
+        Task::Vm(options) => vm::run(options),
+        Task::Lint(options) => lint::run(options),
         Task::BuildEbpf(options) => build_ebpf::run(options),
     }
 }

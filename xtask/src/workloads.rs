@@ -22,6 +22,7 @@ pub const FLAGS: &[&str] = &["-O2", "-g", "-Wall", "-Wextra", "-Werror"];
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {
     Host,
+    Guest(Arch),
 }
 
 /// One file to make from a source.
@@ -84,6 +85,7 @@ pub fn build(place: Place, programs: &Path) -> Result<Vec<PathBuf>> {
     apt::install(&["gcc", "libc6-dev", "systemtap-sdt-dev"])?;
     let gcc = match place {
         Place::Host => Arch::HOST.gcc()?,
+        Place::Guest(arch) => arch.gcc()?,
     };
     let out = programs.join("workloads");
     fs::create_dir_all(&out)?;

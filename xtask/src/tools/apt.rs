@@ -58,6 +58,18 @@ pub fn unpack_for_host(name: &str, packages: &[&str]) -> Result<PathBuf> {
     })
 }
 
+/// The program at `path` in a tree that [`unpack_for_host`] made, with the tree's libraries.
+pub fn unpacked_program(tree: &Path, path: &str) -> Command {
+    let libraries = format!(
+        "{0}/usr/lib/{1}:{0}/lib/{1}",
+        tree.display(),
+        Arch::HOST.multiarch()
+    );
+    let mut command = Command::new(tree.join(path));
+    command.env("LD_LIBRARY_PATH", libraries);
+    command
+}
+
 /// A list of one architecture's packages, apart from the machine's own, which needs no privilege.
 pub struct Index {
     arch: Arch,

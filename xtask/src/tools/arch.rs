@@ -34,6 +34,10 @@ impl Arch {
         }
     }
 
+    pub fn rust_target(self) -> String {
+        format!("{}-unknown-linux-gnu", self.machine())
+    }
+
     /// The prefix of its compilers, and the name of its library directories.
     pub fn multiarch(self) -> String {
         format!("{}-linux-gnu", self.machine())

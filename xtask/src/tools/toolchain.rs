@@ -8,6 +8,8 @@ use anyhow::{Context, Result};
 use super::process::Run;
 use super::{cache, say};
 
+const LIBRARY: &str = "lib/rustlib/src/rust/library";
+
 /// One line of `rustc -vV`, such as `release` or `LLVM version`.
 pub fn fact(name: &str) -> Result<String> {
     let facts = Command::new("rustc").arg("-vV").read()?;
@@ -19,25 +21,30 @@ pub fn fact(name: &str) -> Result<String> {
         .to_owned())
 }
 
-/// The source of the standard library.
-pub fn library_source() -> Result<PathBuf> {
-    const LIBRARY: &str = "lib/rustlib/src/rust/library";
-    Ok(sysroot_with("rust-src", LIBRARY)?.join(LIBRARY))
+/// Lets `cargo` build the standard library (`-Zbuild-std`), and returns where its source is.
+///
+/// That is still a nightly feature, and the only way to a `core` for eBPF.
+pub fn allow_build_std(cargo: &mut Command) -> Result<PathBuf> {
+    let library = sysroot_with_source()?.join(LIBRARY);
+    cargo
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", &library);
+    Ok(library)
 }
 
-/// A sysroot in which `component` has put `path`: rustup's, or else a copy from conda-forge.
-fn sysroot_with(component: &str, path: &str) -> Result<PathBuf> {
+/// A sysroot with the `rust-src` component: rustup's, or else a copy from conda-forge.
+fn sysroot_with_source() -> Result<PathBuf> {
     let own = Command::new("rustc").arg("--print=sysroot").read()?;
     let own = Path::new(own.trim());
-    if own.join(path).exists() {
+    if own.join(LIBRARY).exists() {
         return Ok(own.to_owned());
     }
     let release = fact("release")?;
-    let name = format!("{component}-{release}");
+    let name = format!("rust-src-{release}");
     if !cache::dir()?.join(&name).exists() {
-        say(format_args!("installing with rustup: {component}"));
+        say("installing with rustup: rust-src");
         match Command::new("rustup")
-            .args(["component", "add", component])
+            .args(["component", "add", "rust-src"])
             .run_quietly()
         {
             Ok(()) => return Ok(own.to_owned()),
@@ -56,8 +63,8 @@ fn sysroot_with(component: &str, path: &str) -> Result<PathBuf> {
                 "--prefix",
             ])
             .arg(prefix)
-            .arg(format!("{component}={release}"))
+            .arg(format!("rust-src={release}"))
             .run_quietly()
-            .with_context(|| format!("run `rustup component add {component}`"))
+            .context("run `rustup component add rust-src`")
     })
 }

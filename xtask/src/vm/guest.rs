@@ -1,0 +1,107 @@
+//! The guests: their kernels, and the machines that QEMU emulates for them.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+use crate::tools::apt::{self, Index};
+use crate::tools::arch::Arch;
+use crate::tools::{cache, entries};
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Guest {
+    /// Linux 6.1 on x86-64: the oldest verifier that perfsieve supports
+    #[value(name = "6.1")]
+    Linux6_1,
+    /// Linux 6.12 on x86-64
+    #[value(name = "6.12")]
+    Linux6_12,
+    /// Linux 6.12 on arm64, with a PMU that counts cycles and instructions
+    Arm64,
+}
+
+impl fmt::Display for Guest {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.to_possible_value()
+            .map_or(Ok(()), |value| f.write_str(value.get_name()))
+    }
+}
+
+/// An oops or a lockup becomes a panic, and a panic ends QEMU. The thresholds allow for a busy host.
+const KERNEL_ARGUMENTS: &str = "loglevel=4 mitigations=off cryptomgr.notests panic=-1 oops=panic \
+    softlockup_panic=1 watchdog_thresh=30 sysctl.kernel.panic_on_rcu_stall=1 rcupdate.rcu_cpu_stall_timeout=60";
+
+impl Guest {
+    pub fn arch(self) -> Arch {
+        match self {
+            Self::Linux6_1 | Self::Linux6_12 => Arch::X86_64,
+            Self::Arm64 => Arch::Arm64,
+        }
+    }
+
+    /// The kernel image: the one that Debian's metapackage of the series depends on.
+    fn kernel(self) -> Result<PathBuf> {
+        let metapackage = match self {
+            Self::Linux6_1 => "linux-image-cloud-amd64",
+            Self::Linux6_12 => "linux-image-6.12-cloud-amd64",
+            Self::Arm64 => "linux-image-6.12-cloud-arm64",
+        };
+        let tree = cache::entry(&format!("kernel-{self}"), metapackage, |tree| {
+            let index = Index::of(self.arch())?;
+            let mut packages = index.with_dependencies(&[metapackage], "/dev/null")?;
+            packages.retain(|name| name.starts_with("linux-image-"));
+            index.unpack(&packages, tree)
+        })?;
+        let is_image = |path: &PathBuf| path.to_string_lossy().contains("/boot/vmlinuz-");
+        entries(&tree.join("boot"))?
+            .into_iter()
+            .find(is_image)
+            .context("the kernel's package has no image")
+    }
+
+    /// The command that boots this guest, with its console on standard output and no network.
+    pub fn qemu(self, initramfs: &Path) -> Result<Command> {
+        let tree = apt::unpack_for_host("qemu", &["qemu-system-x86", "qemu-system-arm"])?;
+        let mut qemu = apt::unpacked_program(
+            &tree,
+            &format!("usr/bin/qemu-system-{}", self.arch().machine()),
+        );
+        qemu.env(
+            "QEMU_MODULE_DIR",
+            tree.join("usr/lib")
+                .join(Arch::HOST.multiarch())
+                .join("qemu"),
+        );
+        for firmware in ["usr/share/qemu", "usr/share/seabios"] {
+            qemu.arg("-L").arg(tree.join(firmware));
+        }
+        let (machine, console) = match self.arch() {
+            Arch::X86_64 => ("-smp 2", "ttyS0"),
+            // The PMU counts instructions only under -icount, which runs one CPU at a time.
+            Arch::Arm64 => (
+                "-machine virt -cpu cortex-a72 -icount shift=0,sleep=off",
+                "ttyAMA0",
+            ),
+        };
+        qemu.args(machine.split(' '))
+            .args([
+                "-accel",
+                "tcg",
+                "-m",
+                "2G",
+                "-nodefaults",
+                "-nic",
+                "none",
+                "-no-reboot",
+            ])
+            .args(["-display", "none", "-serial", "stdio", "-kernel"])
+            .arg(self.kernel()?)
+            .arg("-initrd")
+            .arg(initramfs)
+            .args(["-append", &format!("console={console} {KERNEL_ARGUMENTS}")]);
+        Ok(qemu)
+    }
+}

@@ -1,0 +1,115 @@
+//! `cargo xtask vm`: the end-to-end tests on other kernels, and those that need a system to themselves.
+
+mod console;
+mod guest;
+mod root;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use self::guest::Guest;
+use self::root::Root;
+use crate::tools::arch::Arch;
+use crate::tools::cargo::Built;
+use crate::tools::cross::Builder;
+use crate::tools::{say, workspace};
+use crate::workloads::{self, Place};
+
+/// Where the programs under test are in a guest.
+const PROGRAMS: &str = "/opt/perfsieve";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The guests to boot, one after the other [default: all]
+    #[arg(long = "guest", value_name = "GUEST", value_delimiter = ',')]
+    guests: Vec<Guest>,
+    /// Run this shell script instead of the tests
+    #[arg(long, value_name = "SCRIPT", conflicts_with = "args")]
+    sh: Option<String>,
+    /// Copy this file or directory into the guest's working directory
+    #[arg(long, value_name = "PATH")]
+    copy: Vec<PathBuf>,
+    /// Give up on a guest that has printed nothing for this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 400)]
+    timeout: u64,
+    /// Arguments for each test program, such as part of a test's name
+    #[arg(last = true)]
+    args: Vec<String>,
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let guests = if options.guests.is_empty() {
+        Guest::value_variants()
+    } else {
+        &options.guests
+    };
+    let mut failed = Vec::new();
+    for &guest in guests {
+        let initramfs = assemble(guest.arch(), &options)?.pack()?;
+        let mut qemu = guest.qemu(initramfs.path())?;
+        say(format_args!("booting the {guest} guest"));
+        let start = Instant::now();
+        match console::watch(&mut qemu, Duration::from_secs(options.timeout)) {
+            Ok(()) => say(format_args!(
+                "the {guest} guest passed in {:.0?}",
+                start.elapsed()
+            )),
+            Err(error) => failed.push(format!("the {guest} guest {error:#}")),
+        }
+    }
+    ensure!(failed.is_empty(), "{}", failed.join("; "));
+    Ok(())
+}
+
+/// Builds for `arch`, and lays out the guest's files.
+fn assemble(arch: Arch, options: &Options) -> Result<Root> {
+    let builder = Builder::new(arch, if arch == Arch::HOST { "dev" } else { "guest" })?;
+    let suites: &[&str] = if options.sh.is_some() {
+        &[]
+    } else {
+        &["portable", "guest"]
+    };
+    let built = Built::by(builder.aim(&mut crate::test::build_end_to_end(suites))?)?;
+
+    let root = Root::new(arch)?;
+    let programs = Path::new(PROGRAMS);
+    for executable in &built.0 {
+        root.add_program(&executable.path, &programs.join(&executable.name))?;
+    }
+    for workload in workloads::build(Place::Guest(arch), built.dir()?)? {
+        root.add_program(
+            &workload,
+            &programs.join(workload.strip_prefix(built.dir()?)?),
+        )?;
+    }
+    // Debug information and `fixture` name these by their paths on the host.
+    for dir in ["tests/workloads", "tests/fixtures"].map(|dir| workspace().join(dir)) {
+        if dir.exists() {
+            root.add(&dir, &dir)?;
+        }
+    }
+    for path in &options.copy {
+        root.add(
+            path,
+            &Path::new("/root").join(path.file_name().unwrap_or_default()),
+        )?;
+    }
+    root.write_script("/init", include_str!("init.sh"))?;
+    root.write_script("/job", &job(options)?)?;
+    Ok(root)
+}
+
+/// The script whose exit status is the guest's verdict.
+fn job(options: &Options) -> Result<String> {
+    let args = shlex::try_join(options.args.iter().map(String::as_str))?;
+    // System-wide tests would see, and upset, each other.
+    let tests =
+        format!("portable {args}; first=$?; RUST_TEST_THREADS=1 guest {args} && exit $first");
+    let script = options.sh.as_ref().unwrap_or(&tests);
+    Ok(format!(
+        "export PERFSIEVE_PROGRAMS={PROGRAMS} PATH={PROGRAMS}:{PROGRAMS}/workloads:$PATH\n{script}\n"
+    ))
+}
