@@ -1,5 +1,6 @@
 //! perfsieve's development tasks, one module each. `docs/development.md` describes them.
 
+mod bench;
 mod build_ebpf;
 mod lint;
 mod needs;
@@ -25,6 +26,8 @@ enum Task {
     Vm(vm::Options),
     /// Check the format and run the linters of every language
     Lint(lint::Options),
+    /// Measure perfsieve beside perf and bpftrace, and print a Markdown table
+    Bench(bench::Options),
     /// Rebuild the committed eBPF object
     BuildEbpf(build_ebpf::Options),
 }
@@ -37,6 +40,7 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::Test(options) => test::run(options),
         Task::Vm(options) => vm::run(options),
         Task::Lint(options) => lint::run(options),
+        Task::Bench(options) => bench::run(options),
         Task::BuildEbpf(options) => build_ebpf::run(options),
     }
 }

@@ -47,6 +47,8 @@ enum Work {
     PingPong { count: u64 },
     /// Open PATH COUNT times with `openat`, whether or not it exists
     Open { path: PathBuf, count: u64 },
+    /// Give this thread a new name COUNT times
+    Rename { count: u64 },
     /// Use this much CPU time, mostly in the function `workload_spin`
     Spin { milliseconds: u64 },
     /// Fork COUNT children that exit at once, one after the other
@@ -80,6 +82,7 @@ fn run(Cli { time, work }: Cli) -> io::Result<()> {
         Work::Steps => steps()?,
         Work::PingPong { count } => tasks::ping_pong(count)?,
         Work::Open { path, count } => files::open(&path, count),
+        Work::Rename { count } => tasks::rename(count)?,
         Work::Spin { milliseconds } => tasks::spin(Duration::from_millis(milliseconds)),
         Work::Fork { count } => (0..count).try_for_each(|_| tasks::Forked::run(|| ())?.wait())?,
         Work::Crash { calls } => {

@@ -68,6 +68,13 @@ pub fn ping_pong(count: u64) -> io::Result<()> {
     echo.join().expect("the other thread")
 }
 
+pub fn rename(count: u64) -> io::Result<()> {
+    // SAFETY: the name is terminated, and the kernel only reads it.
+    (0..count).try_for_each(|_| {
+        check(unsafe { libc::prctl(libc::PR_SET_NAME, c"renamed".as_ptr()) }).map(drop)
+    })
+}
+
 fn cpu_time() -> Duration {
     let mut now = libc::timespec {
         tv_sec: 0,

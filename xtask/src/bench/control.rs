@@ -1,0 +1,117 @@
+//! How long a control command waits behind a flood.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::Bench;
+use super::cost::RAW_CALL;
+use super::recording::Tally;
+use super::table::{Row, Series, Target};
+use super::tracer::{BUFFER, OUTPUT, Process, Tracer};
+use crate::tools::process::Run;
+
+/// The milliseconds until a `ping` is acknowledged.
+fn ping(mut control: &File, mut ack: &File) -> Result<f64> {
+    let start = Instant::now();
+    control.write_all(b"ping\n")?;
+    let patience = Timespec {
+        tv_sec: 30,
+        tv_nsec: 0,
+    };
+    ensure!(
+        poll(&mut [PollFd::new(&ack, PollFlags::IN)], Some(&patience))? > 0,
+        "a ping got no answer"
+    );
+    ack.read_exact(&mut [0; 5])?;
+    Ok(start.elapsed().as_secs_f64() * 1e3)
+}
+
+/// The latencies of pings sent every 10 ms, once the flood is under way.
+fn pings(bench: &Bench) -> Result<Series> {
+    let open = |name| {
+        File::options()
+            .read(true)
+            .write(true)
+            .open(bench.path(name))
+    };
+    let (control, ack) = (open("control")?, open("ack")?);
+    ping(&control, &ack)?;
+    let (start, mut latencies) = (Instant::now(), Vec::new());
+    while latencies.is_empty() || start.elapsed() < Duration::from_millis(bench.size(800)) {
+        thread::sleep(Duration::from_millis(10));
+        latencies.push((ping(&control, &ack)?, None));
+    }
+    Ok(Series::new("", latencies))
+}
+
+/// Copies at 32 MB/s at most, about the pace of `perf script`, until told to hurry.
+fn copy_slowly(mut from: impl Read, mut to: File, hurry: &AtomicBool) -> io::Result<()> {
+    while io::copy(&mut from.by_ref().take(1 << 16), &mut to)? > 0 {
+        if !hurry.load(Ordering::Relaxed) {
+            thread::sleep(Duration::from_millis(2));
+        }
+    }
+    Ok(())
+}
+
+fn flood(bench: &Bench, tracer: &Tracer, piped: bool) -> Result<(Series, Option<Tally>)> {
+    let output = if piped { "-" } else { OUTPUT };
+    let mut command = tracer.command(
+        bench,
+        output,
+        &bench.programs.join("workload"),
+        "flood --threads 2",
+    )?;
+    let mut process =
+        Process::start(command.stdout(if piped { Stdio::piped() } else { Stdio::null() }))?;
+    let hurry = &AtomicBool::new(false);
+    let latencies = thread::scope(|scope| {
+        let copy =
+            |pipe| scope.spawn(move || copy_slowly(pipe, File::create(bench.path(OUTPUT))?, hurry));
+        let reader = process.child.stdout.take().map(copy);
+        let latencies = pings(bench).with_context(|| process.complaint());
+        hurry.store(true, Ordering::Relaxed);
+        process.finish()?;
+        reader
+            .map_or(Ok(Ok(())), |reader| reader.join())
+            .map_err(|_| anyhow!("the reader panicked"))??;
+        latencies
+    })?;
+    Ok((latencies, tracer.tally(bench)?))
+}
+
+pub fn latency(bench: &Bench) -> Result<Vec<Row>> {
+    bench.command("mkfifo").args(["control", "ack"]).run()?;
+    let tracers = Tracer::both(&format!(
+        "{BUFFER} -e {RAW_CALL} --control fifo:control,ack"
+    ));
+    let mut rows = Vec::new();
+    for (output, piped, share) in [("a file", false, 0.5), ("a slow pipe", true, 0.02)] {
+        let runs = bench.interleave(&tracers, |tracer| flood(bench, tracer, piped))?;
+        let mut row = |which: &str, pick: fn(&Series) -> f64, target| {
+            let column = |(tracer, runs): (&Tracer, &Vec<_>)| {
+                Series::new(
+                    tracer.name(),
+                    runs.iter().map(|(pings, tally)| (pick(pings), *tally)),
+                )
+            };
+            let measure = format!("{which} `ping` of a run, with two threads flooding {output}");
+            rows.push(Row {
+                measure,
+                unit: "ms",
+                series: tracers.iter().zip(&runs).map(column).collect(),
+                target,
+            });
+        };
+        row("Median", Series::median, Target::None);
+        row("Worst", Series::most, Target::ShareUnderOverload(share));
+    }
+    Ok(rows)
+}

@@ -1,0 +1,222 @@
+//! The contenders, and a workload running under one of them.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::Bench;
+use super::recording::Tally;
+use crate::tools::process::show;
+
+/// Every contender gets this much buffer for each CPU, unless a row is about default settings.
+pub const BUFFER: &str = "-m 8M";
+const BUFFER_PAGES: &str = "2048";
+/// What perf does by default and can do without.
+pub const LEAN: &str = "-B -N --no-bpf-event";
+/// The name of the recording, in the scratch directory.
+pub const OUTPUT: &str = "recording";
+
+#[derive(Clone)]
+pub enum Tracer {
+    None,
+    /// With these arguments to `record`.
+    Perfsieve(String),
+    Perf(String),
+    /// With this program, which is due to print `lines` lines that start with `=`.
+    Bpftrace {
+        program: String,
+        lines: u64,
+    },
+}
+
+impl Tracer {
+    /// perfsieve and perf, with the same arguments.
+    pub fn both(args: &str) -> Vec<Self> {
+        vec![Self::Perfsieve(args.into()), Self::Perf(args.into())]
+    }
+
+    /// bpftrace, printing the time, CPU, thread and `fields` for each hit of `probe` in the workload.
+    pub fn bpftrace(probe: &str, filter: &str, formats: &str, fields: &str, lines: u64) -> Self {
+        let print = format!(r#"printf("= %lu %d %d {formats}\n", nsecs, cpu, tid, {fields})"#);
+        Self::Bpftrace {
+            program: format!("{probe} /pid == cpid && {filter}/ {{ {print} }}"),
+            lines,
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::None => "untraced",
+            Self::Perfsieve(_) => "perfsieve",
+            Self::Perf(_) => "perf",
+            Self::Bpftrace { .. } => "bpftrace",
+        }
+    }
+
+    /// The command that runs `workload` under this tracer, and writes to `output`.
+    pub fn command(
+        &self,
+        bench: &Bench,
+        output: &str,
+        program: &Path,
+        args: &str,
+    ) -> Result<Command> {
+        let record = |tracer: &Path, flags: String| {
+            let mut command = bench.command(tracer);
+            command
+                .args(["record", "-o", output])
+                .args(shlex::split(&flags).context("unbalanced quotes")?);
+            command.arg("--").arg(program);
+            anyhow::Ok(command)
+        };
+        let mut command = match self {
+            Self::None => bench.command(program),
+            // The next contender must not run while ours is still attached.
+            Self::Perfsieve(flags) => record(
+                &bench.perfsieve,
+                format!("{LEAN} --wait-teardown --summary summary {flags}"),
+            )?,
+            Self::Perf(flags) => record("perf".as_ref(), format!("{LEAN} {flags}"))?,
+            Self::Bpftrace {
+                program: script, ..
+            } => {
+                let mut bpftrace = bench.command("bpftrace");
+                bpftrace.env("BPFTRACE_PERF_RB_PAGES", BUFFER_PAGES);
+                bpftrace.args(["-q", "-B", "full", "-o", output, "-e", script, "-c"]);
+                bpftrace.arg(format!("{} {args}", program.display()));
+                return Ok(bpftrace);
+            }
+        };
+        command.args(args.split_whitespace());
+        Ok(command)
+    }
+
+    /// Counts and removes what the last run recorded.
+    pub fn tally(&self, bench: &Bench) -> Result<Option<Tally>> {
+        let take = |name| {
+            let bytes = fs::read(bench.path(name))
+                .with_context(|| format!("{} left no {name}", self.name()))?;
+            fs::remove_file(bench.path(name))?;
+            anyhow::Ok(bytes)
+        };
+        Ok(Some(match self {
+            Self::None => return Ok(None),
+            Self::Perf(_) => Tally::of_perf_data(&take(OUTPUT)?)?,
+            Self::Bpftrace { lines, .. } => Tally::of_bpftrace(&take(OUTPUT)?, *lines),
+            Self::Perfsieve(_) => {
+                let summary: serde_json::Value = serde_json::from_slice(&take("summary")?)?;
+                let events = summary["events"]
+                    .as_array()
+                    .context("the summary has no events")?;
+                let lost: Option<u64> = events.iter().map(|event| event["lost"].as_u64()).sum();
+                Tally {
+                    lost: lost.context("the summary has no losses")?,
+                    ..Tally::of_perf_data(&take(OUTPUT)?)?
+                }
+            }
+        }))
+    }
+}
+
+/// A process of ours, whose messages are kept for when it fails. Dropping it kills it.
+pub struct Process {
+    pub child: Child,
+    command: String,
+    log: tempfile::NamedTempFile,
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Result<Self> {
+        let log = tempfile::NamedTempFile::new()?;
+        let child = command
+            .stdin(Stdio::piped())
+            .stderr(File::create(&log)?)
+            .spawn();
+        let command = show(command);
+        Ok(Self {
+            child: child.with_context(|| format!("cannot start `{command}`"))?,
+            command,
+            log,
+        })
+    }
+
+    pub fn complaint(&self) -> String {
+        format!(
+            "`{}` said:\n{}",
+            self.command,
+            fs::read_to_string(&self.log).unwrap_or_default()
+        )
+    }
+
+    /// Closes its input, and requires it to end well.
+    pub fn finish(mut self) -> Result<()> {
+        let status = self.child.wait()?;
+        ensure!(status.success(), "{status}; {}", self.complaint());
+        Ok(())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both are harmless once it has ended.
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+}
+
+/// A workload that waits for orders under an attached tracer, so that no set-up is timed.
+pub struct Session<'a> {
+    bench: &'a Bench,
+    tracer: &'a Tracer,
+    process: Process,
+    replies: BufReader<ChildStdout>,
+}
+
+impl<'a> Session<'a> {
+    pub fn start(bench: &'a Bench, tracer: &'a Tracer) -> Result<Self> {
+        Self::start_program(bench, tracer, &bench.programs.join("workload"))
+    }
+
+    /// `program` must answer as `workload steps` does.
+    pub fn start_program(bench: &'a Bench, tracer: &'a Tracer, program: &Path) -> Result<Self> {
+        let mut command = tracer.command(bench, OUTPUT, program, "steps")?;
+        let mut process = Process::start(command.stdout(Stdio::piped()))?;
+        let replies = BufReader::new(process.child.stdout.take().context("no pipe")?);
+        let mut session = Self {
+            bench,
+            tracer,
+            process,
+            replies,
+        };
+        session.time("calls 0")?;
+        Ok(session)
+    }
+
+    /// The tracer's process.
+    pub fn pid(&self) -> u32 {
+        self.process.child.id()
+    }
+
+    /// The nanoseconds that the workload takes over `work`.
+    pub fn time(&mut self, work: &str) -> Result<f64> {
+        let orders = self.process.child.stdin.as_mut().context("no pipe")?;
+        let mut reply = String::new();
+        let answered = orders.write_all(format!("--time {work}\n").as_bytes());
+        let answered = answered.and_then(|()| self.replies.read_line(&mut reply));
+        answered
+            .and_then(|_| self.replies.skip_until(b'\n'))
+            .with_context(|| self.process.complaint())?;
+        reply
+            .trim()
+            .parse()
+            .with_context(|| self.process.complaint())
+    }
+
+    pub fn finish(self) -> Result<Option<Tally>> {
+        self.process.finish()?;
+        self.tracer.tally(self.bench)
+    }
+}
