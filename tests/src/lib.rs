@@ -12,8 +12,10 @@
 //! ```
 
 mod background;
+mod browser;
 mod command;
 mod kernel;
+mod listing;
 mod locate;
 mod probed;
 mod profile;
@@ -23,7 +25,9 @@ mod scratch;
 mod steps;
 
 pub use background::{Background, wait_until};
+pub use browser::Browser;
 pub use command::{Cmd, Output};
+pub use listing::Listing;
 pub use locate::{fixture, program, tool};
 pub use probed::census;
 pub use profile::{Profile, RECORDERS};

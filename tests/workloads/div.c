@@ -1,5 +1,7 @@
 // A loop whose time goes into one division, so that `annotate` has a hot instruction to find.
 // Usage: div [ROUNDS]
+//
+// build: div -O1 -fno-omit-frame-pointer
 
 #include <stdio.h>
 #include <stdlib.h>

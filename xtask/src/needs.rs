@@ -12,6 +12,8 @@ use crate::tools::{apt, cache, empty_dir, say};
 /// Debian's packages, installed on the machine. None of them starts a daemon.
 const INSTALLED: &[&str] = &[
     "babeltrace2",
+    "binutils",
+    "chromium",
     "dwz",
     "g++",
     "gcc",
@@ -29,7 +31,7 @@ const INSTALLED: &[&str] = &[
 const UNPACKED: &[&str] = &["lttng-tools", "postgresql-15"];
 
 /// Python packages, as `name==version`. Tests find their interpreter at `tool("python")/bin`.
-const PYTHON: &[&str] = &[];
+const PYTHON: &[&str] = &["perfetto==0.59.1", "protobuf==7.37.1"];
 
 /// npm packages, as `name@version`. Tests find them at `tool("node")/node_modules`.
 const NODE: &[&str] = &[];

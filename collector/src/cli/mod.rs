@@ -1,9 +1,11 @@
 //! Turns flags into calls, one file a command.
 
+mod annotate;
 pub mod control;
 mod ctl;
 mod doctor;
 mod evlist;
+mod export;
 pub mod input;
 pub mod output;
 mod report;
@@ -31,6 +33,10 @@ enum Command {
     Script(Box<script::ScriptArgs>),
     /// Show which tasks, functions and stacks the events of a recording fell in
     Report(Box<report::ReportArgs>),
+    /// Show which instructions and source lines of a function the events fell on
+    Annotate(Box<annotate::AnnotateArgs>),
+    /// Turn a recording into folded stacks, a flame graph or a timeline
+    Export(Box<export::ExportArgs>),
     /// List the events of a recording
     Evlist(evlist::EvlistArgs),
     Ctl(ctl::CtlArgs),
@@ -76,6 +82,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Script(args) => script::run(*args),
         Command::Report(args) => report::run(*args),
+        Command::Annotate(args) => annotate::run(*args),
+        Command::Export(args) => export::run(*args),
         Command::Evlist(args) => evlist::run(args),
         Command::Ctl(args) => ctl::run(args),
         Command::Doctor(args) => doctor::run(args),

@@ -89,12 +89,12 @@ pub struct ReportArgs {
     symbols: SymbolArgs,
 }
 
-fn percentage(text: &str) -> Result<f64, &'static str> {
+pub(super) fn percentage(text: &str) -> Result<f64, &'static str> {
     let percent = text.parse().ok().filter(|n| (0.0..=100.0).contains(n));
     percent.ok_or("give a number from 0 to 100")
 }
 
-fn choice(yes: bool, no: bool) -> Option<bool> {
+pub(super) fn choice(yes: bool, no: bool) -> Option<bool> {
     (yes || no).then_some(yes)
 }
 

@@ -1,6 +1,8 @@
 //! Shows a recording, whether it is live or in a file.
 
+pub mod annotate;
 pub mod evlist;
+pub mod export;
 pub mod report;
 pub mod script;
 pub mod window;

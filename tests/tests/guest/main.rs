@@ -1,1 +1,3 @@
 //! End-to-end tests that trace or change a whole system, and so run only in guests.
+
+mod annotate;

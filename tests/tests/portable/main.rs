@@ -2,6 +2,8 @@
 //!
 //! They need only perfsieve, perf, busybox and the workloads, and trace only what they start.
 
+mod annotate;
+mod export;
 mod perf_files;
 mod report;
 mod symbols;

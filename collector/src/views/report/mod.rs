@@ -19,6 +19,7 @@ use anyhow::{Context, Result};
 
 pub use graph::GraphOptions;
 pub use keys::Key;
+pub(super) use {collect::Weight, rows::groups};
 
 use super::window::TimeWindow;
 use crate::host::cpus::CpuSet;
@@ -95,7 +96,7 @@ pub fn print(mut reader: Reader, out: &mut impl Write, options: &Options) -> Res
 }
 
 /// A reader that has seen enough, such as `head`, is no error.
-fn finish(printed: io::Result<()>, out: &mut impl Write) -> Result<()> {
+pub(super) fn finish(printed: io::Result<()>, out: &mut impl Write) -> Result<()> {
     match printed.and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write the report"),
@@ -139,7 +140,7 @@ fn warn_of_gaps(reader: &Reader, profile: &collect::Profile, options: &Options) 
     }
 }
 
-fn percent(part: u64, whole: u64) -> f64 {
+pub(super) fn percent(part: u64, whole: u64) -> f64 {
     match whole {
         0 => 0.0,
         _ => 100.0 * part as f64 / whole as f64,

@@ -75,7 +75,7 @@ pub fn tables<'a>(profile: &'a Profile, events: &[EventDesc], options: &Options)
 }
 
 /// The events that share a table, under perf's title for them.
-fn groups(events: &[EventDesc], wish: Option<bool>) -> Vec<(String, Vec<usize>)> {
+pub fn groups(events: &[EventDesc], wish: Option<bool>) -> Vec<(String, Vec<usize>)> {
     let names = |members: &[usize]| {
         let names: Vec<&str> = members.iter().map(|&e| events[e].name.as_str()).collect();
         names.join(", ")

@@ -1,0 +1,97 @@
+//! `perfsieve annotate`.
+
+use std::io::{BufWriter, IsTerminal, stdout};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, ColorChoice};
+
+use super::input::{InputArgs, SymbolArgs};
+use super::report::{choice, percentage};
+use crate::views::annotate::{self, Figure, Options, PercentType};
+use crate::views::report::Style;
+use crate::views::window::TimeWindow;
+
+#[derive(Args, Debug)]
+pub struct AnnotateArgs {
+    /// The function to show [default: the hottest ones]
+    #[arg(value_name = "SYMBOL")]
+    function: Option<String>,
+    /// The same as SYMBOL
+    #[arg(short, long, value_name = "SYMBOL", conflicts_with = "function")]
+    symbol: Option<String>,
+    #[command(flatten)]
+    input: InputArgs,
+    /// Look only in these binaries
+    #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
+    dsos: Vec<String>,
+    /// Give every event a column, although they were not recorded as a group
+    #[arg(long, overrides_with = "no_group")]
+    group: bool,
+    /// Show the events of a recorded group one at a time
+    #[arg(long)]
+    no_group: bool,
+    /// Show numbers of samples, not percentages
+    #[arg(short = 'n', long, conflicts_with = "show_total_period")]
+    show_nr_samples: bool,
+    /// Show sums of periods, not percentages
+    #[arg(long)]
+    show_total_period: bool,
+    /// What a percentage is a share of
+    #[arg(long, value_name = "TYPE", default_value = "local-period")]
+    percent_type: PercentType,
+    /// With no SYMBOL, leave out the functions below this percentage
+    #[arg(long, value_name = "PERCENT", default_value_t = 1.0, value_parser = percentage)]
+    percent_limit: f64,
+    /// Count only the samples between these times, in seconds as `script` prints them
+    #[arg(long, value_name = "START,STOP")]
+    time: Option<TimeWindow>,
+    /// Interleave the source [default]
+    #[arg(long, overrides_with = "no_source")]
+    source: bool,
+    /// Show the disassembly alone
+    #[arg(long)]
+    no_source: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Accepted as in perf: the output is always text
+    #[arg(long)]
+    stdio: bool,
+    /// When to colour hot lines
+    #[arg(long, value_name = "WHEN", default_value = "auto", num_args = 0..=1, default_missing_value = "always")]
+    stdio_color: ColorChoice,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+}
+
+pub fn run(args: AnnotateArgs) -> Result<ExitCode> {
+    let suits_colour = stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let options = Options {
+        symbol: args.function.or(args.symbol),
+        dsos: args.dsos,
+        group: choice(args.group, args.no_group),
+        percent_limit: args.percent_limit,
+        figure: match (args.show_nr_samples, args.show_total_period) {
+            (true, _) => Figure::Samples,
+            (_, true) => Figure::Period,
+            _ => Figure::Percent,
+        },
+        percent_type: args.percent_type,
+        with_source: !args.no_source,
+        time: args.time,
+        style: match args.stdio_color {
+            _ if args.json => Style::Json,
+            ColorChoice::Always => Style::Coloured,
+            ColorChoice::Auto if suits_colour => Style::Coloured,
+            _ => Style::Plain,
+        },
+        symbols: args.symbols.options(),
+    };
+    annotate::print(
+        args.input.open()?,
+        &mut BufWriter::new(stdout().lock()),
+        &options,
+    )?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,67 @@
+//! `perfsieve export`.
+
+use std::io::{IsTerminal, stdout};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::Args;
+
+use super::Usage;
+use super::input::{InputArgs, SymbolArgs};
+use super::report::choice;
+use crate::views::export::{self, Format, Measure, Options};
+use crate::views::window::TimeWindow;
+
+#[derive(Args, Debug)]
+pub struct ExportArgs {
+    /// What to write
+    #[arg(long)]
+    format: Format,
+    #[command(flatten)]
+    input: InputArgs,
+    /// Where to write [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Take only this event; may repeat [default: the first for folded stacks, otherwise all]
+    #[arg(short, long, value_name = "NAME")]
+    event: Vec<String>,
+    /// Take only the samples between these times, in seconds as `script` prints them
+    #[arg(long, value_name = "START,STOP")]
+    time: Option<TimeWindow>,
+    /// What a stack counts for
+    #[arg(long, default_value = "period")]
+    weight: Measure,
+    /// The flame graph's heading [default: the recorded command]
+    #[arg(long, value_name = "TEXT")]
+    title: Option<String>,
+    /// Show inlined calls in every stack [default: in DWARF stacks]
+    #[arg(long, overrides_with = "no_inline")]
+    inline: bool,
+    /// Show no inlined calls
+    #[arg(long)]
+    no_inline: bool,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+}
+
+pub fn run(args: ExportArgs) -> Result<ExitCode> {
+    let output = args.output.filter(|path| path.as_os_str() != "-");
+    if output.is_none() && args.format != Format::Folded && stdout().is_terminal() {
+        bail!(Usage(
+            "this format is not for a terminal; name a file with -o".into()
+        ));
+    }
+    let options = Options {
+        format: args.format,
+        output,
+        events: args.event,
+        time: args.time,
+        measure: args.weight,
+        title: args.title,
+        inline: choice(args.inline, args.no_inline),
+        symbols: args.symbols.options(),
+    };
+    export::write(args.input.open()?, &options)?;
+    Ok(ExitCode::SUCCESS)
+}

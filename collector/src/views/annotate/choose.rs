@@ -1,0 +1,162 @@
+//! Which functions to show, for which events.
+
+use std::cmp::Reverse;
+
+use anyhow::{Error, Result, anyhow, bail, ensure};
+
+use super::Options;
+use super::hits::Hits;
+use crate::perfdata::EventDesc;
+use crate::symbols::{Module, ModuleId, SymbolId, Symbolizer};
+use crate::text::{did_you_mean, printable};
+use crate::views::report::{groups, percent};
+
+/// One listing to make.
+pub struct Choice {
+    pub symbol: SymbolId,
+    /// One for each column.
+    pub events: Vec<usize>,
+}
+
+/// Event by event, or group by group, and within each the hottest function first.
+pub fn functions(hits: &Hits, events: &[EventDesc], options: &Options) -> Result<Vec<Choice>> {
+    match options.time {
+        Some(_) => ensure!(!hits.is_empty(), "no sample is within --time"),
+        None => ensure!(!hits.is_empty(), "the recording has no samples"),
+    }
+    let symbols = &hits.symbols;
+    let modules = modules(symbols, &options.dsos)?;
+    let mut candidates = hits.functions();
+    candidates.retain(|&id| modules.contains(&symbols.symbol(id).module));
+    if let Some(name) = &options.symbol {
+        candidates.retain(|&id| is_called(symbols.symbol(id).name, name));
+    }
+    if candidates.is_empty() {
+        return Err(nothing_to_show(hits, &modules, options));
+    }
+
+    let mut choices = Vec::new();
+    let mut left_out = 0;
+    for (_, events) in groups(events, options.group) {
+        let mut ranked = ranked(hits, &candidates, &events);
+        if options.symbol.is_none() {
+            let (all, hottest) = (ranked.len(), ranked.first().copied());
+            ranked.retain(|&id| {
+                Some(id) == hottest || share(hits, id, &events) >= options.percent_limit
+            });
+            left_out += all - ranked.len();
+        }
+        choices.extend(ranked.into_iter().map(|symbol| Choice {
+            symbol,
+            events: events.clone(),
+        }));
+    }
+    if left_out > 0 {
+        let limit = options.percent_limit;
+        log::info!(
+            "functions under {limit}% are left out ({left_out}); --percent-limit 0 shows them"
+        );
+    }
+    Ok(choices)
+}
+
+/// The `candidates` that some of `events` fell in, ordered by the first event and then the next.
+fn ranked(hits: &Hits, candidates: &[SymbolId], events: &[usize]) -> Vec<SymbolId> {
+    let totals = |id| {
+        events
+            .iter()
+            .map(move |&event| hits.histogram(id, event).total)
+    };
+    let mut ranked = candidates.to_vec();
+    ranked.retain(|&id| totals(id).any(|total| total.samples > 0));
+    ranked.sort_by_cached_key(|&id| {
+        Reverse(totals(id).map(|total| total.period).collect::<Vec<_>>())
+    });
+    ranked
+}
+
+/// The largest percentage that a function has of any of `events`.
+fn share(hits: &Hits, id: SymbolId, events: &[usize]) -> f64 {
+    let of = |&event: &usize| {
+        percent(
+            hits.histogram(id, event).total.period,
+            hits.total(event).period,
+        )
+    };
+    events.iter().map(of).fold(0.0, f64::max)
+}
+
+/// The modules that `--dsos` names, by their short names or their paths.
+fn modules(symbols: &Symbolizer, dsos: &[String]) -> Result<Vec<ModuleId>> {
+    let is = |module: &Module, name: &str| module.name() == name || module.path() == name;
+    let all = || symbols.modules().map(|id| symbols.module(id));
+    let admitted =
+        |&id: &ModuleId| dsos.is_empty() || dsos.iter().any(|name| is(symbols.module(id), name));
+    let modules: Vec<ModuleId> = symbols.modules().filter(admitted).collect();
+    for name in dsos
+        .iter()
+        .filter(|name| !all().any(|module| is(module, name)))
+    {
+        let near = did_you_mean(name, all().map(Module::name));
+        let fault = format!("no sample is in {}{near}", printable(name.as_bytes()));
+        if modules.is_empty() {
+            bail!(fault);
+        }
+        log::warn!("{fault}");
+    }
+    Ok(modules)
+}
+
+/// A function may be named without its parameters, its version or the compiler's `.part.0`.
+fn is_called(name: &str, wanted: &str) -> bool {
+    let rest = name.strip_prefix(wanted);
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['(', '.', '@']) && rest != "@plt")
+}
+
+fn nothing_to_show(hits: &Hits, modules: &[ModuleId], options: &Options) -> Error {
+    let symbols = &hits.symbols;
+    let problems = modules
+        .iter()
+        .filter_map(|&id| symbols.module(id).problem());
+    let problems: String = problems
+        .map(|problem| format!("\n  not searched: {problem}"))
+        .collect();
+    let Some(wanted) = &options.symbol else {
+        return anyhow!("no sample is in a function with a name{problems}");
+    };
+    let known = || {
+        modules
+            .iter()
+            .flat_map(|&id| symbols.symbols_of(id))
+            .map(|id| symbols.symbol(id))
+    };
+    let shown = printable(wanted.as_bytes());
+    if let Some(symbol) = known().find(|symbol| is_called(symbol.name, wanted)) {
+        let module = symbols.module(symbol.module).name();
+        return anyhow!(
+            "{shown} in {module} has no samples; `perfsieve report` lists the functions that have some{problems}"
+        );
+    }
+    let sampled = hits.functions().into_iter().map(|id| symbols.symbol(id));
+    let sampled = sampled.filter(|symbol| modules.contains(&symbol.module));
+    let mut near = did_you_mean(wanted, sampled.map(|symbol| symbol.name));
+    if near.is_empty() {
+        near = did_you_mean(wanted, known().map(|symbol| symbol.name));
+    }
+    anyhow!("no symbol {shown} is in the binaries that have samples{near}{problems}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_called;
+
+    #[test]
+    fn a_name_covers_its_clones_but_not_its_stub_or_longer_names() {
+        for name in ["read", "read.part.0", "read(int)", "read@@GLIBC_2.2.5"] {
+            assert!(is_called(name, "read"), "{name}");
+        }
+        for name in ["readv", "read@plt", "pread", "read::inner"] {
+            assert!(!is_called(name, "read"), "{name}");
+        }
+    }
+}

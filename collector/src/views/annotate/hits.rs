@@ -1,0 +1,100 @@
+//! Counts samples by event and instruction. This is the only work done for each sample.
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::Options;
+use crate::perfdata::{Reader, Record};
+use crate::symbols::{SymbolId, Symbolizer};
+use crate::views::report::Weight;
+
+/// The samples of one event in one function.
+#[derive(Default)]
+pub struct Histogram {
+    pub total: Weight,
+    /// In the order of the addresses.
+    pub by_address: Vec<(u64, Weight)>,
+}
+
+pub struct Hits {
+    pub symbols: Symbolizer,
+    /// Of each event, with the samples that have no symbol.
+    totals: Vec<Weight>,
+    histograms: FxHashMap<(SymbolId, usize), Histogram>,
+}
+
+impl Hits {
+    pub fn read(reader: &mut Reader, options: &Options) -> Result<Self> {
+        let mut symbols = Symbolizer::new(options.symbols.clone(), reader.metadata());
+        let mut totals: Vec<Weight> = Vec::new();
+        let mut counts: FxHashMap<(SymbolId, usize, u64), Weight> = FxHashMap::default();
+        while let Some(record) = reader.next_record()? {
+            let Record::Sample(sample) = &record else {
+                symbols.observe(&record);
+                continue;
+            };
+            if options
+                .time
+                .as_ref()
+                .is_some_and(|window| !window.contains(sample.time))
+            {
+                continue;
+            }
+            if totals.len() <= sample.event {
+                totals.resize(sample.event + 1, Weight::default());
+            }
+            let weight = Weight {
+                period: sample.period,
+                samples: 1,
+            };
+            totals[sample.event] += weight;
+            let at = symbols.sample(sample);
+            if let Some(symbol) = at.symbol {
+                *counts
+                    .entry((symbol, sample.event, at.address))
+                    .or_default() += weight;
+            }
+        }
+
+        let mut counts: Vec<_> = counts.into_iter().collect();
+        counts.sort_unstable_by_key(|&(key, _)| key);
+        let mut histograms: FxHashMap<_, Histogram> = FxHashMap::default();
+        for ((symbol, event, address), weight) in counts {
+            let histogram = histograms.entry((symbol, event)).or_default();
+            histogram.total += weight;
+            histogram.by_address.push((address, weight));
+        }
+        Ok(Self {
+            symbols,
+            totals,
+            histograms,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.totals.is_empty()
+    }
+
+    pub fn total(&self, event: usize) -> Weight {
+        self.totals.get(event).copied().unwrap_or_default()
+    }
+
+    pub fn histogram(&self, symbol: SymbolId, event: usize) -> &Histogram {
+        static NONE: Histogram = Histogram {
+            total: Weight {
+                samples: 0,
+                period: 0,
+            },
+            by_address: Vec::new(),
+        };
+        self.histograms.get(&(symbol, event)).unwrap_or(&NONE)
+    }
+
+    /// The functions that have samples.
+    pub fn functions(&self) -> Vec<SymbolId> {
+        let mut functions: Vec<SymbolId> = self.histograms.keys().map(|&(id, _)| id).collect();
+        functions.sort_unstable();
+        functions.dedup();
+        functions
+    }
+}

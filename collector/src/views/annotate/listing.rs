@@ -1,0 +1,178 @@
+//! A function's instructions, each with its figures and the source that it came from.
+
+use anyhow::{Context, Result};
+
+use super::choose::Choice;
+use super::disassemble::{Instruction, Target, disassemble};
+use super::hits::Hits;
+use super::source::{Sources, Text};
+use super::{Options, PercentType};
+use crate::perfdata::{BuildId, EventDesc};
+use crate::symbols::{ModuleId, SourceLine};
+use crate::text::printable;
+use crate::views::report::{Weight, percent};
+
+/// All its text is safe to print, but for the path in [`Row::line`].
+pub struct Listing {
+    pub symbol: String,
+    pub dso: String,
+    pub path: String,
+    pub build_id: Option<BuildId>,
+    pub start: u64,
+    pub columns: Vec<Column>,
+    pub rows: Vec<Row>,
+}
+
+/// An event.
+pub struct Column {
+    pub name: String,
+    /// Its samples in this function.
+    pub local: Weight,
+    /// Its samples in the recording.
+    pub global: Weight,
+}
+
+/// An instruction.
+pub struct Row {
+    pub address: u64,
+    pub text: String,
+    /// The name of what it calls, jumps to or refers to.
+    pub target: Option<String>,
+    pub line: Option<SourceLine>,
+    /// What to show above it: nothing unless it starts the code of another line.
+    pub source: Vec<Text>,
+    /// One for each column.
+    pub weights: Vec<Weight>,
+}
+
+impl Column {
+    pub fn percent(&self, part: Weight, of: PercentType) -> f64 {
+        match of {
+            PercentType::LocalPeriod => percent(part.period, self.local.period),
+            PercentType::LocalHits => percent(part.samples, self.local.samples),
+            PercentType::GlobalPeriod => percent(part.period, self.global.period),
+            PercentType::GlobalHits => percent(part.samples, self.global.samples),
+        }
+    }
+}
+
+impl Listing {
+    pub fn percents<'a>(&'a self, row: &'a Row, of: PercentType) -> impl Iterator<Item = f64> + 'a {
+        let cells = self.columns.iter().zip(&row.weights);
+        cells.map(move |(column, &weight)| column.percent(weight, of))
+    }
+}
+
+pub struct Lister<'a> {
+    hits: &'a Hits,
+    events: &'a [EventDesc],
+    sources: Option<Sources>,
+}
+
+impl<'a> Lister<'a> {
+    pub fn new(hits: &'a Hits, events: &'a [EventDesc], options: &Options) -> Self {
+        let sources = options.with_source.then(Sources::default);
+        Self {
+            hits,
+            events,
+            sources,
+        }
+    }
+
+    pub fn list(&mut self, choice: &Choice) -> Result<Listing> {
+        let symbols = &self.hits.symbols;
+        let symbol = symbols.symbol(choice.symbol);
+        let module = symbols.module(symbol.module);
+        let code = symbols.code(choice.symbol)?;
+        let machine = module.machine();
+        let machine =
+            machine.with_context(|| format!("{} is neither x86-64 nor arm64", module.path()))?;
+        let instructions = disassemble(machine, &code, symbol.start).into_iter();
+        let mut rows: Vec<Row> = instructions.map(|i| self.row(i, symbol.module)).collect();
+        self.add_source(&mut rows, symbol.module);
+        let columns = choice.events.iter().map(|&event| {
+            let histogram = self.hits.histogram(choice.symbol, event);
+            add_column(&mut rows, &histogram.by_address);
+            Column {
+                name: printable(self.events[event].name.as_bytes()).into_owned(),
+                local: histogram.total,
+                global: self.hits.total(event),
+            }
+        });
+        Ok(Listing {
+            symbol: symbol.name.to_owned(),
+            dso: module.name().to_owned(),
+            path: module.path().to_owned(),
+            build_id: module.build_id(),
+            start: symbol.start,
+            columns: columns.collect(),
+            rows,
+        })
+    }
+
+    fn row(&self, instruction: Instruction, module: ModuleId) -> Row {
+        let Instruction {
+            address,
+            mut text,
+            target,
+        } = instruction;
+        if let Some(Target::Data(to)) = target {
+            text += &format!("        # {to:x}");
+        }
+        let target = target.and_then(|(Target::Code(to) | Target::Data(to))| self.name(module, to));
+        if let Some(name) = &target {
+            text += &format!(" <{name}>");
+        }
+        Row {
+            address,
+            text,
+            target,
+            line: None,
+            source: Vec::new(),
+            weights: Vec::new(),
+        }
+    }
+
+    fn name(&self, module: ModuleId, address: u64) -> Option<String> {
+        let symbols = &self.hits.symbols;
+        let symbol = symbols.symbol(symbols.symbol_at(module, address)?);
+        Some(match address - symbol.start {
+            0 => symbol.name.to_owned(),
+            offset => format!("{}+{offset:#x}", symbol.name),
+        })
+    }
+
+    fn add_source(&mut self, rows: &mut [Row], module: ModuleId) {
+        let Some(sources) = &mut self.sources else {
+            return;
+        };
+        let symbols = &self.hits.symbols;
+        for row in &mut *rows {
+            row.line = symbols.source_line(module, row.address);
+        }
+        sources.start_listing(rows.iter().filter_map(|row| row.line.as_ref()), symbols);
+        let mut previous = None;
+        for row in rows {
+            if let Some(line) = row.line.as_ref().filter(|&line| Some(line) != previous) {
+                row.source = sources.up_to(line);
+                previous = Some(line);
+            }
+        }
+    }
+}
+
+/// A sample inside an instruction, as after a jump over a prefix, counts for that instruction.
+fn add_column(rows: &mut [Row], by_address: &[(u64, Weight)]) {
+    let mut weights = vec![Weight::default(); rows.len()];
+    for &(address, weight) in by_address {
+        if let Some(index) = rows
+            .partition_point(|row| row.address <= address)
+            .checked_sub(1)
+        {
+            weights[index] += weight;
+        }
+    }
+    for (row, weight) in rows.iter_mut().zip(weights) {
+        row.weights.push(weight);
+    }
+}

@@ -1,0 +1,113 @@
+//! `annotate`: which instructions of a function a recording's events fell on.
+//!
+//! `hits` counts the samples by address, `choose` picks the functions, `listing` joins the counts
+//! to the code and its source, and `text` and `json` print the listings.
+
+mod choose;
+mod disassemble;
+mod hits;
+mod json;
+mod listing;
+mod source;
+mod text;
+
+use std::io::Write;
+
+use anyhow::{Result, anyhow};
+use rustc_hash::FxHashSet;
+
+use super::report::{Style, finish};
+use super::window::TimeWindow;
+use crate::perfdata::Reader;
+use crate::symbols;
+use hits::Hits;
+use listing::{Lister, Listing};
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The function to show. Without one, the hottest are shown.
+    pub symbol: Option<String>,
+    /// The binaries to look in; an empty list admits all.
+    pub dsos: Vec<String>,
+    /// `Some(true)` also joins events that were not recorded as a group.
+    pub group: Option<bool>,
+    /// The share of some event that a function needs to be among the hottest.
+    pub percent_limit: f64,
+    pub figure: Figure,
+    pub percent_type: PercentType,
+    pub with_source: bool,
+    pub time: Option<TimeWindow>,
+    pub style: Style,
+    pub symbols: symbols::Options,
+}
+
+/// What the columns hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Figure {
+    Percent,
+    Samples,
+    Period,
+}
+
+/// What a percentage is a share of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum PercentType {
+    /// The function's events
+    LocalPeriod,
+    /// The function's samples
+    LocalHits,
+    /// All events
+    GlobalPeriod,
+    /// All samples
+    GlobalHits,
+}
+
+impl PercentType {
+    fn label(self) -> &'static str {
+        match self {
+            Self::LocalPeriod => "local period",
+            Self::LocalHits => "local hits",
+            Self::GlobalPeriod => "global period",
+            Self::GlobalHits => "global hits",
+        }
+    }
+}
+
+/// Reads the whole recording and prints its listings.
+pub fn print(mut reader: Reader, out: &mut impl Write, options: &Options) -> Result<()> {
+    let hits = Hits::read(&mut reader, options)?;
+    let lost = reader.losses().total();
+    if lost > 0 {
+        log::warn!("{lost} events were lost while recording; the figures are of the rest");
+    }
+    let listings = listings(&hits, &reader, options)?;
+    let printed = match options.style {
+        Style::Json => json::print(out, &listings, lost, options),
+        _ => text::print(out, &listings, options),
+    };
+    finish(printed, out)
+}
+
+/// A binary whose code cannot be had is named once, and fails the run only if nothing is left.
+fn listings(hits: &Hits, reader: &Reader, options: &Options) -> Result<Vec<Listing>> {
+    let mut lister = Lister::new(hits, reader.events(), options);
+    let (mut listings, mut faults) = (Vec::new(), Vec::new());
+    let mut failed = FxHashSet::default();
+    for choice in choose::functions(hits, reader.events(), options)? {
+        let symbol = hits.symbols.symbol(choice.symbol);
+        match lister.list(&choice) {
+            Ok(listing) => listings.push(listing),
+            Err(error) if failed.insert(symbol.module) => {
+                faults.push(format!("cannot annotate {}: {error:#}", symbol.name));
+            }
+            Err(_) => {}
+        }
+    }
+    if listings.is_empty() {
+        return Err(anyhow!(faults.join("\n")));
+    }
+    for fault in faults {
+        log::warn!("{fault}");
+    }
+    Ok(listings)
+}

@@ -1,0 +1,132 @@
+//! Listings in the layout of `perf annotate --stdio`.
+
+use std::io::{self, Write};
+
+use super::listing::{Listing, Row};
+use super::{Figure, Options};
+use crate::text::printable;
+use crate::views::report::Style;
+
+/// The percentages from which perf colours a line, with their colours: red, and green.
+const HEAT: [(f64, &str); 2] = [(5.0, "\x1b[31m"), (0.5, "\x1b[32m")];
+const SOURCE_COLOUR: &str = "\x1b[34m";
+const RESET: &str = "\x1b[m";
+
+pub fn print(out: &mut impl Write, listings: &[Listing], options: &Options) -> io::Result<()> {
+    listings
+        .iter()
+        .try_for_each(|listing| Page::new(listing, options).print(out))
+}
+
+struct Page<'a> {
+    listing: &'a Listing,
+    options: &'a Options,
+    /// Of one column, with the space before it.
+    width: usize,
+}
+
+impl<'a> Page<'a> {
+    fn new(listing: &'a Listing, options: &'a Options) -> Self {
+        let weights = listing.rows.iter().flat_map(|row| &row.weights);
+        let (least, largest) = match options.figure {
+            Figure::Percent => (8, None),
+            Figure::Samples => (8, weights.map(|weight| weight.samples).max()),
+            Figure::Period => (12, weights.map(|weight| weight.period).max()),
+        };
+        let width = least.max(largest.unwrap_or(0).to_string().len() + 1);
+        Self {
+            listing,
+            options,
+            width,
+        }
+    }
+
+    fn print(&self, out: &mut impl Write) -> io::Result<()> {
+        let Listing {
+            columns,
+            rows,
+            start,
+            symbol,
+            ..
+        } = self.listing;
+        let margin = " ".repeat(self.width * columns.len());
+        let header = self.header(margin.len());
+        writeln!(out, "{header}\n{}", "-".repeat(header.chars().count()))?;
+        writeln!(out, "{margin} :\n{margin} :      {start:016x} <{symbol}>:")?;
+        let address_width = rows
+            .last()
+            .map_or(0, |row| format!("{:x}", row.address).len());
+        let mut file = None;
+        for row in rows {
+            if let Some(line) = row.line.as_ref().filter(|_| !row.source.is_empty())
+                && file.replace(&line.file) != Some(&line.file)
+            {
+                writeln!(out, "{margin} :      {}:", printable(line.file.as_bytes()))?;
+            }
+            for line in &row.source {
+                let (on, off) = self.paint(Some(SOURCE_COLOUR));
+                writeln!(out, "{margin} : {on}{:<4} {}{off}", line.number, line.text)?;
+            }
+            self.instruction(out, row, address_width)?;
+        }
+        Ok(())
+    }
+
+    fn header(&self, margin: usize) -> String {
+        let percent = self.options.percent_type.label();
+        let events = match &self.listing.columns[..] {
+            [only] => format!(
+                "{} ({} samples, percent: {percent})",
+                only.name, only.local.samples
+            ),
+            columns => {
+                let each = columns
+                    .iter()
+                    .map(|c| format!("{} ({} samples)", c.name, c.local.samples));
+                format!(
+                    "{} (percent: {percent})",
+                    each.collect::<Vec<_>>().join(", ")
+                )
+            }
+        };
+        let figure = match self.options.figure {
+            Figure::Percent => "Percent",
+            Figure::Samples => "Samples",
+            Figure::Period => "Period",
+        };
+        let dso = &self.listing.dso;
+        format!(" {figure:<margin$}|\tSource code & Disassembly of {dso} for {events}")
+    }
+
+    fn instruction(&self, out: &mut impl Write, row: &Row, address_width: usize) -> io::Result<()> {
+        let width = self.width;
+        let mut hottest = 0.0_f64;
+        let percents = self.listing.percents(row, self.options.percent_type);
+        for (percent, weight) in percents.zip(&row.weights) {
+            hottest = hottest.max(percent);
+            let (on, off) = self.paint(heat(percent));
+            match self.options.figure {
+                Figure::Percent => write!(out, "{on}{percent:width$.2}{off}"),
+                Figure::Samples => write!(out, "{on}{:width$}{off}", weight.samples),
+                Figure::Period => write!(out, "{on}{:width$}{off}", weight.period),
+            }?;
+        }
+        let (on, off) = self.paint(heat(hottest));
+        writeln!(
+            out,
+            " :   {on}{:address_width$x}:   {}{off}",
+            row.address, row.text
+        )
+    }
+
+    /// What goes before and after text in `colour`.
+    fn paint(&self, colour: Option<&'static str>) -> (&'static str, &'static str) {
+        let colour = colour.filter(|_| self.options.style == Style::Coloured);
+        colour.map_or(("", ""), |colour| (colour, RESET))
+    }
+}
+
+fn heat(percent: f64) -> Option<&'static str> {
+    HEAT.into_iter()
+        .find_map(|(least, colour)| (percent >= least).then_some(colour))
+}

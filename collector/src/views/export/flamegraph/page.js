@@ -1,0 +1,306 @@
+// Draws the flame graph. Names come from the traced program, so they reach the page through
+// `textContent` alone.
+"use strict";
+
+/**
+ * @typedef {{name: string, module: string, kind: string, inlined: boolean}} Frame
+ * @typedef {[frame: number, depth: number, total: number, samples: number]} Row
+ *   A box in depth-first order. Its figures include those of its callees.
+ * @typedef {{event: string, rows: Row[]}} Graph
+ * @typedef {{title: string, notes: string[], frames: Frame[], graphs: Graph[]}} Data
+ * @typedef {object} Box
+ * @property {number} index
+ * @property {Frame} frame
+ * @property {number} depth
+ * @property {number} start The weight to the left of it.
+ * @property {number} total
+ * @property {number} samples
+ * @property {number} self
+ * @property {number} selfSamples
+ * @property {number} end The index after its last callee.
+ * @property {Box | undefined} caller
+ */
+
+const NARROWEST_BOX_PX = 0.4;
+const NARROWEST_LABEL_PX = 28;
+const KINDS = {
+  program: "Program",
+  library: "Library",
+  kernel: "Kernel",
+  jit: "JIT",
+  unknown: "No symbol",
+  task: "Task",
+};
+
+/**
+ * @template {HTMLElement} T
+ * @param {string} id
+ * @param {new () => T} type
+ * @returns {T}
+ */
+function find(id, type) {
+  const element = document.getElementById(id);
+  if (element instanceof type) return element;
+  throw new Error(`the page has no #${id}`);
+}
+
+/**
+ * @param {string} id
+ * @param {string} text
+ */
+function say(id, text) {
+  find(id, HTMLElement).textContent = text;
+}
+
+/**
+ * The namespace is explicit because a browser reads the page as XML if it is named `*.svg`.
+ * @param {string} tag
+ * @param {string} text
+ * @returns {HTMLElement}
+ */
+function create(tag, text) {
+  const element = document.createElementNS("http://www.w3.org/1999/xhtml", tag);
+  element.textContent = text;
+  return element;
+}
+
+/** @type {Data} */
+const data = JSON.parse(find("data", HTMLElement).textContent ?? "");
+const graph = find("graph", HTMLElement);
+const tip = find("tip", HTMLElement);
+const search = find("search", HTMLInputElement);
+const events = find("event", HTMLSelectElement);
+const flip = find("flip", HTMLButtonElement);
+const reset = find("reset", HTMLButtonElement);
+
+/** @type {Box[]} */
+let boxes = [];
+let zoom = 0;
+/** @type {Set<Frame>} */
+let matches = new Set();
+/** @type {WeakMap<EventTarget, Box>} */
+const drawn = new WeakMap();
+
+/**
+ * @param {Row[]} rows
+ * @returns {Box[]}
+ */
+function layOut(rows) {
+  /** @type {Box[]} */
+  const path = [];
+  return rows.map(([frame, depth, total, samples], index) => {
+    for (const finished of path.splice(depth)) finished.end = index;
+    const caller = path.at(-1);
+    const start = caller ? caller.start + caller.total - caller.self : 0;
+    if (caller) {
+      caller.self -= total;
+      caller.selfSamples -= samples;
+    }
+    const figures = { total, samples, self: total, selfSamples: samples };
+    const box = { index, frame: data.frames[frame], depth, start, end: rows.length, caller, ...figures };
+    path.push(box);
+    return box;
+  });
+}
+
+/**
+ * A number from 0 to 1 that depends on the name alone, so a function keeps its colour.
+ * @param {string} name
+ * @returns {number}
+ */
+function shade(name) {
+  let hash = 0;
+  for (let i = 0; i < name.length; i++) hash = Math.imul(hash ^ name.charCodeAt(i), 16777619);
+  return (hash >>> 0) % 101 / 100;
+}
+
+/**
+ * @param {Box} box
+ * @param {Box} focus The box that fills the width.
+ * @param {number} pixels
+ * @returns {HTMLElement}
+ */
+function drawBox(box, focus, pixels) {
+  const isCaller = box.depth < focus.depth;
+  const left = isCaller ? 0 : (box.start - focus.start) / focus.total;
+  const width = isCaller ? 1 : box.total / focus.total;
+  const element = create("div", width * pixels < NARROWEST_LABEL_PX ? "" : box.frame.name);
+  element.classList.add("frame", box.frame.kind);
+  element.classList.toggle("inlined", box.frame.inlined);
+  element.classList.toggle("caller", isCaller);
+  element.classList.toggle("match", matches.has(box.frame));
+  element.style.cssText =
+    `left:${left * 100}%;width:${width * 100}%;--depth:${box.depth};--shift:${shade(box.frame.name)}`;
+  drawn.set(element, box);
+  return element;
+}
+
+function draw() {
+  const focus = boxes[zoom];
+  const pixels = graph.clientWidth;
+  const elements = document.createDocumentFragment();
+  let deepest = 0;
+  for (let box = focus.caller; box; box = box.caller) elements.prepend(drawBox(box, focus, pixels));
+  for (let index = zoom; index < focus.end; ) {
+    const box = boxes[index];
+    const visible = box.total / focus.total * pixels >= NARROWEST_BOX_PX;
+    if (visible) {
+      elements.append(drawBox(box, focus, pixels));
+      deepest = Math.max(deepest, box.depth);
+    }
+    index = visible ? index + 1 : box.end;
+  }
+  graph.style.setProperty("--rows", String(deepest + 1));
+  graph.replaceChildren(elements);
+  reset.disabled = zoom === 0;
+  tip.hidden = true;
+}
+
+/**
+ * @param {number} weight
+ * @returns {string}
+ */
+function percent(weight) {
+  return `${(100 * weight / boxes[0].total).toFixed(2)}%`;
+}
+
+/**
+ * @param {number} samples
+ * @returns {string}
+ */
+function count(samples) {
+  return `${samples.toLocaleString("en")} ${samples === 1 ? "sample" : "samples"}`;
+}
+
+/**
+ * Accepts names that hold the query as text, or match it as a regular expression. Names such as
+ * `operator()` are thus found as they are written. Case matters once the query has a capital.
+ * @param {string} query
+ * @returns {(name: string) => boolean}
+ */
+function matcher(query) {
+  const flags = query === query.toLowerCase() ? "i" : "";
+  const literal = new RegExp(query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), flags);
+  if (data.frames.some((frame) => literal.test(frame.name))) return (name) => literal.test(name);
+  try {
+    const pattern = new RegExp(query, flags);
+    return (name) => pattern.test(name);
+  } catch {
+    return () => false;
+  }
+}
+
+/** Counts a stack once, however many of its frames match, and whether or not it is drawn. */
+function runSearch() {
+  const accepts = search.value ? matcher(search.value) : () => false;
+  matches = new Set(data.frames.filter((frame) => frame !== boxes[0].frame && accepts(frame.name)));
+  let weight = 0;
+  for (let index = 0; index < boxes.length; ) {
+    const box = boxes[index];
+    const found = matches.has(box.frame);
+    if (found) weight += box.total;
+    index = found ? box.end : index + 1;
+  }
+  const result = weight > 0 ? `Matched ${percent(weight)}` : "No match";
+  say("matched", search.value ? result : "");
+}
+
+/** @param {MouseEvent} event */
+function showTip(event) {
+  const box = event.target && drawn.get(event.target);
+  tip.hidden = !box;
+  if (!box) return;
+  say("tip-name", box.frame.name);
+  say("tip-place", box.frame.inlined ? `inlined, in ${box.frame.module}` : box.frame.module);
+  say("tip-total", `${percent(box.total)} · ${count(box.samples)}`);
+  say("tip-self", `${percent(box.self)} · ${count(box.selfSamples)}`);
+  const below = event.clientY + 18;
+  const fits = below + tip.offsetHeight < innerHeight;
+  tip.style.left = `${Math.max(0, Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 8))}px`;
+  tip.style.top = `${fits ? below : event.clientY - tip.offsetHeight - 12}px`;
+}
+
+/** Shows the view that the address names, so that a link or a reload keeps it. */
+function load() {
+  const view = new URLSearchParams(location.hash.slice(1));
+  events.selectedIndex = Math.max(0, data.graphs.findIndex(({ event }) => event === view.get("event")));
+  const { event, rows } = data.graphs[events.selectedIndex];
+  boxes = layOut(rows);
+  zoom = boxes[Number(view.get("zoom"))]?.index ?? 0;
+  search.value = view.get("search") ?? "";
+  flip.setAttribute("aria-pressed", String(view.has("flip")));
+  find("view", HTMLElement).classList.toggle("flipped", view.has("flip"));
+  say("summary", [event, count(boxes[0].samples), ...data.notes].join(" · "));
+  runSearch();
+  draw();
+}
+
+/**
+ * The address of this view with some of its settings changed. An empty value removes one.
+ * @param {Record<string, string>} changes
+ * @returns {string}
+ */
+function address(changes) {
+  const view = new URLSearchParams(location.hash.slice(1));
+  for (const [key, value] of Object.entries(changes)) {
+    if (value) view.set(key, value);
+    else view.delete(key);
+  }
+  return `#${view}`;
+}
+
+/**
+ * Makes a step that the browser's Back button undoes.
+ * @param {Record<string, string>} changes
+ */
+function go(changes) {
+  history.pushState(null, "", address(changes));
+  load();
+}
+
+function onSearch() {
+  runSearch();
+  draw();
+  history.replaceState(null, "", address({ search: search.value }));
+}
+
+/** @param {KeyboardEvent} event */
+function onKey(event) {
+  if (event.key === "/" && event.target !== search) {
+    event.preventDefault();
+    search.select();
+  } else if (event.key === "Escape") {
+    event.preventDefault();
+    search.blur();
+    if (search.value) go({ search: "" });
+    else if (zoom !== 0) go({ zoom: "" });
+  }
+}
+
+function start() {
+  document.title = `${data.title} · flame graph`;
+  say("title", data.title);
+  events.append(...data.graphs.map(({ event }) => create("option", event)));
+  events.hidden = data.graphs.length < 2;
+  for (const [kind, label] of Object.entries(KINDS)) {
+    if (!data.frames.some((frame) => frame.kind === kind)) continue;
+    find("legend", HTMLElement).appendChild(create("li", label)).classList.add(kind);
+  }
+
+  graph.addEventListener("click", ({ target }) => {
+    const box = target && drawn.get(target);
+    if (box && box.index !== zoom) go({ zoom: box.index ? String(box.index) : "" });
+  });
+  graph.addEventListener("mousemove", showTip);
+  graph.addEventListener("mouseleave", () => (tip.hidden = true));
+  search.addEventListener("input", onSearch);
+  events.addEventListener("change", () => go({ event: data.graphs[events.selectedIndex].event, zoom: "" }));
+  flip.addEventListener("click", () => go({ flip: flip.getAttribute("aria-pressed") === "true" ? "" : "1" }));
+  reset.addEventListener("click", () => go({ zoom: "" }));
+  addEventListener("keydown", onKey);
+  addEventListener("popstate", load);
+  addEventListener("resize", draw);
+  load();
+}
+
+start();

@@ -1,0 +1,148 @@
+//! `export`: a recording in the forms that other tools read.
+
+mod flamegraph;
+mod folded;
+mod stacks;
+mod timeline;
+
+use std::fs::File;
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::report::Weight;
+use super::window::TimeWindow;
+use crate::perfdata::{EventDesc, Reader, Sample};
+use crate::symbols;
+use crate::text::{did_you_mean, printable};
+use stacks::Stacks;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// One line for each distinct stack, with its weight
+    Folded,
+    /// One web page, with zoom and search
+    Flamegraph,
+    /// A trace that Perfetto opens
+    Timeline,
+}
+
+/// What a stack counts for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Measure {
+    /// The events that its samples stand for, as in `report`
+    Period,
+    /// The number of its samples
+    Samples,
+}
+
+impl Measure {
+    fn of(self, weight: Weight) -> u64 {
+        match self {
+            Self::Period => weight.period,
+            Self::Samples => weight.samples,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub format: Format,
+    /// `None` is standard output.
+    pub output: Option<PathBuf>,
+    /// The events to take; an empty list admits all.
+    pub events: Vec<String>,
+    pub time: Option<TimeWindow>,
+    pub measure: Measure,
+    pub title: Option<String>,
+    /// By default only unwound stacks show inlined calls, as in perf.
+    pub inline: Option<bool>,
+    pub symbols: symbols::Options,
+}
+
+impl Options {
+    fn takes_event(&self, event: &EventDesc) -> bool {
+        self.events.is_empty() || self.events.contains(&event.name)
+    }
+
+    fn takes_time(&self, time: u64) -> bool {
+        self.time
+            .as_ref()
+            .is_none_or(|window| window.contains(time))
+    }
+
+    fn takes(&self, sample: &Sample) -> bool {
+        self.takes_event(sample.desc) && self.takes_time(sample.time)
+    }
+}
+
+/// Reads the whole recording and writes it out.
+pub fn write(mut reader: Reader, options: &Options) -> Result<()> {
+    for wanted in &options.events {
+        let names = || reader.events().iter().map(|event| event.name.as_str());
+        if !names().any(|name| name == wanted) {
+            let fault = format!(
+                "the recording has no event {wanted}{}",
+                did_you_mean(wanted, names())
+            );
+            bail!("{}", printable(fault.as_bytes()));
+        }
+    }
+    match options.format {
+        Format::Folded => {
+            let stacks = Stacks::read(&mut reader, options)?;
+            let tree = folded::choose(&stacks, options)?;
+            deliver(options, |out| {
+                Ok(folded::write(out, &stacks, tree, options.measure)?)
+            })
+        }
+        Format::Flamegraph => {
+            let stacks = Stacks::read(&mut reader, options)?;
+            let page = flamegraph::page(&stacks, &reader, options)?;
+            deliver(options, |out| Ok(out.write_all(page.as_bytes())?))
+        }
+        Format::Timeline => deliver(options, |out| timeline::write(out, &mut reader, options)),
+    }?;
+    let lost = reader.losses().total();
+    if lost > 0 {
+        log::warn!("{lost} events were lost while recording; the export is of the rest");
+    }
+    Ok(())
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn deliver(options: &Options, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let (name, out): (_, Box<dyn Write>) = match &options.output {
+        Some(path) => (path.display().to_string(), Box::new(create(path)?)),
+        None => ("the output".into(), Box::new(io::stdout().lock())),
+    };
+    let mut out = BufWriter::with_capacity(1 << 16, out);
+    let Err(error) = write(&mut out).and_then(|()| Ok(out.flush()?)) else {
+        return Ok(());
+    };
+    // The reader's errors have a context above theirs; only the output's are bare.
+    match error
+        .chain()
+        .next()
+        .and_then(|top| top.downcast_ref::<io::Error>())
+    {
+        Some(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
+        Some(_) => Err(error.context(format!("cannot write {name}"))),
+        None => Err(error),
+    }
+}
+
+fn create(path: &Path) -> Result<File> {
+    let mut magic = [0; 8];
+    let read = path.is_file()
+        && File::open(path)
+            .and_then(|mut file| file.read_exact(&mut magic))
+            .is_ok();
+    ensure!(
+        !(read && &magic == b"PERFILE2"),
+        "{} is a recording, and is not overwritten; -i names the input and -o the output",
+        path.display()
+    );
+    File::create(path).with_context(|| format!("cannot create {}", path.display()))
+}

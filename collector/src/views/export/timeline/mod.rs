@@ -1,0 +1,215 @@
+//! The timeline: a Perfetto trace, written as the recording is read.
+//!
+//! It holds back one switch for each CPU and one system call for each thread, and nothing else.
+
+mod cpus;
+mod events;
+mod perfetto;
+mod proto;
+mod threads;
+
+use std::io::Write;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use syscalls::Sysno;
+
+use super::Options;
+use crate::perfdata::{Lost, LostKind, Reader, Record, Sample};
+use crate::symbols::{Location, Symbolizer};
+use crate::text::printable;
+use cpus::Cpus;
+use events::{Callee, Event, Role};
+use perfetto::{Arguments, Trace, Value};
+use threads::{Call, Mark, Threads};
+
+const BATCH_BYTES: usize = 1 << 16;
+/// No architecture numbers its system calls beyond this, so the rest share one name.
+const MAX_CALL: i64 = 4096;
+
+pub fn write(out: &mut dyn Write, reader: &mut Reader, options: &Options) -> Result<()> {
+    let mut timeline = Timeline::new(reader, options);
+    while let Some(record) = reader.next_record()? {
+        match record {
+            Record::Sample(sample) => timeline.sample(&sample),
+            Record::Lost(lost) => {
+                let event = lost.event.filter(|_| lost.kind == LostKind::Samples);
+                timeline.lost(
+                    &lost,
+                    event.map(|event| reader.events()[event].name.as_str()),
+                );
+            }
+            other => timeline.side_band(&other),
+        }
+        if timeline.trace.packets.as_bytes().len() >= BATCH_BYTES {
+            out.write_all(timeline.trace.packets.as_bytes())?;
+            timeline.trace.packets.clear();
+        }
+    }
+    timeline.finish();
+    Ok(out.write_all(timeline.trace.packets.as_bytes())?)
+}
+
+struct Timeline<'a> {
+    options: &'a Options,
+    trace: Trace,
+    symbols: Symbolizer,
+    events: FxHashMap<usize, Event>,
+    cpus: Cpus,
+    threads: Threads,
+    stack: Vec<Location>,
+    raw_spans: bool,
+    /// Whether the recording's system call numbers are those of this machine.
+    native: bool,
+    is_empty: bool,
+}
+
+impl<'a> Timeline<'a> {
+    fn new(reader: &Reader, options: &'a Options) -> Self {
+        let taken = reader
+            .events()
+            .iter()
+            .filter(|event| options.takes_event(event));
+        let mut formats = taken.filter_map(|event| event.format.as_ref());
+        Self {
+            options,
+            trace: Trace::new(),
+            symbols: Symbolizer::new(options.symbols.clone(), reader.metadata()),
+            events: FxHashMap::default(),
+            cpus: Cpus::default(),
+            threads: Threads::default(),
+            stack: Vec::new(),
+            raw_spans: !formats.any(|format| format.system == "syscalls"),
+            native: reader.metadata().arch == std::env::consts::ARCH,
+            is_empty: true,
+        }
+    }
+
+    fn sample(&mut self, sample: &Sample) {
+        if !self.options.takes_time(sample.time) {
+            return;
+        }
+        self.cpus.saw(sample.cpu.unwrap_or(0), sample.time);
+        if !self.options.takes_event(sample.desc) {
+            return;
+        }
+        self.is_empty = false;
+        let Self {
+            trace,
+            threads,
+            symbols,
+            ..
+        } = self;
+        let event = self.events.entry(sample.event);
+        let event = event.or_insert_with(|| Event::new(sample.desc, self.raw_spans, trace));
+        threads.name(
+            trace,
+            sample.pid,
+            sample.tid,
+            &symbols.tasks().name(sample.tid),
+        );
+        let has_stack = !sample.callchain.is_empty() || !sample.stack.is_empty();
+        if let (Role::Switch, Some(cpu)) = (&event.role, sample.cpu)
+            && let Some(switch) = event.switch(sample)
+        {
+            self.cpus.switch(trace, cpu, switch);
+            // A switch is an instant too if it can show where its task stopped.
+            if !has_stack {
+                return;
+            }
+        }
+
+        let mut arguments = Arguments::default();
+        event.add_fields(sample.raw, &mut arguments);
+        if sample.period != 1 {
+            arguments.add(trace.key("period"), Value::Unsigned(sample.period));
+        }
+        if has_stack || !event.has_fields() {
+            symbols.stack(sample, &mut self.stack);
+            arguments.add(
+                trace.key("stack"),
+                Value::Text(&describe(&self.stack, symbols)),
+            );
+        }
+        let mark = Mark {
+            time: sample.time,
+            label: event.label,
+            arguments,
+        };
+        let (Role::Enter(callee) | Role::Exit(callee)) = &event.role else {
+            return threads.instant(trace, sample.tid, &mark);
+        };
+        let call = match callee {
+            Callee::Named(call) => *call,
+            Callee::Numbered => call(event.integer("id", sample.raw), self.native, trace),
+        };
+        match event.role {
+            Role::Enter(_) => threads.enter(trace, sample.tid, call, mark),
+            _ => threads.exit(trace, sample.tid, call, mark),
+        }
+    }
+
+    fn lost(&mut self, lost: &Lost, event: Option<&str>) {
+        let is_new = matches!(lost.kind, LostKind::Records | LostKind::Samples);
+        if !is_new || lost.count == 0 || !self.options.takes_time(lost.origin.time) {
+            return;
+        }
+        let mut arguments = Arguments::default();
+        arguments.add(self.trace.key("count"), Value::Unsigned(lost.count));
+        if let Some(event) = event {
+            arguments.add(
+                self.trace.key("event"),
+                Value::Text(&printable(event.as_bytes())),
+            );
+        }
+        self.threads.losses += 1;
+        self.cpus.lost(
+            &mut self.trace,
+            lost.origin.cpu,
+            lost.origin.time,
+            &arguments,
+        );
+    }
+
+    /// A thread has samples after its exit record, so its track lasts until its id is used again.
+    fn side_band(&mut self, record: &Record) {
+        self.symbols.observe(record);
+        if let Record::Fork(task) = record {
+            self.threads.end(&mut self.trace, task.tid);
+        }
+    }
+
+    fn finish(&mut self) {
+        self.threads.finish(&mut self.trace);
+        self.cpus.finish(&mut self.trace);
+        if self.is_empty {
+            log::warn!("the timeline has no samples");
+        }
+        if self.cpus.drawn == 0 && self.cpus.undrawn > 1 {
+            log::warn!(
+                "the CPU tracks are blank: tasks were recorded leaving a CPU but not entering it; perf records both with -a"
+            );
+        }
+    }
+}
+
+fn call(number: Option<i64>, native: bool, trace: &mut Trace) -> Call {
+    let number = number.filter(|number| (0..MAX_CALL).contains(number));
+    let known = number
+        .filter(|_| native)
+        .and_then(|number| Sysno::new(number as usize));
+    Call(match (known, number) {
+        (Some(known), _) => trace.label(known.name()),
+        (_, Some(number)) => trace.label(&format!("syscall {number}")),
+        _ => trace.label("syscall"),
+    })
+}
+
+/// One frame a line, leaf first.
+fn describe(stack: &[Location], symbols: &Symbolizer) -> String {
+    let frames = stack.iter().map(|at| match at.symbol {
+        Some(id) => symbols.symbol(id).name.to_owned(),
+        None => format!("{}+{:#x}", symbols.module(at.module).name(), at.offset),
+    });
+    frames.collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,147 @@
+//! A track for each thread, and the system call that it is in.
+
+use std::collections::BTreeMap;
+
+use super::perfetto::{Arguments, Label, Phase, Trace, TrackId, Value};
+
+/// Which system call an entry or an exit is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Call(pub Label);
+
+/// One sample, ready to be written.
+pub struct Mark {
+    pub time: u64,
+    /// The name of its event.
+    pub label: Label,
+    pub arguments: Arguments,
+}
+
+struct Entry {
+    call: Call,
+    mark: Mark,
+    /// [`Threads::losses`] at the time.
+    losses: u64,
+}
+
+struct Thread {
+    pid: i32,
+    track: TrackId,
+    /// The process's track, if this is its first thread.
+    process: Option<TrackId>,
+    name: Option<String>,
+    /// Held back until the call returns, so that no span is left open.
+    entry: Option<Entry>,
+}
+
+#[derive(Default)]
+pub struct Threads {
+    by_tid: BTreeMap<i32, Thread>,
+    /// How many times events were lost so far.
+    pub losses: u64,
+}
+
+impl Threads {
+    /// Makes sure that a thread has a track, under its present name.
+    pub fn name(&mut self, trace: &mut Trace, pid: i32, tid: i32, name: &str) {
+        if self
+            .by_tid
+            .get(&tid)
+            .is_some_and(|thread| thread.pid != pid && pid > 0)
+        {
+            self.end(trace, tid);
+        }
+        let thread = self.by_tid.entry(tid).or_insert_with(|| Thread {
+            pid,
+            track: trace.new_track(),
+            process: (pid == tid).then(|| trace.new_track()),
+            name: None,
+            entry: None,
+        });
+        if thread.name.as_deref() == Some(name) {
+            return;
+        }
+        thread.name = Some(name.to_owned());
+        // The idle tasks, and those that are gone or outside our PID namespace, have no ids.
+        if tid <= 0 || thread.pid <= 0 {
+            return trace.describe_plain(thread.track, name);
+        }
+        if let Some(process) = thread.process {
+            trace.describe_process(process, thread.pid, name);
+        }
+        trace.describe_thread(thread.track, thread.pid, tid, name);
+    }
+
+    pub fn instant(&mut self, trace: &mut Trace, tid: i32, mark: &Mark) {
+        if let Some(thread) = self.by_tid.get(&tid) {
+            mark.write(trace, thread.track);
+        }
+    }
+
+    pub fn enter(&mut self, trace: &mut Trace, tid: i32, call: Call, mark: Mark) {
+        if let Some(thread) = self.by_tid.get_mut(&tid) {
+            thread.abandon(trace);
+            thread.entry = Some(Entry {
+                call,
+                mark,
+                losses: self.losses,
+            });
+        }
+    }
+
+    /// An exit makes a span with its entry, and is an instant without one.
+    pub fn exit(&mut self, trace: &mut Trace, tid: i32, call: Call, mut mark: Mark) {
+        let Some(thread) = self.by_tid.get_mut(&tid) else {
+            return;
+        };
+        let Some(entry) = thread.entry.take_if(|entry| entry.call == call) else {
+            thread.abandon(trace);
+            return mark.write(trace, thread.track);
+        };
+        if entry.losses != self.losses {
+            let doubt = "events were lost meanwhile, so this may be more than one call";
+            mark.arguments.add(trace.key("warning"), Value::Text(doubt));
+        }
+        let end = mark.time.max(entry.mark.time);
+        trace.event(
+            entry.mark.time,
+            thread.track,
+            Phase::Begin,
+            call.0,
+            &entry.mark.arguments,
+        );
+        trace.event(end, thread.track, Phase::End, call.0, &mark.arguments);
+    }
+
+    pub fn end(&mut self, trace: &mut Trace, tid: i32) {
+        if let Some(mut thread) = self.by_tid.remove(&tid) {
+            thread.abandon(trace);
+        }
+    }
+
+    pub fn finish(&mut self, trace: &mut Trace) {
+        self.by_tid
+            .values_mut()
+            .for_each(|thread| thread.abandon(trace));
+    }
+}
+
+impl Thread {
+    /// An entry whose exit was not recorded is an instant.
+    fn abandon(&mut self, trace: &mut Trace) {
+        if let Some(entry) = self.entry.take() {
+            entry.mark.write(trace, self.track);
+        }
+    }
+}
+
+impl Mark {
+    fn write(&self, trace: &mut Trace, track: TrackId) {
+        trace.event(
+            self.time,
+            track,
+            Phase::Instant,
+            self.label,
+            &self.arguments,
+        );
+    }
+}

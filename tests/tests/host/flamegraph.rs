@@ -1,0 +1,132 @@
+//! The flame graph in headless Chromium, worked with the mouse and the keyboard.
+
+use std::fs;
+
+use perfsieve_tests::{Browser, RECORDERS, Scratch, program};
+use serde_json::json;
+
+/// A script that yields the first box with this label.
+fn frame(name: &str) -> String {
+    format!(
+        "[...document.querySelectorAll('.frame')].find(box => box.textContent === {})",
+        json!(name)
+    )
+}
+
+fn element(id: &str) -> String {
+    format!("document.getElementById('{id}')")
+}
+
+fn text(browser: &mut Browser, id: &str) -> String {
+    browser
+        .eval(&format!("{}.textContent", element(id)))
+        .as_str()
+        .unwrap()
+        .into()
+}
+
+/// The width of a box on the screen, as a percentage of the graph's.
+fn width(browser: &mut Browser, name: &str) -> f64 {
+    let of = |script: String| format!("{script}.getBoundingClientRect().width");
+    browser
+        .eval(&format!(
+            "100 * {} / {}",
+            of(frame(name)),
+            of(element("graph"))
+        ))
+        .as_f64()
+        .unwrap()
+}
+
+#[test]
+fn it_draws_zooms_and_searches() {
+    let dir = Scratch::new();
+    dir.record_with(RECORDERS[0], "-g -e cpu-clock,task-clock -- stacks spin");
+    dir.perfsieve("export --format flamegraph -o graph.html")
+        .ok();
+    let rows = dir.profile("").rows();
+    let recurse = rows.iter().find(|row| row["symbol"] == "recurse").unwrap();
+    let share = recurse["children_percent"][0].as_f64().unwrap();
+    let is_near = |width: f64, percent: f64| (width - percent).abs() < 0.1;
+    assert!((5.0..95.0).contains(&share), "{share}");
+
+    let mut browser = Browser::start(&dir);
+    browser.open(&dir.path("graph.html"));
+    assert_eq!(text(&mut browser, "title"), "stacks spin");
+    assert!(is_near(width(&mut browser, "all"), 100.0));
+    assert!(is_near(width(&mut browser, "recurse"), share));
+    browser.hover(&frame("recurse"));
+    assert!(text(&mut browser, "tip-total").starts_with(&format!("{share:.2}%")));
+
+    browser.click(&frame("recurse"));
+    assert!(is_near(width(&mut browser, "recurse"), 100.0));
+    assert_eq!(
+        browser.eval(&format!("{}.classList.contains('caller')", frame("main"))),
+        true
+    );
+    browser.click(&element("reset"));
+    assert!(is_near(width(&mut browser, "recurse"), share));
+
+    // A recursive function counts once.
+    browser.press("/");
+    browser.type_text("^rec.*se$");
+    assert_eq!(
+        text(&mut browser, "matched"),
+        format!("Matched {share:.2}%")
+    );
+    let lit = "[...new Set([...document.querySelectorAll('.match')].map(box => box.textContent))].filter(Boolean)";
+    assert_eq!(browser.eval(lit), json!(["recurse"]));
+    browser.type_text("(");
+    assert_eq!(text(&mut browser, "matched"), "No match");
+    browser.press("Escape");
+    assert_eq!(
+        (browser.eval(lit), text(&mut browser, "matched")),
+        (json!([]), String::new())
+    );
+
+    assert!(text(&mut browser, "summary").starts_with("cpu-clock"));
+    browser.eval(&format!(
+        "const list = {}; list.selectedIndex = 1; list.dispatchEvent(new Event('change'))",
+        element("event")
+    ));
+    assert!(text(&mut browser, "summary").starts_with("task-clock"));
+    assert_eq!(
+        browser.eval("performance.getEntriesByType('resource').length"),
+        0
+    );
+}
+
+#[test]
+fn names_with_markup_stay_text_as_html_and_as_svg() {
+    const COMMAND: &str = "<b id=x>;&lt;\"";
+    const FUNCTION: &str = "</script><img id=x src=x onerror=alert(1)>]]><!--{{data}}";
+    let dir = Scratch::new();
+    fs::copy(program("stacks"), dir.path(COMMAND)).unwrap();
+    dir.command("objcopy --redefine-sym")
+        .args([&format!("outer={FUNCTION}"), COMMAND])
+        .ok();
+    dir.record_with(
+        RECORDERS[0],
+        &format!("-g -e cpu-clock -- './{COMMAND}' spin"),
+    );
+    let folded = dir.perfsieve("export --format folded").ok();
+    folded
+        .prints("<b id=x>:&lt:\";")
+        .prints(&format!(";{FUNCTION};inner "));
+
+    let mut browser = Browser::start(&dir);
+    for file in ["graph.html", "graph.svg"] {
+        dir.perfsieve(&format!("export --format flamegraph -o {file}"))
+            .ok();
+        browser.open(&dir.path(file));
+        assert!(width(&mut browser, COMMAND) > 50.0);
+        browser.hover(&frame(FUNCTION));
+        assert_eq!(text(&mut browser, "tip-name"), FUNCTION);
+        assert_eq!(text(&mut browser, "tip-place"), COMMAND);
+        assert_eq!(text(&mut browser, "title"), format!("{COMMAND} spin"));
+        assert_eq!(
+            browser.eval("document.querySelectorAll('#x, img, b, parsererror').length"),
+            0
+        );
+    }
+}
