@@ -69,8 +69,8 @@ pub fn ping_pong(count: u64) -> io::Result<()> {
 }
 
 pub fn rename(count: u64) -> io::Result<()> {
-    // SAFETY: the name is terminated, and the kernel only reads it.
     (0..count).try_for_each(|_| {
+        // SAFETY: the name is terminated, and the kernel only reads it.
         check(unsafe { libc::prctl(libc::PR_SET_NAME, c"renamed".as_ptr()) }).map(drop)
     })
 }
