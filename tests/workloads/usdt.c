@@ -57,19 +57,16 @@ const int32_t table[] = {-10, -11, -12, -13};
 
 // Operands that are spelt out, so that each form is certain to be there. The fifth is in a
 // register that the kernel does not save.
-PROBED void places(void) {
+PROBED void places(const int32_t *base, long index) {
     // clang-format off
 #if defined(__x86_64__)
     __asm__ volatile(STAP_PROBE_ASM(demo, places,
                      -4@4(%%rsi) -4@(%%rsi,%%rcx,4) -4@12+table(%%rip) 1@%%ah 8f@%%xmm0 -2@$-7)
-                     :: "S"(table), "c"(2L), "a"(0x1234L) : "memory");
+                     :: "S"(base), "c"(index), "a"(0x1234L) : "memory");
 #else
-    register const int32_t *base __asm__("x1") = table;
-    register long index __asm__("x2") = 2;
-    register long byte __asm__("x3") = 0x3412;
-    __asm__ volatile(STAP_PROBE_ASM(demo, places,
-                     -4@[x1,4] -4@[x1,x2,lsl 2] -4@[x1,12] 1@x3 8f@v0 -2@-7)
-                     :: "r"(base), "r"(index), "r"(byte) : "memory");
+    // The macro takes no commas outside parentheses, so the compiler writes these addresses.
+    __asm__ volatile(STAP_PROBE_ASM(demo, places, -4@%0 -4@%1 -4@%2 1@%3 8f@v0 -2@-7)
+                     :: "m"(base[1]), "m"(base[index]), "m"(base[3]), "r"(0x3412L));
 #endif
     // clang-format on
 }
@@ -128,7 +125,7 @@ static long step(const char *name, long count) {
         guarded(count);
     } else if (strcmp(name, "operands") == 0) {
         widths(-1, 255, -300, 65535, -70000, 4000000000U, INT64_MIN, UINT64_MAX, table);
-        places();
+        places(table, 2);
     } else if (strcmp(name, "work") == 0) {
         work(count);
     } else if (strcmp(name, "linked") == 0) {
