@@ -7,6 +7,7 @@ mod doctor;
 mod evlist;
 mod export;
 pub mod input;
+mod list;
 pub mod output;
 mod report;
 mod script;
@@ -29,6 +30,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// List the events that a rule would record
+    List(list::ListArgs),
     /// Print the events of a recording, in time order
     Script(Box<script::ScriptArgs>),
     /// Show which tasks, functions and stacks the events of a recording fell in
@@ -80,6 +83,7 @@ fn print_line(text: impl fmt::Display) -> io::Result<()> {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::List(args) => list::run(args),
         Command::Script(args) => script::run(*args),
         Command::Report(args) => report::run(*args),
         Command::Annotate(args) => annotate::run(*args),

@@ -126,7 +126,12 @@ impl<'a> Parser<'a> {
         let Token::Word(name) = self.take() else {
             bail!("a field's name is missing");
         };
-        let field = self.format.field(name);
+        // In the kernel's own structure, the common fields are the members of `ent`.
+        let member = (name == "ent" && self.accept(".")).then(|| self.take());
+        let field = match member {
+            Some(Token::Word(member)) => self.format.field(&format!("common_{member}")),
+            _ => self.format.field(name),
+        };
         field.with_context(|| format!("it names `{name}`, which is not a field"))
     }
 

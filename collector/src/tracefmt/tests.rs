@@ -93,6 +93,7 @@ fn integers_are_laid_out_as_by_printf() {
 #[test]
 fn expressions_follow_c() {
     check(&[
+        (r#""%d", REC->ent.type"#, "1"),
         (
             r#""%d %d", 1 + REC->n * 2 - 3 - 4, REC->n & 6 | 1 << 4 ^ 1"#,
             "20 21",

@@ -3,6 +3,7 @@
 pub mod annotate;
 pub mod evlist;
 pub mod export;
+pub mod list;
 pub mod report;
 pub mod script;
 pub mod window;

@@ -2,5 +2,6 @@
 
 mod annotate;
 mod flamegraph;
+mod script;
 mod symbols;
 mod timeline;

@@ -4,7 +4,9 @@
 
 mod annotate;
 mod export;
+mod list;
 mod perf_files;
 mod report;
+mod script;
 mod symbols;
 mod workload;

@@ -1,0 +1,53 @@
+//! `perfsieve list`
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::{RootArgs, Usage};
+use crate::spec::rule::RuleText;
+use crate::views::list;
+
+#[derive(Args, Debug)]
+pub struct ListArgs {
+    /// Events as `record -e` takes them, which together form one rule [default: every counter and
+    /// tracepoint]
+    #[arg(value_name = "PATTERN")]
+    patterns: Vec<String>,
+    /// Leave out the events that match
+    #[arg(long, value_name = "PATTERNS")]
+    exclude: Vec<String>,
+    /// Show each event's fields and their types
+    #[arg(long)]
+    fields: bool,
+    /// Print a JSON array
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    roots: RootArgs,
+}
+
+pub fn run(args: ListArgs) -> Result<ExitCode> {
+    let host = list::Host {
+        tracefs: args.roots.tracefs.as_deref(),
+        sysfs: &args.roots.sysfs,
+        procfs: &args.roots.procfs,
+    };
+    let rule = RuleText {
+        events: match args.patterns.is_empty() {
+            true => "*:*".to_owned(),
+            false => args.patterns.join(","),
+        },
+        exclude: args.exclude,
+        ..RuleText::default()
+    };
+    let request = rule.parse().map_err(|error| Usage(error.to_string()))?;
+    let entries = list::select(&request, args.patterns.is_empty(), &host)?;
+    if args.json {
+        super::print_line(list::json(&entries, args.fields))?;
+    } else if !entries.is_empty() {
+        super::print_line(list::text(&entries, args.fields))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

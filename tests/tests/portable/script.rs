@@ -1,0 +1,114 @@
+//! `script` and `trace`, with stock perf as the judge.
+
+use std::io::{BufRead, BufReader, pipe};
+
+use perfsieve_tests::{CALL, Scratch};
+
+const PERF_RECORD: &str = "record -q -B -N --no-bpf-event";
+const SWITCHES: &str = "-e sched:sched_switch,sched:sched_process_fork";
+const FORKS: &str = "-- sh -c 'workload ping-pong 5; workload fork 2'";
+
+/// Requires the same lines from both, and at least one.
+#[track_caller]
+fn agree(dir: &Scratch, options: &str) {
+    let command = format!("script {options}");
+    let (ours, perfs) = (dir.perfsieve(&command).ok(), dir.perf(&command).ok());
+    for (ours, perfs) in ours.stdout.lines().zip(perfs.stdout.lines()) {
+        assert_eq!(ours, perfs, "{command}");
+    }
+    assert_eq!(ours.stdout.len(), perfs.stdout.len(), "{command}");
+    assert!(!ours.stdout.is_empty(), "{command}");
+}
+
+#[test]
+fn fields_and_options_print_as_in_perf() {
+    let dir = Scratch::new();
+    dir.perf(&format!("{PERF_RECORD} -k mono {SWITCHES} {FORKS}"))
+        .ok();
+    for options in [
+        "",
+        "--ns -F +pid,+period,-cpu,+tod",
+        "-F trace:pid,time,event --deltatime",
+        "-F comm,tid,ip,sym,dso --comms workload",
+        "--show-task-events --show-mmap-events",
+    ] {
+        agree(&dir, options);
+    }
+}
+
+#[test]
+fn samples_and_their_stacks_are_named_as_in_perf() {
+    let dir = Scratch::new();
+    dir.perf(&format!(
+        "{PERF_RECORD} -g -e cpu-clock:u -- workload spin 100"
+    ))
+    .ok();
+    // Only the workload's own code: libc's functions have aliases, among which either tool may pick.
+    for options in ["script --max-stack 1", "script -G"] {
+        let spinning = |text: &str| -> Vec<String> {
+            let lines = text
+                .lines()
+                .filter(|line| line.contains(" workload_spin+0x"));
+            lines.map(str::to_owned).collect()
+        };
+        let ours = spinning(&dir.perfsieve(options).ok().stdout);
+        assert_eq!(ours, spinning(&dir.perf(options).ok().stdout));
+        assert!(!ours.is_empty());
+    }
+    let leaf =
+        |sample: &perfsieve_tests::Event| sample.json["stack"][0]["symbol"] == "workload_spin";
+    assert!(dir.events("perf.data").iter().any(leaf));
+}
+
+#[test]
+fn a_pipe_from_perf_is_read() {
+    let dir = Scratch::new();
+    let pipeline = format!("perf {PERF_RECORD} -e {CALL} -o - workload calls 7 | perfsieve script");
+    assert_eq!(dir.sh(&pipeline).ok().stdout.matches(CALL).count(), 7);
+}
+
+#[test]
+fn a_closed_pipe_ends_printing_quietly() {
+    let dir = Scratch::new();
+    dir.perf(&format!("{PERF_RECORD} -e {CALL} -- workload calls 5000"))
+        .ok();
+    let (lines, output) = pipe().unwrap();
+    let script = dir.perfsieve("script").stdout(output).spawn();
+    assert!(
+        BufReader::new(lines)
+            .lines()
+            .next()
+            .unwrap()
+            .unwrap()
+            .contains(CALL)
+    );
+    assert_eq!(script.wait().ok().stderr, "");
+}
+
+#[test]
+fn a_hostile_task_name_stays_text() {
+    let dir = Scratch::new();
+    dir.write("rename", r#"printf 'a\n\033[2J"\\\377' > /proc/self/comm"#);
+    dir.perf(&format!(
+        "{PERF_RECORD} -e sched:sched_process_exit -- sh rename"
+    ))
+    .ok();
+
+    let text = dir.perfsieve("script --show-task-events").ok().stdout;
+    assert!(
+        !text.contains(|c: char| c.is_control() && c != '\n'),
+        "{text}"
+    );
+    let exit = text.lines().find(|line| line.contains("sched:")).unwrap();
+    assert_eq!(exit.matches(r#"a\n\x1b[2J"\\xff"#).count(), 2, "{exit}");
+
+    let event = dir.perfsieve("script --json").ok().json();
+    assert_eq!(event["comm"], "a\n\x1b[2J\"\\\u{fffd}");
+    assert_eq!(event["fields"]["comm"], event["comm"]);
+}
+
+#[test]
+fn an_unknown_field_is_a_usage_error() {
+    let refused = Scratch::new().perfsieve("script -F comm,tiem").fails(2);
+    refused.says("did you mean time");
+}
