@@ -1,19 +1,16 @@
-//! Downloads and tools, kept in one directory that every checkout shares.
+//! Downloads and tools, kept apart from the system.
 
-use std::env;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-/// `$XDG_CACHE_HOME/perfsieve`. Deleting it is always safe.
+/// `target/tools`, which checkouts may share through a symlink. Deleting it is always safe.
 pub fn dir() -> Result<PathBuf> {
-    let base = env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .filter(|dir| dir.is_absolute())
-        .or_else(|| Some(env::home_dir()?.join(".cache")))
-        .context("there is no cache directory: set XDG_CACHE_HOME or HOME")?;
-    Ok(base.join("perfsieve"))
+    let dir = super::workspace().join("target/tools");
+    fs::create_dir_all(&dir)
+        .and_then(|()| dir.canonicalize())
+        .with_context(|| format!("cannot create {}", dir.display()))
 }
 
 /// Keeps other tasks away from the entry `name` until the result is dropped.
