@@ -58,7 +58,12 @@ impl Check {
             Self::Format => cargo::command("fmt").args(["--all", "--check"]).run(),
             // `--all-targets` leaves out the guest tests, which `cargo test` must not run.
             Self::Rust => cargo::command("clippy")
-                .args(["--workspace", "--all-targets", "--test=guest"])
+                .args([
+                    "--workspace",
+                    "--all-targets",
+                    "--features=xtask/manuals",
+                    "--test=guest",
+                ])
                 .args(DENY)
                 .run(),
             Self::Ebpf => build_ebpf::cargo_for_bpf("clippy")?.args(DENY).run(),

@@ -2,6 +2,7 @@
 
 mod bench;
 mod build_ebpf;
+mod dist;
 mod lint;
 mod needs;
 mod run;
@@ -24,10 +25,14 @@ enum Task {
     Test(test::Options),
     /// Run the end-to-end tests in QEMU guests
     Vm(vm::Options),
+    /// Download now what `test` and `vm` would download when they first need it
+    Fetch,
     /// Check the format and run the linters of every language
     Lint(lint::Options),
     /// Measure perfsieve beside perf and bpftrace, and print a Markdown table
     Bench(bench::Options),
+    /// Build static binaries, their manuals and container images into target/dist
+    Dist(dist::Options),
     /// Rebuild the committed eBPF object
     BuildEbpf(build_ebpf::Options),
 }
@@ -39,8 +44,10 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::Run(options) => run::run(options, &started_in),
         Task::Test(options) => test::run(options),
         Task::Vm(options) => vm::run(options),
+        Task::Fetch => needs::fetch().and_then(|_| vm::fetch()),
         Task::Lint(options) => lint::run(options),
         Task::Bench(options) => bench::run(options),
+        Task::Dist(options) => dist::run(options),
         Task::BuildEbpf(options) => build_ebpf::run(options),
     }
 }

@@ -28,16 +28,20 @@ const INSTALLED: &[&str] = &[
 
 /// Debian's packages that bring a daemon, each unpacked into a tree of its own with the libraries
 /// that the machine lacks. Tests run them with `Scratch::unpacked`.
-const UNPACKED: &[&str] = &["lttng-tools", "postgresql-15"];
+const UNPACKED: &[&str] = &["lttng-tools", "postgresql-15", "systemd"];
 
 /// Python packages, as `name==version`. Tests find their interpreter at `tool("python")/bin`.
-const PYTHON: &[&str] = &["perfetto==0.59.1", "protobuf==7.37.1"];
+const PYTHON: &[&str] = &[
+    "kubernetes-validate==1.37.0",
+    "perfetto==0.59.1",
+    "protobuf==7.37.1",
+];
 
 /// npm packages, as `name@version`. Tests find them at `tool("node")/node_modules`.
-const NODE: &[&str] = &[];
+const NODE: &[&str] = &["dockerfile-utils@0.16.3"];
 
-/// Installs what is missing, and links it into `programs/tools`, where the tests look.
-pub fn set_up(programs: &Path) -> Result<()> {
+/// Installs what is missing, and returns the trees of what lives apart from the system, by name.
+pub fn fetch() -> Result<Vec<(&'static str, PathBuf)>> {
     apt::install(INSTALLED)?;
     let mut tools = Vec::new();
     for package in UNPACKED {
@@ -45,10 +49,14 @@ pub fn set_up(programs: &Path) -> Result<()> {
     }
     tools.push(("python", python("python", PYTHON)?));
     tools.push(("node", node("node", NODE)?));
+    Ok(tools)
+}
 
+/// Installs what is missing, and links it into `programs/tools`, where the tests look.
+pub fn set_up(programs: &Path) -> Result<()> {
     let links = programs.join("tools");
     empty_dir(&links)?;
-    for (name, tree) in tools {
+    for (name, tree) in fetch()? {
         symlink(tree, links.join(name))?;
     }
     Ok(())

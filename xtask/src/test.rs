@@ -5,11 +5,13 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::needs;
+use crate::tools::arch::Arch;
 use crate::tools::cargo::{self, Built};
+use crate::tools::cross::Builder;
 use crate::tools::process::{Run, as_root};
 use crate::tools::say;
 use crate::workloads::{self, Place};
+use crate::{dist, needs};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Suite {
@@ -31,10 +33,16 @@ pub struct Options {
     args: Vec<OsString>,
 }
 
-/// A `cargo build` of perfsieve, the workload, and the end-to-end tests `names`.
+/// A `cargo build` of the workload and the end-to-end tests `names`.
+///
+/// It selects perfsieve too, so that dependencies get the features that the unit tests build.
 pub fn build_end_to_end(names: &[&str]) -> Command {
     let mut build = cargo::command("build");
-    build.args(["--package=perfsieve", "--package=perfsieve-tests", "--bins"]);
+    build.args([
+        "--package=perfsieve",
+        "--package=perfsieve-tests",
+        "--bin=workload",
+    ]);
     build.args(names.iter().map(|name| format!("--test={name}")));
     build
 }
@@ -46,7 +54,7 @@ pub fn run(options: Options) -> Result<()> {
         test.args([
             "--workspace",
             "--lib",
-            "--bins",
+            "--bin=xtask",
             "--no-fail-fast",
             "--quiet",
             "--",
@@ -71,6 +79,8 @@ pub fn run(options: Options) -> Result<()> {
 /// Runs the suites `names` as root, and returns those that failed.
 fn run_end_to_end(names: &[&str], args: &[OsString]) -> Result<Vec<String>> {
     let built = Built::by(&mut build_end_to_end(names))?;
+    // The host and the guests share this build, in the form in which it is shipped.
+    dist::static_binary(&Builder::new(Arch::HOST, "dev")?)?;
     needs::set_up(built.dir()?)?;
     workloads::build(Place::Host, built.dir()?)?;
     let mut failed = Vec::new();

@@ -37,8 +37,14 @@ pub struct Built(pub Vec<Executable>);
 impl Built {
     /// Runs a `cargo build`.
     pub fn by(cargo: &mut Command) -> Result<Self> {
+        Self::with_rustc_flags(cargo, &[])
+    }
+
+    /// Runs a `cargo rustc`, which gives `flags` to its last crate alone.
+    pub fn with_rustc_flags(cargo: &mut Command, flags: &[&str]) -> Result<Self> {
         let messages = cargo
-            .arg("--message-format=json-render-diagnostics")
+            .args(["--message-format=json-render-diagnostics", "--"])
+            .args(flags)
             .read()?;
         let executables = messages.lines().filter_map(|line| {
             let message: Value = serde_json::from_str(line).ok()?;
@@ -64,9 +70,9 @@ impl Built {
 
     /// Where the programs are.
     pub fn dir(&self) -> Result<&Path> {
-        self.program("perfsieve")?
+        self.program("workload")?
             .parent()
-            .context("perfsieve is in no directory")
+            .context("the workload is in no directory")
     }
 
     pub fn tests(&self) -> impl Iterator<Item = &Executable> {

@@ -34,6 +34,7 @@ pub fn allow_build_std(cargo: &mut Command) -> Result<PathBuf> {
 
 /// A sysroot with the `rust-src` component: rustup's, or else a copy from conda-forge.
 fn sysroot_with_source() -> Result<PathBuf> {
+    let _lock = cache::lock("rustup")?;
     let own = Command::new("rustc").arg("--print=sysroot").read()?;
     let own = Path::new(own.trim());
     if own.join(LIBRARY).exists() {

@@ -1,44 +1,42 @@
 //! Follows a guest's console, and judges the guest by it.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-/// Runs QEMU to its end, copying the console to our output.
-pub fn watch(qemu: &mut Command, patience: Duration) -> Result<()> {
+/// Runs QEMU to its end, copying the console to our output with `label` before each line.
+pub fn watch(qemu: &mut Command, label: &str, patience: Duration) -> Result<()> {
     let qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped());
     let mut qemu = qemu.spawn().context("could not start")?;
-    let console = follow(qemu.stdout.take().context("has no console")?, patience);
+    let console = follow(
+        qemu.stdout.take().context("has no console")?,
+        label,
+        patience,
+    );
     qemu.kill()?;
     qemu.wait()?;
     verdict(&console?)
 }
 
-fn follow(mut console: impl Read + Send + 'static, patience: Duration) -> Result<String> {
-    let (sender, chunks) = mpsc::channel();
+fn follow(console: impl Read + Send + 'static, label: &str, patience: Duration) -> Result<String> {
+    let (sender, lines) = mpsc::channel();
     std::thread::spawn(move || {
-        let mut chunk = [0; 4096];
-        while let Ok(length @ 1..) = console.read(&mut chunk)
-            && sender.send(chunk[..length].to_vec()).is_ok()
-        {}
+        let mut lines = BufReader::new(console).split(b'\n').map_while(Result::ok);
+        lines.try_for_each(|line| sender.send(line))
     });
-    let mut text = Vec::new();
+    let mut text = String::new();
     loop {
-        match chunks.recv_timeout(patience) {
-            Ok(mut chunk) => {
-                chunk.retain(|&byte| byte != b'\r');
-                io::stdout()
-                    .write_all(&chunk)
-                    .and_then(|()| io::stdout().flush())?;
-                text.append(&mut chunk);
+        match lines.recv_timeout(patience) {
+            Ok(line) => {
+                let line = String::from_utf8_lossy(&line).replace('\r', "") + "\n";
+                io::stdout().write_all(format!("{label}{line}").as_bytes())?;
+                text += &line;
             }
-            Err(RecvTimeoutError::Timeout) => bail!("hung: it printed nothing for {patience:?}"),
-            Err(RecvTimeoutError::Disconnected) => {
-                return Ok(String::from_utf8_lossy(&text).into_owned());
-            }
+            Err(RecvTimeoutError::Timeout) => bail!("hung: it printed no line for {patience:?}"),
+            Err(RecvTimeoutError::Disconnected) => return Ok(text),
         }
     }
 }
@@ -77,7 +75,7 @@ mod tests {
     #[test]
     fn a_silent_guest_is_given_up() {
         let (console, _open) = io::pipe().unwrap();
-        let error = follow(console, Duration::from_millis(10)).unwrap_err();
+        let error = follow(console, "", Duration::from_millis(10)).unwrap_err();
         assert!(error.to_string().starts_with("hung"));
     }
 }

@@ -34,6 +34,11 @@ impl fmt::Display for Guest {
 const KERNEL_ARGUMENTS: &str = "loglevel=4 mitigations=off cryptomgr.notests panic=-1 oops=panic \
     softlockup_panic=1 watchdog_thresh=30 sysctl.kernel.panic_on_rcu_stall=1 rcupdate.rcu_cpu_stall_timeout=60";
 
+/// The tree that holds QEMU.
+pub fn emulators() -> Result<PathBuf> {
+    apt::unpack_for_host("qemu", &["qemu-system-x86", "qemu-system-arm"])
+}
+
 impl Guest {
     pub fn arch(self) -> Arch {
         match self {
@@ -43,7 +48,7 @@ impl Guest {
     }
 
     /// The kernel image: the one that Debian's metapackage of the series depends on.
-    fn kernel(self) -> Result<PathBuf> {
+    pub fn kernel(self) -> Result<PathBuf> {
         let metapackage = match self {
             Self::Linux6_1 => "linux-image-cloud-amd64",
             Self::Linux6_12 => "linux-image-6.12-cloud-amd64",
@@ -64,7 +69,7 @@ impl Guest {
 
     /// The command that boots this guest, with its console on standard output and no network.
     pub fn qemu(self, initramfs: &Path) -> Result<Command> {
-        let tree = apt::unpack_for_host("qemu", &["qemu-system-x86", "qemu-system-arm"])?;
+        let tree = emulators()?;
         let mut qemu = apt::unpacked_program(
             &tree,
             &format!("usr/bin/qemu-system-{}", self.arch().machine()),

@@ -4,7 +4,10 @@ mod console;
 mod guest;
 mod root;
 
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -12,6 +15,7 @@ use clap::ValueEnum;
 
 use self::guest::Guest;
 use self::root::Root;
+use crate::dist;
 use crate::tools::arch::Arch;
 use crate::tools::cargo::Built;
 use crate::tools::cross::Builder;
@@ -23,7 +27,7 @@ const PROGRAMS: &str = "/opt/perfsieve";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The guests to boot, one after the other [default: all]
+    /// The guests to boot, side by side [default: all]
     #[arg(long = "guest", value_name = "GUEST", value_delimiter = ',')]
     guests: Vec<Guest>,
     /// Run this shell script instead of the tests
@@ -46,21 +50,57 @@ pub fn run(options: Options) -> Result<()> {
     } else {
         &options.guests
     };
-    let mut failed = Vec::new();
-    for &guest in guests {
-        let initramfs = assemble(guest.arch(), &options)?.pack()?;
-        let mut qemu = guest.qemu(initramfs.path())?;
-        say(format_args!("booting the {guest} guest"));
-        let start = Instant::now();
-        match console::watch(&mut qemu, Duration::from_secs(options.timeout)) {
-            Ok(()) => say(format_args!(
-                "the {guest} guest passed in {:.0?}",
-                start.elapsed()
-            )),
-            Err(error) => failed.push(format!("the {guest} guest {error:#}")),
+    let patience = Duration::from_secs(options.timeout);
+    let failed = thread::scope(|scope| {
+        let mut running = Vec::new();
+        // The slowest guest boots first, and runs while the others are built.
+        for arch in [Arch::Arm64, Arch::X86_64] {
+            let mut initramfs = None;
+            for &guest in guests.iter().filter(|guest| guest.arch() == arch) {
+                let files = match &initramfs {
+                    Some(files) => files,
+                    None => initramfs.insert(Arc::new(assemble(arch, &options)?.pack()?)),
+                };
+                let (files, labelled) = (Arc::clone(files), guests.len() > 1);
+                running.push(scope.spawn(move || {
+                    boot(guest, files.path(), labelled, patience)
+                        .map_err(|error| format!("the {guest} guest {error:#}"))
+                }));
+            }
         }
-    }
+        let ended = running.into_iter().map(|guest| guest.join());
+        let failed = ended.filter_map(|end| end.unwrap_or_else(|panic| resume_unwind(panic)).err());
+        anyhow::Ok(failed.collect::<Vec<_>>())
+    })?;
     ensure!(failed.is_empty(), "{}", failed.join("; "));
+    Ok(())
+}
+
+fn boot(guest: Guest, initramfs: &Path, labelled: bool, patience: Duration) -> Result<()> {
+    let mut qemu = guest.qemu(initramfs)?;
+    say(format_args!("booting the {guest} guest"));
+    let start = Instant::now();
+    let label = if labelled {
+        format!("{:>5}| ", guest.to_string())
+    } else {
+        String::new()
+    };
+    console::watch(&mut qemu, &label, patience)?;
+    say(format_args!(
+        "the {guest} guest passed in {:.0?}",
+        start.elapsed()
+    ));
+    Ok(())
+}
+
+/// Downloads what the guests are made of, and what builds for them.
+pub fn fetch() -> Result<()> {
+    guest::emulators()?;
+    for guest in Guest::value_variants() {
+        guest.kernel()?;
+        guest.arch().gcc()?;
+        root::debian(guest.arch())?;
+    }
     Ok(())
 }
 
@@ -76,6 +116,14 @@ fn assemble(arch: Arch, options: &Options) -> Result<Root> {
 
     let root = Root::new(arch)?;
     let programs = Path::new(PROGRAMS);
+    // Guests run the binary in the form in which it is shipped.
+    let perfsieve = dist::static_binary(&builder)?;
+    root.add(&perfsieve, &programs.join("perfsieve"))?;
+    dist::image::write(
+        &perfsieve,
+        arch,
+        &root.place(&programs.join("image.oci.tar"))?,
+    )?;
     for executable in &built.0 {
         root.add_program(&executable.path, &programs.join(&executable.name))?;
     }

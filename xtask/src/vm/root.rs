@@ -22,30 +22,33 @@ const STOCK: &[(&str, &str)] = &[
     ("redis-tools", "usr/bin/redis-benchmark"),
 ];
 
+/// The tree of Debian's programs for `arch`, with all their dependencies.
+pub fn debian(arch: Arch) -> Result<PathBuf> {
+    apt::install(&["binutils", "cpio"])?;
+    let packages: Vec<_> = STOCK.iter().map(|(package, _)| *package).collect();
+    cache::entry(
+        &format!("guest-{}", arch.debian()),
+        &packages.join(" "),
+        |tree| {
+            let index = Index::of(arch)?;
+            index.unpack(&index.with_dependencies(&packages, "/dev/null")?, tree)
+        },
+    )
+}
+
 /// A directory that will be the guest's `/`.
 pub struct Root {
     dir: TempDir,
     arch: Arch,
-    /// Debian's packages for the architecture, with all their dependencies.
     debian: PathBuf,
 }
 
 impl Root {
     pub fn new(arch: Arch) -> Result<Self> {
-        apt::install(&["binutils", "cpio"])?;
-        let packages: Vec<_> = STOCK.iter().map(|(package, _)| *package).collect();
-        let debian = cache::entry(
-            &format!("guest-{}", arch.debian()),
-            &packages.join(" "),
-            |tree| {
-                let index = Index::of(arch)?;
-                index.unpack(&index.with_dependencies(&packages, "/dev/null")?, tree)
-            },
-        )?;
         let root = Self {
             dir: tempfile::tempdir()?,
             arch,
-            debian,
+            debian: debian(arch)?,
         };
         fs::set_permissions(&root.dir, fs::Permissions::from_mode(0o755))?;
         for (_, program) in STOCK {
@@ -67,7 +70,7 @@ impl Root {
     }
 
     /// Where the guest's `path` is on the host, with the directories above it made.
-    fn place(&self, path: &Path) -> Result<PathBuf> {
+    pub fn place(&self, path: &Path) -> Result<PathBuf> {
         let place = self.dir.path().join(path.strip_prefix("/").unwrap_or(path));
         fs::create_dir_all(place.with_file_name(""))?;
         Ok(place)

@@ -1,0 +1,78 @@
+# A flight recorder on every node: it keeps the last 30 seconds of scheduling in memory, and writes
+# them out when the kernel kills a process for memory, or on `perfsieve ctl … snapshot`.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: perfsieve-node
+data:
+  serve.toml: |
+    [target]
+    all-cpus = true
+
+    [[rule]]
+    events = ["sched:sched_switch", "sched:sched_process_*", "signal:*", "oom:mark_victim"]
+
+    [output]
+    path = "/var/lib/perfsieve/perf.data"
+    buildid-dir = "/var/lib/perfsieve/binaries"
+    overwrite = true
+    window = ["64M", "30s"]
+    snapshot-on = "oom:mark_victim"
+    disk-budget = "2G"
+
+    [control]
+    listen = "unix:/run/perfsieve/control.sock"
+
+    [metrics]
+    listen = "0.0.0.0:9464"
+
+    [log]
+    format = "json"
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: perfsieve
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: perfsieve}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: perfsieve}
+    spec:
+      hostPID: true
+      automountServiceAccountToken: false
+      tolerations:
+        - {operator: Exists, effect: NoSchedule}
+      containers:
+        - name: perfsieve
+          # Push the archive from `cargo xtask dist` to your registry, and name it here.
+          image: perfsieve:0.1.0
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+              # SYS_PTRACE and SYSLOG give the symbols of other processes and of the kernel.
+              add: [BPF, PERFMON, SYS_PTRACE, SYSLOG]
+          resources:
+            requests: {cpu: 100m, memory: 256Mi}
+            limits: {memory: 512Mi}
+          ports:
+            - {name: metrics, containerPort: 9464}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+          volumeMounts:
+            - {name: config, mountPath: /etc/perfsieve, readOnly: true}
+            - {name: tracefs, mountPath: /sys/kernel/tracing, readOnly: true}
+            - {name: recordings, mountPath: /var/lib/perfsieve}
+            - {name: run, mountPath: /run/perfsieve}
+      volumes:
+        - name: config
+          configMap: {name: perfsieve-node}
+        - name: tracefs
+          hostPath: {path: /sys/kernel/tracing, type: Directory}
+        - name: recordings
+          hostPath: {path: /var/lib/perfsieve, type: DirectoryOrCreate}
+        - name: run
+          emptyDir: {medium: Memory}
