@@ -1,1 +1,15 @@
+//! What the collector and its kernel programs share: the layout of every map, and the code that
+//! decides a hit. The host's tests run the same decision code as the kernel.
+//!
+//! The verifier must see that every index is in bounds. So each table has a power-of-two length,
+//! and each index is masked where it is used.
+
 #![no_std]
+#![forbid(unsafe_code)]
+
+pub mod decide;
+pub mod probe;
+pub mod record;
+pub mod scope;
+pub mod state;
+pub mod table;

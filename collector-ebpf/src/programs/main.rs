@@ -1,1 +1,72 @@
-fn main() {}
+//! The kernel programs' entry points.
+//!
+//! They are written by hand, because aya's macros return 0 and a tracepoint program must return 1:
+//! a 0 hides the hit from every other perf user on the host.
+
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch)]
+
+mod hit;
+mod machine;
+mod maps;
+mod members;
+mod probes;
+mod sampling;
+mod staged;
+mod syscalls;
+mod task;
+mod tracepoints;
+
+use machine::Context;
+
+macro_rules! programs {
+    ($($section:literal $name:ident($context:pat) $body:block)*) => {$(
+        #[unsafe(no_mangle)]
+        #[unsafe(link_section = $section)]
+        extern "C" fn $name($context: Context) -> u32 $body
+    )*};
+}
+
+programs! {
+    "tracepoint" tracepoint(context) { tracepoints::record(context); 1 }
+    "tracepoint" syscall_enter(context) { syscalls::dispatch::<0, 6>(context); 1 }
+    "tracepoint" syscall_exit(context) { syscalls::dispatch::<1, 1>(context); 1 }
+    // These two events are ours alone, and a 0 spares the kernel from building a sample.
+    "uprobe.s" user_probe(context) { probes::record::<true>(context); 0 }
+    "kprobe" kernel_probe(context) { probes::record::<false>(context); 0 }
+
+    "raw_tp" task_created(context) { members::created(context); 0 }
+    "raw_tp" task_renamed(context) { members::renamed(context); 0 }
+    "raw_tp" task_executed(context) { members::executed(context); 0 }
+    "raw_tp" task_moved(context) { members::moved(context); 0 }
+    "iter/task" seed(context) { members::seed(context); 0 }
+    // Run on a CPU from afar, it is a memory barrier there.
+    "raw_tp" fence(_) { 0 }
+}
+
+macro_rules! samplers {
+    ($($name:ident $index:literal)*) => {
+        programs! {$("perf_event" $name(context) { sampling::record(context, $index) })*}
+    };
+}
+
+samplers! {
+    sample_0 0 sample_1 1 sample_2 2 sample_3 3 sample_4 4 sample_5 5 sample_6 6 sample_7 7
+    sample_8 8 sample_9 9 sample_10 10 sample_11 11 sample_12 12 sample_13 13 sample_14 14
+    sample_15 15 sample_16 16 sample_17 17 sample_18 18 sample_19 19 sample_20 20 sample_21 21
+    sample_22 22 sample_23 23 sample_24 24 sample_25 25 sample_26 26 sample_27 27 sample_28 28
+    sample_29 29 sample_30 30 sample_31 31
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "license")]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can get here.
+    loop {
+        machine::barrier();
+    }
+}

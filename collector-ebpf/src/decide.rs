@@ -1,0 +1,162 @@
+//! The decision for one hit: filters, then the period, then the rate.
+
+use crate::record::RAW;
+use crate::table::{Admission, GLOB_WORDS, Glob, MAX_GLOBS, Next, Table, Test, shared};
+
+const SECOND_NS: u64 = 1_000_000_000;
+
+/// The staged record that filters read. [`crate::record`] gives its layout.
+pub trait Fields {
+    /// The eight bytes at `offset`, as a little-endian number.
+    fn word(&self, offset: u32) -> u64;
+}
+
+shared! {
+    /// How far a [`Glob`] has got through a text.
+    #[derive(Default)]
+    pub struct Progress([u64; GLOB_WORDS]);
+}
+
+impl Progress {
+    pub const START: Self = Self([1, 0, 0, 0]);
+
+    /// Takes the text's next byte, or NUL at its end. Gives the result as soon as it is certain.
+    #[inline(always)]
+    pub fn feed(&mut self, glob: &Glob, byte: u8) -> Option<bool> {
+        let advance = &glob.advance[usize::from(byte)];
+        let (mut carry, mut alive, mut ended, mut certain) = (0, 0, 0, 0);
+        for (word, state) in self.0.iter_mut().enumerate() {
+            ended |= *state & glob.accept[word];
+            let moved = *state & advance[word];
+            *state = moved << 1 | carry | *state & glob.stars[word];
+            carry = moved >> 63;
+            alive |= *state;
+            certain |= *state & glob.accept[word] & glob.stars[word];
+        }
+        if byte == 0 {
+            Some(ended != 0)
+        } else if alive == 0 || certain != 0 {
+            Some(certain != 0)
+        } else {
+            None
+        }
+    }
+}
+
+impl Test {
+    /// Where a numeric test leads.
+    #[inline(always)]
+    pub fn compare(&self, fields: &impl Fields) -> Next {
+        let value = fields.word(self.offset.into());
+        self.follow(value.wrapping_sub(self.low) & self.mask <= self.span)
+    }
+
+    #[inline(always)]
+    fn follow(&self, holds: bool) -> Next {
+        if holds { self.pass } else { self.fail }
+    }
+
+    /// The start and the length of a text test's field.
+    #[inline(always)]
+    fn text(&self, fields: &impl Fields) -> (u32, u32) {
+        let offset = u32::from(self.offset);
+        if self.kind == Self::FIXED_TEXT {
+            return (offset, self.span as u32);
+        }
+        let location = fields.word(offset) as u32;
+        let base = match self.kind {
+            Self::REL_LOC_TEXT => offset + 4,
+            _ => RAW as u32,
+        };
+        (base + (location & 0xffff), location >> 16)
+    }
+}
+
+shared! {
+    /// A walk through the tests. In the kernel it lies in a map, where the verifier does not track
+    /// it, so a loop over [`Walk::step`] is checked once and not for each turn.
+    #[derive(Default)]
+    pub struct Walk {
+        progress: Progress,
+        /// The next byte of the text under test, or 0 between tests.
+        cursor: u32,
+        end: u16,
+        pub at: Next,
+    }
+}
+
+impl Walk {
+    #[inline(always)]
+    pub fn begin(&mut self, start: Next) {
+        self.at = start;
+        self.cursor = 0;
+    }
+
+    /// Runs one numeric test, or one byte of a text test. Call it while `at` is a test.
+    #[inline(always)]
+    pub fn step(&mut self, table: &Table, fields: &impl Fields) {
+        let test = &table.tests[self.at.test_index()];
+        if test.kind == Test::NUMBER {
+            self.at = test.compare(fields);
+            return;
+        }
+        if self.cursor == 0 {
+            let (start, length) = test.text(fields);
+            self.progress = Progress::START;
+            self.cursor = start;
+            self.end = (start + length) as u16;
+        }
+        let byte = if self.cursor < self.end.into() {
+            fields.word(self.cursor) as u8
+        } else {
+            0
+        };
+        self.cursor += 1;
+        let glob = &table.globs[test.low as usize % MAX_GLOBS];
+        if let Some(holds) = self.progress.feed(glob, byte) {
+            self.begin(test.follow(holds));
+        }
+    }
+}
+
+shared! {
+    /// The period and the rate of one rule, event and CPU.
+    #[derive(Default)]
+    pub struct Gate {
+        owner: u64,
+        hits: u64,
+        /// When the present second of the rate limit ends.
+        until_ns: u64,
+        spent: u64,
+    }
+}
+
+impl Gate {
+    /// Counts a hit, and says whether it is kept. `increment` adds one and returns the new value.
+    #[inline(always)]
+    pub fn opens(
+        &mut self,
+        admission: &Admission,
+        now_ns: impl FnOnce() -> u64,
+        increment: impl Fn(&mut u64) -> u64,
+    ) -> bool {
+        if self.owner != admission.owner.into() {
+            *self = Self {
+                owner: admission.owner.into(),
+                ..Self::default()
+            };
+        }
+        if admission.period > 1 && !increment(&mut self.hits).is_multiple_of(admission.period) {
+            return false;
+        }
+        if admission.rate == 0 {
+            return true;
+        }
+        let now_ns = now_ns();
+        if now_ns >= self.until_ns {
+            self.until_ns = now_ns + SECOND_NS;
+            self.spent = 0;
+        }
+        increment(&mut self.spent) <= admission.rate.into()
+    }
+}

@@ -1,0 +1,67 @@
+//! The maps. The collector maps the arrays into its memory, because a map system call would hide
+//! hits from every tracer for as long as it runs. It sizes those of length 1 at load.
+
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, RingBuf};
+use aya_ebpf::macros::btf_map;
+use collector_ebpf::decide::Gate;
+use collector_ebpf::probe::Layout;
+use collector_ebpf::scope::{MAX_SEEDS, PID_LIMIT};
+use collector_ebpf::state::{Control, Cpu, Lane, Settings, Tally};
+use collector_ebpf::table::Table;
+
+const MMAPABLE: usize = aya_ebpf::bindings::BPF_F_MMAPABLE as usize;
+
+#[unsafe(no_mangle)]
+// SAFETY: any bytes are `Settings`.
+pub static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+
+/// One field of [`SETTINGS`], as the loader has set it.
+macro_rules! setting {
+    ($($field:ident).+) => {
+        $crate::maps::volatile(&$crate::maps::SETTINGS.$($field).+)
+    };
+}
+pub(crate) use setting;
+
+/// Reads a value that the collector writes.
+#[inline(always)]
+pub fn volatile<T: Copy>(value: &T) -> T {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { core::ptr::read_volatile(value) }
+}
+
+#[btf_map]
+pub static CONTROL: Array<Control, 1, MMAPABLE> = Array::new();
+#[btf_map]
+pub static TABLES: Array<Table, 2, MMAPABLE> = Array::new();
+/// Marks by the host's pids. A dynamic scope has a second entry, by the pids that we see.
+#[btf_map]
+pub static MARKS: Array<[u8; PID_LIMIT], 1, MMAPABLE> = Array::new();
+#[btf_map]
+pub static SEEDS: HashMap<u64, u8, MAX_SEEDS> = HashMap::new();
+#[btf_map]
+pub static LAYOUTS: Array<Layout, 1, MMAPABLE> = Array::new();
+
+// Each entry of these belongs to one CPU, and no other CPU's program touches it.
+#[btf_map]
+pub static CPUS: Array<Cpu, 1, MMAPABLE> = Array::new();
+#[btf_map]
+pub static LANES: Array<Lane, 1, MMAPABLE> = Array::new();
+#[btf_map]
+pub static TALLIES: Array<Tally, 1, MMAPABLE> = Array::new();
+#[btf_map]
+pub static GATES: Array<Gate, 1, MMAPABLE> = Array::new();
+/// The template's size is a multiple of every page size.
+#[btf_map]
+pub static RINGS: ArrayOfMaps<RingBuf<u8, 65536>, 1> = ArrayOfMaps::new();
+
+/// An entry of an array.
+#[inline(always)]
+pub fn entry<T, const N: usize>(
+    array: &'static Array<T, N, MMAPABLE>,
+    index: u32,
+) -> Option<&'static mut T> {
+    // SAFETY: a map outlives its programs. What a program changes is its CPU's alone, or is one
+    // byte for a task that nothing else is changing.
+    array.get_ptr_mut(index).map(|entry| unsafe { &mut *entry })
+}

@@ -1,0 +1,108 @@
+//! Records a hit of a USDT probe, a uprobe or a kprobe, from the registers at its site.
+
+use collector_ebpf::probe::{
+    FIRST_ARGUMENT_OFFSET, IP_OFFSET, Layout, MAX_OPERANDS, Operand, ProbeCookie,
+};
+use collector_ebpf::record::{MAX_STRING, RAW, RAW_LIMIT};
+
+use crate::hit::{self, Sample};
+use crate::machine::{Context, ip_offset, read_kernel, read_user_sleeping, repeat};
+use crate::maps::{LAYOUTS, entry};
+use crate::members;
+use crate::staged::{Space, Staged, below};
+use crate::task::Ids;
+
+/// The power of two above [`MAX_OPERANDS`].
+const PLACES: usize = 16;
+/// Strings that start past here are empty, so that a record with its stacks stays in bounds.
+const LAST_STRING_START: usize = RAW_LIMIT - 2 * MAX_STRING;
+/// A string's pages are faulted in for this far.
+const PREFAULT: u64 = 255;
+
+/// A `USER` probe's program may sleep, and may be preempted.
+#[inline(always)]
+pub fn record<const USER: bool>(context: Context) -> Option<()> {
+    let ids = Ids::current();
+    if !members::in_scope(ids) {
+        return None;
+    }
+    let cookie = ProbeCookie(context.cookie());
+    let layout: &Layout = entry(&LAYOUTS, cookie.layout().into())?;
+    // Whatever can sleep comes before the lane is taken, so a change of rules never waits for it.
+    let mut values = [0; MAX_OPERANDS];
+    for (index, value) in values.iter_mut().enumerate() {
+        if index as u64 >= layout.count {
+            break;
+        }
+        *value = evaluate::<USER>(context, &layout.operands[index]);
+    }
+    hit::handle::<USER, _>(
+        ids,
+        |_| Some(cookie.slot()),
+        #[inline(always)]
+        |hit| {
+            let staged = hit.staged;
+            let ip: u64 = read_kernel(context.address() + ip_offset());
+            hit.put_common();
+            staged.set(RAW + IP_OFFSET, ip);
+            for (index, value) in values.into_iter().enumerate() {
+                staged.set(RAW + FIRST_ARGUMENT_OFFSET + index * 8, value);
+            }
+            let raw = put_strings::<USER>(layout, staged);
+            let admission = hit.decide()?;
+            let period = admission.period;
+            hit.send(context, admission, Sample { ip, period, raw })
+        },
+    )
+}
+
+#[inline(never)]
+fn evaluate<const USER: bool>(context: Context, operand: &Operand) -> u64 {
+    let register = |offset| match offset {
+        Operand::NO_REGISTER => 0,
+        _ => read_kernel::<u64>(context.address() + u64::from(offset)),
+    };
+    let mut value = (operand.constant as u64)
+        .wrapping_add(register(operand.base))
+        .wrapping_add(register(operand.index).wrapping_shl(operand.scale.into()));
+    if operand.flags & Operand::MEMORY != 0 {
+        value = if USER {
+            read_user_sleeping(value, operand.size)
+        } else {
+            read_kernel(value)
+        };
+    }
+    value = operand.extend(value);
+    if USER && operand.flags & Operand::STRING != 0 && value != 0 {
+        read_user_sleeping(value, 1);
+        read_user_sleeping(value.wrapping_add(PREFAULT), 1);
+    }
+    value
+}
+
+/// Replaces the address in each string's place by the string, and returns the record's length.
+#[inline(always)]
+fn put_strings<const USER: bool>(layout: &Layout, staged: Staged) -> usize {
+    // The length waits in the raw size's place, where the verifier does not follow it.
+    const END: usize = RAW - 4;
+    let count = layout.count as usize;
+    staged.set(END, (FIRST_ARGUMENT_OFFSET + count * 8) as u32);
+    repeat(count as u32, move |index| {
+        let index = below(index as usize, PLACES);
+        let Some(operand) = layout.operands.get(index) else {
+            return true;
+        };
+        if operand.flags & Operand::STRING != 0 {
+            let place = FIRST_ARGUMENT_OFFSET + index * 8;
+            let (end, address) = (staged.get::<u32>(END) as usize, staged.get::<u64>(RAW + place));
+            let room = if end > LAST_STRING_START { 1 } else { MAX_STRING };
+            let space = if (address as i64) < 0 && !USER { Space::Kernel } else { Space::User };
+            let length = staged.put_string(end, address, room, space);
+            staged.set(RAW + place, 0u64);
+            staged.locate(place, end, length);
+            staged.set(END, (end + length) as u32);
+        }
+        false
+    });
+    staged.get::<u32>(END) as usize
+}

@@ -1,0 +1,44 @@
+//! Records an overflow of a sampling event.
+
+use collector_ebpf::state::MAX_SAMPLERS;
+use collector_ebpf::table::Route;
+
+use crate::hit::{self, Sample};
+use crate::machine::{ARM64_IP, Context, X86_IP};
+use crate::maps::{CONTROL, entry, setting};
+use crate::members;
+use crate::task::Ids;
+
+/// The period follows the registers in `bpf_perf_event_data`.
+const X86_PERIOD: usize = 168;
+const ARM64_PERIOD: usize = 272;
+
+/// Returns 1 if the kernel should write the sample to perf's own ring.
+#[inline(never)]
+pub fn record(context: Context, sampler: usize) -> u32 {
+    let ids = Ids::current();
+    if !members::in_scope(ids) {
+        return 0;
+    }
+    let verdict = hit::handle::<false, _>(
+        ids,
+        |_| Some(entry(&CONTROL, 0)?.samplers[sampler % MAX_SAMPLERS]),
+        #[inline(always)]
+        |hit| {
+            // No raw record is sent, but a filter may read `common_pid`.
+            hit.put_common();
+            let admission = hit.decide()?;
+            if hit.route.flags & Route::NATIVE != 0 {
+                hit.leave_to_kernel(admission);
+                return Some(());
+            }
+            let (ip, period) = match setting!(arm64) {
+                0 => (context.word::<X86_IP>(), context.word::<X86_PERIOD>()),
+                _ => (context.word::<ARM64_IP>(), context.word::<ARM64_PERIOD>()),
+            };
+            hit.send(context, admission, Sample { ip, period, raw: 0 });
+            None
+        },
+    );
+    verdict.is_some().into()
+}

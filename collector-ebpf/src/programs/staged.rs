@@ -1,0 +1,145 @@
+//! The buffer in which a hit's record is built. `collector_ebpf::record` gives its layout.
+
+use aya_ebpf::helpers::generated as helper;
+use collector_ebpf::decide::Fields;
+use collector_ebpf::record::{
+    CAPTURED_STACKS, COMM, COMM_SIZE, CONTEXT_KERNEL, CONTEXT_USER, MAX_FRAMES, MAX_STRING, RAW,
+    RAW_LIMIT, RAW_SIZE, SPAN,
+};
+use collector_ebpf::state::Lane;
+use collector_ebpf::table::Route;
+
+use crate::machine::{Context, opaque};
+
+/// Whose memory an address is in.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Space {
+    Kernel,
+    User,
+}
+
+/// Keeps `value` below the power of two `limit`, in a way that the verifier can see.
+#[inline(always)]
+pub fn below(value: usize, limit: usize) -> usize {
+    opaque(value as u64) as usize & (limit - 1)
+}
+
+#[derive(Clone, Copy)]
+pub struct Staged(*mut u8);
+
+impl Fields for Staged {
+    #[inline(always)]
+    fn word(&self, offset: u32) -> u64 {
+        self.get(below(offset as usize, SPAN))
+    }
+}
+
+impl Staged {
+    #[inline(always)]
+    pub fn of(lane: &mut Lane) -> Self {
+        Self(lane.staged.as_mut_ptr().cast())
+    }
+
+    #[inline(always)]
+    pub fn at<T>(self, offset: usize) -> *mut T {
+        self.0.wrapping_add(offset).cast()
+    }
+
+    #[inline(always)]
+    pub fn get<T: Copy>(self, offset: usize) -> T {
+        // SAFETY: the verifier checks the bounds. Both architectures allow any alignment, and
+        // `read_unaligned` would compile to a load for each byte.
+        unsafe { self.at::<T>(offset).read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn set<T: Copy>(self, offset: usize, value: T) {
+        // SAFETY: as in `get`.
+        unsafe { self.at::<T>(offset).write_volatile(value) }
+    }
+
+    /// Copies `length` bytes of the kernel's record at `source` to the raw record, from `start`.
+    #[inline(always)]
+    pub fn copy_raw(self, source: u64, start: usize, length: usize) {
+        // The kernel's records are at most 8 KiB.
+        let start = below(start, RAW_LIMIT / 2);
+        let (length, source) = (below(length, RAW_LIMIT), source + start as u64);
+        // SAFETY: the verifier checks the destination, and the helper the source.
+        unsafe { helper::bpf_probe_read_kernel(self.at(RAW + start), length as u32, source as _) };
+    }
+
+    /// Puts the string at `address` at `end` of the raw record, in at most `room` bytes. Returns
+    /// its length with the NUL. A string that cannot be read is empty.
+    #[inline(always)]
+    pub fn put_string(self, end: usize, address: u64, room: usize, space: Space) -> usize {
+        let start = RAW + below(end, RAW_LIMIT);
+        let room = below(room.wrapping_sub(1), MAX_STRING) as u32 + 1;
+        // SAFETY: the verifier checks the destination, and the helpers the source.
+        let length = unsafe {
+            match space {
+                Space::User => helper::bpf_probe_read_user_str(self.at(start), room, address as _),
+                Space::Kernel => {
+                    helper::bpf_probe_read_kernel_str(self.at(start), room, address as _)
+                }
+            }
+        };
+        if length > 0 {
+            return length as usize;
+        }
+        self.set(start, 0u8);
+        1
+    }
+
+    /// Puts `length` bytes of the task's memory at `end`. Returns how many it put: all or none.
+    #[inline(always)]
+    pub fn put_bytes(self, end: usize, address: u64, length: usize) -> usize {
+        let (start, length) = (RAW + below(end, RAW_LIMIT), below(length, MAX_STRING));
+        // SAFETY: the verifier checks the destination, and the helper the source.
+        let failed =
+            unsafe { helper::bpf_probe_read_user(self.at(start), length as u32, address as _) };
+        if failed == 0 { length } else { 0 }
+    }
+
+    /// Sets the `__data_loc` at `offset` of the raw record.
+    #[inline(always)]
+    pub fn locate(self, offset: usize, start: usize, length: usize) {
+        self.set(RAW + offset, (length << 16 | start) as u32);
+    }
+
+    #[inline(always)]
+    pub fn put_comm(self) {
+        // SAFETY: the buffer has room for a name there.
+        unsafe { helper::bpf_get_current_comm(self.at(COMM), COMM_SIZE as u32) };
+    }
+
+    /// Puts the call chain just before the raw size, and returns how many bytes it takes.
+    #[inline(never)]
+    pub fn put_stacks(self, context: Context, flags: u16) -> usize {
+        const LIMIT: usize = 4096;
+        const USER: u64 = aya_ebpf::bindings::BPF_F_USER_STACK as u64;
+        let mut size = 8;
+        for (wanted, marker, which) in [
+            (Route::KERNEL_STACK, CONTEXT_KERNEL, 0),
+            (Route::USER_STACK, CONTEXT_USER, USER),
+        ] {
+            if flags & wanted == 0 {
+                continue;
+            }
+            let start = CAPTURED_STACKS + below(size, LIMIT);
+            let room = (MAX_FRAMES * 8) as u32;
+            // SAFETY: the verifier checks the destination.
+            let got = unsafe { helper::bpf_get_stack(context.0, self.at(start + 8), room, which) };
+            if got > 0 {
+                self.set(start, marker);
+                size += 8 + got as usize;
+            }
+        }
+        self.set(CAPTURED_STACKS, size as u64 / 8 - 1);
+        let (start, size) = (below(RAW_SIZE - size, RAW_SIZE), below(size, LIMIT));
+        // SAFETY: the verifier checks the destination. The two areas do not overlap.
+        unsafe {
+            helper::bpf_probe_read_kernel(self.at(start), size as u32, self.at(CAPTURED_STACKS));
+        }
+        size
+    }
+}

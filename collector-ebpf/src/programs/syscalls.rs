@@ -1,0 +1,103 @@
+//! Serves every `syscalls:*` event from the two `raw_syscalls` tracepoints.
+
+use collector_ebpf::record::{MAX_BUFFER, MAX_STRING, RAW};
+use collector_ebpf::table::{MAX_SYSCALLS, MAX_USER_FIELDS, Route, Slot};
+
+use crate::hit::{self, Sample};
+use crate::machine::{Context, read_kernel};
+use crate::maps::setting;
+use crate::members;
+use crate::staged::{Space, Staged, below};
+use crate::task::{Caller, Ids};
+
+/// Where `id` is when the common header has its usual size.
+const USUAL_ID_AT: u32 = 8;
+
+/// `SIDE` is 0 for an entry and 1 for an exit. `WORDS` follow the number: the arguments, or the
+/// result.
+#[inline(always)]
+pub fn dispatch<const SIDE: usize, const WORDS: usize>(context: Context) -> Option<()> {
+    let ids = Ids::current();
+    if !members::in_scope(ids) {
+        return None;
+    }
+    let id_at = setting!(syscall_id_at);
+    let number = match id_at {
+        USUAL_ID_AT => context.word::<8>(),
+        _ => read_kernel(context.address() + u64::from(id_at)),
+    };
+    if number >= MAX_SYSCALLS as u64 {
+        return None;
+    }
+    hit::handle::<false, _>(
+        ids,
+        #[inline(always)]
+        |table| {
+            let slot = table.syscalls[SIDE][below(number as usize, MAX_SYSCALLS)].checked_sub(1)?;
+            // A 32-bit call has the numbers of another table. The kernel's own events skip it too.
+            (!Caller::current().is_32_bit()).then_some(Slot(slot))
+        },
+        #[inline(always)]
+        |hit| {
+            let (route, staged) = (hit.route, hit.staged);
+            if id_at == USUAL_ID_AT {
+                staged.set(RAW + 8, number);
+                staged.set(RAW + 16, context.word::<16>());
+                if WORDS > 1 {
+                    staged.set(RAW + 24, context.word::<24>());
+                    staged.set(RAW + 32, context.word::<32>());
+                    staged.set(RAW + 40, context.word::<40>());
+                    staged.set(RAW + 48, context.word::<48>());
+                    staged.set(RAW + 56, context.word::<56>());
+                }
+            } else {
+                staged.copy_raw(context.address(), 8, id_at as usize + WORDS * 8);
+                staged.set(RAW + 8, 0u64);
+                staged.set(RAW + below(route.number_at as usize, 64), number as u32);
+            }
+            hit.put_common();
+
+            let mut length = usize::from(route.size);
+            let early = WORDS > 1 && route.flags & Route::FILTERS_USER != 0;
+            if early {
+                length = fetch_user_fields(route, staged);
+            }
+            let admission = hit.decide()?;
+            if WORDS > 1 && !early && route.user[0].location != 0 {
+                length = fetch_user_fields(route, staged);
+            }
+            let sample = Sample {
+                ip: Caller::current().ip(),
+                period: admission.period,
+                raw: length,
+            };
+            hit.send(context, admission, sample)
+        },
+    )
+}
+
+/// Fills the fields that hold a call's strings and buffers, and returns the record's length. This
+/// program cannot sleep, so a field on a page that is not in memory stays empty.
+#[inline(never)]
+pub fn fetch_user_fields(route: &Route, staged: Staged) -> usize {
+    let argument = |offset: u8| staged.get::<u64>(RAW + usize::from(offset));
+    let mut end = usize::from(route.size);
+    for index in 0..MAX_USER_FIELDS {
+        let field = route.user[index];
+        if field.location == 0 {
+            break;
+        }
+        let address = if field.address == 0 { 0 } else { argument(field.address) };
+        let given = argument(field.length) as usize;
+        let length = if field.text == 0 {
+            staged.put_bytes(end, address, given.min(MAX_BUFFER))
+        } else if field.length == 0 {
+            staged.put_string(end, address, MAX_STRING, Space::User)
+        } else {
+            staged.put_string(end, address, given.min(MAX_STRING - 1) + 1, Space::User)
+        };
+        staged.locate(field.location.into(), end, length);
+        end += length;
+    }
+    end
+}

@@ -1,0 +1,175 @@
+//! Reads a `task_struct`, by the offsets in the settings.
+
+use aya_ebpf::helpers::generated as helper;
+use collector_ebpf::record::COMM_SIZE;
+use collector_ebpf::scope::mode;
+use collector_ebpf::state::Control;
+
+use crate::machine::{ip_offset, opaque, read_kernel};
+use crate::maps::{CONTROL, entry, setting};
+
+/// The size of `struct upid`: a pid, and then its namespace.
+const UPID_SIZE: u64 = 16;
+
+/// The value `offset` bytes into the kernel's structure at `$base`.
+macro_rules! field {
+    ($base:expr, $offset:ident) => {
+        read_kernel($base + u64::from(setting!(offsets.$offset)))
+    };
+}
+pub(crate) use field;
+
+/// A process and one of its threads.
+#[derive(Clone, Copy)]
+pub struct Ids {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+impl Ids {
+    /// The current task's, as the host sees them.
+    #[inline(always)]
+    pub fn current() -> Self {
+        let both = aya_ebpf::helpers::bpf_get_current_pid_tgid();
+        Self {
+            pid: (both >> 32) as u32,
+            tid: both as u32,
+        }
+    }
+
+    /// Turns the current task's ids into those of our PID namespace, or zeroes if it is outside.
+    /// Every record gets its ids here.
+    #[inline(always)]
+    pub fn as_we_see_them(self) -> Self {
+        if setting!(scope) & mode::NAMESPACED == 0 {
+            return self;
+        }
+        let Some(control) = entry(&CONTROL, 0) else {
+            return self;
+        };
+        let task = Task::current();
+        let tid = task.visible_tid(control);
+        let pid = if self.pid == self.tid {
+            tid
+        } else {
+            task.leader().visible_tid(control)
+        };
+        Self { pid, tid }
+    }
+}
+
+/// The address of a task.
+#[derive(Clone, Copy)]
+pub struct Task(pub u64);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper has no precondition.
+        Self(unsafe { helper::bpf_get_current_task() })
+    }
+
+    /// As the host sees them.
+    #[inline(always)]
+    pub fn ids(self) -> Ids {
+        Ids {
+            pid: field!(self.0, task_tgid),
+            tid: field!(self.0, task_pid),
+        }
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        Self(field!(self.0, task_group_leader))
+    }
+
+    #[inline(always)]
+    pub fn comm_address(self) -> u64 {
+        self.0 + u64::from(setting!(offsets.task_comm))
+    }
+
+    /// How deep the task's own PID namespace is, and its address.
+    #[inline(always)]
+    pub fn pid_namespace(self) -> (u32, u64) {
+        let pid: u64 = field!(self.0, task_thread_pid);
+        let level = field!(pid, pid_level);
+        (level, upid(pid, level)[1])
+    }
+
+    /// The task's id in our PID namespace, however deep below it the task is, or 0.
+    #[inline(always)]
+    pub fn visible_tid(self, control: &Control) -> u32 {
+        let pid: u64 = field!(self.0, task_thread_pid);
+        let level: u32 = field!(pid, pid_level);
+        let [number, namespace] = upid(pid, control.pid_level);
+        if level >= control.pid_level && namespace == control.pid_namespace {
+            number as u32
+        } else {
+            0
+        }
+    }
+
+    /// The address of the task's version 2 cgroup.
+    #[inline(always)]
+    pub fn cgroup(self) -> u64 {
+        let set: u64 = field!(self.0, task_cgroups);
+        field!(set, css_set_dfl_cgrp)
+    }
+
+    /// The addresses of its mount namespace and cgroup, which tell one container from another.
+    #[inline(always)]
+    pub fn container(self) -> [u64; 2] {
+        let namespaces: u64 = field!(self.0, task_nsproxy);
+        [field!(namespaces, nsproxy_mnt_ns), self.cgroup()]
+    }
+}
+
+#[inline(always)]
+fn upid(pid: u64, level: u32) -> [u64; 2] {
+    read_kernel(pid + u64::from(setting!(offsets.pid_numbers)) + u64::from(level) * UPID_SIZE)
+}
+
+/// The byte at `index` of the name at `address`, or NUL past the longest name.
+#[inline(always)]
+pub fn comm_byte(address: u64, index: u32) -> u8 {
+    if index as usize >= COMM_SIZE - 1 {
+        return 0;
+    }
+    read_kernel(address + u64::from(index))
+}
+
+/// The current task inside a system call. The verifier knows this pointer's type, so its fields
+/// are read by plain loads, which cost far less than a helper.
+#[derive(Clone, Copy)]
+pub struct Caller(*mut u8);
+
+impl Caller {
+    /// `TS_COMPAT` on x86-64, and `_TIF_32BIT` on arm64.
+    const COMPAT: [u32; 2] = [1 << 1, 1 << 22];
+
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper has no precondition.
+        Self(unsafe { helper::bpf_get_current_task_btf() }.cast())
+    }
+
+    #[inline(always)]
+    pub fn is_32_bit(self) -> bool {
+        let offset = setting!(offsets.task_compat) as usize;
+        // SAFETY: the offset is a constant to the verifier, which checks it against the type.
+        let word = unsafe { self.0.add(offset).cast::<u32>().read_volatile() };
+        let [x86, arm64] = Self::COMPAT;
+        word & (if setting!(arm64) == 0 { x86 } else { arm64 }) != 0
+    }
+
+    /// The address in the program that made the call.
+    #[inline(always)]
+    pub fn ip(self) -> u64 {
+        // SAFETY: as above, with the registers that the kernel saved on entry.
+        unsafe {
+            let registers = helper::bpf_task_pt_regs(self.0.cast()) as *const u8;
+            let ip = registers.add(opaque(ip_offset()) as usize);
+            ip.cast::<u64>().read_volatile()
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Which tasks are in scope.
+
+use crate::table::{Slot, shared};
+
+/// One more than the highest pid that Linux allows.
+pub const PID_LIMIT: usize = 1 << 22;
+pub const MAX_CGROUPS: usize = 16;
+pub const MAX_COMM_PATTERNS: usize = 8;
+/// Processes and threads that can be named as targets.
+pub const MAX_SEEDS: usize = 4096;
+
+/// The bits of a task's mark. The programs keep one byte for each pid of the host.
+pub mod mark {
+    /// The thread was named as a target, or descends from one that was.
+    pub const MEMBER: u8 = 1 << 0;
+    /// On a process that was named as a target: its new threads join, whichever thread makes them.
+    pub const WHOLE: u8 = 1 << 1;
+    /// The launched command before its `exec`, at which it becomes a member.
+    pub const ARMED: u8 = 1 << 2;
+    /// A thread of the collector.
+    pub const OWN: u8 = 1 << 3;
+    /// The process has a name that was asked for, or descends from one that has.
+    pub const NAMED: u8 = 1 << 4;
+    /// The process is in a cgroup that was asked for, or in the pod.
+    pub const GROUPED: u8 = 1 << 5;
+
+    /// The marks that belong to a process. A thread's are a copy of its leader's.
+    pub const OF_PROCESS: u8 = NAMED | GROUPED;
+    pub const IN_SCOPE: u8 = MEMBER | OF_PROCESS;
+}
+
+/// The key under which a target waits for its first mark, with its pid as we see it.
+pub fn seed_key(pid: u32, whole_process: bool) -> u64 {
+    u64::from(pid) << 1 | u64::from(whole_process)
+}
+
+/// The bits of [`crate::state::Settings::scope`].
+pub mod mode {
+    pub const EVERYTHING: u32 = 1 << 0;
+    pub const INHERIT: u32 = 1 << 1;
+    pub const BY_COMM: u32 = 1 << 2;
+    pub const BY_CGROUP: u32 = 1 << 3;
+    /// Every process of our PID namespace, outside our own container.
+    pub const BY_POD: u32 = 1 << 4;
+    /// The collector is not in the host's PID namespace.
+    pub const NAMESPACED: u32 = 1 << 5;
+
+    /// The scopes whose targets come and go.
+    pub const DYNAMIC: u32 = BY_COMM | BY_CGROUP | BY_POD;
+}
+
+shared! {
+    /// The tasks, besides the current one, that a scheduler event is about.
+    #[derive(Default)]
+    pub struct Others {
+        /// The offsets of their pids in the raw record, ended by 0.
+        pub offsets: [u8; 2],
+        /// 1 for a context switch. The current task's side of it counts even when the other task
+        /// is the collector.
+        pub is_switch: u8,
+    }
+}
+
+/// The attach cookie of a tracepoint. It holds all that the scope check needs, so a hit out of
+/// scope reads no table.
+#[derive(Clone, Copy)]
+pub struct TracepointCookie(pub u64);
+
+impl TracepointCookie {
+    pub fn new(slot: Slot, others: Others) -> Self {
+        let ([low, high], [first, second]) = (slot.0.to_le_bytes(), others.offsets);
+        let bytes = [low, high, first, second, others.is_switch, 0, 0, 0];
+        Self(u64::from_le_bytes(bytes))
+    }
+
+    #[inline(always)]
+    pub fn slot(self) -> Slot {
+        Slot(self.0 as u16)
+    }
+
+    #[inline(always)]
+    pub fn others(self) -> Others {
+        Others {
+            offsets: [(self.0 >> 16) as u8, (self.0 >> 24) as u8],
+            is_switch: (self.0 >> 32) as u8,
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! One generation of rules, as the programs read it. A generation never changes while published.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+pub const MAX_EVENTS: usize = 8192;
+pub const MAX_TESTS: usize = 32768;
+pub const MAX_ADMISSIONS: usize = 8192;
+pub const MAX_GLOBS: usize = 128;
+/// System calls with a higher number are not dispatched.
+pub const MAX_SYSCALLS: usize = 1024;
+pub const MAX_DYNAMIC_FIELDS: usize = 8;
+pub const MAX_USER_FIELDS: usize = 3;
+/// Channels, the default one among them.
+pub const MAX_CHANNELS: usize = 8;
+pub const GLOB_WORDS: usize = 4;
+
+/// Defines a struct that can lie in a map.
+macro_rules! shared {
+    ($(#[$meta:meta])* pub struct $($body:tt)*) => {
+        $(#[$meta])*
+        #[repr(C)]
+        #[derive(
+            Clone,
+            Copy,
+            Debug,
+            PartialEq,
+            Eq,
+            Hash,
+            zerocopy::FromBytes,
+            zerocopy::IntoBytes,
+            zerocopy::Immutable,
+            zerocopy::KnownLayout,
+        )]
+        pub struct $($body)*
+    };
+}
+pub(crate) use shared;
+
+shared! {
+    /// An event's place in a recording. It never changes, and is never given to another event.
+    #[derive(PartialOrd, Ord)]
+    pub struct Slot(pub u16);
+}
+
+impl Slot {
+    /// Above any id that the kernel gives to a perf event.
+    const FIRST_SAMPLE_ID: u64 = 1 << 48;
+
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        usize::from(self.0) % MAX_EVENTS
+    }
+
+    /// The id that the programs write in this event's samples.
+    #[inline(always)]
+    pub fn sample_id(self) -> u64 {
+        Self::FIRST_SAMPLE_ID | u64::from(self.0)
+    }
+
+    pub fn of_sample_id(id: u64) -> Option<Self> {
+        u16::try_from(id ^ Self::FIRST_SAMPLE_ID).ok().map(Self)
+    }
+}
+
+shared! {
+    /// The next stop on the way to a decision: a test, an admission, or an end.
+    #[derive(Default)]
+    pub struct Next(u16);
+}
+
+impl Next {
+    /// The switch is off, or no rule names the event. The hit is not counted.
+    pub const OFF: Self = Self(0);
+    /// No rule's filter passed.
+    pub const REJECT: Self = Self(u16::MAX);
+    const ADMIT: u16 = 1 << 15;
+
+    /// Test 0 is unused, so that a table of zeroes is off.
+    pub fn test(index: u16) -> Self {
+        Self(index)
+    }
+
+    pub fn admit(index: u16) -> Self {
+        Self(Self::ADMIT | index)
+    }
+
+    #[inline(always)]
+    pub fn is_test(self) -> bool {
+        self.0 & Self::ADMIT == 0
+    }
+
+    #[inline(always)]
+    pub fn test_index(self) -> usize {
+        usize::from(self.0) % MAX_TESTS
+    }
+
+    #[inline(always)]
+    pub fn admission_index(self) -> usize {
+        usize::from(self.0) % MAX_ADMISSIONS
+    }
+}
+
+shared! {
+    /// One comparison of a filter. Tests link into a graph without cycles, so `&&`, `||`, `!` and
+    /// the order of rules cost nothing but the links.
+    pub struct Test {
+        /// For a number: the test holds when `(field - low) & mask <= span`. That one form covers
+        /// every operator, width and sign. For text: the index of the glob.
+        pub low: u64,
+        pub mask: u64,
+        /// For fixed text: the size of the field.
+        pub span: u64,
+        /// Where the field is in the staged record.
+        pub offset: u16,
+        pub kind: u16,
+        pub pass: Next,
+        pub fail: Next,
+    }
+}
+
+impl Test {
+    pub const NUMBER: u16 = 0;
+    pub const FIXED_TEXT: u16 = 1;
+    pub const DATA_LOC_TEXT: u16 = 2;
+    pub const REL_LOC_TEXT: u16 = 3;
+}
+
+shared! {
+    /// A wildcard pattern as an automaton that takes one step a byte and never backtracks. Bit
+    /// `i` of a state says that the first `i` tokens, stars aside, have matched.
+    pub struct Glob {
+        /// For each byte, the states that it advances.
+        pub advance: [[u64; GLOB_WORDS]; 256],
+        /// The states at a star, which any byte keeps.
+        pub stars: [u64; GLOB_WORDS],
+        pub accept: [u64; GLOB_WORDS],
+    }
+}
+
+shared! {
+    /// What a rule does with a hit that passed its filter.
+    pub struct Admission {
+        /// Keep one hit in this many.
+        pub period: u64,
+        /// Keep at most this many a second on each CPU, or 0 for no limit.
+        pub rate: u32,
+        /// Tells this rule's use of its gate from an earlier use. 0 when there is no gate.
+        pub owner: u32,
+        pub gate: u16,
+        pub channel: u16,
+        /// 1 if the hit asks for a snapshot.
+        pub trigger: u32,
+    }
+}
+
+shared! {
+    /// A system call's field that is filled from the caller's memory. Offsets count from the
+    /// start of the raw record.
+    #[derive(Default)]
+    pub struct UserField {
+        /// The `__data_loc` to fill, or 0 to end the list.
+        pub location: u8,
+        /// The argument that holds the address, or 0 to leave the field empty.
+        pub address: u8,
+        /// The argument that holds the length, or 0 if a NUL ends the data.
+        pub length: u8,
+        /// 1 if the field is text, and so ends in a NUL.
+        pub text: u8,
+    }
+}
+
+shared! {
+    /// How to build an event's record, and where its decision starts.
+    #[derive(Default)]
+    pub struct Route {
+        pub start: Next,
+        pub flags: u16,
+        /// The `ID` of the event's format.
+        pub format_id: u16,
+        /// The end of the fixed fields.
+        pub size: u16,
+        /// The offsets of the dynamic fields, ended by 0. [`Route::RELATIVE`] marks a `__rel_loc`.
+        pub dynamic: [u16; MAX_DYNAMIC_FIELDS],
+        pub user: [UserField; MAX_USER_FIELDS],
+        /// Where a system call's number is. Its arguments start 8 bytes later.
+        pub number_at: u32,
+    }
+}
+
+impl Route {
+    pub const RELATIVE: u16 = 1 << 15;
+
+    pub const KERNEL_STACK: u16 = 1 << 0;
+    pub const USER_STACK: u16 = 1 << 1;
+    /// A filter reads the task's name.
+    pub const FILTERS_COMM: u16 = 1 << 2;
+    /// A filter reads a field in [`Route::user`], so those are fetched before the decision.
+    pub const FILTERS_USER: u16 = 1 << 3;
+    /// The kernel writes a kept sample to perf's own ring. The program only decides.
+    pub const NATIVE: u16 = 1 << 4;
+}
+
+/// A whole generation.
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+pub struct Table {
+    /// For entries and then exits, by the call's number: its slot plus one, or 0.
+    pub syscalls: [[u16; MAX_SYSCALLS]; 2],
+    pub routes: [Route; MAX_EVENTS],
+    pub admissions: [Admission; MAX_ADMISSIONS],
+    pub tests: [Test; MAX_TESTS],
+    pub globs: [Glob; MAX_GLOBS],
+}
