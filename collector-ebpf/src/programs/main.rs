@@ -29,7 +29,7 @@ macro_rules! programs {
 }
 
 programs! {
-    "tracepoint" tracepoint(context) { tracepoints::record(context); 1 }
+    "tracepoint" any_tracepoint(context) { tracepoints::record(context); 1 }
     "tracepoint" syscall_enter(context) { syscalls::dispatch::<0, 6>(context); 1 }
     "tracepoint" syscall_exit(context) { syscalls::dispatch::<1, 1>(context); 1 }
     // These two events are ours alone, and a 0 spares the kernel from building a sample.

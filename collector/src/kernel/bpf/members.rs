@@ -1,0 +1,116 @@
+//! Tells the kernel which tasks are in scope.
+
+use std::io;
+use std::mem::offset_of;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use anyhow::{Context, Result};
+use aya::maps::HashMap;
+use aya::programs::{Iter, RawTracePoint};
+use collector_ebpf::scope::{MAX_CGROUPS, MAX_COMM_PATTERNS, PID_LIMIT, mark, mode, seed_key};
+use collector_ebpf::state::Control;
+use collector_ebpf::table::Glob;
+use zerocopy::IntoBytes;
+
+use super::Bpf;
+use crate::kernel::memory::Mapping;
+
+/// A target, by its id in our PID namespace.
+#[derive(Clone, Copy, Debug)]
+pub enum Seed {
+    Process(u32),
+    Thread(u32),
+    /// A command that is held before its `exec`.
+    Held(u32),
+}
+
+/// The marks that the programs keep.
+pub struct Marks(pub(super) Mapping);
+
+impl Marks {
+    /// Whether a process is in a scope whose targets come and go. Only such a scope may ask.
+    pub fn has_process(&self, pid: u32) -> bool {
+        self.0.u8(PID_LIMIT + pid as usize % PID_LIMIT).load(Relaxed) & mark::OF_PROCESS != 0
+    }
+}
+
+impl Bpf {
+    /// Starts to follow tasks as they are made, and then marks those that exist.
+    pub fn start_scope(&mut self, seeds: &[Seed], comms: &[Glob]) -> Result<()> {
+        let size = MAX_COMM_PATTERNS * size_of::<Glob>();
+        // SAFETY: no program is attached yet.
+        let patterns = unsafe { self.control.bytes_mut(offset_of!(Control, comms), size) };
+        patterns[..size_of_val(comms)].copy_from_slice(comms.as_bytes());
+
+        let map = self.ebpf.map_mut("SEEDS").context("no map of seeds")?;
+        let mut waiting: HashMap<_, u64, u8> = map.try_into()?;
+        for &seed in seeds {
+            let (key, mark) = entry(seed);
+            waiting.insert(key, mark, 0)?;
+        }
+
+        let mut hooks = vec![
+            ("task_created", "task_newtask"),
+            ("task_renamed", "task_rename"),
+            ("task_executed", "sched_process_exec"),
+        ];
+        if self.settings.scope & mode::DYNAMIC != 0 {
+            hooks.push(("task_moved", "cgroup_attach_task"));
+        }
+        for (name, tracepoint) in hooks {
+            let program: &mut RawTracePoint = self.load_program(name)?.try_into()?;
+            program
+                .attach(tracepoint)
+                .with_context(|| format!("cannot attach to the raw tracepoint {tracepoint}"))?;
+        }
+        self.mark_existing_tasks()?;
+
+        // A later pass must not mark a stranger that has got a target's pid.
+        if self.settings.scope & mode::DYNAMIC != 0 {
+            let map = self.ebpf.map_mut("SEEDS").context("no map of seeds")?;
+            let mut waiting: HashMap<_, u64, u8> = map.try_into()?;
+            for &seed in seeds {
+                waiting.insert(entry(seed).0, 0, 0)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets the ids of the target cgroups. [`Bpf::mark_existing_tasks`] applies them to the tasks
+    /// that are there already.
+    pub fn set_cgroups(&self, ids: impl IntoIterator<Item = u64>) {
+        let ids = ids.into_iter().chain(std::iter::repeat(0));
+        for (index, id) in ids.take(MAX_CGROUPS).enumerate() {
+            self.control.u64(offset_of!(Control, cgroups) + index * 8).store(id, SeqCst);
+        }
+    }
+
+    /// Runs the seeding program over every task of our PID namespace. It is the only way to learn
+    /// the host's pids from inside a container.
+    pub fn mark_existing_tasks(&mut self) -> Result<()> {
+        let program: &mut Iter = self.load_program("seed")?.try_into()?;
+        let link = program.attach().context("cannot iterate over the tasks")?;
+        let mut iteration = program.take_link(link)?.into_file()?;
+        // The kernel pauses a long iteration that has printed nothing.
+        while let Err(error) = io::copy(&mut iteration, &mut io::sink()) {
+            if error.kind() != io::ErrorKind::WouldBlock {
+                return Err(error).context("cannot iterate over the tasks");
+            }
+        }
+        self.flush_log();
+        Ok(())
+    }
+
+    pub fn marks(&self) -> &Arc<Marks> {
+        &self.marks
+    }
+}
+
+fn entry(seed: Seed) -> (u64, u8) {
+    match seed {
+        Seed::Process(pid) => (seed_key(pid, true), mark::MEMBER | mark::WHOLE),
+        Seed::Thread(tid) => (seed_key(tid, false), mark::MEMBER),
+        Seed::Held(pid) => (seed_key(pid, false), mark::ARMED),
+    }
+}

@@ -1,0 +1,141 @@
+//! The eBPF object, once loaded: its programs, its maps and its rings.
+
+mod counts;
+mod members;
+mod programs;
+mod rings;
+mod rules;
+mod syscall;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use aya::maps::{Map, MapData};
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use aya_log::EbpfLogger;
+use collector_ebpf::probe::{Layout, MAX_LAYOUTS};
+use collector_ebpf::scope::{PID_LIMIT, mode};
+use collector_ebpf::state::{Control, Cpu, Lane, Offsets, PROBE_LANES, Settings, Tally};
+use collector_ebpf::table::{MAX_CHANNELS, Table};
+use log::LevelFilter;
+use zerocopy::IntoBytes;
+
+pub use self::counts::Counts;
+pub use self::members::{Marks, Seed};
+pub use self::programs::{Link, Program};
+use super::memory::{Access, Mapping};
+
+/// Built by `cargo xtask build-ebpf`.
+static OBJECT: &[u8] = aya::include_bytes_aligned!("perfsieve.bpf.o");
+
+/// What is fixed when the object is loaded.
+pub struct Shape {
+    /// Bits of [`mode`].
+    pub scope: u32,
+    /// One more than the highest number that a CPU can have.
+    pub cpus: u32,
+    /// The most events, and the most periods and rates, that the recording can come to have.
+    pub events: usize,
+    pub gates: usize,
+    /// Whether it can come to have probes.
+    pub probes: bool,
+    /// Where `id` is in the `raw_syscalls` records.
+    pub syscall_id_at: u32,
+    pub offsets: Offsets,
+}
+
+/// Dropping it detaches the programs that keep the marks. The others stay while a [`Link`] does.
+pub struct Bpf {
+    ebpf: Ebpf,
+    logger: EbpfLogger<&'static dyn log::Log>,
+    settings: Settings,
+    cpus: u32,
+    control: Mapping,
+    tables: Mapping,
+    lanes: Mapping,
+    layouts: Mapping,
+    /// The layouts so far. Each is written once, before a program can be told of it.
+    known_layouts: Vec<Layout>,
+    marks: Arc<Marks>,
+    counts: Arc<Counts>,
+    /// The programs that have been loaded for hits.
+    loaded: Vec<Program>,
+}
+
+impl Bpf {
+    pub fn load(shape: &Shape) -> Result<Self> {
+        // Whole multiples of 128 bytes, so that two CPUs never share a cache line.
+        let share = |count: usize| count.max(1).next_multiple_of(4) as u32;
+        let settings = Settings {
+            scope: shape.scope,
+            arm64: cfg!(target_arch = "aarch64").into(),
+            lanes: if shape.probes { 1 + PROBE_LANES } else { 1 },
+            tallies: share(shape.events),
+            gates: share(shape.gates),
+            syscall_id_at: shape.syscall_id_at,
+            offsets: shape.offsets,
+        };
+        let cpus = shape.cpus;
+        let marks = if shape.scope & mode::DYNAMIC != 0 { 2 } else { 1 };
+        let layouts = if shape.probes { MAX_LAYOUTS as u32 } else { 1 };
+        let log_level = match log::max_level() {
+            LevelFilter::Debug | LevelFilter::Trace => u8::MAX,
+            _ => 0,
+        };
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .verifier_log_level(VerifierLogLevel::DEBUG | VerifierLogLevel::STATS)
+            .override_global("SETTINGS", settings.as_bytes(), true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .map_max_entries("MARKS", marks)
+            .map_max_entries("LAYOUTS", layouts)
+            .map_max_entries("CPUS", cpus)
+            .map_max_entries("LANES", cpus * settings.lanes)
+            .map_max_entries("TALLIES", cpus * settings.tallies)
+            .map_max_entries("GATES", cpus * settings.gates)
+            .map_max_entries("RINGS", cpus * MAX_CHANNELS as u32)
+            .load(OBJECT)
+            .context("cannot create the BPF maps; `perfsieve doctor` checks what this host allows")?;
+        let logger = EbpfLogger::init(&mut ebpf)?;
+        let map = |name, entry: usize, entries: u32| {
+            let length = entry * entries as usize;
+            Mapping::new(data(&ebpf, name)?.fd(), 0, length, Access::ReadWrite)
+                .with_context(|| format!("cannot map the BPF array {name} into memory"))
+        };
+        Ok(Self {
+            control: map("CONTROL", size_of::<Control>(), 1)?,
+            tables: map("TABLES", size_of::<Table>(), 2)?,
+            lanes: map("LANES", size_of::<Lane>(), cpus * settings.lanes)?,
+            layouts: map("LAYOUTS", size_of::<Layout>(), layouts)?,
+            known_layouts: Vec::new(),
+            marks: Arc::new(Marks(map("MARKS", PID_LIMIT, marks)?)),
+            counts: Arc::new(Counts {
+                tallies: map("TALLIES", size_of::<Tally>(), cpus * settings.tallies)?,
+                states: map("CPUS", size_of::<Cpu>(), cpus)?,
+                cpus,
+                share: settings.tallies,
+            }),
+            loaded: Vec::new(),
+            ebpf,
+            logger,
+            settings,
+            cpus,
+        })
+    }
+
+    pub fn counts(&self) -> &Arc<Counts> {
+        &self.counts
+    }
+
+    /// Passes on what the programs have logged.
+    pub fn flush_log(&mut self) {
+        self.logger.flush();
+    }
+}
+
+fn data<'a>(ebpf: &'a Ebpf, name: &str) -> Result<&'a MapData> {
+    match ebpf.map(name) {
+        Some(Map::Array(data) | Map::ArrayOfMaps(data)) => Ok(data),
+        _ => anyhow::bail!("the BPF object has no array {name}"),
+    }
+}

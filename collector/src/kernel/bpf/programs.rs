@@ -1,0 +1,122 @@
+//! Loads the programs that handle hits, each when it is first needed, and attaches them.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use anyhow::{Context, Result, bail};
+use aya::programs::{Program as Loadable, ProgramError};
+use aya::util::KernelVersion;
+
+use super::{Bpf, syscall};
+use crate::kernel::event::PerfEvent;
+
+/// A program that handles hits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Program {
+    /// Its cookie is a `TracepointCookie`.
+    Tracepoint,
+    /// For `raw_syscalls:sys_enter`.
+    SyscallEnter,
+    /// For `raw_syscalls:sys_exit`.
+    SyscallExit,
+    /// For uprobes and uretprobes. Its cookie is a `ProbeCookie`.
+    UserProbe,
+    /// For kprobes and kretprobes. Its cookie is a `ProbeCookie`.
+    KernelProbe,
+    /// For the sampling event that [`Bpf::assign_sampler`] gave this number.
+    Sampler(usize),
+}
+
+impl Program {
+    fn name(self) -> String {
+        match self {
+            Self::Tracepoint => "any_tracepoint".into(),
+            Self::SyscallEnter => "syscall_enter".into(),
+            Self::SyscallExit => "syscall_exit".into(),
+            Self::UserProbe => "user_probe".into(),
+            Self::KernelProbe => "kernel_probe".into(),
+            Self::Sampler(number) => format!("sample_{number}"),
+        }
+    }
+}
+
+/// A program on a perf event. It keeps the event open. Closing it can take tens of milliseconds.
+pub struct Link(OwnedFd);
+
+impl From<Link> for OwnedFd {
+    fn from(link: Link) -> Self {
+        link.0
+    }
+}
+
+impl Bpf {
+    /// The program, loaded.
+    pub fn program(&mut self, program: Program) -> Result<BorrowedFd<'_>> {
+        let name = program.name();
+        if !self.loaded.contains(&program) {
+            self.load_program(&name)?;
+            self.loaded.push(program);
+        }
+        self.descriptor(&name)
+    }
+
+    /// Attaches `program` to `event`. The outer error is ours, and the inner one is the kernel's
+    /// refusal of this event.
+    pub fn attach(
+        &mut self,
+        program: Program,
+        event: PerfEvent,
+        cookie: u64,
+    ) -> Result<io::Result<Link>> {
+        let program = self.program(program)?;
+        Ok(syscall::link_perf_event(program, event.as_fd(), cookie).map(Link))
+    }
+
+    /// The hits, of any task, that the kernel did not show to our programs because they interrupted
+    /// a BPF program. Kernels before 6.7 do not count them.
+    pub fn missed(&self) -> Option<u64> {
+        let misses = |program: &Program| {
+            syscall::recursion_misses(self.descriptor(&program.name()).ok()?).ok()
+        };
+        let missed = self.loaded.iter().map(misses).sum::<Option<u64>>()?;
+        let counts = KernelVersion::current().is_ok_and(|v| v >= KernelVersion::new(6, 7, 0));
+        (counts || missed > 0).then_some(missed)
+    }
+
+    fn descriptor(&self, name: &str) -> Result<BorrowedFd<'_>> {
+        let program = self.ebpf.program(name).with_context(|| missing(name))?;
+        Ok(program.fd()?.as_fd())
+    }
+
+    pub(super) fn load_program(&mut self, name: &str) -> Result<&mut Loadable> {
+        let program = self.ebpf.program_mut(name).with_context(|| missing(name))?;
+        let loaded = match program {
+            _ if program.fd().is_ok() => Ok(()),
+            Loadable::TracePoint(program) => program.load(),
+            Loadable::RawTracePoint(program) => program.load(),
+            Loadable::UProbe(program) => program.load(),
+            Loadable::KProbe(program) => program.load(),
+            Loadable::PerfEvent(program) => program.load(),
+            Loadable::Iter(program) => program.load("task", &aya::Btf::from_sys_fs()?),
+            _ => bail!(missing(name)),
+        };
+        match loaded {
+            Ok(()) => Ok(program),
+            Err(ProgramError::LoadError { io_error, verifier_log }) => {
+                let log = verifier_log.to_string();
+                log::debug!("the verifier's log for {name}:\n{log}");
+                let lines: Vec<&str> = log.lines().collect();
+                bail!(
+                    "the kernel refused the BPF program {name}: {io_error}. perfsieve needs Linux \
+                     6.1 or later; `perfsieve doctor` checks this host. The verifier's last words:\n{}",
+                    lines[lines.len().saturating_sub(12)..].join("\n")
+                )
+            }
+            Err(error) => Err(error).with_context(|| format!("cannot load the BPF program {name}")),
+        }
+    }
+}
+
+fn missing(name: &str) -> String {
+    format!("the BPF object has no program {name}")
+}

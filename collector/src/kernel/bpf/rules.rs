@@ -1,0 +1,91 @@
+//! Publishes generations of rules, and what else a program needs before it is attached.
+
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::thread;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
+use collector_ebpf::probe::{Layout, MAX_LAYOUTS};
+use collector_ebpf::state::{Control, Lane, MAX_SAMPLERS};
+use collector_ebpf::table::{Slot, Table};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::{Bpf, Program};
+
+impl Bpf {
+    /// Has `fill` write the table that is not in use, and switches to it by one write. When this
+    /// returns, every hit that saw the old table has been written and counted.
+    pub fn publish(&mut self, fill: impl FnOnce(&mut Table)) -> Result<()> {
+        // Nothing may fail between the switch and the wait.
+        self.load_program("fence")?;
+        let generation = self.control.u32(offset_of!(Control, generation));
+        let spare = generation.load(Relaxed) ^ 1;
+        let size = size_of::<Table>();
+        // SAFETY: the last call waited until no program was reading this table.
+        let bytes = unsafe { self.tables.bytes_mut(spare as usize * size, size) };
+        fill(Table::mut_from_bytes(bytes).map_err(|error| anyhow!("{error}"))?);
+        generation.store(spare, SeqCst);
+        self.wait_for_running_programs()
+    }
+
+    /// A program marks its lane busy and then reads the generation, with no barrier between them
+    /// because that would slow every hit. So we make the barrier from here, by interrupting each
+    /// CPU. After it, a program either shows as busy or will read the new generation.
+    ///
+    /// This takes microseconds, where an RCU grace period takes tens of milliseconds.
+    fn wait_for_running_programs(&self) -> Result<()> {
+        self.fence()?;
+        for lane in 0..(self.cpus * self.settings.lanes) as usize {
+            let busy = self.lanes.u64(lane * size_of::<Lane>() + offset_of!(Lane, busy));
+            while busy.load(Acquire) != 0 {
+                thread::yield_now();
+            }
+        }
+        self.fence()
+    }
+
+    fn fence(&self) -> Result<()> {
+        let program = self.ebpf.program("fence").context("no fence program")?;
+        let program: &RawTracePoint = program.try_into()?;
+        for cpu in 0..self.cpus {
+            let options = RawTracePointRunOptions {
+                cpu: Some(cpu),
+                ..Default::default()
+            };
+            // It fails on a CPU that is offline, where nothing runs.
+            let _ = program.test_run(options);
+        }
+        Ok(())
+    }
+
+    /// Makes the sampling program `number` serve the event in `slot`.
+    pub fn assign_sampler(&mut self, number: usize, slot: Slot) -> Result<Program> {
+        ensure!(
+            number < MAX_SAMPLERS,
+            "a recording is limited to {MAX_SAMPLERS} sampling events"
+        );
+        let at = offset_of!(Control, samplers) + number * size_of::<Slot>();
+        for (offset, byte) in slot.as_bytes().iter().enumerate() {
+            self.control.u8(at + offset).store(*byte, SeqCst);
+        }
+        Ok(Program::Sampler(number))
+    }
+
+    /// The index of a probe site's layout, for its cookie.
+    pub fn layout_index(&mut self, layout: &Layout) -> Result<u16> {
+        if let Some(index) = self.known_layouts.iter().position(|known| known == layout) {
+            return Ok(index as u16);
+        }
+        let index = self.known_layouts.len();
+        ensure!(
+            index < MAX_LAYOUTS,
+            "the probes place their arguments in more than {MAX_LAYOUTS} ways; choose fewer probes"
+        );
+        let size = size_of::<Layout>();
+        // SAFETY: no cookie names this entry yet.
+        unsafe { self.layouts.bytes_mut(index * size, size) }.copy_from_slice(layout.as_bytes());
+        self.known_layouts.push(*layout);
+        Ok(index as u16)
+    }
+}

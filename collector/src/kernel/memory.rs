@@ -1,0 +1,87 @@
+//! Memory that is shared with the kernel.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::ptr::{self, NonNull};
+use std::slice;
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Read,
+    ReadWrite,
+}
+
+/// A shared mapping of a descriptor. Every offset is checked against its length.
+pub struct Mapping {
+    start: NonNull<u8>,
+    length: usize,
+}
+
+// SAFETY: the safe methods give out only atomics.
+unsafe impl Send for Mapping {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    pub fn new(of: impl AsFd, offset: usize, length: usize, access: Access) -> io::Result<Self> {
+        let protection = match access {
+            Access::Read => ProtFlags::READ,
+            Access::ReadWrite => ProtFlags::READ | ProtFlags::WRITE,
+        };
+        let (anywhere, offset) = (ptr::null_mut(), offset as u64);
+        // SAFETY: the kernel picks an unused address.
+        let start = unsafe { mm::mmap(anywhere, length, protection, MapFlags::SHARED, of, offset) }?;
+        // A child that we fork must not keep a ring or a map alive.
+        // SAFETY: the range is the new mapping, and no child of ours reads it.
+        let _ = unsafe { mm::madvise(start, length, mm::Advice::LinuxDontFork) };
+        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
+        Ok(Self { start, length })
+    }
+
+    fn place<T>(&self, offset: usize, count: usize) -> *mut T {
+        assert!(offset.is_multiple_of(align_of::<T>()));
+        assert!(offset + count * size_of::<T>() <= self.length);
+        self.start.as_ptr().wrapping_add(offset).cast()
+    }
+
+    pub fn u64(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: it is in bounds and aligned, and an atomic may change under us.
+        unsafe { &*self.place(offset, 1) }
+    }
+
+    pub fn u32(&self, offset: usize) -> &AtomicU32 {
+        // SAFETY: as in `u64`.
+        unsafe { &*self.place(offset, 1) }
+    }
+
+    pub fn u8(&self, offset: usize) -> &AtomicU8 {
+        // SAFETY: as in `u64`.
+        unsafe { &*self.place(offset, 1) }
+    }
+
+    /// # Safety
+    ///
+    /// The kernel must not write these bytes while they are borrowed.
+    pub unsafe fn bytes(&self, offset: usize, length: usize) -> &[u8] {
+        // SAFETY: they are in bounds, and the caller knows that they do not change.
+        unsafe { slice::from_raw_parts(self.place(offset, length), length) }
+    }
+
+    /// # Safety
+    ///
+    /// The kernel must not use these bytes while they are borrowed.
+    pub unsafe fn bytes_mut(&mut self, offset: usize, length: usize) -> &mut [u8] {
+        // SAFETY: they are in bounds, and the caller knows that they are ours alone.
+        unsafe { slice::from_raw_parts_mut(self.place(offset, length), length) }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: nothing borrows from the mapping any more.
+        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.length) };
+    }
+}

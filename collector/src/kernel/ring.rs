@@ -1,0 +1,152 @@
+//! The two kinds of ring that records arrive by: BPF's, and perf's own.
+
+use std::io;
+use std::mem::offset_of;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use bytes::BytesMut;
+use perf_event_open_sys::bindings::perf_event_mmap_page;
+use rustix::param::page_size;
+
+use super::memory::{Access, Mapping};
+
+/// How far [`Ring::take`] got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Taken {
+    /// To the position asked for.
+    All,
+    /// The batch is full.
+    Some,
+    /// To a record that is still being written.
+    UpToUnfinished,
+}
+
+/// One CPU's ring. Any thread may ask how full it is; only one may take from it.
+pub struct Ring {
+    descriptor: OwnedFd,
+    size: usize,
+    memory: Memory,
+}
+
+enum Memory {
+    /// The data is mapped twice in a row, so a record never wraps.
+    Bpf { consumer: Mapping, producer: Mapping },
+    Perf(Mapping),
+}
+
+const BPF_HEADER: usize = 8;
+const BPF_BUSY: u32 = 1 << 31;
+const BPF_DISCARDED: u32 = 1 << 30;
+const PERF_HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
+const PERF_TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
+
+impl Ring {
+    /// Maps a BPF ring buffer of `size` bytes.
+    pub fn of_bpf(map: impl AsFd, size: usize) -> io::Result<Self> {
+        let page = page_size();
+        let memory = Memory::Bpf {
+            consumer: Mapping::new(&map, 0, page, Access::ReadWrite)?,
+            producer: Mapping::new(&map, page, page + 2 * size, Access::Read)?,
+        };
+        Self::new(map, size, memory)
+    }
+
+    /// Gives a perf event a ring of `size` bytes, a power of two of pages.
+    pub fn of_perf(event: impl AsFd, size: usize) -> io::Result<Self> {
+        let mapping = Mapping::new(&event, 0, page_size() + size, Access::ReadWrite)?;
+        Self::new(event, size, Memory::Perf(mapping))
+    }
+
+    fn new(descriptor: impl AsFd, size: usize, memory: Memory) -> io::Result<Self> {
+        Ok(Self {
+            descriptor: descriptor.as_fd().try_clone_to_owned()?,
+            size,
+            memory,
+        })
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// How many bytes have ever been written.
+    pub fn head(&self) -> u64 {
+        match &self.memory {
+            Memory::Bpf { producer, .. } => producer.u64(0).load(Acquire),
+            Memory::Perf(mapping) => mapping.u64(PERF_HEAD).load(Acquire),
+        }
+    }
+
+    fn tail(&self) -> &std::sync::atomic::AtomicU64 {
+        match &self.memory {
+            Memory::Bpf { consumer, .. } => consumer.u64(0),
+            Memory::Perf(mapping) => mapping.u64(PERF_TAIL),
+        }
+    }
+
+    /// How many bytes wait to be taken.
+    pub fn used(&self) -> u64 {
+        let tail = self.tail().load(Acquire);
+        self.head().saturating_sub(tail)
+    }
+
+    /// Moves whole perf records to `batch`, until the position `head` or until the batch holds
+    /// `limit` bytes.
+    pub fn take(&self, head: u64, batch: &mut BytesMut, limit: usize) -> Taken {
+        let mut tail = self.tail().load(Relaxed);
+        let data = page_size();
+        let taken = loop {
+            if tail >= head {
+                break Taken::All;
+            }
+            if batch.len() >= limit {
+                break Taken::Some;
+            }
+            let at = tail as usize & (self.size - 1);
+            let length = match &self.memory {
+                Memory::Bpf { producer, .. } => take_bpf(producer, data + at, batch),
+                Memory::Perf(mapping) => take_perf(mapping, data, self.size, at, batch),
+            };
+            match length {
+                0 => break Taken::UpToUnfinished,
+                _ => tail += length as u64,
+            }
+        };
+        self.tail().store(tail, Release);
+        taken
+    }
+}
+
+/// Returns how many bytes of the ring the record took, or 0 if it is unfinished.
+fn take_bpf(mapping: &Mapping, at: usize, batch: &mut BytesMut) -> usize {
+    // The page is read-only, where only a relaxed load is allowed.
+    let header = mapping.u32(at).load(Relaxed);
+    std::sync::atomic::fence(Acquire);
+    if header & BPF_BUSY != 0 {
+        return 0;
+    }
+    let length = (header & !BPF_DISCARDED) as usize;
+    if header & BPF_DISCARDED == 0 {
+        // SAFETY: the record is committed, and the kernel leaves it until the tail has passed.
+        batch.extend_from_slice(unsafe { mapping.bytes(at + BPF_HEADER, length) });
+    }
+    (BPF_HEADER + length).next_multiple_of(8)
+}
+
+fn take_perf(mapping: &Mapping, data: usize, size: usize, at: usize, batch: &mut BytesMut) -> usize {
+    // Records are whole words, so a header never wraps.
+    let length = (mapping.u64(data + at).load(Relaxed) >> 48) as usize;
+    let before_end = length.min(size - at);
+    for (start, length) in [(at, before_end), (0, length - before_end)] {
+        // SAFETY: the record is before the head, and the kernel leaves it until the tail has passed.
+        batch.extend_from_slice(unsafe { mapping.bytes(data + start, length) });
+    }
+    length
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.descriptor.as_fd()
+    }
+}
