@@ -1,0 +1,120 @@
+//! Version 2 cgroups: where one is, and how much memory ours may use.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::Roots;
+
+/// Runtimes show this many characters of a container's id.
+pub const SHORT_ID: usize = 12;
+
+/// The root of the version 2 hierarchy.
+pub struct Hierarchy(PathBuf);
+
+impl Hierarchy {
+    pub fn find(roots: &Roots) -> Result<Self> {
+        let base = roots.sysfs.join("fs/cgroup");
+        let root = [base.clone(), base.join("unified")].into_iter().find(|dir| is_cgroup(dir));
+        root.map(Self).with_context(|| {
+            format!("no version 2 cgroup hierarchy is mounted at {}; mount it there, or choose targets by -p, --comm or --pod", base.display())
+        })
+    }
+
+    /// The directory of `name`, which is a path in the hierarchy or the directory itself. It need
+    /// not exist yet.
+    pub fn directory(&self, name: &Path) -> PathBuf {
+        if name.is_absolute() && (name.starts_with(&self.0) || is_cgroup(name)) {
+            return name.to_owned();
+        }
+        self.0.join(name.strip_prefix("/").unwrap_or(name))
+    }
+
+    /// The cgroup of a container, by its name or the start of its id. Runtimes name it `ID`, or
+    /// wrap that as in `docker-ID.scope`.
+    pub fn container(&self, id: &str) -> Option<PathBuf> {
+        let mut queue = VecDeque::from([self.0.clone()]);
+        while let Some(directory) = queue.pop_front() {
+            let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+            for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+                if names_container(&entry.file_name().to_string_lossy(), id) {
+                    return Some(entry.path());
+                }
+                queue.push_back(entry.path());
+            }
+        }
+        None
+    }
+}
+
+fn is_cgroup(directory: &Path) -> bool {
+    directory.join("cgroup.controllers").exists()
+}
+
+fn names_container(name: &str, id: &str) -> bool {
+    let name = name.strip_suffix(".scope").unwrap_or(name);
+    let last = name.rsplit(['-', ':']).next().unwrap_or(name);
+    // A container's monitor has a cgroup with the same id.
+    !name.contains("conmon") && (name == id || last == id || id.len() >= SHORT_ID && last.starts_with(id))
+}
+
+/// The id by which the kernel knows the cgroup at `directory`, if it exists.
+pub fn id(directory: &Path) -> Option<u64> {
+    fs::metadata(directory).ok().filter(fs::Metadata::is_dir).map(|found| found.ino())
+}
+
+/// The tightest memory limit on our cgroup or one above it, in either version.
+pub fn memory_limit(roots: &Roots) -> Option<u64> {
+    let own = fs::read_to_string(roots.procfs.join("self/cgroup")).ok()?;
+    let base = roots.sysfs.join("fs/cgroup");
+    let limits = own.lines().filter_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        let (root, file) = match controllers {
+            "" => (base.clone(), "memory.max"),
+            "memory" => (base.join("memory"), "memory.limit_in_bytes"),
+            _ => return None,
+        };
+        let limit = |cgroup: &Path| fs::read_to_string(root.join(cgroup).join(file)).ok()?.trim().parse().ok();
+        Path::new(path.trim_start_matches('/')).ancestors().filter_map(limit).min()
+    });
+    limits.min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_container_is_found_under_each_runtimes_name() {
+        let id = "0123456789ab";
+        for name in ["0123456789abcdef", "docker-0123456789abcdef.scope", "cri-containerd-0123456789abcdef.scope"] {
+            assert!(names_container(name, id), "{name}");
+        }
+        assert!(!names_container("crio-conmon-0123456789abcdef.scope", id));
+        assert!(!names_container("docker-0123456789abcdef.scope", "0123"));
+        assert!(names_container("crun-web.scope", "web"));
+    }
+
+    #[test]
+    fn the_tightest_limit_above_us_counts() {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in [
+            ("proc/self/cgroup", "0::/pod/sidecar\n"),
+            ("sys/fs/cgroup/pod/memory.max", "67108864\n"),
+            ("sys/fs/cgroup/pod/sidecar/memory.max", "max\n"),
+        ] {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let roots = Roots {
+            tracefs: None,
+            sysfs: root.path().join("sys"),
+            procfs: root.path().join("proc"),
+        };
+        assert_eq!(memory_limit(&roots), Some(64 << 20));
+    }
+}

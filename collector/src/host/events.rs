@@ -1,0 +1,142 @@
+//! The host's events, looked up for the planner.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashMap;
+
+use super::tracefs::Tracefs;
+use super::{Roots, syscalls};
+use crate::plan::event::{Candidate, Catalog, Defaults, Event, Side, Source};
+use crate::spec::rule::RuleRequest;
+use crate::spec::{CallGraph, EventSpec, Item, Kind, Pattern};
+use crate::text::did_you_mean;
+use crate::tracefmt::Format;
+
+/// Opens tracefs only when a tracepoint is asked for, and reads each format once.
+pub struct Events {
+    tracefs_root: Option<PathBuf>,
+    procfs: PathBuf,
+    defaults: Defaults,
+    tracefs: Option<Arc<Tracefs>>,
+    names: Vec<String>,
+    formats: FxHashMap<String, Arc<Format>>,
+}
+
+impl Events {
+    pub fn new(roots: &Roots, defaults: Defaults) -> Self {
+        Self {
+            tracefs_root: roots.tracefs.clone(),
+            procfs: roots.procfs.clone(),
+            defaults,
+            tracefs: None,
+            names: Vec::new(),
+            formats: FxHashMap::default(),
+        }
+    }
+
+    pub fn tracefs(&mut self) -> Result<Arc<Tracefs>> {
+        let tracefs = match self.tracefs.take() {
+            Some(tracefs) => tracefs,
+            None => Arc::new(Tracefs::open(self.tracefs_root.as_deref(), &self.procfs)?),
+        };
+        Ok(Arc::clone(self.tracefs.insert(tracefs)))
+    }
+
+    pub fn format(&mut self, name: &str) -> Result<Arc<Format>> {
+        if let Some(format) = self.formats.get(name) {
+            return Ok(Arc::clone(format));
+        }
+        let format = self.tracefs()?.format(name)?;
+        self.formats.insert(name.to_owned(), Arc::clone(&format));
+        Ok(format)
+    }
+
+    /// The names of the tracepoints that `pattern` matches. It is an error if there are none.
+    pub fn tracepoint_names(&mut self, pattern: &Pattern) -> Result<Vec<String>> {
+        // The list is read again before giving up, since a module may have been loaded.
+        if !self.names.iter().any(|name| pattern.matches(name)) {
+            self.names = self.tracefs()?.names()?;
+        }
+        let names: Vec<String> = self.names.iter().filter(|name| pattern.matches(name)).cloned().collect();
+        if !names.is_empty() {
+            return Ok(names);
+        }
+        if pattern.as_str().starts_with("ftrace:") {
+            bail!("{pattern} belongs to ftrace, and the kernel does not let BPF attach to it");
+        }
+        bail!("no tracepoint matches '{pattern}'{}", self.near(pattern))
+    }
+
+    fn near(&self, pattern: &Pattern) -> String {
+        let mut names = self.names.clone();
+        if !pattern.is_literal() {
+            names = names.iter().filter_map(|name| Some(format!("{}:*", name.split_once(':')?.0))).collect();
+        }
+        match did_you_mean(pattern.as_str(), names.iter().map(String::as_str)) {
+            near if near.is_empty() => "; `perfsieve list` shows the events".into(),
+            near => near,
+        }
+    }
+
+    fn tracepoints(&mut self, spec: &EventSpec, pattern: &Pattern) -> Result<Vec<Candidate>> {
+        let text = &spec.text;
+        ensure!(spec.terms.freq.is_none(), "{text}: a tracepoint has no frequency; use period=N or rate=N");
+        ensure!(
+            spec.terms.name.is_none() || pattern.is_literal(),
+            "{text}: a wildcard cannot take name=, since each event needs a name of its own"
+        );
+        ensure!(
+            spec.modifiers.is_empty(),
+            "{text}: a tracepoint on its own takes no modifiers; remove them, or put it in a group"
+        );
+        let stacks = self.defaults.call_graph_of(spec) != CallGraph::None;
+        let period = self.defaults.period_of(spec);
+        let mut candidates = Vec::new();
+        for name in self.tracepoint_names(pattern)? {
+            let format = self.format(&name).with_context(|| format!("cannot use {name}"))?;
+            let source = source(&format);
+            let mut event = Event::with_format(format, source, period, stacks);
+            if let Some(own) = &spec.terms.name {
+                ensure!(source == Source::Tracepoint, "{text}: a system call's event cannot be renamed; remove name=");
+                event.alias = Some(std::mem::replace(&mut event.name, own.clone()));
+            }
+            candidates.push(Candidate {
+                event: Arc::new(event),
+                period,
+                rate: spec.terms.rate,
+                by_name: pattern.is_literal(),
+            });
+        }
+        Ok(candidates)
+    }
+}
+
+    fn source(format: &Format) -> Source {
+        let sides = [("sys_enter_", Side::Enter), ("sys_exit_", Side::Exit)];
+        let dispatched = sides.into_iter().find_map(|(prefix, side)| {
+            let function = format.name.strip_prefix(prefix).filter(|_| format.system == "syscalls")?;
+            Some(Source::Syscall(side, syscalls::number(function)?))
+        });
+        dispatched.unwrap_or(Source::Tracepoint)
+    }
+
+impl Catalog for Events {
+    fn find(&mut self, item: &Item, rule: &RuleRequest) -> Result<Vec<Candidate>> {
+        let Item::Event(spec) = item else {
+            bail!("groups cannot be recorded");
+        };
+        match &spec.kind {
+            Kind::Tracepoint(pattern) => {
+                ensure!(
+                    rule.loglevel.is_none(),
+                    "{}: kernel events have no log level; it applies to usdt: events",
+                    spec.text
+                );
+                self.tracepoints(spec, pattern)
+            }
+            _ => bail!("{} cannot be recorded", spec.text),
+        }
+    }
+}

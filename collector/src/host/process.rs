@@ -1,0 +1,153 @@
+//! Running processes, as procfs shows them. A process that is gone gives nothing.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use std::os::unix::fs::MetadataExt;
+
+/// The inode of the host's PID namespace, which the kernel fixes.
+const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
+
+#[derive(Clone, Debug)]
+pub struct Procfs(pub PathBuf);
+
+/// An executable mapping.
+#[derive(Debug, PartialEq)]
+pub struct Region {
+    pub start: u64,
+    pub end: u64,
+    pub offset: u64,
+    pub protection: u32,
+    pub shared: bool,
+    /// Empty for anonymous memory.
+    pub path: Vec<u8>,
+}
+
+/// The kernel's own text, or a module's.
+pub struct KernelRegion {
+    pub start: u64,
+    pub length: u64,
+    /// As perf names it: `[kernel.kallsyms]_text`, or `[module]`.
+    pub name: String,
+}
+
+impl Procfs {
+    pub fn processes(&self) -> Vec<u32> {
+        numbered(&self.0)
+    }
+
+    pub fn threads(&self, pid: u32) -> Vec<u32> {
+        numbered(&self.0.join(format!("{pid}/task")))
+    }
+
+    pub fn comm(&self, tid: u32) -> Option<Vec<u8>> {
+        let mut name = fs::read(self.0.join(format!("{tid}/comm"))).ok()?;
+        name.pop();
+        // A kernel worker's name is longer here than in any record.
+        name.truncate(15);
+        Some(name)
+    }
+
+    /// A line of a task's `status`. The task is a number, or `self`.
+    pub fn status(&self, task: impl std::fmt::Display, key: &str) -> Option<String> {
+        let file = fs::read(self.0.join(format!("{task}/status"))).ok()?;
+        let text = String::from_utf8_lossy(&file);
+        let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+        Some(value.trim().to_owned())
+    }
+
+    /// The process that a thread belongs to.
+    pub fn process_of(&self, tid: u32) -> Option<u32> {
+        self.status(tid, "Tgid")?.parse().ok()
+    }
+
+    /// When a thread started, which tells it from a later one with its id. `None` once it has ended.
+    pub fn start_time(&self, tid: u32) -> Option<u64> {
+        let file = fs::read(self.0.join(format!("{tid}/task/{tid}/stat"))).ok()?;
+        let after_name = str::from_utf8(&file[memchr::memrchr(b')', &file)? + 1..]).ok()?;
+        let mut fields = after_name.split_ascii_whitespace();
+        fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
+        fields.nth(18)?.parse().ok()
+    }
+
+    pub fn executable_regions(&self, pid: u32) -> Vec<Region> {
+        let file = fs::read(self.0.join(format!("{pid}/maps"))).unwrap_or_default();
+        file.split(|&byte| byte == b'\n').filter_map(executable_region).collect()
+    }
+
+    /// Whether we are known to be in the host's PID namespace.
+    pub fn is_host_pid_namespace(&self) -> bool {
+        fs::metadata(self.0.join("self/ns/pid")).is_ok_and(|ns| ns.ino() == INITIAL_PID_NAMESPACE)
+    }
+
+    /// Where the kernel and its modules are. Nothing, if their addresses are hidden from us.
+    pub fn kernel_regions(&self) -> Vec<KernelRegion> {
+        let Some((symbol, start)) = self.kernel_start() else {
+            return Vec::new();
+        };
+        let modules = fs::read_to_string(self.0.join("modules")).unwrap_or_default();
+        let mut regions: Vec<KernelRegion> = modules.lines().filter_map(module).collect();
+        let end = regions.iter().map(|module| module.start).filter(|&at| at > start).min();
+        let kernel = KernelRegion {
+            start,
+            length: end.unwrap_or(u64::MAX) - start,
+            name: format!("[kernel.kallsyms]{symbol}"),
+        };
+        regions.insert(0, kernel);
+        regions
+    }
+
+    /// It is among the first lines of kallsyms, so the slow rest is not read.
+    fn kernel_start(&self) -> Option<(String, u64)> {
+        use std::io::BufRead;
+        let file = std::io::BufReader::new(fs::File::open(self.0.join("kallsyms")).ok()?);
+        let line = file.lines().map_while(Result::ok).find(|l| l.ends_with(" _text") || l.ends_with(" _stext"))?;
+        let mut words = line.split(' ');
+        let start = u64::from_str_radix(words.next()?, 16).ok().filter(|&start| start != 0)?;
+        Some((words.next_back()?.to_owned(), start))
+    }
+}
+
+fn numbered(directory: &Path) -> Vec<u32> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+fn executable_region(line: &[u8]) -> Option<Region> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut text = || str::from_utf8(fields.next()?).ok();
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let ((start, end), modes, offset) = (text()?.split_once('-')?, text()?, text()?);
+    let bit = |letter, bit: i32| if modes.contains(letter) { bit as u32 } else { 0 };
+    Some(Region {
+        start: hex(start).filter(|_| modes.contains('x'))?,
+        end: hex(end)?,
+        offset: hex(offset)?,
+        protection: bit('r', libc::PROT_READ) | bit('w', libc::PROT_WRITE) | bit('x', libc::PROT_EXEC),
+        shared: modes.contains('s'),
+        path: fields.nth(2).unwrap_or_default().trim_ascii_start().to_vec(),
+    })
+}
+
+fn module(line: &str) -> Option<KernelRegion> {
+    let words: Vec<&str> = line.split(' ').collect();
+    Some(KernelRegion {
+        name: format!("[{}]", words.first()?),
+        length: words.get(1)?.parse().ok()?,
+        start: u64::from_str_radix(words.get(5)?.strip_prefix("0x")?, 16).ok()?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapping_keeps_the_spaces_in_its_path() {
+        let region = executable_region(b"1000-3000 r-xp 00002000 fe:00 12      /opt/my app").unwrap();
+        assert_eq!((region.start, region.end, region.offset), (0x1000, 0x3000, 0x2000));
+        assert_eq!(region.path, b"/opt/my app");
+        assert_eq!(executable_region(b"1000-3000 rwxp 00000000 00:00 0 ").unwrap().path, b"");
+        assert_eq!(executable_region(b"1000-3000 rw-p 00000000 00:00 0 [heap]"), None);
+    }
+}

@@ -1,0 +1,116 @@
+//! An event that a rule can admit, and where the planner gets such events from.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::perfdata::attr::{kind, sample};
+use crate::perfdata::{Attr, Flag};
+use crate::spec::rule::RuleRequest;
+use crate::spec::{CallGraph, EventSpec, Item, LogLevel, Pattern};
+use crate::tracefmt::Format;
+
+/// How an event's hits reach the programs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Tracepoint,
+    /// Dispatched from `raw_syscalls` by its number.
+    Syscall(Side, u16),
+    /// A USDT probe, a uprobe or a kprobe.
+    Probe,
+    /// The overflow of a counter. The kernel applies its period.
+    Sampling,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Side {
+    Enter,
+    Exit,
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    /// Its name in the file and the ledger. Two events with one name are the same event.
+    pub name: String,
+    /// Another name that exclusions and switches know it by, such as a probe's `provider:name`.
+    pub alias: Option<String>,
+    pub source: Source,
+    /// The layout of its raw record, if it has one.
+    pub format: Option<Arc<Format>>,
+    pub level: LogLevel,
+    /// What the file says of it.
+    pub attr: Attr,
+}
+
+impl Event {
+    /// An event whose samples the programs build around a raw record of this format.
+    pub fn with_format(format: Arc<Format>, source: Source, period: u64, stacks: bool) -> Self {
+        let mut attr = Attr::new(kind::TRACEPOINT, format.id.into());
+        attr.sample_period = period;
+        attr.sample_type = sample::COMMON | sample::PERIOD | sample::RAW;
+        if stacks {
+            attr.sample_type |= sample::CALLCHAIN;
+        }
+        attr.set(Flag::SampleIdAll, true);
+        attr.set(Flag::UseClockid, true);
+        attr.clockid = libc::CLOCK_MONOTONIC;
+        Self {
+            name: format.full_name(),
+            alias: None,
+            source,
+            format: Some(format),
+            level: LogLevel::DEFAULT,
+            attr,
+        }
+    }
+
+    pub fn is_matched_by(&self, pattern: &Pattern) -> bool {
+        let names = std::iter::once(&self.name).chain(&self.alias);
+        names.into_iter().any(|name| pattern.as_str() == name || pattern.matches(name))
+    }
+
+    pub fn has_stacks(&self) -> bool {
+        self.attr.sample_type & sample::CALLCHAIN != 0
+    }
+}
+
+/// What the command line says for the events that have no term of their own.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Defaults {
+    /// `-c`
+    pub period: Option<u64>,
+    /// `-F`
+    pub frequency: Option<u64>,
+    /// `-g` or `--call-graph`
+    pub call_graph: Option<CallGraph>,
+}
+
+impl Defaults {
+    /// The period that the programs apply to an event written as `spec`.
+    pub fn period_of(&self, spec: &EventSpec) -> u64 {
+        spec.terms.period.or(self.period).unwrap_or(1)
+    }
+
+    pub fn call_graph_of(&self, spec: &EventSpec) -> CallGraph {
+        spec.terms.call_graph.or(self.call_graph).unwrap_or(CallGraph::None)
+    }
+}
+
+/// An event that an entry of an event list names.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub event: Arc<Event>,
+    /// The programs keep one hit in this many. It is 1 where the kernel applies the period.
+    pub period: u64,
+    /// The most hits to keep in a second on one CPU.
+    pub rate: Option<u64>,
+    /// Whether the entry has no wildcard. Then a fault of this event is an error, not a skip.
+    pub by_name: bool,
+}
+
+/// The host's events, as the planner asks for them. Tests supply their own.
+pub trait Catalog {
+    /// The events that `item` of `rule` names, in order. It fails if there are none and can be none
+    /// later.
+    fn find(&mut self, item: &Item, rule: &RuleRequest) -> Result<Vec<Candidate>>;
+}

@@ -1,0 +1,248 @@
+//! The plan of a recording: its rules, and the places in the kernel that they have been given.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use collector_ebpf::state::MAX_GATES;
+use collector_ebpf::table::{Admission, MAX_CHANNELS, MAX_EVENTS, Slot};
+use rustc_hash::FxHashMap;
+
+use super::event::{Candidate, Event, Source};
+use super::filter::Bound;
+use super::generation::Generation;
+use super::rule::{Origin, Rule};
+use super::rules::Rules;
+use crate::spec::rule::RuleId;
+
+/// Whether the output can take events that it did not start with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Growth {
+    Free,
+    /// A stream that has not begun. It declares every event that a pattern names.
+    DeclaringAll,
+    /// A stream that has begun.
+    Closed,
+}
+
+/// An event that has a slot.
+#[derive(Clone, Debug)]
+pub struct Placed {
+    pub event: Arc<Event>,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// Only declared, in case a later rule admits it.
+    Declared,
+    /// A rule that is on admits it, so it must be attached.
+    Wanted,
+    /// It was wanted once, and keeps its line in the ledger.
+    Retired,
+    /// The kernel would not attach it.
+    Refused,
+}
+
+/// One rule's period and rate on one event. A change of either starts a new count.
+type GateKey = (RuleId, Slot, u64, u32);
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub rules: Rules,
+    pub growth: Growth,
+    /// By slot.
+    events: Vec<Placed>,
+    slots: FxHashMap<String, Slot>,
+    /// The names of the channels, by number. The default one is `None`.
+    channels: Vec<Option<String>>,
+    /// Each gate's place, and its owner's serial number.
+    gates: BTreeMap<GateKey, (u16, u32)>,
+    last_owner: u32,
+}
+
+impl Plan {
+    pub fn new(rules: Rules, growth: Growth) -> Self {
+        Self {
+            rules,
+            growth,
+            events: Vec::new(),
+            slots: FxHashMap::default(),
+            channels: vec![None],
+            gates: BTreeMap::new(),
+            last_owner: 0,
+        }
+    }
+
+    pub fn events(&self) -> impl ExactSizeIterator<Item = (Slot, &Placed)> {
+        self.events.iter().enumerate().map(|(index, placed)| (Slot(index as u16), placed))
+    }
+
+    /// The events that must be attached.
+    pub fn wanted(&self) -> impl Iterator<Item = (Slot, &Arc<Event>)> {
+        let wanted = self.events().filter(|(_, placed)| placed.standing == Standing::Wanted);
+        wanted.map(|(slot, placed)| (slot, &placed.event))
+    }
+
+    pub fn slot_of(&self, name: &str) -> Option<Slot> {
+        self.slots.get(name).copied()
+    }
+
+    pub fn channels(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.channels.iter().map(|name| name.as_deref().unwrap_or("default"))
+    }
+
+    pub fn gates(&self) -> usize {
+        self.gates.len()
+    }
+
+    /// Gives the present rules their slots, channels and gates, and compiles them.
+    pub fn compile(&mut self) -> Result<Generation> {
+        let rules = self.rules.clone();
+        self.place_events(&rules)?;
+        self.place_channels(&rules)?;
+
+        // The first rule that passes decides. Triggers come first, and then the named channels.
+        let mut order: Vec<&Rule> = rules.iter().filter(|rule| rule.on).collect();
+        order.sort_by_key(|rule| (rule.origin != Origin::Trigger, rule.request.channel.is_none()));
+        let mut chains: Vec<Vec<(&Bound, Admission)>> = vec![Vec::new(); self.events.len()];
+        let old_gates = std::mem::take(&mut self.gates);
+        let taken: BTreeSet<u16> = old_gates.values().map(|&(place, _)| place).collect();
+        let mut free = (0..MAX_GATES as u16).filter(|place| !taken.contains(place));
+        for rule in order {
+            for (candidate, filter) in rule.admitted() {
+                let slot = self.slots[&candidate.event.name];
+                let mut admission = self.admission(rule, candidate);
+                if admission.period > 1 || admission.rate != 0 {
+                    let key = (rule.id, slot, admission.period, admission.rate);
+                    (admission.gate, admission.owner) = self.gate(key, &old_gates, &mut free)?;
+                }
+                chains[slot.index()].push((filter, admission));
+            }
+        }
+
+        let mut generation = Generation::default();
+        for ((slot, placed), chain) in self.events().zip(chains) {
+            let on = placed.standing == Standing::Wanted && rules.is_switched_on(&placed.event);
+            generation.add(slot, &placed.event, if on { &chain } else { &[] })?;
+        }
+        Ok(generation)
+    }
+
+    fn admission(&self, rule: &Rule, candidate: &Candidate) -> Admission {
+        let changed = self.rules.period_of(&candidate.event);
+        let channel = self.channels.iter().position(|name| *name == rule.request.channel);
+        Admission {
+            period: changed.filter(|_| candidate.event.source != Source::Sampling).unwrap_or(candidate.period),
+            rate: candidate.rate.map_or(0, |rate| rate.try_into().unwrap_or(u32::MAX)),
+            owner: 0,
+            gate: 0,
+            channel: channel.unwrap_or(0) as u16,
+            trigger: (rule.origin == Origin::Trigger).into(),
+        }
+    }
+
+    /// A gate that the last generation had keeps its place, and so its count.
+    fn gate(
+        &mut self,
+        key: GateKey,
+        old: &BTreeMap<GateKey, (u16, u32)>,
+        free: &mut impl Iterator<Item = u16>,
+    ) -> Result<(u16, u32)> {
+        let gate = match old.get(&key) {
+            Some(&gate) => gate,
+            None => {
+                let Some(place) = free.next() else {
+                    bail!("a recording is limited to {MAX_GATES} periods and rates, one for each rule and event; put them on fewer events");
+                };
+                self.last_owner = self.last_owner.checked_add(1).unwrap_or(1);
+                (place, self.last_owner)
+            }
+        };
+        self.gates.insert(key, gate);
+        Ok(gate)
+    }
+
+    fn place_events(&mut self, rules: &Rules) -> Result<()> {
+        for placed in self.events.iter_mut().filter(|placed| placed.standing == Standing::Wanted) {
+            placed.standing = Standing::Retired;
+        }
+        for rule in rules.iter().filter(|rule| rule.on) {
+            if self.growth == Growth::DeclaringAll {
+                rule.named.iter().try_for_each(|named| self.place(named.event()).map(drop))?;
+            }
+            for (candidate, _) in rule.admitted() {
+                let placed = self.place(&candidate.event)?;
+                let name = &placed.event.name;
+                ensure!(
+                    placed.event.has_stacks() || !candidate.event.has_stacks(),
+                    "{name} is recorded without stacks already, and an event has one layout; give each of its rules the same call-graph"
+                );
+                match placed.standing {
+                    Standing::Refused => ensure!(!candidate.by_name, "the kernel has refused {name}"),
+                    _ => placed.standing = Standing::Wanted,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn place(&mut self, event: &Arc<Event>) -> Result<&mut Placed> {
+        if let Some(slot) = self.slot_of(&event.name) {
+            return Ok(&mut self.events[slot.index()]);
+        }
+        ensure!(
+            self.growth != Growth::Closed,
+            "a stream cannot gain the event {}; record to a file, or name it at the start and exclude it, as in -e '*:*' -D -1",
+            event.name
+        );
+        let index = self.events.len();
+        ensure!(index < MAX_EVENTS, "a recording is limited to {MAX_EVENTS} events; use narrower patterns");
+        self.slots.insert(event.name.clone(), Slot(index as u16));
+        self.events.push(Placed {
+            event: Arc::clone(event),
+            standing: Standing::Declared,
+        });
+        Ok(&mut self.events[index])
+    }
+
+    fn place_channels(&mut self, rules: &Rules) -> Result<()> {
+        let used: Vec<&Option<String>> = rules.iter().map(|rule| &rule.request.channel).collect();
+        for &name in &used {
+            if self.channels.contains(name) {
+                continue;
+            }
+            // Rings are never freed, so a new channel takes over those that no rule has any more.
+            let unused = self.channels.iter_mut().skip(1).find(|old| !used.contains(&&**old));
+            match unused {
+                Some(unused) => unused.clone_from(name),
+                None => self.channels.push(name.clone()),
+            }
+        }
+        ensure!(
+            self.channels.len() <= MAX_CHANNELS,
+            "a recording is limited to {} named channels; let rules share one",
+            MAX_CHANNELS - 1
+        );
+        Ok(())
+    }
+
+    /// Takes the kernel's refusal of an event. A wildcard goes on without it; for a rule that asks
+    /// for it by name, or has nothing else, `cause` is the error.
+    pub fn refuse(&mut self, slot: Slot, cause: &str) -> Result<()> {
+        self.events[slot.index()].standing = Standing::Refused;
+        let name = &self.events[slot.index()].event.name;
+        let is_refused = |event: &Event| {
+            self.slot_of(&event.name).is_some_and(|slot| self.events[slot.index()].standing == Standing::Refused)
+        };
+        for rule in self.rules.iter().filter(|rule| rule.on) {
+            let Some((candidate, _)) = rule.admitted().find(|(c, _)| c.event.name == *name) else {
+                continue;
+            };
+            if candidate.by_name || rule.admitted().all(|(other, _)| is_refused(&other.event)) {
+                bail!("cannot record {name}: {cause}");
+            }
+        }
+        Ok(())
+    }
+}

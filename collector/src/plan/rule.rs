@@ -1,0 +1,234 @@
+//! One rule, resolved against the host's events.
+
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+
+use super::event::{Candidate, Catalog, Event};
+use super::filter::Bound;
+use crate::spec::rule::{LevelTest, RuleId, RuleRequest};
+use crate::spec::{EventSpec, Item, Pattern};
+
+/// Who entered a rule, and for what.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The command line or the config file. A reload replaces it.
+    Start,
+    /// A control command.
+    Live,
+    /// `--snapshot-on`. A hit that it keeps also asks for a snapshot.
+    Trigger,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub id: RuleId,
+    /// The rule as first entered, which is its identity.
+    pub request: Arc<RuleRequest>,
+    pub origin: Origin,
+    pub on: bool,
+    /// Exclusions added since.
+    pub added: Vec<Pattern>,
+    /// The events that its patterns name, excluded or not.
+    pub named: Arc<[Named]>,
+}
+
+/// An event that a rule's patterns name.
+#[derive(Debug)]
+pub struct Named {
+    pub candidate: Candidate,
+    /// The rule's filter on this event, or why it does not fit.
+    pub filter: Result<Bound, String>,
+}
+
+/// What a rule makes of an event that it names.
+#[derive(Debug)]
+pub enum Verdict<'a> {
+    Admitted(&'a Bound),
+    Excluded(&'a Pattern),
+    OtherLevel,
+    FilterDoesNotFit(&'a str),
+}
+
+impl Rule {
+    pub fn new(id: RuleId, request: RuleRequest, origin: Origin, catalog: &mut dyn Catalog) -> Result<Self> {
+        Ok(Self {
+            id,
+            named: resolve(&request, catalog)?,
+            request: Arc::new(request),
+            origin,
+            on: true,
+            added: Vec::new(),
+        })
+    }
+
+    /// Asks `catalog` again, for events that have appeared since.
+    pub fn refresh(&mut self, catalog: &mut dyn Catalog) -> Result<()> {
+        self.named = resolve(&self.request, catalog)?;
+        Ok(())
+    }
+
+    pub fn exclusions(&self) -> impl Iterator<Item = &Pattern> {
+        self.request.exclusions.iter().chain(&self.added)
+    }
+
+    pub fn verdict<'a>(&'a self, named: &'a Named) -> Verdict<'a> {
+        let event = named.event();
+        if let Some(pattern) = self.exclusions().find(|pattern| event.is_matched_by(pattern)) {
+            return Verdict::Excluded(pattern);
+        }
+        if self.request.loglevel.is_some_and(|test| !test.admits(event.level)) {
+            return Verdict::OtherLevel;
+        }
+        match &named.filter {
+            Ok(filter) => Verdict::Admitted(filter),
+            Err(why) => Verdict::FilterDoesNotFit(why),
+        }
+    }
+
+    /// The events that it admits while it is on, each with its filter.
+    pub fn admitted(&self) -> impl Iterator<Item = (&Candidate, &Bound)> {
+        self.named.iter().filter_map(|named| match self.verdict(named) {
+            Verdict::Admitted(filter) => Some((&named.candidate, filter)),
+            _ => None,
+        })
+    }
+
+    pub fn names_any(&self, pattern: &Pattern) -> bool {
+        self.named.iter().any(|named| named.event().is_matched_by(pattern))
+    }
+
+    /// Fails for a new rule that cannot be what its author meant.
+    pub fn check(&self) -> Result<()> {
+        let verdicts = || self.named.iter().map(|named| (named, self.verdict(named)));
+        let admits_none = self.admitted().next().is_none();
+        let unfit = verdicts().find_map(|(named, verdict)| match verdict {
+            Verdict::FilterDoesNotFit(why) if admits_none || named.candidate.by_name => Some((named, why)),
+            _ => None,
+        });
+        match unfit {
+            Some((named, why)) if named.candidate.by_name => {
+                bail!("the filter does not fit {}: {why}", named.event().name)
+            }
+            Some((named, why)) => bail!(
+                "the filter fits no event of '{}'. For {}: {why}",
+                self.events_text(),
+                named.event().name
+            ),
+            None => {}
+        }
+        ensure!(
+            self.named.is_empty() || !verdicts().all(|(_, v)| matches!(v, Verdict::Excluded(_))),
+            "the exclusions leave nothing of '{}'; narrow them, or drop the rule",
+            self.events_text()
+        );
+        Ok(())
+    }
+
+    /// Its event list, without exclusions.
+    pub fn events_text(&self) -> String {
+        let list = |specs: &[EventSpec]| specs.iter().map(|s| s.text.as_str()).collect::<Vec<_>>().join(",");
+        let texts = self.request.items.iter().map(|item| match item {
+            Item::Event(spec) => spec.text.clone(),
+            Item::Group(group) => format!("{{{}}}", list(&group.members)),
+            Item::Exclude(pattern) => format!("!{pattern}"),
+        });
+        texts.collect::<Vec<_>>().join(",")
+    }
+}
+
+impl Named {
+    pub fn event(&self) -> &Arc<Event> {
+        &self.candidate.event
+    }
+}
+
+/// The rule in the words of the command line.
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "'{}'", self.events_text())?;
+        for pattern in self.exclusions() {
+            write!(f, " --exclude '{pattern}'")?;
+        }
+        if let Some(filter) = &self.request.filter {
+            write!(f, " --filter '{}'", filter.text)?;
+        }
+        match self.request.loglevel {
+            Some(LevelTest::AtLeast(level)) => write!(f, " --loglevel {level}")?,
+            Some(LevelTest::Only(level)) => write!(f, " --loglevel-only {level}")?,
+            None => {}
+        }
+        match &self.request.channel {
+            Some(channel) => write!(f, " --channel {channel}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Verdict<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Admitted(_) => write!(f, "admits it"),
+            Self::Excluded(pattern) => write!(f, "excludes it by '{pattern}'"),
+            Self::OtherLevel => write!(f, "wants another log level"),
+            Self::FilterDoesNotFit(why) => {
+                let cause = why.split(';').next().unwrap_or(why);
+                write!(f, "does not match it, because of its filter: {cause}")
+            }
+        }
+    }
+}
+
+fn resolve(request: &RuleRequest, catalog: &mut dyn Catalog) -> Result<Arc<[Named]>> {
+    let mut seen = rustc_hash::FxHashSet::default();
+    let mut named = Vec::new();
+    for item in &request.items {
+        for candidate in catalog.find(item, request)? {
+            if !seen.insert(candidate.event.name.clone()) {
+                continue;
+            }
+            let filter = request.filter.as_ref().map_or(Ok(Bound::Always), |filter| {
+                Bound::new(&filter.expr, candidate.event.format.as_deref())
+            });
+            named.push(Named { candidate, filter });
+        }
+    }
+    Ok(named.into())
+}
+
+/// Gives each request one spelling: its `!pattern`s join its exclusions, in order of their text.
+/// A request that has nothing else adds its exclusions to every earlier one, and goes.
+pub fn normalize(requests: impl IntoIterator<Item = RuleRequest>) -> Result<Vec<RuleRequest>> {
+    let mut rules: Vec<RuleRequest> = Vec::new();
+    for mut request in requests {
+        for item in std::mem::take(&mut request.items) {
+            match item {
+                Item::Exclude(pattern) => request.exclusions.push(pattern),
+                item => request.items.push(item),
+            }
+        }
+        if !request.items.is_empty() {
+            rules.push(request);
+            continue;
+        }
+        let list: Vec<&str> = request.exclusions.iter().map(Pattern::as_str).collect();
+        let list = list.join(",!");
+        ensure!(
+            !rules.is_empty(),
+            "'!{list}' has no earlier rule to exclude from; put one first, such as -e '*:*'"
+        );
+        ensure!(
+            request.filter.is_none() && request.loglevel.is_none() && request.channel.is_none(),
+            "'!{list}' only excludes, so it takes no filter, log level or channel; put them after the rule they belong to"
+        );
+        for rule in &mut rules {
+            rule.exclusions.extend_from_slice(&request.exclusions);
+        }
+    }
+    for rule in &mut rules {
+        rule.exclusions.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+        rule.exclusions.dedup();
+    }
+    Ok(rules)
+}

@@ -1,0 +1,272 @@
+//! The rules and switches of a recording, and the changes that commands make to them.
+//!
+//! A change is made to a copy, so one that fails leaves nothing behind.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use rustc_hash::FxHashMap;
+
+use super::event::{Catalog, Event};
+use super::rule::{Origin, Rule, Verdict, normalize};
+use crate::spec::rule::{Domain, RuleId, RuleRequest};
+use crate::spec::{Item, Pattern};
+use crate::text::did_you_mean;
+
+pub const MAX_RULES: usize = 256;
+pub const MAX_EXCLUSIONS: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    rules: Vec<Rule>,
+    last_id: u32,
+    /// The state of every switch that is not in `switches`.
+    switched_on: bool,
+    switches: FxHashMap<String, bool>,
+    /// Periods set by the `period` command, by event.
+    periods: FxHashMap<String, u64>,
+    /// What the last change has to say besides its result.
+    warnings: Vec<String>,
+}
+
+/// What entering a rule did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entered {
+    Added,
+    /// An identical rule was off, or had gained exclusions.
+    Restored,
+    AlreadyThere,
+}
+
+impl Rules {
+    pub fn new(switched_on: bool) -> Self {
+        Self {
+            rules: Vec::new(),
+            last_id: 0,
+            switched_on,
+            switches: FxHashMap::default(),
+            periods: FxHashMap::default(),
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Rule> {
+        self.rules.iter()
+    }
+
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.warnings)
+    }
+
+    pub fn is_switched_on(&self, event: &Event) -> bool {
+        *self.switches.get(&event.name).unwrap_or(&self.switched_on)
+    }
+
+    pub fn period_of(&self, event: &Event) -> Option<u64> {
+        self.periods.get(&event.name).copied()
+    }
+
+    /// Makes `requests` the rules of `origin`. One that is there already stays as it is.
+    pub fn replace(&mut self, origin: Origin, requests: &[RuleRequest], catalog: &mut dyn Catalog) -> Result<()> {
+        let (mut old, others) = self.rules.drain(..).partition::<Vec<_>, _>(|rule| rule.origin == origin);
+        let mut fresh = Vec::new();
+        for request in normalize(requests.iter().cloned())? {
+            if let Some(index) = old.iter().position(|rule| *rule.request == request) {
+                self.rules.push(old.remove(index));
+            } else if self.rules.iter().all(|rule| *rule.request != request) {
+                fresh.push(self.add(request, origin, catalog)?);
+            }
+        }
+        self.rules.extend(others);
+        self.check_limits()?;
+        self.warn_of_idle_exclusions(&fresh);
+        Ok(())
+    }
+
+    /// `enable-event`
+    pub fn enter(&mut self, request: RuleRequest, catalog: &mut dyn Catalog) -> Result<(RuleId, Entered)> {
+        let Some(request) = normalize([request])?.pop() else {
+            bail!("a rule needs an event");
+        };
+        let identical = |rule: &&mut Rule| rule.origin != Origin::Trigger && *rule.request == request;
+        if let Some(rule) = self.rules.iter_mut().find(identical) {
+            let changed = !rule.on || !rule.added.is_empty();
+            (rule.on, rule.added) = (true, Vec::new());
+            return Ok((rule.id, if changed { Entered::Restored } else { Entered::AlreadyThere }));
+        }
+        let id = self.add(request, Origin::Live, catalog)?;
+        self.warn_of_idle_exclusions(&[id]);
+        Ok((id, Entered::Added))
+    }
+
+    fn add(&mut self, request: RuleRequest, origin: Origin, catalog: &mut dyn Catalog) -> Result<RuleId> {
+        self.last_id += 1;
+        let id = RuleId(self.last_id);
+        let rule = Rule::new(id, request, origin, catalog)?;
+        rule.check()?;
+        self.rules.push(rule);
+        self.check_limits()?;
+        Ok(id)
+    }
+
+    fn check_limits(&self) -> Result<()> {
+        ensure!(
+            self.rules.len() <= MAX_RULES,
+            "a recording is limited to {MAX_RULES} rules; remove one, or join patterns with commas"
+        );
+        ensure!(
+            self.iter().all(|rule| rule.exclusions().count() <= MAX_EXCLUSIONS),
+            "a rule is limited to {MAX_EXCLUSIONS} exclusions; use wildcards"
+        );
+        Ok(())
+    }
+
+    fn warn_of_idle_exclusions(&mut self, ids: &[RuleId]) {
+        let rules = || self.rules.iter().filter(|rule| ids.contains(&rule.id));
+        for pattern in rules().flat_map(Rule::exclusions) {
+            let mut holders = rules().filter(|rule| rule.exclusions().any(|own| own == pattern));
+            // A rule that waits for its probes cannot tell yet.
+            if holders.any(|rule| rule.named.is_empty() || rule.names_any(pattern)) {
+                continue;
+            }
+            let names = rules().flat_map(|rule| rule.named.iter().map(|n| n.event().name.as_str()));
+            let near = did_you_mean(pattern.as_str(), names);
+            let warning = format!("the exclusion '{pattern}' matches no event of its rule{near}");
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+    }
+
+    /// Resolves again the rules that `stale` picks, for events that have appeared since.
+    pub fn refresh(&mut self, stale: impl Fn(&Rule) -> bool, catalog: &mut dyn Catalog) -> Result<()> {
+        self.rules.iter_mut().filter(|rule| stale(rule)).try_for_each(|rule| rule.refresh(catalog))
+    }
+
+    /// `disable-event`. Returns the rules that it found, and whether any was on.
+    pub fn switch_off(&mut self, domain: Domain, channel: Option<&str>, items: Option<&[Item]>) -> Result<(Vec<RuleId>, bool)> {
+        let same = |a: &Item, b: &Item| match (a, b) {
+            (Item::Event(a), Item::Event(b)) => a.kind == b.kind,
+            _ => a == b,
+        };
+        let (mut found, mut changed) = (Vec::new(), false);
+        for rule in self.rules.iter_mut().filter(|rule| rule.origin != Origin::Trigger) {
+            let request = &rule.request;
+            let named = match items {
+                Some(items) => request.items.iter().all(|own| items.iter().any(|item| same(own, item))),
+                None => request.domain == domain,
+            };
+            if named && channel.is_none_or(|name| request.channel.as_deref().unwrap_or("default") == name) {
+                changed |= std::mem::replace(&mut rule.on, false);
+                found.push(rule.id);
+            }
+        }
+        ensure!(
+            !found.is_empty(),
+            "no {domain} rule has these patterns; `rules` lists them, and `exclude PATTERN` cuts events out of a wider rule"
+        );
+        Ok((found, changed))
+    }
+
+    /// Adds exclusions to the rules that `within` picks. Returns how many rules gained one.
+    pub fn exclude(&mut self, patterns: &[Pattern], within: impl Fn(&RuleRequest) -> bool) -> Result<usize> {
+        let chosen = |rule: &Rule| rule.origin != Origin::Trigger && within(&rule.request);
+        ensure!(
+            self.iter().any(chosen),
+            "there is no rule to add the exclusion to; add one with enable-event first"
+        );
+        for pattern in patterns {
+            if !self.rules.iter().any(|rule| chosen(rule) && rule.names_any(pattern)) {
+                self.warnings.push(format!("the exclusion '{pattern}' matches no event of any rule"));
+            }
+        }
+        let mut changed = 0;
+        for rule in self.rules.iter_mut().filter(|rule| chosen(rule)) {
+            let before = rule.added.len();
+            for pattern in patterns {
+                if rule.exclusions().all(|own| own != pattern) {
+                    rule.added.push(pattern.clone());
+                }
+            }
+            changed += usize::from(rule.added.len() != before);
+        }
+        self.check_limits()?;
+        Ok(changed)
+    }
+
+    pub fn remove(&mut self, id: RuleId) -> Result<()> {
+        let Some(index) = self.iter().position(|rule| rule.id == id) else {
+            bail!("there is no rule {id}; `rules` lists them");
+        };
+        self.rules.remove(index);
+        Ok(())
+    }
+
+    fn events(&self) -> impl Iterator<Item = &Arc<Event>> {
+        self.iter().flat_map(|rule| rule.named.iter().map(|named| named.event()))
+    }
+
+    /// The events that some rule names and `name` matches.
+    pub fn events_called(&self, name: &Pattern) -> Result<Vec<Arc<Event>>> {
+        let events: Vec<_> = self.events().filter(|event| event.is_matched_by(name)).cloned().collect();
+        // perf's words, which its clients may look for.
+        ensure!(!events.is_empty(), "failed: can't find '{name}' event");
+        Ok(events)
+    }
+
+    /// A bare `enable` or `disable`. Says whether any switch changed.
+    pub fn switch_all(&mut self, on: bool) -> bool {
+        let changed = match self.events().next() {
+            Some(_) => self.events().any(|event| self.is_switched_on(event) != on),
+            None => self.switched_on != on,
+        };
+        self.switched_on = on;
+        self.switches.clear();
+        changed
+    }
+
+    /// `enable NAME` or `disable NAME`. Says whether any switch changed.
+    pub fn switch(&mut self, name: &Pattern, on: bool) -> Result<bool> {
+        let events = self.events_called(name)?;
+        let changed = events.iter().any(|event| self.is_switched_on(event) != on);
+        self.switches.extend(events.iter().map(|event| (event.name.clone(), on)));
+        if on {
+            self.warn_of_unadmitted(&events);
+        }
+        Ok(changed)
+    }
+
+    fn warn_of_unadmitted(&mut self, events: &[Arc<Event>]) {
+        let admitted: rustc_hash::FxHashSet<&str> = (self.rules.iter().filter(|rule| rule.on))
+            .flat_map(|rule| rule.admitted().map(|(candidate, _)| candidate.event.name.as_str()))
+            .collect();
+        let mut left = events.iter().filter(|event| !admitted.contains(event.name.as_str()));
+        let Some(first) = left.next() else {
+            return;
+        };
+        let cause = self.iter().find_map(|rule| {
+            let named = rule.named.iter().find(|named| named.event().name == first.name)?;
+            Some(match rule.verdict(named) {
+                Verdict::Admitted(_) => format!("its rule {} is off", rule.id),
+                Verdict::Excluded(pattern) => format!("it stays excluded from rule {} by '{pattern}'", rule.id),
+                verdict => format!("rule {} {verdict}", rule.id),
+            })
+        });
+        let others = match left.count() {
+            0 => String::new(),
+            count => format!(" (nor are {count} more)"),
+        };
+        self.warnings.push(format!(
+            "{} is not recorded{others}: {}; enable-event can admit it",
+            first.name,
+            cause.unwrap_or_default()
+        ));
+    }
+
+    /// `period NAME N`
+    pub fn set_period(&mut self, name: &Pattern, period: u64) -> Result<()> {
+        let events = self.events_called(name)?;
+        self.periods.extend(events.iter().map(|event| (event.name.clone(), period)));
+        Ok(())
+    }
+}
