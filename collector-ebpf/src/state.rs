@@ -91,8 +91,10 @@ shared! {
         pub left_out: u64,
         /// Hits that asked for a snapshot.
         pub triggers: u64,
+        /// The sum of its tallies' losses, so that the collector need not read them all to see one.
+        pub losses: u64,
         pub rings: [Wakeup; MAX_CHANNELS],
-        pub padding: [u64; 6],
+        pub padding: [u64; 5],
     }
 }
 

@@ -53,7 +53,7 @@ pub fn handle<const PREEMPTIBLE: bool, T>(
     }
     let Some(lane) = take_lane::<PREEMPTIBLE>(cpu) else {
         let (slot, _) = route(published()?, slot)?;
-        increment::<true>(&mut tally(cpu, slot)?.lost);
+        lose(cpu, slot);
         return None;
     };
     let busy = &raw mut lane.busy;
@@ -119,6 +119,13 @@ fn tally(cpu: u32, slot: Slot) -> Option<&'static mut Tally> {
     entry(&TALLIES, cpu * setting!(tallies) + u32::from(slot.0))
 }
 
+#[inline(never)]
+fn lose(cpu: u32, slot: Slot) -> Option<()> {
+    increment::<true>(&mut tally(cpu, slot)?.lost);
+    increment::<true>(&mut entry(&CPUS, cpu)?.losses);
+    Some(())
+}
+
 impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
     /// Writes the raw record's common fields, which the kernel fills in only after we have run.
     #[inline(always)]
@@ -135,7 +142,7 @@ impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
         if next.is_test() {
             next = self.filter(next);
             if next.is_test() {
-                self.count(|tally| &mut tally.lost);
+                lose(self.cpu, self.slot);
                 return None;
             }
         }
@@ -225,7 +232,7 @@ impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
         if written {
             self.count(|tally| &mut tally.sent);
         } else {
-            self.count(|tally| &mut tally.lost);
+            lose(self.cpu, self.slot);
         }
         self.trigger(admission)
     }

@@ -61,13 +61,13 @@ impl Procfs {
         self.status(tid, "Tgid")?.parse().ok()
     }
 
-    /// When a thread started, which tells it from a later one with its id. `None` once it has ended.
-    pub fn start_time(&self, tid: u32) -> Option<u64> {
+    /// When a thread started, which tells it from a later one with its id, and whether it still runs.
+    pub fn start_time(&self, tid: u32) -> Option<(u64, bool)> {
         let file = fs::read(self.0.join(format!("{tid}/task/{tid}/stat"))).ok()?;
         let after_name = str::from_utf8(&file[memchr::memrchr(b')', &file)? + 1..]).ok()?;
         let mut fields = after_name.split_ascii_whitespace();
-        fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
-        fields.nth(18)?.parse().ok()
+        let alive = !matches!(fields.next()?, "Z" | "X");
+        Some((fields.nth(18)?.parse().ok()?, alive))
     }
 
     pub fn executable_regions(&self, pid: u32) -> Vec<Region> {

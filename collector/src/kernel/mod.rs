@@ -9,3 +9,7 @@ pub mod event;
 pub mod inherited;
 pub mod probe;
 pub mod readiness;
+pub mod bpf;
+mod memory;
+pub mod ring;
+pub mod teardown;

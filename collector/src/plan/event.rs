@@ -64,9 +64,12 @@ impl Event {
         }
     }
 
+    /// As in LTTng, a pattern with no colon may leave out the system.
     pub fn is_matched_by(&self, pattern: &Pattern) -> bool {
-        let names = std::iter::once(&self.name).chain(&self.alias);
-        names.into_iter().any(|name| pattern.as_str() == name || pattern.matches(name))
+        let short = self.name.split_once(':').map(|(_, short)| short);
+        let short = short.filter(|_| !pattern.as_str().contains(':'));
+        let mut names = [Some(self.name.as_str()), self.alias.as_deref(), short].into_iter().flatten();
+        names.any(|name| pattern.as_str() == name || pattern.matches(name))
     }
 
     pub fn has_stacks(&self) -> bool {

@@ -1,2 +1,16 @@
 //! Turns what was asked for, and what the host has, into a plan. No I/O.
 pub mod counters;
+
+pub mod event;
+pub mod explain;
+pub mod filter;
+pub mod generation;
+pub mod recording;
+pub mod ring_size;
+pub mod route;
+pub mod rule;
+pub mod rules;
+pub mod scope;
+
+#[cfg(test)]
+mod tests;

@@ -1,7 +1,7 @@
 //! The per-CPU counters, read straight from their maps.
 
 use std::mem::offset_of;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use collector_ebpf::state::{Cpu, Tally, Wakeup};
 use collector_ebpf::table::Slot;
@@ -19,16 +19,32 @@ pub struct Counts {
 impl Counts {
     /// What became of an event's hits, on all CPUs.
     pub fn tally(&self, slot: Slot) -> Tally {
-        let sum = |field: usize| {
-            let on = |cpu| (cpu * self.share + u32::from(slot.0)) as usize * size_of::<Tally>();
-            (0..self.cpus).map(|cpu| self.tallies.u64(on(cpu) + field).load(Relaxed)).sum()
-        };
+        let sum = |field| (0..self.cpus).map(|cpu| self.count(cpu, slot, field)).sum();
         Tally {
             sent: sum(offset_of!(Tally, sent)),
             filtered: sum(offset_of!(Tally, filtered)),
             lost: sum(offset_of!(Tally, lost)),
             padding: 0,
         }
+    }
+
+    fn count(&self, cpu: u32, slot: Slot, field: usize) -> u64 {
+        let index = (cpu * self.share + u32::from(slot.0)) as usize;
+        self.tallies.u64(index * size_of::<Tally>() + field).load(Relaxed)
+    }
+
+    /// One more than the highest number that a CPU can have.
+    pub fn cpus(&self) -> u32 {
+        self.cpus
+    }
+
+    /// The hits of all events that were lost on `cpu`. It never runs ahead of [`Counts::lost`].
+    pub fn losses(&self, cpu: u32) -> u64 {
+        self.states.u64(state(cpu) + offset_of!(Cpu, losses)).load(Acquire)
+    }
+
+    pub fn lost(&self, cpu: u32, slot: Slot) -> u64 {
+        self.count(cpu, slot, offset_of!(Tally, lost))
     }
 
     /// How many hits have asked for a snapshot.

@@ -1,0 +1,81 @@
+//! What `--dry-run` says of the rules: which admits or excludes each event.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use serde_json::{Value, json};
+
+use super::rule::{Rule, Verdict};
+use super::rules::Rules;
+use crate::spec::Pattern;
+
+/// Each event that a rule names, with what every such rule makes of it.
+fn verdicts(rules: &Rules) -> BTreeMap<&str, Vec<(&Rule, Verdict<'_>)>> {
+    let mut events: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+    for rule in rules.iter() {
+        for named in rule.named.iter() {
+            events.entry(&named.event().name).or_default().push((rule, rule.verdict(named)));
+        }
+    }
+    events
+}
+
+fn is_recorded(verdicts: &[(&Rule, Verdict)]) -> bool {
+    verdicts.iter().any(|(_, verdict)| matches!(verdict, Verdict::Admitted(_)))
+}
+
+/// The rules, one a line.
+pub fn rules_as_text(rules: &Rules) -> String {
+    let line = |rule: &Rule| {
+        let state = match (rule.on, rule.named.is_empty(), rule.admitted().count()) {
+            (false, ..) => "off".into(),
+            (_, true, _) => "waiting for its events".into(),
+            (_, _, 1) => "1 event".into(),
+            (_, _, count) => format!("{count} events"),
+        };
+        format!("rule {}: {rule} ({state})", rule.id)
+    };
+    rules.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+pub fn rules_as_json(rules: &Rules) -> Value {
+    let describe = |rule: &Rule| {
+        json!({
+            "id": rule.id.0,
+            "enabled": rule.on,
+            "domain": rule.request.domain.to_string(),
+            "events": rule.events_text(),
+            "exclusions": rule.exclusions().map(Pattern::as_str).collect::<Vec<_>>(),
+            "filter": rule.request.filter.as_ref().map(|filter| &filter.text),
+            "channel": rule.request.channel.as_deref().unwrap_or("default"),
+            "admitted": rule.admitted().count(),
+            "text": rule.to_string(),
+        })
+    };
+    rules.iter().map(describe).collect()
+}
+
+/// The events, one a line, marked `+` if they are recorded and `-` if not.
+pub fn events_as_text(rules: &Rules) -> String {
+    let events = verdicts(rules);
+    let width = events.keys().map(|name| name.len()).max().unwrap_or(0);
+    let mut text = String::new();
+    for (name, verdicts) in &events {
+        let mark = if is_recorded(verdicts) { '+' } else { '-' };
+        let reasons: Vec<_> = verdicts.iter().map(|(rule, verdict)| format!("rule {} {verdict}", rule.id)).collect();
+        let _ = writeln!(text, "{mark} {name:width$}  {}", reasons.join("; "));
+    }
+    text
+}
+
+pub fn events_as_json(rules: &Rules) -> Value {
+    let reason = |(rule, verdict): &(&Rule, Verdict)| {
+        let admits = matches!(verdict, Verdict::Admitted(_));
+        json!({"id": rule.id.0, "admits": admits, "reason": verdict.to_string()})
+    };
+    let describe = |(name, verdicts): (&&str, &Vec<(&Rule, Verdict)>)| {
+        let rules: Vec<Value> = verdicts.iter().map(reason).collect();
+        json!({"name": name, "recorded": is_recorded(verdicts), "rules": rules})
+    };
+    verdicts(rules).iter().map(describe).collect()
+}

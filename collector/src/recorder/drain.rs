@@ -1,0 +1,216 @@
+//! The threads that empty the rings.
+//!
+//! Nothing queues between a ring and the output. When the output stalls, the rings fill and the
+//! kernel counts what it loses, so memory stays bounded and control never waits.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::BytesMut;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+
+use super::writer::{Mailbox, Writer};
+use crate::kernel::ring::{Ring, Taken};
+
+/// Small enough to be still in the cache when the kernel copies it to the output.
+const BATCH: usize = 256 << 10;
+const CPUS_PER_THREAD: usize = 32;
+
+/// What a ring carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cargo {
+    /// Names and mappings. They are drained first, since samples refer to them.
+    SideBand,
+    /// A channel's samples, from the programs.
+    Channel(usize),
+    /// Samples and their throttle records, from the kernel itself.
+    Native,
+}
+
+pub struct Feed {
+    pub ring: Ring,
+    pub cpu: u32,
+    pub cargo: Cargo,
+}
+
+/// The writer, and which threads have yet to finish a pass in this round.
+struct Desk {
+    writer: Writer,
+    round: u64,
+    awaited: Vec<bool>,
+}
+
+struct Worker {
+    epoll: OwnedFd,
+    bell: OwnedFd,
+    feeds: Mutex<Vec<Arc<Feed>>>,
+}
+
+struct Shared {
+    desk: Mutex<Desk>,
+    workers: Vec<Worker>,
+    stopping: Arc<AtomicBool>,
+    /// The longest that a record waits in a ring.
+    interval: Duration,
+}
+
+pub struct Drain {
+    shared: Arc<Shared>,
+    mailbox: Arc<Mailbox>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+/// Reaches the writer from another thread. It waits for the output, so control must not use it.
+#[derive(Clone)]
+pub struct WriterHandle(Arc<Shared>);
+
+impl WriterHandle {
+    pub fn with<T>(&self, act: impl FnOnce(&mut Writer) -> T) -> T {
+        act(&mut lock(&self.0.desk).writer)
+    }
+}
+
+impl Drain {
+    /// `stopping` is the flag that the output was opened with.
+    pub fn start(writer: Writer, cpus: usize, interval: Duration, stopping: Arc<AtomicBool>) -> Result<Self> {
+        let count = cpus.div_ceil(CPUS_PER_THREAD).max(1);
+        let mailbox = Arc::clone(writer.mailbox());
+        let shared = Arc::new(Shared {
+            desk: Mutex::new(Desk { writer, round: 0, awaited: vec![true; count] }),
+            workers: (0..count).map(|_| Worker::new()).collect::<Result<_>>()?,
+            stopping,
+            interval,
+        });
+        let mut drain = Self { shared, mailbox, threads: Vec::new() };
+        for index in 0..count {
+            let shared = Arc::clone(&drain.shared);
+            let thread = thread::Builder::new().name("perfsieve-drain".into());
+            drain.threads.push(thread.spawn(move || shared.work(index)).context("cannot start a thread")?);
+        }
+        Ok(drain)
+    }
+
+    pub fn add(&self, feed: Feed) -> Result<()> {
+        let worker = &self.shared.workers[feed.cpu as usize % self.shared.workers.len()];
+        epoll::add(&worker.epoll, &feed.ring, EventData::new_u64(0), EventFlags::IN | EventFlags::ET)?;
+        let mut feeds = lock(&worker.feeds);
+        feeds.push(Arc::new(feed));
+        feeds.sort_by_key(|feed| feed.cargo);
+        Ok(())
+    }
+
+    pub fn feeds(&self) -> Vec<Arc<Feed>> {
+        self.shared.workers.iter().flat_map(|worker| lock(&worker.feeds).clone()).collect()
+    }
+
+    pub fn mailbox(&self) -> &Mailbox {
+        &self.mailbox
+    }
+
+    pub fn writer(&self) -> WriterHandle {
+        WriterHandle(Arc::clone(&self.shared))
+    }
+
+    /// Has every thread make a pass now.
+    pub fn wake(&self) {
+        for worker in &self.shared.workers {
+            // It fails only if the count is full, and then the thread is awake.
+            let _ = rustix::io::write(&worker.bell, &1u64.to_ne_bytes());
+        }
+    }
+
+    /// Empties the rings for the last time. Nothing may be writing to them.
+    pub fn stop(&mut self) {
+        self.shared.stopping.store(true, SeqCst);
+        self.wake();
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Drain {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl Worker {
+    fn new() -> Result<Self> {
+        let (epoll, bell) = (epoll::create(CreateFlags::CLOEXEC)?, eventfd(0, EventfdFlags::CLOEXEC)?);
+        epoll::add(&epoll, &bell, EventData::new_u64(0), EventFlags::IN | EventFlags::ET)?;
+        Ok(Self { epoll, bell, feeds: Mutex::default() })
+    }
+}
+
+impl Shared {
+    fn work(&self, index: usize) {
+        let worker = &self.workers[index];
+        let mut batch = BytesMut::with_capacity(BATCH + usize::from(u16::MAX));
+        let mut ready = Vec::with_capacity(2 * CPUS_PER_THREAD);
+        let interval = Timespec::try_from(self.interval).ok();
+        loop {
+            let last = self.stopping.load(SeqCst);
+            let round = lock(&self.desk).round;
+            let feeds = lock(&worker.feeds).clone();
+            let whole = self.pass(&feeds, &mut batch);
+            self.end_pass(index, whole.then_some(round));
+            if last {
+                return;
+            }
+            ready.clear();
+            // An interrupted wait only makes the next pass early.
+            let _ = epoll::wait(&worker.epoll, rustix::buffer::spare_capacity(&mut ready), interval.as_ref());
+        }
+    }
+
+    /// Takes what the rings held when it began, a batch from each in turn so that none starves.
+    /// Returns whether it got all of that.
+    fn pass(&self, feeds: &[Arc<Feed>], batch: &mut BytesMut) -> bool {
+        // The side band's positions are read last, so it has the fork of every sample's task.
+        let mut waiting: Vec<(&Feed, u64)> = feeds.iter().rev().map(|feed| (&**feed, feed.ring.head())).collect();
+        waiting.reverse();
+        let mut whole = true;
+        while !waiting.is_empty() {
+            waiting.retain(|&(feed, head)| {
+                batch.clear();
+                let taken = feed.ring.take(head, batch, BATCH);
+                if !batch.is_empty() {
+                    let writer = &mut lock(&self.desk).writer;
+                    match feed.cargo {
+                        Cargo::SideBand => writer.write_side_band(batch),
+                        Cargo::Channel(_) | Cargo::Native => writer.write_samples(batch),
+                    }
+                }
+                whole &= taken != Taken::UpToUnfinished;
+                taken == Taken::Some
+            });
+        }
+        whole
+    }
+
+    /// `round` is the round in which the pass began, if the pass was whole.
+    fn end_pass(&self, index: usize, round: Option<u64>) {
+        let mut desk = lock(&self.desk);
+        if round == Some(desk.round) {
+            desk.awaited[index] = false;
+        }
+        let complete = !desk.awaited.contains(&true);
+        desk.writer.end_pass(complete);
+        // Whether or not it was marked, the next round needs passes that begin from now.
+        if complete {
+            desk.round += 1;
+            desk.awaited.fill(true);
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

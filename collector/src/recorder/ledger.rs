@@ -1,0 +1,125 @@
+//! What became of every hit: kept, filtered or lost.
+
+use std::fmt::{self, Write};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use collector_ebpf::table::{MAX_EVENTS, Slot};
+use serde::Serialize;
+
+use crate::kernel::bpf::Counts;
+use crate::plan::recording::{Plan, Standing};
+
+/// What became of the samples that were taken from the rings. The writer counts; anyone may read.
+pub struct Delivered {
+    kept: Vec<AtomicU64>,
+    /// Samples that the output did not take.
+    dropped: Vec<AtomicU64>,
+}
+
+impl Default for Delivered {
+    fn default() -> Self {
+        let zeroes = || (0..MAX_EVENTS).map(|_| AtomicU64::new(0)).collect();
+        Self { kept: zeroes(), dropped: zeroes() }
+    }
+}
+
+impl Delivered {
+    pub fn keep(&self, slot: Slot, count: u64) {
+        self.kept[slot.index()].fetch_add(count, Release);
+    }
+
+    pub fn drop_samples(&self, slot: Slot, count: u64) {
+        self.dropped[slot.index()].fetch_add(count, Release);
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Line {
+    pub name: String,
+    pub kept: u64,
+    pub filtered: u64,
+    pub lost: u64,
+    /// Still in a ring, or on the way to the output. It is left out once the recording has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Ledger {
+    pub events: Vec<Line>,
+    /// Hits of any task that the kernel hid from our programs, or `None` where it does not count.
+    pub missed: Option<u64>,
+}
+
+impl Ledger {
+    /// The figures at this moment.
+    pub fn read(plan: &Plan, counts: &Counts, delivered: &Delivered, missed: Option<u64>) -> Self {
+        let listed = plan.events().filter(|(_, placed)| matches!(placed.standing, Standing::Wanted | Standing::Retired));
+        let events = listed.map(|(slot, placed)| {
+            let [kept, dropped] = [&delivered.kept, &delivered.dropped].map(|c| c[slot.index()].load(Acquire));
+            let tally = counts.tally(slot);
+            Line {
+                name: placed.event.name.clone(),
+                kept,
+                filtered: tally.filtered,
+                lost: tally.lost + dropped,
+                pending: Some(tally.sent.saturating_sub(kept + dropped)),
+            }
+        });
+        Self { events: events.collect(), missed }
+    }
+
+    /// Ends the account. What has not arrived by now never will.
+    pub fn closed(mut self) -> Self {
+        for line in &mut self.events {
+            line.lost += line.pending.take().unwrap_or(0);
+        }
+        self
+    }
+
+    pub fn total(&self) -> Line {
+        let sum = |of: fn(&Line) -> u64| self.events.iter().map(of).sum();
+        Line {
+            name: "total".into(),
+            kept: sum(|line| line.kept),
+            filtered: sum(|line| line.filtered),
+            lost: sum(|line| line.lost),
+            pending: self.events.iter().filter_map(|line| line.pending).reduce(|a, b| a + b),
+        }
+    }
+
+    /// A table of the events that had a hit, and their total.
+    pub fn table(&self) -> String {
+        let total = self.total();
+        let hits = |line: &Line| line.kept + line.filtered + line.lost + line.pending.unwrap_or(0);
+        let width = hits(&total).to_string().len().max("filtered".len());
+        let row = |text: &mut String, cells: [&dyn fmt::Display; 3], pending: Option<&dyn fmt::Display>, name: &str| {
+            for cell in cells.into_iter().chain(pending) {
+                let _ = write!(text, "{cell:>width$}  ");
+            }
+            let _ = writeln!(text, "{name}");
+        };
+        let line = |text: &mut String, line: &Line| {
+            let pending = line.pending.as_ref().map(|pending| pending as &dyn fmt::Display);
+            row(text, [&line.kept, &line.filtered, &line.lost], pending, &line.name);
+        };
+        let mut text = String::new();
+        row(&mut text, [&"kept", &"filtered", &"lost"], total.pending.map(|_| &"pending" as _), "event");
+        let (busy, quiet): (Vec<&Line>, Vec<&Line>) =
+            self.events.iter().partition(|line| hits(line) > 0 || self.events.len() == 1);
+        busy.into_iter().for_each(|busy| line(&mut text, busy));
+        if self.events.len() != 1 {
+            let name = match quiet.len() {
+                0 => total.name.clone(),
+                1 => "total (1 event had no hit)".into(),
+                count => format!("total ({count} events had no hit)"),
+            };
+            line(&mut text, &Line { name, ..total });
+        }
+        text + &match self.missed {
+            Some(missed) => format!("missed by the kernel, in any task: {missed}"),
+            None => "missed by the kernel: unknown, as this kernel does not count it".into(),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The perf events that report names, mappings, forks and exits. No switch turns them off, so
+//! names stay right across a disabled span.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use anyhow::{Context, Result};
+
+use super::drain::{Cargo, Feed};
+use super::refusal::Refusals;
+use super::targets::Targets;
+use crate::host::privilege::Need;
+use crate::kernel::event::{ANY, PerfEvent};
+use crate::kernel::ring::Ring;
+use crate::perfdata::attr::{kind, sample};
+use crate::perfdata::{Attr, Flag};
+
+const PERF_COUNT_SW_DUMMY: u64 = 9;
+/// With its header page, the most that `perf_event_mlock_kb` allows on each CPU by default.
+const LARGEST_RING: usize = 512 << 10;
+const SMALLEST_RING: usize = 64 << 10;
+
+/// The event that counts nothing and reports the rest. A file with no other event has this one.
+pub fn attr() -> Attr {
+    let mut attr = Attr::new(kind::SOFTWARE, PERF_COUNT_SW_DUMMY);
+    attr.sample_period = 1;
+    attr.sample_type = sample::COMMON;
+    attr.clockid = libc::CLOCK_MONOTONIC;
+    for flag in [Flag::SampleIdAll, Flag::UseClockid, Flag::ExcludeKernel, Flag::ExcludeHv] {
+        attr.set(flag, true);
+    }
+    track(&mut attr);
+    attr
+}
+
+/// Marks `attr` as the one that names and mappings come from.
+pub fn track(attr: &mut Attr) {
+    for flag in [Flag::Mmap, Flag::Mmap2, Flag::Comm, Flag::CommExec, Flag::Task] {
+        attr.set(flag, true);
+    }
+}
+
+pub struct Options {
+    /// The size of the other rings, which this one need not exceed.
+    pub ring_size: usize,
+    /// Whether mappings come with their files' build ids.
+    pub build_ids: bool,
+    /// Whether each record wakes the drain at once.
+    pub prompt: bool,
+}
+
+/// Opens the events on `cpus`. They must be kept open for as long as the feeds are drained.
+pub fn open(targets: &Targets, cpus: &[u32], options: &Options, refusals: &Refusals) -> Result<(Vec<PerfEvent>, Vec<Feed>)> {
+    let size = options.ring_size.clamp(SMALLEST_RING, LARGEST_RING);
+    let mut attr = attr();
+    attr.set(Flag::BuildId, options.build_ids);
+    attr.set(Flag::Watermark, true);
+    attr.wakeup_events = if options.prompt { 1 } else { size as u32 / 8 };
+    targets.configure(&mut attr);
+
+    let mut events = Vec::new();
+    let mut feeds: BTreeMap<u32, Feed> = BTreeMap::new();
+    targets.for_each_task(|task| {
+        for &cpu in cpus {
+            let event = match PerfEvent::open(&attr, task, cpu as i32, None, 0) {
+                Ok(event) => event,
+                // The thread has ended since it was listed.
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
+                Err(error) => {
+                    let need = if task == ANY { Need::CpuEvents } else { Need::OtherUsers };
+                    return Err(refusals.explain(error, need)).context("cannot follow the targets' names and mappings");
+                }
+            };
+            match feeds.entry(cpu) {
+                Entry::Occupied(feed) => event.set_output(&feed.get().ring)?,
+                Entry::Vacant(place) => {
+                    let ring = Ring::of_perf(&event, size)
+                        .context("cannot map a ring for names and mappings; raise `ulimit -l`, or grant CAP_IPC_LOCK")?;
+                    place.insert(Feed { ring, cpu, cargo: Cargo::SideBand });
+                }
+            }
+            events.push(event);
+        }
+        Ok(())
+    })?;
+    Ok((events, feeds.into_values().collect()))
+}

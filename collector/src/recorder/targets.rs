@@ -1,0 +1,167 @@
+//! The tasks of a scope on this host: finds them, launches the command, and sees them end.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::host::cgroup::{self, Hierarchy};
+use crate::host::process::Procfs;
+use crate::host::{Roots, users};
+use crate::kernel::bpf::Seed;
+use crate::kernel::child::{self, Held};
+use crate::kernel::event::ANY;
+use crate::perfdata::{Attr, Flag};
+use crate::plan::scope::Scope;
+
+/// How often the hierarchy is searched for a container that is not running.
+const SEARCH_INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct Targets {
+    pub scope: Scope,
+    procfs: Procfs,
+    /// The command, until it is released.
+    pub held: Option<Held>,
+    command_pid: Option<u32>,
+    /// The processes of `-p` and `-t`.
+    processes: Vec<u32>,
+    /// The tasks that `-p` and `-t` name, with their start times.
+    started: Vec<(Seed, u64)>,
+    cgroups: Option<Cgroups>,
+}
+
+struct Cgroups {
+    hierarchy: Hierarchy,
+    /// Each target's directory, once it is known, and its id while it exists.
+    targets: Vec<(String, Option<PathBuf>, Option<u64>)>,
+    last_search: Option<Instant>,
+}
+
+impl Targets {
+    /// It forks, so call it before any thread is started.
+    pub fn new(scope: &Scope, roots: &Roots, stdout_has_data: bool) -> Result<Self> {
+        scope.check()?;
+        let procfs = Procfs(roots.procfs.clone());
+        let (mut processes, mut started) = (Vec::new(), Vec::new());
+        let tasks = scope.pids.iter().map(|&pid| (pid, true)).chain(scope.tids.iter().map(|&tid| (tid, false)));
+        for (id, whole) in tasks {
+            let what = if whole { "process" } else { "thread" };
+            let missing = || format!("there is no {what} {id}; ids are those of this PID namespace, as `ps -eL` shows them");
+            let pid = procfs.process_of(id).with_context(missing)?;
+            ensure!(pid != std::process::id(), "{what} {id} is perfsieve itself, which never records its own events");
+            ensure!(pid == id || !whole, "{id} is a thread of process {pid}; use -t {id} or -p {pid}");
+            let seed = if whole { Seed::Process(id) } else { Seed::Thread(id) };
+            started.push((seed, start_time(&procfs, seed).with_context(missing)?));
+            processes.push(pid);
+        }
+        processes.sort_unstable();
+        processes.dedup();
+
+        let options = child::Options {
+            stdout_to_stderr: stdout_has_data,
+            user: scope.user.as_deref().map(|user| users::find(Path::new("/etc"), user)).transpose()?,
+        };
+        let cgroups = scope.has_cgroups().then(|| Cgroups::new(scope, roots)).transpose()?;
+        let held = (!scope.command.is_empty()).then(|| Held::spawn(&scope.command, &options)).transpose()?;
+        Ok(Self {
+            scope: scope.clone(),
+            command_pid: held.as_ref().map(Held::pid),
+            held,
+            procfs,
+            processes,
+            started,
+            cgroups,
+        })
+    }
+
+    /// The running processes that were named, or whose threads were.
+    pub fn processes(&self) -> &[u32] {
+        &self.processes
+    }
+
+    pub fn seeds(&self) -> Vec<Seed> {
+        let command = self.command_pid.filter(|_| self.scope.is_command()).map(Seed::Held);
+        self.started.iter().map(|&(seed, _)| seed).chain(command).collect()
+    }
+
+    /// Sets what a perf event needs to follow these targets. Not for one that carries a tracepoint
+    /// program, which must never be inherited.
+    pub fn configure(&self, attr: &mut Attr) {
+        attr.set(Flag::Inherit, !self.scope.is_per_cpu() && self.scope.inherits());
+        attr.set(Flag::Disabled, self.scope.is_command() && self.held.is_some());
+        attr.set(Flag::EnableOnExec, attr.has(Flag::Disabled));
+    }
+
+    /// Calls `open` with each `pid` argument that `perf_event_open` needs to cover the targets.
+    pub fn for_each_task(&self, mut open: impl FnMut(i32) -> Result<()>) -> Result<()> {
+        if self.scope.is_per_cpu() {
+            return open(ANY);
+        }
+        self.threads().into_iter().try_for_each(|tid| open(tid as i32))
+    }
+
+    /// The threads that perf events are opened on, unless they are opened on whole CPUs.
+    pub fn threads(&self) -> BTreeSet<u32> {
+        let threads = self.seeds().into_iter().flat_map(|seed| match seed {
+            Seed::Process(pid) => self.procfs.threads(pid),
+            Seed::Thread(tid) | Seed::Held(tid) => vec![tid],
+        });
+        threads.collect()
+    }
+
+    /// Whether every task that was named has ended, and no other kind of target can appear.
+    pub fn have_ended(&mut self) -> bool {
+        let procfs = &self.procfs;
+        self.started.retain(|&(seed, time)| start_time(procfs, seed) == Some(time));
+        self.scope.has_tasks() && !self.scope.is_dynamic() && self.started.is_empty()
+    }
+
+    /// The ids of the target cgroups, if they have changed since the last call.
+    pub fn changed_cgroups(&mut self) -> Option<Vec<u64>> {
+        self.cgroups.as_mut()?.refresh()
+    }
+}
+
+/// A process lives while any of its threads does, and an `exec` keeps its start time.
+fn start_time(procfs: &Procfs, seed: Seed) -> Option<u64> {
+    let (Seed::Process(id) | Seed::Thread(id) | Seed::Held(id)) = seed;
+    let (time, alive) = procfs.start_time(id)?;
+    (alive || matches!(seed, Seed::Process(_)) && procfs.threads(id).len() > 1).then_some(time)
+}
+
+impl Cgroups {
+    fn new(scope: &Scope, roots: &Roots) -> Result<Self> {
+        let hierarchy = Hierarchy::find(roots)?;
+        let named = scope.cgroups.iter().map(|path| (path.display().to_string(), Some(hierarchy.directory(path)), None));
+        // Kubernetes gives an id as `containerd://ID`.
+        let containers = scope.containers.iter().map(|id| (id.rsplit('/').next().unwrap_or(id).to_owned(), None, None));
+        Ok(Self {
+            targets: named.chain(containers).collect(),
+            hierarchy,
+            last_search: None,
+        })
+    }
+
+    fn refresh(&mut self) -> Option<Vec<u64>> {
+        let first = self.last_search.is_none();
+        let search = self.last_search.is_none_or(|last| last.elapsed() >= SEARCH_INTERVAL);
+        if search {
+            self.last_search = Some(Instant::now());
+        }
+        let mut changed = false;
+        for (name, directory, id) in &mut self.targets {
+            if directory.is_none() && search {
+                *directory = self.hierarchy.container(name);
+            }
+            let now = directory.as_deref().and_then(cgroup::id);
+            match (first, *id == now, now) {
+                (true, _, None) => log::warn!("{name} has no cgroup yet; it is recorded once it has"),
+                (false, false, Some(_)) => log::info!("Recording the cgroup of {name}"),
+                _ => {}
+            }
+            changed |= std::mem::replace(id, now) != now;
+        }
+        changed.then(|| self.targets.iter().filter_map(|&(_, _, id)| id).collect())
+    }
+}

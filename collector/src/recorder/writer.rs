@@ -1,0 +1,319 @@
+//! Takes batches of records to the output, and accounts for each sample in them.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::mem::offset_of;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use bytes::BytesMut;
+use collector_ebpf::record::SampleHead;
+use collector_ebpf::table::Slot;
+use rustc_hash::FxHashMap;
+use rustix::time::{ClockId, clock_gettime};
+use zerocopy::FromBytes;
+
+use super::ledger::Delivered;
+use super::names::Names;
+use super::output::Output;
+use crate::kernel::bpf::Counts;
+use crate::perfdata::{EventDesc, Origin, encode, wire};
+
+/// A hit takes its time before it takes its place in the ring. Rounds are at least this far apart,
+/// so that one held up between the two still falls within the rounds that a reader sorts.
+const SHORTEST_ROUND: Duration = Duration::from_millis(10);
+const AGING: Duration = Duration::from_secs(1);
+
+/// What the recording's thread and the writer tell each other, without waiting for the output.
+#[derive(Default)]
+pub struct Mailbox {
+    /// Events for the file. They are posted before their first hit can be.
+    declared: Mutex<Vec<(Slot, EventDesc)>>,
+    health: Mutex<Health>,
+    pub delivered: Delivered,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Health {
+    /// Why the output is not taking records now.
+    pub error: Option<String>,
+    /// The first such cause.
+    pub first_error: Option<String>,
+    /// The reader of the pipe has left.
+    pub closed: bool,
+}
+
+impl Mailbox {
+    pub fn declare(&self, events: Vec<(Slot, EventDesc)>) {
+        self.declared.lock().unwrap_or_else(PoisonError::into_inner).extend(events);
+    }
+
+    pub fn health(&self) -> Health {
+        self.health.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn report(&self, change: impl FnOnce(&mut Health)) {
+        change(&mut self.health.lock().unwrap_or_else(PoisonError::into_inner));
+    }
+}
+
+/// Sees every batch of names and mappings, on a drain thread. It must not block.
+pub type Observer = Box<dyn FnMut(&[u8]) + Send>;
+
+pub struct Writer {
+    pub output: Box<dyn Output>,
+    pub observers: Vec<Observer>,
+    names: Names,
+    mailbox: Arc<Mailbox>,
+    counts: Arc<Counts>,
+    /// The slots of the ids that the kernel gave out. The programs' ids hold their slots.
+    kernel_ids: FxHashMap<u64, Slot>,
+    /// An id of each event in the file.
+    ids: BTreeMap<Slot, u64>,
+    /// Losses that the file does not show yet, by event and CPU.
+    owed: BTreeMap<(Slot, u32), u64>,
+    /// The kernel's losses that have been owed so far: by CPU, and by event and CPU.
+    losses_seen: Vec<u64>,
+    lost_seen: FxHashMap<(Slot, u32), u64>,
+    /// The samples of the batch in hand, as runs of one event.
+    runs: Vec<(Slot, u64)>,
+    notes: BytesMut,
+    failing: bool,
+    /// A reader holds records back until two rounds have ended after them.
+    rounds_due: u8,
+    last_round: Instant,
+    last_aging: Instant,
+}
+
+impl Writer {
+    /// `events` are those that `output` was opened with.
+    pub fn new(output: Box<dyn Output>, events: &[(Slot, EventDesc)], names: Names, counts: Arc<Counts>) -> Self {
+        let mut writer = Self {
+            output,
+            observers: Vec::new(),
+            names,
+            mailbox: Arc::default(),
+            kernel_ids: FxHashMap::default(),
+            ids: BTreeMap::new(),
+            owed: BTreeMap::new(),
+            losses_seen: vec![0; counts.cpus() as usize],
+            lost_seen: FxHashMap::default(),
+            counts,
+            runs: Vec::new(),
+            notes: BytesMut::new(),
+            failing: false,
+            rounds_due: 0,
+            last_round: Instant::now(),
+            last_aging: Instant::now(),
+        };
+        writer.learn_ids(events);
+        writer
+    }
+
+    pub fn mailbox(&self) -> &Arc<Mailbox> {
+        &self.mailbox
+    }
+
+    fn learn_ids(&mut self, events: &[(Slot, EventDesc)]) {
+        for (slot, event) in events {
+            self.ids.extend(event.ids.first().map(|&id| (*slot, id)));
+            self.kernel_ids.extend(event.ids.iter().map(|&id| (id, *slot)));
+        }
+    }
+
+    /// Describes the kernel and the processes that exist already. It is written with the first pass.
+    pub fn begin(&mut self, targets: &[u32]) {
+        self.names.begin(targets, &mut self.notes);
+    }
+
+    pub fn write_side_band(&mut self, batch: &[u8]) {
+        self.names.sift(batch, &mut self.notes);
+        self.write_notes();
+    }
+
+    pub fn write_samples(&mut self, batch: &[u8]) {
+        self.take_declarations();
+        self.runs.clear();
+        let mut last_tid = 0;
+        for sample in samples(batch) {
+            if sample.tid != last_tid {
+                last_tid = sample.tid;
+                self.names.introduce(sample.pid, sample.tid, &mut self.notes);
+            }
+            match (self.slot_of(sample.id), self.runs.last_mut()) {
+                (Some(slot), Some((last, count))) if slot == *last => *count += 1,
+                (Some(slot), _) => self.runs.push((slot, 1)),
+                (None, _) => {}
+            }
+        }
+        self.write_notes();
+        let written = self.write(batch);
+        if written == batch.len() {
+            for &(slot, count) in &self.runs {
+                self.mailbox.delivered.keep(slot, count);
+            }
+        } else {
+            self.count_short_write(batch, written);
+        }
+    }
+
+    fn count_short_write(&mut self, batch: &[u8], written: usize) {
+        let (kept, dropped) = batch.split_at(written);
+        for slot in samples(kept).filter_map(|sample| self.slot_of(sample.id)) {
+            self.mailbox.delivered.keep(slot, 1);
+        }
+        for sample in samples(dropped) {
+            if let Some(slot) = self.slot_of(sample.id) {
+                self.mailbox.delivered.drop_samples(slot, 1);
+                *self.owed.entry((slot, sample.cpu)).or_default() += 1;
+            }
+        }
+    }
+
+    fn slot_of(&self, id: u64) -> Option<Slot> {
+        Slot::of_sample_id(id).or_else(|| self.kernel_ids.get(&id).copied())
+    }
+
+    fn take_declarations(&mut self) {
+        let declared = std::mem::take(&mut *self.mailbox.declared.lock().unwrap_or_else(PoisonError::into_inner));
+        if declared.is_empty() {
+            return;
+        }
+        self.learn_ids(&declared);
+        let events: Vec<EventDesc> = declared.into_iter().map(|(_, event)| event).collect();
+        let added = self.output.add_events(&events);
+        self.check(added);
+    }
+
+    fn write_notes(&mut self) {
+        if self.notes.is_empty() {
+            return;
+        }
+        let notes = self.notes.split();
+        self.observers.iter_mut().for_each(|observe| observe(&notes));
+        if self.write(&notes) < notes.len() {
+            self.names.forget();
+        }
+    }
+
+    /// Returns how many bytes of whole records the output took.
+    fn write(&mut self, records: &[u8]) -> usize {
+        self.rounds_due = 2;
+        match self.output.write(records) {
+            Ok(()) => {
+                if std::mem::take(&mut self.failing) {
+                    log::warn!("the output takes records again");
+                    self.mailbox.report(|health| health.error = None);
+                }
+                records.len()
+            }
+            Err(short) => {
+                self.check(Err(short.error.into()));
+                short.written
+            }
+        }
+    }
+
+    fn check(&mut self, result: Result<()>) {
+        let Err(error) = result else {
+            return;
+        };
+        let cause = error.root_cause().downcast_ref::<std::io::Error>();
+        if cause.is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe) {
+            return self.mailbox.report(|health| health.closed = true);
+        }
+        if !std::mem::replace(&mut self.failing, true) {
+            let cause = format!("{error:#}");
+            log::warn!("{cause}; events count as lost until the output recovers");
+            self.mailbox.report(|health| {
+                health.first_error.get_or_insert_with(|| cause.clone());
+                health.error = Some(cause);
+            });
+        }
+    }
+
+    /// Call it after each pass over some rings. `round` says that every ring has had a whole pass
+    /// that began after the last round ended.
+    pub fn end_pass(&mut self, round: bool) {
+        self.take_declarations();
+        self.write_notes();
+        self.write_losses();
+        let now = Instant::now();
+        if round && self.rounds_due > 0 && now - self.last_round >= SHORTEST_ROUND {
+            (self.rounds_due, self.last_round) = (self.rounds_due - 1, now);
+            let written = self.output.end_round();
+            self.check(written);
+        }
+        if now - self.last_aging >= AGING {
+            self.last_aging = now;
+            self.names.age();
+        }
+        let ticked = self.output.tick();
+        self.check(ticked);
+    }
+
+    /// Writes a lost record for each event and CPU that has lost hits since the last one.
+    fn write_losses(&mut self) {
+        for (cpu, seen) in (0..).zip(&mut self.losses_seen) {
+            let losses = self.counts.losses(cpu);
+            if std::mem::replace(seen, losses) == losses {
+                continue;
+            }
+            for &slot in self.ids.keys() {
+                let lost = self.counts.lost(cpu, slot);
+                if lost > 0 {
+                    let before = self.lost_seen.insert((slot, cpu), lost).unwrap_or(0);
+                    *self.owed.entry((slot, cpu)).or_default() += lost - before;
+                }
+            }
+        }
+        let time = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+        let mut record = BytesMut::new();
+        while let Some(((slot, cpu), count)) = self.owed.pop_first() {
+            let Some(&id) = self.ids.get(&slot).filter(|_| count > 0) else {
+                continue;
+            };
+            record.clear();
+            encode::lost(&mut record, count, Origin { pid: -1, tid: -1, time: time.as_nanos() as u64, cpu, id });
+            if self.write(&record) == 0 {
+                self.owed.insert((slot, cpu), count);
+                return;
+            }
+        }
+    }
+
+    /// Completes the output.
+    pub fn finish(&mut self) {
+        self.end_pass(false);
+        if self.names.lost > 0 {
+            log::warn!(
+                "{} records of names and mappings were lost, so short-lived tasks may be unnamed",
+                self.names.lost
+            );
+        }
+        let finished = self.output.finish();
+        self.check(finished);
+    }
+}
+
+/// What the account needs of a sample. All our events start their samples alike.
+struct Sample {
+    id: u64,
+    pid: u32,
+    tid: u32,
+    cpu: u32,
+}
+
+fn samples(batch: &[u8]) -> impl Iterator<Item = Sample> {
+    wire::records(batch).filter(|record| wire::kind_of(record) == wire::kind::SAMPLE).filter_map(|record| {
+        let word = |offset: usize| Some(u64::read_from_prefix(record.get(offset..)?).ok()?.0);
+        let task = word(offset_of!(SampleHead, pid))?;
+        Some(Sample {
+            id: word(offset_of!(SampleHead, id))?,
+            pid: task as u32,
+            tid: (task >> 32) as u32,
+            cpu: word(offset_of!(SampleHead, cpu))? as u32,
+        })
+    })
+}
