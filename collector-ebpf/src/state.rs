@@ -122,4 +122,5 @@ pub struct Lane {
     pub staged: [u64; record::SPAN / 8 + 10],
 }
 
-const _: () = assert!(size_of::<Cpu>().is_multiple_of(128) && size_of::<Lane>().is_multiple_of(128));
+const _: () =
+    assert!(size_of::<Cpu>().is_multiple_of(128) && size_of::<Lane>().is_multiple_of(128));

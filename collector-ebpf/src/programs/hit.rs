@@ -11,9 +11,7 @@ use collector_ebpf::table::{
 };
 
 use crate::machine::{self, Context, barrier, increment, now_ns, repeat};
-use crate::maps::{
-    CONTROL, CPUS, GATES, LANES, RINGS, TABLES, TALLIES, entry, setting, volatile,
-};
+use crate::maps::{CONTROL, CPUS, GATES, LANES, RINGS, TABLES, TALLIES, entry, setting, volatile};
 use crate::staged::{Staged, below};
 use crate::task::Ids;
 
@@ -152,7 +150,10 @@ impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
         }
         let admission = &self.table.admissions[below(next.admission_index(), MAX_ADMISSIONS)];
         if admission.owner != 0 {
-            let gate = entry(&GATES, self.cpu * setting!(gates) + u32::from(admission.gate))?;
+            let gate = entry(
+                &GATES,
+                self.cpu * setting!(gates) + u32::from(admission.gate),
+            )?;
             if !gate.opens(admission, now_ns, increment::<PREEMPTIBLE>) {
                 self.count(|tally| &mut tally.filtered);
                 return None;
@@ -227,7 +228,9 @@ impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
             .is_some_and(|ring| {
                 let ring = core::ptr::from_ref(ring).cast_mut().cast();
                 // SAFETY: the verifier checks the map's type and the bounds.
-                unsafe { helper::bpf_ringbuf_output(ring, staged.at(start), size as u64, wakeup) == 0 }
+                unsafe {
+                    helper::bpf_ringbuf_output(ring, staged.at(start), size as u64, wakeup) == 0
+                }
             });
         if written {
             self.count(|tally| &mut tally.sent);

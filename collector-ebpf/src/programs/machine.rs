@@ -46,7 +46,11 @@ pub const ARM64_IP: usize = 256;
 
 #[inline(always)]
 pub fn ip_offset() -> u64 {
-    (if setting!(arm64) == 0 { X86_IP } else { ARM64_IP }) as u64
+    (if setting!(arm64) == 0 {
+        X86_IP
+    } else {
+        ARM64_IP
+    }) as u64
 }
 
 /// The kernel's memory at `address`, or zeroes if it cannot be read.
@@ -84,18 +88,21 @@ pub fn now_ns() -> u64 {
 }
 
 /// Hides what the compiler knows of `value`, so that it keeps a mask that the verifier needs.
+///
+/// The kernel drops this instruction, and that of [`barrier`]. With none at all there would be two
+/// line records for one place, which it refuses.
 #[inline(always)]
 pub fn opaque(mut value: u64) -> u64 {
-    // SAFETY: there is no instruction.
-    unsafe { asm!("/* {} */", inout(reg) value, options(nomem, nostack)) };
+    // SAFETY: it changes nothing.
+    unsafe { asm!("{0} = {0}", inout(reg) value, options(nomem, nostack)) };
     value
 }
 
 /// Keeps the compiler from moving memory accesses past this point.
 #[inline(always)]
 pub fn barrier() {
-    // SAFETY: there is no instruction.
-    unsafe { asm!("") };
+    // SAFETY: it changes nothing.
+    unsafe { asm!("goto +0") };
 }
 
 /// Adds one and returns the new value. A program that can be preempted needs `ATOMIC`.

@@ -164,7 +164,10 @@ pub fn seed(context: Context) -> Option<()> {
     let mut marks = Marks::of_host()?;
     if mark != 0 {
         *marks.at(ids.tid) |= mark;
-        debug!(&context, "task {} is host pid {}, marked {:x}", tid, ids.tid, mark);
+        debug!(
+            &context,
+            "task {} is host pid {}, marked {:x}", tid, ids.tid, mark
+        );
     }
     if ids.tid == ids.pid {
         classify(task, task.comm_address());

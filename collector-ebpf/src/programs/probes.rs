@@ -94,9 +94,20 @@ fn put_strings<const USER: bool>(layout: &Layout, staged: Staged) -> usize {
         };
         if operand.flags & Operand::STRING != 0 {
             let place = FIRST_ARGUMENT_OFFSET + index * 8;
-            let (end, address) = (staged.get::<u32>(END) as usize, staged.get::<u64>(RAW + place));
-            let room = if end > LAST_STRING_START { 1 } else { MAX_STRING };
-            let space = if (address as i64) < 0 && !USER { Space::Kernel } else { Space::User };
+            let (end, address) = (
+                staged.get::<u32>(END) as usize,
+                staged.get::<u64>(RAW + place),
+            );
+            let room = if end > LAST_STRING_START {
+                1
+            } else {
+                MAX_STRING
+            };
+            let space = if (address as i64) < 0 && !USER {
+                Space::Kernel
+            } else {
+                Space::User
+            };
             let length = staged.put_string(end, address, room, space);
             staged.set(RAW + place, 0u64);
             staged.locate(place, end, length);

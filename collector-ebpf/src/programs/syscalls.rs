@@ -87,7 +87,11 @@ pub fn fetch_user_fields(route: &Route, staged: Staged) -> usize {
         if field.location == 0 {
             break;
         }
-        let address = if field.address == 0 { 0 } else { argument(field.address) };
+        let address = if field.address == 0 {
+            0
+        } else {
+            argument(field.address)
+        };
         let given = argument(field.length) as usize;
         let length = if field.text == 0 {
             staged.put_bytes(end, address, given.min(MAX_BUFFER))

@@ -9,8 +9,11 @@ mod export;
 pub mod input;
 mod list;
 pub mod output;
+mod record;
 mod report;
 mod script;
+mod select;
+mod trace;
 
 use std::fmt;
 use std::io::{self, ErrorKind, Write};
@@ -19,6 +22,8 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 use log::LevelFilter;
+
+use crate::host::Roots;
 
 /// A Linux event collector that decides in the kernel which events to keep.
 #[derive(Parser)]
@@ -30,6 +35,10 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Record events to a perf.data file or a pipe
+    Record(Box<record::RecordArgs>),
+    /// Record events, and print them as they happen
+    Trace(Box<trace::TraceArgs>),
     /// List the events that a rule would record
     List(list::ListArgs),
     /// Print the events of a recording, in time order
@@ -61,6 +70,21 @@ pub struct RootArgs {
     pub procfs: PathBuf,
 }
 
+impl RootArgs {
+    pub fn roots(&self) -> Roots {
+        let Self {
+            tracefs,
+            sysfs,
+            procfs,
+        } = self.clone();
+        Roots {
+            tracefs,
+            sysfs,
+            procfs,
+        }
+    }
+}
+
 /// A fault in how the command was written. It exits with 2.
 #[derive(Debug)]
 pub struct Usage(pub String);
@@ -83,6 +107,8 @@ fn print_line(text: impl fmt::Display) -> io::Result<()> {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Record(args) => record::run(*args),
+        Command::Trace(args) => trace::run(*args),
         Command::List(args) => list::run(args),
         Command::Script(args) => script::run(*args),
         Command::Report(args) => report::run(*args),

@@ -12,6 +12,7 @@ mod place;
 mod port;
 mod rule_words;
 mod server;
+mod signals;
 mod socket;
 
 pub use delay::Delay;
@@ -19,6 +20,7 @@ pub use endpoint::Endpoint;
 pub use http::parse_address;
 pub use language::help;
 pub use server::{Options, Server};
+pub use signals::Hangup;
 
 /// Property tests that are quick, and the same on every run.
 #[cfg(test)]

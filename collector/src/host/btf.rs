@@ -32,7 +32,11 @@ pub fn offsets(sysfs: &Path) -> Result<Offsets> {
     };
     // A kernel without cgroups has none of these, and no cgroup to ask for.
     let optional = |structure, member| btf.offset(structure, member).unwrap_or(0);
-    let compat = if cfg!(target_arch = "aarch64") { "flags" } else { "status" };
+    let compat = if cfg!(target_arch = "aarch64") {
+        "flags"
+    } else {
+        "status"
+    };
     Ok(Offsets {
         task_pid: of("task_struct", "pid")?,
         task_tgid: of("task_struct", "tgid")?,
@@ -69,8 +73,17 @@ struct Composite<'a> {
 
 impl<'a> Btf<'a> {
     fn parse(file: &'a [u8]) -> Option<Self> {
-        let ([_, header_size, types_at, types_size, strings_at, strings_size], _) =
-            <[u32; 6]>::read_from_prefix(file).ok()?;
+        let (
+            [
+                _,
+                header_size,
+                types_at,
+                types_size,
+                strings_at,
+                strings_size,
+            ],
+            _,
+        ) = <[u32; 6]>::read_from_prefix(file).ok()?;
         let body = file.get(header_size as usize..)?;
         let section = |at: u32, size: u32| body.get(at as usize..)?.get(..size as usize);
         let mut types = section(types_at, types_size)?;
@@ -112,11 +125,18 @@ impl<'a> Btf<'a> {
     fn offset_in(&self, composite: &Composite, wanted: &str, depth: u32) -> Option<u32> {
         composite.members.chunks_exact(12).find_map(|member| {
             let [name, type_id, bits] = <[u32; 3]>::read_from_bytes(member).ok()?;
-            let offset = (if composite.has_bit_fields { bits & 0xff_ffff } else { bits }) / 8;
+            let offset = (if composite.has_bit_fields {
+                bits & 0xff_ffff
+            } else {
+                bits
+            }) / 8;
             if name != 0 {
                 return self.is_named(name, wanted).then_some(offset);
             }
-            let inner = self.composites.binary_search_by_key(&type_id, |c| c.id).ok()?;
+            let inner = self
+                .composites
+                .binary_search_by_key(&type_id, |c| c.id)
+                .ok()?;
             Some(offset + self.offset_in(&self.composites[inner], wanted, depth.checked_sub(1)?)?)
         })
     }

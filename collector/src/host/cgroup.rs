@@ -18,7 +18,9 @@ pub struct Hierarchy(PathBuf);
 impl Hierarchy {
     pub fn find(roots: &Roots) -> Result<Self> {
         let base = roots.sysfs.join("fs/cgroup");
-        let root = [base.clone(), base.join("unified")].into_iter().find(|dir| is_cgroup(dir));
+        let root = [base.clone(), base.join("unified")]
+            .into_iter()
+            .find(|dir| is_cgroup(dir));
         root.map(Self).with_context(|| {
             format!("no version 2 cgroup hierarchy is mounted at {}; mount it there, or choose targets by -p, --comm or --pod", base.display())
         })
@@ -58,12 +60,16 @@ fn names_container(name: &str, id: &str) -> bool {
     let name = name.strip_suffix(".scope").unwrap_or(name);
     let last = name.rsplit(['-', ':']).next().unwrap_or(name);
     // A container's monitor has a cgroup with the same id.
-    !name.contains("conmon") && (name == id || last == id || id.len() >= SHORT_ID && last.starts_with(id))
+    !name.contains("conmon")
+        && (name == id || last == id || id.len() >= SHORT_ID && last.starts_with(id))
 }
 
 /// The id by which the kernel knows the cgroup at `directory`, if it exists.
 pub fn id(directory: &Path) -> Option<u64> {
-    fs::metadata(directory).ok().filter(fs::Metadata::is_dir).map(|found| found.ino())
+    fs::metadata(directory)
+        .ok()
+        .filter(fs::Metadata::is_dir)
+        .map(|found| found.ino())
 }
 
 /// The tightest memory limit on our cgroup or one above it, in either version.
@@ -77,8 +83,17 @@ pub fn memory_limit(roots: &Roots) -> Option<u64> {
             "memory" => (base.join("memory"), "memory.limit_in_bytes"),
             _ => return None,
         };
-        let limit = |cgroup: &Path| fs::read_to_string(root.join(cgroup).join(file)).ok()?.trim().parse().ok();
-        Path::new(path.trim_start_matches('/')).ancestors().filter_map(limit).min()
+        let limit = |cgroup: &Path| {
+            fs::read_to_string(root.join(cgroup).join(file))
+                .ok()?
+                .trim()
+                .parse()
+                .ok()
+        };
+        Path::new(path.trim_start_matches('/'))
+            .ancestors()
+            .filter_map(limit)
+            .min()
     });
     limits.min()
 }
@@ -90,7 +105,11 @@ mod tests {
     #[test]
     fn a_container_is_found_under_each_runtimes_name() {
         let id = "0123456789ab";
-        for name in ["0123456789abcdef", "docker-0123456789abcdef.scope", "cri-containerd-0123456789abcdef.scope"] {
+        for name in [
+            "0123456789abcdef",
+            "docker-0123456789abcdef.scope",
+            "cri-containerd-0123456789abcdef.scope",
+        ] {
             assert!(names_container(name, id), "{name}");
         }
         assert!(!names_container("crio-conmon-0123456789abcdef.scope", id));

@@ -59,7 +59,12 @@ impl Events {
         if !self.names.iter().any(|name| pattern.matches(name)) {
             self.names = self.tracefs()?.names()?;
         }
-        let names: Vec<String> = self.names.iter().filter(|name| pattern.matches(name)).cloned().collect();
+        let names: Vec<String> = self
+            .names
+            .iter()
+            .filter(|name| pattern.matches(name))
+            .cloned()
+            .collect();
         if !names.is_empty() {
             return Ok(names);
         }
@@ -72,7 +77,10 @@ impl Events {
     fn near(&self, pattern: &Pattern) -> String {
         let mut names = self.names.clone();
         if !pattern.is_literal() {
-            names = names.iter().filter_map(|name| Some(format!("{}:*", name.split_once(':')?.0))).collect();
+            names = names
+                .iter()
+                .filter_map(|name| Some(format!("{}:*", name.split_once(':')?.0)))
+                .collect();
         }
         match did_you_mean(pattern.as_str(), names.iter().map(String::as_str)) {
             near if near.is_empty() => "; `perfsieve list` shows the events".into(),
@@ -82,7 +90,10 @@ impl Events {
 
     fn tracepoints(&mut self, spec: &EventSpec, pattern: &Pattern) -> Result<Vec<Candidate>> {
         let text = &spec.text;
-        ensure!(spec.terms.freq.is_none(), "{text}: a tracepoint has no frequency; use period=N or rate=N");
+        ensure!(
+            spec.terms.freq.is_none(),
+            "{text}: a tracepoint has no frequency; use period=N or rate=N"
+        );
         ensure!(
             spec.terms.name.is_none() || pattern.is_literal(),
             "{text}: a wildcard cannot take name=, since each event needs a name of its own"
@@ -95,11 +106,16 @@ impl Events {
         let period = self.defaults.period_of(spec);
         let mut candidates = Vec::new();
         for name in self.tracepoint_names(pattern)? {
-            let format = self.format(&name).with_context(|| format!("cannot use {name}"))?;
+            let format = self
+                .format(&name)
+                .with_context(|| format!("cannot use {name}"))?;
             let source = source(&format);
             let mut event = Event::with_format(format, source, period, stacks);
             if let Some(own) = &spec.terms.name {
-                ensure!(source == Source::Tracepoint, "{text}: a system call's event cannot be renamed; remove name=");
+                ensure!(
+                    source == Source::Tracepoint,
+                    "{text}: a system call's event cannot be renamed; remove name="
+                );
                 event.alias = Some(std::mem::replace(&mut event.name, own.clone()));
             }
             candidates.push(Candidate {
@@ -113,14 +129,17 @@ impl Events {
     }
 }
 
-    fn source(format: &Format) -> Source {
-        let sides = [("sys_enter_", Side::Enter), ("sys_exit_", Side::Exit)];
-        let dispatched = sides.into_iter().find_map(|(prefix, side)| {
-            let function = format.name.strip_prefix(prefix).filter(|_| format.system == "syscalls")?;
-            Some(Source::Syscall(side, syscalls::number(function)?))
-        });
-        dispatched.unwrap_or(Source::Tracepoint)
-    }
+fn source(format: &Format) -> Source {
+    let sides = [("sys_enter_", Side::Enter), ("sys_exit_", Side::Exit)];
+    let dispatched = sides.into_iter().find_map(|(prefix, side)| {
+        let function = format
+            .name
+            .strip_prefix(prefix)
+            .filter(|_| format.system == "syscalls")?;
+        Some(Source::Syscall(side, syscalls::number(function)?))
+    });
+    dispatched.unwrap_or(Source::Tracepoint)
+}
 
 impl Catalog for Events {
     fn find(&mut self, item: &Item, rule: &RuleRequest) -> Result<Vec<Candidate>> {

@@ -3,8 +3,8 @@
 pub mod btf;
 pub mod cgroup;
 pub mod cpus;
-pub mod pmu;
 pub mod events;
+pub mod pmu;
 pub mod privilege;
 pub mod probes;
 pub mod process;

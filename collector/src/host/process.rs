@@ -52,7 +52,9 @@ impl Procfs {
     pub fn status(&self, task: impl std::fmt::Display, key: &str) -> Option<String> {
         let file = fs::read(self.0.join(format!("{task}/status"))).ok()?;
         let text = String::from_utf8_lossy(&file);
-        let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+        let value = text
+            .lines()
+            .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
         Some(value.trim().to_owned())
     }
 
@@ -72,7 +74,9 @@ impl Procfs {
 
     pub fn executable_regions(&self, pid: u32) -> Vec<Region> {
         let file = fs::read(self.0.join(format!("{pid}/maps"))).unwrap_or_default();
-        file.split(|&byte| byte == b'\n').filter_map(executable_region).collect()
+        file.split(|&byte| byte == b'\n')
+            .filter_map(executable_region)
+            .collect()
     }
 
     /// Whether we are known to be in the host's PID namespace.
@@ -87,7 +91,11 @@ impl Procfs {
         };
         let modules = fs::read_to_string(self.0.join("modules")).unwrap_or_default();
         let mut regions: Vec<KernelRegion> = modules.lines().filter_map(module).collect();
-        let end = regions.iter().map(|module| module.start).filter(|&at| at > start).min();
+        let end = regions
+            .iter()
+            .map(|module| module.start)
+            .filter(|&at| at > start)
+            .min();
         let kernel = KernelRegion {
             start,
             length: end.unwrap_or(u64::MAX) - start,
@@ -101,16 +109,23 @@ impl Procfs {
     fn kernel_start(&self) -> Option<(String, u64)> {
         use std::io::BufRead;
         let file = std::io::BufReader::new(fs::File::open(self.0.join("kallsyms")).ok()?);
-        let line = file.lines().map_while(Result::ok).find(|l| l.ends_with(" _text") || l.ends_with(" _stext"))?;
+        let line = file
+            .lines()
+            .map_while(Result::ok)
+            .find(|l| l.ends_with(" _text") || l.ends_with(" _stext"))?;
         let mut words = line.split(' ');
-        let start = u64::from_str_radix(words.next()?, 16).ok().filter(|&start| start != 0)?;
+        let start = u64::from_str_radix(words.next()?, 16)
+            .ok()
+            .filter(|&start| start != 0)?;
         Some((words.next_back()?.to_owned(), start))
     }
 }
 
 fn numbered(directory: &Path) -> Vec<u32> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
 }
 
 fn executable_region(line: &[u8]) -> Option<Region> {
@@ -118,14 +133,26 @@ fn executable_region(line: &[u8]) -> Option<Region> {
     let mut text = || str::from_utf8(fields.next()?).ok();
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let ((start, end), modes, offset) = (text()?.split_once('-')?, text()?, text()?);
-    let bit = |letter, bit: i32| if modes.contains(letter) { bit as u32 } else { 0 };
+    let bit = |letter, bit: i32| {
+        if modes.contains(letter) {
+            bit as u32
+        } else {
+            0
+        }
+    };
     Some(Region {
         start: hex(start).filter(|_| modes.contains('x'))?,
         end: hex(end)?,
         offset: hex(offset)?,
-        protection: bit('r', libc::PROT_READ) | bit('w', libc::PROT_WRITE) | bit('x', libc::PROT_EXEC),
+        protection: bit('r', libc::PROT_READ)
+            | bit('w', libc::PROT_WRITE)
+            | bit('x', libc::PROT_EXEC),
         shared: modes.contains('s'),
-        path: fields.nth(2).unwrap_or_default().trim_ascii_start().to_vec(),
+        path: fields
+            .nth(2)
+            .unwrap_or_default()
+            .trim_ascii_start()
+            .to_vec(),
     })
 }
 
@@ -144,10 +171,22 @@ mod tests {
 
     #[test]
     fn a_mapping_keeps_the_spaces_in_its_path() {
-        let region = executable_region(b"1000-3000 r-xp 00002000 fe:00 12      /opt/my app").unwrap();
-        assert_eq!((region.start, region.end, region.offset), (0x1000, 0x3000, 0x2000));
+        let region =
+            executable_region(b"1000-3000 r-xp 00002000 fe:00 12      /opt/my app").unwrap();
+        assert_eq!(
+            (region.start, region.end, region.offset),
+            (0x1000, 0x3000, 0x2000)
+        );
         assert_eq!(region.path, b"/opt/my app");
-        assert_eq!(executable_region(b"1000-3000 rwxp 00000000 00:00 0 ").unwrap().path, b"");
-        assert_eq!(executable_region(b"1000-3000 rw-p 00000000 00:00 0 [heap]"), None);
+        assert_eq!(
+            executable_region(b"1000-3000 rwxp 00000000 00:00 0 ")
+                .unwrap()
+                .path,
+            b""
+        );
+        assert_eq!(
+            executable_region(b"1000-3000 rw-p 00000000 00:00 0 [heap]"),
+            None
+        );
     }
 }

@@ -17,7 +17,14 @@ const FUNCTIONS: [(&str, &str); 8] = [
 /// The number of the call that the kernel's `function` serves, if we know it. An unknown one is
 /// newer than we are, and is attached like any other tracepoint.
 pub fn number(function: &str) -> Option<u16> {
-    let call = FUNCTIONS.iter().find(|(name, _)| *name == function).map(|&(_, call)| call);
+    let call = FUNCTIONS
+        .iter()
+        .find(|(name, _)| *name == function)
+        .map(|&(_, call)| call);
     let known = |name: &str| name.parse::<Sysno>().ok();
-    known(function).or_else(|| known(call?))?.id().try_into().ok()
+    known(function)
+        .or_else(|| known(call?))?
+        .id()
+        .try_into()
+        .ok()
 }

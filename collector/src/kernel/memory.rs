@@ -33,7 +33,8 @@ impl Mapping {
         };
         let (anywhere, offset) = (ptr::null_mut(), offset as u64);
         // SAFETY: the kernel picks an unused address.
-        let start = unsafe { mm::mmap(anywhere, length, protection, MapFlags::SHARED, of, offset) }?;
+        let start =
+            unsafe { mm::mmap(anywhere, length, protection, MapFlags::SHARED, of, offset) }?;
         // A child that we fork must not keep a ring or a map alive.
         // SAFETY: the range is the new mapping, and no child of ours reads it.
         let _ = unsafe { mm::madvise(start, length, mm::Advice::LinuxDontFork) };

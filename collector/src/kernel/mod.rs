@@ -3,13 +3,13 @@
 pub mod mount;
 
 pub mod attached;
+pub mod bpf;
 pub mod calendar;
 pub mod child;
 pub mod event;
 pub mod inherited;
+mod memory;
 pub mod probe;
 pub mod readiness;
-pub mod bpf;
-mod memory;
 pub mod ring;
 pub mod teardown;

@@ -31,7 +31,10 @@ pub struct Ring {
 
 enum Memory {
     /// The data is mapped twice in a row, so a record never wraps.
-    Bpf { consumer: Mapping, producer: Mapping },
+    Bpf {
+        consumer: Mapping,
+        producer: Mapping,
+    },
     Perf(Mapping),
 }
 
@@ -134,7 +137,13 @@ fn take_bpf(mapping: &Mapping, at: usize, batch: &mut BytesMut) -> usize {
     (BPF_HEADER + length).next_multiple_of(8)
 }
 
-fn take_perf(mapping: &Mapping, data: usize, size: usize, at: usize, batch: &mut BytesMut) -> usize {
+fn take_perf(
+    mapping: &Mapping,
+    data: usize,
+    size: usize,
+    at: usize,
+    batch: &mut BytesMut,
+) -> usize {
     // Records are whole words, so a header never wraps.
     let length = (mapping.u64(data + at).load(Relaxed) >> 48) as usize;
     let before_end = length.min(size - at);

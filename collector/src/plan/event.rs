@@ -68,7 +68,9 @@ impl Event {
     pub fn is_matched_by(&self, pattern: &Pattern) -> bool {
         let short = self.name.split_once(':').map(|(_, short)| short);
         let short = short.filter(|_| !pattern.as_str().contains(':'));
-        let mut names = [Some(self.name.as_str()), self.alias.as_deref(), short].into_iter().flatten();
+        let mut names = [Some(self.name.as_str()), self.alias.as_deref(), short]
+            .into_iter()
+            .flatten();
         names.any(|name| pattern.as_str() == name || pattern.matches(name))
     }
 
@@ -95,7 +97,10 @@ impl Defaults {
     }
 
     pub fn call_graph_of(&self, spec: &EventSpec) -> CallGraph {
-        spec.terms.call_graph.or(self.call_graph).unwrap_or(CallGraph::None)
+        spec.terms
+            .call_graph
+            .or(self.call_graph)
+            .unwrap_or(CallGraph::None)
     }
 }
 

@@ -14,27 +14,35 @@ fn verdicts(rules: &Rules) -> BTreeMap<&str, Vec<(&Rule, Verdict<'_>)>> {
     let mut events: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for rule in rules.iter() {
         for named in rule.named.iter() {
-            events.entry(&named.event().name).or_default().push((rule, rule.verdict(named)));
+            events
+                .entry(&named.event().name)
+                .or_default()
+                .push((rule, rule.verdict(named)));
         }
     }
     events
 }
 
 fn is_recorded(verdicts: &[(&Rule, Verdict)]) -> bool {
-    verdicts.iter().any(|(_, verdict)| matches!(verdict, Verdict::Admitted(_)))
+    verdicts
+        .iter()
+        .any(|(_, verdict)| matches!(verdict, Verdict::Admitted(_)))
+}
+
+/// A rule, and how many events it admits.
+pub fn summary(rule: &Rule) -> String {
+    let state = match (rule.on, rule.named.is_empty(), rule.admitted().count()) {
+        (false, ..) => "off".into(),
+        (_, true, _) => "waiting for its events".into(),
+        (_, _, 1) => "1 event".into(),
+        (_, _, count) => format!("{count} events"),
+    };
+    format!("{rule} ({state})")
 }
 
 /// The rules, one a line.
 pub fn rules_as_text(rules: &Rules) -> String {
-    let line = |rule: &Rule| {
-        let state = match (rule.on, rule.named.is_empty(), rule.admitted().count()) {
-            (false, ..) => "off".into(),
-            (_, true, _) => "waiting for its events".into(),
-            (_, _, 1) => "1 event".into(),
-            (_, _, count) => format!("{count} events"),
-        };
-        format!("rule {}: {rule} ({state})", rule.id)
-    };
+    let line = |rule: &Rule| format!("rule {}: {}", rule.id, summary(rule));
     rules.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
@@ -62,7 +70,10 @@ pub fn events_as_text(rules: &Rules) -> String {
     let mut text = String::new();
     for (name, verdicts) in &events {
         let mark = if is_recorded(verdicts) { '+' } else { '-' };
-        let reasons: Vec<_> = verdicts.iter().map(|(rule, verdict)| format!("rule {} {verdict}", rule.id)).collect();
+        let reasons: Vec<_> = verdicts
+            .iter()
+            .map(|(rule, verdict)| format!("rule {} {verdict}", rule.id))
+            .collect();
         let _ = writeln!(text, "{mark} {name:width$}  {}", reasons.join("; "));
     }
     text

@@ -26,8 +26,16 @@ pub enum Bound {
 
 /// Where a field is in the staged record, and how to read it.
 enum Place {
-    Number { offset: usize, size: usize, signed: bool },
-    Text { offset: usize, size: usize, kind: u16 },
+    Number {
+        offset: usize,
+        size: usize,
+        signed: bool,
+    },
+    Text {
+        offset: usize,
+        size: usize,
+        kind: u16,
+    },
 }
 
 impl Bound {
@@ -39,12 +47,17 @@ impl Bound {
             Expr::Or(left, right) => Ok(Self::Or(bind(left)?, bind(right)?)),
             Expr::Not(inner) => Ok(Self::Not(bind(inner)?)),
             Expr::Test { field, op, value } => match (place(field, value, format)?, value) {
-                (Place::Number { offset, size, signed }, Value::Number(number)) if *op != Op::Glob => {
-                    Ok(compare(offset, size, signed, *op, *number))
-                }
-                (Place::Number { .. }, _) => {
-                    Err(format!("{field} is a number, and cannot be compared with {value}"))
-                }
+                (
+                    Place::Number {
+                        offset,
+                        size,
+                        signed,
+                    },
+                    Value::Number(number),
+                ) if *op != Op::Glob => Ok(compare(offset, size, signed, *op, *number)),
+                (Place::Number { .. }, _) => Err(format!(
+                    "{field} is a number, and cannot be compared with {value}"
+                )),
                 (Place::Text { offset, size, kind }, _) => {
                     let test = unlinked(kind, offset, 0, 0, size as u64);
                     match_text(test, *op, value).map_err(|why| format!("{field} is text, {why}"))
@@ -78,19 +91,33 @@ fn place(name: &str, value: &Value, format: Option<&Format>) -> Result<Place, St
     if let Some(field) = string.or_else(|| own().find(|field| field.name == name)) {
         return place_of(field, value);
     }
-    let number = |offset| Ok(Place::Number { offset, size: 4, signed: true });
+    let number = |offset| {
+        Ok(Place::Number {
+            offset,
+            size: 4,
+            signed: true,
+        })
+    };
     match name {
-        "comm" | "COMM" | "common_comm" => {
-            Ok(Place::Text { offset: COMM, size: COMM_SIZE, kind: Test::FIXED_TEXT })
-        }
+        "comm" | "COMM" | "common_comm" => Ok(Place::Text {
+            offset: COMM,
+            size: COMM_SIZE,
+            kind: Test::FIXED_TEXT,
+        }),
         "cpu" | "CPU" | "common_cpu" => number(CPU),
         "common_pid" => number(RAW + COMMON_PID_OFFSET),
         _ => {
             let mut names: Vec<&str> = own().map(|field| field.name.as_str()).collect();
-            let generic: Vec<_> = GENERIC_FIELDS.into_iter().filter(|n| !names.contains(n)).collect();
+            let generic: Vec<_> = GENERIC_FIELDS
+                .into_iter()
+                .filter(|n| !names.contains(n))
+                .collect();
             names.extend(generic);
             let near = did_you_mean(name, names.iter().copied());
-            Err(format!("no field {name}; the fields are {}{near}", names.join(", ")))
+            Err(format!(
+                "no field {name}; the fields are {}{near}",
+                names.join(", ")
+            ))
         }
     }
 }
@@ -101,13 +128,24 @@ fn place_of(field: &Field, value: &Value) -> Result<Place, String> {
     match field.kind {
         // A system call's `int` lies in an unsigned word, whose upper half means nothing.
         FieldKind::Integer if field.c_type == "int" && matches!(value, Value::Number(..0)) => {
-            Ok(Place::Number { offset, size: size.min(4), signed: true })
+            Ok(Place::Number {
+                offset,
+                size: size.min(4),
+                signed: true,
+            })
         }
-        FieldKind::Integer => Ok(Place::Number { offset, size, signed: field.signed }),
+        FieldKind::Integer => Ok(Place::Number {
+            offset,
+            size,
+            signed: field.signed,
+        }),
         FieldKind::String => text(Test::FIXED_TEXT),
         FieldKind::DataLoc { string: true } => text(Test::DATA_LOC_TEXT),
         FieldKind::RelLoc { string: true } => text(Test::REL_LOC_TEXT),
-        _ => Err(format!("{} is an array, which a filter cannot compare", field.name)),
+        _ => Err(format!(
+            "{} is an array, which a filter cannot compare",
+            field.name
+        )),
     }
 }
 
@@ -127,14 +165,24 @@ fn unlinked(kind: u16, offset: usize, low: u64, mask: u64, span: u64) -> Test {
 fn compare(offset: usize, size: usize, signed: bool, op: Op, mut value: i128) -> Bound {
     let count = 1i128 << (size * 8);
     let mask = (count - 1) as u64;
-    let (min, max) = if signed { (-count / 2, count / 2 - 1) } else { (0, count - 1) };
+    let (min, max) = if signed {
+        (-count / 2, count / 2 - 1)
+    } else {
+        (0, count - 1)
+    };
     // As in C and in perf, -1 and 0xffffffff are the same 32-bit value.
     if (-count / 2..count).contains(&value) {
         value = (value - min).rem_euclid(count) + min;
     }
     let within = |low: i128, high: i128| match (low.max(min), high.min(max)) {
         (low, high) if low > high => Bound::Always.negated(),
-        (low, high) => Bound::Number(unlinked(Test::NUMBER, offset, low as u64, mask, (high - low) as u64)),
+        (low, high) => Bound::Number(unlinked(
+            Test::NUMBER,
+            offset,
+            low as u64,
+            mask,
+            (high - low) as u64,
+        )),
     };
     match op {
         Op::Eq | Op::Glob => within(value, value),
@@ -143,7 +191,9 @@ fn compare(offset: usize, size: usize, signed: bool, op: Op, mut value: i128) ->
         Op::Le => within(min, value),
         Op::Gt => within(value + 1, max),
         Op::Ge => within(value, max),
-        Op::BitAnd => Bound::Number(unlinked(Test::NUMBER, offset, 0, value as u64 & mask, 0)).negated(),
+        Op::BitAnd => {
+            Bound::Number(unlinked(Test::NUMBER, offset, 0, value as u64 & mask, 0)).negated()
+        }
     }
 }
 
@@ -151,7 +201,14 @@ fn match_text(test: Test, op: Op, value: &Value) -> Result<Bound, String> {
     let Value::Text(text) = value else {
         return Err(format!("so write the value in quotes: \"{value}\""));
     };
-    let literal = || Bound::Text(test, text.bytes().map(|byte| Token::Set(ByteSet::of(byte))).collect());
+    let literal = || {
+        Bound::Text(
+            test,
+            text.bytes()
+                .map(|byte| Token::Set(ByteSet::of(byte)))
+                .collect(),
+        )
+    };
     match op {
         Op::Eq => Ok(literal()),
         Op::Ne => Ok(literal().negated()),

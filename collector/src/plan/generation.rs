@@ -48,17 +48,29 @@ pub struct Generation {
 
 impl Generation {
     /// Adds the event in the next slot, with its rules in the order that they are tried.
-    pub(super) fn add(&mut self, slot: Slot, event: &Event, rules: &[(&Bound, Admission)]) -> Result<()> {
+    pub(super) fn add(
+        &mut self,
+        slot: Slot,
+        event: &Event,
+        rules: &[(&Bound, Admission)],
+    ) -> Result<()> {
         if rules.is_empty() {
             self.routes.push(Route::default());
             return Ok(());
         }
         let mut route = route::of(event)?;
         // Nothing after a rule with no filter can be reached.
-        let last = rules.iter().position(|(filter, _)| **filter == Bound::Always);
+        let last = rules
+            .iter()
+            .position(|(filter, _)| **filter == Bound::Always);
         route.start = Next::REJECT;
-        for (filter, admission) in rules[..last.map_or(rules.len(), |last| last + 1)].iter().rev() {
-            let index = self.admissions.index(*admission, MAX_ADMISSIONS, "periods and rates")?;
+        for (filter, admission) in rules[..last.map_or(rules.len(), |last| last + 1)]
+            .iter()
+            .rev()
+        {
+            let index = self
+                .admissions
+                .index(*admission, MAX_ADMISSIONS, "periods and rates")?;
             route.start = self.link(filter, Next::admit(index), route.start)?;
             if filter.has_text(&|test| usize::from(test.offset) == COMM) {
                 route.flags |= Route::FILTERS_COMM;
@@ -69,7 +81,8 @@ impl Generation {
         }
         self.routes.push(route);
         if let Source::Syscall(side, number) = event.source {
-            self.syscalls.push((side as usize, usize::from(number) % MAX_SYSCALLS, slot));
+            self.syscalls
+                .push((side as usize, usize::from(number) % MAX_SYSCALLS, slot));
         }
         Ok(())
     }
@@ -89,12 +102,17 @@ impl Generation {
             }
             Bound::Number(test) => *test,
             Bound::Text(test, tokens) => Test {
-                low: self.globs.index(tokens.clone(), MAX_GLOBS, "strings in filters")?.into(),
+                low: self
+                    .globs
+                    .index(tokens.clone(), MAX_GLOBS, "strings in filters")?
+                    .into(),
                 ..*test
             },
         };
         let test = Test { pass, fail, ..test };
-        Ok(Next::test(self.tests.index(test, MAX_TESTS - 1, "comparisons")? + 1))
+        Ok(Next::test(
+            self.tests.index(test, MAX_TESTS - 1, "comparisons")? + 1,
+        ))
     }
 
     /// Overwrites as much of `table` as this generation can reach.

@@ -44,6 +44,9 @@ pub enum Standing {
     Refused,
 }
 
+/// An event that the kernel would not attach, and why.
+pub type Refused = (Slot, String);
+
 /// One rule's period and rate on one event. A change of either starts a new count.
 type GateKey = (RuleId, Slot, u64, u32);
 
@@ -59,6 +62,7 @@ pub struct Plan {
     /// Each gate's place, and its owner's serial number.
     gates: BTreeMap<GateKey, (u16, u32)>,
     last_owner: u32,
+    warnings: Vec<String>,
 }
 
 impl Plan {
@@ -71,16 +75,22 @@ impl Plan {
             channels: vec![None],
             gates: BTreeMap::new(),
             last_owner: 0,
+            warnings: Vec::new(),
         }
     }
 
     pub fn events(&self) -> impl ExactSizeIterator<Item = (Slot, &Placed)> {
-        self.events.iter().enumerate().map(|(index, placed)| (Slot(index as u16), placed))
+        self.events
+            .iter()
+            .enumerate()
+            .map(|(index, placed)| (Slot(index as u16), placed))
     }
 
     /// The events that must be attached.
     pub fn wanted(&self) -> impl Iterator<Item = (Slot, &Arc<Event>)> {
-        let wanted = self.events().filter(|(_, placed)| placed.standing == Standing::Wanted);
+        let wanted = self
+            .events()
+            .filter(|(_, placed)| placed.standing == Standing::Wanted);
         wanted.map(|(slot, placed)| (slot, &placed.event))
     }
 
@@ -89,7 +99,9 @@ impl Plan {
     }
 
     pub fn channels(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.channels.iter().map(|name| name.as_deref().unwrap_or("default"))
+        self.channels
+            .iter()
+            .map(|name| name.as_deref().unwrap_or("default"))
     }
 
     pub fn gates(&self) -> usize {
@@ -104,7 +116,12 @@ impl Plan {
 
         // The first rule that passes decides. Triggers come first, and then the named channels.
         let mut order: Vec<&Rule> = rules.iter().filter(|rule| rule.on).collect();
-        order.sort_by_key(|rule| (rule.origin != Origin::Trigger, rule.request.channel.is_none()));
+        order.sort_by_key(|rule| {
+            (
+                rule.origin != Origin::Trigger,
+                rule.request.channel.is_none(),
+            )
+        });
         let mut chains: Vec<Vec<(&Bound, Admission)>> = vec![Vec::new(); self.events.len()];
         let old_gates = std::mem::take(&mut self.gates);
         let taken: BTreeSet<u16> = old_gates.values().map(|&(place, _)| place).collect();
@@ -131,10 +148,17 @@ impl Plan {
 
     fn admission(&self, rule: &Rule, candidate: &Candidate) -> Admission {
         let changed = self.rules.period_of(&candidate.event);
-        let channel = self.channels.iter().position(|name| *name == rule.request.channel);
+        let channel = self
+            .channels
+            .iter()
+            .position(|name| *name == rule.request.channel);
         Admission {
-            period: changed.filter(|_| candidate.event.source != Source::Sampling).unwrap_or(candidate.period),
-            rate: candidate.rate.map_or(0, |rate| rate.try_into().unwrap_or(u32::MAX)),
+            period: changed
+                .filter(|_| candidate.event.source != Source::Sampling)
+                .unwrap_or(candidate.period),
+            rate: candidate
+                .rate
+                .map_or(0, |rate| rate.try_into().unwrap_or(u32::MAX)),
             owner: 0,
             gate: 0,
             channel: channel.unwrap_or(0) as u16,
@@ -153,7 +177,9 @@ impl Plan {
             Some(&gate) => gate,
             None => {
                 let Some(place) = free.next() else {
-                    bail!("a recording is limited to {MAX_GATES} periods and rates, one for each rule and event; put them on fewer events");
+                    bail!(
+                        "a recording is limited to {MAX_GATES} periods and rates, one for each rule and event; put them on fewer events"
+                    );
                 };
                 self.last_owner = self.last_owner.checked_add(1).unwrap_or(1);
                 (place, self.last_owner)
@@ -164,12 +190,18 @@ impl Plan {
     }
 
     fn place_events(&mut self, rules: &Rules) -> Result<()> {
-        for placed in self.events.iter_mut().filter(|placed| placed.standing == Standing::Wanted) {
+        for placed in self
+            .events
+            .iter_mut()
+            .filter(|placed| placed.standing == Standing::Wanted)
+        {
             placed.standing = Standing::Retired;
         }
         for rule in rules.iter().filter(|rule| rule.on) {
             if self.growth == Growth::DeclaringAll {
-                rule.named.iter().try_for_each(|named| self.place(named.event()).map(drop))?;
+                rule.named
+                    .iter()
+                    .try_for_each(|named| self.place(named.event()).map(drop))?;
             }
             for (candidate, _) in rule.admitted() {
                 let placed = self.place(&candidate.event)?;
@@ -179,7 +211,9 @@ impl Plan {
                     "{name} is recorded without stacks already, and an event has one layout; give each of its rules the same call-graph"
                 );
                 match placed.standing {
-                    Standing::Refused => ensure!(!candidate.by_name, "the kernel has refused {name}"),
+                    Standing::Refused => {
+                        ensure!(!candidate.by_name, "the kernel has refused {name}")
+                    }
                     _ => placed.standing = Standing::Wanted,
                 }
             }
@@ -197,7 +231,10 @@ impl Plan {
             event.name
         );
         let index = self.events.len();
-        ensure!(index < MAX_EVENTS, "a recording is limited to {MAX_EVENTS} events; use narrower patterns");
+        ensure!(
+            index < MAX_EVENTS,
+            "a recording is limited to {MAX_EVENTS} events; use narrower patterns"
+        );
         self.slots.insert(event.name.clone(), Slot(index as u16));
         self.events.push(Placed {
             event: Arc::clone(event),
@@ -213,7 +250,11 @@ impl Plan {
                 continue;
             }
             // Rings are never freed, so a new channel takes over those that no rule has any more.
-            let unused = self.channels.iter_mut().skip(1).find(|old| !used.contains(&&**old));
+            let unused = self
+                .channels
+                .iter_mut()
+                .skip(1)
+                .find(|old| !used.contains(&&**old));
             match unused {
                 Some(unused) => unused.clone_from(name),
                 None => self.channels.push(name.clone()),
@@ -227,22 +268,48 @@ impl Plan {
         Ok(())
     }
 
-    /// Takes the kernel's refusal of an event. A wildcard goes on without it; for a rule that asks
-    /// for it by name, or has nothing else, `cause` is the error.
-    pub fn refuse(&mut self, slot: Slot, cause: &str) -> Result<()> {
-        self.events[slot.index()].standing = Standing::Refused;
-        let name = &self.events[slot.index()].event.name;
+    /// Takes the kernel's refusals. A wildcard goes on without such events, with a warning; for a
+    /// rule that asks for one by name, or has nothing else, the cause is the error.
+    pub fn refuse(&mut self, refused: &[Refused]) -> Result<()> {
+        let mut causes: BTreeMap<&str, &str> = BTreeMap::new();
+        for (slot, _) in refused {
+            self.events[slot.index()].standing = Standing::Refused;
+        }
+        for (slot, cause) in refused {
+            causes.insert(&self.events[slot.index()].event.name, cause);
+        }
         let is_refused = |event: &Event| {
-            self.slot_of(&event.name).is_some_and(|slot| self.events[slot.index()].standing == Standing::Refused)
+            self.slot_of(&event.name)
+                .is_some_and(|slot| self.events[slot.index()].standing == Standing::Refused)
         };
         for rule in self.rules.iter().filter(|rule| rule.on) {
-            let Some((candidate, _)) = rule.admitted().find(|(c, _)| c.event.name == *name) else {
-                continue;
-            };
-            if candidate.by_name || rule.admitted().all(|(other, _)| is_refused(&other.event)) {
-                bail!("cannot record {name}: {cause}");
+            let has_nothing = rule
+                .admitted()
+                .all(|(candidate, _)| is_refused(&candidate.event));
+            for (candidate, _) in rule
+                .admitted()
+                .filter(|(candidate, _)| candidate.by_name || has_nothing)
+            {
+                let name = &candidate.event.name;
+                if let Some(cause) = causes.get(name.as_str()) {
+                    bail!("cannot record {name}: {cause}");
+                }
             }
         }
+        let mut names: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        for (name, cause) in causes {
+            names.entry(cause).or_default().push(name);
+        }
+        let warning =
+            |(cause, names): (&str, Vec<&str>)| format!("left out {}: {cause}", names.join(", "));
+        self.warnings.extend(names.into_iter().map(warning));
         Ok(())
+    }
+
+    /// What the last change has to say besides its result.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        let mut warnings = self.rules.take_warnings();
+        warnings.append(&mut self.warnings);
+        warnings
     }
 }

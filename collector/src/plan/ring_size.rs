@@ -24,7 +24,10 @@ impl FromStr for RingSize {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let digits = text.trim_end_matches(char::is_alphabetic);
-        let shift = match text[digits.len()..].to_ascii_uppercase().trim_end_matches("IB") {
+        let shift = match text[digits.len()..]
+            .to_ascii_uppercase()
+            .trim_end_matches("IB")
+        {
             "" => None,
             "B" => Some(0),
             "K" | "KB" => Some(10),
@@ -34,8 +37,13 @@ impl FromStr for RingSize {
         };
         let number = digits.trim().parse::<u64>().ok();
         match number.filter(|number| (1..=LARGEST >> shift.unwrap_or(12)).contains(number)) {
-            Some(number) => Ok(shift.map_or(Self::Pages(number), |shift| Self::Bytes(number << shift))),
-            None => Err(format!("a ring is from 1 page to {}, as in 512 or 8M", ByteSize(LARGEST))),
+            Some(number) => {
+                Ok(shift.map_or(Self::Pages(number), |shift| Self::Bytes(number << shift)))
+            }
+            None => Err(format!(
+                "a ring is from 1 page to {}, as in 512 or 8M",
+                ByteSize(LARGEST)
+            )),
         }
     }
 }
@@ -54,7 +62,9 @@ pub fn choose(asked: Option<RingSize>, memory: Memory, cpus: usize) -> usize {
         Some(RingSize::Pages(pages)) => (pages * memory.page).next_power_of_two(),
         Some(RingSize::Bytes(bytes)) => bytes.next_power_of_two(),
         None => {
-            let in_cgroup = memory.cgroup_limit.map_or(u64::MAX, |limit| limit / SHARE_OF_CGROUP);
+            let in_cgroup = memory
+                .cgroup_limit
+                .map_or(u64::MAX, |limit| limit / SHARE_OF_CGROUP);
             let each = in_cgroup.min(memory.host / SHARE_OF_HOST) / cpus.max(1) as u64;
             1 << each.clamp(SMALLEST_DEFAULT, LARGEST_DEFAULT).ilog2()
         }
@@ -66,12 +76,19 @@ pub fn choose(asked: Option<RingSize>, memory: Memory, cpus: usize) -> usize {
 mod tests {
     use super::*;
 
-    const HOST: Memory = Memory { page: 4096, host: 1 << 40, cgroup_limit: None };
+    const HOST: Memory = Memory {
+        page: 4096,
+        host: 1 << 40,
+        cgroup_limit: None,
+    };
 
     #[test]
     fn a_size_is_rounded_up_to_a_power_of_two_of_pages() {
         let size = |text: &str| choose(Some(text.parse().unwrap()), HOST, 2);
-        assert_eq!([size("1"), size("3"), size("1B"), size("8M"), size("5mib")], [4096, 16384, 4096, 8 << 20, 8 << 20]);
+        assert_eq!(
+            [size("1"), size("3"), size("1B"), size("8M"), size("5mib")],
+            [4096, 16384, 4096, 8 << 20, 8 << 20]
+        );
         for bad in ["", "0", "-1", "2G", "8X", "99999999999999999999"] {
             assert!(bad.parse::<RingSize>().is_err(), "{bad}");
         }
@@ -81,6 +98,16 @@ mod tests {
     fn the_default_fits_the_machine_and_the_cgroup() {
         assert_eq!(choose(None, HOST, 2), 32 << 20);
         assert_eq!(choose(None, HOST, 256), 16 << 20);
-        assert_eq!(choose(None, Memory { cgroup_limit: Some(128 << 20), ..HOST }, 16), 1 << 20);
+        assert_eq!(
+            choose(
+                None,
+                Memory {
+                    cgroup_limit: Some(128 << 20),
+                    ..HOST
+                },
+                16
+            ),
+            1 << 20
+        );
     }
 }

@@ -11,7 +11,10 @@ use crate::tracefmt::{Field, FieldKind, Format};
 /// The route of `event`, without its rules.
 pub fn of(event: &Event) -> Result<Route> {
     let mut route = Route::default();
-    let is_syscall = event.format.as_ref().is_some_and(|format| format.system == "syscalls");
+    let is_syscall = event
+        .format
+        .as_ref()
+        .is_some_and(|format| format.system == "syscalls");
     if event.has_stacks() {
         // The kernel's stack at a system call would show only the tracepoint.
         if !is_syscall && !event.attr.has(Flag::ExcludeCallchainKernel) {
@@ -29,32 +32,58 @@ pub fn of(event: &Event) -> Result<Route> {
     if event.source == Source::Probe {
         return Ok(route);
     }
-    let dynamic: Vec<&Field> = format.own_fields().filter(|field| field.is_dynamic()).collect();
-    let limit = if is_syscall { MAX_USER_FIELDS } else { MAX_DYNAMIC_FIELDS };
-    ensure!(dynamic.len() <= limit, "it has more than {limit} fields of variable length");
+    let dynamic: Vec<&Field> = format
+        .own_fields()
+        .filter(|field| field.is_dynamic())
+        .collect();
+    let limit = if is_syscall {
+        MAX_USER_FIELDS
+    } else {
+        MAX_DYNAMIC_FIELDS
+    };
+    ensure!(
+        dynamic.len() <= limit,
+        "it has more than {limit} fields of variable length"
+    );
     for (index, field) in dynamic.into_iter().enumerate() {
         match field.kind {
             _ if is_syscall => route.user[index] = user_field(format, field),
-            FieldKind::RelLoc { .. } => route.dynamic[index] = field.offset as u16 | Route::RELATIVE,
+            FieldKind::RelLoc { .. } => {
+                route.dynamic[index] = field.offset as u16 | Route::RELATIVE
+            }
             _ => route.dynamic[index] = field.offset as u16,
         }
     }
-    route.number_at = format.field("__syscall_nr").map_or(0, |field| field.offset as u32);
+    route.number_at = format
+        .field("__syscall_nr")
+        .map_or(0, |field| field.offset as u32);
     Ok(route)
 }
 
 /// From Linux 6.19, `__NAME_val` holds what the argument `NAME` points to.
 fn user_field(format: &Format, field: &Field) -> UserField {
-    let name = field.name.strip_prefix("__").and_then(|name| name.strip_suffix("_val"));
-    let arguments: Vec<&Field> = format.own_fields().filter(|field| !field.is_dynamic()).collect();
-    let position = arguments.iter().position(|argument| Some(argument.name.as_str()) == name);
+    let name = field
+        .name
+        .strip_prefix("__")
+        .and_then(|name| name.strip_suffix("_val"));
+    let arguments: Vec<&Field> = format
+        .own_fields()
+        .filter(|field| !field.is_dynamic())
+        .collect();
+    let position = arguments
+        .iter()
+        .position(|argument| Some(argument.name.as_str()) == name);
     let offset = |position: Option<usize>| arguments.get(position?).map(|field| field.offset as u8);
-    let text = !format.print_fmt.contains(&format!("__print_dynamic_array({}", field.name));
+    let text = !format
+        .print_fmt
+        .contains(&format!("__print_dynamic_array({}", field.name));
     let (address, length) = match (format.name.as_str(), name.unwrap_or_default()) {
         // These point to memory that the call has yet to fill, or to no string at all.
         (_, "list" | "shmaddr") => (None, None),
         ("sys_enter_kexec_file_load", _) => (position, position.and_then(|at| at.checked_sub(1))),
-        ("sys_enter_sethostname" | "sys_enter_setdomainname", _) => (position, position.map(|at| at + 1)),
+        ("sys_enter_sethostname" | "sys_enter_setdomainname", _) => {
+            (position, position.map(|at| at + 1))
+        }
         _ if text => (position, None),
         _ => (position, position.map(|at| at + 1)),
     };
@@ -73,7 +102,9 @@ pub fn others(format: &Format) -> Others {
     if format.system != "sched" || format.name.starts_with("sched_process_") {
         return others;
     }
-    let fields = ["pid", "next_pid", "src_pid", "dst_pid"].into_iter().filter_map(|name| format.field(name));
+    let fields = ["pid", "next_pid", "src_pid", "dst_pid"]
+        .into_iter()
+        .filter_map(|name| format.field(name));
     for (place, field) in others.offsets.iter_mut().zip(fields) {
         *place = field.offset.try_into().unwrap_or(0);
     }

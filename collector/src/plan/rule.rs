@@ -52,7 +52,12 @@ pub enum Verdict<'a> {
 }
 
 impl Rule {
-    pub fn new(id: RuleId, request: RuleRequest, origin: Origin, catalog: &mut dyn Catalog) -> Result<Self> {
+    pub fn new(
+        id: RuleId,
+        request: RuleRequest,
+        origin: Origin,
+        catalog: &mut dyn Catalog,
+    ) -> Result<Self> {
         Ok(Self {
             id,
             named: resolve(&request, catalog)?,
@@ -75,10 +80,17 @@ impl Rule {
 
     pub fn verdict<'a>(&'a self, named: &'a Named) -> Verdict<'a> {
         let event = named.event();
-        if let Some(pattern) = self.exclusions().find(|pattern| event.is_matched_by(pattern)) {
+        if let Some(pattern) = self
+            .exclusions()
+            .find(|pattern| event.is_matched_by(pattern))
+        {
             return Verdict::Excluded(pattern);
         }
-        if self.request.loglevel.is_some_and(|test| !test.admits(event.level)) {
+        if self
+            .request
+            .loglevel
+            .is_some_and(|test| !test.admits(event.level))
+        {
             return Verdict::OtherLevel;
         }
         match &named.filter {
@@ -89,14 +101,18 @@ impl Rule {
 
     /// The events that it admits while it is on, each with its filter.
     pub fn admitted(&self) -> impl Iterator<Item = (&Candidate, &Bound)> {
-        self.named.iter().filter_map(|named| match self.verdict(named) {
-            Verdict::Admitted(filter) => Some((&named.candidate, filter)),
-            _ => None,
-        })
+        self.named
+            .iter()
+            .filter_map(|named| match self.verdict(named) {
+                Verdict::Admitted(filter) => Some((&named.candidate, filter)),
+                _ => None,
+            })
     }
 
     pub fn names_any(&self, pattern: &Pattern) -> bool {
-        self.named.iter().any(|named| named.event().is_matched_by(pattern))
+        self.named
+            .iter()
+            .any(|named| named.event().is_matched_by(pattern))
     }
 
     /// Fails for a new rule that cannot be what its author meant.
@@ -104,7 +120,9 @@ impl Rule {
         let verdicts = || self.named.iter().map(|named| (named, self.verdict(named)));
         let admits_none = self.admitted().next().is_none();
         let unfit = verdicts().find_map(|(named, verdict)| match verdict {
-            Verdict::FilterDoesNotFit(why) if admits_none || named.candidate.by_name => Some((named, why)),
+            Verdict::FilterDoesNotFit(why) if admits_none || named.candidate.by_name => {
+                Some((named, why))
+            }
             _ => None,
         });
         match unfit {
@@ -128,7 +146,13 @@ impl Rule {
 
     /// Its event list, without exclusions.
     pub fn events_text(&self) -> String {
-        let list = |specs: &[EventSpec]| specs.iter().map(|s| s.text.as_str()).collect::<Vec<_>>().join(",");
+        let list = |specs: &[EventSpec]| {
+            specs
+                .iter()
+                .map(|s| s.text.as_str())
+                .collect::<Vec<_>>()
+                .join(",")
+        };
         let texts = self.request.items.iter().map(|item| match item {
             Item::Event(spec) => spec.text.clone(),
             Item::Group(group) => format!("{{{}}}", list(&group.members)),

@@ -67,8 +67,16 @@ impl Rules {
     }
 
     /// Makes `requests` the rules of `origin`. One that is there already stays as it is.
-    pub fn replace(&mut self, origin: Origin, requests: &[RuleRequest], catalog: &mut dyn Catalog) -> Result<()> {
-        let (mut old, others) = self.rules.drain(..).partition::<Vec<_>, _>(|rule| rule.origin == origin);
+    pub fn replace(
+        &mut self,
+        origin: Origin,
+        requests: &[RuleRequest],
+        catalog: &mut dyn Catalog,
+    ) -> Result<()> {
+        let (mut old, others) = self
+            .rules
+            .drain(..)
+            .partition::<Vec<_>, _>(|rule| rule.origin == origin);
         let mut fresh = Vec::new();
         for request in normalize(requests.iter().cloned())? {
             if let Some(index) = old.iter().position(|rule| *rule.request == request) {
@@ -84,22 +92,39 @@ impl Rules {
     }
 
     /// `enable-event`
-    pub fn enter(&mut self, request: RuleRequest, catalog: &mut dyn Catalog) -> Result<(RuleId, Entered)> {
+    pub fn enter(
+        &mut self,
+        request: RuleRequest,
+        catalog: &mut dyn Catalog,
+    ) -> Result<(RuleId, Entered)> {
         let Some(request) = normalize([request])?.pop() else {
             bail!("a rule needs an event");
         };
-        let identical = |rule: &&mut Rule| rule.origin != Origin::Trigger && *rule.request == request;
+        let identical =
+            |rule: &&mut Rule| rule.origin != Origin::Trigger && *rule.request == request;
         if let Some(rule) = self.rules.iter_mut().find(identical) {
             let changed = !rule.on || !rule.added.is_empty();
             (rule.on, rule.added) = (true, Vec::new());
-            return Ok((rule.id, if changed { Entered::Restored } else { Entered::AlreadyThere }));
+            return Ok((
+                rule.id,
+                if changed {
+                    Entered::Restored
+                } else {
+                    Entered::AlreadyThere
+                },
+            ));
         }
         let id = self.add(request, Origin::Live, catalog)?;
         self.warn_of_idle_exclusions(&[id]);
         Ok((id, Entered::Added))
     }
 
-    fn add(&mut self, request: RuleRequest, origin: Origin, catalog: &mut dyn Catalog) -> Result<RuleId> {
+    fn add(
+        &mut self,
+        request: RuleRequest,
+        origin: Origin,
+        catalog: &mut dyn Catalog,
+    ) -> Result<RuleId> {
         self.last_id += 1;
         let id = RuleId(self.last_id);
         let rule = Rule::new(id, request, origin, catalog)?;
@@ -115,7 +140,8 @@ impl Rules {
             "a recording is limited to {MAX_RULES} rules; remove one, or join patterns with commas"
         );
         ensure!(
-            self.iter().all(|rule| rule.exclusions().count() <= MAX_EXCLUSIONS),
+            self.iter()
+                .all(|rule| rule.exclusions().count() <= MAX_EXCLUSIONS),
             "a rule is limited to {MAX_EXCLUSIONS} exclusions; use wildcards"
         );
         Ok(())
@@ -139,24 +165,46 @@ impl Rules {
     }
 
     /// Resolves again the rules that `stale` picks, for events that have appeared since.
-    pub fn refresh(&mut self, stale: impl Fn(&Rule) -> bool, catalog: &mut dyn Catalog) -> Result<()> {
-        self.rules.iter_mut().filter(|rule| stale(rule)).try_for_each(|rule| rule.refresh(catalog))
+    pub fn refresh(
+        &mut self,
+        stale: impl Fn(&Rule) -> bool,
+        catalog: &mut dyn Catalog,
+    ) -> Result<()> {
+        self.rules
+            .iter_mut()
+            .filter(|rule| stale(rule))
+            .try_for_each(|rule| rule.refresh(catalog))
     }
 
     /// `disable-event`. Returns the rules that it found, and whether any was on.
-    pub fn switch_off(&mut self, domain: Domain, channel: Option<&str>, items: Option<&[Item]>) -> Result<(Vec<RuleId>, bool)> {
+    pub fn switch_off(
+        &mut self,
+        domain: Domain,
+        channel: Option<&str>,
+        items: Option<&[Item]>,
+    ) -> Result<(Vec<RuleId>, bool)> {
         let same = |a: &Item, b: &Item| match (a, b) {
             (Item::Event(a), Item::Event(b)) => a.kind == b.kind,
             _ => a == b,
         };
         let (mut found, mut changed) = (Vec::new(), false);
-        for rule in self.rules.iter_mut().filter(|rule| rule.origin != Origin::Trigger) {
+        for rule in self
+            .rules
+            .iter_mut()
+            .filter(|rule| rule.origin != Origin::Trigger)
+        {
             let request = &rule.request;
             let named = match items {
-                Some(items) => request.items.iter().all(|own| items.iter().any(|item| same(own, item))),
+                Some(items) => request
+                    .items
+                    .iter()
+                    .all(|own| items.iter().any(|item| same(own, item))),
                 None => request.domain == domain,
             };
-            if named && channel.is_none_or(|name| request.channel.as_deref().unwrap_or("default") == name) {
+            if named
+                && channel
+                    .is_none_or(|name| request.channel.as_deref().unwrap_or("default") == name)
+            {
                 changed |= std::mem::replace(&mut rule.on, false);
                 found.push(rule.id);
             }
@@ -169,15 +217,25 @@ impl Rules {
     }
 
     /// Adds exclusions to the rules that `within` picks. Returns how many rules gained one.
-    pub fn exclude(&mut self, patterns: &[Pattern], within: impl Fn(&RuleRequest) -> bool) -> Result<usize> {
+    pub fn exclude(
+        &mut self,
+        patterns: &[Pattern],
+        within: impl Fn(&RuleRequest) -> bool,
+    ) -> Result<usize> {
         let chosen = |rule: &Rule| rule.origin != Origin::Trigger && within(&rule.request);
         ensure!(
             self.iter().any(chosen),
             "there is no rule to add the exclusion to; add one with enable-event first"
         );
         for pattern in patterns {
-            if !self.rules.iter().any(|rule| chosen(rule) && rule.names_any(pattern)) {
-                self.warnings.push(format!("the exclusion '{pattern}' matches no event of any rule"));
+            if !self
+                .rules
+                .iter()
+                .any(|rule| chosen(rule) && rule.names_any(pattern))
+            {
+                self.warnings.push(format!(
+                    "the exclusion '{pattern}' matches no event of any rule"
+                ));
             }
         }
         let mut changed = 0;
@@ -203,12 +261,17 @@ impl Rules {
     }
 
     fn events(&self) -> impl Iterator<Item = &Arc<Event>> {
-        self.iter().flat_map(|rule| rule.named.iter().map(|named| named.event()))
+        self.iter()
+            .flat_map(|rule| rule.named.iter().map(|named| named.event()))
     }
 
     /// The events that some rule names and `name` matches.
     pub fn events_called(&self, name: &Pattern) -> Result<Vec<Arc<Event>>> {
-        let events: Vec<_> = self.events().filter(|event| event.is_matched_by(name)).cloned().collect();
+        let events: Vec<_> = self
+            .events()
+            .filter(|event| event.is_matched_by(name))
+            .cloned()
+            .collect();
         // perf's words, which its clients may look for.
         ensure!(!events.is_empty(), "failed: can't find '{name}' event");
         Ok(events)
@@ -229,7 +292,8 @@ impl Rules {
     pub fn switch(&mut self, name: &Pattern, on: bool) -> Result<bool> {
         let events = self.events_called(name)?;
         let changed = events.iter().any(|event| self.is_switched_on(event) != on);
-        self.switches.extend(events.iter().map(|event| (event.name.clone(), on)));
+        self.switches
+            .extend(events.iter().map(|event| (event.name.clone(), on)));
         if on {
             self.warn_of_unadmitted(&events);
         }
@@ -238,17 +302,27 @@ impl Rules {
 
     fn warn_of_unadmitted(&mut self, events: &[Arc<Event>]) {
         let admitted: rustc_hash::FxHashSet<&str> = (self.rules.iter().filter(|rule| rule.on))
-            .flat_map(|rule| rule.admitted().map(|(candidate, _)| candidate.event.name.as_str()))
+            .flat_map(|rule| {
+                rule.admitted()
+                    .map(|(candidate, _)| candidate.event.name.as_str())
+            })
             .collect();
-        let mut left = events.iter().filter(|event| !admitted.contains(event.name.as_str()));
+        let mut left = events
+            .iter()
+            .filter(|event| !admitted.contains(event.name.as_str()));
         let Some(first) = left.next() else {
             return;
         };
         let cause = self.iter().find_map(|rule| {
-            let named = rule.named.iter().find(|named| named.event().name == first.name)?;
+            let named = rule
+                .named
+                .iter()
+                .find(|named| named.event().name == first.name)?;
             Some(match rule.verdict(named) {
                 Verdict::Admitted(_) => format!("its rule {} is off", rule.id),
-                Verdict::Excluded(pattern) => format!("it stays excluded from rule {} by '{pattern}'", rule.id),
+                Verdict::Excluded(pattern) => {
+                    format!("it stays excluded from rule {} by '{pattern}'", rule.id)
+                }
                 verdict => format!("rule {} {verdict}", rule.id),
             })
         });
@@ -266,7 +340,8 @@ impl Rules {
     /// `period NAME N`
     pub fn set_period(&mut self, name: &Pattern, period: u64) -> Result<()> {
         let events = self.events_called(name)?;
-        self.periods.extend(events.iter().map(|event| (event.name.clone(), period)));
+        self.periods
+            .extend(events.iter().map(|event| (event.name.clone(), period)));
         Ok(())
     }
 }

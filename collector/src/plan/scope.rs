@@ -73,7 +73,10 @@ impl Scope {
             (self.has_cgroups(), mode::BY_CGROUP),
             (self.pod, mode::BY_POD),
         ];
-        bits.into_iter().filter(|&(on, _)| on).map(|(_, bit)| bit).sum()
+        bits.into_iter()
+            .filter(|&(on, _)| on)
+            .map(|(_, bit)| bit)
+            .sum()
     }
 
     pub fn check(&self) -> Result<()> {
@@ -81,13 +84,27 @@ impl Scope {
             !self.all || !self.has_tasks() && !self.is_dynamic(),
             "-a takes in every task, so it cannot go with other targets; drop it or them"
         );
-        ensure!(self.user.is_none() || !self.command.is_empty(), "--user needs a command to launch");
+        ensure!(
+            self.user.is_none() || !self.command.is_empty(),
+            "--user needs a command to launch"
+        );
         for (count, limit, what) in [
-            (self.pids.len() + self.tids.len(), MAX_SEEDS, "processes and threads"),
-            (self.cgroups.len() + self.containers.len(), MAX_CGROUPS, "cgroups and containers"),
+            (
+                self.pids.len() + self.tids.len(),
+                MAX_SEEDS,
+                "processes and threads",
+            ),
+            (
+                self.cgroups.len() + self.containers.len(),
+                MAX_CGROUPS,
+                "cgroups and containers",
+            ),
             (self.comms.len(), MAX_COMM_PATTERNS, "--comm patterns"),
         ] {
-            ensure!(count <= limit, "at most {limit} {what} can be named, and there are {count}");
+            ensure!(
+                count <= limit,
+                "at most {limit} {what} can be named, and there are {count}"
+            );
         }
         Ok(())
     }

@@ -6,7 +6,7 @@
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -55,7 +55,8 @@ struct Worker {
 struct Shared {
     desk: Mutex<Desk>,
     workers: Vec<Worker>,
-    stopping: Arc<AtomicBool>,
+    round_ended: Condvar,
+    stopping: AtomicBool,
     /// The longest that a record waits in a ring.
     interval: Duration,
 }
@@ -71,34 +72,67 @@ pub struct Drain {
 pub struct WriterHandle(Arc<Shared>);
 
 impl WriterHandle {
+    /// Returns once the writer has had what the rings hold now.
+    pub fn catch_up(&self) {
+        let mut desk = lock(&self.0.desk);
+        // The present round's passes may have begun already.
+        let wanted = desk.round + 2;
+        while desk.round < wanted && !self.0.stopping.load(SeqCst) {
+            self.0.wake();
+            desk = self
+                .0
+                .round_ended
+                .wait_timeout(desk, self.0.interval)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
+        }
+    }
+
     pub fn with<T>(&self, act: impl FnOnce(&mut Writer) -> T) -> T {
         act(&mut lock(&self.0.desk).writer)
     }
 }
 
 impl Drain {
-    /// `stopping` is the flag that the output was opened with.
-    pub fn start(writer: Writer, cpus: usize, interval: Duration, stopping: Arc<AtomicBool>) -> Result<Self> {
+    pub fn start(writer: Writer, cpus: usize, interval: Duration) -> Result<Self> {
         let count = cpus.div_ceil(CPUS_PER_THREAD).max(1);
         let mailbox = Arc::clone(writer.mailbox());
         let shared = Arc::new(Shared {
-            desk: Mutex::new(Desk { writer, round: 0, awaited: vec![true; count] }),
+            desk: Mutex::new(Desk {
+                writer,
+                round: 0,
+                awaited: vec![true; count],
+            }),
             workers: (0..count).map(|_| Worker::new()).collect::<Result<_>>()?,
-            stopping,
+            round_ended: Condvar::new(),
+            stopping: AtomicBool::new(false),
             interval,
         });
-        let mut drain = Self { shared, mailbox, threads: Vec::new() };
+        let mut drain = Self {
+            shared,
+            mailbox,
+            threads: Vec::new(),
+        };
         for index in 0..count {
             let shared = Arc::clone(&drain.shared);
             let thread = thread::Builder::new().name("perfsieve-drain".into());
-            drain.threads.push(thread.spawn(move || shared.work(index)).context("cannot start a thread")?);
+            drain.threads.push(
+                thread
+                    .spawn(move || shared.work(index))
+                    .context("cannot start a thread")?,
+            );
         }
         Ok(drain)
     }
 
     pub fn add(&self, feed: Feed) -> Result<()> {
         let worker = &self.shared.workers[feed.cpu as usize % self.shared.workers.len()];
-        epoll::add(&worker.epoll, &feed.ring, EventData::new_u64(0), EventFlags::IN | EventFlags::ET)?;
+        epoll::add(
+            &worker.epoll,
+            &feed.ring,
+            EventData::new_u64(0),
+            EventFlags::IN | EventFlags::ET,
+        )?;
         let mut feeds = lock(&worker.feeds);
         feeds.push(Arc::new(feed));
         feeds.sort_by_key(|feed| feed.cargo);
@@ -106,7 +140,11 @@ impl Drain {
     }
 
     pub fn feeds(&self) -> Vec<Arc<Feed>> {
-        self.shared.workers.iter().flat_map(|worker| lock(&worker.feeds).clone()).collect()
+        self.shared
+            .workers
+            .iter()
+            .flat_map(|worker| lock(&worker.feeds).clone())
+            .collect()
     }
 
     pub fn mailbox(&self) -> &Mailbox {
@@ -117,18 +155,10 @@ impl Drain {
         WriterHandle(Arc::clone(&self.shared))
     }
 
-    /// Has every thread make a pass now.
-    pub fn wake(&self) {
-        for worker in &self.shared.workers {
-            // It fails only if the count is full, and then the thread is awake.
-            let _ = rustix::io::write(&worker.bell, &1u64.to_ne_bytes());
-        }
-    }
-
     /// Empties the rings for the last time. Nothing may be writing to them.
     pub fn stop(&mut self) {
         self.shared.stopping.store(true, SeqCst);
-        self.wake();
+        self.shared.wake();
         for thread in self.threads.drain(..) {
             let _ = thread.join();
         }
@@ -143,13 +173,33 @@ impl Drop for Drain {
 
 impl Worker {
     fn new() -> Result<Self> {
-        let (epoll, bell) = (epoll::create(CreateFlags::CLOEXEC)?, eventfd(0, EventfdFlags::CLOEXEC)?);
-        epoll::add(&epoll, &bell, EventData::new_u64(0), EventFlags::IN | EventFlags::ET)?;
-        Ok(Self { epoll, bell, feeds: Mutex::default() })
+        let (epoll, bell) = (
+            epoll::create(CreateFlags::CLOEXEC)?,
+            eventfd(0, EventfdFlags::CLOEXEC)?,
+        );
+        epoll::add(
+            &epoll,
+            &bell,
+            EventData::new_u64(0),
+            EventFlags::IN | EventFlags::ET,
+        )?;
+        Ok(Self {
+            epoll,
+            bell,
+            feeds: Mutex::default(),
+        })
     }
 }
 
 impl Shared {
+    /// Has every thread make a pass now.
+    fn wake(&self) {
+        for worker in &self.workers {
+            // It fails only if the count is full, and then the thread is awake.
+            let _ = rustix::io::write(&worker.bell, &1u64.to_ne_bytes());
+        }
+    }
+
     fn work(&self, index: usize) {
         let worker = &self.workers[index];
         let mut batch = BytesMut::with_capacity(BATCH + usize::from(u16::MAX));
@@ -166,7 +216,11 @@ impl Shared {
             }
             ready.clear();
             // An interrupted wait only makes the next pass early.
-            let _ = epoll::wait(&worker.epoll, rustix::buffer::spare_capacity(&mut ready), interval.as_ref());
+            let _ = epoll::wait(
+                &worker.epoll,
+                rustix::buffer::spare_capacity(&mut ready),
+                interval.as_ref(),
+            );
         }
     }
 
@@ -174,7 +228,11 @@ impl Shared {
     /// Returns whether it got all of that.
     fn pass(&self, feeds: &[Arc<Feed>], batch: &mut BytesMut) -> bool {
         // The side band's positions are read last, so it has the fork of every sample's task.
-        let mut waiting: Vec<(&Feed, u64)> = feeds.iter().rev().map(|feed| (&**feed, feed.ring.head())).collect();
+        let mut waiting: Vec<(&Feed, u64)> = feeds
+            .iter()
+            .rev()
+            .map(|feed| (&**feed, feed.ring.head()))
+            .collect();
         waiting.reverse();
         let mut whole = true;
         while !waiting.is_empty() {
@@ -207,6 +265,7 @@ impl Shared {
         if complete {
             desk.round += 1;
             desk.awaited.fill(true);
+            self.round_ended.notify_all();
         }
     }
 }

@@ -20,7 +20,10 @@ pub struct Delivered {
 impl Default for Delivered {
     fn default() -> Self {
         let zeroes = || (0..MAX_EVENTS).map(|_| AtomicU64::new(0)).collect();
-        Self { kept: zeroes(), dropped: zeroes() }
+        Self {
+            kept: zeroes(),
+            dropped: zeroes(),
+        }
     }
 }
 
@@ -55,9 +58,12 @@ pub struct Ledger {
 impl Ledger {
     /// The figures at this moment.
     pub fn read(plan: &Plan, counts: &Counts, delivered: &Delivered, missed: Option<u64>) -> Self {
-        let listed = plan.events().filter(|(_, placed)| matches!(placed.standing, Standing::Wanted | Standing::Retired));
+        let listed = plan
+            .events()
+            .filter(|(_, placed)| matches!(placed.standing, Standing::Wanted | Standing::Retired));
         let events = listed.map(|(slot, placed)| {
-            let [kept, dropped] = [&delivered.kept, &delivered.dropped].map(|c| c[slot.index()].load(Acquire));
+            let [kept, dropped] =
+                [&delivered.kept, &delivered.dropped].map(|c| c[slot.index()].load(Acquire));
             let tally = counts.tally(slot);
             Line {
                 name: placed.event.name.clone(),
@@ -67,7 +73,10 @@ impl Ledger {
                 pending: Some(tally.sent.saturating_sub(kept + dropped)),
             }
         });
-        Self { events: events.collect(), missed }
+        Self {
+            events: events.collect(),
+            missed,
+        }
     }
 
     /// Ends the account. What has not arrived by now never will.
@@ -85,7 +94,11 @@ impl Ledger {
             kept: sum(|line| line.kept),
             filtered: sum(|line| line.filtered),
             lost: sum(|line| line.lost),
-            pending: self.events.iter().filter_map(|line| line.pending).reduce(|a, b| a + b),
+            pending: self
+                .events
+                .iter()
+                .filter_map(|line| line.pending)
+                .reduce(|a, b| a + b),
         }
     }
 
@@ -94,20 +107,38 @@ impl Ledger {
         let total = self.total();
         let hits = |line: &Line| line.kept + line.filtered + line.lost + line.pending.unwrap_or(0);
         let width = hits(&total).to_string().len().max("filtered".len());
-        let row = |text: &mut String, cells: [&dyn fmt::Display; 3], pending: Option<&dyn fmt::Display>, name: &str| {
+        let row = |text: &mut String,
+                   cells: [&dyn fmt::Display; 3],
+                   pending: Option<&dyn fmt::Display>,
+                   name: &str| {
             for cell in cells.into_iter().chain(pending) {
                 let _ = write!(text, "{cell:>width$}  ");
             }
             let _ = writeln!(text, "{name}");
         };
         let line = |text: &mut String, line: &Line| {
-            let pending = line.pending.as_ref().map(|pending| pending as &dyn fmt::Display);
-            row(text, [&line.kept, &line.filtered, &line.lost], pending, &line.name);
+            let pending = line
+                .pending
+                .as_ref()
+                .map(|pending| pending as &dyn fmt::Display);
+            row(
+                text,
+                [&line.kept, &line.filtered, &line.lost],
+                pending,
+                &line.name,
+            );
         };
         let mut text = String::new();
-        row(&mut text, [&"kept", &"filtered", &"lost"], total.pending.map(|_| &"pending" as _), "event");
-        let (busy, quiet): (Vec<&Line>, Vec<&Line>) =
-            self.events.iter().partition(|line| hits(line) > 0 || self.events.len() == 1);
+        row(
+            &mut text,
+            [&"kept", &"filtered", &"lost"],
+            total.pending.map(|_| &"pending" as _),
+            "event",
+        );
+        let (busy, quiet): (Vec<&Line>, Vec<&Line>) = self
+            .events
+            .iter()
+            .partition(|line| hits(line) > 0 || self.events.len() == 1);
         busy.into_iter().for_each(|busy| line(&mut text, busy));
         if self.events.len() != 1 {
             let name = match quiet.len() {

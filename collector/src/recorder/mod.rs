@@ -1,5 +1,26 @@
 //! Owns a running recording, and applies commands to it.
 
 pub mod binaries;
+mod chores;
+pub mod closing;
 pub mod command;
+mod description;
+mod drain;
+pub mod dry_run;
+mod ledger;
+mod names;
+mod obey;
 pub mod output;
+mod recording;
+pub mod refusal;
+mod run;
+mod settings;
+mod side_band;
+mod sources;
+mod status_line;
+pub mod targets;
+mod tracepoints;
+mod writer;
+
+pub use self::run::run;
+pub use self::settings::{Destination, Settings};

@@ -53,8 +53,19 @@ impl Names {
     /// Describes the kernel, and the targets that exist now.
     pub fn begin(&mut self, targets: &[u32], out: &mut BytesMut) {
         for region in self.procfs.kernel_regions() {
-            let reference = if region.name.ends_with("text") { region.start } else { 0 };
-            encode::kernel_mmap(out, region.name.as_bytes(), region.start, region.length, reference, origin(u32::MAX, 0));
+            let reference = if region.name.ends_with("text") {
+                region.start
+            } else {
+                0
+            };
+            encode::kernel_mmap(
+                out,
+                region.name.as_bytes(),
+                region.start,
+                region.length,
+                reference,
+                origin(u32::MAX, 0),
+            );
         }
         let processes = match &self.audience {
             Audience::Targets => targets.to_vec(),
@@ -96,7 +107,16 @@ impl Names {
     fn name(&self, pid: u32, tid: u32, out: &mut BytesMut) {
         if let Some(name) = self.procfs.comm(tid) {
             let origin = origin(pid, tid);
-            encode::comm(out, &Comm { pid: origin.pid, tid: origin.tid, name: &name, exec: false, origin });
+            encode::comm(
+                out,
+                &Comm {
+                    pid: origin.pid,
+                    tid: origin.tid,
+                    name: &name,
+                    exec: false,
+                    origin,
+                },
+            );
         }
     }
 
@@ -115,11 +135,19 @@ impl Names {
                 len: region.end - region.start,
                 pgoff: region.offset,
                 prot: region.protection,
-                flags: if region.shared { libc::MAP_SHARED } else { libc::MAP_PRIVATE } as u32,
+                flags: if region.shared {
+                    libc::MAP_SHARED
+                } else {
+                    libc::MAP_PRIVATE
+                } as u32,
                 kernel: false,
                 build_id: None,
                 inode: None,
-                path: if region.path.is_empty() { b"//anon" } else { &region.path },
+                path: if region.path.is_empty() {
+                    b"//anon"
+                } else {
+                    &region.path
+                },
                 origin,
             };
             encode::mmap2(out, &mmap);
@@ -190,5 +218,11 @@ impl Names {
 
 /// A time of 0 takes effect where the record stands.
 fn origin(pid: u32, tid: u32) -> Origin {
-    Origin { pid: pid as i32, tid: tid as i32, time: 0, cpu: 0, id: 0 }
+    Origin {
+        pid: pid as i32,
+        tid: tid as i32,
+        time: 0,
+        cpu: 0,
+        id: 0,
+    }
 }

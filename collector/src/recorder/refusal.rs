@@ -22,7 +22,9 @@ impl Refusals {
 
     /// Fails, naming the privilege, if `need` is known not to be met.
     pub fn check(&self, need: Need) -> anyhow::Result<()> {
-        self.privileges.obstacle(need).map_or(Ok(()), |obstacle| Err(obstacle.into()))
+        self.privileges
+            .obstacle(need)
+            .map_or(Ok(()), |obstacle| Err(obstacle.into()))
     }
 
     /// Fails, stating the need, if `count` more descriptors cannot be open.

@@ -26,7 +26,12 @@ pub fn attr() -> Attr {
     attr.sample_period = 1;
     attr.sample_type = sample::COMMON;
     attr.clockid = libc::CLOCK_MONOTONIC;
-    for flag in [Flag::SampleIdAll, Flag::UseClockid, Flag::ExcludeKernel, Flag::ExcludeHv] {
+    for flag in [
+        Flag::SampleIdAll,
+        Flag::UseClockid,
+        Flag::ExcludeKernel,
+        Flag::ExcludeHv,
+    ] {
         attr.set(flag, true);
     }
     track(&mut attr);
@@ -35,7 +40,13 @@ pub fn attr() -> Attr {
 
 /// Marks `attr` as the one that names and mappings come from.
 pub fn track(attr: &mut Attr) {
-    for flag in [Flag::Mmap, Flag::Mmap2, Flag::Comm, Flag::CommExec, Flag::Task] {
+    for flag in [
+        Flag::Mmap,
+        Flag::Mmap2,
+        Flag::Comm,
+        Flag::CommExec,
+        Flag::Task,
+    ] {
         attr.set(flag, true);
     }
 }
@@ -43,17 +54,19 @@ pub fn track(attr: &mut Attr) {
 pub struct Options {
     /// The size of the other rings, which this one need not exceed.
     pub ring_size: usize,
-    /// Whether mappings come with their files' build ids.
-    pub build_ids: bool,
     /// Whether each record wakes the drain at once.
     pub prompt: bool,
 }
 
 /// Opens the events on `cpus`. They must be kept open for as long as the feeds are drained.
-pub fn open(targets: &Targets, cpus: &[u32], options: &Options, refusals: &Refusals) -> Result<(Vec<PerfEvent>, Vec<Feed>)> {
+pub fn open(
+    targets: &Targets,
+    cpus: &[u32],
+    options: &Options,
+    refusals: &Refusals,
+) -> Result<(Vec<PerfEvent>, Vec<Feed>)> {
     let size = options.ring_size.clamp(SMALLEST_RING, LARGEST_RING);
     let mut attr = attr();
-    attr.set(Flag::BuildId, options.build_ids);
     attr.set(Flag::Watermark, true);
     attr.wakeup_events = if options.prompt { 1 } else { size as u32 / 8 };
     targets.configure(&mut attr);

@@ -44,14 +44,32 @@ impl Targets {
         scope.check()?;
         let procfs = Procfs(roots.procfs.clone());
         let (mut processes, mut started) = (Vec::new(), Vec::new());
-        let tasks = scope.pids.iter().map(|&pid| (pid, true)).chain(scope.tids.iter().map(|&tid| (tid, false)));
+        let tasks = scope
+            .pids
+            .iter()
+            .map(|&pid| (pid, true))
+            .chain(scope.tids.iter().map(|&tid| (tid, false)));
         for (id, whole) in tasks {
             let what = if whole { "process" } else { "thread" };
-            let missing = || format!("there is no {what} {id}; ids are those of this PID namespace, as `ps -eL` shows them");
+            let missing = || {
+                format!(
+                    "there is no {what} {id}; ids are those of this PID namespace, as `ps -eL` shows them"
+                )
+            };
             let pid = procfs.process_of(id).with_context(missing)?;
-            ensure!(pid != std::process::id(), "{what} {id} is perfsieve itself, which never records its own events");
-            ensure!(pid == id || !whole, "{id} is a thread of process {pid}; use -t {id} or -p {pid}");
-            let seed = if whole { Seed::Process(id) } else { Seed::Thread(id) };
+            ensure!(
+                pid != std::process::id(),
+                "{what} {id} is perfsieve itself, which never records its own events"
+            );
+            ensure!(
+                pid == id || !whole,
+                "{id} is a thread of process {pid}; use -t {id} or -p {pid}"
+            );
+            let seed = if whole {
+                Seed::Process(id)
+            } else {
+                Seed::Thread(id)
+            };
             started.push((seed, start_time(&procfs, seed).with_context(missing)?));
             processes.push(pid);
         }
@@ -60,10 +78,19 @@ impl Targets {
 
         let options = child::Options {
             stdout_to_stderr: stdout_has_data,
-            user: scope.user.as_deref().map(|user| users::find(Path::new("/etc"), user)).transpose()?,
+            user: scope
+                .user
+                .as_deref()
+                .map(|user| users::find(Path::new("/etc"), user))
+                .transpose()?,
         };
-        let cgroups = scope.has_cgroups().then(|| Cgroups::new(scope, roots)).transpose()?;
-        let held = (!scope.command.is_empty()).then(|| Held::spawn(&scope.command, &options)).transpose()?;
+        let cgroups = scope
+            .has_cgroups()
+            .then(|| Cgroups::new(scope, roots))
+            .transpose()?;
+        let held = (!scope.command.is_empty())
+            .then(|| Held::spawn(&scope.command, &options))
+            .transpose()?;
         Ok(Self {
             scope: scope.clone(),
             command_pid: held.as_ref().map(Held::pid),
@@ -81,15 +108,28 @@ impl Targets {
     }
 
     pub fn seeds(&self) -> Vec<Seed> {
-        let command = self.command_pid.filter(|_| self.scope.is_command()).map(Seed::Held);
-        self.started.iter().map(|&(seed, _)| seed).chain(command).collect()
+        let command = self
+            .command_pid
+            .filter(|_| self.scope.is_command())
+            .map(Seed::Held);
+        self.started
+            .iter()
+            .map(|&(seed, _)| seed)
+            .chain(command)
+            .collect()
     }
 
     /// Sets what a perf event needs to follow these targets. Not for one that carries a tracepoint
     /// program, which must never be inherited.
     pub fn configure(&self, attr: &mut Attr) {
-        attr.set(Flag::Inherit, !self.scope.is_per_cpu() && self.scope.inherits());
-        attr.set(Flag::Disabled, self.scope.is_command() && self.held.is_some());
+        attr.set(
+            Flag::Inherit,
+            !self.scope.is_per_cpu() && self.scope.inherits(),
+        );
+        attr.set(
+            Flag::Disabled,
+            self.scope.is_command() && self.held.is_some(),
+        );
         attr.set(Flag::EnableOnExec, attr.has(Flag::Disabled));
     }
 
@@ -98,7 +138,9 @@ impl Targets {
         if self.scope.is_per_cpu() {
             return open(ANY);
         }
-        self.threads().into_iter().try_for_each(|tid| open(tid as i32))
+        self.threads()
+            .into_iter()
+            .try_for_each(|tid| open(tid as i32))
     }
 
     /// The threads that perf events are opened on, unless they are opened on whole CPUs.
@@ -113,7 +155,8 @@ impl Targets {
     /// Whether every task that was named has ended, and no other kind of target can appear.
     pub fn have_ended(&mut self) -> bool {
         let procfs = &self.procfs;
-        self.started.retain(|&(seed, time)| start_time(procfs, seed) == Some(time));
+        self.started
+            .retain(|&(seed, time)| start_time(procfs, seed) == Some(time));
         self.scope.has_tasks() && !self.scope.is_dynamic() && self.started.is_empty()
     }
 
@@ -133,9 +176,18 @@ fn start_time(procfs: &Procfs, seed: Seed) -> Option<u64> {
 impl Cgroups {
     fn new(scope: &Scope, roots: &Roots) -> Result<Self> {
         let hierarchy = Hierarchy::find(roots)?;
-        let named = scope.cgroups.iter().map(|path| (path.display().to_string(), Some(hierarchy.directory(path)), None));
+        let named = scope.cgroups.iter().map(|path| {
+            (
+                path.display().to_string(),
+                Some(hierarchy.directory(path)),
+                None,
+            )
+        });
         // Kubernetes gives an id as `containerd://ID`.
-        let containers = scope.containers.iter().map(|id| (id.rsplit('/').next().unwrap_or(id).to_owned(), None, None));
+        let containers = scope
+            .containers
+            .iter()
+            .map(|id| (id.rsplit('/').next().unwrap_or(id).to_owned(), None, None));
         Ok(Self {
             targets: named.chain(containers).collect(),
             hierarchy,
@@ -145,7 +197,9 @@ impl Cgroups {
 
     fn refresh(&mut self) -> Option<Vec<u64>> {
         let first = self.last_search.is_none();
-        let search = self.last_search.is_none_or(|last| last.elapsed() >= SEARCH_INTERVAL);
+        let search = self
+            .last_search
+            .is_none_or(|last| last.elapsed() >= SEARCH_INTERVAL);
         if search {
             self.last_search = Some(Instant::now());
         }
@@ -156,7 +210,9 @@ impl Cgroups {
             }
             let now = directory.as_deref().and_then(cgroup::id);
             match (first, *id == now, now) {
-                (true, _, None) => log::warn!("{name} has no cgroup yet; it is recorded once it has"),
+                (true, _, None) => {
+                    log::warn!("{name} has no cgroup yet; it is recorded once it has")
+                }
                 (false, false, Some(_)) => log::info!("Recording the cgroup of {name}"),
                 _ => {}
             }

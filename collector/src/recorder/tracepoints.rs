@@ -17,7 +17,7 @@ use crate::kernel::event::{ANY, PerfEvent};
 use crate::perfdata::attr::kind;
 use crate::perfdata::{Attr, Flag};
 use crate::plan::event::{Event, Side, Source};
-use crate::plan::recording::Plan;
+use crate::plan::recording::{Plan, Refused};
 use crate::plan::route;
 
 /// An unwanted tracepoint stays attached for this long, so that turning it back on is quick.
@@ -48,9 +48,6 @@ pub struct Tracepoints {
     closer: Option<Sender<Attachment>>,
 }
 
-/// An event that the kernel would not attach, and why.
-pub type Refused = (Slot, String);
-
 fn point(slot: Slot, event: &Event) -> Option<Point> {
     match event.source {
         Source::Tracepoint => Some(Point::Event(slot)),
@@ -60,7 +57,9 @@ fn point(slot: Slot, event: &Event) -> Option<Point> {
 }
 
 fn points(plan: &Plan) -> BTreeSet<Point> {
-    plan.wanted().filter_map(|(slot, event)| point(slot, event)).collect()
+    plan.wanted()
+        .filter_map(|(slot, event)| point(slot, event))
+        .collect()
 }
 
 impl Tracepoints {
@@ -79,17 +78,32 @@ impl Tracepoints {
         points(plan).len()
     }
 
+    /// How many it holds for the plan in force.
+    pub fn len(&self) -> usize {
+        self.wanted.len()
+    }
+
     /// Attaches what `plan` wants. Until its table is published, the programs ignore the new events.
-    pub fn attach(&mut self, plan: &Plan, bpf: &mut Bpf, events: &mut Events, refusals: &Refusals) -> Result<Vec<Refused>> {
+    pub fn attach(
+        &mut self,
+        plan: &Plan,
+        bpf: &mut Bpf,
+        events: &mut Events,
+        refusals: &Refusals,
+    ) -> Result<Vec<Refused>> {
         let mut refused = Vec::new();
         for (slot, event) in plan.wanted() {
-            let Some(point) = point(slot, event).filter(|point| !self.wanted.contains(point)) else {
+            let Some(point) = point(slot, event).filter(|point| !self.wanted.contains(point))
+            else {
                 continue;
             };
             let attachment = Arc::clone(self.attachments.entry(point).or_default());
             let mut state = lock(&attachment);
             if state.link.is_none() {
-                match self.link(point, event, bpf, events, refusals).with_context(|| format!("cannot attach to {}", event.name))? {
+                match self
+                    .link(point, event, bpf, events, refusals)
+                    .with_context(|| format!("cannot attach to {}", event.name))?
+                {
                     Ok(link) => state.link = Some(link),
                     Err(cause) => {
                         refused.push((slot, cause));
@@ -105,14 +119,37 @@ impl Tracepoints {
     }
 
     /// The outer error would meet any event. The inner one is this event's own.
-    fn link(&self, point: Point, event: &Event, bpf: &mut Bpf, events: &mut Events, refusals: &Refusals) -> Result<Result<Link, String>> {
+    fn link(
+        &self,
+        point: Point,
+        event: &Event,
+        bpf: &mut Bpf,
+        events: &mut Events,
+        refusals: &Refusals,
+    ) -> Result<Result<Link, String>> {
         let (program, id, cookie) = match point {
             Point::Event(slot) => {
-                let others = event.format.as_deref().map(route::others).unwrap_or_default();
-                (Program::Tracepoint, event.attr.config, TracepointCookie::new(slot, others).0)
+                let others = event
+                    .format
+                    .as_deref()
+                    .map(route::others)
+                    .unwrap_or_default();
+                (
+                    Program::Tracepoint,
+                    event.attr.config,
+                    TracepointCookie::new(slot, others).0,
+                )
             }
-            Point::Syscalls(Side::Enter) => (Program::SyscallEnter, events.format("raw_syscalls:sys_enter")?.id.into(), 0),
-            Point::Syscalls(Side::Exit) => (Program::SyscallExit, events.format("raw_syscalls:sys_exit")?.id.into(), 0),
+            Point::Syscalls(Side::Enter) => (
+                Program::SyscallEnter,
+                events.format("raw_syscalls:sys_enter")?.id.into(),
+                0,
+            ),
+            Point::Syscalls(Side::Exit) => (
+                Program::SyscallExit,
+                events.format("raw_syscalls:sys_exit")?.id.into(),
+                0,
+            ),
         };
         let mut attr = Attr::new(kind::TRACEPOINT, id);
         attr.set(Flag::Disabled, true);
@@ -125,10 +162,14 @@ impl Tracepoints {
             Err(error) => error,
         };
         Ok(Err(match error.raw_os_error() {
-            Some(libc::E2BIG) => "it has the kernel's limit of 64 BPF programs already; stop another tracer".into(),
+            Some(libc::E2BIG) => {
+                "it has the kernel's limit of 64 BPF programs already; stop another tracer".into()
+            }
             Some(libc::EINVAL) => "the kernel does not let BPF attach to it".into(),
             Some(libc::ENOENT | libc::ENODEV) => "it is gone, or its device is absent".into(),
-            Some(libc::EACCES | libc::EMFILE | libc::ENFILE | libc::ENOMEM) => return Err(refusals.explain(error, Need::CpuEvents)),
+            Some(libc::EACCES | libc::EMFILE | libc::ENFILE | libc::ENOMEM) => {
+                return Err(refusals.explain(error, Need::CpuEvents));
+            }
             _ => format!("the kernel refuses it: {error}"),
         }))
     }
@@ -150,7 +191,10 @@ impl Tracepoints {
 
     /// Has a thread detach what has been unwanted for a while, since each takes a grace period.
     pub fn detach_idle(&mut self) {
-        for (point, _) in self.idle_since.extract_if(.., |_, since| since.elapsed() >= LINGER) {
+        for (point, _) in self
+            .idle_since
+            .extract_if(.., |_, since| since.elapsed() >= LINGER)
+        {
             let closer = self.closer.get_or_insert_with(start_closer);
             // Without the thread the event stays attached, and off.
             let _ = closer.send(Arc::clone(&self.attachments[&point]));
@@ -158,20 +202,25 @@ impl Tracepoints {
     }
 
     pub fn into_links(self) -> Vec<Link> {
-        self.attachments.values().filter_map(|attachment| lock(attachment).link.take()).collect()
+        self.attachments
+            .values()
+            .filter_map(|attachment| lock(attachment).link.take())
+            .collect()
     }
 }
 
 fn start_closer() -> Sender<Attachment> {
     let (sender, idle) = mpsc::channel::<Attachment>();
-    let _ = std::thread::Builder::new().name("perfsieve-close".into()).spawn(move || {
-        for attachment in idle {
-            let mut state = lock(&attachment);
-            if !state.wanted {
-                state.link = None;
+    let _ = std::thread::Builder::new()
+        .name("perfsieve-close".into())
+        .spawn(move || {
+            for attachment in idle {
+                let mut state = lock(&attachment);
+                if !state.wanted {
+                    state.link = None;
+                }
             }
-        }
-    });
+        });
     sender
 }
 

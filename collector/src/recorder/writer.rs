@@ -1,8 +1,8 @@
 //! Takes batches of records to the output, and accounts for each sample in them.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::mem::offset_of;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -30,31 +30,15 @@ const AGING: Duration = Duration::from_secs(1);
 pub struct Mailbox {
     /// Events for the file. They are posted before their first hit can be.
     declared: Mutex<Vec<(Slot, EventDesc)>>,
-    health: Mutex<Health>,
     pub delivered: Delivered,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Health {
-    /// Why the output is not taking records now.
-    pub error: Option<String>,
-    /// The first such cause.
-    pub first_error: Option<String>,
-    /// The reader of the pipe has left.
-    pub closed: bool,
 }
 
 impl Mailbox {
     pub fn declare(&self, events: Vec<(Slot, EventDesc)>) {
-        self.declared.lock().unwrap_or_else(PoisonError::into_inner).extend(events);
-    }
-
-    pub fn health(&self) -> Health {
-        self.health.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
-    fn report(&self, change: impl FnOnce(&mut Health)) {
-        change(&mut self.health.lock().unwrap_or_else(PoisonError::into_inner));
+        self.declared
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(events);
     }
 }
 
@@ -79,16 +63,20 @@ pub struct Writer {
     /// The samples of the batch in hand, as runs of one event.
     runs: Vec<(Slot, u64)>,
     notes: BytesMut,
-    failing: bool,
-    /// A reader holds records back until two rounds have ended after them.
-    rounds_due: u8,
+    /// Declared events that the output has yet to take. No sample may be written before it has.
+    undescribed: Vec<EventDesc>,
     last_round: Instant,
     last_aging: Instant,
 }
 
 impl Writer {
     /// `events` are those that `output` was opened with.
-    pub fn new(output: Box<dyn Output>, events: &[(Slot, EventDesc)], names: Names, counts: Arc<Counts>) -> Self {
+    pub fn new(
+        output: Box<dyn Output>,
+        events: &[(Slot, EventDesc)],
+        names: Names,
+        counts: Arc<Counts>,
+    ) -> Self {
         let mut writer = Self {
             output,
             observers: Vec::new(),
@@ -102,8 +90,7 @@ impl Writer {
             counts,
             runs: Vec::new(),
             notes: BytesMut::new(),
-            failing: false,
-            rounds_due: 0,
+            undescribed: Vec::new(),
             last_round: Instant::now(),
             last_aging: Instant::now(),
         };
@@ -118,7 +105,8 @@ impl Writer {
     fn learn_ids(&mut self, events: &[(Slot, EventDesc)]) {
         for (slot, event) in events {
             self.ids.extend(event.ids.first().map(|&id| (*slot, id)));
-            self.kernel_ids.extend(event.ids.iter().map(|&id| (id, *slot)));
+            self.kernel_ids
+                .extend(event.ids.iter().map(|&id| (id, *slot)));
         }
     }
 
@@ -139,7 +127,8 @@ impl Writer {
         for sample in samples(batch) {
             if sample.tid != last_tid {
                 last_tid = sample.tid;
-                self.names.introduce(sample.pid, sample.tid, &mut self.notes);
+                self.names
+                    .introduce(sample.pid, sample.tid, &mut self.notes);
             }
             match (self.slot_of(sample.id), self.runs.last_mut()) {
                 (Some(slot), Some((last, count))) if slot == *last => *count += 1,
@@ -176,14 +165,19 @@ impl Writer {
     }
 
     fn take_declarations(&mut self) {
-        let declared = std::mem::take(&mut *self.mailbox.declared.lock().unwrap_or_else(PoisonError::into_inner));
-        if declared.is_empty() {
-            return;
-        }
+        let declared = std::mem::take(
+            &mut *self
+                .mailbox
+                .declared
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner),
+        );
         self.learn_ids(&declared);
-        let events: Vec<EventDesc> = declared.into_iter().map(|(_, event)| event).collect();
-        let added = self.output.add_events(&events);
-        self.check(added);
+        self.undescribed
+            .extend(declared.into_iter().map(|(_, event)| event));
+        if !self.undescribed.is_empty() && self.output.add_events(&self.undescribed).is_ok() {
+            self.undescribed.clear();
+        }
     }
 
     fn write_notes(&mut self) {
@@ -191,7 +185,9 @@ impl Writer {
             return;
         }
         let notes = self.notes.split();
-        self.observers.iter_mut().for_each(|observe| observe(&notes));
+        self.observers
+            .iter_mut()
+            .for_each(|observe| observe(&notes));
         if self.write(&notes) < notes.len() {
             self.names.forget();
         }
@@ -199,38 +195,12 @@ impl Writer {
 
     /// Returns how many bytes of whole records the output took.
     fn write(&mut self, records: &[u8]) -> usize {
-        self.rounds_due = 2;
-        match self.output.write(records) {
-            Ok(()) => {
-                if std::mem::take(&mut self.failing) {
-                    log::warn!("the output takes records again");
-                    self.mailbox.report(|health| health.error = None);
-                }
-                records.len()
-            }
-            Err(short) => {
-                self.check(Err(short.error.into()));
-                short.written
-            }
+        if !self.undescribed.is_empty() {
+            return 0;
         }
-    }
-
-    fn check(&mut self, result: Result<()>) {
-        let Err(error) = result else {
-            return;
-        };
-        let cause = error.root_cause().downcast_ref::<std::io::Error>();
-        if cause.is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe) {
-            return self.mailbox.report(|health| health.closed = true);
-        }
-        if !std::mem::replace(&mut self.failing, true) {
-            let cause = format!("{error:#}");
-            log::warn!("{cause}; events count as lost until the output recovers");
-            self.mailbox.report(|health| {
-                health.first_error.get_or_insert_with(|| cause.clone());
-                health.error = Some(cause);
-            });
-        }
+        self.output
+            .write(records)
+            .map_or_else(|short| short.written, |()| records.len())
     }
 
     /// Call it after each pass over some rings. `round` says that every ring has had a whole pass
@@ -240,17 +210,15 @@ impl Writer {
         self.write_notes();
         self.write_losses();
         let now = Instant::now();
-        if round && self.rounds_due > 0 && now - self.last_round >= SHORTEST_ROUND {
-            (self.rounds_due, self.last_round) = (self.rounds_due - 1, now);
-            let written = self.output.end_round();
-            self.check(written);
+        if round && now - self.last_round >= SHORTEST_ROUND {
+            self.last_round = now;
+            self.output.end_round();
         }
         if now - self.last_aging >= AGING {
             self.last_aging = now;
             self.names.age();
         }
-        let ticked = self.output.tick();
-        self.check(ticked);
+        self.output.tick();
     }
 
     /// Writes a lost record for each event and CPU that has lost hits since the last one.
@@ -275,7 +243,17 @@ impl Writer {
                 continue;
             };
             record.clear();
-            encode::lost(&mut record, count, Origin { pid: -1, tid: -1, time: time.as_nanos() as u64, cpu, id });
+            encode::lost(
+                &mut record,
+                count,
+                Origin {
+                    pid: -1,
+                    tid: -1,
+                    time: time.as_nanos() as u64,
+                    cpu,
+                    id,
+                },
+            );
             if self.write(&record) == 0 {
                 self.owed.insert((slot, cpu), count);
                 return;
@@ -283,8 +261,8 @@ impl Writer {
         }
     }
 
-    /// Completes the output.
-    pub fn finish(&mut self) {
+    /// Completes the output, and gives its path if it is a file.
+    pub fn finish(&mut self) -> Result<Option<PathBuf>> {
         self.end_pass(false);
         if self.names.lost > 0 {
             log::warn!(
@@ -292,8 +270,7 @@ impl Writer {
                 self.names.lost
             );
         }
-        let finished = self.output.finish();
-        self.check(finished);
+        self.output.finish()
     }
 }
 
@@ -306,14 +283,16 @@ struct Sample {
 }
 
 fn samples(batch: &[u8]) -> impl Iterator<Item = Sample> {
-    wire::records(batch).filter(|record| wire::kind_of(record) == wire::kind::SAMPLE).filter_map(|record| {
-        let word = |offset: usize| Some(u64::read_from_prefix(record.get(offset..)?).ok()?.0);
-        let task = word(offset_of!(SampleHead, pid))?;
-        Some(Sample {
-            id: word(offset_of!(SampleHead, id))?,
-            pid: task as u32,
-            tid: (task >> 32) as u32,
-            cpu: word(offset_of!(SampleHead, cpu))? as u32,
+    wire::records(batch)
+        .filter(|record| wire::kind_of(record) == wire::kind::SAMPLE)
+        .filter_map(|record| {
+            let word = |offset: usize| Some(u64::read_from_prefix(record.get(offset..)?).ok()?.0);
+            let task = word(offset_of!(SampleHead, pid))?;
+            Some(Sample {
+                id: word(offset_of!(SampleHead, id))?,
+                pid: task as u32,
+                tid: (task >> 32) as u32,
+                cpu: word(offset_of!(SampleHead, cpu))? as u32,
+            })
         })
-    })
 }

@@ -30,7 +30,9 @@ impl Counts {
 
     fn count(&self, cpu: u32, slot: Slot, field: usize) -> u64 {
         let index = (cpu * self.share + u32::from(slot.0)) as usize;
-        self.tallies.u64(index * size_of::<Tally>() + field).load(Relaxed)
+        self.tallies
+            .u64(index * size_of::<Tally>() + field)
+            .load(Relaxed)
     }
 
     /// One more than the highest number that a CPU can have.
@@ -40,7 +42,9 @@ impl Counts {
 
     /// The hits of all events that were lost on `cpu`. It never runs ahead of [`Counts::lost`].
     pub fn losses(&self, cpu: u32) -> u64 {
-        self.states.u64(state(cpu) + offset_of!(Cpu, losses)).load(Acquire)
+        self.states
+            .u64(state(cpu) + offset_of!(Cpu, losses))
+            .load(Acquire)
     }
 
     pub fn lost(&self, cpu: u32, slot: Slot) -> u64 {
@@ -49,7 +53,11 @@ impl Counts {
 
     /// How many hits have asked for a snapshot.
     pub fn triggers(&self) -> u64 {
-        let on = |cpu| self.states.u64(state(cpu) + offset_of!(Cpu, triggers)).load(Relaxed);
+        let on = |cpu| {
+            self.states
+                .u64(state(cpu) + offset_of!(Cpu, triggers))
+                .load(Relaxed)
+        };
         (0..self.cpus).map(on).sum()
     }
 
@@ -63,7 +71,9 @@ impl Counts {
 
     pub(super) fn set_watermark(&self, cpu: u32, channel: usize, bytes: u32) {
         let ring = state(cpu) + offset_of!(Cpu, rings) + channel * size_of::<Wakeup>();
-        self.states.u32(ring + offset_of!(Wakeup, watermark)).store(bytes, Relaxed);
+        self.states
+            .u32(ring + offset_of!(Wakeup, watermark))
+            .store(bytes, Relaxed);
     }
 }
 

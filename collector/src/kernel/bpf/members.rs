@@ -31,7 +31,11 @@ pub struct Marks(pub(super) Mapping);
 impl Marks {
     /// Whether a process is in a scope whose targets come and go. Only such a scope may ask.
     pub fn has_process(&self, pid: u32) -> bool {
-        self.0.u8(PID_LIMIT + pid as usize % PID_LIMIT).load(Relaxed) & mark::OF_PROCESS != 0
+        self.0
+            .u8(PID_LIMIT + pid as usize % PID_LIMIT)
+            .load(Relaxed)
+            & mark::OF_PROCESS
+            != 0
     }
 }
 
@@ -82,7 +86,9 @@ impl Bpf {
     pub fn set_cgroups(&self, ids: impl IntoIterator<Item = u64>) {
         let ids = ids.into_iter().chain(std::iter::repeat(0));
         for (index, id) in ids.take(MAX_CGROUPS).enumerate() {
-            self.control.u64(offset_of!(Control, cgroups) + index * 8).store(id, SeqCst);
+            self.control
+                .u64(offset_of!(Control, cgroups) + index * 8)
+                .store(id, SeqCst);
         }
     }
 

@@ -76,7 +76,11 @@ impl Bpf {
             offsets: shape.offsets,
         };
         let cpus = shape.cpus;
-        let marks = if shape.scope & mode::DYNAMIC != 0 { 2 } else { 1 };
+        let marks = if shape.scope & mode::DYNAMIC != 0 {
+            2
+        } else {
+            1
+        };
         let layouts = if shape.probes { MAX_LAYOUTS as u32 } else { 1 };
         let log_level = match log::max_level() {
             LevelFilter::Debug | LevelFilter::Trace => u8::MAX,
@@ -95,7 +99,9 @@ impl Bpf {
             .map_max_entries("GATES", cpus * settings.gates)
             .map_max_entries("RINGS", cpus * MAX_CHANNELS as u32)
             .load(OBJECT)
-            .context("cannot create the BPF maps; `perfsieve doctor` checks what this host allows")?;
+            .context(
+                "cannot create the BPF maps; `perfsieve doctor` checks what this host allows",
+            )?;
         let logger = EbpfLogger::init(&mut ebpf)?;
         let map = |name, entry: usize, entries: u32| {
             let length = entry * entries as usize;

@@ -102,7 +102,10 @@ impl Bpf {
         };
         match loaded {
             Ok(()) => Ok(program),
-            Err(ProgramError::LoadError { io_error, verifier_log }) => {
+            Err(ProgramError::LoadError {
+                io_error,
+                verifier_log,
+            }) => {
                 let log = verifier_log.to_string();
                 log::debug!("the verifier's log for {name}:\n{log}");
                 let lines: Vec<&str> = log.lines().collect();

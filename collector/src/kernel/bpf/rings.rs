@@ -44,7 +44,8 @@ impl Bpf {
 }
 
 fn add_ring(outer: BorrowedFd, index: u32, size: usize) -> Result<Ring> {
-    let definition = aya_obj::Map::new_from_params(BPF_MAP_TYPE_RINGBUF as u32, 0, 0, size as u32, 0);
+    let definition =
+        aya_obj::Map::new_from_params(BPF_MAP_TYPE_RINGBUF as u32, 0, 0, size as u32, 0);
     let map = MapData::create(definition, "perfsieve_ring", None)?;
     let ring = Ring::of_bpf(map.fd(), size)?;
     syscall::set_inner_map(outer, index, map.fd().as_fd())?;

@@ -37,7 +37,9 @@ impl Bpf {
     fn wait_for_running_programs(&self) -> Result<()> {
         self.fence()?;
         for lane in 0..(self.cpus * self.settings.lanes) as usize {
-            let busy = self.lanes.u64(lane * size_of::<Lane>() + offset_of!(Lane, busy));
+            let busy = self
+                .lanes
+                .u64(lane * size_of::<Lane>() + offset_of!(Lane, busy));
             while busy.load(Acquire) != 0 {
                 thread::yield_now();
             }

@@ -35,7 +35,12 @@ pub fn link_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> i
         cookie,
     };
     // SAFETY: the attribute has the command's layout, and the result is a new descriptor.
-    unsafe { Ok(OwnedFd::from_raw_fd(bpf(bpf_cmd::BPF_LINK_CREATE, &mut attr)?)) }
+    unsafe {
+        Ok(OwnedFd::from_raw_fd(bpf(
+            bpf_cmd::BPF_LINK_CREATE,
+            &mut attr,
+        )?))
+    }
 }
 
 /// Puts the map `inner` at `index` of `outer`. Unlike aya's call, several can run at once.

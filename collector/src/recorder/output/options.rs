@@ -48,6 +48,15 @@ impl OutputOptions {
         self.path == Path::new("-")
     }
 
+    /// Whether it is standard output, a FIFO or a device, none of which can gain events.
+    pub fn is_stream(&self) -> bool {
+        self.is_stdout()
+            || self
+                .path
+                .metadata()
+                .is_ok_and(|metadata| !metadata.is_file())
+    }
+
     pub fn needs_files(&self) -> bool {
         self.switch != Switch::default() || self.window.is_some()
     }

@@ -1,0 +1,194 @@
+//! `perfsieve record`, and the flags that `trace` shares with it.
+
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Args;
+use log::LevelFilter;
+
+use super::RootArgs;
+use super::control::ControlArgs;
+use super::output::OutputArgs;
+use super::select::{RuleArgs, ScopeArgs, parse_rule};
+use crate::control::{Endpoint, Hangup};
+use crate::plan::event::Defaults;
+use crate::plan::ring_size::RingSize;
+use crate::recorder::closing::Closing;
+use crate::recorder::dry_run::DryRun;
+use crate::recorder::{self, Destination, Settings};
+use crate::spec::CallGraph;
+use crate::spec::rule::RuleText;
+
+#[derive(Args, Debug)]
+pub struct RecordArgs {
+    #[command(flatten)]
+    pub common: CommonArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+    /// Take a snapshot when one of these events is hit, as in 'signal:signal_deliver if sig == 11' (may repeat)
+    #[arg(long, value_name = "EVENTS [if FILTER]", requires = "overwrite")]
+    snapshot_on: Vec<String>,
+    /// Write records within 10 ms, not 100 ms
+    #[arg(long)]
+    no_buffering: bool,
+    /// Open nothing, and show the groups and which rule admits or excludes each event
+    #[arg(long)]
+    dry_run: bool,
+    /// Print --dry-run's answer as JSON
+    #[arg(long, requires = "dry_run")]
+    json: bool,
+    /// Write no build ids
+    #[arg(short = 'B', long)]
+    no_buildid: bool,
+    /// Copy no binaries to the build-id cache
+    #[arg(short = 'N', long)]
+    no_buildid_cache: bool,
+    /// Accepted as in perf: BPF programs are never described
+    #[arg(long, hide = true)]
+    no_bpf_event: bool,
+    /// Accepted as in perf: the clock is always the monotonic one
+    #[arg(short = 'k', long, hide = true, ignore_case = true, value_parser = ["mono", "monotonic", "CLOCK_MONOTONIC", "1"])]
+    clockid: Option<String>,
+}
+
+#[derive(Args, Debug)]
+pub struct CommonArgs {
+    #[command(flatten)]
+    rules: RuleArgs,
+    /// Keep one hit, or take one sample, in every N
+    #[arg(short = 'c', long, value_name = "N")]
+    count: Option<NonZeroU64>,
+    /// Take this many samples a second. It does not apply to tracepoints
+    #[arg(short = 'F', long, value_name = "HZ")]
+    freq: Option<NonZeroU64>,
+    /// Record stacks, by frame pointers
+    #[arg(short = 'g')]
+    stacks: bool,
+    /// Record stacks by fp, or by dwarf[,BYTES] for code without frame pointers
+    #[arg(long, value_name = "METHOD")]
+    call_graph: Option<CallGraph>,
+    #[command(flatten)]
+    scope: ScopeArgs,
+    #[command(flatten)]
+    control: ControlArgs,
+    #[command(flatten)]
+    roots: RootArgs,
+    #[command(flatten)]
+    run: RunArgs,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Run")]
+struct RunArgs {
+    /// Each CPU's ring, in pages or as a size such as 8M [default: to fit the memory, up to 32M]
+    #[arg(short, long, value_name = "SIZE")]
+    mmap_pages: Option<RingSize>,
+    /// Write the ledger to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
+    /// Exit with 1 if an event was lost
+    #[arg(long)]
+    fail_on_loss: bool,
+    /// Wait for the kernel to detach, instead of leaving that to a helper process
+    #[arg(long)]
+    wait_teardown: bool,
+    /// Print only warnings and errors
+    #[arg(short, long, conflicts_with = "verbose")]
+    quiet: bool,
+    /// Also print diagnostics, those of the kernel programs among them
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+impl CommonArgs {
+    pub fn settings(&self, destination: Destination) -> Result<Settings> {
+        let control = self.control.options();
+        let mut rules = self.rules.requests()?;
+        // A socket's client adds rules. perf's own clients, on FIFOs, expect its default event.
+        let waits = self.freq.is_none()
+            && control
+                .endpoints
+                .iter()
+                .any(|endpoint| matches!(endpoint, Endpoint::Socket(_)));
+        if rules.is_empty() && !waits {
+            rules.push(parse_rule(&RuleText::of("cycles"))?);
+        }
+        Ok(Settings {
+            rules,
+            triggers: Vec::new(),
+            defaults: Defaults {
+                period: self.count.map(NonZeroU64::get),
+                frequency: self.freq.map(NonZeroU64::get),
+                call_graph: self
+                    .call_graph
+                    .or(self.stacks.then_some(CallGraph::FramePointer)),
+            },
+            scope: self.scope.scope()?,
+            roots: self.roots.roots(),
+            destination,
+            control,
+            hangup: Hangup::Stop,
+            ring_size: self.run.mmap_pages,
+            prompt: false,
+            status_line: !self.run.quiet,
+            wait_teardown: self.run.wait_teardown,
+        })
+    }
+
+    pub fn set_log_level(&self) {
+        match (self.run.quiet, self.run.verbose) {
+            (true, _) => log::set_max_level(LevelFilter::Warn),
+            (_, true) => log::set_max_level(LevelFilter::Debug),
+            _ => {}
+        }
+    }
+
+    pub fn closing(&self) -> Result<Closing> {
+        Closing::new(self.run.summary.as_deref(), self.run.fail_on_loss)
+    }
+}
+
+impl RecordArgs {
+    pub fn settings(&self) -> Result<Settings> {
+        let trigger = |text: &String| {
+            let (events, filter) = text
+                .split_once(" if ")
+                .map_or((&**text, None), |(events, filter)| {
+                    (events, Some(filter.to_owned()))
+                });
+            parse_rule(&RuleText {
+                filter,
+                ..RuleText::of(events.trim())
+            })
+        };
+        Ok(Settings {
+            triggers: self
+                .snapshot_on
+                .iter()
+                .map(trigger)
+                .collect::<Result<_>>()?,
+            prompt: self.no_buffering,
+            ..self
+                .common
+                .settings(Destination::Output(self.output.options()?))?
+        })
+    }
+}
+
+pub fn run(args: RecordArgs) -> Result<ExitCode> {
+    args.common.set_log_level();
+    let settings = args.settings()?;
+    if args.dry_run {
+        let plan = DryRun::new(&settings)?;
+        super::print_line(if args.json {
+            plan.json().to_string()
+        } else {
+            plan.text()
+        })?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let closing = args.common.closing()?;
+    closing.report(recorder::run(settings, |_| Ok(()))?)
+}

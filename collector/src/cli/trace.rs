@@ -1,0 +1,49 @@
+//! `perfsieve trace`: a recording whose output is the printer of `script`.
+
+use std::process::ExitCode;
+use std::{io, thread};
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+
+use super::record::CommonArgs;
+use super::script::PrintArgs;
+use crate::perfdata::Reader;
+use crate::recorder::{self, Destination, Settings};
+use crate::views::script;
+
+#[derive(Args, Debug)]
+pub struct TraceArgs {
+    #[command(flatten)]
+    common: CommonArgs,
+    #[command(flatten)]
+    print: PrintArgs,
+}
+
+pub fn run(args: TraceArgs) -> Result<ExitCode> {
+    args.common.set_log_level();
+    let (records, pipe) = io::pipe()?;
+    let settings = Settings {
+        prompt: true,
+        status_line: false,
+        ..args.common.settings(Destination::Printer(pipe.into()))?
+    };
+    let closing = args.common.closing()?;
+    let options = args.print.options();
+    let print = move || script::print(Reader::from_stream(records)?, io::stdout().lock(), &options);
+    let mut printer = None;
+    let outcome = recorder::run(settings, |_| {
+        printer = Some(
+            thread::Builder::new()
+                .name("perfsieve-print".into())
+                .spawn(print)?,
+        );
+        Ok(())
+    })?;
+    if let Some(printer) = printer {
+        printer
+            .join()
+            .map_err(|_| anyhow!("the printer failed"))??;
+    }
+    closing.report(outcome)
+}

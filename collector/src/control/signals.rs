@@ -1,0 +1,81 @@
+//! Turns signals, and the end of the launched command, into commands.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use anyhow::{Context, Result};
+use tokio::io::Interest;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::Server;
+use crate::host::process::Procfs;
+use crate::kernel::child::Running;
+use crate::kernel::readiness;
+use crate::recorder::command::Command;
+
+/// What SIGHUP does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hangup {
+    /// It ends the run, unless we were started with it ignored, as by `nohup`.
+    Stop,
+    /// The caller takes it, to reload the rules.
+    Reload,
+}
+
+impl Server {
+    /// Has SIGINT and SIGTERM end the run. `asked` is set at once, for whatever may be waiting.
+    pub fn stop_on_signals(
+        &self,
+        hangup: Hangup,
+        procfs: &Procfs,
+        asked: &Arc<AtomicBool>,
+    ) -> Result<()> {
+        let ignored = procfs
+            .status("self", "SigIgn")
+            .and_then(|mask| u64::from_str_radix(&mask, 16).ok());
+        let hangup = hangup == Hangup::Stop && ignored.unwrap_or(0) >> (libc::SIGHUP - 1) & 1 == 0;
+        let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
+        let _inside = self.runtime().enter();
+        for kind in kinds.into_iter().chain(hangup.then(SignalKind::hangup)) {
+            let mut signals = signal(kind).context("cannot take signals")?;
+            let (handle, asked) = (self.handle(), Arc::clone(asked));
+            self.spawn(async move {
+                signals.recv().await;
+                asked.store(true, SeqCst);
+                handle.call(Command::Stop).await;
+            });
+        }
+        Ok(())
+    }
+
+    /// Has SIGUSR2 send `command`. Without one the signal does nothing, as in perf.
+    pub fn on_user_signal(&self, command: Option<Command>) -> Result<()> {
+        let _inside = self.runtime().enter();
+        let mut signals = signal(SignalKind::user_defined2()).context("cannot take signals")?;
+        let handle = self.handle();
+        self.spawn(async move {
+            while let (Some(()), Some(command)) = (signals.recv().await, &command) {
+                let reply = handle.call(command.clone()).await;
+                if !reply.ok {
+                    log::warn!("{}", reply.message);
+                }
+            }
+        });
+        Ok(())
+    }
+
+    pub fn stop_when_ended(&self, command: &Running) -> Result<()> {
+        let _inside = self.runtime().enter();
+        let process = command.as_fd().try_clone_to_owned()?;
+        let process =
+            readiness::watch(process, Interest::READABLE).map_err(std::io::Error::from)?;
+        let handle = self.handle();
+        self.spawn(async move {
+            let _ = process.readable().await;
+            handle.call(Command::Stop).await;
+        });
+        Ok(())
+    }
+}

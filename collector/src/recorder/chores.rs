@@ -1,0 +1,104 @@
+//! The commands that must wait for the output. They get a thread, so that no other command waits.
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, SyncSender, TrySendError};
+use std::thread::{self, JoinHandle};
+
+use anyhow::Result;
+
+use super::command::{Reply, Responder};
+use super::drain::WriterHandle;
+use super::output::Cause;
+
+const MOST_WAITING: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Chore {
+    Snapshot(Cause),
+    Rotate,
+}
+
+type Order = (Chore, Option<Responder>);
+
+pub struct Chores {
+    writer: WriterHandle,
+    /// Started by the first chore.
+    worker: Option<(SyncSender<Order>, JoinHandle<()>)>,
+}
+
+impl Chores {
+    pub fn new(writer: WriterHandle) -> Self {
+        Self {
+            writer,
+            worker: None,
+        }
+    }
+
+    pub fn queue(&mut self, chore: Chore, responder: Option<Responder>) {
+        let (refusal, responder) = match self.sender() {
+            Ok(sender) => match sender.try_send((chore, responder)) {
+                Ok(()) => return,
+                Err(
+                    TrySendError::Full((_, responder)) | TrySendError::Disconnected((_, responder)),
+                ) => (
+                    format!(
+                        "{MOST_WAITING} snapshots and rotations are waiting for the output; try again later"
+                    ),
+                    responder,
+                ),
+            },
+            Err(error) => (format!("cannot start a thread: {error}"), responder),
+        };
+        answer(responder, Reply::failed(refusal));
+    }
+
+    fn sender(&mut self) -> std::io::Result<&SyncSender<Order>> {
+        let worker = match self.worker.take() {
+            Some(worker) => worker,
+            None => {
+                let (sender, orders) = mpsc::sync_channel::<Order>(MOST_WAITING);
+                let writer = self.writer.clone();
+                let work = move || {
+                    for (chore, responder) in orders {
+                        answer(responder, perform(chore, &writer).map(written).into());
+                    }
+                };
+                (
+                    sender,
+                    thread::Builder::new()
+                        .name("perfsieve-chore".into())
+                        .spawn(work)?,
+                )
+            }
+        };
+        Ok(&self.worker.insert(worker).0)
+    }
+
+    /// Waits for those that were queued.
+    pub fn finish(&mut self) {
+        if let Some((sender, thread)) = self.worker.take() {
+            drop(sender);
+            let _ = thread.join();
+        }
+    }
+}
+
+fn perform(chore: Chore, writer: &WriterHandle) -> Result<PathBuf> {
+    writer.catch_up();
+    match chore {
+        Chore::Snapshot(cause) => writer.with(|writer| writer.output.snapshot(cause))?.write(),
+        Chore::Rotate => writer.with(|writer| writer.output.rotate()),
+    }
+}
+
+fn written(path: PathBuf) -> Reply {
+    let path = path.display().to_string();
+    Reply::ok(format!("Wrote {path}")).with("path", path)
+}
+
+fn answer(responder: Option<Responder>, reply: Reply) {
+    match responder {
+        Some(responder) => responder.send(reply),
+        None => log::debug!("{}", reply.message),
+    }
+}

@@ -1,0 +1,70 @@
+//! What the output says about the events and the host.
+
+use anyhow::Result;
+use collector_ebpf::table::Slot;
+
+use super::side_band;
+use crate::host::Roots;
+use crate::host::cpus::CpuSet;
+use crate::host::events::Events;
+use crate::perfdata::{EventDesc, FormatText, Metadata, TracingHeaders};
+use crate::plan::event::Event;
+use crate::plan::recording::{Plan, Standing};
+
+/// No event of the programs has it, and the kernel's ids never get this far.
+const DUMMY_ID: u64 = 1 << 62;
+
+/// The events of `plan` from the slot `first` on, which the output must know before their hits.
+pub fn events(plan: &Plan, first: usize) -> Vec<(Slot, EventDesc)> {
+    let new = plan
+        .events()
+        .skip(first)
+        .filter(|(_, placed)| placed.standing != Standing::Refused);
+    new.map(|(slot, placed)| (slot, describe(slot, &placed.event)))
+        .collect()
+}
+
+fn describe(slot: Slot, event: &Event) -> EventDesc {
+    let mut description = EventDesc::new(&event.name, event.attr, vec![slot.sample_id()]);
+    description.format = event.format.as_ref().map(|format| FormatText {
+        system: format.system.clone(),
+        text: format.text.clone(),
+    });
+    description
+}
+
+/// The events that an output starts with. Names and mappings are ascribed to the first, so there
+/// must be one.
+pub fn opening(events: &[(Slot, EventDesc)]) -> Vec<EventDesc> {
+    let mut events: Vec<EventDesc> = events.iter().map(|(_, event)| event.clone()).collect();
+    match events.first_mut() {
+        Some(first) => side_band::track(&mut first.attr),
+        None => events.push(EventDesc::new("dummy:u", side_band::attr(), vec![DUMMY_ID])),
+    }
+    events
+}
+
+/// `traces` says that the recording has tracepoints, and so cannot do without tracefs.
+pub fn metadata(roots: &Roots, events: &mut Events, traces: bool) -> Result<Metadata> {
+    let mut metadata = Metadata::of_this_host();
+    metadata.cpus_online = CpuSet::online(&roots.sysfs)?.len() as u32;
+    metadata.cpus_available = CpuSet::possible(&roots.sysfs)?
+        .iter()
+        .next_back()
+        .map_or(1, |last| last + 1);
+    match tracing_headers(events) {
+        Ok(headers) => metadata.tracing = headers,
+        Err(error) if traces => return Err(error),
+        Err(_) => {}
+    }
+    Ok(metadata)
+}
+
+fn tracing_headers(events: &mut Events) -> Result<TracingHeaders> {
+    let tracefs = events.tracefs()?;
+    Ok(TracingHeaders {
+        header_page: tracefs.header_page()?,
+        header_event: tracefs.header_event()?,
+        printk_formats: tracefs.printk_formats()?,
+    })
+}

@@ -1,0 +1,194 @@
+//! Applies each control command to a recording, and words the answer.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::chores::Chore;
+use super::command::{Command, EvlistStyle, Reply, Request, Responder, RuleSet};
+use super::drain::Cargo;
+use super::output::Cause;
+use super::recording::Recording;
+use crate::host::events::Events;
+use crate::plan::explain;
+use crate::plan::rule::Origin;
+use crate::plan::rules::{Entered, Rules};
+use crate::spec::Pattern;
+use crate::spec::rule::{RuleId, RuleRequest};
+use crate::views::evlist::{self, Detail};
+
+impl Recording {
+    /// Gives the responder back if the command is `stop`, which is answered once the run has ended.
+    pub fn obey(&mut self, Request { command, responder }: Request) -> Option<Responder> {
+        let reply = match command {
+            Command::Stop => return Some(responder),
+            Command::Snapshot | Command::Rotate => {
+                let chore = if command == Command::Rotate {
+                    Chore::Rotate
+                } else {
+                    Chore::Snapshot(Cause::Request)
+                };
+                self.chores.queue(chore, Some(responder));
+                return None;
+            }
+            Command::Rules => self.rules(),
+            Command::Status => self.status(),
+            Command::Evlist(style) => self.evlist(style),
+            Command::Switch { on, name } => self.edit(|rules, _| switch(rules, on, name)),
+            Command::EnableEvent(request) => {
+                self.edit(|rules, events| enter(rules, request, events))
+            }
+            Command::DisableEvent {
+                domain,
+                channel,
+                items,
+            } => self.edit(|rules, _| {
+                let (ids, changed) =
+                    rules.switch_off(domain, channel.as_deref(), items.as_deref())?;
+                Ok(Reply::ok(format!(
+                    "{} {}disabled",
+                    list(&ids),
+                    already(changed)
+                )))
+            }),
+            Command::Exclude { patterns, within } => {
+                self.edit(|rules, _| exclude(rules, &patterns, within))
+            }
+            Command::RemoveRule(id) => self.edit(|rules, _| {
+                rules.remove(id)?;
+                Ok(Reply::ok(format!("Rule {id} removed")))
+            }),
+            Command::Period { name, period } => self.edit(|rules, _| {
+                rules.set_period(&name, period.get())?;
+                Ok(Reply::ok(format!("Event {name} has the period {period}")))
+            }),
+            Command::Reload(requests) => self.edit(|rules, events| {
+                rules.replace(Origin::Start, &requests, events)?;
+                Ok(Reply::ok("Rules reloaded"))
+            }),
+        };
+        responder.send(reply);
+        None
+    }
+
+    fn edit(&mut self, edit: impl FnOnce(&mut Rules, &mut Events) -> Result<Reply>) -> Reply {
+        match self.change(edit) {
+            Ok((reply, warnings)) if warnings.is_empty() => reply,
+            Ok((mut reply, warnings)) => {
+                reply.message.extend(
+                    warnings
+                        .iter()
+                        .map(|warning| format!("\nwarning: {warning}")),
+                );
+                reply.with("warnings", warnings)
+            }
+            Err(error) => Reply::failed(error),
+        }
+    }
+
+    fn rules(&self) -> Reply {
+        let text = explain::rules_as_text(&self.plan.rules);
+        let text = if text.is_empty() {
+            "No rules".into()
+        } else {
+            text
+        };
+        Reply::ok(text).with("rules", explain::rules_as_json(&self.plan.rules))
+    }
+
+    fn status(&self) -> Reply {
+        let ledger = self.ledger();
+        let channels: Vec<&str> = self.plan.channels().collect();
+        let feeds = self.drain.feeds();
+        let rings = feeds.iter().filter_map(|feed| {
+            let Cargo::Channel(channel) = feed.cargo else {
+                return None;
+            };
+            let (size, used) = (feed.ring.size(), feed.ring.used());
+            Some(json!({"channel": channels.get(channel)?, "cpu": feed.cpu, "size": size, "used": used}))
+        });
+        let fault = self.monitor.fault();
+        let mut message = ledger.table();
+        message.extend(fault.iter().map(|fault| format!("\nwarning: {fault}")));
+        Reply::ok(message)
+            .with("events", json!(ledger.events))
+            .with("missed", ledger.missed)
+            .with("rings", rings.collect::<Value>())
+            .with("bytes", self.monitor.bytes())
+            .with("output_error", fault)
+    }
+
+    fn evlist(&self, style: EvlistStyle) -> Reply {
+        let detail = match style {
+            EvlistStyle::Names => Detail::Names,
+            EvlistStyle::Attributes => Detail::Attrs,
+            EvlistStyle::Groups => Detail::Groups,
+            EvlistStyle::Frequency => Detail::Periods,
+        };
+        let names: Value = self
+            .declared
+            .iter()
+            .map(|event| event.name.as_str())
+            .collect();
+        Reply::ok(evlist::render(&self.declared, detail).trim_end()).with("events", names)
+    }
+}
+
+fn already(changed: bool) -> &'static str {
+    if changed { "" } else { "already " }
+}
+
+fn list(ids: &[RuleId]) -> String {
+    let ids: Vec<String> = ids.iter().map(RuleId::to_string).collect();
+    format!(
+        "{} {}",
+        if ids.len() == 1 { "Rule" } else { "Rules" },
+        ids.join(", ")
+    )
+}
+
+fn switch(rules: &mut Rules, on: bool, name: Option<Pattern>) -> Result<Reply> {
+    let (subject, changed) = match name {
+        Some(name) => (format!("Event {name}"), rules.switch(&name, on)?),
+        None => ("Events".into(), rules.switch_all(on)),
+    };
+    let state = if on { "enabled" } else { "disabled" };
+    Ok(Reply::ok(format!("{subject} {}{state}", already(changed))))
+}
+
+fn enter(rules: &mut Rules, request: RuleRequest, events: &mut Events) -> Result<Reply> {
+    let (id, entered) = rules.enter(request, events)?;
+    let verb = match entered {
+        Entered::Added => "added",
+        Entered::Restored => "enabled",
+        Entered::AlreadyThere => "already there",
+    };
+    let mut message = format!("Rule {id} {verb}");
+    if let Some(rule) = rules.iter().find(|rule| rule.id == id) {
+        message += &format!(": {}", explain::summary(rule));
+        let mut admitted = rule.admitted().peekable();
+        if admitted.peek().is_some()
+            && !admitted.any(|(candidate, _)| rules.is_switched_on(&candidate.event))
+        {
+            message += "; its events are switched off until `enable`";
+        }
+    }
+    Ok(Reply::ok(message).with("id", id.0))
+}
+
+fn exclude(rules: &mut Rules, patterns: &[Pattern], within: Option<RuleSet>) -> Result<Reply> {
+    let chosen = |rule: &RuleRequest| {
+        within
+            .as_ref()
+            .is_none_or(|set| set.domain == rule.domain && set.channel == rule.channel)
+    };
+    let names = patterns
+        .iter()
+        .map(Pattern::as_str)
+        .collect::<Vec<_>>()
+        .join(",");
+    Ok(Reply::ok(match rules.exclude(patterns, chosen)? {
+        0 => format!("'{names}' already excluded"),
+        1 => format!("'{names}' excluded from 1 rule"),
+        count => format!("'{names}' excluded from {count} rules"),
+    }))
+}

@@ -1,0 +1,132 @@
+//! Starts a recording, serves its commands, and ends it.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::Signal;
+
+use super::closing::Outcome;
+use super::command::{Command, Inbox, Reply, Responder};
+use super::recording::Recording;
+use super::refusal::Refusals;
+use super::sources::Sources;
+use super::status_line::StatusLine;
+use super::targets::Targets;
+use super::{Destination, Settings};
+use crate::control::Server;
+use crate::host::events::Events;
+use crate::host::process::Procfs;
+use crate::kernel::child::{self, Held, Running};
+
+const TICK: Duration = Duration::from_millis(100);
+/// How long a command that outlives the recording has to obey SIGTERM.
+const COMMAND_GRACE: Timespec = Timespec {
+    tv_sec: 5,
+    tv_nsec: 0,
+};
+
+/// Records until told to stop, or until the targets end. `prepare` may add tasks to the server,
+/// and is the first place where the caller may start a thread.
+pub fn run(settings: Settings, prepare: impl FnOnce(&Server) -> Result<()>) -> Result<Outcome> {
+    let refusals = Refusals::new(&settings.roots, child::raise_descriptor_limit());
+    let targets = Targets::new(&settings.scope, &settings.roots, settings.stdout_has_data())?;
+    let mut events = Events::new(&settings.roots, settings.defaults);
+    let mut plan = settings.plan(&mut events)?;
+    plan.compile()?;
+
+    let (server, inbox) = Server::start(&settings.control)?;
+    let stopping = Arc::default();
+    server.stop_on_signals(
+        settings.hangup,
+        &Procfs(settings.roots.procfs.clone()),
+        &stopping,
+    )?;
+    server.on_user_signal(match &settings.destination {
+        Destination::Output(options) if options.window.is_some() => Some(Command::Snapshot),
+        Destination::Output(options) if options.switch.signal => Some(Command::Rotate),
+        _ => None,
+    })?;
+    prepare(&server)?;
+
+    let mut status_line = StatusLine::new(settings.status_line);
+    let sources = Sources::new(&settings, &plan, events, targets, refusals)?;
+    let mut recording = Recording::start(settings, plan, sources, stopping)?;
+    let command = recording
+        .sources
+        .targets
+        .held
+        .take()
+        .map(|held| launch(held, &server))
+        .transpose();
+    let stop = command
+        .is_ok()
+        .then(|| serve(&mut recording, &inbox, &mut status_line))
+        .flatten();
+    drop(status_line);
+
+    let recorded = recording.finish();
+    if let Some(responder) = stop {
+        responder.send(
+            recorded
+                .output
+                .as_ref()
+                .map_or_else(Reply::failed, |_| Reply::ok("")),
+        );
+    }
+    drop(inbox);
+    let status = command?.map_or(Ok(ExitCode::SUCCESS), end)?;
+    Ok(Outcome { recorded, status })
+}
+
+fn launch(held: Held, server: &Server) -> Result<Running> {
+    let command = held.release()?;
+    server.stop_when_ended(&command)?;
+    Ok(command)
+}
+
+/// Returns who asked for the stop, if anyone did.
+fn serve(
+    recording: &mut Recording,
+    inbox: &Inbox,
+    status_line: &mut StatusLine,
+) -> Option<Responder> {
+    let mut due = Instant::now() + TICK;
+    loop {
+        let request = inbox.next(due.saturating_duration_since(Instant::now()));
+        if let Some(stop) = request.and_then(|request| recording.obey(request)) {
+            return Some(stop);
+        }
+        if Instant::now() >= due {
+            if recording.is_over() {
+                return None;
+            }
+            recording.tick();
+            status_line.show(|| (recording.ledger().total(), recording.monitor.bytes()));
+            due = Instant::now() + TICK;
+        }
+    }
+}
+
+/// As in perf, a command that outlives the recording is told to end. That is no failure of its own.
+fn end(mut command: Running) -> Result<ExitCode> {
+    if let Some(status) = command.try_wait()? {
+        return Ok(child::exit_code(status));
+    }
+    command.signal(Signal::TERM);
+    let _ = rustix::io::retry_on_intr(|| {
+        poll(
+            &mut [PollFd::new(&command, PollFlags::IN)],
+            Some(&COMMAND_GRACE),
+        )
+    });
+    if command.try_wait()?.is_none() {
+        log::warn!(
+            "the command (pid {}) has not obeyed SIGTERM, and runs on",
+            command.pid()
+        );
+    }
+    Ok(ExitCode::SUCCESS)
+}

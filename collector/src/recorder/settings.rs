@@ -1,0 +1,77 @@
+//! Everything that a recording is asked for, whether by flags or by a config file.
+
+use std::os::fd::OwnedFd;
+
+use anyhow::Result;
+
+use super::output::OutputOptions;
+use crate::control::{self, Hangup};
+use crate::host::Roots;
+use crate::plan::event::{Catalog, Defaults, Source};
+use crate::plan::recording::{Growth, Plan};
+use crate::plan::ring_size::RingSize;
+use crate::plan::rule::{Origin, Rule};
+use crate::plan::rules::Rules;
+use crate::plan::scope::Scope;
+use crate::spec::rule::RuleRequest;
+
+pub struct Settings {
+    pub rules: Vec<RuleRequest>,
+    /// `--snapshot-on`
+    pub triggers: Vec<RuleRequest>,
+    pub defaults: Defaults,
+    pub scope: Scope,
+    pub roots: Roots,
+    pub destination: Destination,
+    pub control: control::Options,
+    pub hangup: Hangup,
+    pub ring_size: Option<RingSize>,
+    /// Whether records go to the output within milliseconds.
+    pub prompt: bool,
+    /// Whether a terminal is shown the running totals.
+    pub status_line: bool,
+    /// Whether we wait for the kernel to detach, instead of leaving that to a helper.
+    pub wait_teardown: bool,
+}
+
+pub enum Destination {
+    Output(OutputOptions),
+    /// A pipe to the printer of `trace`.
+    Printer(OwnedFd),
+}
+
+impl Settings {
+    /// The plan of the rules that the recording starts with.
+    pub fn plan(&self, catalog: &mut dyn Catalog) -> Result<Plan> {
+        let mut rules = Rules::new(self.control.delay.starts_enabled());
+        rules.replace(Origin::Start, &self.rules, catalog)?;
+        rules.replace(Origin::Trigger, &self.triggers, catalog)?;
+        let is_tracepoint = |rule: &Rule| {
+            rule.admitted()
+                .any(|(candidate, _)| candidate.event.source != Source::Sampling)
+        };
+        if self.defaults.frequency.is_some() && rules.iter().any(is_tracepoint) {
+            log::warn!("-F does not apply to tracepoints and probes; -c, period=N and rate=N do");
+        }
+        if self.rules.is_empty() {
+            log::info!("No rules yet: add one with enable-event");
+        }
+        let growth = match &self.destination {
+            Destination::Output(options) if options.is_stream() => Growth::DeclaringAll,
+            _ => Growth::Free,
+        };
+        Ok(Plan::new(rules, growth))
+    }
+
+    /// Whether rules can be added once it runs.
+    pub fn can_change(&self) -> bool {
+        !self.control.endpoints.is_empty() || self.hangup == Hangup::Reload
+    }
+
+    pub fn stdout_has_data(&self) -> bool {
+        match &self.destination {
+            Destination::Output(options) => options.is_stdout(),
+            Destination::Printer(_) => true,
+        }
+    }
+}

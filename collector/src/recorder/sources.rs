@@ -1,0 +1,251 @@
+//! The kernel's side of a recording: the programs, what they are attached to, and their rings.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use collector_ebpf::scope::mode;
+use collector_ebpf::state::MAX_GATES;
+use collector_ebpf::table::MAX_EVENTS;
+
+use super::drain::{Cargo, Feed};
+use super::names::Audience;
+use super::refusal::Refusals;
+use super::targets::Targets;
+use super::tracepoints::Tracepoints;
+use super::{Settings, side_band};
+use crate::host::cpus::CpuSet;
+use crate::host::events::Events;
+use crate::host::privilege::Need;
+use crate::host::process::Procfs;
+use crate::host::{Roots, btf, cgroup};
+use crate::kernel::bpf::{Bpf, Shape};
+use crate::kernel::event::PerfEvent;
+use crate::plan::filter;
+use crate::plan::generation::Generation;
+use crate::plan::recording::Plan;
+use crate::plan::ring_size::{self, Memory};
+
+pub struct Sources {
+    pub bpf: Bpf,
+    pub events: Events,
+    pub targets: Targets,
+    /// Rings that have been made, and that nobody drains yet.
+    pub new_feeds: Vec<Feed>,
+    roots: Roots,
+    refusals: Refusals,
+    tracepoints: Tracepoints,
+    side_band: Vec<PerfEvent>,
+    ring_size: usize,
+    /// The CPUs that were online at the last look, and those that have ever been.
+    online: CpuSet,
+    seen: CpuSet,
+    /// For each channel, the CPUs that have its ring.
+    channels: Vec<CpuSet>,
+}
+
+impl Sources {
+    /// Loads the programs and starts to follow the targets. No event is attached yet.
+    pub fn new(
+        settings: &Settings,
+        plan: &Plan,
+        mut events: Events,
+        mut targets: Targets,
+        refusals: Refusals,
+    ) -> Result<Self> {
+        let (roots, scope) = (&settings.roots, &settings.scope);
+        let online = CpuSet::online(&roots.sysfs)?;
+        let chosen = scope.cpus.as_ref().unwrap_or(&online);
+        let offline = chosen.without(&online);
+        ensure!(
+            offline.is_empty(),
+            "CPU {offline} is not online; -C can name {online}"
+        );
+
+        refusals.check(Need::Programs)?;
+        let mut bpf = Bpf::load(&shape(settings, plan, &mut events)?)?;
+        if let Some(cpus) = &scope.cpus {
+            bpf.counts().choose_cpus(|cpu| cpus.contains(cpu));
+        }
+        bpf.set_cgroups(targets.changed_cgroups().unwrap_or_default());
+        let comms: Vec<_> = scope
+            .comms
+            .iter()
+            .map(|pattern| filter::glob(pattern.tokens()))
+            .collect();
+        bpf.start_scope(&targets.seeds(), &comms)?;
+
+        let page = rustix::param::page_size() as u64;
+        let system = rustix::system::sysinfo();
+        let memory = Memory {
+            page,
+            host: system.totalram * u64::from(system.mem_unit),
+            cgroup_limit: cgroup::memory_limit(roots),
+        };
+        let mut sources = Self {
+            ring_size: ring_size::choose(settings.ring_size, memory, chosen.len()),
+            tracepoints: Tracepoints::new(online.iter().next().unwrap_or(0)),
+            bpf,
+            events,
+            targets,
+            new_feeds: Vec::new(),
+            roots: roots.clone(),
+            refusals,
+            side_band: Vec::new(),
+            seen: online.clone(),
+            online: online.clone(),
+            channels: Vec::new(),
+        };
+        sources.check_descriptors(plan)?;
+        sources.open_side_band(&online)?;
+        Ok(sources)
+    }
+
+    pub fn audience(&self) -> Audience {
+        match &self.targets.scope {
+            scope if scope.is_everything() => Audience::Everyone,
+            scope if scope.is_dynamic() => Audience::Marked(Arc::clone(self.bpf.marks())),
+            _ => Audience::Targets,
+        }
+    }
+
+    fn check_descriptors(&self, plan: &Plan) -> Result<()> {
+        let tasks = match self.targets.scope.is_per_cpu() {
+            true => 1,
+            false => self.targets.threads().len(),
+        };
+        let side_band = self.side_band.len().max(tasks * self.online.len());
+        let rings = self.online.len() * (plan.channels().len() + 1);
+        self.refusals
+            .check_descriptors(Tracepoints::count(plan) + side_band + rings)
+    }
+
+    fn open_side_band(&mut self, cpus: &CpuSet) -> Result<()> {
+        let cpus: Vec<u32> = cpus.iter().collect();
+        let options = side_band::Options {
+            ring_size: self.ring_size,
+            prompt: false,
+        };
+        let (events, feeds) = side_band::open(&self.targets, &cpus, &options, &self.refusals)?;
+        self.side_band.extend(events);
+        self.new_feeds.extend(feeds);
+        Ok(())
+    }
+
+    /// Attaches what `plan` wants, and changes it for what the kernel refuses, with a warning.
+    /// Nothing takes effect until the result is published.
+    pub fn prepare(&mut self, plan: &mut Plan) -> Result<Generation> {
+        let mut generation = plan.compile()?;
+        if Tracepoints::count(plan) > self.tracepoints.len() {
+            self.check_descriptors(plan)?;
+        }
+        let refused =
+            self.tracepoints
+                .attach(plan, &mut self.bpf, &mut self.events, &self.refusals)?;
+        if !refused.is_empty() {
+            plan.refuse(&refused)?;
+            generation = plan.compile()?;
+        }
+        self.channels.resize(
+            plan.channels().len().max(self.channels.len()),
+            CpuSet::default(),
+        );
+        self.add_rings()?;
+        Ok(generation)
+    }
+
+    /// When it returns, every later hit meets `generation` and every earlier one is in its ring.
+    pub fn publish(&mut self, generation: &Generation) -> Result<()> {
+        self.bpf.publish(|table| generation.write(table))
+    }
+
+    /// Call it with the plan in force, after a change has been published or has failed.
+    pub fn settle(&mut self, plan: &Plan) {
+        self.tracepoints.settle(plan);
+    }
+
+    /// Gives each channel a ring on each CPU that lacks one.
+    fn add_rings(&mut self) -> Result<()> {
+        let wanted = self.targets.scope.cpus.as_ref().unwrap_or(&self.online);
+        for (channel, served) in self.channels.iter_mut().enumerate() {
+            let cpus: Vec<u32> = wanted.without(served).iter().collect();
+            let rings = self.bpf.add_rings(channel, &cpus, self.ring_size)?;
+            *served = served.iter().chain(cpus.iter().copied()).collect();
+            let cargo = Cargo::Channel(channel);
+            self.new_feeds
+                .extend(
+                    rings
+                        .into_iter()
+                        .zip(cpus)
+                        .map(|(ring, cpu)| Feed { ring, cpu, cargo }),
+                );
+        }
+        Ok(())
+    }
+
+    /// Keeps up with the host. Call it about every 100 ms.
+    pub fn tick(&mut self) -> Result<()> {
+        self.tracepoints.detach_idle();
+        self.bpf.flush_log();
+        if let Some(ids) = self.targets.changed_cgroups() {
+            self.bpf.set_cgroups(ids);
+            self.bpf.mark_existing_tasks()?;
+        }
+        self.follow_cpus()
+    }
+
+    /// Until a new CPU has its rings, its hits count as lost.
+    fn follow_cpus(&mut self) -> Result<()> {
+        // It can fail for want of a descriptor, and the next look will do.
+        let Ok(online) = CpuSet::online(&self.roots.sysfs) else {
+            return Ok(());
+        };
+        // A CPU that goes offline loses its own perf events, but not those of tasks.
+        let bare = online.without(if self.targets.scope.is_per_cpu() {
+            &self.online
+        } else {
+            &self.seen
+        });
+        self.online = online;
+        if bare.is_empty() {
+            return Ok(());
+        }
+        self.seen = self.seen.iter().chain(bare.iter()).collect();
+        self.add_rings()?;
+        self.open_side_band(&bare)
+    }
+
+    /// The descriptors that are slow to close.
+    pub fn into_descriptors(self) -> Vec<OwnedFd> {
+        let links = self.tracepoints.into_links().into_iter().map(OwnedFd::from);
+        links
+            .chain(self.side_band.into_iter().map(OwnedFd::from))
+            .collect()
+    }
+}
+
+fn shape(settings: &Settings, plan: &Plan, events: &mut Events) -> Result<Shape> {
+    let roots = &settings.roots;
+    let namespaced = !Procfs(roots.procfs.clone()).is_host_pid_namespace();
+    let grows = settings.can_change();
+    // The header that every record starts with is 8 bytes, except in some vendors' kernels.
+    let syscalls = events.format("raw_syscalls:sys_enter").ok();
+    let syscall_id_at = syscalls.and_then(|format| Some(format.field("id")?.offset as u32));
+    Ok(Shape {
+        scope: settings.scope.mode() | if namespaced { mode::NAMESPACED } else { 0 },
+        cpus: CpuSet::possible(&roots.sysfs)?
+            .iter()
+            .next_back()
+            .map_or(1, |last| last + 1),
+        events: if grows {
+            MAX_EVENTS
+        } else {
+            plan.events().len()
+        },
+        // A change may hold its old gates while it takes new ones.
+        gates: if grows { MAX_GATES } else { plan.gates() },
+        probes: grows,
+        syscall_id_at: syscall_id_at.unwrap_or(8),
+        offsets: btf::offsets(&roots.sysfs)?,
+    })
+}
