@@ -5,7 +5,7 @@ mod chores;
 pub mod closing;
 pub mod command;
 mod description;
-mod drain;
+pub mod drain;
 pub mod dry_run;
 mod ledger;
 mod names;
