@@ -35,7 +35,7 @@ pub fn page(stacks: &Stacks, reader: &Reader, options: &Options) -> Result<Strin
     let data = Data {
         title: &printable(title.as_bytes()),
         notes: Vec::from_iter(
-            (lost > 0).then(|| format!("{lost} events were lost while recording")),
+            (lost > 0).then(|| format!("{lost} lost")),
         ),
         frames: &stacks.frames,
         graphs: graphs.collect(),
