@@ -202,7 +202,7 @@ fn a_cpu_shows_the_stretches_whose_two_ends_were_recorded() {
 
 #[test]
 fn a_loss_is_a_gap_with_its_count() {
-    const SCRIPT: &str = "workload calls 5; kill -STOP $PPID; workload calls 20000; kill -CONT $PPID; sleep 0.5; exec workload calls 5";
+    const SCRIPT: &str = "workload calls 5; kill -STOP $PPID; workload calls 20000; sleep 0.3; kill -CONT $PPID; sleep 0.5; exec workload calls 5";
     for recorder in RECORDERS {
         let dir = Scratch::new();
         dir.record_with(
@@ -226,7 +226,8 @@ fn a_loss_is_a_gap_with_its_count() {
             .find(|gap| gap.track["name"] == "Lost events, CPU 0")
             .unwrap();
         assert!(
-            calls.iter().any(|call| call.start == gap.start) && gap.end > Some(gap.start),
+            calls.iter().any(|call| call.start == gap.start)
+                && gap.end > Some(gap.start + 300_000_000),
             "{gap:?}"
         );
     }

@@ -79,8 +79,8 @@ impl Stacks {
                     let mut node =
                         tree.callee(0, frames.of_task(&symbols.tasks().name(sample.tid)));
                     // Calls between a module's unnamed functions would only stack up the same box.
-stack.dedup_by(|a, b| a.module == b.module && a.symbol.or(b.symbol).is_none());
-for &at in stack.iter().rev() {
+                    stack.dedup_by(|a, b| a.module == b.module && a.symbol.or(b.symbol).is_none());
+                    for &at in stack.iter().rev() {
                         let called = frames.of_code(at, inline, &mut symbols).iter();
                         node = called.fold(node, |node, &frame| tree.callee(node, frame));
                     }

@@ -34,9 +34,7 @@ pub fn page(stacks: &Stacks, reader: &Reader, options: &Options) -> Result<Strin
     let lost = reader.losses().total();
     let data = Data {
         title: &printable(title.as_bytes()),
-        notes: Vec::from_iter(
-            (lost > 0).then(|| format!("{lost} lost")),
-        ),
+        notes: Vec::from_iter((lost > 0).then(|| format!("{lost} lost"))),
         frames: &stacks.frames,
         graphs: graphs.collect(),
     };

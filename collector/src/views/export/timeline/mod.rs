@@ -4,6 +4,7 @@
 
 mod cpus;
 mod events;
+mod gaps;
 mod perfetto;
 mod proto;
 mod threads;
@@ -15,11 +16,13 @@ use rustc_hash::FxHashMap;
 use syscalls::Sysno;
 
 use super::Options;
-use crate::perfdata::{Lost, LostKind, Reader, Record, Sample};
+use crate::perfdata::attr::sample;
+use crate::perfdata::{EventDesc, Lost, LostKind, Reader, Record, Sample};
 use crate::symbols::{Location, Symbolizer};
 use crate::text::printable;
 use cpus::Cpus;
 use events::{Callee, Event, Role};
+use gaps::Gaps;
 use perfetto::{Arguments, Trace, Value};
 use threads::{Call, Mark, Threads};
 
@@ -33,11 +36,7 @@ pub fn write(out: &mut dyn Write, reader: &mut Reader, options: &Options) -> Res
         match record {
             Record::Sample(sample) => timeline.sample(&sample),
             Record::Lost(lost) => {
-                let event = lost.event.filter(|_| lost.kind == LostKind::Samples);
-                timeline.lost(
-                    &lost,
-                    event.map(|event| reader.events()[event].name.as_str()),
-                );
+                timeline.lost(&lost, reader.events().get(lost.event.unwrap_or(0)))
             }
             other => timeline.side_band(&other),
         }
@@ -56,6 +55,7 @@ struct Timeline<'a> {
     symbols: Symbolizer,
     events: FxHashMap<usize, Event>,
     cpus: Cpus,
+    gaps: Gaps,
     threads: Threads,
     stack: Vec<Location>,
     raw_spans: bool,
@@ -77,6 +77,7 @@ impl<'a> Timeline<'a> {
             symbols: Symbolizer::new(options.symbols.clone(), reader.metadata()),
             events: FxHashMap::default(),
             cpus: Cpus::default(),
+            gaps: Gaps::default(),
             threads: Threads::default(),
             stack: Vec::new(),
             raw_spans: !formats.any(|format| format.system == "syscalls"),
@@ -89,7 +90,7 @@ impl<'a> Timeline<'a> {
         if !self.options.takes_time(sample.time) {
             return;
         }
-        self.cpus.saw(sample.cpu.unwrap_or(0), sample.time);
+        self.gaps.saw(sample.cpu, sample.time);
         if !self.options.takes_event(sample.desc) {
             return;
         }
@@ -149,26 +150,25 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    fn lost(&mut self, lost: &Lost, event: Option<&str>) {
+    fn lost(&mut self, lost: &Lost, event: Option<&EventDesc>) {
         let is_new = matches!(lost.kind, LostKind::Records | LostKind::Samples);
         if !is_new || lost.count == 0 || !self.options.takes_time(lost.origin.time) {
             return;
         }
         let mut arguments = Arguments::default();
         arguments.add(self.trace.key("count"), Value::Unsigned(lost.count));
-        if let Some(event) = event {
+        if let Some(event) = event.filter(|_| lost.kind == LostKind::Samples) {
             arguments.add(
                 self.trace.key("event"),
-                Value::Text(&printable(event.as_bytes())),
+                Value::Text(&printable(event.name.as_bytes())),
             );
         }
         self.threads.losses += 1;
-        self.cpus.lost(
-            &mut self.trace,
-            lost.origin.cpu,
-            lost.origin.time,
-            &arguments,
-        );
+        let has_cpu = event.is_some_and(|event| event.attr.sample_type & sample::CPU != 0);
+        let cpu = has_cpu.then_some(lost.origin.cpu);
+        self.cpus.lose_sight(&mut self.trace, cpu);
+        self.gaps
+            .mark(&mut self.trace, cpu, &lost.origin, &arguments);
     }
 
     /// A thread has samples after its exit record, so its track lasts until its id is used again.
@@ -181,7 +181,7 @@ impl<'a> Timeline<'a> {
 
     fn finish(&mut self) {
         self.threads.finish(&mut self.trace);
-        self.cpus.finish(&mut self.trace);
+        self.cpus.lose_sight(&mut self.trace, None);
         if self.is_empty {
             log::warn!("the timeline has no samples");
         }

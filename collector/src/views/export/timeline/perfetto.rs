@@ -196,7 +196,8 @@ impl Trace {
         self.describe(id, |fields| _ = fields.text(track::NAME, name));
     }
 
-    pub fn describe_process(&mut self, id: TrackId, pid: i32, name: &str) {
+    pub fn describe_process(&mut self, pid: i32, name: &str) {
+        let id = self.new_track();
         self.describe(id, |fields| {
             fields.nested(track::PROCESS, |process| {
                 process

@@ -26,8 +26,7 @@ struct Entry {
 struct Thread {
     pid: i32,
     track: TrackId,
-    /// The process's track, if this is its first thread.
-    process: Option<TrackId>,
+
     name: Option<String>,
     /// Held back until the call returns, so that no span is left open.
     entry: Option<Entry>,
@@ -53,7 +52,7 @@ impl Threads {
         let thread = self.by_tid.entry(tid).or_insert_with(|| Thread {
             pid,
             track: trace.new_track(),
-            process: (pid == tid).then(|| trace.new_track()),
+
             name: None,
             entry: None,
         });
@@ -65,9 +64,7 @@ impl Threads {
         if tid <= 0 || thread.pid <= 0 {
             return trace.describe_plain(thread.track, name);
         }
-        if let Some(process) = thread.process {
-            trace.describe_process(process, thread.pid, name);
-        }
+
         trace.describe_thread(thread.track, thread.pid, tid, name);
     }
 
@@ -113,15 +110,20 @@ impl Threads {
     }
 
     pub fn end(&mut self, trace: &mut Trace, tid: i32) {
-        if let Some(mut thread) = self.by_tid.remove(&tid) {
-            thread.abandon(trace);
+        let Some(mut thread) = self.by_tid.remove(&tid) else {
+            return;
+        };
+        thread.abandon(trace);
+        // Perfetto keeps the first name that it is given for a process, so that waits for any exec.
+        if let Some(name) = thread.name.filter(|_| tid > 0 && tid == thread.pid) {
+            trace.describe_process(tid, &name);
         }
     }
 
     pub fn finish(&mut self, trace: &mut Trace) {
-        self.by_tid
-            .values_mut()
-            .for_each(|thread| thread.abandon(trace));
+        while let Some(&tid) = self.by_tid.keys().next() {
+            self.end(trace, tid);
+        }
     }
 }
 
