@@ -61,7 +61,7 @@ impl Check {
                 .args([
                     "--workspace",
                     "--all-targets",
-                    "--features=xtask/manuals",
+                    "--features=xtask/manuals,perfsieve-fuzz/program",
                     "--test=guest",
                 ])
                 .args(DENY)

@@ -3,6 +3,7 @@
 mod bench;
 mod build_ebpf;
 mod dist;
+mod fuzz;
 mod lint;
 mod needs;
 mod run;
@@ -33,6 +34,8 @@ enum Task {
     Bench(bench::Options),
     /// Build static binaries, their manuals and container images into target/dist
     Dist(dist::Options),
+    /// Fuzz the parsers with libFuzzer
+    Fuzz(fuzz::Options),
     /// Rebuild the committed eBPF object
     BuildEbpf(build_ebpf::Options),
 }
@@ -48,6 +51,7 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::Lint(options) => lint::run(options),
         Task::Bench(options) => bench::run(options),
         Task::Dist(options) => dist::run(options),
+        Task::Fuzz(options) => fuzz::run(options, &started_in),
         Task::BuildEbpf(options) => build_ebpf::run(options),
     }
 }

@@ -17,8 +17,9 @@ mod socket;
 
 pub use delay::Delay;
 pub use endpoint::Endpoint;
+pub use framing::{Framer, Line};
 pub use http::parse_address;
-pub use language::help;
+pub use language::{Order, help, parse as parse_line};
 pub use server::{Options, Server};
 pub use signals::Hangup;
 

@@ -7,11 +7,11 @@ mod functions;
 mod image;
 mod loader;
 mod lttng;
-mod operand;
+pub mod operand;
 mod process;
 mod usdt;
 
-pub use arch::Register;
+pub use arch::{Arch, Register};
 pub use binary::{Binary, FileId};
 pub use catalog::{Catalog, Found};
 pub use operand::Operand;

@@ -1,0 +1,186 @@
+//! A perf.data file in either layout, through every command that reads one.
+
+pub(crate) mod made;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+
+use perfsieve::perfdata::Reader;
+use perfsieve::symbols;
+use perfsieve::views::{annotate, evlist, export, report, script};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::{harmless, json};
+
+const KALLSYMS: &[u8] = b"1000 T _text\n1100 T sched\x1bule\n9000 t nat_in\t[nf_nat]\n";
+
+/// A file in memory.
+pub(crate) struct Memory(pub File);
+
+impl Memory {
+    pub fn holding(bytes: &[u8]) -> Self {
+        let mut file = File::from(memfd_create("fuzz", MemfdFlags::CLOEXEC).expect("a file"));
+        file.write_all(bytes).expect("room for a file");
+        Self(file)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        fs::read(self.path()).expect("our own file")
+    }
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let mut seeds = made::recordings();
+    seeds.push(include_bytes!("../../../tests/fixtures/perf-6.3/pipe.data").into());
+    seeds.push(include_bytes!("../../../tests/fixtures/perf-6.3/compressed.data").into());
+    seeds
+}
+
+pub fn run(input: &[u8]) {
+    let views = Views::of(input);
+    if Reader::open(&views.file.path()).is_ok() {
+        views.evlist();
+        views.script();
+        views.report();
+        views.annotate();
+        views.export();
+    }
+}
+
+/// Each method checks a command's output, and returns what it printed.
+pub(crate) struct Views {
+    file: Memory,
+    kallsyms: Memory,
+}
+
+impl Views {
+    pub fn of(recording: &[u8]) -> Self {
+        Self {
+            file: Memory::holding(recording),
+            kallsyms: Memory::holding(KALLSYMS),
+        }
+    }
+
+    fn reader(&self) -> Reader {
+        Reader::open(&self.file.path()).expect("it opened before")
+    }
+
+    /// No path leads below a device, so a recording cannot name a file of this machine.
+    fn symbols(&self) -> symbols::Options {
+        symbols::Options {
+            symfs: Some("/dev/null".into()),
+            kallsyms: Some(self.kallsyms.path()),
+            cache: None,
+            ..symbols::Options::default()
+        }
+    }
+
+    pub fn evlist(&self) -> String {
+        use evlist::Detail::*;
+        let mut reader = self.reader();
+        while let Ok(Some(_)) = reader.next_record() {}
+        let details = [Names, Attrs, Groups, Periods, Fields];
+        let text = details.map(|detail| evlist::render(reader.events(), detail));
+        harmless(text.concat().as_bytes()).into()
+    }
+
+    pub fn script(&self) -> String {
+        let print = |json, stacks| {
+            let options = script::Options {
+                fields: Vec::new(),
+                json,
+                nanoseconds: stacks,
+                epoch: script::Epoch::Boot,
+                header: stacks && !json,
+                show_tasks: true,
+                show_mmaps: true,
+                show_lost: true,
+                stacks,
+                max_stack: usize::MAX,
+                inline: Some(true),
+                symbols: self.symbols(),
+                only: script::Selection::default(),
+            };
+            let mut out = Vec::new();
+            let whole = script::print(self.reader(), &mut out, &options).is_ok();
+            (harmless(&out).to_owned(), whole)
+        };
+        let ((objects, all), (lines, whole)) = (print(true, true), print(false, false));
+        for object in objects.lines() {
+            assert!(json(object.as_bytes()).is_object());
+        }
+        if all && whole {
+            assert_eq!(lines.lines().count(), objects.lines().count(), "{lines}");
+        }
+        print(false, true).0
+    }
+
+    pub fn report(&self) -> String {
+        let print = |style, sort: &str, group| {
+            let keys = sort.split_terminator(',');
+            let options = report::Options {
+                sort: keys.map(|key| key.parse().expect("a key")).collect(),
+                group,
+                header: report::Header::With,
+                show_period: true,
+                style,
+                symbols: self.symbols(),
+                ..report::Options::default()
+            };
+            let mut out = Vec::new();
+            report::print(self.reader(), &mut out, &options).map(|()| out)
+        };
+        if let Ok(out) = print(report::Style::Json, "pid,cpu,srcline,symbol", None) {
+            json(&out);
+        }
+        let tables = [("", None), ("comm,trace,name", Some(true))];
+        let tables = tables.map(|(sort, group)| print(report::Style::Plain, sort, group));
+        harmless(&tables.map(Result::unwrap_or_default).concat()).into()
+    }
+
+    /// No code can be found, so this goes as far as choosing the functions.
+    pub fn annotate(&self) {
+        let options = annotate::Options {
+            symbol: None,
+            dsos: Vec::new(),
+            group: Some(true),
+            percent_limit: 1.0,
+            figure: annotate::Figure::Percent,
+            percent_type: annotate::PercentType::GlobalPeriod,
+            with_source: false,
+            time: None,
+            style: report::Style::Plain,
+            symbols: self.symbols(),
+        };
+        let mut out = Vec::new();
+        drop(annotate::print(self.reader(), &mut out, &options));
+        harmless(&out);
+    }
+
+    pub fn export(&self) -> [String; 2] {
+        let write = |format| {
+            let output = Memory::holding(&[]);
+            let options = export::Options {
+                format,
+                output: Some(output.path()),
+                events: Vec::new(),
+                time: None,
+                measure: export::Measure::Period,
+                title: None,
+                inline: Some(true),
+                symbols: self.symbols(),
+            };
+            drop(export::write(self.reader(), &options));
+            output.bytes()
+        };
+        write(export::Format::Timeline);
+        let texts = [export::Format::Folded, export::Format::Flamegraph];
+        texts.map(|format| harmless(&write(format)).into())
+    }
+}

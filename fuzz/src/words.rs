@@ -1,0 +1,95 @@
+//! The parsers of one line of text.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use anyhow::Context;
+use perfsieve::control::{Framer, Line, parse_line};
+use perfsieve::host::pmu::Pmus;
+use perfsieve::host::probes::{Arch, operand as operands};
+use perfsieve::plan::counters::Plan;
+use perfsieve::spec::rule::RuleText;
+use perfsieve::spec::{Pattern, filter as filters, parse_patterns};
+use perfsieve::tracefmt::Format;
+
+use crate::harmless;
+
+/// The value, or nothing after an error that says something and is safe to show.
+#[track_caller]
+fn explained<T>(result: Result<T, impl Display>) -> Option<T> {
+    let check = |error| assert!(!harmless(format!("{error:#}").as_bytes()).is_empty());
+    result.map_err(check).ok()
+}
+
+/// What `-e` and `--exclude` take, and the plan for it.
+pub fn events(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    for pattern in explained(parse_patterns(&text)).unwrap_or_default() {
+        assert_eq!(Pattern::parse(pattern.as_str()).as_ref(), Ok(&pattern));
+        assert!(pattern.matches(pattern.as_str()) || !pattern.is_literal());
+    }
+    let Some(request) = explained(RuleText::of(text).parse()) else {
+        return;
+    };
+    let tracepoints = |pattern: &Pattern| {
+        let format = Format::parse("sched", crate::format::FIELDS)?;
+        let format = Some(format).filter(|format| pattern.matches(&format.full_name()));
+        Ok(vec![Arc::new(format.context("no such tracepoint")?)])
+    };
+    let pmus = Pmus::default();
+    if let Ok(plan) = Plan::new(&[request], &pmus, &tracepoints, Default::default()) {
+        assert!(plan.groups.iter().all(|group| !group.members.is_empty()));
+    }
+}
+
+/// What `--filter` takes. The kernel is given the form that it displays in.
+pub fn filter(input: &[u8]) {
+    let Some(expr) = explained(filters::parse(&String::from_utf8_lossy(input))) else {
+        return;
+    };
+    assert!(expr.fields().len() <= filters::MAX_TESTS);
+    match filters::parse(&expr.to_string()) {
+        Ok(again) => assert_eq!(again, expr),
+        // That form brackets what follows each `!`.
+        Err(error) => assert!(error.message.contains("nesting"), "{error}"),
+    }
+}
+
+/// The arguments of a USDT note. The kernel program trusts these bounds.
+pub fn operand(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let symbol = |name: &str| {
+        (name.len() > 2)
+            .then_some(u64::MAX - 9)
+            .context("no symbol")
+    };
+    for (arch, last_register) in [(Arch::X86_64, 152), (Arch::Arm64, 256)] {
+        let place = operands::Place {
+            arch,
+            address: 0x1000,
+            symbol: &symbol,
+        };
+        for found in operands::split(&text).filter_map(|text| operands::parse(text, &place).ok()) {
+            assert!(matches!(found.size, 1 | 2 | 4 | 8) && found.scale <= 3);
+            let mut registers = found.base.iter().chain(&found.index);
+            assert!(registers.all(|register| register.offset() <= last_register));
+        }
+    }
+}
+
+/// What a control client sends, however its reads fall.
+pub fn control(input: &[u8]) {
+    let cut = |size: usize| {
+        let mut framer = Framer::new(true);
+        let mut lines: Vec<Line> = input.chunks(size).flat_map(|b| framer.push(b)).collect();
+        lines.extend(framer.finish());
+        lines
+    };
+    let lines = cut(usize::MAX);
+    assert_eq!(lines, cut(7));
+    for line in lines {
+        if let Line::Whole(line) = line {
+            explained(parse_line(&line));
+        }
+    }
+}
