@@ -7,6 +7,8 @@ use std::time::SystemTime;
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use serde::Deserialize;
 
+use crate::text::{harmless_json, printable};
+
 /// How a diagnostic is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -26,7 +28,12 @@ fn text_line(record: &Record) -> String {
         Level::Info => "",
         Level::Debug | Level::Trace => "debug: ",
     };
-    format!("{prefix}{}\n", record.args())
+    // A message may quote a recording or a traced program.
+    let message = format!("{prefix}{}", record.args());
+    let lines = message.split('\n');
+    lines
+        .map(|line| printable(line.as_bytes()) + "\n")
+        .collect()
 }
 
 fn json_line(record: &Record) -> String {
@@ -35,7 +42,7 @@ fn json_line(record: &Record) -> String {
         "level": record.level().as_str().to_lowercase(),
         "message": record.args().to_string(),
     });
-    format!("{object}\n")
+    harmless_json(object) + "\n"
 }
 
 struct Stderr;

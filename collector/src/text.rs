@@ -28,6 +28,18 @@ pub fn printable(bytes: &[u8]) -> Cow<'_, str> {
     Cow::Owned(line)
 }
 
+/// Serialized JSON with escapes for the control characters that JSON itself lets through.
+pub fn harmless_json(json: impl ToString) -> String {
+    let mut text = String::new();
+    for c in json.to_string().chars() {
+        match c {
+            '\u{7f}'..='\u{9f}' => _ = write!(text, "\\u{:04x}", c as u32),
+            _ => text.push(c),
+        }
+    }
+    text
+}
+
 /// `bytes` up to their first NUL.
 pub fn until_nul(bytes: &[u8]) -> &[u8] {
     &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]

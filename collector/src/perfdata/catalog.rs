@@ -9,6 +9,8 @@ use super::{Attr, EventDesc, Flag, FormatText, Group, Metadata, TracingHeaders, 
 /// The size of the first published `perf_event_attr`.
 pub(super) const MIN_ATTR_LEN: usize = 64;
 const MAX_WARNINGS: usize = 16;
+/// Each further event on one tracepoint gets a copy of its format, up to this many bytes in all.
+const MAX_COPIED: usize = 4 << 20;
 
 const HARDWARE_NAMES: &str = "cycles instructions cache-references cache-misses branches \
     branch-misses bus-cycles stalled-cycles-frontend stalled-cycles-backend ref-cycles";
@@ -23,6 +25,7 @@ pub(super) struct Catalog {
     by_id: FxHashMap<u64, u32>,
     /// Tracepoints that have no format yet, by the format's ID.
     formatless: FxHashMap<u64, Vec<usize>>,
+    copied: usize,
 }
 
 /// An attr of any size as one of ours. Fields that we do not know are dropped.
@@ -78,15 +81,18 @@ impl Catalog {
     }
 
     pub fn add_tracing_data(&mut self, headers: TracingHeaders, formats: Vec<FormatText>) {
-        /// Each use copies the text, which a hostile file could turn into quadratic memory.
-        const MAX_USES: usize = 256;
         if self.metadata.tracing == TracingHeaders::default() {
             self.metadata.tracing = headers;
         }
         for format in formats {
             let id = format.heading("ID").and_then(|id| id.parse().ok());
             let users = id.and_then(|id| self.formatless.remove(&id));
-            for index in users.into_iter().flatten().take(MAX_USES) {
+            for (nth, index) in users.into_iter().flatten().enumerate() {
+                self.copied += if nth > 0 { format.text.len() } else { 0 };
+                if nth > 0 && self.copied > MAX_COPIED {
+                    self.warn("too many of its events share a tracepoint; some get no format");
+                    break;
+                }
                 let event = &mut self.events[index];
                 if event.name == fallback_name(&event.attr)
                     && let Some(name) = format.heading("name")

@@ -108,7 +108,8 @@ impl Sections<'_> {
     fn events(&mut self, header: &Header, catalog: &mut Catalog) -> io::Result<bool> {
         let attr_len = header.attr_entry_len.saturating_sub(SECTION_LEN) as usize;
         let entries = self.read(header.attrs)?;
-        let Some(entries) = entries.filter(|_| attr_len >= MIN_ATTR_LEN) else {
+        let whole = header.attrs.len.is_multiple_of(header.attr_entry_len);
+        let Some(entries) = entries.filter(|_| whole && attr_len >= MIN_ATTR_LEN) else {
             return Ok(false);
         };
         for entry in entries.chunks_exact(header.attr_entry_len as usize) {

@@ -1,13 +1,14 @@
 //! The names and mappings of tasks, as the records so far describe them.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::BytesMut;
+use rpds::RedBlackTreeMapSync;
 use rustc_hash::FxHashMap;
 
 use super::{BuildId, Comm, Mmap, Origin, Record, Task, encode};
@@ -45,9 +46,10 @@ pub struct Mapping {
     pub file: Arc<MappedFile>,
 }
 
-/// Mappings that do not overlap, by their start. A child shares its parent's until either changes.
+/// Mappings that do not overlap, by their start. A child shares with its parent all that neither
+/// has changed, so a fork costs no memory for each mapping.
 #[derive(Clone, Default)]
-struct AddressSpace(Arc<BTreeMap<u64, Mapping>>);
+struct AddressSpace(RedBlackTreeMapSync<u64, Mapping>);
 
 impl AddressSpace {
     fn find(&self, address: u64) -> Option<&Mapping> {
@@ -57,25 +59,28 @@ impl AddressSpace {
 
     /// Adds `new`, which replaces whatever parts of older mappings it covers.
     fn insert(&mut self, new: Mapping) {
-        let mappings = Arc::make_mut(&mut self.0);
-        while let Some((&start, old)) = mappings.range(..new.end).next_back()
-            && old.end > new.start
-            && let Some(old) = mappings.remove(&start)
-        {
+        let mappings = &mut self.0;
+        let overlapped = |mappings: &RedBlackTreeMapSync<u64, Mapping>| {
+            let (_, old) = mappings.range(..new.end).next_back()?;
+            (old.end > new.start).then(|| old.clone())
+        };
+        while let Some(old) = overlapped(mappings) {
+            let start = old.start;
+            mappings.remove_mut(&start);
             if old.end > new.end {
                 let after = Mapping {
                     start: new.end,
                     pgoff: old.pgoff.wrapping_add(new.end - start),
                     ..old.clone()
                 };
-                mappings.insert(after.start, after);
+                mappings.insert_mut(after.start, after);
             }
             if start < new.start {
                 let end = new.start;
-                mappings.insert(start, Mapping { end, ..old });
+                mappings.insert_mut(start, Mapping { end, ..old });
             }
         }
-        mappings.insert(new.start, new);
+        mappings.insert_mut(new.start, new);
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod annotate;
 mod flamegraph;
+mod hostile;
+mod limits;
 mod script;
 mod symbols;
 mod timeline;

@@ -27,7 +27,7 @@ pub use self::flight::Snapshot;
 pub use self::monitor::{Ending, Monitor};
 pub use self::options::{OutputOptions, Switch, Window, parse_size};
 use self::pipe::{Audience, PipeOutput};
-use self::place::Place;
+pub(crate) use self::place::Place;
 pub use crate::perfdata::Short;
 use crate::perfdata::{BuildIdEntry, Description, EventDesc, Metadata, Packer};
 

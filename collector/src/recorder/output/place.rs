@@ -46,7 +46,7 @@ fn steps(path: &Path) -> impl Iterator<Item = OsString> {
 }
 
 /// A name in an open directory.
-pub(super) struct Place {
+pub(crate) struct Place {
     dir: OwnedFd,
     pub name: OsString,
     /// How to show it to the user.
@@ -165,6 +165,17 @@ impl Place {
         }
     }
 
+    /// Empties or creates the file, for an output that is not a recording.
+    pub fn overwrite(&self) -> Result<File> {
+        let Some(stream) = self.open_stream(&AtomicBool::new(false))? else {
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW;
+            let file = fs::openat(&self.dir, &self.name, flags | OFlags::CLOEXEC, 0o666.into());
+            return Ok(file?.into());
+        };
+        fs::fcntl_setfl(&stream, OFlags::APPEND)?;
+        Ok(stream.into())
+    }
+
     /// A new file under a hidden name, so that nobody sees it before it is valid.
     pub fn draft(&self) -> Result<(Draft<'_>, File)> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
@@ -208,7 +219,7 @@ impl Place {
 }
 
 /// The hidden name of a new file, which is removed unless the file gets a proper one.
-pub(super) struct Draft<'a> {
+pub(crate) struct Draft<'a> {
     place: &'a Place,
     pub name: OsString,
 }

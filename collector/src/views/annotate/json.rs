@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::Options;
 use super::listing::{Listing, Row};
+use crate::text::harmless_json;
 
 /// Only one listing at a time is held as JSON values.
 pub fn print(
@@ -21,7 +22,7 @@ pub fn print(
     )?;
     for (index, listing) in listings.iter().enumerate() {
         let comma = if index == 0 { "" } else { "," };
-        write!(out, "{comma}{}", symbol(listing, options))?;
+        write!(out, "{comma}{}", harmless_json(symbol(listing, options)))?;
     }
     writeln!(out, "]}}")
 }

@@ -14,6 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::report::Weight;
 use super::window::TimeWindow;
 use crate::perfdata::{EventDesc, Reader, Sample};
+use crate::recorder::output::Place;
 use crate::symbols;
 use crate::text::{did_you_mean, printable};
 use stacks::Stacks;
@@ -144,5 +145,6 @@ fn create(path: &Path) -> Result<File> {
         "{} is a recording, and is not overwritten; -i names the input and -o the output",
         path.display()
     );
-    File::create(path).with_context(|| format!("cannot create {}", path.display()))
+    let file = Place::resolve(path).and_then(|place| place.overwrite());
+    file.with_context(|| format!("cannot create {}", path.display()))
 }

@@ -10,6 +10,7 @@ use super::keys::{Cell, Key};
 use super::rows::{Row, Table};
 use super::{Header, Options, header, percent};
 use crate::perfdata::Reader;
+use crate::text::harmless_json;
 
 pub fn print(
     out: &mut impl Write,
@@ -20,9 +21,9 @@ pub fn print(
 ) -> io::Result<()> {
     let warnings = [reader.warnings(), profile.problems.clone()].concat();
     write!(out, r#"{{"lost":{},"#, reader.losses().total())?;
-    write!(out, r#""warnings":{},"#, json!(warnings))?;
+    write!(out, r#""warnings":{},"#, harmless_json(json!(warnings)))?;
     if options.header == Header::With {
-        write!(out, r#""header":{},"#, header::json(reader))?;
+        write!(out, r#""header":{},"#, harmless_json(header::json(reader)))?;
     }
     // Rows are written one at a time: as values, they would take many times the profile's memory.
     write!(out, r#""tables":["#)?;
@@ -31,16 +32,12 @@ pub fn print(
             let name = &reader.events()[event].name;
             json!({"name": name, "samples": total.samples, "period": total.period})
         });
-        let events = Value::from_iter(events);
+        let events = harmless_json(Value::from_iter(events));
         write!(out, r#"{}{{"events":{events},"rows":["#, comma(index))?;
         let painter = table.painter(profile, options);
         for (index, row) in table.rows.iter().enumerate() {
-            write!(
-                out,
-                "{}\n{}",
-                comma(index),
-                describe(row, table, profile, &painter)
-            )?;
+            let row = harmless_json(describe(row, table, profile, &painter));
+            write!(out, "{}\n{row}", comma(index))?;
         }
         write!(out, "]}}")?;
     }

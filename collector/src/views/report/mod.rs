@@ -26,6 +26,7 @@ use crate::host::cpus::CpuSet;
 use crate::perfdata::attr::{kind, sample};
 use crate::perfdata::{EventDesc, Reader};
 use crate::symbols;
+use crate::text::harmless_json;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -78,7 +79,11 @@ pub enum Style {
 pub fn print(mut reader: Reader, out: &mut impl Write, options: &Options) -> Result<()> {
     if options.header == Header::Alone {
         let printed = match options.style {
-            Style::Json => writeln!(out, "{:#}", header::json(&reader)),
+            Style::Json => writeln!(
+                out,
+                "{}",
+                harmless_json(format!("{:#}", header::json(&reader)))
+            ),
             _ => header::text(out, &reader),
         };
         return finish(printed, out);

@@ -11,6 +11,9 @@ use super::{Options, is_dummy, percent};
 use crate::perfdata::EventDesc;
 use crate::text::printable;
 
+/// Each row holds a figure for every column, so a larger group is shown one event at a time.
+const MAX_COLUMNS: usize = 256;
+
 pub struct Table<'a> {
     pub title: String,
     /// The event of each column of figures, and its total.
@@ -80,17 +83,28 @@ pub fn groups(events: &[EventDesc], wish: Option<bool>) -> Vec<(String, Vec<usiz
         let names: Vec<&str> = members.iter().map(|&e| events[e].name.as_str()).collect();
         names.join(", ")
     };
+    let fits = |columns: usize| {
+        if columns > MAX_COLUMNS {
+            log::warn!(
+                "a table is limited to {MAX_COLUMNS} events; these {columns} are shown one at a time"
+            );
+        }
+        columns <= MAX_COLUMNS
+    };
     if wish == Some(true) && events.iter().all(|event| event.group.is_none()) {
         let all: Vec<usize> = (0..events.len())
             .filter(|&e| !is_dummy(&events[e]))
             .collect();
-        return vec![(names(&all), all)];
+        if fits(all.len()) {
+            return vec![(names(&all), all)];
+        }
     }
     let mut groups = Vec::new();
     let mut next = 0;
     while let Some(leader) = events.get(next) {
         let group = leader.group.as_ref();
         let group = group.filter(|group| group.size > 1 && wish != Some(false));
+        let group = group.filter(|group| fits(group.size as usize));
         let size = group.map_or(1, |group| group.size as usize);
         let members: Vec<usize> = (next..events.len()).take(size).collect();
         let title = group.map_or(leader.name.clone(), |group| {

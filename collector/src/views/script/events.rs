@@ -9,6 +9,9 @@ use crate::perfdata::attr::{kind, sample};
 use crate::text::printable;
 use crate::tracefmt::{Format, Printer, put};
 
+/// Names are not padded beyond this, or one long name would widen every line.
+const MAX_NAME_WIDTH: usize = 256;
+
 /// How the samples of one event are printed.
 pub struct Style {
     pub columns: Columns,
@@ -49,7 +52,8 @@ impl Styles {
             Some(style) => style,
             slot => {
                 self.name_width = self.name_width.max(event.name.len());
-                slot.insert(Style::new(event, self.name_width, options)?)
+                let width = self.name_width.min(MAX_NAME_WIDTH);
+                slot.insert(Style::new(event, width, options)?)
             }
         })
     }
