@@ -4,6 +4,7 @@
 //! makes no promise of stability. `docs/architecture.md` is its map.
 
 pub mod cli;
+pub mod config;
 pub mod control;
 pub mod doctor;
 pub mod host;

@@ -13,7 +13,9 @@
 
 mod background;
 mod browser;
+mod capabilities;
 mod command;
+mod http;
 mod kernel;
 mod listing;
 mod locate;
@@ -26,7 +28,9 @@ mod steps;
 
 pub use background::{Background, wait_until};
 pub use browser::Browser;
+pub use capabilities::Capability;
 pub use command::{Cmd, Output};
+pub use http::http_get;
 pub use listing::Listing;
 pub use locate::{fixture, program, tool};
 pub use probed::census;

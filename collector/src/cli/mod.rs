@@ -9,10 +9,11 @@ mod export;
 pub mod input;
 mod list;
 pub mod output;
-mod record;
+pub mod record;
 mod report;
 mod script;
 mod select;
+mod serve;
 mod trace;
 
 use std::fmt;
@@ -51,6 +52,8 @@ enum Command {
     Export(Box<export::ExportArgs>),
     /// List the events of a recording
     Evlist(evlist::EvlistArgs),
+    /// Record as a service or sidecar, from a config file
+    Serve(serve::ServeArgs),
     Ctl(ctl::CtlArgs),
     Doctor(doctor::DoctorArgs),
 }
@@ -115,6 +118,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Annotate(args) => annotate::run(*args),
         Command::Export(args) => export::run(*args),
         Command::Evlist(args) => evlist::run(args),
+        Command::Serve(args) => serve::run(args),
         Command::Ctl(args) => ctl::run(args),
         Command::Doctor(args) => doctor::run(args),
     }

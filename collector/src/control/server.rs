@@ -152,3 +152,38 @@ impl Drop for Server {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::control::client::send;
+
+    #[test]
+    fn ping_waits_for_the_start_but_not_for_another_clients_change() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("socket");
+        let options = Options {
+            endpoints: vec![Endpoint::Socket(path.clone())],
+            ..Options::default()
+        };
+        let (server, inbox) = Server::start(&options).unwrap();
+        let ask = |line: &str, patience| {
+            send(
+                &path,
+                &[line.to_owned()],
+                Some(Duration::from_millis(patience)),
+            )
+        };
+        assert!(ask("ping", 50).is_err());
+
+        thread::scope(|scope| {
+            let slow = scope.spawn(|| ask("stop", 60_000).unwrap());
+            let request = inbox.next(Duration::from_secs(60)).unwrap();
+            assert!(ask("ping", 60_000).unwrap().ok);
+            request.responder.send(Reply::ok("finished"));
+            drop((inbox, server));
+            assert_eq!(slow.join().unwrap().message, "finished");
+        });
+        assert!(!path.exists());
+    }
+}

@@ -3,10 +3,12 @@
 //! They need only perfsieve, perf, busybox and the workloads, and trace only what they start.
 
 mod annotate;
+mod doctor;
 mod export;
 mod list;
 mod perf_files;
 mod report;
 mod script;
+mod serve;
 mod symbols;
 mod workload;

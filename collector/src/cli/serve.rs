@@ -1,0 +1,55 @@
+//! `perfsieve serve`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::record::RecordArgs;
+use crate::config::{Config, Reloader};
+use crate::control::Hangup;
+use crate::recorder::dry_run::DryRun;
+use crate::recorder::{self, Settings};
+
+#[derive(Args, Debug)]
+pub struct ServeArgs {
+    /// The TOML file of targets, rules, output and control. SIGHUP reads it again
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// Check the file and print its plan, opening nothing
+    #[arg(long)]
+    check: bool,
+}
+
+fn read(config: &Config) -> Result<(RecordArgs, Settings)> {
+    config.flags.parse(|args: RecordArgs| {
+        let settings = Settings {
+            rules: config.rules(),
+            hangup: Hangup::Reload,
+            status_line: false,
+            ..args.settings()?
+        };
+        Ok((args, settings))
+    })
+}
+
+pub fn run(
+    ServeArgs {
+        config: path,
+        check,
+    }: ServeArgs,
+) -> Result<ExitCode> {
+    let config = Config::load(&path)?;
+    config.apply_log();
+    let (args, settings) = read(&config)?;
+    let reloader = Reloader::new(path, config, &settings, |config| read(config).map(drop));
+    if check {
+        let plan = DryRun::new(&settings).map_err(|error| reloader.locate(error))?;
+        super::print_line(plan.text())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let closing = args.common.closing()?;
+    let outcome = recorder::run(settings, |server| reloader.follow_hangups(server));
+    closing.report(outcome.map_err(|error| reloader.locate(error))?)
+}

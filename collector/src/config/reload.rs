@@ -1,0 +1,111 @@
+//! Reads the file again on SIGHUP.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Error, Result, anyhow};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::spawn_blocking;
+
+use super::Config;
+use crate::control::Server;
+use crate::host::Roots;
+use crate::host::events::Events;
+use crate::plan::event::Defaults;
+use crate::plan::recording::{Growth, Plan};
+use crate::plan::rule::Origin;
+use crate::plan::rules::Rules;
+use crate::recorder::Settings;
+use crate::recorder::command::{Command, Handle};
+
+/// A service's file, and what it said at the start.
+pub struct Reloader {
+    path: PathBuf,
+    first: Config,
+    roots: Roots,
+    defaults: Defaults,
+    /// Finds the faults in the keys that a reload does not apply, which would stop a restart.
+    check: fn(&Config) -> Result<()>,
+}
+
+impl Reloader {
+    pub fn new(
+        path: PathBuf,
+        first: Config,
+        settings: &Settings,
+        check: fn(&Config) -> Result<()>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            path,
+            first,
+            roots: settings.roots.clone(),
+            defaults: settings.defaults,
+            check,
+        })
+    }
+
+    /// `error` with its line and key, if a rule that the service started with is its cause.
+    pub fn locate(&self, error: Error) -> Error {
+        self.locate_in(&self.first, error)
+    }
+
+    fn locate_in(&self, config: &Config, error: Error) -> Error {
+        let mut events = Events::new(&self.roots, self.defaults);
+        let located = config.refused_key(|requests| {
+            let mut rules = Rules::new(true);
+            rules.replace(Origin::Start, requests, &mut events)?;
+            Plan::new(rules, Growth::Free).compile().map(drop)
+        });
+        let cause = format!("{error:#}");
+        located
+            .filter(|located| located.to_string().ends_with(&cause))
+            .unwrap_or(error)
+    }
+
+    pub fn follow_hangups(self: &Arc<Self>, server: &Server) -> Result<()> {
+        let _inside = server.runtime().enter();
+        let mut hangups = signal(SignalKind::hangup()).context("cannot take signals")?;
+        let (this, handle) = (Arc::clone(self), server.handle());
+        server.spawn(async move {
+            if handle.ping().await.ok {
+                log::info!("Recording as {} says", this.path.display());
+            }
+            while hangups.recv().await.is_some() {
+                if let Err(error) = Arc::clone(&this).reload(&handle).await {
+                    log::error!("not reloaded, and the old rules go on: {error:#}");
+                }
+            }
+        });
+        Ok(())
+    }
+
+    /// Files are read off the control thread, so that commands are answered meanwhile.
+    async fn reload(self: Arc<Self>, handle: &Handle) -> Result<()> {
+        let this = Arc::clone(&self);
+        let load = move || {
+            Config::load(&this.path).and_then(|config| (this.check)(&config).map(|()| config))
+        };
+        let config = spawn_blocking(load).await??;
+        let reply = handle.call(Command::Reload(config.rules())).await;
+        if !reply.ok {
+            return Err(
+                spawn_blocking(move || self.locate_in(&config, anyhow!(reply.message))).await?,
+            );
+        }
+        config.apply_log();
+        let unapplied = self.first.flags.differences(&config.flags);
+        if !unapplied.is_empty() {
+            log::warn!("a restart is needed to change {}", unapplied.join(", "));
+        }
+        let warnings = reply.data.get("warnings").and_then(|list| list.as_array());
+        for warning in warnings
+            .into_iter()
+            .flatten()
+            .filter_map(|warning| warning.as_str())
+        {
+            log::warn!("{warning}");
+        }
+        log::info!("Reloaded {}", self.path.display());
+        Ok(())
+    }
+}
