@@ -1,6 +1,7 @@
 //! Turns flags into calls, one file a command.
 
 mod annotate;
+mod build_ids;
 pub mod control;
 mod ctl;
 mod doctor;

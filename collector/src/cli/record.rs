@@ -9,12 +9,14 @@ use clap::Args;
 use log::LevelFilter;
 
 use super::RootArgs;
+use super::build_ids::BuildIdArgs;
 use super::control::ControlArgs;
 use super::output::OutputArgs;
 use super::select::{RuleArgs, ScopeArgs, parse_rule};
 use crate::control::{Endpoint, Hangup};
 use crate::plan::event::Defaults;
 use crate::plan::ring_size::RingSize;
+use crate::recorder::binaries::BuildIds;
 use crate::recorder::closing::Closing;
 use crate::recorder::dry_run::DryRun;
 use crate::recorder::{self, Destination, Settings};
@@ -39,12 +41,8 @@ pub struct RecordArgs {
     /// Print --dry-run's answer as JSON
     #[arg(long, requires = "dry_run")]
     json: bool,
-    /// Write no build ids
-    #[arg(short = 'B', long)]
-    no_buildid: bool,
-    /// Copy no binaries to the build-id cache
-    #[arg(short = 'N', long)]
-    no_buildid_cache: bool,
+    #[command(flatten)]
+    build_ids: BuildIdArgs,
     /// Accepted as in perf: BPF programs are never described
     #[arg(long, hide = true)]
     no_bpf_event: bool,
@@ -128,6 +126,7 @@ impl CommonArgs {
             scope: self.scope.scope()?,
             roots: self.roots.roots(),
             destination,
+            build_ids: BuildIds::Off,
             control,
             hangup: Hangup::Stop,
             ring_size: self.run.mmap_pages,
@@ -170,6 +169,7 @@ impl RecordArgs {
                 .map(trigger)
                 .collect::<Result<_>>()?,
             prompt: self.no_buffering,
+            build_ids: self.build_ids.wish(),
             ..self
                 .common
                 .settings(Destination::Output(self.output.options()?))?

@@ -66,6 +66,8 @@ const KEYS: &[(&str, &str, &str, Shape)] = &[
         "no-buildid-cache",
         Shape::Switch,
     ),
+    ("output", "buildid-dir", "buildid-dir", Shape::One),
+    ("output", "buildid-budget", "buildid-budget", Shape::One),
     ("control", "listen", "control", Shape::Repeated),
     ("control", "delay", "delay", Shape::Joined),
     ("metrics", "listen", "metrics", Shape::One),

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use std::os::unix::fs::MetadataExt;
 
+use crate::perfdata::Inode;
+
 /// The inode of the host's PID namespace, which the kernel fixes.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
@@ -19,6 +21,7 @@ pub struct Region {
     pub offset: u64,
     pub protection: u32,
     pub shared: bool,
+    pub inode: Inode,
     /// Empty for anonymous memory.
     pub path: Vec<u8>,
 }
@@ -133,6 +136,7 @@ fn executable_region(line: &[u8]) -> Option<Region> {
     let mut text = || str::from_utf8(fields.next()?).ok();
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let ((start, end), modes, offset) = (text()?.split_once('-')?, text()?, text()?);
+    let ((major, minor), number) = (text()?.split_once(':')?, text()?);
     let bit = |letter, bit: i32| {
         if modes.contains(letter) {
             bit as u32
@@ -148,8 +152,14 @@ fn executable_region(line: &[u8]) -> Option<Region> {
             | bit('w', libc::PROT_WRITE)
             | bit('x', libc::PROT_EXEC),
         shared: modes.contains('s'),
+        inode: Inode {
+            major: hex(major)? as u32,
+            minor: hex(minor)? as u32,
+            number: number.parse().ok()?,
+            generation: 0,
+        },
         path: fields
-            .nth(2)
+            .next()
             .unwrap_or_default()
             .trim_ascii_start()
             .to_vec(),
@@ -178,6 +188,7 @@ mod tests {
             (0x1000, 0x3000, 0x2000)
         );
         assert_eq!(region.path, b"/opt/my app");
+        assert_eq!((region.inode.major, region.inode.number), (0xfe, 12));
         assert_eq!(
             executable_region(b"1000-3000 rwxp 00000000 00:00 0 ")
                 .unwrap()

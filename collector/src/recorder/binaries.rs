@@ -5,18 +5,20 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::Result;
 use bytes::BytesMut;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::host::Roots;
+use crate::perfdata::attr::sample;
 use crate::perfdata::wire::{self, kind, misc};
-use crate::perfdata::{BuildId, BuildIdEntry, ClockData, Mmap, Record, encode};
-use crate::symbols::{Binary, Keeper, Keepsake};
+use crate::perfdata::{BuildId, BuildIdEntry, ClockData, EventDesc, Mmap, Record, encode};
+use crate::symbols::{Binary, Cache, Keeper, Keepsake};
 
 /// The most files that wait, open, to be copied.
 const QUEUE: usize = 512;
@@ -25,18 +27,19 @@ const MOST_REMEMBERED: usize = 1 << 14;
 /// How long the end of a recording waits for copies.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BuildIds {
-    #[default]
     Off,
     Recorded,
-    /// The files are also copied to this cache.
-    Cached(PathBuf),
+    /// The files are also copied.
+    Cached(Cache),
 }
 
+/// It does nothing until the recording has an event whose samples are looked up in binaries.
 pub struct Binaries {
-    /// `None` if build ids are off.
-    procfs: Option<PathBuf>,
+    wish: BuildIds,
+    roots: Roots,
+    awake: bool,
     /// `None` for a path with several builds, or an unknown one: a header could only misname it.
     by_path: BTreeMap<PathBuf, Option<BuildId>>,
     changed: bool,
@@ -44,34 +47,47 @@ pub struct Binaries {
 }
 
 impl Binaries {
-    pub fn start(wish: &BuildIds, procfs: &Path, sysfs: &Path) -> Result<Self> {
-        let mut binaries = Self {
-            procfs: (*wish != BuildIds::Off).then(|| procfs.to_owned()),
+    pub fn new(wish: BuildIds, roots: Roots) -> Self {
+        Self {
+            wish,
+            roots,
+            awake: false,
             by_path: BTreeMap::new(),
             changed: false,
-            copier: match wish {
-                BuildIds::Cached(cache) => Some(Copier::start(cache.clone())?),
-                _ => None,
-            },
-        };
-        if *wish != BuildIds::Off {
-            Keepsake::of_this_kernel(procfs, sysfs).for_each(|part| binaries.adopt(part));
+            copier: None,
         }
-        Ok(binaries)
+    }
+
+    /// Says whether `event` has woken it. The mappings written so far then lack their ids.
+    pub fn wake_for(&mut self, event: &EventDesc) -> bool {
+        let has_stacks = event.attr.sample_type & (sample::CALLCHAIN | sample::STACK_USER) != 0;
+        let is_plain_tracepoint = event.format.is_some() && !has_stacks;
+        if self.awake || self.wish == BuildIds::Off || is_plain_tracepoint {
+            return false;
+        }
+        self.awake = true;
+        if let BuildIds::Cached(cache) = &self.wish {
+            let warn = |error: &_| log::warn!("binaries are not kept: {error}");
+            self.copier = Copier::start(cache.clone()).inspect_err(warn).ok();
+        }
+        let kernel = Keepsake::of_this_kernel(&self.roots.procfs, &self.roots.sysfs);
+        kernel.for_each(|part| self.adopt(part));
+        true
     }
 
     /// `records`, with a build id in each mapping whose file can be reached and has one.
-    pub fn stamp(&mut self, records: &[u8]) -> BytesMut {
+    pub fn stamp(&mut self, records: BytesMut) -> BytesMut {
         let mut out = BytesMut::with_capacity(records.len());
         // All these mappings were made before now, so one look at a file serves them all.
         let mut looked_at = FxHashMap::default();
-        for record in wire::records(records) {
+        for record in wire::records(&records) {
             if wire::kind_of(record) != kind::MMAP2 {
                 out.extend_from_slice(record);
                 continue;
             }
             let record = without_claimed_id(record);
-            if let Some(Record::Mmap(mmap)) = Record::side_band(&record)
+            if self.awake
+                && let Some(Record::Mmap(mmap)) = Record::side_band(&record)
                 && let Some(inode) = mmap.inode.filter(|inode| inode.number != 0)
                 && let file = (inode.major, inode.minor, inode.number, mmap.path.to_vec())
                 && let Some(id) = *looked_at
@@ -101,7 +117,7 @@ impl Binaries {
             time => now.wall_ns(time),
         };
         let when = UNIX_EPOCH + Duration::from_nanos(wall);
-        let Some(binary) = Binary::open(self.procfs.as_ref()?, mmap, when) else {
+        let Some(binary) = Binary::open(&self.roots.procfs, mmap, when) else {
             self.note(OsStr::from_bytes(mmap.path).as_ref(), None);
             return None;
         };
@@ -167,7 +183,7 @@ struct Copier {
 }
 
 impl Copier {
-    fn start(cache: PathBuf) -> Result<Self> {
+    fn start(cache: Cache) -> io::Result<Self> {
         let (queue, keepsakes) = mpsc::sync_channel(QUEUE);
         let (alive, ended) = mpsc::channel();
         let copy = move || {
@@ -176,7 +192,7 @@ impl Copier {
                 Err(error) => log::warn!(
                     "binaries are not kept in {}: {error:#}; choose a cache with --buildid-dir, \
                      or none with -N",
-                    cache.display()
+                    cache.dir.display()
                 ),
             }
             drop(alive);
@@ -208,7 +224,7 @@ mod tests {
     use std::os::unix::fs::MetadataExt;
 
     use super::*;
-    use crate::perfdata::Inode;
+    use crate::perfdata::{Attr, Inode};
 
     /// The id that a mapping of `path` gets, although another tracer has marked its record.
     fn stamped(binaries: &mut Binaries, path: &Path, number: u64) -> Option<BuildId> {
@@ -225,7 +241,7 @@ mod tests {
         };
         encode::mmap2(&mut record, &mmap);
         record[5] |= (misc::MMAP_BUILD_ID >> 8) as u8;
-        match Record::side_band(&binaries.stamp(&record)) {
+        match Record::side_band(&binaries.stamp(record)) {
             Some(Record::Mmap(mmap)) => mmap.build_id,
             other => panic!("{other:?}"),
         }
@@ -235,8 +251,14 @@ mod tests {
     fn a_path_is_in_the_header_only_while_it_has_one_build() {
         let shell = std::fs::canonicalize("/bin/sh").unwrap();
         let inode = shell.metadata().unwrap().ino();
-        let mut binaries =
-            Binaries::start(&BuildIds::Recorded, "/proc".as_ref(), "/sys".as_ref()).unwrap();
+        let roots = Roots {
+            tracefs: None,
+            sysfs: "/sys".into(),
+            procfs: "/proc".into(),
+        };
+        let mut binaries = Binaries::new(BuildIds::Recorded, roots);
+        assert_eq!(stamped(&mut binaries, &shell, inode), None);
+        assert!(binaries.wake_for(&EventDesc::new("cycles", Attr::new(0, 0), vec![1])));
         let listed = |binaries: &mut Binaries| {
             let mut header = binaries.take_header().unwrap().into_iter();
             header

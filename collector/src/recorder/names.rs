@@ -78,6 +78,13 @@ impl Names {
         }
     }
 
+    /// Describes once more every process whose mappings the file has.
+    pub fn repeat(&mut self, out: &mut BytesMut) {
+        for pid in self.mapped.clone() {
+            self.describe(pid, out);
+        }
+    }
+
     fn follows(&self, pid: u32) -> bool {
         match &self.audience {
             Audience::Targets => self.mapped.contains(&pid),
@@ -142,7 +149,7 @@ impl Names {
                 } as u32,
                 kernel: false,
                 build_id: None,
-                inode: None,
+                inode: Some(region.inode),
                 path: if region.path.is_empty() {
                     b"//anon"
                 } else {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::binaries::Binaries;
 use super::chores::{Chore, Chores};
 use super::drain::Drain;
 use super::ledger::Ledger;
@@ -81,10 +82,11 @@ impl Recording {
         };
         let monitor = output.monitor();
 
+        let binaries = Binaries::new(settings.build_ids, settings.roots.clone());
         let names = Names::new(Procfs(settings.roots.procfs), sources.audience());
         let counts = Arc::clone(sources.bpf.counts());
         let cpus = counts.cpus() as usize;
-        let mut writer = Writer::new(output, &events, names, counts);
+        let mut writer = Writer::new(output, &events, names, binaries, counts);
         writer.begin(sources.targets.processes());
         let drain = Drain::start(
             writer,

@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 
 use anyhow::Result;
 
+use super::binaries::BuildIds;
 use super::output::OutputOptions;
 use crate::control::{self, Hangup};
 use crate::host::Roots;
@@ -23,6 +24,7 @@ pub struct Settings {
     pub scope: Scope,
     pub roots: Roots,
     pub destination: Destination,
+    pub build_ids: BuildIds,
     pub control: control::Options,
     pub hangup: Hangup,
     pub ring_size: Option<RingSize>,

@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use rustix::time::{ClockId, clock_gettime};
 use zerocopy::FromBytes;
 
+use super::binaries::Binaries;
 use super::ledger::Delivered;
 use super::names::Names;
 use super::output::Output;
@@ -49,6 +50,7 @@ pub struct Writer {
     pub output: Box<dyn Output>,
     pub observers: Vec<Observer>,
     names: Names,
+    pub binaries: Binaries,
     mailbox: Arc<Mailbox>,
     counts: Arc<Counts>,
     /// The slots of the ids that the kernel gave out. The programs' ids hold their slots.
@@ -75,12 +77,14 @@ impl Writer {
         output: Box<dyn Output>,
         events: &[(Slot, EventDesc)],
         names: Names,
+        binaries: Binaries,
         counts: Arc<Counts>,
     ) -> Self {
         let mut writer = Self {
             output,
             observers: Vec::new(),
             names,
+            binaries,
             mailbox: Arc::default(),
             kernel_ids: FxHashMap::default(),
             ids: BTreeMap::new(),
@@ -103,6 +107,12 @@ impl Writer {
     }
 
     fn learn_ids(&mut self, events: &[(Slot, EventDesc)]) {
+        if events
+            .iter()
+            .any(|(_, event)| self.binaries.wake_for(event))
+        {
+            self.names.repeat(&mut self.notes);
+        }
         for (slot, event) in events {
             self.ids.extend(event.ids.first().map(|&id| (*slot, id)));
             self.kernel_ids
@@ -184,7 +194,10 @@ impl Writer {
         if self.notes.is_empty() {
             return;
         }
-        let notes = self.notes.split();
+        let notes = self.binaries.stamp(self.notes.split());
+        if let Some(build_ids) = self.binaries.take_header() {
+            self.output.set_build_ids(build_ids);
+        }
         self.observers
             .iter_mut()
             .for_each(|observe| observe(&notes));
@@ -270,7 +283,9 @@ impl Writer {
                 self.names.lost
             );
         }
-        self.output.finish()
+        let finished = self.output.finish();
+        self.binaries.finish();
+        finished
     }
 }
 

@@ -109,7 +109,7 @@ impl Writer {
     fn spend(&mut self, size: u64) -> Result<()> {
         ensure!(
             size <= self.budget,
-            "its {} exceed the {} left of this recording's budget",
+            "its {} exceed the {} that are left; raise --buildid-budget, or empty the cache",
             ByteSize(size),
             ByteSize(self.budget)
         );

@@ -13,8 +13,16 @@ use super::running::{self, KERNEL, VDSO};
 use crate::perfdata::BuildId;
 use crate::text::printable;
 
-/// The most that one recording adds to the cache.
-const BUDGET: u64 = 1 << 30;
+/// The most that one recording adds to a cache that has no budget.
+const ALLOWANCE: u64 = 1 << 30;
+
+/// Where binaries are kept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cache {
+    pub dir: PathBuf,
+    /// The most that it may hold, with what it has already.
+    pub budget: Option<u64>,
+}
 
 /// Code that a recording may fall in.
 pub enum Keepsake {
@@ -51,8 +59,9 @@ impl Keepsake {
 pub struct Keeper(Writer);
 
 impl Keeper {
-    pub fn open(cache: &Path) -> Result<Self> {
-        Writer::open(cache, BUDGET).map(Self)
+    pub fn open(cache: &Cache) -> Result<Self> {
+        let left = |budget: u64| budget.saturating_sub(size_of_tree(&cache.dir));
+        Writer::open(&cache.dir, cache.budget.map_or(ALLOWANCE, left)).map(Self)
     }
 
     /// Copies `keepsake`, unless the cache has it. A failure is a warning.
@@ -92,4 +101,14 @@ impl Keeper {
         let size = text.len() as u64;
         (self.0).store(KERNEL.as_ref(), &id, Kind::Kallsyms, &text[..], size)
     }
+}
+
+/// The bytes of the files below `dir`. No link in it is followed.
+fn size_of_tree(dir: &Path) -> u64 {
+    let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
+    let size = |entry: std::fs::DirEntry| match entry.metadata() {
+        Ok(status) if status.is_dir() => size_of_tree(&entry.path()),
+        status => status.map_or(0, |status| status.len()),
+    };
+    entries.map(size).sum()
 }

@@ -25,7 +25,7 @@ pub use cache::default_dir as default_cache;
 pub use demangle::Names;
 pub use elf::Machine;
 pub use finder::{Fault, Options, Problem};
-pub use keeper::{Keeper, Keepsake};
+pub use keeper::{Cache, Keeper, Keepsake};
 pub use mapped::Binary;
 pub use module::{Module, ModuleId};
 pub use source::{SourceFrame, SourceLine};

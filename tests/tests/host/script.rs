@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use perfsieve_tests::Scratch;
+use perfsieve_tests::{Recorder, Scratch};
 
 const EVENTS: &str = "-m 16M -e 'sched:*,signal:*,kmem:*,syscalls:*'";
 
@@ -54,4 +54,28 @@ fn build_prints_as_in_perf(record: impl FnOnce(&Scratch, &str)) {
 fn perfs_recording_of_a_build_prints_as_in_perf() {
     let record = "record -q -B -N --no-bpf-event";
     build_prints_as_in_perf(|dir, what| drop(dir.perf(&format!("{record} {what}")).ok()));
+}
+
+#[test]
+fn our_recording_of_a_build_prints_as_in_perf() {
+    build_prints_as_in_perf(|dir, what| drop(dir.perfsieve(&format!("record {what}")).ok()));
+}
+
+#[test]
+fn perf_prints_our_pipe_while_it_is_recorded() {
+    let dir = Scratch::new();
+    let mut target = dir.steps();
+    let (records, output) = std::io::pipe().unwrap();
+    let record = format!(
+        "record -e 'sched:*' -o - --control unix:ctl -p {}",
+        target.pid()
+    );
+    let recorder = Recorder::start(dir.perfsieve(&record).stdout(output), dir.path("ctl"));
+    // perf holds its lines back unless it writes to a terminal.
+    let perf = dir.command("stdbuf -oL perf script -i -").with_tracefs();
+    let mut perf = perf.stdin(records).spawn();
+    target.step("fork 1");
+    perf.wait_for_stdout("sched:sched_process_exit: comm=workload");
+    recorder.stop().ok();
+    perf.wait().ok();
 }

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, pipe};
 
-use perfsieve_tests::{CALL, Scratch};
+use perfsieve_tests::{Background, CALL, Scratch, wait_until};
 
 const PERF_RECORD: &str = "record -q -B -N --no-bpf-event";
 const SWITCHES: &str = "-e sched:sched_switch,sched:sched_process_fork";
@@ -105,6 +105,70 @@ fn a_hostile_task_name_stays_text() {
     let event = dir.perfsieve("script --json").ok().json();
     assert_eq!(event["comm"], "a\n\x1b[2J\"\\\u{fffd}");
     assert_eq!(event["fields"]["comm"], event["comm"]);
+}
+
+#[test]
+fn trace_prints_each_event_while_it_runs_and_gains_events() {
+    let dir = Scratch::new();
+    let mut target = dir.steps();
+    let mut trace = dir.recorder(&format!("trace -e {CALL} -p {}", target.pid()));
+    target.calls(3);
+    let all_three = |trace: &Background| trace.stdout().matches(CALL).count() == 3;
+    trace.process.wait_for("three lines", all_three);
+    trace.ok("enable-event task:task_rename");
+    target.step("rename 1");
+    trace.process.wait_for_stdout("oldcomm=workload newcomm=");
+    assert_eq!(trace.stop().ok().stdout.lines().count(), 4);
+    assert!(!dir.path("perf.data").exists());
+}
+
+#[test]
+fn trace_keeps_hostile_names_and_paths_to_one_line() {
+    const SHOWN: &str = r#"a\n\x1b[2J"\xff"#;
+    let dir = Scratch::new();
+    let script =
+        r#"name=$(printf 'a\n\033[2J"\377'); printf %s "$name" > /proc/self/comm; : > "$name""#;
+    dir.write("rename", script);
+    let events = "-e syscalls:sys_enter_openat --filter 'comm ~ \"a*\"' -- sh rename";
+    let trace = dir.perfsieve(&format!("trace {events}")).ok();
+    assert_eq!(trace.stdout.lines().count(), 1, "{trace}");
+    assert!(trace.stdout.trim_start().starts_with(SHOWN), "{trace}");
+    let event = dir.perfsieve(&format!("trace --json {events}")).ok().json();
+    assert_eq!(event["comm"], "a\n\x1b[2J\"\u{fffd}");
+}
+
+#[test]
+fn trace_ends_when_its_reader_leaves() {
+    let dir = Scratch::new();
+    let mut target = dir.steps();
+    let (lines, output) = pipe().unwrap();
+    drop(lines);
+    let trace = dir.perfsieve(&format!("trace -q -e {CALL} -p {}", target.pid()));
+    let mut trace = trace.stdout(output).spawn();
+    wait_until("trace to end", || {
+        target.calls(1);
+        !trace.is_running()
+    });
+    assert!(!trace.wait().ok().stderr.contains("error"));
+}
+
+#[test]
+fn tod_is_the_wall_clock_time_of_our_recording() {
+    let dir = Scratch::new();
+    let now = || {
+        dir.command("date -u '+%F %T'")
+            .ok()
+            .stdout
+            .trim()
+            .to_owned()
+    };
+    let before = now();
+    dir.perfsieve(&format!("record -e {CALL} -- workload once"))
+        .ok();
+    let script = dir.perfsieve("script -F tod").env("TZ", "UTC").ok();
+    let second = script.stdout[..before.len()].to_owned();
+    assert!((before..=now()).contains(&second), "{script}");
+    agree(&dir, "--ns -F +tod");
 }
 
 #[test]
