@@ -1,17 +1,21 @@
 //! The parsers of one line of text.
 
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use perfsieve::control::{Framer, Line, parse_line};
 use perfsieve::host::pmu::Pmus;
 use perfsieve::host::probes::{Arch, operand as operands};
 use perfsieve::plan::counters::Plan;
-use perfsieve::spec::rule::RuleText;
-use perfsieve::spec::{Pattern, filter as filters, parse_patterns};
+use perfsieve::plan::event::{Candidate, Catalog, Defaults, Event, Source};
+use perfsieve::plan::recording::{self, Growth};
+use perfsieve::plan::rules::Rules;
+use perfsieve::spec::rule::{RuleRequest, RuleText};
+use perfsieve::spec::{Item, Pattern, filter as filters, parse_patterns};
 use perfsieve::tracefmt::Format;
 
+use crate::format::FIELDS;
 use crate::harmless;
 
 /// The value, or nothing after an error that says something and is safe to show.
@@ -19,6 +23,36 @@ use crate::harmless;
 fn explained<T>(result: Result<T, impl Display>) -> Option<T> {
     let check = |error| assert!(!harmless(format!("{error:#}").as_bytes()).is_empty());
     result.map_err(check).ok()
+}
+
+static DEMO: LazyLock<Arc<Format>> =
+    LazyLock::new(|| Format::parse("sched", FIELDS).expect("a format").into());
+
+/// A host on which every name means the one tracepoint that it has.
+struct Host;
+
+impl Catalog for Host {
+    fn find(&mut self, item: &Item, _: &RuleRequest) -> anyhow::Result<Vec<Candidate>> {
+        let Item::Event(spec) = item else {
+            bail!("it has no groups");
+        };
+        let period = Defaults::default().period_of(spec);
+        let event = Event::with_format(DEMO.clone(), Source::Tracepoint, period, false);
+        Ok(vec![Candidate {
+            event: event.into(),
+            period,
+            rate: spec.terms.rate,
+            by_name: true,
+        }])
+    }
+}
+
+/// Takes `request` as far as the tables that the kernel programs read.
+fn compile(request: &RuleRequest) {
+    let mut rules = Rules::new(true);
+    if rules.enter(request.clone(), &mut Host).is_ok() {
+        drop(recording::Plan::new(rules, Growth::Free).compile());
+    }
 }
 
 /// What `-e` and `--exclude` take, and the plan for it.
@@ -31,10 +65,10 @@ pub fn events(input: &[u8]) {
     let Some(request) = explained(RuleText::of(text).parse()) else {
         return;
     };
+    compile(&request);
     let tracepoints = |pattern: &Pattern| {
-        let format = Format::parse("sched", crate::format::FIELDS)?;
-        let format = Some(format).filter(|format| pattern.matches(&format.full_name()));
-        Ok(vec![Arc::new(format.context("no such tracepoint")?)])
+        let format = Some(&*DEMO).filter(|format| pattern.matches(&format.full_name()));
+        Ok(vec![format.context("no such tracepoint")?.clone()])
     };
     let pmus = Pmus::default();
     if let Ok(plan) = Plan::new(&[request], &pmus, &tracepoints, Default::default()) {
@@ -44,9 +78,15 @@ pub fn events(input: &[u8]) {
 
 /// What `--filter` takes. The kernel is given the form that it displays in.
 pub fn filter(input: &[u8]) {
-    let Some(expr) = explained(filters::parse(&String::from_utf8_lossy(input))) else {
+    let rule = RuleText {
+        filter: Some(String::from_utf8_lossy(input).into()),
+        ..RuleText::of("sched:demo")
+    };
+    let Some(request) = explained(rule.parse()) else {
         return;
     };
+    compile(&request);
+    let expr = request.filter.expect("its filter").expr;
     assert!(expr.fields().len() <= filters::MAX_TESTS);
     match filters::parse(&expr.to_string()) {
         Ok(again) => assert_eq!(again, expr),

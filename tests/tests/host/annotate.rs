@@ -1,6 +1,7 @@
 //! `annotate` beside `perf annotate`, which needs objdump, and with source files.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 
 use perfsieve_tests::{Listing, RECORDERS, Scratch, program};
 
@@ -90,4 +91,24 @@ fn source_is_interleaved_until_it_goes_missing() {
     assert!(!without.stdout.contains(statement), "{without}");
     fs::remove_file(dir.path("div.c")).unwrap();
     assert_eq!(dir.perfsieve("annotate main").ok().stdout, without.stdout);
+}
+
+#[test]
+fn no_reader_needs_a_privilege() {
+    const NOBODY: u32 = 65534;
+    for recorder in RECORDERS {
+        let dir = Scratch::new();
+        // The build directory may be closed to other users.
+        let programs = [program("perfsieve"), program("div")];
+        dir.program("cp").args(programs).arg(".").ok();
+        dir.record_with(recorder, "-N -g -e cpu-clock -- ./div 5000000");
+        dir.command("chmod -R a+rX .").ok();
+        for reader in ["script", "report", "annotate", "export --format folded"] {
+            let command = dir.command(&format!("./perfsieve {reader}"));
+            command
+                .with(|c| c.uid(NOBODY).gid(NOBODY))
+                .ok()
+                .prints("main");
+        }
+    }
 }

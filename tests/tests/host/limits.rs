@@ -198,3 +198,29 @@ fn the_deepest_stack_that_a_record_holds_is_cut() {
     let script = survive(&pipe.0).ok();
     assert_eq!(script.stdout.matches("\n\t").count(), 1024, "{script}");
 }
+
+#[test]
+fn memory_follows_the_distinct_stacks_and_not_the_samples() {
+    let (dir, mut pipe) = (Scratch::new(), Pipe::of_events(1));
+    (0..400_000).for_each(|n| pipe.sample(1, 1, &[1, n % 100]));
+    dir.write("perf.data", pipe.0);
+    // That is 21 bytes for each sample.
+    let capped = |reader| dir.command(&format!("prlimit --data=8388608 perfsieve {reader}"));
+    capped("report").ok().prints("(approx.): 400000");
+    capped("export --format folded").ok().prints(" 400000");
+    capped("annotate")
+        .fails(1)
+        .says("no sample is in a function");
+}
+
+#[test]
+fn a_long_read_shows_its_progress_on_a_terminal_alone() {
+    let (dir, mut pipe) = (Scratch::new(), Pipe::of_events(1));
+    (0..40_000).for_each(|_| pipe.sample(1, 1, &[]));
+    dir.write("perf.data", pipe.0);
+    // The read takes long because its output is held up.
+    let slow = "perfsieve export --format timeline | (head -c1; sleep 0.6; cat) > /dev/null";
+    let terminal = dir.command("script -qec").args([slow, "/dev/null"]);
+    terminal.env("TERM", "xterm").ok().prints("reading ");
+    assert!(!dir.sh(slow).ok().stderr.contains("reading "));
+}

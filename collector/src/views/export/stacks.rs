@@ -241,7 +241,7 @@ impl Frame {
     fn code(at: Location, symbols: &Symbolizer) -> Self {
         let module = symbols.module(at.module).name();
         let name = match at.symbol {
-            Some(id) => symbols.symbol(id).name.to_owned(),
+            Some(id) => without_version(symbols.symbol(id).name).to_owned(),
             None if module.starts_with('[') => module.to_owned(),
             None => format!("[{module}]"),
         };
@@ -261,4 +261,9 @@ impl Frame {
             inlined: false,
         }
     }
+}
+
+/// `read` from `read@@GLIBC_2.2.5`, which would fill a narrow box.
+fn without_version(name: &str) -> &str {
+    name.split_once("@@").map_or(name, |(name, _)| name)
 }
