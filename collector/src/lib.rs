@@ -14,6 +14,7 @@ pub mod perfdata;
 pub mod plan;
 pub mod recorder;
 pub mod spec;
+pub mod stat;
 pub mod symbols;
 pub mod text;
 pub mod tracefmt;

@@ -15,6 +15,7 @@ mod background;
 mod browser;
 mod capabilities;
 mod command;
+mod counting;
 mod http;
 mod kernel;
 mod listing;

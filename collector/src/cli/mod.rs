@@ -15,6 +15,7 @@ mod report;
 mod script;
 mod select;
 mod serve;
+mod stat;
 mod trace;
 
 use std::fmt;
@@ -41,6 +42,8 @@ enum Command {
     Record(Box<record::RecordArgs>),
     /// Record events, and print them as they happen
     Trace(Box<trace::TraceArgs>),
+    /// Count events
+    Stat(Box<stat::StatArgs>),
     /// List the events that a rule would record
     List(list::ListArgs),
     /// Print the events of a recording, in time order
@@ -113,6 +116,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Record(args) => record::run(*args),
         Command::Trace(args) => trace::run(*args),
+        Command::Stat(args) => stat::run(*args),
         Command::List(args) => list::run(args),
         Command::Script(args) => script::run(*args),
         Command::Report(args) => report::run(*args),

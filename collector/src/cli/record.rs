@@ -19,6 +19,7 @@ use crate::plan::ring_size::RingSize;
 use crate::recorder::binaries::BuildIds;
 use crate::recorder::closing::Closing;
 use crate::recorder::dry_run::DryRun;
+use crate::recorder::samplers::default_event;
 use crate::recorder::{self, Destination, Settings};
 use crate::spec::CallGraph;
 use crate::spec::rule::RuleText;
@@ -101,7 +102,8 @@ struct RunArgs {
 }
 
 impl CommonArgs {
-    pub fn settings(&self, destination: Destination) -> Result<Settings> {
+    /// `may_open` allows a trial of the default event.
+    pub fn settings(&self, destination: Destination, may_open: bool) -> Result<Settings> {
         let control = self.control.options();
         let mut rules = self.rules.requests()?;
         // A socket's client adds rules. perf's own clients, on FIFOs, expect its default event.
@@ -110,12 +112,15 @@ impl CommonArgs {
                 .endpoints
                 .iter()
                 .any(|endpoint| matches!(endpoint, Endpoint::Socket(_)));
+        let mut fallback = None;
         if rules.is_empty() && !waits {
-            rules.push(parse_rule(&RuleText::of("cycles"))?);
+            let (rule, why) = default_event(&self.roots.roots(), may_open)?;
+            (rules, fallback) = (vec![rule], why);
         }
         Ok(Settings {
             rules,
             triggers: Vec::new(),
+            fallback,
             defaults: Defaults {
                 period: self.count.map(NonZeroU64::get),
                 frequency: self.freq.map(NonZeroU64::get),
@@ -172,7 +177,7 @@ impl RecordArgs {
             build_ids: self.build_ids.wish(),
             ..self
                 .common
-                .settings(Destination::Output(self.output.options()?))?
+                .settings(Destination::Output(self.output.options()?), !self.dry_run)?
         })
     }
 }

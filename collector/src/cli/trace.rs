@@ -26,7 +26,9 @@ pub fn run(args: TraceArgs) -> Result<ExitCode> {
     let settings = Settings {
         prompt: true,
         status_line: false,
-        ..args.common.settings(Destination::Printer(pipe.into()))?
+        ..args
+            .common
+            .settings(Destination::Printer(pipe.into()), true)?
     };
     let closing = args.common.closing()?;
     let options = args.print.options();

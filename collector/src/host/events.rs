@@ -1,14 +1,18 @@
 //! The host's events, looked up for the planner.
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
+use super::pmu::{Limits, Pmus};
 use super::tracefs::Tracefs;
 use super::{Roots, syscalls};
 use crate::plan::event::{Candidate, Catalog, Defaults, Event, Side, Source};
+use crate::plan::sampled::Sampled;
+use crate::plan::scope::Scope;
 use crate::spec::rule::RuleRequest;
 use crate::spec::{CallGraph, EventSpec, Item, Kind, Pattern};
 use crate::text::did_you_mean;
@@ -18,6 +22,8 @@ use crate::tracefmt::Format;
 pub struct Events {
     tracefs_root: Option<PathBuf>,
     procfs: PathBuf,
+    sysfs: PathBuf,
+    pub sampled: Sampled,
     defaults: Defaults,
     tracefs: Option<Arc<Tracefs>>,
     names: Vec<String>,
@@ -29,11 +35,19 @@ impl Events {
         Self {
             tracefs_root: roots.tracefs.clone(),
             procfs: roots.procfs.clone(),
+            sysfs: roots.sysfs.clone(),
+            sampled: Sampled::default(),
             defaults,
             tracefs: None,
             names: Vec::new(),
             formats: FxHashMap::default(),
         }
+    }
+
+    /// Has it also find sampling events and groups, planned for `scope`.
+    pub fn sampling_in(mut self, scope: &Scope) -> Self {
+        self.sampled = Sampled::new(self.defaults, scope, Limits::load(&self.procfs));
+        self
     }
 
     pub fn tracefs(&mut self) -> Result<Arc<Tracefs>> {
@@ -72,6 +86,25 @@ impl Events {
             bail!("{pattern} belongs to ftrace, and the kernel does not let BPF attach to it");
         }
         bail!("no tracepoint matches '{pattern}'{}", self.near(pattern))
+    }
+
+    pub fn formats(&mut self, pattern: &Pattern) -> Result<Vec<Arc<Format>>> {
+        let names = self.tracepoint_names(pattern)?;
+        names.iter().map(|name| self.format(name)).collect()
+    }
+
+    fn find_sampled(&mut self, item: &Item, rule: &RuleRequest) -> Result<Vec<Candidate>> {
+        let pmus = Pmus::load(&self.sysfs)?;
+        let options = self.sampled.options.clone();
+        let events = RefCell::new(&mut *self);
+        let plan = Sampled::resolve(
+            item,
+            rule,
+            &pmus,
+            &|pattern| events.borrow_mut().formats(pattern),
+            options,
+        )?;
+        self.sampled.admit(plan, item, rule)
     }
 
     fn near(&self, pattern: &Pattern) -> String {
@@ -143,8 +176,9 @@ fn source(format: &Format) -> Source {
 
 impl Catalog for Events {
     fn find(&mut self, item: &Item, rule: &RuleRequest) -> Result<Vec<Candidate>> {
-        let Item::Event(spec) = item else {
-            bail!("groups cannot be recorded");
+        let spec = match item {
+            Item::Event(spec) if !self.sampled.options.takes(item) => spec,
+            _ => return self.find_sampled(item, rule),
         };
         match &spec.kind {
             Kind::Tracepoint(pattern) => {

@@ -7,6 +7,7 @@ pub mod bpf;
 pub mod calendar;
 pub mod child;
 pub mod event;
+pub mod groups;
 pub mod inherited;
 mod memory;
 pub mod probe;

@@ -10,6 +10,7 @@ pub mod ring_size;
 pub mod route;
 pub mod rule;
 pub mod rules;
+pub mod sampled;
 pub mod scope;
 
 #[cfg(test)]

@@ -98,6 +98,26 @@ impl Plan {
         self.slots.get(name).copied()
     }
 
+    pub fn placed(&self, slot: Slot) -> Option<&Placed> {
+        self.events.get(slot.index())
+    }
+
+    /// The event of this name, if it must be attached.
+    pub fn wanted_event(&self, name: &str) -> Option<&Arc<Event>> {
+        let placed = self.placed(self.slot_of(name)?)?;
+        (placed.standing == Standing::Wanted).then_some(&placed.event)
+    }
+
+    /// Whether the event of this name is wanted, and its switch is on.
+    pub fn records(&self, name: &str) -> bool {
+        self.wanted_event(name)
+            .is_some_and(|event| self.rules.is_switched_on(event))
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
     pub fn channels(&self) -> impl ExactSizeIterator<Item = &str> {
         self.channels
             .iter()
@@ -206,6 +226,11 @@ impl Plan {
             for (candidate, _) in rule.admitted() {
                 let placed = self.place(&candidate.event)?;
                 let name = &placed.event.name;
+                ensure!(
+                    (placed.event.source == Source::Sampling)
+                        == (candidate.event.source == Source::Sampling),
+                    "{name} is named both for the eBPF program and for a group or DWARF stacks; exclude one, or tell them apart with /name=…/"
+                );
                 ensure!(
                     placed.event.has_stacks() || !candidate.event.has_stacks(),
                     "{name} is recorded without stacks already, and an event has one layout; give each of its rules the same call-graph"

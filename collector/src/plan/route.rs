@@ -5,6 +5,7 @@ use collector_ebpf::scope::Others;
 use collector_ebpf::table::{MAX_DYNAMIC_FIELDS, MAX_USER_FIELDS, Route, UserField};
 
 use super::event::{Event, Source};
+use super::sampled::needs_the_kernel;
 use crate::perfdata::Flag;
 use crate::tracefmt::{Field, FieldKind, Format};
 
@@ -23,6 +24,14 @@ pub fn of(event: &Event) -> Result<Route> {
         if !event.attr.has(Flag::ExcludeCallchainUser) {
             route.flags |= Route::USER_STACK;
         }
+    }
+    if event.source == Source::Sampling {
+        route.flags |= if needs_the_kernel(&event.attr) {
+            Route::NATIVE
+        } else {
+            0
+        };
+        return Ok(route);
     }
     let Some(format) = &event.format else {
         return Ok(route);

@@ -212,7 +212,12 @@ fn resolve(request: &RuleRequest, catalog: &mut dyn Catalog) -> Result<Arc<[Name
             if !seen.insert(candidate.event.name.clone()) {
                 continue;
             }
-            let filter = request.filter.as_ref().map_or(Ok(Bound::Always), |filter| {
+            // A member that its group only reads has no hits to filter.
+            let filter = request
+                .filter
+                .as_ref()
+                .filter(|_| candidate.event.attr.sample_period != 0);
+            let filter = filter.map_or(Ok(Bound::Always), |filter| {
                 Bound::new(&filter.expr, candidate.event.format.as_deref())
             });
             named.push(Named { candidate, filter });

@@ -41,6 +41,9 @@ impl Closing {
             output,
         } = recorded;
         log::info!("{}", ledger.table());
+        ledger
+            .throttling()
+            .for_each(|warning| log::warn!("{warning}"));
         if let Ok(Some(path)) = &output {
             log::info!("Wrote {} to {}", ByteSize(bytes), path.display());
         }

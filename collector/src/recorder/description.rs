@@ -3,6 +3,7 @@
 use anyhow::Result;
 use collector_ebpf::table::Slot;
 
+use super::samplers::Samplers;
 use super::side_band;
 use crate::host::Roots;
 use crate::host::cpus::CpuSet;
@@ -15,17 +16,18 @@ use crate::plan::recording::{Plan, Standing};
 const DUMMY_ID: u64 = 1 << 62;
 
 /// The events of `plan` from the slot `first` on, which the output must know before their hits.
-pub fn events(plan: &Plan, first: usize) -> Vec<(Slot, EventDesc)> {
+pub fn events(plan: &Plan, first: usize, samplers: &Samplers) -> Vec<(Slot, EventDesc)> {
     let new = plan
         .events()
         .skip(first)
         .filter(|(_, placed)| placed.standing != Standing::Refused);
-    new.map(|(slot, placed)| (slot, describe(slot, &placed.event)))
+    new.map(|(slot, placed)| (slot, describe(slot, &placed.event, samplers)))
         .collect()
 }
 
-fn describe(slot: Slot, event: &Event) -> EventDesc {
+fn describe(slot: Slot, event: &Event, samplers: &Samplers) -> EventDesc {
     let mut description = EventDesc::new(&event.name, event.attr, vec![slot.sample_id()]);
+    samplers.describe(slot, &mut description);
     description.format = event.format.as_ref().map(|format| FormatText {
         system: format.system.clone(),
         text: format.text.clone(),

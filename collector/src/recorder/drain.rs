@@ -12,9 +12,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::BytesMut;
+use collector_ebpf::table::Slot;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 
+use super::samplers::throttle_records;
 use super::writer::{Mailbox, Writer};
 use crate::kernel::ring::{Ring, Taken};
 
@@ -31,6 +33,8 @@ pub enum Cargo {
     Channel(usize),
     /// Samples and their throttle records, from the kernel itself.
     Native,
+    /// The throttle records of an event whose samples the programs write.
+    Throttling(Slot),
 }
 
 pub struct Feed {
@@ -243,7 +247,11 @@ impl Shared {
                     let writer = &mut lock(&self.desk).writer;
                     match feed.cargo {
                         Cargo::SideBand => writer.write_side_band(batch),
-                        Cargo::Channel(_) | Cargo::Native => writer.write_samples(batch),
+                        Cargo::Channel(_) => writer.write_samples(batch),
+                        Cargo::Native => writer.write_native(batch),
+                        Cargo::Throttling(slot) => {
+                            writer.write_native(&throttle_records(batch, slot))
+                        }
                     }
                 }
                 whole &= taken != Taken::UpToUnfinished;

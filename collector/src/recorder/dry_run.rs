@@ -6,11 +6,14 @@ use serde_json::{Value, json};
 use super::Settings;
 use crate::host::cpus::CpuSet;
 use crate::host::events::Events;
-use crate::plan::explain;
+use crate::plan::event::Source;
 use crate::plan::recording::Plan;
+use crate::plan::{counters, explain};
 
 pub struct DryRun {
     plan: Plan,
+    /// The events that are opened as perf opens them.
+    groups: counters::Plan,
     cpus: CpuSet,
     warnings: Vec<String>,
 }
@@ -18,16 +21,21 @@ pub struct DryRun {
 impl DryRun {
     pub fn new(settings: &Settings) -> Result<Self> {
         settings.scope.check()?;
-        let mut plan = settings.plan(&mut Events::new(&settings.roots, settings.defaults))?;
+        let mut events =
+            Events::new(&settings.roots, settings.defaults).sampling_in(&settings.scope);
+        let mut plan = settings.plan(&mut events)?;
         plan.compile()?;
         let cpus = settings
             .scope
             .cpus
             .clone()
             .map_or_else(|| CpuSet::online(&settings.roots.sysfs), Ok)?;
-        let warnings = plan.take_warnings();
+        let mut warnings = plan.take_warnings();
         warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        let sampled = &events.sampled;
+        warnings.extend_from_slice(sampled.warnings());
         Ok(Self {
+            groups: sampled.plan(sampled.groups(), |name| plan.wanted_event(name).is_some()),
             plan,
             cpus,
             warnings,
@@ -37,9 +45,10 @@ impl DryRun {
     pub fn text(&self) -> String {
         let rules = &self.plan.rules;
         format!(
-            "{}\n\n{}",
+            "{}\n\n{}\n{}",
             explain::rules_as_text(rules),
-            explain::events_as_text(rules)
+            explain::events_as_text(rules),
+            self.groups
         )
         .trim_end()
         .to_owned()
@@ -47,12 +56,12 @@ impl DryRun {
 
     pub fn json(&self) -> Value {
         let cpus: Vec<u32> = self.cpus.iter().collect();
-        let groups = self.plan.wanted().map(|(_, event)| {
+        let groups = self.plan.wanted().filter(|(_, event)| event.source != Source::Sampling).map(|(_, event)| {
             let attr = &event.attr;
             json!([{"name": event.name, "type": attr.kind, "config": attr.config, "period": attr.sample_period, "freq": 0, "cpus": cpus}])
         });
         json!({
-            "groups": groups.collect::<Value>(),
+            "groups": self.groups.groups_json().into_iter().chain(groups).collect::<Value>(),
             "warnings": self.warnings,
             "rules": explain::rules_as_json(&self.plan.rules),
             "events": explain::events_as_json(&self.plan.rules),

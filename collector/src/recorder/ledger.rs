@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use collector_ebpf::table::{MAX_EVENTS, Slot};
 use serde::Serialize;
 
+use super::samplers::Samplers;
 use crate::kernel::bpf::Counts;
 use crate::plan::recording::{Plan, Standing};
 
@@ -15,6 +16,7 @@ pub struct Delivered {
     kept: Vec<AtomicU64>,
     /// Samples that the output did not take.
     dropped: Vec<AtomicU64>,
+    throttled: Vec<AtomicU64>,
 }
 
 impl Default for Delivered {
@@ -23,6 +25,7 @@ impl Default for Delivered {
         Self {
             kept: zeroes(),
             dropped: zeroes(),
+            throttled: zeroes(),
         }
     }
 }
@@ -30,6 +33,10 @@ impl Default for Delivered {
 impl Delivered {
     pub fn keep(&self, slot: Slot, count: u64) {
         self.kept[slot.index()].fetch_add(count, Release);
+    }
+
+    pub fn throttle(&self, slot: Slot) {
+        self.throttled[slot.index()].fetch_add(1, Release);
     }
 
     pub fn drop_samples(&self, slot: Slot, count: u64) {
@@ -46,6 +53,9 @@ pub struct Line {
     /// Still in a ring, or on the way to the output. It is left out once the recording has ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending: Option<u64>,
+    /// How often the kernel paused a sampling event for taking too many samples.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throttled: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -57,7 +67,13 @@ pub struct Ledger {
 
 impl Ledger {
     /// The figures at this moment.
-    pub fn read(plan: &Plan, counts: &Counts, delivered: &Delivered, missed: Option<u64>) -> Self {
+    pub fn read(
+        plan: &Plan,
+        counts: &Counts,
+        delivered: &Delivered,
+        samplers: &Samplers,
+        missed: Option<u64>,
+    ) -> Self {
         let listed = plan
             .events()
             .filter(|(_, placed)| matches!(placed.standing, Standing::Wanted | Standing::Retired));
@@ -65,13 +81,17 @@ impl Ledger {
             let [kept, dropped] =
                 [&delivered.kept, &delivered.dropped].map(|c| c[slot.index()].load(Acquire));
             let tally = counts.tally(slot);
-            Line {
+            let mut line = Line {
                 name: placed.event.name.clone(),
                 kept,
                 filtered: tally.filtered,
                 lost: tally.lost + dropped,
                 pending: Some(tally.sent.saturating_sub(kept + dropped)),
-            }
+                throttled: Some(delivered.throttled[slot.index()].load(Acquire))
+                    .filter(|&times| times > 0),
+            };
+            samplers.account(slot, &mut line);
+            line
         });
         Self {
             events: events.collect(),
@@ -91,6 +111,7 @@ impl Ledger {
         let sum = |of: fn(&Line) -> u64| self.events.iter().map(of).sum();
         Line {
             name: "total".into(),
+            throttled: None,
             kept: sum(|line| line.kept),
             filtered: sum(|line| line.filtered),
             lost: sum(|line| line.lost),
@@ -100,6 +121,14 @@ impl Ledger {
                 .filter_map(|line| line.pending)
                 .reduce(|a, b| a + b),
         }
+    }
+
+    /// A warning for each event that was throttled.
+    pub fn throttling(&self) -> impl Iterator<Item = String> {
+        self.events.iter().filter_map(|Line { name, throttled, .. }| {
+            let times = (*throttled)?;
+            Some(format!("the kernel throttled {name} {times} times, and took no samples meanwhile; sample less often, or raise kernel.perf_event_max_sample_rate"))
+        })
     }
 
     /// A table of the events that had a hit, and their total.

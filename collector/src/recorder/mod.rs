@@ -14,6 +14,7 @@ pub mod output;
 mod recording;
 pub mod refusal;
 mod run;
+pub mod samplers;
 mod settings;
 mod side_band;
 mod sources;
@@ -22,5 +23,5 @@ pub mod targets;
 mod tracepoints;
 mod writer;
 
-pub use self::run::run;
+pub use self::run::{end as end_command, run};
 pub use self::settings::{Destination, Settings};

@@ -108,7 +108,8 @@ impl Recording {
         });
         let fault = self.monitor.fault();
         let mut message = ledger.table();
-        message.extend(fault.iter().map(|fault| format!("\nwarning: {fault}")));
+        let warnings = fault.iter().cloned().chain(ledger.throttling());
+        message.extend(warnings.map(|warning| format!("\nwarning: {warning}")));
         Reply::ok(message)
             .with("events", json!(ledger.events))
             .with("missed", ledger.missed)
@@ -118,18 +119,12 @@ impl Recording {
     }
 
     fn evlist(&self, style: EvlistStyle) -> Reply {
-        let detail = match style {
-            EvlistStyle::Names => Detail::Names,
-            EvlistStyle::Attributes => Detail::Attrs,
-            EvlistStyle::Groups => Detail::Groups,
-            EvlistStyle::Frequency => Detail::Periods,
-        };
         let names: Value = self
             .declared
             .iter()
             .map(|event| event.name.as_str())
             .collect();
-        Reply::ok(evlist::render(&self.declared, detail).trim_end()).with("events", names)
+        Reply::ok(evlist::render(&self.declared, style.into()).trim_end()).with("events", names)
     }
 }
 
@@ -191,4 +186,15 @@ fn exclude(rules: &mut Rules, patterns: &[Pattern], within: Option<RuleSet>) -> 
         1 => format!("'{names}' excluded from 1 rule"),
         count => format!("'{names}' excluded from {count} rules"),
     }))
+}
+
+impl From<EvlistStyle> for Detail {
+    fn from(style: EvlistStyle) -> Self {
+        match style {
+            EvlistStyle::Names => Self::Names,
+            EvlistStyle::Attributes => Self::Attrs,
+            EvlistStyle::Groups => Self::Groups,
+            EvlistStyle::Frequency => Self::Periods,
+        }
+    }
 }

@@ -21,7 +21,7 @@ use crate::host::events::Events;
 use crate::host::process::Procfs;
 use crate::kernel::teardown;
 use crate::perfdata::EventDesc;
-use crate::plan::event::Source;
+
 use crate::plan::recording::{Growth, Plan};
 use crate::plan::rules::Rules;
 
@@ -65,10 +65,10 @@ impl Recording {
             .iter()
             .for_each(|warning| log::warn!("{warning}"));
 
-        let events = description::events(&plan, 0);
+        let events = description::events(&plan, 0, &sources.samplers);
         let traces = plan
             .events()
-            .any(|(_, placed)| placed.event.source != Source::Sampling);
+            .any(|(_, placed)| placed.event.format.is_some());
         let metadata = description::metadata(&settings.roots, &mut sources.events, traces)?;
         let (opening, stop) = (description::opening(&events), Arc::clone(&stopping));
         let output = match settings.destination {
@@ -133,7 +133,7 @@ impl Recording {
     fn apply(&mut self, plan: &mut Plan) -> Result<()> {
         let generation = self.sources.prepare(plan)?;
         self.drain_new_feeds()?;
-        let events = description::events(plan, self.plan.events().len());
+        let events = description::events(plan, self.plan.events().len(), &self.sources.samplers);
         self.declared
             .extend(events.iter().map(|(_, event)| event.clone()));
         self.drain.mailbox().declare(events);
@@ -169,6 +169,7 @@ impl Recording {
             &self.plan,
             bpf.counts(),
             &self.drain.mailbox().delivered,
+            &self.sources.samplers,
             bpf.missed(),
         )
     }

@@ -33,7 +33,7 @@ const COMMAND_GRACE: Timespec = Timespec {
 pub fn run(settings: Settings, prepare: impl FnOnce(&Server) -> Result<()>) -> Result<Outcome> {
     let refusals = Refusals::new(&settings.roots, child::raise_descriptor_limit());
     let targets = Targets::new(&settings.scope, &settings.roots, settings.stdout_has_data())?;
-    let mut events = Events::new(&settings.roots, settings.defaults);
+    let mut events = Events::new(&settings.roots, settings.defaults).sampling_in(&settings.scope);
     let mut plan = settings.plan(&mut events)?;
     plan.compile()?;
 
@@ -111,7 +111,7 @@ fn serve(
 }
 
 /// As in perf, a command that outlives the recording is told to end. That is no failure of its own.
-fn end(mut command: Running) -> Result<ExitCode> {
+pub fn end(mut command: Running) -> Result<ExitCode> {
     if let Some(status) = command.try_wait()? {
         return Ok(child::exit_code(status));
     }

@@ -8,7 +8,7 @@ use super::binaries::BuildIds;
 use super::output::OutputOptions;
 use crate::control::{self, Hangup};
 use crate::host::Roots;
-use crate::plan::event::{Catalog, Defaults, Source};
+use crate::plan::event::{Catalog, Defaults};
 use crate::plan::recording::{Growth, Plan};
 use crate::plan::ring_size::RingSize;
 use crate::plan::rule::{Origin, Rule};
@@ -21,6 +21,8 @@ pub struct Settings {
     /// `--snapshot-on`
     pub triggers: Vec<RuleRequest>,
     pub defaults: Defaults,
+    /// Why the default event is not `cycles`.
+    pub fallback: Option<String>,
     pub scope: Scope,
     pub roots: Roots,
     pub destination: Destination,
@@ -50,7 +52,7 @@ impl Settings {
         rules.replace(Origin::Trigger, &self.triggers, catalog)?;
         let is_tracepoint = |rule: &Rule| {
             rule.admitted()
-                .any(|(candidate, _)| candidate.event.source != Source::Sampling)
+                .any(|(candidate, _)| candidate.event.format.is_some())
         };
         if self.defaults.frequency.is_some() && rules.iter().any(is_tracepoint) {
             log::warn!("-F does not apply to tracepoints and probes; -c, period=N and rate=N do");
@@ -62,7 +64,9 @@ impl Settings {
             Destination::Output(options) if options.is_stream() => Growth::DeclaringAll,
             _ => Growth::Free,
         };
-        Ok(Plan::new(rules, growth))
+        let mut plan = Plan::new(rules, growth);
+        self.fallback.iter().for_each(|why| plan.warn(why.clone()));
+        Ok(plan)
     }
 
     /// Whether rules can be added once it runs.

@@ -11,6 +11,7 @@ use collector_ebpf::table::MAX_EVENTS;
 use super::drain::{Cargo, Feed};
 use super::names::Audience;
 use super::refusal::Refusals;
+use super::samplers::Samplers;
 use super::targets::Targets;
 use super::tracepoints::Tracepoints;
 use super::{Settings, side_band};
@@ -35,6 +36,7 @@ pub struct Sources {
     roots: Roots,
     refusals: Refusals,
     tracepoints: Tracepoints,
+    pub samplers: Samplers,
     side_band: Vec<PerfEvent>,
     ring_size: usize,
     /// The CPUs that were online at the last look, and those that have ever been.
@@ -82,8 +84,10 @@ impl Sources {
             host: system.totalram * u64::from(system.mem_unit),
             cgroup_limit: cgroup::memory_limit(roots),
         };
+        let ring_size = ring_size::choose(settings.ring_size, memory, chosen.len());
         let mut sources = Self {
-            ring_size: ring_size::choose(settings.ring_size, memory, chosen.len()),
+            ring_size,
+            samplers: Samplers::new(roots, ring_size),
             tracepoints: Tracepoints::new(online.iter().next().unwrap_or(0)),
             bpf,
             events,
@@ -139,9 +143,16 @@ impl Sources {
         if Tracepoints::count(plan) > self.tracepoints.len() {
             self.check_descriptors(plan)?;
         }
-        let refused =
+        let mut refused =
             self.tracepoints
                 .attach(plan, &mut self.bpf, &mut self.events, &self.refusals)?;
+        refused.extend(self.samplers.attach(
+            plan,
+            &self.events.sampled,
+            &self.targets,
+            &mut self.bpf,
+        )?);
+        self.new_feeds.extend(self.samplers.take_feeds());
         if !refused.is_empty() {
             plan.refuse(&refused)?;
             generation = plan.compile()?;
@@ -156,12 +167,14 @@ impl Sources {
 
     /// When it returns, every later hit meets `generation` and every earlier one is in its ring.
     pub fn publish(&mut self, generation: &Generation) -> Result<()> {
-        self.bpf.publish(|table| generation.write(table))
+        self.bpf.publish(|table| generation.write(table))?;
+        self.samplers.switch()
     }
 
     /// Call it with the plan in force, after a change has been published or has failed.
     pub fn settle(&mut self, plan: &Plan) {
         self.tracepoints.settle(plan);
+        self.samplers.settle(plan);
     }
 
     /// Gives each channel a ring on each CPU that lacks one.
@@ -219,6 +232,7 @@ impl Sources {
     pub fn into_descriptors(self) -> Vec<OwnedFd> {
         let links = self.tracepoints.into_links().into_iter().map(OwnedFd::from);
         links
+            .chain(self.samplers.into_descriptors())
             .chain(self.side_band.into_iter().map(OwnedFd::from))
             .collect()
     }

@@ -19,7 +19,7 @@ use super::ledger::Delivered;
 use super::names::Names;
 use super::output::Output;
 use crate::kernel::bpf::Counts;
-use crate::perfdata::{EventDesc, Origin, encode, wire};
+use crate::perfdata::{EventDesc, Origin, Words, encode, wire};
 
 /// A hit takes its time before it takes its place in the ring. Rounds are at least this far apart,
 /// so that one held up between the two still falls within the rounds that a reader sorts.
@@ -154,6 +154,20 @@ impl Writer {
             }
         } else {
             self.count_short_write(batch, written);
+        }
+    }
+
+    /// As [`Writer::write_samples`], for a batch that may also tell of throttling.
+    pub fn write_native(&mut self, batch: &[u8]) {
+        self.write_samples(batch);
+        for record in
+            wire::records(batch).filter(|record| wire::kind_of(record) == wire::kind::THROTTLE)
+        {
+            // The header and the time come before the id.
+            let id = Words::new(record).get(2);
+            id.and_then(|id| self.slot_of(id))
+                .into_iter()
+                .for_each(|slot| self.mailbox.delivered.throttle(slot));
         }
     }
 

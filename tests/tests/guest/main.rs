@@ -1,3 +1,4 @@
 //! End-to-end tests that trace or change a whole system, and so run only in guests.
 
 mod annotate;
+mod counters;

@@ -1,6 +1,7 @@
 //! End-to-end tests that need compilers, interpreters, servers or a browser.
 
 mod annotate;
+mod attributes;
 mod flamegraph;
 mod hostile;
 mod limits;

@@ -29,6 +29,11 @@ pub enum Seed {
 pub struct Marks(pub(super) Mapping);
 
 impl Marks {
+    /// Whether a thread, by its id on the host, is a named target or descends from one.
+    pub fn has_member(&self, tid: u32) -> bool {
+        self.0.u8(tid as usize % PID_LIMIT).load(Relaxed) & mark::MEMBER != 0
+    }
+
     /// Whether a process is in a scope whose targets come and go. Only such a scope may ask.
     pub fn has_process(&self, pid: u32) -> bool {
         self.0

@@ -196,5 +196,10 @@ impl Counter {
                 attr.set(Flag::ExcludeCallchainUser, true);
             }
         }
+        // A program that can take stacks attaches to a precise event only if it samples whole ones.
+        if attr.precise_ip() > 0 && !is_tracepoint {
+            attr.sample_type |= sample::CALLCHAIN;
+            attr.set(Flag::ExcludeCallchainUser, false);
+        }
     }
 }

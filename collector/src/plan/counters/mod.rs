@@ -9,6 +9,8 @@ mod groups;
 mod refusal;
 mod resolve;
 mod show;
+#[cfg(test)]
+pub mod tests;
 
 use std::sync::Arc;
 
@@ -136,6 +138,21 @@ impl Plan {
     pub fn counters(&self) -> impl Iterator<Item = &Counter> {
         self.groups.iter().flat_map(|group| &group.members)
     }
+
+    /// Whether the groups that follow tasks start at their next `exec`.
+    pub fn set_enable_on_exec(&mut self, on: bool) {
+        self.options.enable_on_exec = on;
+        self.set_attrs();
+    }
+
+    /// Leaves out the counters that `wanted` rejects. The rest of a group stays one.
+    pub fn retain(&mut self, wanted: impl Fn(&Counter) -> bool) {
+        self.groups
+            .iter_mut()
+            .for_each(|group| group.members.retain(&wanted));
+        self.groups.retain(|group| !group.members.is_empty());
+        self.set_attrs();
+    }
 }
 
 impl Group {
@@ -181,6 +198,19 @@ impl Counter {
             Role::Tracepoint(format) => Some(format),
             _ => None,
         }
+    }
+
+    /// Its name without terms and modifiers, where that still says which event it is.
+    pub fn plain_name(&self) -> Option<String> {
+        let head = self
+            .total
+            .1
+            .split(['/', ':'])
+            .next()
+            .filter(|head| Generic::named(head).is_some());
+        self.format()
+            .map(|format| format.full_name())
+            .or(head.map(str::to_owned))
     }
 
     fn needs_slots(&self) -> bool {

@@ -1,0 +1,154 @@
+//! Opens a plan's groups, and takes each refusal back to the planner.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use anyhow::{Context, Result, ensure};
+
+use super::child::raise_descriptor_limit;
+use super::event::{ANY, PID_IS_CGROUP, PerfEvent};
+use crate::host::pmu::Place;
+use crate::plan::counters::{Group, Plan, Refusal};
+
+/// Whom the events watch.
+#[derive(Debug)]
+pub enum Watched {
+    Cpus,
+    /// Their directories.
+    Cgroups(Vec<OwnedFd>),
+    Threads(Vec<u32>),
+}
+
+/// One group on one target.
+#[derive(Debug)]
+pub struct Instance {
+    /// `None` follows a thread to any CPU.
+    pub cpu: Option<u32>,
+    /// Like the group's members.
+    pub events: Vec<PerfEvent>,
+}
+
+/// The arguments of `perf_event_open` that say where.
+#[derive(Clone, Copy)]
+struct Site {
+    pid: i32,
+    cpu: Option<u32>,
+    flags: u64,
+}
+
+impl Watched {
+    fn sites(&self, group: &Group, by_cpu: bool) -> Vec<Site> {
+        let (pids, flags, by_cpu): (Vec<i32>, _, _) = match self {
+            _ if !group.opens() => return Vec::new(),
+            _ if group.leader().place == Place::Uncore => (vec![ANY], 0, true),
+            Self::Cpus => (vec![ANY], 0, true),
+            Self::Cgroups(all) => (
+                all.iter().map(AsRawFd::as_raw_fd).collect(),
+                PID_IS_CGROUP,
+                true,
+            ),
+            Self::Threads(tids) => (tids.iter().map(|&tid| tid as i32).collect(), 0, by_cpu),
+        };
+        let cpus = match by_cpu {
+            true => group.cpus().iter().map(Some).collect(),
+            false => vec![None],
+        };
+        let on = |pid| cpus.iter().map(move |&cpu| Site { pid, cpu, flags });
+        pids.into_iter().flat_map(on).collect()
+    }
+}
+
+/// Returns the plan that the kernel accepted, and the instances of each of its groups.
+/// `by_cpu` says which groups are opened on each CPU even when they follow threads.
+pub fn open(
+    mut plan: Plan,
+    watched: &Watched,
+    by_cpu: impl Fn(&Group) -> bool,
+) -> Result<(Plan, Vec<Vec<Instance>>)> {
+    let sites = |group: &Group| watched.sites(group, by_cpu(group));
+    let needed = plan
+        .groups
+        .iter()
+        .map(|group| sites(group).len() * group.members.len());
+    let (needed, limit) = (needed.sum::<usize>() as u64, raise_descriptor_limit());
+    ensure!(
+        needed < limit,
+        "these events need {needed} descriptors, and the limit is {limit}; raise `ulimit -Hn`, or choose fewer events"
+    );
+    let mut opened = Vec::new();
+    while let Some(group) = plan.groups.get(opened.len()) {
+        match open_group(group, &sites(group)) {
+            Ok(instances) => opened.push(instances),
+            Err((member, error)) => {
+                let (group, errno) = (opened.len(), error.raw_os_error().unwrap_or(libc::EINVAL));
+                plan = plan.refused(Refusal {
+                    group,
+                    member,
+                    errno,
+                })?;
+            }
+        }
+    }
+    Ok((plan, opened))
+}
+
+/// Opens a group on each CPU, with no second try.
+pub fn open_as_it_is(group: &Group, watched: &Watched) -> Result<Vec<Instance>> {
+    let opened = open_group(group, &watched.sites(group, true));
+    opened
+        .map_err(|(_, error)| error)
+        .with_context(|| format!("cannot open a counter of {group}"))
+}
+
+/// The error has the position of the member that was refused. A thread that has ended is passed over.
+fn open_group(group: &Group, sites: &[Site]) -> Result<Vec<Instance>, (usize, io::Error)> {
+    let opened = sites.iter().map(|&site| open_at(group, site));
+    let has_ended = |error: &io::Error| error.raw_os_error() == Some(libc::ESRCH);
+    opened
+        .filter(|result| !matches!(result, Err((_, error)) if has_ended(error)))
+        .collect()
+}
+
+fn open_at(group: &Group, site: Site) -> Result<Instance, (usize, io::Error)> {
+    let cpu = site.cpu.map_or(ANY, |cpu| cpu as i32);
+    let mut events = Vec::new();
+    for (position, member) in group.members.iter().enumerate() {
+        let event = PerfEvent::open(&member.attr, site.pid, cpu, events.first(), site.flags);
+        events.push(event.map_err(|error| (position, error))?);
+    }
+    Ok(Instance {
+        cpu: site.cpu,
+        events,
+    })
+}
+
+/// Gives the tracepoint at `position` in `group` a filter, which the kernel itself then applies.
+pub fn set_filter(
+    group: &Group,
+    instances: &[Instance],
+    position: usize,
+    filter: &str,
+) -> Result<()> {
+    let set = instances
+        .iter()
+        .try_for_each(|instance| instance.events[position].set_filter(filter));
+    ensure!(
+        set.is_ok(),
+        "{}: the kernel refused the filter {filter}; each value must suit its field's type and sign",
+        group.members[position].name
+    );
+    Ok(())
+}
+
+/// Starts or stops the member at `position`. A leader takes its group with it.
+pub fn switch(instances: &[Instance], position: usize, on: bool) -> io::Result<()> {
+    let mut events = instances.iter().map(|instance| &instance.events[position]);
+    events.try_for_each(|event| if on { event.enable() } else { event.disable() })
+}
+
+pub fn into_descriptors(instances: Vec<Instance>) -> impl Iterator<Item = OwnedFd> {
+    instances
+        .into_iter()
+        .flat_map(|instance| instance.events)
+        .map(OwnedFd::from)
+}

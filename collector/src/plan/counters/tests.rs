@@ -1,0 +1,184 @@
+//! The kernel's refusals as data, against the sysfs tree of an Intel CPU.
+
+use std::fs;
+
+use libc::{EACCES, EINVAL, ENOENT, EOPNOTSUPP};
+use proptest::prelude::*;
+
+use super::*;
+use crate::spec::rule::RuleText;
+
+fn intel() -> Pmus {
+    let root = tempfile::tempdir().unwrap();
+    let list = include_str!("../../../../tests/fixtures/sysfs/intel-client.txt");
+    for (path, text) in list.lines().skip(1).filter_map(|line| line.split_once(' ')) {
+        let path = root.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    Pmus::load(root.path()).unwrap()
+}
+
+pub fn planned(events: &str, options: Options) -> Plan {
+    static PMUS: std::sync::LazyLock<Pmus> = std::sync::LazyLock::new(intel);
+    let request = RuleText::of(events).parse().unwrap();
+    Plan::new(&[request], &PMUS, &|_| Ok(Vec::new()), options).unwrap()
+}
+
+fn sampling() -> Options {
+    Options {
+        sampling: Some(Sampling::default()),
+        ..Options::default()
+    }
+}
+
+fn refuse(plan: Plan, member: usize, errno: i32) -> Result<Plan> {
+    plan.refused(Refusal {
+        group: 0,
+        member,
+        errno,
+    })
+}
+
+fn shown(plan: &Plan) -> String {
+    plan.groups
+        .iter()
+        .map(Group::to_string)
+        .collect::<Vec<_>>()
+        .join(",")
+}
+
+#[test]
+fn a_refused_weak_group_is_planned_again_as_single_events() {
+    let plan = refuse(
+        planned("{instructions,cycles}:W", Options::default()),
+        1,
+        EINVAL,
+    )
+    .unwrap();
+    assert_eq!(shown(&plan), "instructions,cycles");
+    assert!(
+        plan.counters()
+            .all(|c| c.attr.has(Flag::Disabled) && c.attr.read_format == 3)
+    );
+    assert!(plan.warnings[0].contains("weak group {instructions,cycles}"));
+}
+
+#[test]
+fn a_split_keeps_topdown_under_slots_and_no_group_of_one() {
+    for (events, split) in [
+        (
+            "{slots,cycles,topdown-retiring,branches}:W",
+            "{slots,topdown-retiring},cycles,branches",
+        ),
+        ("named{slots,cycles}:W", "slots,cycles"),
+    ] {
+        assert_eq!(
+            shown(&refuse(planned(events, Options::default()), 1, EINVAL).unwrap()),
+            split
+        );
+    }
+}
+
+#[test]
+fn precision_is_lowered_for_p_alone() {
+    let plan = refuse(planned("cycles:P", sampling()), 0, EOPNOTSUPP).unwrap();
+    assert_eq!(plan.groups[0].leader().attr.precise_ip(), 2);
+    let error = refuse(planned("cycles:ppp", sampling()), 0, EOPNOTSUPP).unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .starts_with("cannot open cycles:ppp: its PMU is not that precise")
+    );
+}
+
+#[test]
+fn stat_goes_on_without_a_member_that_the_pmu_lacks() {
+    let plan = refuse(
+        planned("{cycles,bus-cycles,branches}", Options::default()),
+        1,
+        ENOENT,
+    )
+    .unwrap();
+    assert_eq!(shown(&plan), "{cycles,branches},bus-cycles");
+    assert!(plan.groups[0].opens() && !plan.groups[1].opens());
+}
+
+#[test]
+fn a_user_without_privilege_counts_user_space() {
+    let limits = Limits {
+        paranoid: Some(2),
+        max_sample_rate: None,
+    };
+    let options = Options {
+        per_task: true,
+        limits,
+        ..Options::default()
+    };
+    let plan = refuse(planned("cycles", options), 0, EACCES).unwrap();
+    assert_eq!(shown(&plan), "cycles:u");
+    assert!(
+        refuse(plan, 0, EACCES)
+            .unwrap_err()
+            .to_string()
+            .contains("CAP_PERFMON")
+    );
+}
+
+#[test]
+fn a_wildcard_names_each_instance_and_adds_them_up() {
+    for events in [
+        "uncore_imc_*/data_read/",
+        "imc_free_running/data_read/",
+        "data_read",
+    ] {
+        let plan = planned(events, Options::default());
+        let [first, second] = plan.counters().collect::<Vec<_>>()[..] else {
+            panic!("{plan}")
+        };
+        assert_eq!(
+            (first.attr.kind, second.attr.kind, first.attr.config),
+            (21, 22, 0x20ff)
+        );
+        assert_eq!(
+            (&first.total, first.unit.name.as_str()),
+            (&second.total, "MiB")
+        );
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(4),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    /// Whatever the kernel says, replanning ends, in words; and it neither loses an event, nor a
+    /// period, nor the leader of a topdown event.
+    #[test]
+    fn replanning_keeps_what_was_asked_for(
+        members in prop::collection::vec(prop::sample::select(
+            &["cycles:P", "branches/period=7/", "cs", "slots", "topdown-retiring", "msr/tsc/", "power/energy-pkg/"][..]), 1..6),
+        modifiers in prop::sample::select(&["", ":W", ":S", ":SW"][..]),
+        refusals in prop::collection::vec((0..9usize, prop::sample::select(&[EINVAL, EINVAL, ENOENT, 7, 99][..])), 0..6),
+    ) {
+        let mut plan = planned(&format!("{{{}}}{modifiers}", members.join(",")), sampling());
+        let size = plan.counters().count();
+        for (pick, errno) in refusals {
+            let group = pick % plan.groups.len();
+            let member = pick % plan.groups[group].members.len();
+            match plan.clone().refused(Refusal { group, member, errno }) {
+                Ok(next) => plan = next,
+                Err(error) => prop_assert!(!error.to_string().contains("os error")),
+            }
+        }
+        prop_assert_eq!(plan.counters().count(), size);
+        for group in &plan.groups {
+            for member in &group.members {
+                prop_assert!(member.terms.period.is_none_or(|period| member.period() == period));
+                prop_assert!(!member.needs_slots() || matches!(member.role, Role::Slots) || matches!(group.leader().role, Role::Slots));
+            }
+        }
+    }
+}

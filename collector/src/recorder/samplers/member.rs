@@ -1,0 +1,291 @@
+//! One open event of a group: its program or filter, its switch, its period and its account.
+
+use std::io;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use collector_ebpf::table::Slot;
+
+use super::Open;
+use crate::kernel::bpf::Bpf;
+use crate::kernel::groups::{self, Instance, Watched};
+use crate::perfdata::attr::{read, sample};
+use crate::perfdata::{Attr, Flag};
+use crate::plan::counters::{self, Group, Role};
+use crate::plan::event::Event;
+use crate::plan::recording::Plan;
+use crate::plan::rule::Origin;
+use crate::plan::sampled::{Way, needs_the_kernel};
+use crate::recorder::ledger::Line;
+
+/// Without a program nothing knows our own tasks. Were the drain's writes recorded, each would
+/// cause the next.
+const NOT_THE_DRAIN: &str = "COMM != \"perfsieve-drain\"";
+
+pub struct Member {
+    pub slot: Slot,
+    event: Arc<Event>,
+    /// In its group.
+    pub position: usize,
+    pub way: Way,
+    /// Those in the samples that the kernel writes, one for each instance.
+    pub ids: Vec<u64>,
+    /// The number of its program.
+    pub program: Option<usize>,
+    /// Counters of all the hits of a tracepoint whose filter or period rejects some.
+    pub witnesses: Vec<Instance>,
+    pub wanted: bool,
+    running: bool,
+    filter: Option<String>,
+    /// The fixed period in force, or 0.
+    period: u64,
+}
+
+impl Member {
+    pub fn new(open: &Open, position: usize, plan: &Plan) -> Result<Self> {
+        let counter = &open.group.members[position];
+        let slot = plan
+            .slot_of(&counter.name)
+            .context("an event has no slot")?;
+        let event = Arc::clone(&plan.placed(slot).context("a slot has no event")?.event);
+        let way = match Way::of(&counter.attr) {
+            // The program was told before a weak group was split.
+            Way::Program if needs_the_kernel(&event.attr) => Way::Gated,
+            way => way,
+        };
+        Ok(Self {
+            slot,
+            event,
+            position,
+            way,
+            ids: Vec::new(),
+            program: None,
+            witnesses: Vec::new(),
+            wanted: false,
+            running: !counter.attr.has(Flag::Disabled) || counter.attr.has(Flag::EnableOnExec),
+            filter: None,
+            period: counter.period(),
+        })
+    }
+
+    pub fn attach(&mut self, open: &Open, number: usize, bpf: &mut Bpf) -> Result<()> {
+        let program = bpf.assign_sampler(number, self.slot)?;
+        let program = bpf.program(program)?;
+        let attached = open
+            .instances
+            .iter()
+            .try_for_each(|instance| instance.events[self.position].set_program(program));
+        let name = &open.group.members[self.position].name;
+        ensure!(
+            attached.is_ok(),
+            "cannot sample {name}: the kernel does not let a sampling program attach to it"
+        );
+        self.program = Some(number);
+        Ok(())
+    }
+
+    /// Has the kernel filter a tracepoint, and count what the filter and the period reject.
+    pub fn filter(
+        &mut self,
+        open: &Open,
+        plan: &Plan,
+        watched: &Watched,
+        sees_us: bool,
+    ) -> Result<()> {
+        let counter = &open.group.members[self.position];
+        self.filter = filter_of(&counter.name, plan)?.flatten();
+        let scope = sees_us.then(|| NOT_THE_DRAIN.to_owned());
+        let both = scope
+            .iter()
+            .chain(&self.filter)
+            .map(|part| format!("({part})"))
+            .collect::<Vec<_>>();
+        if !both.is_empty() {
+            groups::set_filter(
+                &open.group,
+                &open.instances,
+                self.position,
+                &both.join(" && "),
+            )?;
+        }
+        // These count nanoseconds, not hits.
+        let is_weighted = counter
+            .format()
+            .is_some_and(|format| format.name.starts_with("sched_stat_"));
+        if is_weighted || self.filter.is_none() && counter.period() == 1 {
+            return Ok(());
+        }
+        let mut witness = counter.clone();
+        witness.attr = Attr::new(counter.attr.kind, counter.attr.config);
+        for flag in [Flag::Inherit, Flag::ExcludeUser, Flag::ExcludeKernel] {
+            witness.attr.set(flag, counter.attr.has(flag));
+        }
+        witness.attr.set(Flag::Disabled, true);
+        let leader = &open.group.leader().attr;
+        witness
+            .attr
+            .set(Flag::EnableOnExec, leader.has(Flag::EnableOnExec));
+        witness.cpus = open.group.cpus();
+        let group = Group {
+            name: None,
+            members: vec![witness],
+        };
+        self.witnesses = groups::open_as_it_is(&group, watched)?;
+        scope
+            .iter()
+            .try_for_each(|scope| groups::set_filter(&group, &self.witnesses, 0, scope))?;
+        // A member runs once its leader does, and its witness would not.
+        self.running &= self.position == 0 || leader.has(Flag::EnableOnExec);
+        if !self.running {
+            groups::switch(&open.instances, self.position, false)?;
+        }
+        Ok(())
+    }
+
+    /// The period that a command has asked for, unless it is in force.
+    pub fn new_period(&self, plan: &Plan) -> Option<u64> {
+        plan.rules
+            .period_of(&self.event)
+            .filter(|&period| period != self.period)
+    }
+
+    /// Applies the plan's period, and fails for a change that the open event cannot make.
+    pub fn follow(&mut self, group: &Group, instances: &[Instance], plan: &mut Plan) -> Result<()> {
+        let counter = &group.members[self.position];
+        let name = &counter.name;
+        self.wanted = plan.records(name);
+        if self.way == Way::Native {
+            ensure!(
+                filter_of(name, plan)?.is_none_or(|filter| filter == self.filter),
+                "{name} is filtered by the kernel itself, which cannot change the filter of an open event"
+            );
+        }
+        let Some(period) = self.new_period(plan) else {
+            return Ok(());
+        };
+        check_period(counter, self.way)?;
+        let set = instances
+            .iter()
+            .try_for_each(|instance| instance.events[self.position].set_period(period));
+        ensure!(
+            set.is_ok(),
+            "the PMU of {name} does not take the period {period}"
+        );
+        self.period = period;
+        if counter.attr.has(Flag::Inherit) {
+            plan.warn(format!(
+                "threads and children that have inherited {name} already keep its old period"
+            ));
+        }
+        Ok(())
+    }
+
+    /// The witnesses run for a little longer than the event, so they see every hit that it does.
+    pub fn switch(&mut self, instances: &[Instance]) -> io::Result<()> {
+        if self.running != self.wanted {
+            let mut order = [(&self.witnesses[..], 0), (instances, self.position)];
+            order.rotate_left(usize::from(!self.wanted));
+            order.into_iter().try_for_each(|(instances, position)| {
+                groups::switch(instances, position, self.wanted)
+            })?;
+            self.running = self.wanted;
+        }
+        Ok(())
+    }
+
+    pub fn account(&self, open: &Open, line: &mut Line) {
+        match self.way {
+            Way::Program | Way::Read => {}
+            // The program has counted these as sent.
+            Way::Gated => {
+                let lost = self.lost(open).min(line.pending.unwrap_or(0));
+                line.lost += lost;
+                line.pending = line.pending.map(|pending| pending - lost);
+            }
+            Way::Native => {
+                line.lost += self.lost(open);
+                let hits: u64 = self
+                    .witnesses
+                    .iter()
+                    .map(|witness| word(witness, 0, 0, 1))
+                    .sum();
+                line.filtered = hits.saturating_sub(line.kept + line.lost);
+            }
+        }
+    }
+
+    /// The samples that found perf's ring full.
+    fn lost(&self, open: &Open) -> u64 {
+        // Each event gives its count, id and losses. A group's read starts with their number.
+        let (index, words) = match open.group.members[self.position].attr.read_format & read::GROUP
+        {
+            0 => (2, 3),
+            _ => (3 + 3 * self.position, 1 + 3 * open.members.len()),
+        };
+        open.instances
+            .iter()
+            .map(|instance| word(instance, self.position, index, words))
+            .sum()
+    }
+}
+
+/// One of the `words` that reading an event gives. A pinned event that lost the PMU gives none.
+fn word(instance: &Instance, position: usize, index: usize, words: usize) -> u64 {
+    let mut words = vec![0; words];
+    instance.events[position]
+        .read(&mut words)
+        .ok()
+        .and_then(|words| words.get(index).copied())
+        .unwrap_or(0)
+}
+
+/// The filters of the rules that admit a tracepoint, as one. The outer `None` is for no such rule.
+fn filter_of(name: &str, plan: &Plan) -> Result<Option<Option<String>>> {
+    let mut filters = Vec::new();
+    for rule in plan.rules.iter().filter(|rule| rule.on) {
+        if rule
+            .admitted()
+            .any(|(candidate, _)| candidate.event.name == name)
+        {
+            ensure!(
+                rule.origin != Origin::Trigger,
+                "a trigger needs the eBPF program, which groups and DWARF stacks do not use; write {name}/call-graph=no/"
+            );
+            filters.push(
+                rule.request
+                    .filter
+                    .as_ref()
+                    .map(|filter| format!("({})", filter.expr)),
+            );
+        }
+    }
+    let any = !filters.is_empty();
+    Ok(any.then(|| {
+        filters
+            .into_iter()
+            .collect::<Option<Vec<_>>>()
+            .map(|all| all.join(" || "))
+    }))
+}
+
+fn check_period(counter: &counters::Counter, way: Way) -> Result<()> {
+    let name = &counter.name;
+    // The kernel turns a clock's frequency into a period.
+    let is_clock = matches!(counter.role, Role::Generic(event) if event.is_clock());
+    ensure!(
+        way != Way::Read,
+        "{name} is read by its group and takes no samples, so it has no period"
+    );
+    ensure!(
+        counter.freq() == 0 || is_clock,
+        "{name} samples at a frequency; start it with -c or period=N to change its period"
+    );
+    // Only the counts that samples read show a new period. An event that states one takes every hit.
+    let fields = counter.attr.sample_type;
+    let is_shown = fields & sample::READ != 0 && (is_clock || fields & sample::PERIOD == 0);
+    ensure!(
+        is_shown,
+        "the samples of {name} could not show a new period; record it with the period that you want"
+    );
+    Ok(())
+}

@@ -1,0 +1,253 @@
+//! Open counters, and their values as rows.
+
+use std::ops::Sub;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::host::pmu::Place;
+use crate::kernel::groups::{self, Instance, Watched};
+use crate::kernel::teardown;
+use crate::plan::counters::{Counter, Group, Plan, Role, Tool};
+
+/// A count, and for how many nanoseconds it was wanted and was on the PMU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    pub count: u64,
+    pub enabled: u64,
+    pub running: u64,
+}
+
+impl Sub for Reading {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            count: self.count.saturating_sub(earlier.count),
+            enabled: self.enabled.saturating_sub(earlier.enabled),
+            running: self.running.saturating_sub(earlier.running),
+        }
+    }
+}
+
+/// The times that `stat` measures itself.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Times {
+    /// While any counter was switched on.
+    pub elapsed: Duration,
+    /// The command's user and system time, once it has ended.
+    pub command: Option<[Duration; 2]>,
+}
+
+/// One line of output: an event over all its targets, or on one CPU.
+#[derive(Clone, Debug)]
+pub struct Row {
+    /// The first of the counters that it adds up.
+    pub counter: Counter,
+    pub cpu: Option<u32>,
+    pub reading: Reading,
+    /// The standard error of the mean over several runs, in percent.
+    pub noise: Option<f64>,
+}
+
+impl Row {
+    pub fn name(&self) -> &str {
+        &self.counter.total.1
+    }
+
+    /// The count as if the event had been on the PMU throughout. `None` if it never was.
+    pub fn scaled(&self) -> Option<u64> {
+        let Reading {
+            count,
+            enabled,
+            running,
+        } = self.reading;
+        let stretched =
+            (u128::from(count) * u128::from(enabled.max(running))).checked_div(running.into())?;
+        Some(stretched.try_into().unwrap_or(u64::MAX))
+    }
+
+    /// In the event's unit.
+    pub fn value(&self) -> Option<f64> {
+        Some(self.scaled()? as f64 * self.counter.unit.scale)
+    }
+
+    pub fn percent_running(&self) -> f64 {
+        match self.reading {
+            Reading {
+                enabled, running, ..
+            } if running < enabled => 100.0 * running as f64 / enabled as f64,
+            _ => 100.0,
+        }
+    }
+
+    /// What was counted since `earlier`.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let mut reading = self.reading - earlier.reading;
+        if self.counter.unit.snapshot {
+            reading.count = self.reading.count;
+        }
+        Self {
+            reading,
+            ..self.clone()
+        }
+    }
+}
+
+/// The groups of a plan, open and at first disabled.
+pub struct Counters {
+    plan: Plan,
+    opened: Vec<Vec<Instance>>,
+    /// Whether each CPU has rows of its own.
+    by_cpu: bool,
+}
+
+impl Counters {
+    pub fn open(plan: Plan, watched: &Watched, by_cpu: bool) -> Result<Self> {
+        let is_narrowed = plan.options.cpus.is_some();
+        let known = plan.warnings.len();
+        let (plan, opened) = groups::open(plan, watched, |_| by_cpu || is_narrowed)?;
+        plan.log_warnings(known);
+        for (group, instances) in plan.groups.iter().zip(&opened) {
+            for (position, member) in group.members.iter().enumerate() {
+                if let Some(filter) = &member.filter {
+                    groups::set_filter(group, instances, position, &filter.expr.to_string())?;
+                }
+            }
+        }
+        Ok(Self {
+            plan,
+            opened,
+            by_cpu,
+        })
+    }
+
+    /// As the kernel accepted it.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Starts or stops the group at this position in the plan.
+    pub fn switch(&self, group: usize, on: bool) -> Result<()> {
+        let switched = groups::switch(&self.opened[group], 0, on);
+        switched.with_context(|| format!("cannot switch {}", self.plan.groups[group]))
+    }
+
+    /// The totals so far. Every call gives the same rows in the same order.
+    pub fn read(&self, times: Times) -> Result<Vec<Row>> {
+        let mut rows: Vec<Row> = Vec::new();
+        let mut places = rustc_hash::FxHashMap::default();
+        for (group, instances) in self.plan.groups.iter().zip(&self.opened) {
+            let readings = instances
+                .iter()
+                .map(|instance| self.read_instance(group, instance));
+            let readings: Vec<_> = readings.collect::<Result<_>>()?;
+            for (position, counter) in group.members.iter().enumerate() {
+                let of_member = instances.iter().zip(&readings);
+                let mut parts: Vec<_> = of_member.map(|(i, all)| (i.cpu, all[position])).collect();
+                if parts.is_empty() {
+                    parts.push((group.cpus().iter().next(), unopened(counter, times)));
+                }
+                // The copies of an event for each kind of core take turns in one task's time.
+                let takes_turns = self.plan.options.per_task && counter.place != Place::Uncore;
+                for (cpu, sum) in sums(parts, self.by_cpu) {
+                    let place = *places.entry((&counter.total, cpu)).or_insert(rows.len());
+                    match rows.get_mut(place) {
+                        Some(row) => row.reading = added(row.reading, sum, takes_turns),
+                        None => rows.push(Row {
+                            counter: counter.clone(),
+                            cpu,
+                            reading: sum,
+                            noise: None,
+                        }),
+                    }
+                }
+            }
+        }
+        Ok(rows)
+    }
+
+    /// One reading for each member, all taken at the same instant.
+    fn read_instance(&self, group: &Group, instance: &Instance) -> Result<Vec<Reading>> {
+        let size = group.members.len();
+        let mut words = vec![0; 3 + 2 * size];
+        let words = instance.events[0]
+            .read(&mut words)
+            .with_context(|| format!("cannot read {group}"))?;
+        let &[first, enabled, running, ref pairs @ ..] = words else {
+            return Ok(vec![Reading::default(); size]);
+        };
+        // The time that a task spent on other CPUs is not time that the event missed.
+        let is_confined = self.plan.options.per_task
+            && instance.cpu.is_some()
+            && group.leader().place != Place::Uncore;
+        let enabled = if is_confined { running } else { enabled };
+        let count = |member: usize| {
+            if size == 1 {
+                first
+            } else {
+                *pairs.get(2 * member).unwrap_or(&0)
+            }
+        };
+        Ok((0..size)
+            .map(|member| Reading {
+                count: count(member),
+                enabled,
+                running,
+            })
+            .collect())
+    }
+
+    /// Closing a tracepoint's last event is slow, so that is left to a helper.
+    pub fn close(self) {
+        if self
+            .plan
+            .counters()
+            .any(|counter| counter.format().is_some())
+        {
+            let events = self.opened.into_iter().flat_map(groups::into_descriptors);
+            teardown::close_in_background(events.collect());
+        }
+    }
+}
+
+fn unopened(counter: &Counter, times: Times) -> Reading {
+    let time = match counter.role {
+        Role::Tool(Tool::Duration) => Some(times.elapsed),
+        Role::Tool(Tool::User) => times.command.map(|[user, _]| user),
+        Role::Tool(Tool::System) => times.command.map(|[_, system]| system),
+        _ => None,
+    };
+    let running = time.map_or(0, |_| times.elapsed.as_nanos() as u64);
+    let count = time.unwrap_or_default().as_nanos() as u64;
+    Reading {
+        count,
+        enabled: running,
+        running,
+    }
+}
+
+/// The parts added up: all together, or for each CPU.
+fn sums(
+    parts: Vec<(Option<u32>, Reading)>,
+    by_cpu: bool,
+) -> impl Iterator<Item = (Option<u32>, Reading)> {
+    let mut sums = std::collections::BTreeMap::new();
+    for (cpu, part) in parts {
+        let sum = sums.entry(cpu.filter(|_| by_cpu)).or_default();
+        *sum = added(*sum, part, false);
+    }
+    sums.into_iter()
+}
+
+fn added(a: Reading, b: Reading, take_turns: bool) -> Reading {
+    Reading {
+        count: a.count.saturating_add(b.count),
+        enabled: if take_turns {
+            a.enabled.max(b.enabled)
+        } else {
+            a.enabled + b.enabled
+        },
+        running: a.running + b.running,
+    }
+}

@@ -1,0 +1,157 @@
+//! The figure beside a count: a rate, a ratio to another count, or a topdown share.
+
+use std::time::Duration;
+
+use super::Row;
+use crate::perfdata::attr::kind;
+use crate::plan::counters::Role;
+use crate::spec::generic::Generic;
+
+/// By position in the metrics register. The first four are level 1, and add up to all the slots.
+const TOPDOWN: [&str; 8] = [
+    "Retiring",
+    "Bad Speculation",
+    "Frontend Bound",
+    "Backend Bound",
+    "Heavy Operations",
+    "Branch Mispredict",
+    "Fetch Latency",
+    "Memory Bound",
+];
+
+const CACHES: [&str; 5] = [
+    "of all L1-dcache accesses",
+    "of all L1-icache accesses",
+    "of all LL-cache accesses",
+    "of all dTLB cache accesses",
+    "of all iTLB cache accesses",
+];
+
+/// The bit of a cache event's config that makes it count misses.
+const MISSES: u64 = 1 << 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Figure {
+    pub value: f64,
+    pub decimals: usize,
+    pub is_percent: bool,
+    pub unit: &'static str,
+}
+
+impl Figure {
+    fn plain(value: f64, decimals: usize, unit: &'static str) -> Self {
+        Self {
+            value,
+            decimals,
+            is_percent: false,
+            unit,
+        }
+    }
+
+    fn percent(share: f64, decimals: usize, unit: &'static str) -> Self {
+        Self {
+            is_percent: true,
+            ..Self::plain(100.0 * share, decimals, unit)
+        }
+    }
+}
+
+pub fn figure(row: &Row, rows: &[Row], elapsed: Duration) -> Option<Figure> {
+    let count = row.scaled()? as f64;
+    let per = |total: f64| (total > 0.0).then(|| count / total);
+    let peer = |wanted: Generic| {
+        total(
+            peers(row, rows),
+            |role| matches!(role, Role::Generic(event) if *event == wanted),
+        )
+    };
+    let hardware = |config| peer(Generic::new(kind::HARDWARE, config));
+    let ratio = match row.counter.role {
+        Role::Generic(event) if event.is_clock() => {
+            return Some(Figure::plain(
+                per(elapsed.as_nanos() as f64)?,
+                3,
+                "CPUs utilized",
+            ));
+        }
+        Role::Generic(Generic {
+            kind: kind::HARDWARE,
+            config,
+        }) => match config {
+            0 => per(clock(row, rows)).map(|ghz| Figure::plain(ghz, 3, "GHz")),
+            1 => per(hardware(0)).map(|ipc| Figure::plain(ipc, 2, "insn per cycle")),
+            3 => per(hardware(2)).map(|share| Figure::percent(share, 2, "of all cache refs")),
+            5 => per(hardware(4)).map(|share| Figure::percent(share, 2, "of all branches")),
+            7 => per(hardware(0)).map(|share| Figure::percent(share, 2, "frontend cycles idle")),
+            8 => per(hardware(0)).map(|share| Figure::percent(share, 2, "backend cycles idle")),
+            _ => None,
+        },
+        Role::Generic(Generic {
+            kind: kind::HW_CACHE,
+            config,
+        }) if config & MISSES != 0 => {
+            let share = per(peer(Generic::new(kind::HW_CACHE, config & !MISSES)));
+            let unit = CACHES.get((config & 0xff) as usize);
+            share
+                .zip(unit)
+                .map(|(share, unit)| Figure::percent(share, 2, unit))
+        }
+        Role::Topdown(metric) => per(slots(row, rows))
+            .map(|share| Figure::percent(share, 1, TOPDOWN[usize::from(metric)])),
+        _ => None,
+    };
+    ratio.or_else(|| Some(rate(per(clock(row, rows))? * row.counter.unit.scale * 1e9)))
+}
+
+/// The rows that were counted on the same CPU and PMU, in the same privilege levels.
+fn peers<'a>(row: &'a Row, rows: &'a [Row]) -> impl Iterator<Item = &'a Row> + Clone {
+    let setting = |row: &'a Row| {
+        let given = row.counter.modifiers;
+        let levels = [
+            given.user,
+            given.kernel,
+            given.hypervisor,
+            given.guest,
+            given.host,
+            given.non_idle,
+        ];
+        (row.cpu, &row.counter.pmu, levels)
+    };
+    rows.iter()
+        .filter(move |other| setting(other) == setting(row))
+}
+
+/// The count of the first row in this role, or 0.
+fn total<'a>(rows: impl Iterator<Item = &'a Row>, wanted: impl Fn(&Role) -> bool) -> f64 {
+    let mut found = rows.filter(|row| wanted(&row.counter.role));
+    found.find_map(Row::scaled).unwrap_or(0) as f64
+}
+
+/// The nanoseconds of CPU time in which the row was counted.
+fn clock(row: &Row, rows: &[Row]) -> f64 {
+    let same_cpu = rows.iter().filter(|other| other.cpu == row.cpu);
+    total(
+        same_cpu,
+        |role| matches!(role, Role::Generic(event) if event.is_clock()),
+    )
+}
+
+/// The four level 1 counts are rounded by the hardware, so their own sum is the better whole.
+fn slots(row: &Row, rows: &[Row]) -> f64 {
+    let metric = |wanted| {
+        peers(row, rows)
+            .find(|peer| matches!(peer.counter.role, Role::Topdown(found) if found == wanted))
+    };
+    let level_1: Option<u64> = (0..4).map(|wanted| metric(wanted)?.scaled()).sum();
+    level_1.map_or_else(
+        || total(peers(row, rows), |role| matches!(role, Role::Slots)),
+        |sum| sum as f64,
+    )
+}
+
+fn rate(per_second: f64) -> Figure {
+    let steps = [(1e9, "G/sec"), (1e6, "M/sec"), (1e3, "K/sec")];
+    let step = steps.into_iter().find(|&(size, _)| per_second > size);
+    let (size, unit) = step.unwrap_or((1.0, "/sec"));
+    Figure::plain(per_second / size, 3, unit)
+}

@@ -1,0 +1,81 @@
+//! Which events `stat` counts.
+
+use std::cell::RefCell;
+
+use anyhow::{Result, ensure};
+
+use super::Options;
+use crate::host::events::Events;
+use crate::host::pmu::{Limits, Pmus};
+use crate::plan::counters::{self, Plan};
+use crate::plan::rule::normalize;
+use crate::spec::rule::RuleText;
+
+const DETAILS: &str = "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses";
+const TOPDOWN: &str = "{slots,topdown-retiring,topdown-bad-spec,topdown-fe-bound,topdown-be-bound}";
+
+/// perf's default events. Those that few CPUs have are named only where sysfs lists them.
+fn defaults(pmus: &Pmus, per_task: bool) -> String {
+    let listed = |alias| pmus.cores().any(|pmu| pmu.alias(alias).is_some());
+    let stalls = ["stalled-cycles-frontend", "stalled-cycles-backend"];
+    let mut events = vec![
+        if per_task { "task-clock" } else { "cpu-clock" },
+        "context-switches,cpu-migrations,page-faults,cycles",
+    ];
+    events.extend(stalls.into_iter().filter(|alias| listed(alias)));
+    events.push("instructions,branches,branch-misses");
+    events.extend(listed("slots").then_some(TOPDOWN));
+    events.join(",")
+}
+
+/// The plan, before the kernel has had its say. Its warnings are logged.
+pub fn plan(options: &Options) -> Result<Plan> {
+    let Options { scope, roots, .. } = options;
+    let pmus = Pmus::load(&roots.sysfs)?;
+    let offline = scope
+        .cpus
+        .as_ref()
+        .map(|cpus| cpus.without(&pmus.online))
+        .unwrap_or_default();
+    ensure!(
+        offline.is_empty(),
+        "-C names the CPUs {offline}, and only {} are online",
+        pmus.online
+    );
+    let per_task = !scope.is_per_cpu();
+    let mut rules = normalize(options.rules.iter().cloned())?;
+    ensure!(
+        rules
+            .iter()
+            .all(|rule| rule.loglevel.is_none() && rule.channel.is_none()),
+        "stat has no log levels or channels; remove --loglevel and --channel"
+    );
+    if rules.is_empty() {
+        rules.push(RuleText::of(defaults(&pmus, per_task)).parse()?);
+    }
+    if options.detailed {
+        rules.push(RuleText::of(DETAILS).parse()?);
+    }
+    let settings = counters::Options {
+        sampling: None,
+        per_task,
+        cpus: scope.cpus.clone(),
+        inherit: scope.inherits(),
+        enable_on_exec: scope.is_command() && options.control.delay.starts_enabled(),
+        defaults: options.rules.is_empty(),
+        limits: Limits::load(&roots.procfs),
+    };
+    let events = RefCell::new(Events::new(roots, Default::default()));
+    let plan = Plan::new(
+        &rules,
+        &pmus,
+        &|pattern| events.borrow_mut().formats(pattern),
+        settings,
+    )?;
+    ensure!(
+        !plan.groups.is_empty(),
+        "the exclusions leave no event to count; narrow them"
+    );
+    plan.log_warnings(0);
+    Ok(plan)
+}

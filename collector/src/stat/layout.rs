@@ -1,0 +1,239 @@
+//! Prints counts in perf's three layouts. None of them depends on the locale.
+
+use std::time::Duration;
+
+use serde_json::{Map, json};
+
+use super::derived::{Figure, figure};
+use super::{Row, Summary};
+
+/// An interval's table repeats its heading after this many intervals.
+const HEADING_EVERY: usize = 25;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Layout {
+    Table,
+    /// With this separator.
+    Csv(String),
+    Json,
+}
+
+impl Layout {
+    /// The final result. `subject` is what was counted, as in `'make -j8'`.
+    pub fn summary(&self, subject: &str, summary: &Summary) -> String {
+        let lines = self.lines(summary, None);
+        if *self != Self::Table {
+            return lines;
+        }
+        let runs = match summary.runs {
+            1 => String::new(),
+            runs => format!(" ({runs} runs)"),
+        };
+        format!(
+            "\n Performance counter stats for {subject}{runs}:\n\n{lines}\n{}\n",
+            footer(summary)
+        )
+    }
+
+    /// The interval with this number, from 0, which ended `at` after the start.
+    pub fn interval(&self, number: usize, at: Duration, summary: &Summary) -> String {
+        let heading = match summary.rows.first() {
+            Some(first) if *self == Self::Table && number.is_multiple_of(HEADING_EVERY) => {
+                let cpu = first.cpu.map_or("", |_| " CPU       ");
+                let width = unit_width(&summary.rows);
+                format!(
+                    "#           time{cpu}             counts {:>width$} events\n",
+                    "unit"
+                )
+            }
+            _ => String::new(),
+        };
+        heading + &self.lines(summary, Some(at))
+    }
+
+    pub(super) fn lines(&self, summary: &Summary, at: Option<Duration>) -> String {
+        let rows = &summary.rows;
+        let unit_width = unit_width(rows);
+        let line = |row| {
+            let line = Line {
+                row,
+                at,
+                figure: figure(row, rows, summary.times.elapsed),
+            };
+            match self {
+                Self::Table => line.table(unit_width) + "\n",
+                Self::Csv(separator) => line.csv(separator) + "\n",
+                Self::Json => line.json() + "\n",
+            }
+        };
+        rows.iter().map(line).collect()
+    }
+}
+
+fn unit_width(rows: &[Row]) -> usize {
+    rows.iter()
+        .map(|row| row.counter.unit.name.len())
+        .fold("unit".len(), usize::max)
+}
+
+struct Line<'a> {
+    row: &'a Row,
+    at: Option<Duration>,
+    figure: Option<Figure>,
+}
+
+impl Line<'_> {
+    fn time(&self) -> Option<String> {
+        self.at
+            .map(|at| format!("{:6}.{:09}", at.as_secs(), at.subsec_nanos()))
+    }
+
+    /// A whole count is printed from the integer, so it stays exact beyond 2^53.
+    fn value(&self, whole_decimals: &str, decimals: usize) -> String {
+        let (counter, scale) = (&self.row.counter, self.row.counter.unit.scale);
+        match self.row.scaled() {
+            None if counter.unsupported.is_some() => "<not supported>".to_owned(),
+            None => "<not counted>".to_owned(),
+            Some(count) if scale.fract() == 0.0 => {
+                format!("{}{whole_decimals}", u128::from(count) * scale as u128)
+            }
+            Some(count) => format!("{:.decimals$}", count as f64 * scale),
+        }
+    }
+
+    fn table(&self, unit_width: usize) -> String {
+        let row = self.row;
+        let time = self.time().map(|time| time + " ").unwrap_or_default();
+        let cpu = row
+            .cpu
+            .map(|cpu| format!("CPU{cpu:<7} "))
+            .unwrap_or_default();
+        let figure = self.figure.map(
+            |Figure {
+                 value,
+                 decimals,
+                 is_percent,
+                 unit,
+             }| match (is_percent, decimals) {
+                (true, _) => format!(" # {value:7.decimals$}% {unit}"),
+                (false, 2) => format!(" # {value:7.2}  {unit}"),
+                (false, _) => format!(" # {value:8.decimals$} {unit}"),
+            },
+        );
+        let noise = row.noise.filter(|&noise| noise > 0.0).map(noise_note);
+        let share = row.percent_running();
+        let share = (share < 100.0).then(|| format!("  ({share:.2}%)"));
+        let line = format!(
+            "{time}{cpu}{:>18} {:unit_width$} {:32}{:35}{}{}",
+            self.value("", 2),
+            row.counter.unit.name,
+            row.name(),
+            figure.unwrap_or_default(),
+            noise.unwrap_or_default(),
+            share.unwrap_or_default()
+        );
+        line.trim_end().to_owned()
+    }
+
+    fn csv(&self, separator: &str) -> String {
+        let row = self.row;
+        let name = match row.name() {
+            name if name.contains(separator) || name.contains('"') => {
+                format!("\"{}\"", name.replace('"', "\"\""))
+            }
+            name => name.to_owned(),
+        };
+        let figure = self
+            .figure
+            .map(|figure| format!("{:.*}", figure.decimals, figure.value));
+        let fields = [
+            self.time(),
+            row.cpu.map(|cpu| format!("CPU{cpu}")),
+            Some(self.value("", 2)),
+            Some(row.counter.unit.name.clone()),
+            Some(name),
+            row.noise.map(|noise| format!("{noise:.2}%")),
+            Some(row.reading.running.to_string()),
+            Some(format!("{:.2}", row.percent_running())),
+            Some(figure.unwrap_or_default()),
+            Some(self.figure.map_or("", |figure| figure.unit).to_owned()),
+        ];
+        fields
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(separator)
+    }
+
+    fn json(&self) -> String {
+        let row = self.row;
+        let rounded = |value: f64, unit: f64| json!((value * unit).round() / unit);
+        let fields = [
+            ("interval", self.at.map(|at| json!(at.as_secs_f64()))),
+            ("cpu", row.cpu.map(|cpu| json!(cpu.to_string()))),
+            ("counter-value", Some(json!(self.value(".000000", 6)))),
+            ("unit", Some(json!(row.counter.unit.name))),
+            ("event", Some(json!(row.name()))),
+            ("variance", row.noise.map(|noise| rounded(noise, 1e2))),
+            ("event-runtime", Some(json!(row.reading.running))),
+            ("pcnt-running", Some(rounded(row.percent_running(), 1e2))),
+            (
+                "metric-value",
+                Some(rounded(self.figure.map_or(0.0, |figure| figure.value), 1e6)),
+            ),
+            (
+                "metric-unit",
+                Some(json!(self.figure.map_or("", |figure| figure.unit))),
+            ),
+        ];
+        let present = fields
+            .into_iter()
+            .filter_map(|(key, value)| Some((key.to_owned(), value?)));
+        json!(present.collect::<Map<_, _>>()).to_string()
+    }
+}
+
+fn noise_note(noise: f64) -> String {
+    format!("  ( +-{noise:6.2}% )")
+}
+
+fn footer(summary: &Summary) -> String {
+    let elapsed = summary.times.elapsed.as_secs_f64();
+    let mut footer = match summary.noise {
+        None => format!(" {elapsed:17.9} seconds time elapsed\n"),
+        Some(noise) => {
+            let error = elapsed * noise / 100.0;
+            let decimals = (2.0 - error.log10().floor()).clamp(2.0, 9.0) as usize;
+            format!(
+                " {elapsed:17.decimals$} +- {error:.decimals$} seconds time elapsed{}\n",
+                noise_note(noise)
+            )
+        }
+    };
+    if let Some([user, system]) = summary
+        .times
+        .command
+        .map(|times| times.map(|time| time.as_secs_f64()))
+    {
+        footer += &format!("\n {user:17.9} seconds user\n {system:17.9} seconds sys\n");
+    }
+    footer + &causes(&summary.rows)
+}
+
+/// Why events are not supported: each cause once, with its events.
+fn causes(rows: &[Row]) -> String {
+    let mut causes: Vec<(&str, Vec<&str>)> = Vec::new();
+    for row in rows {
+        let Some(cause) = row.counter.unsupported.as_deref() else {
+            continue;
+        };
+        match causes.iter_mut().find(|(known, _)| *known == cause) {
+            Some((_, names)) => names.push(row.name()),
+            None => causes.push((cause, vec![row.name()])),
+        }
+    }
+    causes
+        .iter()
+        .map(|(cause, names)| format!("\n {}: {cause}\n", names.join(", ")))
+        .collect()
+}
