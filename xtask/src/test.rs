@@ -1,6 +1,7 @@
 //! `cargo xtask test`: the unit tests, then the end-to-end tests that are safe on a shared machine.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -9,7 +10,7 @@ use crate::tools::arch::Arch;
 use crate::tools::cargo::{self, Built};
 use crate::tools::cross::Builder;
 use crate::tools::process::{Run, as_root};
-use crate::tools::say;
+use crate::tools::{say, workspace};
 use crate::workloads::{self, Place};
 use crate::{dist, needs};
 
@@ -21,12 +22,14 @@ enum Suite {
     Portable,
     /// End-to-end tests that need compilers, servers or a browser
     Host,
+    /// The last commit, as `cargo install --git` builds it
+    Install,
 }
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The suites to run
-    #[arg(value_enum, default_values = ["unit", "portable", "host"])]
+    #[arg(value_enum, default_values = ["unit", "portable", "host", "install"])]
     suites: Vec<Suite>,
     /// Arguments for each test program, such as part of a test's name
     #[arg(last = true)]
@@ -67,6 +70,7 @@ pub fn run(options: Options) -> Result<()> {
         Suite::Unit => None,
         Suite::Portable => Some("portable"),
         Suite::Host => Some("host"),
+        Suite::Install => Some("install"),
     });
     let names: Vec<_> = names.collect();
     if !names.is_empty() {
@@ -76,6 +80,25 @@ pub fn run(options: Options) -> Result<()> {
     Ok(())
 }
 
+/// Installs into `programs/installed`. The dependencies are those that are built already.
+fn install(programs: &Path) -> Result<()> {
+    let mut url = OsString::from("--git=file://");
+    url.push(workspace());
+    cargo::command("install")
+        .arg(url)
+        .args([
+            "perfsieve",
+            "--locked",
+            "--debug",
+            "--force",
+            "--target-dir",
+        ])
+        .arg(programs.with_file_name(""))
+        .arg("--root")
+        .arg(programs.join("installed"))
+        .run_quietly()
+}
+
 /// Runs the suites `names` as root, and returns those that failed.
 fn run_end_to_end(names: &[&str], args: &[OsString]) -> Result<Vec<String>> {
     let built = Built::by(&mut build_end_to_end(names))?;
@@ -83,6 +106,9 @@ fn run_end_to_end(names: &[&str], args: &[OsString]) -> Result<Vec<String>> {
     dist::static_binary(&Builder::new(Arch::HOST, "dev")?)?;
     needs::set_up(built.dir()?)?;
     workloads::build(Place::Host, built.dir()?)?;
+    if names.contains(&"install") {
+        install(built.dir()?)?;
+    }
     let mut failed = Vec::new();
     for suite in built.tests() {
         say(format_args!("running the {} tests as root", suite.name));

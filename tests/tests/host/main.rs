@@ -5,6 +5,7 @@ mod attributes;
 mod flamegraph;
 mod hostile;
 mod limits;
+mod record;
 mod script;
 mod symbols;
 mod timeline;

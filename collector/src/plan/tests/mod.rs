@@ -1,0 +1,224 @@
+//! Plans for a small host, and hits that go through the decision code that the kernel runs.
+
+mod model;
+mod semantics;
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use collector_ebpf::decide::{Fields, Gate, Walk};
+use collector_ebpf::record::{COMM, CPU, RAW, SPAN};
+use collector_ebpf::state::MAX_GATES;
+use collector_ebpf::table::{Next, Route, Table};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::event::{Candidate, Catalog, Event, Source};
+use super::recording::{Growth, Plan};
+use super::rules::Rules;
+use crate::spec::rule::{RuleRequest, RuleText};
+use crate::spec::{Item, Kind};
+use crate::tracefmt::Format;
+
+/// The events of `net` lack the field `path`.
+const NAMES: [&str; 5] = [
+    "disk:read",
+    "disk:write",
+    "disk:write_back",
+    "net:read",
+    "net:send",
+];
+/// The name, offset, size and sign of each number.
+const NUMBERS: [(&str, usize, usize, bool); 4] = [
+    ("tiny", 8, 1, true),
+    ("port", 10, 2, false),
+    ("delta", 12, 4, true),
+    ("bytes", 16, 8, false),
+];
+const TAG_AT: usize = 24;
+const PATH_AT: usize = 28;
+
+struct Host;
+
+impl Catalog for Host {
+    fn find(&mut self, item: &Item, _: &RuleRequest) -> Result<Vec<Candidate>> {
+        let Item::Event(spec) = item else {
+            bail!("a group")
+        };
+        let Kind::Tracepoint(pattern) = &spec.kind else {
+            bail!("no tracepoint")
+        };
+        let period = spec.terms.period.unwrap_or(1);
+        let candidate = |name| Candidate {
+            event: Arc::new(Event::with_format(
+                format(name),
+                Source::Tracepoint,
+                period,
+                false,
+            )),
+            period,
+            rate: spec.terms.rate,
+            by_name: pattern.is_literal(),
+        };
+        let found: Vec<_> = NAMES
+            .into_iter()
+            .filter(|name| pattern.matches(name))
+            .map(candidate)
+            .collect();
+        ensure!(!found.is_empty(), "no match");
+        Ok(found)
+    }
+}
+
+fn format(name: &str) -> Arc<Format> {
+    let (system, name) = name.split_once(':').unwrap();
+    let line = |declaration: &str, offset, size, signed: bool| {
+        format!(
+            "\tfield:{declaration};\toffset:{offset};\tsize:{size};\tsigned:{};\n",
+            u8::from(signed)
+        )
+    };
+    let mut text = format!(
+        "name: {name}\nID: 7\nformat:\n{}\n",
+        line("int common_pid", 4, 4, true)
+    );
+    for (name, offset, size, signed) in NUMBERS {
+        text += &line(
+            &format!("{}{} {name}", if signed { 's' } else { 'u' }, size * 8),
+            offset,
+            size,
+            signed,
+        );
+    }
+    text += &line("char tag[4]", TAG_AT, 4, false);
+    if system == "disk" {
+        text += &line("__data_loc char[] path", PATH_AT, 4, false);
+    }
+    Arc::new(Format::parse(system, &(text + "\nprint fmt: \"\"\n")).unwrap())
+}
+
+#[derive(Clone, Debug, Default)]
+struct Hit {
+    event: &'static str,
+    /// In the order of [`NUMBERS`].
+    numbers: [i128; 4],
+    /// It may fill its field, with no NUL.
+    tag: String,
+    path: String,
+    comm: String,
+    now_ns: u64,
+}
+
+impl Hit {
+    fn of(event: &'static str) -> Self {
+        Self {
+            event,
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fate {
+    /// Not counted at all.
+    Off,
+    Filtered,
+    Kept {
+        channel: u16,
+    },
+}
+
+const KEPT: Fate = Fate::Kept { channel: 0 };
+
+struct Staged(Vec<u8>);
+
+impl Fields for Staged {
+    fn word(&self, offset: u32) -> u64 {
+        u64::from_le_bytes(*self.0[offset as usize..].first_chunk().unwrap())
+    }
+}
+
+impl Staged {
+    fn new(hit: &Hit, flags: u16) -> Self {
+        // What the last hit left must not matter.
+        let mut bytes = vec![b'a'; SPAN];
+        let mut put = |at: usize, value: &[u8]| bytes[at..at + value.len()].copy_from_slice(value);
+        put(CPU, &[0; 4]);
+        if flags & Route::FILTERS_COMM != 0 {
+            put(COMM, format!("{}\0", hit.comm).as_bytes());
+        }
+        for ((_, offset, size, _), value) in NUMBERS.into_iter().zip(hit.numbers) {
+            put(RAW + offset, &value.to_le_bytes()[..size]);
+        }
+        put(RAW + TAG_AT, &format!("{}\0bbb", hit.tag).as_bytes()[..4]);
+        let start = PATH_AT + 4;
+        put(
+            RAW + PATH_AT,
+            &(((hit.path.len() + 1) << 16 | start) as u32).to_le_bytes(),
+        );
+        put(RAW + start, format!("{}\0", hit.path).as_bytes());
+        Self(bytes)
+    }
+}
+
+/// A plan, and the maps that it has been published to.
+struct Kernel {
+    plan: Plan,
+    /// The words of a [`Table`].
+    table: Vec<u64>,
+    gates: Vec<Gate>,
+}
+
+impl Kernel {
+    fn new(growth: Growth) -> Self {
+        Self {
+            plan: Plan::new(Rules::new(true), growth),
+            table: vec![0; size_of::<Table>() / 8],
+            gates: vec![Gate::default(); MAX_GATES],
+        }
+    }
+
+    fn change<T>(&mut self, edit: impl FnOnce(&mut Rules) -> Result<T>) -> Result<T> {
+        let mut plan = self.plan.clone();
+        let result = edit(&mut plan.rules)?;
+        plan.compile()?
+            .write(Table::mut_from_bytes(self.table.as_mut_bytes()).unwrap());
+        self.plan = plan;
+        Ok(result)
+    }
+
+    fn hit(&mut self, hit: &Hit) -> Fate {
+        let table = Table::ref_from_bytes(self.table.as_bytes()).unwrap();
+        let route = self
+            .plan
+            .slot_of(hit.event)
+            .map(|slot| table.routes[slot.index()]);
+        let Some(route) = route.filter(|route| route.start != Next::OFF) else {
+            return Fate::Off;
+        };
+        let (staged, mut walk) = (Staged::new(hit, route.flags), Walk::default());
+        walk.begin(route.start);
+        while walk.at.is_test() {
+            walk.step(table, &staged);
+        }
+        if walk.at == Next::REJECT {
+            return Fate::Filtered;
+        }
+        let admission = &table.admissions[walk.at.admission_index()];
+        let increment = |counter: &mut u64| {
+            *counter += 1;
+            *counter
+        };
+        match admission.owner == 0
+            || self.gates[usize::from(admission.gate)].opens(admission, || hit.now_ns, increment)
+        {
+            true => Fate::Kept {
+                channel: admission.channel,
+            },
+            false => Fate::Filtered,
+        }
+    }
+}
+
+fn rule(events: &str) -> RuleRequest {
+    RuleText::of(events).parse().unwrap()
+}

@@ -1,0 +1,60 @@
+//! What `record` is put through only on the host, where runs are quick and util-linux is at hand.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use perfsieve_tests::{CALL, Scratch};
+
+#[test]
+fn a_one_call_program_gives_one_event_every_time() {
+    let dir = Scratch::new();
+    for run in 0..50 {
+        dir.perfsieve(&format!("record -m 1 -e {CALL} -- workload once"))
+            .ok();
+        assert_eq!(dir.events("perf.data").len(), 1, "in run {run}");
+    }
+}
+
+#[test]
+fn a_low_descriptor_limit_is_raised_or_the_need_is_stated() {
+    let dir = Scratch::new();
+    let record = "perfsieve record -o perf.data -e 'sched:*' -- sh -c 'ulimit -n'";
+    dir.sh(&format!("ulimit -Sn 24; {record}"))
+        .ok()
+        .prints("24");
+    // Only CAP_SYS_RESOURCE could raise the hard limit.
+    let bounded = dir.sh(&format!(
+        "ulimit -n 40; setpriv --bounding-set -sys_resource {record}"
+    ));
+    bounded.fails(1).says("raise it with `ulimit -n");
+}
+
+#[test]
+fn a_missing_privilege_is_named_with_its_fix() {
+    let dir = Scratch::new();
+    let record = format!(
+        "setpriv --bounding-set -bpf,-sys_admin perfsieve record -o perf.data -e {CALL} -- touch started"
+    );
+    dir.sh(&record).fails(1).says("CAP_BPF").says("sudo");
+    assert!(!dir.path("started").exists());
+}
+
+#[test]
+fn a_terminal_shows_the_running_totals() {
+    let dir = Scratch::new();
+    let record = format!("perfsieve record -e {CALL} -- sh -c 'workload calls 12; read line'");
+    let terminal = dir
+        .program("script")
+        .args(["-qec", &record, "/dev/null"])
+        .env("TERM", "xterm");
+    let mut terminal = terminal.stdin(Stdio::piped()).spawn();
+    terminal.wait_for_stdout(": 12 kept, 0 filtered, 0 lost, ");
+    terminal
+        .child
+        .stdin
+        .as_ref()
+        .unwrap()
+        .write_all(b"\n")
+        .unwrap();
+    terminal.wait().ok().prints("Wrote ");
+}

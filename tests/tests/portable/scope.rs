@@ -1,0 +1,130 @@
+//! Whose events are recorded, for the scopes that name our own workloads.
+
+use std::process::Stdio;
+
+use perfsieve_tests::{CALL, Counts, Scratch, Steps, wait_until};
+
+/// What is kept of 600 calls, which the main thread, a new thread and two children share alike.
+fn kept_with(scope: &str) -> u64 {
+    let dir = Scratch::new();
+    let mut work = dir.steps();
+    work.calls(5);
+    let mut recorder = dir.recorder(&format!("record -e {CALL} {scope} {}", work.pid()));
+    work.step("calls 600 --threads 2 --children 2");
+    assert!(recorder.process.is_running());
+    recorder.stop().ok();
+    dir.events("perf.data").len() as u64
+}
+
+#[test]
+fn a_process_brings_its_new_threads_and_children() {
+    assert_eq!(kept_with("-p"), 600);
+}
+
+#[test]
+fn a_thread_and_no_inherit_leave_them_out() {
+    assert_eq!(kept_with("-t"), 100);
+    assert_eq!(kept_with("--no-inherit -p"), 100);
+    let dir = Scratch::new();
+    dir.perfsieve(&format!(
+        "record -e {CALL} --no-inherit -- workload calls 600 --threads 2 --children 2"
+    ))
+    .ok();
+    assert_eq!(dir.events("perf.data").len(), 100);
+}
+
+#[test]
+fn a_process_brings_the_threads_that_it_has() {
+    let dir = Scratch::new();
+    let flood = dir
+        .command("workload flood --threads 1")
+        .stdin(Stdio::piped())
+        .spawn();
+    let threads = || {
+        std::fs::read_dir(format!("/proc/{}/task", flood.pid()))
+            .unwrap()
+            .count()
+    };
+    wait_until("the flooding thread", || threads() == 2);
+    let mut recorder = dir.recorder(&format!("record -e {CALL}/rate=5/ -p {}", flood.pid()));
+    wait_until("a call", || recorder.status().total().kept > 0);
+    recorder.stop().ok();
+    let event = &dir.events("perf.data")[0];
+    assert_eq!(
+        (event.pid, event.comm.as_str()),
+        (flood.pid().into(), "workload")
+    );
+    assert_ne!(event.tid, event.pid);
+}
+
+#[test]
+fn the_recording_ends_when_its_targets_have() {
+    let dir = Scratch::new();
+    let [first, mut second] = [dir.steps(), dir.steps()];
+    let recorder = dir.recorder(&format!(
+        "record -e {CALL} -p {},{} --summary sum.json",
+        first.pid(),
+        second.pid()
+    ));
+    first.finish();
+    second.calls(9);
+    second.finish();
+    recorder.process.wait().ok();
+    assert_eq!(dir.summary("sum.json").of(CALL), Counts::kept(9));
+    dir.perfsieve(&format!("record -e {CALL} -p 4194303"))
+        .fails(1)
+        .says("there is no process 4194303");
+}
+
+#[test]
+fn scheduler_events_include_the_targets_wakeups_and_switches_in() {
+    let dir = Scratch::new();
+    let mut work = dir.steps();
+    let pid = i64::from(work.pid());
+    let asleep = || {
+        std::fs::read_to_string(format!("/proc/{pid}/stat"))
+            .unwrap()
+            .contains(") S ")
+    };
+    let recorder = dir.recorder(&format!(
+        "record -e sched:sched_switch,sched:sched_waking -p {pid}"
+    ));
+    for _ in 0..20 {
+        wait_until("the workload to sleep", asleep);
+        work.calls(1);
+    }
+    recorder.stop().ok();
+    let events = dir.events("perf.data");
+    let by_others = |field: &str| {
+        events
+            .iter()
+            .filter(|event| event.tid != pid && event.fields[field] == pid)
+            .count()
+    };
+    assert!(by_others("pid") >= 20, "{events:?}");
+    assert!(by_others("next_pid") > 0, "{events:?}");
+    assert!(events.iter().all(|event| event.tid == pid
+        || event.fields["pid"] == pid
+        || event.fields["next_pid"] == pid));
+}
+
+#[test]
+fn pids_are_those_of_our_namespace() {
+    let dir = Scratch::new();
+    let script = format!(
+        "unshare -pf --mount-proc perfsieve record -o perf.data -e {CALL} -- sh -c 'echo $$ >pid; exec workload steps'"
+    );
+    let mut work = Steps::start(dir.sh(&script));
+    work.calls(3);
+    work.finish().ok();
+    let pid: i64 = dir.read("pid").trim().parse().unwrap();
+    let events = dir.events("perf.data");
+    assert!(pid < 10);
+    assert_eq!(
+        events
+            .iter()
+            .map(|event| (event.pid, event.tid, &*event.comm))
+            .collect::<Vec<_>>(),
+        [(pid, pid, "workload"); 3]
+    );
+}
