@@ -42,19 +42,14 @@ fn a_missing_privilege_is_named_with_its_fix() {
 #[test]
 fn a_terminal_shows_the_running_totals() {
     let dir = Scratch::new();
-    let record = format!("perfsieve record -e {CALL} -- sh -c 'workload calls 12; read line'");
+    let record = format!("perfsieve record -e {CALL} -- workload steps");
     let terminal = dir
         .program("script")
         .args(["-qec", &record, "/dev/null"])
         .env("TERM", "xterm");
     let mut terminal = terminal.stdin(Stdio::piped()).spawn();
+    let keys = terminal.child.stdin.as_mut().unwrap();
+    keys.write_all(b"calls 12\n").unwrap();
     terminal.wait_for_stdout(": 12 kept, 0 filtered, 0 lost, ");
-    terminal
-        .child
-        .stdin
-        .as_ref()
-        .unwrap()
-        .write_all(b"\n")
-        .unwrap();
     terminal.wait().ok().prints("Wrote ");
 }

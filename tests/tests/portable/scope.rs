@@ -112,19 +112,15 @@ fn scheduler_events_include_the_targets_wakeups_and_switches_in() {
 fn pids_are_those_of_our_namespace() {
     let dir = Scratch::new();
     let script = format!(
-        "unshare -pf --mount-proc perfsieve record -o perf.data -e {CALL} -- sh -c 'echo $$ >pid; exec workload steps'"
+        "unshare -pf --mount-proc perfsieve record -o perf.data -e {CALL} -- workload steps"
     );
     let mut work = Steps::start(dir.sh(&script));
     work.calls(3);
     work.finish().ok();
-    let pid: i64 = dir.read("pid").trim().parse().unwrap();
     let events = dir.events("perf.data");
-    assert!(pid < 10);
-    assert_eq!(
-        events
-            .iter()
-            .map(|event| (event.pid, event.tid, &*event.comm))
-            .collect::<Vec<_>>(),
-        [(pid, pid, "workload"); 3]
-    );
+    // perfsieve is 1, and forks before it starts a thread.
+    let tasks = events
+        .iter()
+        .map(|event| (event.pid, event.tid, &*event.comm));
+    assert_eq!(tasks.collect::<Vec<_>>(), [(2, 2, "workload"); 3]);
 }
