@@ -34,6 +34,19 @@ pub fn seed_key(pid: u32, whole_process: bool) -> u64 {
     u64::from(pid) << 1 | u64::from(whole_process)
 }
 
+/// The FNV-1a hash of a cgroup's path from the host's root, such as `/system.slice/db.service`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PathHash(pub u64);
+
+impl PathHash {
+    pub const EMPTY: Self = Self(0xcbf2_9ce4_8422_2325);
+
+    #[inline(always)]
+    pub fn then(self, byte: u8) -> Self {
+        Self((self.0 ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+    }
+}
+
 /// The bits of [`crate::state::Settings::scope`].
 pub mod mode {
     pub const EVERYTHING: u32 = 1 << 0;

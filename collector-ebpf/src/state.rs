@@ -34,6 +34,7 @@ shared! {
         pub css_set_dfl_cgrp: u32,
         pub cgroup_parent: u32,
         pub cgroup_kn: u32,
+        pub cgroup_root: u32,
         pub kernfs_node_id: u32,
     }
 }
@@ -69,8 +70,11 @@ pub struct Control {
     pub own_container: [u64; 2],
     /// The event that each sampling entry point serves.
     pub samplers: [Slot; MAX_SAMPLERS],
-    /// The ids of the target cgroups. Unused places hold 0.
+    /// The ids of the target cgroups, as the collector last found them. Unused places hold 0.
     pub cgroups: [u64; MAX_CGROUPS],
+    /// The hashes of their paths, and the id that a program last saw made at each of those.
+    pub cgroup_paths: [u64; MAX_CGROUPS],
+    pub cgroups_made: [u64; MAX_CGROUPS],
     /// The patterns for names of processes. Unused places hold zeroes, which match nothing.
     pub comms: [Glob; MAX_COMM_PATTERNS],
 }

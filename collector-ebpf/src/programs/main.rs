@@ -40,6 +40,7 @@ programs! {
     "raw_tp" task_renamed(context) { members::renamed(context); 0 }
     "raw_tp" task_executed(context) { members::executed(context); 0 }
     "raw_tp" task_moved(context) { members::moved(context); 0 }
+    "raw_tp" cgroup_made(context) { members::cgroup_made(context); 0 }
     "iter/task" seed(context) { members::seed(context); 0 }
     // Run on a CPU from afar, it is a memory barrier there.
     "raw_tp" fence(_) { 0 }

@@ -6,7 +6,9 @@
 use aya_log_ebpf::debug;
 use collector_ebpf::decide::Progress;
 use collector_ebpf::record::COMM_SIZE;
-use collector_ebpf::scope::{MAX_COMM_PATTERNS, Others, PID_LIMIT, mark, mode, seed_key};
+use collector_ebpf::scope::{
+    MAX_CGROUPS, MAX_COMM_PATTERNS, Others, PID_LIMIT, PathHash, mark, mode, seed_key,
+};
 use collector_ebpf::state::Control;
 
 use crate::machine::{Context, opaque, read_kernel, repeat};
@@ -15,6 +17,8 @@ use crate::task::{Ids, Task, comm_byte, field};
 
 /// A target cgroup is looked for this many levels above a task's own.
 const MAX_CGROUP_DEPTH: u32 = 64;
+/// The longest path that the kernel passes to its cgroup tracepoints.
+const MAX_CGROUP_PATH: u32 = 1024;
 
 struct Marks(&'static mut [u8; PID_LIMIT]);
 
@@ -134,6 +138,40 @@ pub fn moved(context: Context) {
     classify(Task(context.word::<16>()).leader(), 0);
 }
 
+/// `cgroup_mkdir(cgroup, path)`. It runs before any task can be in the cgroup, so a target that
+/// starts or restarts need not wait for the collector to notice.
+#[inline(always)]
+pub fn cgroup_made(context: Context) -> Option<()> {
+    let (cgroup, path) = (context.word::<0>(), context.word::<8>());
+    // A version 1 hierarchy can have the same paths, with ids of its own.
+    let hierarchy = |cgroup: u64| -> u64 { field!(cgroup, cgroup_root) };
+    if hierarchy(cgroup) != hierarchy(Task::current().cgroup()) {
+        return None;
+    }
+    // Beginning with what a helper wrote keeps the verifier from following the value.
+    let mut hash = PathHash(PathHash::EMPTY.0 | read_kernel::<u64>(0));
+    repeat(MAX_CGROUP_PATH, |index| {
+        let byte: u8 = read_kernel(path + u64::from(index));
+        if byte != 0 {
+            hash = hash.then(byte);
+        }
+        byte == 0
+    });
+    let (control, id) = (entry(&CONTROL, 0)?, cgroup_id(cgroup));
+    for index in 0..MAX_CGROUPS {
+        if control.cgroup_paths[index] == hash.0 {
+            control.cgroups_made[index] = id;
+        }
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn cgroup_id(cgroup: u64) -> u64 {
+    let node: u64 = field!(cgroup, cgroup_kn);
+    field!(node, kernfs_node_id)
+}
+
 /// Marks one task that exists already. The collector runs this over every task that it can see,
 /// in the order of their pids, after the programs above are attached.
 #[inline(always)]
@@ -229,9 +267,10 @@ fn is_named(control: &Control, comm: u64) -> bool {
 fn is_under_target(control: &Control, mut cgroup: u64) -> bool {
     let mut found: u64 = read_kernel(0);
     repeat(MAX_CGROUP_DEPTH, |_| {
-        let node: u64 = field!(cgroup, cgroup_kn);
-        let id: u64 = field!(node, kernfs_node_id);
-        found |= u64::from(id != 0 && control.cgroups.iter().any(|&target| opaque(target) == id));
+        let id = cgroup_id(cgroup);
+        let is_in =
+            |targets: &[u64; MAX_CGROUPS]| targets.iter().any(|&target| opaque(target) == id);
+        found |= u64::from(id != 0 && (is_in(&control.cgroups) || is_in(&control.cgroups_made)));
         cgroup = field!(cgroup, cgroup_parent);
         found != 0 || cgroup == 0
     });

@@ -52,6 +52,7 @@ pub fn offsets(sysfs: &Path) -> Result<Offsets> {
         css_set_dfl_cgrp: optional("css_set", "dfl_cgrp"),
         cgroup_parent: optional("cgroup", "self") + optional("cgroup_subsys_state", "parent"),
         cgroup_kn: optional("cgroup", "kn"),
+        cgroup_root: optional("cgroup", "root"),
         kernfs_node_id: optional("kernfs_node", "id"),
     })
 }

@@ -2,15 +2,18 @@
 
 use std::collections::VecDeque;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use collector_ebpf::scope::PathHash;
 
 use super::Roots;
 
 /// Runtimes show this many characters of a container's id.
 pub const SHORT_ID: usize = 12;
+const ROOT_ID: u64 = 1;
 
 /// The root of the version 2 hierarchy.
 pub struct Hierarchy(PathBuf);
@@ -33,6 +36,14 @@ impl Hierarchy {
             return name.to_owned();
         }
         self.0.join(name.strip_prefix("/").unwrap_or(name))
+    }
+
+    /// What the programs will see when `directory` is made. It is unknown if this is not the host's
+    /// whole hierarchy, as in a cgroup namespace.
+    pub fn path_hash(&self, directory: &Path) -> Option<PathHash> {
+        let names = directory.strip_prefix(&self.0).ok()?.iter();
+        let path = names.flat_map(|name| [b"/", name.as_bytes()].concat());
+        (id(&self.0) == Some(ROOT_ID)).then(|| path.fold(PathHash::EMPTY, PathHash::then))
     }
 
     /// The cgroup of a container, by its name or the start of its id. Runtimes name it `ID`, or

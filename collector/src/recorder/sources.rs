@@ -69,7 +69,7 @@ impl Sources {
         if let Some(cpus) = &scope.cpus {
             bpf.counts().choose_cpus(|cpu| cpus.contains(cpu));
         }
-        bpf.set_cgroups(targets.changed_cgroups().unwrap_or_default());
+        bpf.set_cgroups(&targets.changed_cgroups().unwrap_or_default());
         let comms: Vec<_> = scope
             .comms
             .iter()
@@ -200,8 +200,8 @@ impl Sources {
     pub fn tick(&mut self) -> Result<()> {
         self.tracepoints.detach_idle();
         self.bpf.flush_log();
-        if let Some(ids) = self.targets.changed_cgroups() {
-            self.bpf.set_cgroups(ids);
+        if let Some(cgroups) = self.targets.changed_cgroups() {
+            self.bpf.set_cgroups(&cgroups);
             self.bpf.mark_existing_tasks()?;
         }
         self.follow_cpus()
@@ -225,7 +225,9 @@ impl Sources {
         }
         self.seen = self.seen.iter().chain(bare.iter()).collect();
         self.add_rings()?;
-        self.open_side_band(&bare)
+        self.open_side_band(&bare)?;
+        log::info!("CPU {bare} is online");
+        Ok(())
     }
 
     /// The descriptors that are slow to close.

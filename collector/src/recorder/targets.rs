@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::host::cgroup::{self, Hierarchy};
 use crate::host::process::Procfs;
 use crate::host::{Roots, users};
-use crate::kernel::bpf::Seed;
+use crate::kernel::bpf::{CgroupTarget, Seed};
 use crate::kernel::child::{self, Held};
 use crate::kernel::event::ANY;
 use crate::perfdata::{Attr, Flag};
@@ -160,8 +160,8 @@ impl Targets {
         self.scope.has_tasks() && !self.scope.is_dynamic() && self.started.is_empty()
     }
 
-    /// The ids of the target cgroups, if they have changed since the last call.
-    pub fn changed_cgroups(&mut self) -> Option<Vec<u64>> {
+    /// The target cgroups, if they have changed since the last call.
+    pub fn changed_cgroups(&mut self) -> Option<Vec<CgroupTarget>> {
         self.cgroups.as_mut()?.refresh()
     }
 }
@@ -195,7 +195,7 @@ impl Cgroups {
         })
     }
 
-    fn refresh(&mut self) -> Option<Vec<u64>> {
+    fn refresh(&mut self) -> Option<Vec<CgroupTarget>> {
         let first = self.last_search.is_none();
         let search = self
             .last_search
@@ -218,6 +218,12 @@ impl Cgroups {
             }
             changed |= std::mem::replace(id, now) != now;
         }
-        changed.then(|| self.targets.iter().filter_map(|&(_, _, id)| id).collect())
+        let describe = |(_, directory, id): &(_, Option<PathBuf>, _)| CgroupTarget {
+            id: *id,
+            path: directory
+                .as_deref()
+                .and_then(|directory| self.hierarchy.path_hash(directory)),
+        };
+        (first || changed).then(|| self.targets.iter().map(describe).collect())
     }
 }

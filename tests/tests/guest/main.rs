@@ -2,3 +2,8 @@
 
 mod annotate;
 mod counters;
+mod cpus;
+mod namespaces;
+mod scope;
+mod system;
+mod whole_host;

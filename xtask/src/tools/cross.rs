@@ -29,7 +29,8 @@ impl Builder {
         };
         if arch != Arch::HOST {
             let name = format!("target-{}", arch.debian());
-            builder.shared = Some((cache::dir()?.join(&name), cache::lock(&name)?));
+            let turn = cache::lock(&format!("{name}/{profile}"))?;
+            builder.shared = Some((cache::dir()?.join(&name), turn));
             builder.forget_other_checkouts()?;
         }
         Ok(builder)

@@ -8,7 +8,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use anyhow::{Context, Result};
 use aya::maps::HashMap;
 use aya::programs::{Iter, RawTracePoint};
-use collector_ebpf::scope::{MAX_CGROUPS, MAX_COMM_PATTERNS, PID_LIMIT, mark, mode, seed_key};
+use collector_ebpf::scope::{
+    MAX_CGROUPS, MAX_COMM_PATTERNS, PID_LIMIT, PathHash, mark, mode, seed_key,
+};
 use collector_ebpf::state::Control;
 use collector_ebpf::table::Glob;
 use zerocopy::IntoBytes;
@@ -23,6 +25,14 @@ pub enum Seed {
     Thread(u32),
     /// A command that is held before its `exec`.
     Held(u32),
+}
+
+/// What is known of a target cgroup.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct CgroupTarget {
+    /// While it exists.
+    pub id: Option<u64>,
+    pub path: Option<PathHash>,
 }
 
 /// The marks that the programs keep.
@@ -67,6 +77,9 @@ impl Bpf {
         if self.settings.scope & mode::DYNAMIC != 0 {
             hooks.push(("task_moved", "cgroup_attach_task"));
         }
+        if self.settings.scope & mode::BY_CGROUP != 0 {
+            hooks.push(("cgroup_made", "cgroup_mkdir"));
+        }
         for (name, tracepoint) in hooks {
             let program: &mut RawTracePoint = self.load_program(name)?.try_into()?;
             program
@@ -86,14 +99,14 @@ impl Bpf {
         Ok(())
     }
 
-    /// Sets the ids of the target cgroups. [`Bpf::mark_existing_tasks`] applies them to the tasks
-    /// that are there already.
-    pub fn set_cgroups(&self, ids: impl IntoIterator<Item = u64>) {
-        let ids = ids.into_iter().chain(std::iter::repeat(0));
-        for (index, id) in ids.take(MAX_CGROUPS).enumerate() {
-            self.control
-                .u64(offset_of!(Control, cgroups) + index * 8)
-                .store(id, SeqCst);
+    /// Sets the target cgroups, always in the same order. [`Bpf::mark_existing_tasks`] applies them
+    /// to the tasks that are there already.
+    pub fn set_cgroups(&self, targets: &[CgroupTarget]) {
+        for (index, target) in targets.iter().take(MAX_CGROUPS).enumerate() {
+            let place = |array: usize| self.control.u64(array + index * size_of::<u64>());
+            place(offset_of!(Control, cgroups)).store(target.id.unwrap_or(0), SeqCst);
+            place(offset_of!(Control, cgroup_paths))
+                .store(target.path.map_or(0, |hash| hash.0), SeqCst);
         }
     }
 

@@ -21,7 +21,7 @@ use log::LevelFilter;
 use zerocopy::IntoBytes;
 
 pub use self::counts::Counts;
-pub use self::members::{Marks, Seed};
+pub use self::members::{CgroupTarget, Marks, Seed};
 pub use self::programs::{Link, Program};
 use super::memory::{Access, Mapping};
 
