@@ -5,5 +5,6 @@ mod counters;
 mod cpus;
 mod namespaces;
 mod scope;
+mod sidecar;
 mod system;
 mod whole_host;
