@@ -11,6 +11,7 @@ pub mod host;
 pub mod kernel;
 pub mod logging;
 pub mod perfdata;
+pub mod place;
 pub mod plan;
 pub mod recorder;
 pub mod spec;

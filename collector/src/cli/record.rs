@@ -4,15 +4,15 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use log::LevelFilter;
 
-use super::RootArgs;
 use super::build_ids::BuildIdArgs;
 use super::control::ControlArgs;
 use super::output::OutputArgs;
 use super::select::{RuleArgs, ScopeArgs, parse_rule};
+use super::{RootArgs, Usage};
 use crate::control::{Endpoint, Hangup};
 use crate::plan::event::Defaults;
 use crate::plan::ring_size::RingSize;
@@ -167,6 +167,16 @@ impl RecordArgs {
                 ..RuleText::of(events.trim())
             })
         };
+        let output = self.output.options()?;
+        let absolute = |path: &PathBuf| std::path::absolute(path).ok();
+        let summary = self.common.run.summary.as_ref();
+        if !output.is_stream()
+            && summary.is_some_and(|path| absolute(path) == absolute(&output.path))
+        {
+            bail!(Usage(
+                "--summary would replace the recording; name another file".into()
+            ));
+        }
         Ok(Settings {
             triggers: self
                 .snapshot_on
@@ -175,9 +185,7 @@ impl RecordArgs {
                 .collect::<Result<_>>()?,
             prompt: self.no_buffering,
             build_ids: self.build_ids.wish(),
-            ..self
-                .common
-                .settings(Destination::Output(self.output.options()?), !self.dry_run)?
+            ..self.common.settings(Destination::Output(output))?
         })
     }
 }

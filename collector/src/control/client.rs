@@ -8,13 +8,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::FileType;
 
-use super::place::Place;
+use crate::place::Place;
 use crate::recorder::command::Reply;
 
 fn connect(path: &Path) -> Result<UnixStream> {
-    let place = Place::find(path)?;
+    let place = Place::resolve(path)?;
     match place
-        .stat()?
+        .occupant()
         .map(|stat| FileType::from_raw_mode(stat.st_mode))
     {
         Some(FileType::Socket) => {}

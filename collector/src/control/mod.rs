@@ -8,7 +8,6 @@ mod http;
 mod language;
 mod metrics;
 mod pipe;
-mod place;
 mod port;
 mod rule_words;
 mod server;

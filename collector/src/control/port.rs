@@ -11,8 +11,8 @@ use rustix::io::Errno;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::place::{Place, is_trusted};
 use crate::kernel::{inherited, readiness};
+use crate::place::{Place, is_trusted};
 
 /// A descriptor that is read or written without blocking.
 ///
@@ -42,8 +42,12 @@ pub fn poll_now(fd: impl AsFd, wanted: PollFlags) -> PollFlags {
 }
 
 fn open_fifo(path: &Path) -> Result<OwnedFd> {
-    let place = Place::find(path)?;
-    let Place { directory, name } = &place;
+    let place = Place::resolve(path)?;
+    let Place {
+        dir: directory,
+        name,
+        ..
+    } = &place;
     match fs::mkfifoat(directory, name, Mode::RUSR | Mode::WUSR) {
         Ok(()) => place.hand_over(),
         Err(Errno::EXIST) => {}
@@ -52,7 +56,7 @@ fn open_fifo(path: &Path) -> Result<OwnedFd> {
     let is_fifo = |stat: fs::Stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo;
     let not_fifo = "it is not a FIFO; remove it, and one will be created";
     // Looked at first, because merely opening a device can act on it.
-    ensure!(place.stat()?.is_some_and(is_fifo), not_fifo);
+    ensure!(place.occupant().is_some_and(is_fifo), not_fifo);
     // As a writer ourselves we see no end of file between clients, and as a reader no SIGPIPE.
     let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let fd = fs::openat(directory, name, flags, Mode::empty())?;

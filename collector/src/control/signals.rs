@@ -58,8 +58,9 @@ impl Server {
         self.spawn(async move {
             while let (Some(()), Some(command)) = (signals.recv().await, &command) {
                 let reply = handle.call(command.clone()).await;
-                if !reply.ok {
-                    log::warn!("{}", reply.message);
+                match reply.ok {
+                    true => log::info!("{}", reply.message),
+                    false => log::warn!("{}", reply.message),
                 }
             }
         });

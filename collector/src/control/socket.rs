@@ -15,9 +15,9 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
 use super::framing::Framer;
-use super::place::{Place, is_trusted};
 use super::port::poll_now;
 use super::server::Link;
+use crate::place::{Place, is_trusted};
 use crate::recorder::command::Reply;
 
 /// How many clients one socket serves at a time.
@@ -42,7 +42,7 @@ fn new_socket() -> io::Result<OwnedFd> {
 
 /// Removes the socket that a dead process left at `place`, and nothing else.
 fn remove_stale(place: &Place, address: &SocketAddrUnix) -> Result<()> {
-    let Some(stat) = place.stat()? else {
+    let Some(stat) = place.occupant() else {
         return Ok(());
     };
     ensure!(
@@ -50,7 +50,7 @@ fn remove_stale(place: &Place, address: &SocketAddrUnix) -> Result<()> {
         "it exists and is not a socket; remove it or choose another path"
     );
     match net::connect(new_socket()?, address) {
-        Err(Errno::CONNREFUSED) => fs::unlinkat(&place.directory, &place.name, AtFlags::empty())
+        Err(Errno::CONNREFUSED) => fs::unlinkat(&place.dir, &place.name, AtFlags::empty())
             .context("the stale socket there cannot be removed"),
         Ok(()) | Err(Errno::AGAIN | Errno::PROTOTYPE) => {
             bail!("a running process listens there; stop it or choose another path")
@@ -62,7 +62,7 @@ fn remove_stale(place: &Place, address: &SocketAddrUnix) -> Result<()> {
 impl Socket {
     /// Listens at `path`, for our user alone.
     pub fn bind(path: &Path) -> Result<Self> {
-        Place::find(path)
+        Place::resolve(path)
             .and_then(Self::bind_at)
             .with_context(|| format!("cannot listen on {}", path.display()))
     }
@@ -78,7 +78,7 @@ impl Socket {
         place.hand_over();
         Ok(Self {
             listener: UnixListener::from_std(socket.into())?,
-            inode: place.stat()?.map(|stat| stat.st_ino),
+            inode: place.occupant().map(|stat| stat.st_ino),
             place,
         })
     }
@@ -116,12 +116,8 @@ impl Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         // Somebody may have removed our socket, and a successor put its own there.
-        if self
-            .place
-            .stat()
-            .is_ok_and(|stat| stat.map(|stat| stat.st_ino) == self.inode)
-        {
-            let _ = fs::unlinkat(&self.place.directory, &self.place.name, AtFlags::empty());
+        if self.place.occupant().map(|stat| stat.st_ino) == self.inode {
+            let _ = fs::unlinkat(&self.place.dir, &self.place.name, AtFlags::empty());
         }
     }
 }

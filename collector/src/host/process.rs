@@ -1,9 +1,11 @@
 //! Running processes, as procfs shows them. A process that is gone gives nothing.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use std::os::unix::fs::MetadataExt;
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
 
 use crate::perfdata::Inode;
 
@@ -32,6 +34,12 @@ pub struct KernelRegion {
     pub length: u64,
     /// As perf names it: `[kernel.kallsyms]_text`, or `[module]`.
     pub name: String,
+}
+
+/// Whether a thread, if only a zombie, has this id in our PID namespace. It needs no descriptor.
+pub fn exists(tid: u32) -> bool {
+    let tid = i32::try_from(tid).ok().and_then(Pid::from_raw);
+    tid.is_some_and(|tid| test_kill_process(tid) != Err(Errno::SRCH))
 }
 
 impl Procfs {

@@ -157,6 +157,17 @@ impl Tasks {
         self.kernel.0.values()
     }
 
+    /// The threads that have had no EXIT record.
+    pub fn running(&self) -> impl Iterator<Item = i32> {
+        let threads = self.threads.iter();
+        threads.filter_map(|(&tid, thread)| thread.exit.is_none().then_some(tid))
+    }
+
+    /// A lower bound of their number, which takes no time.
+    pub fn running_at_least(&self) -> usize {
+        self.threads.len().saturating_sub(self.exited.len())
+    }
+
     /// Frees the files that nothing maps. One that is mapped again gets a new [`FileId`].
     pub fn forget_unmapped_files(&mut self) {
         self.files.retain(|_, file| Arc::strong_count(file) > 1);
@@ -215,7 +226,7 @@ impl Tasks {
         })
     }
 
-    fn forget(&mut self, tid: i32) {
+    pub fn forget(&mut self, tid: i32) {
         if let Some(thread) = self.threads.remove(&tid)
             && let Some(process) = self.processes.get_mut(&thread.pid)
         {

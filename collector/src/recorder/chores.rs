@@ -99,6 +99,8 @@ fn written(path: PathBuf) -> Reply {
 fn answer(responder: Option<Responder>, reply: Reply) {
     match responder {
         Some(responder) => responder.send(reply),
+        None if reply.ok => log::info!("{}", reply.message),
+        // The output has told of a fault, and a trigger within the cooldown is none.
         None => log::debug!("{}", reply.message),
     }
 }

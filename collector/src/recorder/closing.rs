@@ -1,6 +1,5 @@
 //! What is said when a recording has ended: the closing lines, the summary and the exit status.
 
-use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
@@ -8,7 +7,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
+use super::output::Ending;
 use super::recording::Recorded;
+use crate::place::{Document, PRIVATE};
 
 pub struct Outcome {
     pub(super) recorded: Recorded,
@@ -17,15 +18,15 @@ pub struct Outcome {
 }
 
 pub struct Closing {
-    summary: Option<File>,
+    summary: Option<Document>,
     fail_on_loss: bool,
 }
 
 impl Closing {
-    /// The summary's file is opened now, so that a bad path is known before anything is recorded.
+    /// A bad path for the summary shows now, but an old summary stays until there is a new one.
     pub fn new(summary: Option<&Path>, fail_on_loss: bool) -> Result<Self> {
         let create = |path: &Path| {
-            File::create(path)
+            Document::new(path)
                 .with_context(|| format!("cannot write the summary to {}", path.display()))
         };
         Ok(Self {
@@ -39,6 +40,7 @@ impl Closing {
             ledger,
             bytes,
             output,
+            ending,
         } = recorded;
         log::info!("{}", ledger.table());
         ledger
@@ -47,9 +49,10 @@ impl Closing {
         if let Ok(Some(path)) = &output {
             log::info!("Wrote {} to {}", ByteSize(bytes), path.display());
         }
-        if let Some(mut file) = self.summary {
+        if let Some(summary) = self.summary {
             let json = serde_json::to_string(&ledger)? + "\n";
-            file.write_all(json.as_bytes())
+            let file = summary.create(PRIVATE);
+            file.and_then(|mut file| Ok(file.write_all(json.as_bytes())?))
                 .context("cannot write the summary")?;
         }
         output?;
@@ -59,9 +62,12 @@ impl Closing {
         } else {
             "events were"
         };
-        let loss = format!(
-            "{lost} {events} lost; larger rings (-m), a faster output, or a filter, period or rate would help"
-        );
+        let advice = match ending {
+            Some(Ending::MaxSize) => " as --max-size was reached",
+            Some(Ending::Closed) => " as the output's reader left",
+            _ => "; larger rings (-m), a faster output, or a filter, period or rate would help",
+        };
+        let loss = format!("{lost} {events} lost{advice}");
         ensure!(lost == 0 || !self.fail_on_loss, loss);
         if lost > 0 {
             log::warn!("{loss}");

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use rustc_hash::FxHashSet;
 
-use crate::host::process::Procfs;
+use crate::host::process::{self, Procfs};
 use crate::kernel::bpf::Marks;
 use crate::perfdata::{Comm, Mmap, Origin, Record, encode, wire};
 
@@ -34,6 +34,8 @@ pub struct Names {
     strangers: FxHashSet<u32>,
     /// Processes whose mappings the file has.
     mapped: FxHashSet<u32>,
+    /// Threads that exited since the last aging, and before it. They have events for a little longer.
+    exited: [FxHashSet<u32>; 2],
     /// Side-band records that the kernel could not write.
     pub lost: u64,
 }
@@ -46,6 +48,7 @@ impl Names {
             named: FxHashSet::default(),
             strangers: FxHashSet::default(),
             mapped: FxHashSet::default(),
+            exited: Default::default(),
             lost: 0,
         }
     }
@@ -199,7 +202,10 @@ impl Names {
             // A child starts with its parent's name and mappings, and an `exec` with none.
             Record::Fork(task) if self.mapped.contains(&(task.ppid as u32)) => {}
             Record::Comm(comm) if comm.exec => {}
-            Record::Exit(_) => return true,
+            Record::Exit(_) => {
+                self.exited[0].insert(tid);
+                return true;
+            }
             _ if !self.mapped.contains(&pid) => self.describe(pid, out),
             _ => {}
         }
@@ -211,6 +217,12 @@ impl Names {
     /// Call it about once a second.
     pub fn age(&mut self) {
         self.strangers.clear();
+        self.exited.reverse();
+        // An id may be in use again, and a leader stays for as long as its process has threads.
+        for tid in self.exited[0].drain().filter(|&tid| !process::exists(tid)) {
+            self.named.remove(&tid);
+            self.mapped.remove(&tid);
+        }
         if self.named.len() > MOST_REMEMBERED {
             self.forget();
         }

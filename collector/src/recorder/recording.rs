@@ -13,7 +13,7 @@ use super::chores::{Chore, Chores};
 use super::drain::Drain;
 use super::ledger::Ledger;
 use super::names::Names;
-use super::output::{self, Cause, Monitor};
+use super::output::{self, Cause, Ending, Monitor};
 use super::sources::Sources;
 use super::writer::Writer;
 use super::{Destination, Settings, description};
@@ -49,6 +49,8 @@ pub struct Recorded {
     pub bytes: u64,
     /// The file, if the output is one.
     pub output: Result<Option<PathBuf>>,
+    /// Why the output ended first, if it did.
+    pub ending: Option<Ending>,
 }
 
 impl Recording {
@@ -188,6 +190,7 @@ impl Recording {
             output: self.drain.writer().with(Writer::finish),
             ledger: self.ledger().closed(),
             bytes: self.monitor.bytes(),
+            ending: self.monitor.ended(),
         };
         drop((self.chores, self.drain));
         let descriptors = self.sources.into_descriptors();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use crate::host::cgroup::{self, Hierarchy};
-use crate::host::process::Procfs;
+use crate::host::process::{self, Procfs};
 use crate::host::{Roots, users};
 use crate::kernel::bpf::{CgroupTarget, Seed};
 use crate::kernel::child::{self, Held};
@@ -155,8 +155,12 @@ impl Targets {
     /// Whether every task that was named has ended, and no other kind of target can appear.
     pub fn have_ended(&mut self) -> bool {
         let procfs = &self.procfs;
-        self.started
-            .retain(|&(seed, time)| start_time(procfs, seed) == Some(time));
+        self.started.retain(|&(seed, time)| {
+            let (Seed::Process(id) | Seed::Thread(id) | Seed::Held(id)) = seed;
+            // A file that cannot be read for want of a descriptor says nothing of its task.
+            let unreadable = || procfs.start_time(id).is_none() && process::exists(id);
+            start_time(procfs, seed) == Some(time) || unreadable()
+        });
         self.scope.has_tasks() && !self.scope.is_dynamic() && self.started.is_empty()
     }
 

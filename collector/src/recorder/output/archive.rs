@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::OutputOptions;
-use super::place::Place;
+use crate::place::Place;
 
 /// `YYYYMMDDhhmmss` and hundredths of a second, as perf names its files, but in UTC.
 const STAMP_DIGITS: usize = 16;

@@ -8,10 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::archive::Archive;
 use super::journal::Journal;
-use super::place::Place;
 use super::segment::Segment;
 use super::{Ending, Monitor, Output, OutputOptions, Short, Switch, fitting, refused};
 use crate::perfdata::{BuildIdEntry, Description, EventDesc, wire};
+use crate::place::Place;
 
 /// With the time that a record waits in its ring, this stays well under a second.
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(250);
@@ -107,7 +107,7 @@ impl Files {
 
     fn rotate_unasked(&mut self) -> bool {
         match self.start_next_file() {
-            Ok(Some(path)) => log::info!("wrote {}", path.display()),
+            Ok(Some(path)) => log::info!("Wrote {}", path.display()),
             Ok(None) => {}
             Err(error) => {
                 self.rotation_failed = true;

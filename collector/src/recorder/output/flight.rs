@@ -10,10 +10,10 @@ use bytes::{Bytes, BytesMut};
 
 use super::archive::Archive;
 use super::journal::Journal;
-use super::place::{Draft, Place};
 use super::segment::Segment;
 use super::{Cause, Monitor, Output, OutputOptions, Short, Window, fitting};
 use crate::perfdata::{BuildIdEntry, Description, EventDesc, wire};
+use crate::place::{Draft, PRIVATE, Place};
 
 /// The window is dropped a chunk at a time, and snapshots share its chunks.
 const MAX_CHUNK_LEN: u64 = 64 << 10;
@@ -93,7 +93,7 @@ impl Flight {
             monitor: Monitor::default(),
         };
         // A directory that cannot be written must show now, not after the incident.
-        place.draft()?;
+        place.draft(PRIVATE)?;
         Ok(Self {
             store: Arc::new(store),
             description,

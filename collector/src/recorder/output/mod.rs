@@ -10,7 +10,6 @@ mod journal;
 mod monitor;
 mod options;
 mod pipe;
-mod place;
 mod segment;
 #[cfg(test)]
 mod tests;
@@ -27,9 +26,9 @@ pub use self::flight::Snapshot;
 pub use self::monitor::{Ending, Monitor};
 pub use self::options::{OutputOptions, Switch, Window, parse_size};
 use self::pipe::{Audience, PipeOutput};
-pub(crate) use self::place::Place;
 pub use crate::perfdata::Short;
 use crate::perfdata::{BuildIdEntry, Description, EventDesc, Metadata, Packer};
+use crate::place::Place;
 
 /// Why a snapshot is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::place::{Draft, Place};
 use super::{Monitor, Packing, Short};
 use crate::perfdata::{ClockData, Description, FileWriter};
+use crate::place::{Draft, PRIVATE, Place};
 
 pub(super) struct Segment {
     pub writer: FileWriter,
@@ -24,7 +24,7 @@ impl Segment {
     ) -> Result<(Draft<'a>, Self)> {
         // The wall clock may have been set since the last file began.
         description.metadata.clock = description.metadata.clock.map(|_| ClockData::now());
-        let (draft, file) = place.draft()?;
+        let (draft, file) = place.draft(PRIVATE)?;
         let mut segment = Self {
             packing: Packing::new(&description)?,
             writer: FileWriter::create(file, description)?,

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::report::Weight;
 use super::window::TimeWindow;
 use crate::perfdata::{EventDesc, Reader, Sample};
-use crate::recorder::output::Place;
+use crate::place::{Document, PUBLIC};
 use crate::symbols;
 use crate::text::{did_you_mean, printable};
 use stacks::Stacks;
@@ -145,6 +145,6 @@ fn create(path: &Path) -> Result<File> {
         "{} is a recording, and is not overwritten; -i names the input and -o the output",
         path.display()
     );
-    let file = Place::resolve(path).and_then(|place| place.overwrite());
+    let file = Document::new(path).and_then(|document| document.create(PUBLIC));
     file.with_context(|| format!("cannot create {}", path.display()))
 }

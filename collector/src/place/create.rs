@@ -1,0 +1,155 @@
+//! Opens a stream at a place, or makes a file there. No existing file is ever written to.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{self, FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::{Place, invoker, is_trusted, kind, same_file};
+
+/// A mode for the owner alone.
+pub const PRIVATE: Mode = Mode::from_raw_mode(0o600);
+/// A mode that leaves it to the umask.
+pub const PUBLIC: Mode = Mode::from_raw_mode(0o666);
+
+impl Place {
+    /// Opens a FIFO, a device or a descriptor's link, or gives `None` if a file belongs here.
+    pub fn open_stream(&self, stop: &AtomicBool) -> Result<Option<OwnedFd>> {
+        let Some(stat) = self.occupant() else {
+            return Ok(None);
+        };
+        let shared = Mode::from_raw_mode(fs::fstat(&self.dir)?.st_mode).contains(Mode::WOTH);
+        let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        match kind(&stat) {
+            FileType::RegularFile => Ok(None),
+            FileType::Symlink => {
+                let in_proc = fs::fstatfs(&self.dir)?.f_type == fs::PROC_SUPER_MAGIC;
+                ensure!(in_proc, "it was replaced while it was being opened");
+                let flags = flags | OFlags::APPEND;
+                Ok(Some(fs::openat(
+                    &self.dir,
+                    &self.name,
+                    flags,
+                    Mode::empty(),
+                )?))
+            }
+            FileType::Fifo if shared && !is_trusted(stat.st_uid) => bail!(
+                "it is a FIFO of user {} in a shared directory; choose another path",
+                stat.st_uid
+            ),
+            FileType::Fifo | FileType::CharacterDevice => {
+                let stream = self.open_when_read(kind(&stat), flags | OFlags::NOFOLLOW, stop)?;
+                let unchanged = same_file(&stat, &fs::fstat(&stream)?);
+                ensure!(unchanged, "it was replaced while it was being opened");
+                Ok(Some(stream))
+            }
+            FileType::Directory => bail!("it is a directory; name a file"),
+            _ => bail!("it is not a file, a FIFO or a character device"),
+        }
+    }
+
+    fn open_when_read(&self, kind: FileType, flags: OFlags, stop: &AtomicBool) -> Result<OwnedFd> {
+        const RETRY: Duration = Duration::from_millis(10);
+        let mut waited = Duration::ZERO;
+        loop {
+            match fs::openat(&self.dir, &self.name, flags, Mode::empty()) {
+                Err(Errno::NXIO) if kind == FileType::Fifo => {}
+                stream => return Ok(stream?),
+            }
+            ensure!(!stop.load(Ordering::Relaxed), "the FIFO has no reader");
+            if waited == Duration::from_secs(1) {
+                log::info!("waiting for a reader of {}", self.path.display());
+            }
+            std::thread::sleep(RETRY);
+            waited += RETRY;
+        }
+    }
+
+    /// A new file under a hidden name, so that nobody sees it before it is valid.
+    pub fn draft(&self, mode: Mode) -> Result<(Draft<'_>, File)> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let name = format!(".perfsieve-{:x}-{serial}", now.as_nanos()).into();
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = fs::openat(&self.dir, &name, flags, mode);
+        let file = File::from(file.context("cannot create a file in its directory")?);
+        if let Some((uid, gid)) = invoker()
+            && let Err(error) = fs::fchown(&file, Some(uid), Some(gid))
+        {
+            log::debug!(
+                "the output cannot be given to user {}: {error}",
+                uid.as_raw()
+            );
+        }
+        Ok((Draft { place: self, name }, file))
+    }
+}
+
+/// The hidden name of a new file, which is removed unless the file gets a proper one.
+pub struct Draft<'a> {
+    place: &'a Place,
+    pub name: OsString,
+}
+
+impl Draft<'_> {
+    /// Gives the file the place's name. A file that had it, and is not empty, becomes `.old`.
+    pub fn install(self) -> Result<()> {
+        let place = self.place;
+        if let Some(old) = place.occupant() {
+            let is_file = kind(&old) == FileType::RegularFile;
+            ensure!(is_file, "something that is not a file has taken its name");
+            if old.st_size > 0 {
+                let renamed = place.rename(&place.name, &place.sibling("old"));
+                renamed.context("cannot keep the existing file as .old")?;
+            }
+        }
+        self.replace()
+    }
+
+    fn replace(self) -> Result<()> {
+        Ok(self.place.rename(&self.name, &self.place.name)?)
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        // It has no such name any more if it was put to use.
+        let _ = self.place.remove(&self.name);
+    }
+}
+
+/// An output that is written in one go, such as a summary. It is known to be writable, and
+/// whatever has its name is untouched until [`Document::create`].
+pub enum Document {
+    Stream(File),
+    File(Place),
+}
+
+impl Document {
+    pub fn new(path: &Path) -> Result<Self> {
+        let place = Place::resolve(path)?;
+        let Some(stream) = place.open_stream(&AtomicBool::new(false))? else {
+            place.draft(PRIVATE)?;
+            return Ok(Self::File(place));
+        };
+        fs::fcntl_setfl(&stream, fs::fcntl_getfl(&stream)? - OFlags::NONBLOCK)?;
+        Ok(Self::Stream(stream.into()))
+    }
+
+    pub fn create(self, mode: Mode) -> Result<File> {
+        match self {
+            Self::Stream(stream) => Ok(stream),
+            Self::File(place) => {
+                let (draft, file) = place.draft(mode)?;
+                draft.replace().map(|()| file)
+            }
+        }
+    }
+}
