@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr::null;
+use std::time::Duration;
 
 /// Where perf looks for libtraceevent's plugins, which print some events in a layout of their own.
 const PLUGINS: [&CStr; 3] = [
@@ -55,4 +56,38 @@ pub(crate) fn mount_tracefs_for(command: &mut Command) {
 pub(crate) fn kill(pid: i32, signal: i32) -> io::Result<()> {
     // SAFETY: the call takes no pointer.
     check(unsafe { libc::kill(pid, signal) })
+}
+
+/// The time on the clock of recordings.
+pub(crate) fn monotonic() -> Duration {
+    let mut now = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `now` is valid for the write.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+    Duration::new(now.tv_sec.cast_unsigned(), now.tv_nsec as u32)
+}
+
+/// Something that the kernel holds for BPF, by its id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum BpfObject {
+    Program(u32),
+    Map(u32),
+    Link(u32),
+}
+
+impl BpfObject {
+    /// Asks for the next id after the one before, which takes no reference to the object.
+    pub(crate) fn exists(&self) -> bool {
+        let (get_next_id, id) = match *self {
+            Self::Program(id) => (11, id),
+            Self::Map(id) => (12, id),
+            Self::Link(id) => (31, id),
+        };
+        let mut ids = [id - 1, 0];
+        // SAFETY: the call reads the first id and writes the second.
+        unsafe { libc::syscall(libc::SYS_bpf, get_next_id, &raw mut ids, size_of_val(&ids)) };
+        ids[1] == id
+    }
 }

@@ -26,6 +26,7 @@ mod recorder;
 mod results;
 mod scratch;
 mod steps;
+pub mod trials;
 
 pub use background::{Background, wait_until};
 pub use browser::Browser;

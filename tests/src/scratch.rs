@@ -114,6 +114,28 @@ impl Scratch {
         lines.into_iter().map(Event::from).collect()
     }
 
+    /// The number of samples in a recording, on which perfsieve and stock perf must agree.
+    #[track_caller]
+    pub fn samples(&self, file: &str) -> u64 {
+        let ours = self.perfsieve("script -F comm,time --ns -i").arg(file).ok();
+        let theirs = self.perf("script -f -F comm,time --ns -i").arg(file).ok();
+        assert!(ours.stdout == theirs.stdout, "{ours}\n{theirs}");
+        ours.stdout.lines().count() as u64
+    }
+
+    /// The names of the dated recordings, oldest first, and then `perf.data`.
+    pub fn recordings(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.root())
+            .expect("our own directory")
+            .flatten();
+        let mut names: Vec<String> = entries
+            .map(|entry| entry.file_name().to_string_lossy().into_owned())
+            .filter(|name| name.starts_with("perf.data"))
+            .collect();
+        names.sort_by_key(|name| (name == "perf.data", name.clone()));
+        names
+    }
+
     /// The file that `--summary` wrote.
     #[track_caller]
     pub fn summary(&self, file: &str) -> Summary {

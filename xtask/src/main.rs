@@ -7,6 +7,7 @@ mod fuzz;
 mod lint;
 mod needs;
 mod run;
+mod soak;
 mod test;
 mod tools;
 mod vm;
@@ -32,6 +33,8 @@ enum Task {
     Lint(lint::Options),
     /// Measure perfsieve beside perf and bpftrace, and print a Markdown table
     Bench(bench::Options),
+    /// Run the long trials: half an hour of recording, 200 kills and a large file
+    Soak(soak::Options),
     /// Build static binaries, their manuals and container images into target/dist
     Dist(dist::Options),
     /// Fuzz the parsers with libFuzzer
@@ -50,6 +53,7 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::Fetch => needs::fetch().and_then(|_| vm::fetch()),
         Task::Lint(options) => lint::run(options),
         Task::Bench(options) => bench::run(options),
+        Task::Soak(options) => soak::run(options),
         Task::Dist(options) => dist::run(options),
         Task::Fuzz(options) => fuzz::run(options, &started_in),
         Task::BuildEbpf(options) => build_ebpf::run(options),

@@ -7,5 +7,6 @@ mod hostile;
 mod limits;
 mod record;
 mod script;
+mod soak;
 mod symbols;
 mod timeline;

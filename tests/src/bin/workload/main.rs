@@ -53,6 +53,10 @@ enum Work {
     Spin { milliseconds: u64 },
     /// Fork COUNT children that exit at once, one after the other
     Fork { count: u64 },
+    /// Have a new thread make CALLS calls, and then exec this program with ARGS
+    ThreadExec { calls: u64, args: Vec<String> },
+    /// Run this program with ARGS in a child that gets the unused id PID
+    WithPid { pid: i32, args: Vec<String> },
     /// Make CALLS calls, then die of SIGSEGV
     Crash {
         #[arg(default_value_t = 0)]
@@ -85,6 +89,8 @@ fn run(Cli { time, work }: Cli) -> io::Result<()> {
         Work::Rename { count } => tasks::rename(count)?,
         Work::Spin { milliseconds } => tasks::spin(Duration::from_millis(milliseconds)),
         Work::Fork { count } => (0..count).try_for_each(|_| tasks::Forked::run(|| ())?.wait())?,
+        Work::ThreadExec { calls, args } => tasks::exec_from_a_thread(calls, &args)?,
+        Work::WithPid { pid, args } => tasks::Forked::with_pid(pid, &args)?.wait()?,
         Work::Crash { calls } => {
             calls::make(calls);
             tasks::crash();

@@ -2,6 +2,8 @@
 
 use std::hint::black_box;
 use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 fn check(result: libc::c_int) -> io::Result<libc::c_int> {
@@ -28,6 +30,20 @@ impl Forked {
         Ok(Self(pid))
     }
 
+    /// A child that has the id `pid`, and execs this program with `args`.
+    pub fn with_pid(pid: libc::pid_t, args: &[String]) -> io::Result<Self> {
+        // A `clone_args` with only `exit_signal`, `set_tid` and `set_tid_size`.
+        let mut request = [0u64; 10];
+        request[4] = libc::SIGCHLD as u64;
+        (request[8], request[9]) = ((&raw const pid) as u64, 1);
+        // SAFETY: the pointers are valid for the call, which is a fork as in `run`.
+        let child = unsafe { libc::syscall(libc::SYS_clone3, &request, size_of_val(&request)) };
+        match check(child as libc::c_int)? {
+            0 => Err(exec(args)),
+            child => Ok(Self(child)),
+        }
+    }
+
     pub fn wait(self) -> io::Result<()> {
         let mut status = 0;
         // SAFETY: `status` is valid for the write.
@@ -38,6 +54,18 @@ impl Forked {
             Err(io::Error::other(format!("a child ended with {status:#x}")))
         }
     }
+}
+
+fn exec(args: &[String]) -> io::Error {
+    std::env::current_exe().map_or_else(|error| error, |path| Command::new(path).args(args).exec())
+}
+
+pub fn exec_from_a_thread(calls: u64, args: &[String]) -> io::Result<()> {
+    let work = || {
+        crate::calls::make(calls);
+        Err(exec(args))
+    };
+    std::thread::scope(|scope| scope.spawn(work).join().expect("the other thread"))
 }
 
 /// Keeps this thread, and those it starts, on the CPU that it is on.

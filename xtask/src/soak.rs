@@ -1,0 +1,28 @@
+//! `cargo xtask soak`: the trials of endurance, which are too long for CI.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+
+use crate::test::build_end_to_end;
+use crate::tools::apt;
+use crate::tools::cargo::Built;
+use crate::tools::process::{Run, as_root};
+
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+pub struct Options {
+    /// The trials' own flags, which --help lists
+    #[arg(allow_hyphen_values = true)]
+    args: Vec<OsString>,
+}
+
+pub fn run(options: Options) -> Result<()> {
+    apt::install(&["linux-perf"])?;
+    let built = Built::by(build_end_to_end(&[]).args(["--bin=perfsieve", "--bin=soak"]))?;
+    let mut programs = OsString::from("PERFSIEVE_PROGRAMS=");
+    programs.push(built.dir()?);
+    let mut soak = as_root("env");
+    soak.arg(programs).arg(built.program("soak")?);
+    soak.args(options.args).run()
+}
