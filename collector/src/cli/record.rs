@@ -185,7 +185,9 @@ impl RecordArgs {
                 .collect::<Result<_>>()?,
             prompt: self.no_buffering,
             build_ids: self.build_ids.wish(),
-            ..self.common.settings(Destination::Output(output))?
+            ..self
+                .common
+                .settings(Destination::Output(output), !self.dry_run)?
         })
     }
 }

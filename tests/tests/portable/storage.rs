@@ -114,7 +114,8 @@ fn a_snapshot_triggered_by_a_crash_ends_with_its_last_events() {
         .ok();
     let files = dir.recordings();
     assert_eq!(files.len(), 2, "{files:?}");
-    let events = dir.events(&files[0]);
+    // The first is the shell's own call.
+    let events = &dir.events(&files[0])[1..];
     let (last, calls) = events.split_last().unwrap();
     assert_eq!(
         (&*last.name, &*last.comm),
@@ -123,7 +124,7 @@ fn a_snapshot_triggered_by_a_crash_ends_with_its_last_events() {
     assert_eq!(last.fields["sig"], libc::SIGSEGV);
     assert_eq!(calls.len(), 500);
     assert!(calls.iter().all(|e| e.name == CALL && e.pid == last.pid));
-    assert_eq!(dir.samples(&files[0]), 501);
+    assert_eq!(dir.samples(&files[0]), 502);
 }
 
 #[test]
