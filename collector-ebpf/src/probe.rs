@@ -15,8 +15,8 @@ shared! {
     /// `constant + base + (index << scale)`, or the memory at that address.
     pub struct Operand {
         pub constant: i64,
-        /// A byte offset in `pt_regs`, or [`Operand::NO_REGISTER`]. Eight bytes are read from
-        /// there, so `%ah` is the offset of `rax` plus one.
+        /// A byte offset in `pt_regs`, or [`Operand::NO_REGISTER`]. The value is the rest of the
+        /// register from there, so `%ah` is the offset of `rax` plus one.
         pub base: u16,
         pub index: u16,
         pub scale: u8,
@@ -48,7 +48,9 @@ impl Operand {
 
 shared! {
     pub struct Layout {
-        pub count: u64,
+        pub count: u32,
+        /// How many of the operands are strings.
+        pub strings: u32,
         pub operands: [Operand; MAX_OPERANDS],
     }
 }

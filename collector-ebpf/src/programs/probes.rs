@@ -6,8 +6,8 @@ use collector_ebpf::probe::{
 use collector_ebpf::record::{MAX_STRING, RAW, RAW_LIMIT};
 
 use crate::hit::{self, Sample};
-use crate::machine::{Context, ip_offset, read_kernel, read_user_sleeping, repeat};
-use crate::maps::{LAYOUTS, entry};
+use crate::machine::{ARM64_IP, Context, X86_IP, read_kernel, read_user_sleeping, repeat};
+use crate::maps::{LAYOUTS, entry, setting};
 use crate::members;
 use crate::staged::{Space, Staged, below};
 use crate::task::Ids;
@@ -31,7 +31,7 @@ pub fn record<const USER: bool>(context: Context) -> Option<()> {
     // Whatever can sleep comes before the lane is taken, so a change of rules never waits for it.
     let mut values = [0; MAX_OPERANDS];
     for (index, value) in values.iter_mut().enumerate() {
-        if index as u64 >= layout.count {
+        if index as u32 >= layout.count {
             break;
         }
         *value = evaluate::<USER>(context, &layout.operands[index]);
@@ -42,7 +42,10 @@ pub fn record<const USER: bool>(context: Context) -> Option<()> {
         #[inline(always)]
         |hit| {
             let staged = hit.staged;
-            let ip: u64 = read_kernel(context.address() + ip_offset());
+            let ip = match setting!(arm64) {
+                0 => context.word::<X86_IP>(),
+                _ => context.word::<ARM64_IP>(),
+            };
             hit.put_common();
             staged.set(RAW + IP_OFFSET, ip);
             for (index, value) in values.into_iter().enumerate() {
@@ -58,13 +61,11 @@ pub fn record<const USER: bool>(context: Context) -> Option<()> {
 
 #[inline(never)]
 fn evaluate<const USER: bool>(context: Context, operand: &Operand) -> u64 {
-    let register = |offset| match offset {
-        Operand::NO_REGISTER => 0,
-        _ => read_kernel::<u64>(context.address() + u64::from(offset)),
-    };
-    let mut value = (operand.constant as u64)
-        .wrapping_add(register(operand.base))
-        .wrapping_add(register(operand.index).wrapping_shl(operand.scale.into()));
+    let mut value = (operand.constant as u64).wrapping_add(register(context, operand.base));
+    if operand.index != Operand::NO_REGISTER {
+        let index: u64 = read_kernel(context.address() + u64::from(operand.index));
+        value = value.wrapping_add(index.wrapping_shl(operand.scale.into()));
+    }
     if operand.flags & Operand::MEMORY != 0 {
         value = if USER {
             read_user_sleeping(value, operand.size)
@@ -80,12 +81,35 @@ fn evaluate<const USER: bool>(context: Context, operand: &Operand) -> u64 {
     value
 }
 
+/// The register at `offset`, or 0 if there is none. The verifier wants a constant offset for each
+/// load, and the few branches that choose one are quicker than a helper.
+#[inline(always)]
+fn register(context: Context, offset: u16) -> u64 {
+    macro_rules! load {
+        ($($word:literal)* ; $other:expr) => {
+            match offset / 8 {
+                $($word => context.word::<{ $word * 8 }>(),)*
+                _ => $other,
+            }
+        };
+    }
+    // x86-64's `pt_regs` ends here, so the verifier must see that the rest is out of reach.
+    let word = load!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20; match setting!(arm64) {
+        0 => 0,
+        _ => load!(21 22 23 24 25 26 27 28 29 30 31 32; 0),
+    });
+    word >> (offset % 8 * 8)
+}
+
 /// Replaces the address in each string's place by the string, and returns the record's length.
 #[inline(always)]
 fn put_strings<const USER: bool>(layout: &Layout, staged: Staged) -> usize {
     // The length waits in the raw size's place, where the verifier does not follow it.
     const END: usize = RAW - 4;
     let count = layout.count as usize;
+    if layout.strings == 0 {
+        return FIRST_ARGUMENT_OFFSET + count * 8;
+    }
     staged.set(END, (FIRST_ARGUMENT_OFFSET + count * 8) as u32);
     repeat(count as u32, move |index| {
         let index = below(index as usize, PLACES);

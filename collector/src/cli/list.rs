@@ -1,11 +1,13 @@
 //! `perfsieve list`
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
 
 use super::{RootArgs, Usage};
+use crate::plan::scope::Scope;
 use crate::spec::rule::RuleText;
 use crate::views::list;
 
@@ -24,6 +26,12 @@ pub struct ListArgs {
     /// Print a JSON array
     #[arg(long)]
     json: bool,
+    /// Look for probes in the files of these processes [default: of every process]
+    #[arg(short, long, value_name = "PIDS", value_delimiter = ',')]
+    pid: Vec<u32>,
+    /// Look for probes in this command and its libraries. It is not run
+    #[arg(value_name = "COMMAND", last = true, conflicts_with = "pid")]
+    command: Vec<OsString>,
     #[command(flatten)]
     roots: RootArgs,
 }
@@ -33,6 +41,11 @@ pub fn run(args: ListArgs) -> Result<ExitCode> {
         tracefs: args.roots.tracefs.as_deref(),
         sysfs: &args.roots.sysfs,
         procfs: &args.roots.procfs,
+        scope: &Scope {
+            pids: args.pid,
+            command: args.command,
+            ..Scope::default()
+        },
     };
     let rule = RuleText {
         events: match args.patterns.is_empty() {

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::pmu::{Limits, Pmus};
+use super::probes::Lookup;
 use super::tracefs::Tracefs;
 use super::{Roots, syscalls};
 use crate::plan::event::{Candidate, Catalog, Defaults, Event, Side, Source};
@@ -20,6 +21,7 @@ use crate::tracefmt::Format;
 
 /// Opens tracefs only when a tracepoint is asked for, and reads each format once.
 pub struct Events {
+    pub probes: Lookup,
     tracefs_root: Option<PathBuf>,
     procfs: PathBuf,
     sysfs: PathBuf,
@@ -33,6 +35,7 @@ pub struct Events {
 impl Events {
     pub fn new(roots: &Roots, defaults: Defaults) -> Self {
         Self {
+            probes: Lookup::new(roots),
             tracefs_root: roots.tracefs.clone(),
             procfs: roots.procfs.clone(),
             sysfs: roots.sysfs.clone(),
@@ -180,6 +183,18 @@ impl Catalog for Events {
             Item::Event(spec) if !self.sampled.options.takes(item) => spec,
             _ => return self.find_sampled(item, rule),
         };
+        if let Some(pattern) = spec.kind.probe_pattern() {
+            let (root, procfs) = (self.tracefs_root.as_deref(), &self.procfs);
+            let traceable = || {
+                Tracefs::open(root, procfs)
+                    .ok()?
+                    .read("available_filter_functions")
+                    .ok()
+            };
+            return self
+                .probes
+                .candidates((spec, pattern), rule, &self.defaults, traceable);
+        }
         match &spec.kind {
             Kind::Tracepoint(pattern) => {
                 ensure!(
@@ -191,5 +206,13 @@ impl Catalog for Events {
             }
             _ => bail!("{} cannot be recorded", spec.text),
         }
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        self.probes.take_warnings()
+    }
+
+    fn take_stale(&mut self) -> bool {
+        self.probes.formats.take_stale()
     }
 }

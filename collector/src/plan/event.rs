@@ -121,4 +121,15 @@ pub trait Catalog {
     /// The events that `item` of `rule` names, in order. It fails if there are none and can be none
     /// later.
     fn find(&mut self, item: &Item, rule: &RuleRequest) -> Result<Vec<Candidate>>;
+
+    /// What the entries found since the last call should tell their author.
+    fn take_warnings(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether the fields of a probe have changed since the last call, so that the rules which
+    /// name it must be resolved again.
+    fn take_stale(&mut self) -> bool {
+        false
+    }
 }

@@ -5,6 +5,7 @@ pub mod event;
 pub mod explain;
 pub mod filter;
 pub mod generation;
+pub mod probes;
 pub mod recording;
 pub mod ring_size;
 pub mod route;

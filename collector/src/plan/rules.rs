@@ -8,6 +8,7 @@ use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::event::{Catalog, Event};
+use super::probes;
 use super::rule::{Origin, Rule, Verdict, normalize};
 use crate::spec::rule::{Domain, RuleId, RuleRequest};
 use crate::spec::{Item, Pattern};
@@ -127,9 +128,18 @@ impl Rules {
     ) -> Result<RuleId> {
         self.last_id += 1;
         let id = RuleId(self.last_id);
-        let rule = Rule::new(id, request, origin, catalog)?;
-        rule.check()?;
-        self.rules.push(rule);
+        self.rules.push(Rule::new(id, request, origin, catalog)?);
+        for warning in catalog.take_warnings() {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+        let stale = catalog.take_stale();
+        if stale {
+            self.refresh(catalog)?;
+        }
+        let changed = |rule: &&Rule| rule.id == id || stale && probes::are_in(rule);
+        self.iter().filter(changed).try_for_each(Rule::check)?;
         self.check_limits()?;
         Ok(id)
     }
@@ -164,16 +174,17 @@ impl Rules {
         }
     }
 
-    /// Resolves again the rules that `stale` picks, for events that have appeared since.
-    pub fn refresh(
-        &mut self,
-        stale: impl Fn(&Rule) -> bool,
-        catalog: &mut dyn Catalog,
-    ) -> Result<()> {
-        self.rules
-            .iter_mut()
-            .filter(|rule| stale(rule))
-            .try_for_each(|rule| rule.refresh(catalog))
+    /// Resolves again the rules that name probes, for the files that have appeared since.
+    pub fn refresh(&mut self, catalog: &mut dyn Catalog) -> Result<()> {
+        loop {
+            let mut rules = self.rules.iter_mut().filter(|rule| probes::are_in(rule));
+            rules.try_for_each(|rule| rule.refresh(catalog))?;
+            // Their authors have had these already.
+            catalog.take_warnings();
+            if !catalog.take_stale() {
+                return Ok(());
+            }
+        }
     }
 
     /// `disable-event`. Returns the rules that it found, and whether any was on.

@@ -5,7 +5,7 @@
 
 use std::fmt;
 use std::num::NonZeroU64;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -146,7 +146,7 @@ const ENDED: &str = "the run has already ended";
 /// Sends commands to a run.
 #[derive(Clone)]
 pub struct Handle {
-    requests: mpsc::Sender<Request>,
+    requests: mpsc::Sender<Option<Request>>,
     phase: watch::Receiver<Phase>,
 }
 
@@ -157,7 +157,7 @@ impl Handle {
         let (sender, reply) = oneshot::channel();
         let responder = Responder(sender);
         // A refused request drops its responder, which the next line sees.
-        let _ = self.requests.send(Request { command, responder });
+        let _ = self.requests.send(Some(Request { command, responder }));
         match reply.await {
             Ok(reply) => reply,
             Err(_) if is_stop => Reply::ok(ENDED),
@@ -184,24 +184,32 @@ impl Handle {
 ///
 /// The first wait declares the run attached: from then on `ping` is answered and `-D` counts.
 pub struct Inbox {
-    requests: mpsc::Receiver<Request>,
+    requests: mpsc::Receiver<Option<Request>>,
+    bell: Bell,
     phase: watch::Sender<Phase>,
 }
 
+/// Ends the wait of an [`Inbox`] early, with no command.
+#[derive(Clone)]
+pub struct Bell(mpsc::Sender<Option<Request>>);
+
+impl Bell {
+    pub fn ring(&self) {
+        // Once the run has ended, nobody waits.
+        let _ = self.0.send(None);
+    }
+}
+
 impl Inbox {
+    pub fn bell(&self) -> Bell {
+        self.bell.clone()
+    }
+
     /// The next command, or `None` if there is none within `timeout`, which may be zero.
     pub fn next(&self, timeout: Duration) -> Option<Request> {
         self.phase
             .send_if_modified(|phase| std::mem::replace(phase, Phase::Running) != Phase::Running);
-        match self.requests.recv_timeout(timeout) {
-            Ok(request) => Some(request),
-            Err(RecvTimeoutError::Timeout) => None,
-            Err(RecvTimeoutError::Disconnected) => {
-                // Nobody can send, but the caller still paces its loop by this wait.
-                std::thread::sleep(timeout);
-                None
-            }
-        }
+        self.requests.recv_timeout(timeout).ok()?
     }
 }
 
@@ -215,9 +223,17 @@ impl Drop for Inbox {
 pub fn channel() -> (Handle, Inbox) {
     let (sender, requests) = mpsc::channel();
     let (phase, watcher) = watch::channel(Phase::Starting);
+    let bell = Bell(sender.clone());
     let handle = Handle {
         requests: sender,
         phase: watcher,
     };
-    (handle, Inbox { requests, phase })
+    (
+        handle,
+        Inbox {
+            requests,
+            bell,
+            phase,
+        },
+    )
 }

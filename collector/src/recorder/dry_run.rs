@@ -1,12 +1,14 @@
 //! `--dry-run`: the plan of a recording, with nothing opened.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Settings;
 use crate::host::cpus::CpuSet;
-use crate::host::events::Events;
 use crate::plan::event::Source;
+use crate::plan::probes::{self, Breakpoint};
 use crate::plan::recording::Plan;
 use crate::plan::{counters, explain};
 
@@ -21,10 +23,12 @@ pub struct DryRun {
 impl DryRun {
     pub fn new(settings: &Settings) -> Result<Self> {
         settings.scope.check()?;
-        let mut events =
-            Events::new(&settings.roots, settings.defaults).sampling_in(&settings.scope);
+        let mut events = settings.events();
         let mut plan = settings.plan(&mut events)?;
         plan.compile()?;
+        let breakpoints = probes::breakpoints(&plan, &events.probes.found)?;
+        let warnings = BTreeSet::from_iter(breakpoints.values().flat_map(Breakpoint::warnings));
+        warnings.into_iter().for_each(|warning| plan.warn(warning));
         let cpus = settings
             .scope
             .cpus

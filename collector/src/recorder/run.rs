@@ -17,7 +17,6 @@ use super::status_line::StatusLine;
 use super::targets::Targets;
 use super::{Destination, Settings};
 use crate::control::Server;
-use crate::host::events::Events;
 use crate::host::process::Procfs;
 use crate::kernel::child::{self, Held, Running};
 
@@ -33,7 +32,7 @@ const COMMAND_GRACE: Timespec = Timespec {
 pub fn run(settings: Settings, prepare: impl FnOnce(&Server) -> Result<()>) -> Result<Outcome> {
     let refusals = Refusals::new(&settings.roots, child::raise_descriptor_limit());
     let targets = Targets::new(&settings.scope, &settings.roots, settings.stdout_has_data())?;
-    let mut events = Events::new(&settings.roots, settings.defaults).sampling_in(&settings.scope);
+    let mut events = settings.events();
     let mut plan = settings.plan(&mut events)?;
     plan.compile()?;
 
@@ -52,14 +51,19 @@ pub fn run(settings: Settings, prepare: impl FnOnce(&Server) -> Result<()>) -> R
     prepare(&server)?;
 
     let mut status_line = StatusLine::new(settings.status_line);
-    let sources = Sources::new(&settings, &plan, events, targets, refusals)?;
+    let mut sources = Sources::new(&settings, &plan, events, targets, refusals)?;
+    sources.probes.lookout().ring_on_news(inbox.bell());
+    // Only now has the kernel told which processes such a scope has.
+    if settings.scope.is_dynamic() && sources.events.probes.forget_search() {
+        plan = settings.plan(&mut sources.events)?;
+    }
     let mut recording = Recording::start(settings, plan, sources, stopping)?;
     let command = recording
         .sources
         .targets
         .held
         .take()
-        .map(|held| launch(held, &server))
+        .map(|held| launch(held, &mut recording.sources, &server))
         .transpose();
     let stop = command
         .is_ok()
@@ -81,7 +85,8 @@ pub fn run(settings: Settings, prepare: impl FnOnce(&Server) -> Result<()>) -> R
     Ok(Outcome { recorded, status })
 }
 
-fn launch(held: Held, server: &Server) -> Result<Running> {
+fn launch(held: Held, sources: &mut Sources, server: &Server) -> Result<Running> {
+    (sources.probes).prepare_command(held.pid(), &sources.events.probes)?;
     let command = held.release()?;
     server.stop_when_ended(&command)?;
     Ok(command)
@@ -95,10 +100,12 @@ fn serve(
 ) -> Option<Responder> {
     let mut due = Instant::now() + TICK;
     loop {
-        let request = inbox.next(due.saturating_duration_since(Instant::now()));
+        let wait = due.saturating_duration_since(Instant::now());
+        let request = inbox.next(wait.min(recording.sources.probes.patience()));
         if let Some(stop) = request.and_then(|request| recording.obey(request)) {
             return Some(stop);
         }
+        recording.follow_files();
         if Instant::now() >= due {
             if recording.is_over() {
                 return None;

@@ -8,6 +8,7 @@ use super::binaries::BuildIds;
 use super::output::OutputOptions;
 use crate::control::{self, Hangup};
 use crate::host::Roots;
+use crate::host::events::Events;
 use crate::plan::event::{Catalog, Defaults};
 use crate::plan::recording::{Growth, Plan};
 use crate::plan::ring_size::RingSize;
@@ -45,6 +46,13 @@ pub enum Destination {
 }
 
 impl Settings {
+    /// Where its rules are looked up.
+    pub fn events(&self) -> Events {
+        let mut events = Events::new(&self.roots, self.defaults).sampling_in(&self.scope);
+        events.probes.aim(&self.scope);
+        events
+    }
+
     /// The plan of the rules that the recording starts with.
     pub fn plan(&self, catalog: &mut dyn Catalog) -> Result<Plan> {
         let mut rules = Rules::new(self.control.delay.starts_enabled());

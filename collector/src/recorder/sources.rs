@@ -10,6 +10,7 @@ use collector_ebpf::table::MAX_EVENTS;
 
 use super::drain::{Cargo, Feed};
 use super::names::Audience;
+use super::probes::Probes;
 use super::refusal::Refusals;
 use super::samplers::Samplers;
 use super::targets::Targets;
@@ -22,15 +23,16 @@ use crate::host::process::Procfs;
 use crate::host::{Roots, btf, cgroup};
 use crate::kernel::bpf::{Bpf, Shape};
 use crate::kernel::event::PerfEvent;
-use crate::plan::filter;
 use crate::plan::generation::Generation;
 use crate::plan::recording::Plan;
 use crate::plan::ring_size::{self, Memory};
+use crate::plan::{filter, probes};
 
 pub struct Sources {
     pub bpf: Bpf,
     pub events: Events,
     pub targets: Targets,
+    pub probes: Probes,
     /// Rings that have been made, and that nobody drains yet.
     pub new_feeds: Vec<Feed>,
     roots: Roots,
@@ -89,6 +91,7 @@ impl Sources {
             ring_size,
             samplers: Samplers::new(roots, ring_size),
             tracepoints: Tracepoints::new(online.iter().next().unwrap_or(0)),
+            probes: Probes::new(&targets, roots, Arc::clone(bpf.marks()), &mut events.probes),
             bpf,
             events,
             targets,
@@ -128,7 +131,8 @@ impl Sources {
         let cpus: Vec<u32> = cpus.iter().collect();
         let options = side_band::Options {
             ring_size: self.ring_size,
-            prompt: false,
+            // The sooner we hear of a new file, the fewer of its hits are missed.
+            prompt: self.events.probes.names_usdt(),
         };
         let (events, feeds) = side_band::open(&self.targets, &cpus, &options, &self.refusals)?;
         self.side_band.extend(events);
@@ -153,6 +157,12 @@ impl Sources {
             &mut self.bpf,
         )?);
         self.new_feeds.extend(self.samplers.take_feeds());
+        refused.extend(self.probes.attach(
+            plan,
+            &self.events.probes,
+            &mut self.bpf,
+            &self.refusals,
+        )?);
         if !refused.is_empty() {
             plan.refuse(&refused)?;
             generation = plan.compile()?;
@@ -175,6 +185,7 @@ impl Sources {
     pub fn settle(&mut self, plan: &Plan) {
         self.tracepoints.settle(plan);
         self.samplers.settle(plan);
+        self.probes.settle(plan, &mut self.events.probes);
     }
 
     /// Gives each channel a ring on each CPU that lacks one.
@@ -232,7 +243,11 @@ impl Sources {
 
     /// The descriptors that are slow to close.
     pub fn into_descriptors(self) -> Vec<OwnedFd> {
-        let links = self.tracepoints.into_links().into_iter().map(OwnedFd::from);
+        let links = self
+            .tracepoints
+            .into_links()
+            .chain(self.probes.into_links())
+            .map(OwnedFd::from);
         links
             .chain(self.samplers.into_descriptors())
             .chain(self.side_band.into_iter().map(OwnedFd::from))
@@ -243,7 +258,7 @@ impl Sources {
 fn shape(settings: &Settings, plan: &Plan, events: &mut Events) -> Result<Shape> {
     let roots = &settings.roots;
     let namespaced = !Procfs(roots.procfs.clone()).is_host_pid_namespace();
-    let grows = settings.can_change();
+    let grows = settings.can_change() || events.probes.is_searching();
     // The header that every record starts with is 8 bytes, except in some vendors' kernels.
     let syscalls = events.format("raw_syscalls:sys_enter").ok();
     let syscall_id_at = syscalls.and_then(|format| Some(format.field("id")?.offset as u32));
@@ -260,7 +275,7 @@ fn shape(settings: &Settings, plan: &Plan, events: &mut Events) -> Result<Shape>
         },
         // A change may hold its old gates while it takes new ones.
         gates: if grows { MAX_GATES } else { plan.gates() },
-        probes: grows,
+        probes: grows || plan.rules.iter().any(probes::are_in),
         syscall_id_at: syscall_id_at.unwrap_or(8),
         offsets: btf::offsets(&roots.sysfs)?,
     })

@@ -23,7 +23,7 @@ pub struct Targets {
     procfs: Procfs,
     /// The command, until it is released.
     pub held: Option<Held>,
-    command_pid: Option<u32>,
+    pub command_pid: Option<u32>,
     /// The processes of `-p` and `-t`.
     processes: Vec<u32>,
     /// The tasks that `-p` and `-t` name, with their start times.

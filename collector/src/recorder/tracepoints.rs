@@ -1,14 +1,13 @@
 //! Attaches the programs to the tracepoints that a plan wants, and lets go of the rest.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use collector_ebpf::scope::TracepointCookie;
 use collector_ebpf::table::Slot;
 
+use super::links::Links;
 use super::refusal::Refusals;
 use crate::host::events::Events;
 use crate::host::privilege::Need;
@@ -30,22 +29,10 @@ enum Point {
     Syscalls(Side),
 }
 
-/// The lock is held while the link closes, so the program is never on its tracepoint twice.
-type Attachment = Arc<Mutex<State>>;
-
-#[derive(Default)]
-struct State {
-    link: Option<Link>,
-    wanted: bool,
-}
-
 pub struct Tracepoints {
     /// The programs run on every CPU. Their perf events only have to be somewhere.
     anchor_cpu: u32,
-    attachments: BTreeMap<Point, Attachment>,
-    wanted: BTreeSet<Point>,
-    idle_since: BTreeMap<Point, Instant>,
-    closer: Option<Sender<Attachment>>,
+    links: Links<Point>,
 }
 
 fn point(slot: Slot, event: &Event) -> Option<Point> {
@@ -66,10 +53,7 @@ impl Tracepoints {
     pub fn new(anchor_cpu: u32) -> Self {
         Self {
             anchor_cpu,
-            attachments: BTreeMap::new(),
-            wanted: BTreeSet::new(),
-            idle_since: BTreeMap::new(),
-            closer: None,
+            links: Links::new(LINGER),
         }
     }
 
@@ -80,7 +64,7 @@ impl Tracepoints {
 
     /// How many it holds for the plan in force.
     pub fn len(&self) -> usize {
-        self.wanted.len()
+        self.links.wanted()
     }
 
     /// Attaches what `plan` wants. Until its table is published, the programs ignore the new events.
@@ -93,34 +77,23 @@ impl Tracepoints {
     ) -> Result<Vec<Refused>> {
         let mut refused = Vec::new();
         for (slot, event) in plan.wanted() {
-            let Some(point) = point(slot, event).filter(|point| !self.wanted.contains(point))
-            else {
+            let Some(point) = point(slot, event) else {
                 continue;
             };
-            let attachment = Arc::clone(self.attachments.entry(point).or_default());
-            let mut state = lock(&attachment);
-            if state.link.is_none() {
-                match self
-                    .link(point, event, bpf, events, refusals)
-                    .with_context(|| format!("cannot attach to {}", event.name))?
-                {
-                    Ok(link) => state.link = Some(link),
-                    Err(cause) => {
-                        refused.push((slot, cause));
-                        continue;
-                    }
-                }
+            let open = || Self::link(self.anchor_cpu, point, event, bpf, events, refusals);
+            let linked = self.links.want(point, open);
+            if let Err(cause) =
+                linked.with_context(|| format!("cannot attach to {}", event.name))?
+            {
+                refused.push((slot, cause));
             }
-            state.wanted = true;
-            self.wanted.insert(point);
-            self.idle_since.remove(&point);
         }
         Ok(refused)
     }
 
     /// The outer error would meet any event. The inner one is this event's own.
     fn link(
-        &self,
+        anchor_cpu: u32,
         point: Point,
         event: &Event,
         bpf: &mut Bpf,
@@ -153,7 +126,7 @@ impl Tracepoints {
         };
         let mut attr = Attr::new(kind::TRACEPOINT, id);
         attr.set(Flag::Disabled, true);
-        let attached = match PerfEvent::open(&attr, ANY, self.anchor_cpu as i32, None, 0) {
+        let attached = match PerfEvent::open(&attr, ANY, anchor_cpu as i32, None, 0) {
             Ok(anchor) => bpf.attach(program, anchor, cookie)?,
             Err(error) => Err(error),
         };
@@ -178,52 +151,17 @@ impl Tracepoints {
     pub fn settle(&mut self, plan: &Plan) {
         let wanted = points(plan);
         let slots = plan.events().len();
-        for point in self.wanted.extract_if(.., |point| !wanted.contains(point)) {
-            let mut state = lock(&self.attachments[&point]);
-            state.wanted = false;
-            match point {
-                // A failed change took this slot, and another event will get it.
-                Point::Event(slot) if slot.index() >= slots => state.link = None,
-                _ => drop(self.idle_since.insert(point, Instant::now())),
-            }
-        }
+        // A failed change took such a slot, and another event will get it.
+        let is_void = |point: &Point| matches!(point, Point::Event(slot) if slot.index() >= slots);
+        self.links.settle(|point| wanted.contains(point), is_void);
     }
 
     /// Has a thread detach what has been unwanted for a while, since each takes a grace period.
     pub fn detach_idle(&mut self) {
-        for (point, _) in self
-            .idle_since
-            .extract_if(.., |_, since| since.elapsed() >= LINGER)
-        {
-            let closer = self.closer.get_or_insert_with(start_closer);
-            // Without the thread the event stays attached, and off.
-            let _ = closer.send(Arc::clone(&self.attachments[&point]));
-        }
+        self.links.close_idle();
     }
 
-    pub fn into_links(self) -> Vec<Link> {
-        self.attachments
-            .values()
-            .filter_map(|attachment| lock(attachment).link.take())
-            .collect()
+    pub fn into_links(self) -> impl Iterator<Item = Link> {
+        self.links.into_open().map(|(_, link)| link)
     }
-}
-
-fn start_closer() -> Sender<Attachment> {
-    let (sender, idle) = mpsc::channel::<Attachment>();
-    let _ = std::thread::Builder::new()
-        .name("perfsieve-close".into())
-        .spawn(move || {
-            for attachment in idle {
-                let mut state = lock(&attachment);
-                if !state.wanted {
-                    state.link = None;
-                }
-            }
-        });
-    sender
-}
-
-fn lock(attachment: &Attachment) -> MutexGuard<'_, State> {
-    attachment.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -18,6 +18,7 @@ use super::binaries::Binaries;
 use super::ledger::Delivered;
 use super::names::Names;
 use super::output::Output;
+use super::probes::Lookout;
 use crate::kernel::bpf::Counts;
 use crate::perfdata::{EventDesc, Origin, Words, encode, wire};
 
@@ -49,6 +50,7 @@ pub type Observer = Box<dyn FnMut(&[u8]) + Send>;
 pub struct Writer {
     pub output: Box<dyn Output>,
     pub observers: Vec<Observer>,
+    pub lookout: Option<Lookout>,
     names: Names,
     pub binaries: Binaries,
     mailbox: Arc<Mailbox>,
@@ -83,6 +85,7 @@ impl Writer {
         let mut writer = Self {
             output,
             observers: Vec::new(),
+            lookout: None,
             names,
             binaries,
             mailbox: Arc::default(),
@@ -126,6 +129,9 @@ impl Writer {
     }
 
     pub fn write_side_band(&mut self, batch: &[u8]) {
+        if let Some(lookout) = &self.lookout {
+            lookout.observe(batch);
+        }
         self.names.sift(batch, &mut self.notes);
         self.write_notes();
     }

@@ -78,6 +78,16 @@ impl Kind {
         matches!(self.accepts(), Accepts::Config | Accepts::Anything)
     }
 
+    /// The pattern over probes, if it names probes.
+    pub fn probe_pattern(&self) -> Option<&Pattern> {
+        match self {
+            Self::Usdt { pattern, .. }
+            | Self::Uprobe { pattern, .. }
+            | Self::Kprobe { pattern, .. } => Some(pattern),
+            _ => None,
+        }
+    }
+
     /// The number in `r1a8` or `r0x1a8`.
     pub fn raw_code(word: &str) -> Option<u64> {
         let digits = word.strip_prefix("r0x").or(word.strip_prefix('r'))?;
@@ -151,6 +161,7 @@ fn is_modified_name(head: &str, mut cursor: Cursor) -> bool {
 
 /// What follows `head:`.
 fn prefixed(cursor: &mut Cursor, start: usize, head: &str) -> Parsed<Kind> {
+    const SDT: &str = "sdt_";
     let ret = head.ends_with("retprobe");
     match head {
         "mem" => breakpoint(cursor).map(Kind::Breakpoint),
@@ -168,6 +179,15 @@ fn prefixed(cursor: &mut Cursor, start: usize, head: &str) -> Parsed<Kind> {
         _ if word(cursor, "").is_empty() => Err(cursor.error(format!(
             "expected a tracepoint's name; '{head}:*' is all of them"
         ))),
+        // A USDT probe by the name that it is recorded as, which is also perf's.
+        _ if head.len() > SDT.len() && head.starts_with(SDT) => {
+            let start = start + SDT.len();
+            let pattern = Pattern::within(cursor, start, "", cursor.since(start))?;
+            Ok(Kind::Usdt {
+                path: None,
+                pattern,
+            })
+        }
         _ => Pattern::within(cursor, start, "", cursor.since(start)).map(Kind::Tracepoint),
     }
 }

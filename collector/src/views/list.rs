@@ -1,19 +1,26 @@
 //! Lists the events that a rule would record.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
-use rustc_hash::FxHashSet;
+use anyhow::{Result, ensure};
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 
+use crate::host::Roots;
+use crate::host::events::Events;
 use crate::host::pmu::Pmus;
+use crate::host::probes::Found;
 use crate::host::tracefs::Tracefs;
 use crate::perfdata::attr::kind;
 use crate::plan::counters;
+use crate::plan::event::{Candidate, Catalog};
+use crate::plan::probes::fields;
+use crate::plan::scope::Scope;
 use crate::spec::generic::Generic;
 use crate::spec::rule::RuleRequest;
-use crate::spec::{Item, Kind, Pattern};
+use crate::spec::{EventSpec, Item, Kind, LogLevel, Pattern};
 use crate::text::{did_you_mean, printable};
 use crate::tracefmt::{Field, Format, Printer};
 
@@ -22,19 +29,79 @@ pub struct Host<'a> {
     pub tracefs: Option<&'a Path>,
     pub sysfs: &'a Path,
     pub procfs: &'a Path,
+    /// Whose files are searched for probes.
+    pub scope: &'a Scope,
 }
 
-/// One event, under a name that `-e` takes.
+/// One event, under the name that it is recorded as.
 pub struct Entry {
     name: String,
     kind: &'static str,
     format: Option<Arc<Format>>,
+    probe: Option<Probe>,
+}
+
+struct Probe {
+    /// As its file calls it.
+    name: String,
+    /// Those that can be recorded, each with its type where that is known.
+    arguments: Vec<String>,
+    level: LogLevel,
+    files: Vec<String>,
+    sites: usize,
+}
+
+impl Probe {
+    /// `found` is the probe in each file that has it.
+    fn new(found: &[&Found], format: &Format) -> Self {
+        let sites = || found.iter().flat_map(|found| &found.probe.sites);
+        let argument = |field: &Field| {
+            let all = sites().flat_map(|site| &site.arguments);
+            let noted =
+                all.filter(|argument| argument.name == field.name && !argument.text.is_empty());
+            let size = noted
+                .filter_map(|argument| Some(argument.operand.as_ref().ok()?.size))
+                .max();
+            let sign = if field.signed { 's' } else { 'u' };
+            match size {
+                _ if field.is_string() => format!("string {}", field.name),
+                Some(size) => format!("{sign}{} {}", u32::from(size) * 8, field.name),
+                None => field.name.clone(),
+            }
+        };
+        Self {
+            name: found[0].probe.name.clone(),
+            arguments: fields::arguments(format).map(argument).collect(),
+            level: found[0].level,
+            files: found
+                .iter()
+                .filter_map(|found| Some(found.file.as_ref()?.to_string()))
+                .collect(),
+            sites: sites().count(),
+        }
+    }
+}
+
+/// What follows its event's name.
+impl fmt::Display for Probe {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, " ({})", self.arguments.join(", "))?;
+        if self.level != LogLevel::DEFAULT {
+            write!(f, " {}", self.level)?;
+        }
+        Ok(())
+    }
 }
 
 impl Entry {
     fn counter(name: String) -> Self {
         let (kind, format) = ("counter", None);
-        Self { name, kind, format }
+        Self {
+            name,
+            kind,
+            format,
+            probe: None,
+        }
     }
 
     /// As in LTTng, a pattern with no colon may leave out the system.
@@ -43,7 +110,13 @@ impl Entry {
             .name
             .split_once(':')
             .filter(|_| !pattern.as_str().contains(':'));
-        pattern.matches(&self.name) || short.is_some_and(|(_, name)| pattern.matches(name))
+        let is_probe = self
+            .probe
+            .as_ref()
+            .is_some_and(|probe| pattern.matches(&probe.name));
+        is_probe
+            || pattern.matches(&self.name)
+            || short.is_some_and(|(_, name)| pattern.matches(name))
     }
 
     fn fields(&self) -> impl Iterator<Item = &Field> {
@@ -62,18 +135,19 @@ pub fn select(request: &RuleRequest, all_counters: bool, host: &Host) -> Result<
     for item in &request.items {
         match item {
             Item::Exclude(pattern) => exclusions.push(pattern),
-            Item::Event(event) if !event.kind.is_counter() => {
-                let Kind::Tracepoint(pattern) = &event.kind else {
-                    bail!(
-                        "{}: only tracepoints and counters can be listed",
-                        event.text
-                    );
-                };
+            Item::Event(EventSpec {
+                kind: Kind::Tracepoint(pattern),
+                ..
+            }) => {
                 entries.extend(host.tracepoints(pattern)?.into_iter().map(|format| Entry {
                     name: format.full_name(),
                     kind: "tracepoint",
                     format: Some(format),
+                    probe: None,
                 }));
+            }
+            Item::Event(spec) if !spec.kind.is_counter() => {
+                entries.extend(host.probes(request, item, spec)?)
             }
             _ => entries.extend(host.counters(request, item)?),
         }
@@ -113,6 +187,50 @@ impl Host<'_> {
         Ok(formats)
     }
 
+    /// The probes of `item`, which is `spec`.
+    fn probes(&self, request: &RuleRequest, item: &Item, spec: &EventSpec) -> Result<Vec<Entry>> {
+        let roots = Roots {
+            tracefs: self.tracefs.map(Path::to_owned),
+            sysfs: self.sysfs.to_owned(),
+            procfs: self.procfs.to_owned(),
+        };
+        let mut events = Events::new(&roots, Default::default());
+        events.probes.aim(self.scope);
+        events.probes.only_lists = true;
+        let candidates = events.find(item, request)?;
+        events
+            .take_warnings()
+            .iter()
+            .for_each(|warning| log::warn!("{warning}"));
+        ensure!(
+            !candidates.is_empty(),
+            "no probe matches '{}'{}; name its file as in usdt:PATH:PROVIDER:NAME, or add -p PID or -- COMMAND",
+            spec.text,
+            spec.kind
+                .probe_pattern()
+                .map_or(String::new(), |pattern| events
+                    .probes
+                    .catalog()
+                    .suggest(pattern.as_str()))
+        );
+        let mut by_event: FxHashMap<&str, Vec<&Found>> = FxHashMap::default();
+        for found in &events.probes.found[&spec.kind] {
+            by_event.entry(&found.probe.event).or_default().push(found);
+        }
+        let entries = candidates
+            .into_iter()
+            .filter_map(|Candidate { event, .. }| {
+                let format = event.format.clone()?;
+                Some(Entry {
+                    name: event.name.clone(),
+                    kind: "probe",
+                    probe: Some(Probe::new(by_event.get(&*format.full_name())?, &format)),
+                    format: Some(format),
+                })
+            });
+        Ok(entries.collect())
+    }
+
     /// What the planner makes of one counter or group of `request`.
     fn counters(&self, request: &RuleRequest, item: &Item) -> Result<Vec<Entry>> {
         let items = vec![item.clone()];
@@ -149,7 +267,8 @@ fn named_counters(pmus: &Pmus) -> Vec<Entry> {
 pub fn text(entries: &[Entry], fields: bool) -> String {
     let mut lines = Vec::new();
     for entry in entries {
-        lines.push(printable(entry.name.as_bytes()).into_owned());
+        let probe = entry.probe.as_ref().map_or(String::new(), Probe::to_string);
+        lines.push(format!("{}{probe}", printable(entry.name.as_bytes())));
         for Field { name, c_type, .. } in entry.fields().filter(|_| fields) {
             lines.push(format!("    {name:<23} {}", printable(c_type.as_bytes())));
         }
@@ -169,6 +288,13 @@ pub fn json(entries: &[Entry], fields: bool) -> Value {
     };
     let describe = |entry: &Entry| {
         let mut value = json!({"name": entry.name, "kind": entry.kind});
+        if let Some(probe) = &entry.probe {
+            value["probe"] = json!(probe.name);
+            value["arguments"] = json!(probe.arguments);
+            value["level"] = json!(probe.level.to_string());
+            value["files"] = json!(probe.files);
+            value["sites"] = json!(probe.sites);
+        }
         if let Some(format) = entry.format.as_ref().filter(|_| fields) {
             value["fields"] = entry.fields().map(field).collect();
             value["fallback"] = json!(Printer::new(format).fallback_reason());

@@ -8,3 +8,4 @@ mod scope;
 mod sidecar;
 mod system;
 mod whole_host;
+mod kprobes;

@@ -20,4 +20,6 @@ mod serve;
 mod stat;
 mod storage;
 mod symbols;
+mod uprobes;
+mod usdt;
 mod workload;

@@ -47,8 +47,9 @@ pub struct Catalog {
     sources: Vec<Source>,
     /// The index in `sources` of each path that a pattern gave.
     named: HashMap<PathBuf, usize>,
-    /// Files that have no probes. They are not held open, so their inodes may be used again.
-    barren: HashSet<(FileId, i64)>,
+    /// The files that targets have mapped, each with the time of its last change: those with no
+    /// probes are not held open, so their inodes may be used again.
+    seen: HashSet<(FileId, i64)>,
     /// The libraries of the command, which a pattern may name without a directory.
     linked: Vec<PathBuf>,
     kernel: Option<Functions>,
@@ -62,20 +63,25 @@ impl Catalog {
             viewers: Vec::new(),
             sources: Vec::new(),
             named: HashMap::new(),
-            barren: HashSet::new(),
+            seen: HashSet::new(),
             linked: Vec::new(),
             kernel: None,
         }
     }
 
-    /// Brings in the program that `command` will run, and its libraries. Returns the program.
-    pub fn add_command(&mut self, command: &OsStr) -> Result<Binary> {
+    /// Brings in the program that `command` will run, and its libraries.
+    pub fn add_command(&mut self, command: &OsStr) -> Result<()> {
         let files = self.loader.command_files(command)?;
         self.linked = files.iter().map(|file| file.path().to_owned()).collect();
         for file in files {
             self.add_file(file)?;
         }
-        Binary::open(&self.linked[0])
+        Ok(())
+    }
+
+    /// The paths of the command's program, and then of its libraries.
+    pub fn command_files(&self) -> &[PathBuf] {
+        &self.linked
     }
 
     /// Makes paths in patterns mean what they mean to the process `pid`.
@@ -95,20 +101,25 @@ impl Catalog {
 
     /// Brings in a file that a target maps, and tells whether that adds to what can be found.
     pub fn add_file(&mut self, binary: Binary) -> Result<bool> {
+        if !self.seen.insert((binary.id(), binary.changed())) {
+            return Ok(false);
+        }
         if let Some(index) = self.position(binary.id()) {
             return Ok(!std::mem::replace(&mut self.sources[index].in_scope, true));
-        }
-        let version = (binary.id(), binary.changed());
-        if !self.barren.insert(version) {
-            return Ok(false);
         }
         let source = Source::read(binary, true)?;
         if source.probes.is_empty() && source.lttng.is_empty() {
             return Ok(false);
         }
-        self.barren.remove(&version);
         self.sources.push(source);
         Ok(true)
+    }
+
+    /// Takes a file out of scope for good.
+    pub fn drop_file(&mut self, id: FileId) {
+        if let Some(index) = self.position(id) {
+            self.sources[index].in_scope = false;
+        }
     }
 
     /// Reads the kernel's functions, unless that was done. `traceable` gives ftrace's list of them.
@@ -130,12 +141,7 @@ impl Catalog {
             Kind::Usdt {
                 path: None,
                 pattern,
-            } => {
-                let sources = self.sources.iter().filter(|source| source.in_scope);
-                Ok(sources
-                    .flat_map(|source| self.usdt(source, pattern))
-                    .collect())
-            }
+            } => Ok(self.search(pattern)),
             Kind::Usdt {
                 path: Some(path),
                 pattern,
@@ -158,6 +164,14 @@ impl Catalog {
         }
     }
 
+    /// The USDT probes that `pattern` names in the files in scope.
+    pub fn search(&self, pattern: &Pattern) -> Vec<Found> {
+        let sources = self.sources.iter().filter(|source| source.in_scope);
+        sources
+            .flat_map(|source| self.usdt(source, pattern))
+            .collect()
+    }
+
     /// `"; did you mean ...?"` with the USDT probes in scope whose names are near `wrong`.
     pub fn suggest(&self, wrong: &str) -> String {
         let sources = self.sources.iter().filter(|source| source.in_scope);
@@ -166,11 +180,17 @@ impl Catalog {
 
     /// A complaint for each LTTng-UST file whose tracepoints have no notes.
     pub fn missing_notes(&self) -> Vec<String> {
-        let noted = || self.sources.iter().flat_map(Source::names);
-        let lacking = self.sources.iter().filter(|s| s.lttng.lacks_notes(noted()));
-        lacking
-            .map(|source| without_notes(&source.binary))
-            .collect()
+        let ids = self.sources.iter().map(|source| source.binary.id());
+        ids.filter_map(|id| self.missing_notes_of(id)).collect()
+    }
+
+    pub fn missing_notes_of(&self, id: FileId) -> Option<String> {
+        let source = &self.sources[self.position(id)?];
+        let noted = self.sources.iter().flat_map(Source::names);
+        source
+            .lttng
+            .lacks_notes(noted)
+            .then(|| without_notes(&source.binary))
     }
 
     /// A complaint for each LTTng-UST file whose log levels cannot be read.
@@ -187,7 +207,9 @@ impl Catalog {
     }
 
     fn usdt(&self, source: &Source, pattern: &Pattern) -> Vec<Found> {
-        let named = source.probes.iter().filter(|p| pattern.matches(&p.name));
+        let named = source.probes.iter().filter(|probe| {
+            pattern.matches(&probe.name) || pattern.matches(&probe.event["sdt_".len()..])
+        });
         let found = named.map(|probe| {
             // A provider may be built into another file than the calls of its tracepoints.
             let mut definers = std::iter::once(source).chain(&self.sources);

@@ -38,6 +38,7 @@ impl Edge {
         let site = |location| Site {
             location,
             arguments: self.arguments(),
+            only_for_semaphore: None,
         };
         Probe {
             name: printable(function.as_bytes()).into_owned(),
@@ -94,14 +95,13 @@ impl Functions {
             in_kernel: true,
             ..Self::default()
         };
-        for line in kallsyms.lines() {
-            let mut words = line.split_whitespace();
-            if let (Some(address), Some("t" | "T" | "w" | "W"), Some(name)) =
-                (words.next(), words.next(), words.next())
-                && let Ok(address) = u64::from_str_radix(address, 16)
-                && traceable.as_ref().is_none_or(|names| names.contains(name))
-                && !name.starts_with("__pfx_")
-            {
+        let symbols = || kallsyms.lines().filter_map(text_symbol);
+        let is_listed = |name| traceable.as_ref().is_none_or(|names| names.contains(name));
+        // ftrace lists a function under one of its names. Hidden addresses all read as 0.
+        let listed = symbols().filter(|&(name, address)| address != 0 && is_listed(name));
+        let listed: HashSet<u64> = listed.map(|(_, address)| address).collect();
+        for (name, address) in symbols() {
+            if is_listed(name) || listed.contains(&address) {
                 functions.add(name, address);
             }
         }
@@ -147,6 +147,14 @@ impl Functions {
     }
 }
 
+/// The name and the address in a line of kallsyms, if it is a function's.
+fn text_symbol(line: &str) -> Option<(&str, u64)> {
+    let mut words = line.split_whitespace();
+    let (address, kind, name) = (words.next()?, words.next()?, words.next()?);
+    let is_function = matches!(kind, "t" | "T" | "w" | "W") && !name.starts_with("__pfx_");
+    Some((name, u64::from_str_radix(address, 16).ok()?)).filter(|_| is_function)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -154,6 +162,7 @@ mod tests {
     const KALLSYMS: &str = "\
         ffff000000000010 T __pfx_vfs_read\n\
         ffff000000000020 T vfs_read\n\
+        ffff000000000020 T alias\n\
         ffff000000000030 t vfs_read.cold\n\
         ffff000000000040 t show.isra.0\n\
         ffff000000000050 t show.isra.0\t[loop]\n\
@@ -163,9 +172,12 @@ mod tests {
     #[test]
     fn only_functions_that_ftrace_lists_are_offered() {
         let all = Functions::of_kernel(KALLSYMS, None);
-        assert!(all.names().eq(["show.isra.0", "untraceable", "vfs_read"]));
+        assert!(
+            all.names()
+                .eq(["alias", "show.isra.0", "untraceable", "vfs_read"])
+        );
         let listed = Functions::of_kernel(KALLSYMS, Some("vfs_read\nshow.isra.0 [loop]\n"));
-        assert!(listed.names().eq(["show.isra.0", "vfs_read"]));
+        assert!(listed.names().eq(["alias", "show.isra.0", "vfs_read"]));
     }
 
     #[test]

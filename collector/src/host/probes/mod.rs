@@ -3,9 +3,11 @@
 mod arch;
 mod binary;
 mod catalog;
+mod cpython;
 mod functions;
 mod image;
 mod loader;
+mod lookup;
 mod lttng;
 pub mod operand;
 mod process;
@@ -14,8 +16,9 @@ mod usdt;
 pub use arch::{Arch, Register};
 pub use binary::{Binary, FileId};
 pub use catalog::{Catalog, Found};
+pub use lookup::{Census, Late, Lookup};
 pub use operand::Operand;
-pub use process::Process;
+pub use process::{Process, Raised};
 
 /// The most arguments that `<sys/sdt.h>` can describe.
 const MAX_ARGUMENTS: usize = 12;
@@ -36,6 +39,8 @@ pub struct Probe {
 pub struct Site {
     pub location: Location,
     pub arguments: Vec<Argument>,
+    /// For a site that records nothing, why its semaphore is wanted.
+    pub only_for_semaphore: Option<&'static str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -54,6 +59,8 @@ pub enum Location {
 pub struct Semaphore {
     /// Its place in the file.
     pub offset: u64,
+    /// What to add to the address of the site to get its own.
+    pub distance: u64,
     /// Whether an earlier writable segment maps the same page of the file, as lld and mold
     /// arrange. In a process that starts after the attachment, the kernel raises that copy.
     pub shadowed: bool,

@@ -13,13 +13,24 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
-use super::Binary;
+use super::{Binary, Semaphore};
 
 /// A process, by its directory in procfs.
 #[derive(Clone, Debug)]
 pub struct Process {
     pid: u32,
     dir: PathBuf,
+}
+
+/// What came of raising a semaphore, in rising order of concern.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Raised {
+    Already,
+    Now,
+    /// The loader has yet to map the file's data.
+    NotYet,
+    /// The process has ended, or has unloaded the file.
+    TooLate,
 }
 
 /// A line of `maps` that names a file.
@@ -105,28 +116,35 @@ impl Process {
         )
     }
 
-    /// Brings the semaphore at `semaphore` in `binary` up to the number of breakpoints that the
-    /// process has at `sites`, and tells whether it had to.
+    /// Brings the one semaphore of `sites`, which are offsets in `binary`, up to the number of
+    /// breakpoints that the process has at them.
     ///
-    /// This mends a [shadowed](super::Semaphore::shadowed) semaphore. The kernel lowers the true
-    /// one for each breakpoint that it removes, so nothing is left to undo.
-    pub fn raise_semaphore(&self, binary: &Binary, semaphore: u64, sites: &[u64]) -> Result<bool> {
+    /// This mends a [shadowed](Semaphore::shadowed) semaphore. The kernel lowers the true one for
+    /// each breakpoint that it removes, so nothing is left to undo.
+    pub fn raise_semaphore(&self, binary: &Binary, sites: &[(u64, Semaphore)]) -> Result<Raised> {
         let mut mappings = self.mappings()?;
         mappings.retain(|mapping| mapping.inode == binary.id().inode);
-        let views = Vec::from_iter(
+        let Some(&(site, semaphore)) = sites.first().filter(|_| !mappings.is_empty()) else {
+            return Ok(Raised::TooLate);
+        };
+        let code = mappings.iter().filter(|mapping| mapping.executable);
+        let mut addresses = code
+            .filter_map(|mapping| mapping.address(site))
+            .map(|site| site.wrapping_add(semaphore.distance));
+        let is_data = |&at: &u64| {
             mappings
                 .iter()
-                .filter_map(|mapping| mapping.address(semaphore).map(|at| (at, mapping.writable))),
-        );
-        let Some(&(address, true)) = views.last() else {
-            return Ok(false);
+                .any(|m| m.writable && m.address(semaphore.offset) == Some(at))
+        };
+        let Some(address) = addresses.find(is_data) else {
+            return Ok(Raised::NotYet);
         };
         let memory = File::options()
             .read(true)
             .write(true)
             .open(self.dir.join("mem"))?;
         let mut breakpoints = 0_u16;
-        for &site in sites {
+        for &(site, _) in sites {
             for address in mappings.iter().filter_map(|mapping| mapping.address(site)) {
                 let mut byte = [0];
                 memory.read_exact_at(&mut byte, address)?;
@@ -135,11 +153,11 @@ impl Process {
         }
         let mut count = [0; 2];
         memory.read_exact_at(&mut count, address)?;
-        let is_low = u16::from_le_bytes(count) < breakpoints;
-        if is_low {
-            memory.write_all_at(&breakpoints.to_le_bytes(), address)?;
+        if u16::from_le_bytes(count) >= breakpoints {
+            return Ok(Raised::Already);
         }
-        Ok(is_low)
+        memory.write_all_at(&breakpoints.to_le_bytes(), address)?;
+        Ok(Raised::Now)
     }
 
     fn mappings(&self) -> Result<Vec<Mapping>> {

@@ -11,7 +11,9 @@ use object::read::elf::SectionHeader;
 use super::arch::Arch;
 use super::image::{Image, Symbol};
 use super::operand::{self, Place};
-use super::{Argument, Binary, Location, MAX_ARGUMENTS, Probe, Semaphore, Site, identifier};
+use super::{
+    Argument, Binary, Location, MAX_ARGUMENTS, Probe, Semaphore, Site, cpython, identifier,
+};
 use crate::text::printable;
 
 const NT_STAPSDT: u32 = 3;
@@ -67,7 +69,9 @@ pub fn probes(binary: &Binary) -> Result<Vec<Probe>> {
                 sites,
             }
         });
-        Ok(probes.collect())
+        let mut probes: Vec<Probe> = probes.collect();
+        cpython::mend(image, &mut probes);
+        Ok(probes)
     })
 }
 
@@ -79,8 +83,8 @@ fn site(image: &Image, note: &Note, symbol: &dyn Fn(&str) -> Result<u64>) -> Opt
     };
     let address = note.address.wrapping_add(moved);
     let offset = image.offset(address, PF_X).filter(|_| note.address != 0)?;
-    let semaphore = Some(note.semaphore).filter(|&address| address != 0);
-    let semaphore = semaphore.and_then(|address| image.offset(address.wrapping_add(moved), PF_W));
+    let semaphore = image.offset(note.semaphore.wrapping_add(moved), PF_W);
+    let semaphore = semaphore.filter(|_| note.semaphore != 0);
     let place = Place {
         arch: Arch::NATIVE,
         address,
@@ -93,6 +97,7 @@ fn site(image: &Image, note: &Note, symbol: &dyn Fn(&str) -> Result<u64>) -> Opt
             offset,
             semaphore: semaphore.map(|offset| Semaphore {
                 offset,
+                distance: note.semaphore.wrapping_sub(note.address),
                 shadowed: image.writable_views(offset) > 1,
             }),
         },
@@ -103,6 +108,7 @@ fn site(image: &Image, note: &Note, symbol: &dyn Fn(&str) -> Result<u64>) -> Opt
                 operand: operand::parse(text, &place).map_err(|error| error.to_string()),
             })
             .collect(),
+        only_for_semaphore: None,
     })
 }
 
@@ -201,6 +207,7 @@ mod tests {
         assert_eq!((&*probe.name, &*probe.event), ("app:hit", "sdt_app:hit"));
         let semaphore = Semaphore {
             offset: 0x184,
+            distance: 0xffe4,
             shadowed: true,
         };
         let expected = [(0x110, None), (0x120, Some(semaphore))];

@@ -133,6 +133,11 @@ impl Bpf {
         &self.counts
     }
 
+    /// Whether its [`Shape`] has room for probes.
+    pub fn takes_probes(&self) -> bool {
+        self.settings.lanes > 1
+    }
+
     /// Passes on what the programs have logged.
     pub fn flush_log(&mut self) {
         self.logger.flush();

@@ -1,0 +1,219 @@
+//! Answers the planner's questions about probes, from the files in a recording's scope.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+
+use anyhow::{Result, ensure};
+
+use super::{Binary, Catalog, FileId, Found};
+use crate::host::Roots;
+use crate::host::process::Procfs;
+use crate::kernel::probe::ProbePmu;
+use crate::plan::event::{Candidate, Defaults};
+use crate::plan::probes::{self, Formats};
+use crate::plan::recording::Plan;
+use crate::plan::scope::Scope;
+use crate::spec::rule::RuleRequest;
+use crate::spec::{EventSpec, Kind, Pattern};
+
+/// Lists the processes in scope. From its first call on, their new files are reported.
+pub type Census = Box<dyn FnMut() -> Vec<u32> + Send>;
+
+/// No file is read until a rule names a probe.
+pub struct Lookup {
+    roots: Roots,
+    catalog: Catalog,
+    /// What each entry of a rule names, as of the last time that it was resolved.
+    pub found: HashMap<Kind, Vec<Found>>,
+    pub formats: Formats,
+    /// The command that is the target, until its files are read.
+    command: Option<OsString>,
+    census: Census,
+    /// Whether the files of the processes in scope have been read.
+    searched: bool,
+    /// Set while rules that were accepted long ago take in a new file.
+    pub late: Option<Late>,
+    /// Whether nothing will be attached, so that the limit on sites does not apply.
+    pub only_lists: bool,
+    warnings: Vec<String>,
+}
+
+/// What a new file may add to a recording.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Late {
+    Events,
+    /// The output is a stream, which cannot gain events.
+    SitesOnly,
+}
+
+impl Lookup {
+    pub fn new(roots: &Roots) -> Self {
+        Self {
+            roots: roots.clone(),
+            catalog: Catalog::new(&roots.procfs),
+            found: HashMap::new(),
+            formats: Formats::default(),
+            command: None,
+            census: Box::new(Vec::new),
+            searched: false,
+            late: None,
+            only_lists: false,
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Has patterns looked up in the files that `scope` starts with.
+    pub fn aim(&mut self, scope: &Scope) {
+        let is_target = scope.is_command() || scope.is_everything();
+        self.command = scope.command.first().filter(|_| is_target).cloned();
+        let named = [&scope.pids[..], &scope.tids].concat();
+        named.iter().for_each(|&pid| self.catalog.view_from(pid));
+        let all = scope
+            .is_everything()
+            .then(|| Procfs(self.roots.procfs.clone()));
+        self.census = Box::new(move || all.as_ref().map_or(named.clone(), Procfs::processes));
+    }
+
+    /// Hands the listing of processes to a recording that has begun.
+    pub fn follow(&mut self, census: Census) {
+        self.census = census;
+    }
+
+    /// Has the next rule list the processes again. Tells whether any rule had listed them.
+    pub fn forget_search(&mut self) -> bool {
+        self.found.clear();
+        std::mem::take(&mut self.searched)
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// Whether some rule has looked in the targets' files, and so may want later ones.
+    pub fn is_searching(&self) -> bool {
+        self.searched
+    }
+
+    pub fn names_usdt(&self) -> bool {
+        self.found
+            .keys()
+            .any(|kind| matches!(kind, Kind::Usdt { .. }))
+    }
+
+    /// Brings in a file that a target has mapped since. Tells whether it has anything new.
+    pub fn add_file(&mut self, file: Binary) -> Result<bool> {
+        let is_new = self.catalog.add_file(file)?;
+        if is_new {
+            self.search_again();
+        }
+        Ok(is_new)
+    }
+
+    /// Leaves out a file that [`Lookup::add_file`] brought in.
+    pub fn drop_file(&mut self, file: FileId) {
+        self.catalog.drop_file(file);
+        self.search_again();
+    }
+
+    fn search_again(&mut self) {
+        for (kind, found) in &mut self.found {
+            if let Kind::Usdt {
+                path: None,
+                pattern,
+            } = kind
+            {
+                *found = self.catalog.search(pattern);
+            }
+        }
+    }
+
+    /// The events of `spec`, whose pattern is `pattern`. `traceable` gives ftrace's functions.
+    pub fn candidates(
+        &mut self,
+        (spec, pattern): (&EventSpec, &Pattern),
+        rule: &RuleRequest,
+        defaults: &Defaults,
+        traceable: impl FnOnce() -> Option<String>,
+    ) -> Result<Vec<Candidate>> {
+        if !self.found.contains_key(&spec.kind) {
+            self.prepare(&spec.kind, traceable)?;
+            let found = self.catalog.find(&spec.kind)?;
+            self.found.insert(spec.kind.clone(), found);
+        }
+        let found = &self.found[&spec.kind];
+        ensure!(
+            rule.loglevel.is_none() || matches!(spec.kind, Kind::Usdt { .. }),
+            "{}: functions have no log level; it applies to usdt: events",
+            spec.text
+        );
+        if !self.only_lists && self.late.is_none() {
+            probes::check_early(found, spec, rule)?;
+        }
+        let mut candidates = self.formats.candidates(found, (spec, pattern), defaults)?;
+        match self.late {
+            None => Formats::check_strings(spec, &candidates)?,
+            Some(Late::Events) => {}
+            Some(Late::SitesOnly) => candidates.retain(|c| self.formats.is_fixed(&c.event)),
+        }
+        if let Kind::Usdt { path, .. } = &spec.kind {
+            self.warnings.extend(
+                self.catalog
+                    .missing_notes()
+                    .into_iter()
+                    .filter(|_| path.is_none()),
+            );
+            self.warnings.extend(
+                rule.loglevel
+                    .iter()
+                    .flat_map(|_| self.catalog.missing_levels()),
+            );
+        }
+        if found.is_empty() && !self.only_lists {
+            let near = self.catalog.suggest(pattern.as_str());
+            self.warnings.push(format!(
+                "'{}' matches no probe yet, and waits for a file that has one{near}",
+                spec.text
+            ));
+        }
+        Ok(candidates)
+    }
+
+    /// Reads what `kind` will be looked up in.
+    fn prepare(&mut self, kind: &Kind, traceable: impl FnOnce() -> Option<String>) -> Result<()> {
+        if let Kind::Kprobe { .. } = kind {
+            ProbePmu::kprobe(&self.roots.sysfs)?;
+            return self.catalog.add_kernel(traceable);
+        }
+        let searches = matches!(kind, Kind::Usdt { path: None, .. });
+        if let Some(command) = self.command.take()
+            && let Err(error) = self.catalog.add_command(&command)
+            && searches
+        {
+            self.warnings.push(format!(
+                "{error:#}, so its probes cannot be found before it runs"
+            ));
+        }
+        if searches && !self.searched {
+            let pids = (self.census)().into_iter();
+            let errors = pids.filter_map(|pid| self.catalog.add_process(pid).err());
+            let first = Vec::from_iter(errors).into_iter().next();
+            self.warnings
+                .extend(first.map(|error| format!("{error:#}")));
+            self.searched = true;
+        }
+        Ok(())
+    }
+
+    /// Call it with the plan in force, after a change has been applied or has failed.
+    pub fn settle(&mut self, plan: &Plan) {
+        self.formats.settle(plan);
+        let kinds: HashSet<&Kind> = plan.rules.iter().flat_map(probes::kinds).collect();
+        self.found.retain(|kind, _| kinds.contains(kind));
+        self.warnings.clear();
+    }
+
+    /// What the rules resolved since the last call should tell their author.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.warnings)
+    }
+}

@@ -1,0 +1,112 @@
+//! The fields of a probe's event: one format for readers, and a layout for each site.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use anyhow::Result;
+use collector_ebpf::probe::{self, FIRST_ARGUMENT_OFFSET, IP_OFFSET, Layout};
+use zerocopy::FromZeros;
+
+use crate::host::probes::{Argument, Operand, Register, Site};
+use crate::tracefmt::{Field, Format};
+
+const COMMON_FIELDS: &str = "\
+    \tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\
+    \tfield:unsigned char common_flags;\toffset:2;\tsize:1;\tsigned:0;\n\
+    \tfield:unsigned char common_preempt_count;\toffset:3;\tsize:1;\tsigned:0;\n\
+    \tfield:int common_pid;\toffset:4;\tsize:4;\tsigned:1;\n";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Type {
+    Unsigned,
+    Signed,
+    /// A register of a function, whose meaning we do not know.
+    Bits,
+    Text,
+}
+
+impl Type {
+    /// The type of `argument` in its event, unless one of `sites` has it where we cannot read.
+    fn of(argument: &Argument, sites: &[&Site], strings: &BTreeSet<String>) -> Option<Self> {
+        let all = sites.iter().flat_map(|site| &site.arguments);
+        let namesakes = all.filter(|other| other.name == argument.name);
+        let operands = namesakes.map(|other| other.operand.as_ref().ok());
+        let operands: Vec<&Operand> = operands.collect::<Option<_>>()?;
+        Some(if strings.contains(&argument.name) {
+            Self::Text
+        } else if argument.text.is_empty() {
+            Self::Bits
+        } else if operands.iter().any(|operand| operand.signed) {
+            Self::Signed
+        } else {
+            Self::Unsigned
+        })
+    }
+}
+
+/// The format that tracefs would have for `event`, had `perf probe` defined it on `sites`. The
+/// arguments named in `strings` are text.
+pub fn format(event: &str, id: u16, sites: &[&Site], strings: &BTreeSet<String>) -> Result<Format> {
+    let (system, name) = event.split_once(':').unwrap_or(("probe", event));
+    let mut text = format!(
+        "name: {name}\nID: {id}\nformat:\n{COMMON_FIELDS}\n\
+         \tfield:unsigned long __probe_ip;\toffset:{IP_OFFSET};\tsize:8;\tsigned:0;\n"
+    );
+    let (mut template, mut values) = ("(%lx)".to_owned(), "REC->__probe_ip".to_owned());
+    let longest = sites.iter().max_by_key(|site| site.arguments.len());
+    let arguments = longest.into_iter().flat_map(|site| &site.arguments);
+    let fields = arguments.filter_map(|a| Some((&a.name, Type::of(a, sites, strings)?)));
+    for ((name, kind), offset) in fields.zip((FIRST_ARGUMENT_OFFSET..).step_by(8)) {
+        let (c_type, size, signed, conversion) = match kind {
+            Type::Unsigned => ("u64", 8, 0, "%llu"),
+            Type::Signed => ("s64", 8, 1, "%lld"),
+            Type::Bits => ("u64", 8, 0, "0x%llx"),
+            Type::Text => ("__data_loc char[]", 4, 1, r#"\"%s\""#),
+        };
+        let place = format!("offset:{offset};\tsize:{size};\tsigned:{signed};");
+        writeln!(text, "\tfield:{c_type} {name};\t{place}")?;
+        write!(template, " {name}={conversion}")?;
+        match kind {
+            Type::Text => write!(values, ", __get_str({name})")?,
+            _ => write!(values, ", REC->{name}")?,
+        }
+    }
+    writeln!(text, "\nprint fmt: \"{template}\", {values}")?;
+    Format::parse(system, &text)
+}
+
+/// The fields of a probe's format that are its arguments.
+pub fn arguments(format: &Format) -> impl Iterator<Item = &Field> {
+    format
+        .own_fields()
+        .filter(|field| field.offset >= FIRST_ARGUMENT_OFFSET)
+}
+
+/// How the kernel fills the fields of `format` at `site`. One that the site lacks is 0, or empty.
+pub fn layout(format: &Format, site: &Site) -> Layout {
+    let mut layout = Layout::new_zeroed();
+    for (field, place) in arguments(format).zip(&mut layout.operands) {
+        let argument = site.arguments.iter().find(|a| a.name == field.name);
+        let operand = argument.and_then(|argument| argument.operand.as_ref().ok());
+        *place = encode(&operand.copied().unwrap_or_default(), field.is_string());
+        layout.count += 1;
+        layout.strings += u32::from(field.is_string());
+    }
+    layout
+}
+
+fn encode(operand: &Operand, is_text: bool) -> probe::Operand {
+    let offset =
+        |register: Option<_>| register.map_or(probe::Operand::NO_REGISTER, Register::offset);
+    let flag = |on: bool, flag: u16| if on { flag } else { 0 };
+    probe::Operand {
+        constant: operand.constant,
+        base: offset(operand.base),
+        index: offset(operand.index),
+        scale: operand.scale,
+        size: operand.size.max(1),
+        flags: flag(operand.in_memory, probe::Operand::MEMORY)
+            | flag(operand.signed, probe::Operand::SIGNED)
+            | flag(is_text, probe::Operand::STRING),
+    }
+}

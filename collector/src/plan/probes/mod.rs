@@ -1,0 +1,135 @@
+//! Makes events of probes, and finds the breakpoints that a plan needs.
+
+mod events;
+pub mod fields;
+
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Result, ensure};
+use collector_ebpf::table::Slot;
+
+pub use events::Formats;
+
+use super::recording::{Plan, Standing};
+use super::rule::Rule;
+use crate::host::probes::{FileId, Found, Location, Probe, Site};
+use crate::spec::rule::RuleRequest;
+use crate::spec::{EventSpec, Item, Kind};
+use crate::tracefmt::Format;
+
+/// Each site takes a descriptor, and tens of milliseconds of the kernel's time to remove.
+pub const MAX_SITES: usize = 4096;
+
+/// One site of one event.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Point {
+    pub slot: Slot,
+    pub file: Option<FileId>,
+    pub location: Location,
+}
+
+/// What it takes to set the breakpoint at a [`Point`].
+pub struct Breakpoint<'a> {
+    pub found: &'a Found,
+    pub site: &'a Site,
+    pub format: &'a Format,
+}
+
+impl Breakpoint<'_> {
+    /// What the user should know of it, such as each argument that cannot be recorded.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let dropped = self.site.arguments.iter().filter_map(|argument| {
+            let (name, probe, why) = (
+                &argument.name,
+                &self.found.probe.name,
+                argument.operand.as_ref().err()?,
+            );
+            // A file that came after the event's fields were fixed.
+            let fate = self
+                .format
+                .field(name)
+                .map_or("is dropped", |_| "reads as 0 at one site");
+            Some(format!(
+                "{name} of {probe} {fate}: cannot decode '{}', since {why}",
+                argument.text
+            ))
+        });
+        dropped.chain(self.site.only_for_semaphore.map(str::to_owned))
+    }
+}
+
+/// The kinds of the entries of `rule` that name probes.
+pub fn kinds(rule: &Rule) -> impl Iterator<Item = &Kind> {
+    let kinds = rule.request.items.iter().filter_map(|item| match item {
+        Item::Event(spec) => Some(&spec.kind),
+        _ => None,
+    });
+    kinds.filter(|kind| kind.probe_pattern().is_some())
+}
+
+/// Whether some entry of `rule` names probes.
+pub fn are_in(rule: &Rule) -> bool {
+    kinds(rule).next().is_some()
+}
+
+/// The sites of the probes that some rule admits, in the files that this rule names. `found` has
+/// what each entry of a rule names.
+pub fn breakpoints<'a>(
+    plan: &'a Plan,
+    found: &'a HashMap<Kind, Vec<Found>>,
+) -> Result<BTreeMap<Point, Breakpoint<'a>>> {
+    let placed = LazyCell::new(|| Vec::from_iter(plan.events()));
+    let mut breakpoints = BTreeMap::new();
+    for rule in plan.rules.iter().filter(|rule| rule.on && are_in(rule)) {
+        let admitted = rule.admitted().filter_map(|(candidate, _)| {
+            let (slot, placed) = placed[plan.slot_of(&candidate.event.name)?.index()];
+            let format = placed.event.format.as_deref()?;
+            (placed.standing == Standing::Wanted).then(|| (format.full_name(), (slot, format)))
+        });
+        let admitted: HashMap<String, (Slot, &Format)> = admitted.collect();
+        for found in kinds(rule).filter_map(|kind| found.get(kind)).flatten() {
+            let Some(&(slot, format)) = admitted.get(&found.probe.event) else {
+                continue;
+            };
+            for site in &found.probe.sites {
+                let point = Point {
+                    slot,
+                    file: found.file.as_ref().map(|file| file.id()),
+                    location: site.location.clone(),
+                };
+                breakpoints.insert(
+                    point,
+                    Breakpoint {
+                        found,
+                        site,
+                        format,
+                    },
+                );
+            }
+        }
+    }
+    check_sites("the rules", breakpoints.len())?;
+    Ok(breakpoints)
+}
+
+/// Refuses a pattern such as `kprobe:*` at once, before an event is made of all that it has `found`.
+pub fn check_early(found: &[Found], spec: &EventSpec, rule: &RuleRequest) -> Result<()> {
+    let is_excluded = |probe: &Probe| {
+        (rule.exclusions.iter()).any(|p| p.matches(&probe.name) || p.matches(&probe.event))
+    };
+    let included = found.iter().filter(|found| !is_excluded(&found.probe));
+    check_sites(
+        &spec.text,
+        included.map(|found| found.probe.sites.len()).sum(),
+    )
+}
+
+fn check_sites(what: &str, count: usize) -> Result<()> {
+    ensure!(
+        count <= MAX_SITES,
+        "{what} would need {count} probe sites, and the limit is {MAX_SITES}; use narrower \
+         patterns, or exclude more"
+    );
+    Ok(())
+}

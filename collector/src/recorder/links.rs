@@ -1,0 +1,120 @@
+//! The links of our programs, each under the key of what it is attached to. Closing one takes a
+//! grace period, so a thread does that.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::kernel::bpf::Link;
+
+/// The lock is held while the link closes, so a program is never in one place twice.
+type Attachment = Arc<Mutex<State>>;
+
+#[derive(Default)]
+struct State {
+    link: Option<Link>,
+    wanted: bool,
+}
+
+pub struct Links<K> {
+    attachments: BTreeMap<K, Attachment>,
+    wanted: BTreeSet<K>,
+    idle_since: BTreeMap<K, Instant>,
+    /// How long an unwanted link stays open.
+    linger: Duration,
+    closer: Option<Sender<Attachment>>,
+}
+
+impl<K: Ord + Clone> Links<K> {
+    pub fn new(linger: Duration) -> Self {
+        Self {
+            attachments: BTreeMap::new(),
+            wanted: BTreeSet::new(),
+            idle_since: BTreeMap::new(),
+            linger,
+            closer: None,
+        }
+    }
+
+    /// How many links are wanted.
+    pub fn wanted(&self) -> usize {
+        self.wanted.len()
+    }
+
+    /// Has a link under `key`, by `open` unless it is there. The inner error is the kernel's
+    /// refusal of this one link.
+    pub fn want(
+        &mut self,
+        key: K,
+        open: impl FnOnce() -> Result<Result<Link, String>>,
+    ) -> Result<Result<(), String>> {
+        if self.wanted.contains(&key) {
+            return Ok(Ok(()));
+        }
+        let mut state = lock(self.attachments.entry(key.clone()).or_default());
+        if state.link.is_none() {
+            match open()? {
+                Ok(link) => state.link = Some(link),
+                Err(cause) => return Ok(Err(cause)),
+            }
+        }
+        state.wanted = true;
+        self.idle_since.remove(&key);
+        self.wanted.insert(key);
+        Ok(Ok(()))
+    }
+
+    /// Lets go of the links that are not `wanted`. The `urgent` ones among them close before this
+    /// returns.
+    pub fn settle(&mut self, wanted: impl Fn(&K) -> bool, urgent: impl Fn(&K) -> bool) {
+        for key in self.wanted.extract_if(.., |key| !wanted(key)) {
+            let mut state = lock(&self.attachments[&key]);
+            state.wanted = false;
+            if urgent(&key) {
+                state.link = None;
+            } else {
+                self.idle_since.insert(key, Instant::now());
+            }
+        }
+    }
+
+    /// Has the thread close what has been unwanted for long enough.
+    pub fn close_idle(&mut self) {
+        let linger = self.linger;
+        for (key, _) in self
+            .idle_since
+            .extract_if(.., |_, since| since.elapsed() >= linger)
+        {
+            let closer = self.closer.get_or_insert_with(start_closer);
+            // Without the thread the link stays open, and its event off.
+            let _ = closer.send(Arc::clone(&self.attachments[&key]));
+        }
+    }
+
+    /// The links that are still open.
+    pub fn into_open(self) -> impl Iterator<Item = (K, Link)> {
+        let attachments = self.attachments.into_iter();
+        attachments.filter_map(|(key, attachment)| Some((key, lock(&attachment).link.take()?)))
+    }
+}
+
+fn start_closer() -> Sender<Attachment> {
+    let (sender, idle) = mpsc::channel::<Attachment>();
+    let thread = std::thread::Builder::new().name("perfsieve-close".into());
+    let _ = thread.spawn(move || {
+        for attachment in idle {
+            let mut state = lock(&attachment);
+            if !state.wanted {
+                state.link = None;
+            }
+        }
+    });
+    sender
+}
+
+fn lock(attachment: &Attachment) -> MutexGuard<'_, State> {
+    attachment.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,239 @@
+//! The probes of a running recording: their breakpoints, and the files that bring new ones.
+
+mod breakpoints;
+mod late;
+mod lookout;
+mod semaphores;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rustix::time::{ClockId, clock_gettime};
+
+use self::breakpoints::Breakpoints;
+pub use self::lookout::Lookout;
+use self::lookout::Sighting;
+use self::semaphores::Semaphores;
+use super::refusal::Refusals;
+use super::targets::Targets;
+use crate::host::Roots;
+use crate::host::probes::{Binary, FileId, Lookup, Process};
+use crate::host::process::Procfs;
+use crate::kernel::bpf::{Bpf, Link, Marks};
+use crate::kernel::event::ANY;
+use crate::plan::probes;
+use crate::plan::recording::{Plan, Refused};
+use crate::plan::scope::Scope;
+
+/// How often a scope whose targets come and go is searched for processes that have joined it.
+const CENSUS_INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct Probes {
+    roots: Roots,
+    members: Arc<Members>,
+    breakpoints: Breakpoints,
+    semaphores: Semaphores,
+    /// How many sites are attached in each file.
+    sites: BTreeMap<FileId, usize>,
+    /// The members at the last census, and when that was.
+    census: Option<(BTreeSet<u32>, Instant)>,
+}
+
+/// Tells which processes are in scope.
+struct Members {
+    scope: Scope,
+    named: Vec<u32>,
+    procfs: Procfs,
+    marks: Arc<Marks>,
+    lookout: Lookout,
+}
+
+/// A file that a target has mapped.
+struct Arrival {
+    file: Binary,
+    /// Who mapped it and when, if we heard.
+    mapped: Option<(u32, u64)>,
+}
+
+impl Probes {
+    pub fn new(targets: &Targets, roots: &Roots, marks: Arc<Marks>, lookup: &mut Lookup) -> Self {
+        let scope = targets.scope.clone();
+        let command = targets.command_pid.filter(|_| scope.is_command());
+        let named: Vec<u32> = targets.processes().iter().copied().chain(command).collect();
+        // The kernel takes a breakpoint out of a child unless it was set for every process.
+        let trapped = match scope.is_per_cpu() || scope.inherits() {
+            true => vec![ANY],
+            false => named.iter().map(|&pid| pid as i32).collect(),
+        };
+        let members = Arc::new(Members {
+            scope,
+            named,
+            procfs: Procfs(roots.procfs.clone()),
+            marks,
+            lookout: Lookout::default(),
+        });
+        if lookup.is_searching() {
+            members.lookout.watch();
+        }
+        let census = Arc::clone(&members);
+        lookup.follow(Box::new(move || {
+            census.lookout.watch();
+            census.list().into_iter().collect()
+        }));
+        Self {
+            roots: roots.clone(),
+            members,
+            breakpoints: Breakpoints::new(&roots.sysfs, trapped),
+            semaphores: Semaphores::new(&roots.procfs),
+            sites: BTreeMap::new(),
+            census: None,
+        }
+    }
+
+    /// It must be shown the side band.
+    pub fn lookout(&self) -> Lookout {
+        self.members.lookout.clone()
+    }
+
+    /// Attaches what `plan` wants.
+    pub fn attach(
+        &mut self,
+        plan: &mut Plan,
+        lookup: &Lookup,
+        bpf: &mut Bpf,
+        refusals: &Refusals,
+    ) -> Result<Vec<Refused>> {
+        let wanted = probes::breakpoints(plan, &lookup.found)?;
+        let (refused, warnings) = self.breakpoints.attach(&wanted, bpf, refusals)?;
+        warnings.into_iter().for_each(|warning| plan.warn(warning));
+        Ok(refused)
+    }
+
+    /// Call it with the plan in force, after a change has been applied or has failed.
+    pub fn settle(&mut self, plan: &Plan, lookup: &mut Lookup) {
+        lookup.settle(plan);
+        let Ok(wanted) = probes::breakpoints(plan, &lookup.found) else {
+            return;
+        };
+        self.breakpoints.settle(&wanted, plan);
+        self.semaphores.settle(wanted.values());
+        if self.semaphores.is_needed() {
+            self.members.lookout.watch();
+        }
+        self.sites.clear();
+        for file in wanted.keys().filter_map(|point| point.file) {
+            *self.sites.entry(file).or_default() += 1;
+        }
+    }
+
+    /// Call it just before the command `pid` is released.
+    pub fn prepare_command(&mut self, pid: u32, lookup: &Lookup) -> Result<()> {
+        let files = lookup.catalog().command_files();
+        self.semaphores.hold_command(pid, files, &self.roots.sysfs)
+    }
+
+    /// How long it can wait to look at the files again, unless the lookout rings.
+    pub fn patience(&self) -> Duration {
+        match self.semaphores.is_busy() {
+            true => Duration::from_millis(1),
+            false => Duration::MAX,
+        }
+    }
+
+    /// The files that the targets have mapped since the last call. Most are known already.
+    fn arrivals(&mut self, is_searching: bool) -> impl Iterator<Item = Arrival> + use<> {
+        let (sightings, overlooked) = self.members.lookout.take();
+        let newcomers = if is_searching {
+            self.newcomers(overlooked)
+        } else {
+            Vec::new()
+        };
+        let (hearer, members) = (Arc::clone(&self.members), Arc::clone(&self.members));
+        let heard = sightings.into_iter().filter_map(move |sighting| {
+            let file = hearer.open(&sighting)?;
+            Some(Arrival {
+                file,
+                mapped: Some((sighting.pid, sighting.time_ns)),
+            })
+        });
+        let files = newcomers
+            .into_iter()
+            .filter_map(move |pid| Process::new(&members.procfs.0, pid).files().ok());
+        heard.chain(files.flatten().map(|file| Arrival { file, mapped: None }))
+    }
+
+    /// The processes whose files the side band cannot have shown: `all`, or those that have joined
+    /// a scope of cgroups or names. The first call gives all, for the time before we watched.
+    fn newcomers(&mut self, all: bool) -> Vec<u32> {
+        let is_dynamic = self.members.scope.is_dynamic();
+        let is_due = |(_, last): &(_, Instant)| is_dynamic && last.elapsed() >= CENSUS_INTERVAL;
+        if !all && !self.census.as_ref().is_none_or(is_due) {
+            return Vec::new();
+        }
+        let known = self.census.take().filter(|_| !all).map(|(known, _)| known);
+        let members = self.members.list();
+        let newcomers = members
+            .difference(&known.unwrap_or_default())
+            .copied()
+            .collect();
+        self.census = Some((members, Instant::now()));
+        newcomers
+    }
+
+    /// The links that may close in the background. Those that hold up a semaphore close here if
+    /// the targets outlive us, so that our exit leaves them as they were.
+    pub fn into_links(self) -> Vec<Link> {
+        let (guarded, mut links) = self.breakpoints.into_links();
+        if self.members.scope.is_command() {
+            links.extend(guarded);
+        }
+        links
+    }
+}
+
+impl Members {
+    fn open(
+        &self,
+        Sighting {
+            pid, range, path, ..
+        }: &Sighting,
+    ) -> Option<Binary> {
+        if !self.has(*pid) {
+            return None;
+        }
+        let file = Process::new(&self.procfs.0, *pid).mapped_file(range, path);
+        // A command's program that has ended already may well be run again.
+        let again = || self.scope.is_command().then(|| Binary::open(path).ok())?;
+        file.ok().or_else(again)
+    }
+
+    /// Whether a process that the side band mentions is in scope.
+    fn has(&self, pid: u32) -> bool {
+        !self.scope.is_dynamic() || self.marks.has_process(pid) || self.named.contains(&pid)
+    }
+
+    fn list(&self) -> BTreeSet<u32> {
+        let others = match self.scope.is_per_cpu() {
+            true => self
+                .procfs
+                .processes()
+                .into_iter()
+                .filter(|&pid| self.has(pid))
+                .collect(),
+            false => self.lookout.children(),
+        };
+        others
+            .into_iter()
+            .chain(self.named.iter().copied())
+            .collect()
+    }
+}
+
+/// How long ago a record's `time_ns` was.
+fn since(time_ns: u64) -> String {
+    let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+    let gap = now.saturating_sub(Duration::from_nanos(time_ns));
+    format!("{:.1} ms", gap.as_secs_f64() * 1e3)
+}

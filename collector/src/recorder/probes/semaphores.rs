@@ -1,0 +1,181 @@
+//! Raises the [shadowed](Semaphore::shadowed) semaphores that the kernel misses in new processes.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+
+use super::since;
+use crate::host::probes::{Binary, FileId, Location, Process, Raised, Semaphore};
+use crate::kernel::event::PerfEvent;
+use crate::kernel::probe::ProbePmu;
+use crate::plan::probes::Breakpoint;
+
+/// How long a loader may take between a file's code and its data.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Semaphores {
+    procfs: PathBuf,
+    files: BTreeMap<FileId, Guarded>,
+    /// Processes that have mapped one of `files`, with when they did and when we heard.
+    pending: BTreeMap<(u32, FileId), (u64, Instant)>,
+    hold: Option<Hold>,
+}
+
+/// The attached sites of one file, by semaphore.
+struct Guarded {
+    file: Arc<Binary>,
+    sites: BTreeMap<u64, Vec<(u64, Semaphore)>>,
+    reported: bool,
+}
+
+/// The command, which stops at its entry point: its files are all mapped there, and it has not run.
+struct Hold {
+    pid: Pid,
+    trap: PerfEvent,
+}
+
+impl Semaphores {
+    pub fn new(procfs: &Path) -> Self {
+        Self {
+            procfs: procfs.to_owned(),
+            files: BTreeMap::new(),
+            pending: BTreeMap::new(),
+            hold: None,
+        }
+    }
+
+    /// Takes the breakpoints that are in force.
+    pub fn settle<'a>(&mut self, breakpoints: impl Iterator<Item = &'a Breakpoint<'a>>) {
+        self.files
+            .values_mut()
+            .for_each(|guarded| guarded.sites.clear());
+        for breakpoint in breakpoints {
+            if let Location::File {
+                offset,
+                semaphore: Some(semaphore),
+            } = breakpoint.site.location
+                && let Some(file) = breakpoint
+                    .found
+                    .file
+                    .as_ref()
+                    .filter(|_| semaphore.shadowed)
+            {
+                let guarded = self.files.entry(file.id()).or_insert_with(|| Guarded {
+                    file: Arc::clone(file),
+                    sites: BTreeMap::new(),
+                    reported: false,
+                });
+                let sites = guarded.sites.entry(semaphore.offset).or_default();
+                // Two events on one site share its breakpoint.
+                if !sites.contains(&(offset, semaphore)) {
+                    sites.push((offset, semaphore));
+                }
+            }
+        }
+        self.files.retain(|_, guarded| !guarded.sites.is_empty());
+    }
+
+    pub fn is_needed(&self) -> bool {
+        !self.files.is_empty()
+    }
+
+    /// Whether [`Semaphores::tick`] has something to wait for.
+    pub fn is_busy(&self) -> bool {
+        self.hold.is_some() || !self.pending.is_empty()
+    }
+
+    /// Holds the command `pid` at its entry point, if one of its `files` needs that. The first of
+    /// them is its program. Call it before the command is released.
+    pub fn hold_command(&mut self, pid: u32, files: &[PathBuf], sysfs: &Path) -> Result<()> {
+        if !self
+            .files
+            .values()
+            .any(|guarded| files.iter().any(|path| path == guarded.file.path()))
+        {
+            return Ok(());
+        }
+        let program = Binary::open(&files[0])?;
+        if let (Some(entry), Some(pid)) = (program.entry()?, Pid::from_raw(pid as i32)) {
+            let trap = ProbePmu::uprobe(sysfs)?.stop_at(&program, entry, pid.as_raw_pid());
+            let trap =
+                trap.with_context(|| format!("cannot probe the entry point of {program}"))?;
+            self.hold = Some(Hold { pid, trap });
+        }
+        Ok(())
+    }
+
+    /// Hears that the process `pid` mapped `file` at `time_ns`.
+    pub fn note(&mut self, pid: u32, file: FileId, time_ns: u64) {
+        let is_held = self
+            .hold
+            .as_ref()
+            .is_some_and(|hold| hold.pid.as_raw_pid() == pid as i32);
+        if self.files.contains_key(&file) && !is_held {
+            self.pending.insert((pid, file), (time_ns, Instant::now()));
+        }
+    }
+
+    pub fn tick(&mut self) {
+        if let Some(hold) = self.hold.take_if(|hold| !hold.is_on_its_way()) {
+            let process = Process::new(&self.procfs, hold.pid.as_raw_pid() as u32);
+            self.files
+                .values()
+                .for_each(|guarded| _ = guarded.raise(&process));
+        }
+        self.pending.retain(|&(pid, file), &mut (time_ns, heard)| {
+            let Some(guarded) = self.files.get_mut(&file) else {
+                return false;
+            };
+            let raised = guarded.raise(&Process::new(&self.procfs, pid));
+            if raised != Raised::Already && raised != Raised::NotYet && !guarded.reported {
+                guarded.reported = true;
+                log::warn!(
+                    "the semaphores of {} were raised {} after process {pid} loaded it, and so \
+                     will be in others; hits before that are missed. Link it with \
+                     -Wl,-z,separate-loadable-segments",
+                    guarded.file,
+                    since(time_ns)
+                );
+            }
+            raised == Raised::NotYet && heard.elapsed() < PATIENCE
+        });
+    }
+}
+
+impl Guarded {
+    fn raise(&self, process: &Process) -> Raised {
+        let results = self.sites.values().map(|sites| {
+            let raised = process.raise_semaphore(&self.file, sites);
+            raised
+                .inspect_err(|error| log::debug!("{error:#}"))
+                .unwrap_or(Raised::TooLate)
+        });
+        results.max().unwrap_or(Raised::Already)
+    }
+}
+
+impl Hold {
+    fn status(&self) -> rustix::io::Result<bool> {
+        let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED;
+        let peek = WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        Ok(waitid(WaitId::Pid(self.pid), changes | peek)?.is_some())
+    }
+
+    fn is_on_its_way(&self) -> bool {
+        self.status() == Ok(false)
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        // Neither fails while the command is our child, and after that nothing is held.
+        let _ = self.trap.disable();
+        if self.status().is_ok() {
+            let _ = kill_process(self.pid, Signal::CONT);
+        }
+    }
+}
