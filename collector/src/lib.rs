@@ -16,6 +16,7 @@ pub mod plan;
 pub mod recorder;
 pub mod spec;
 pub mod stat;
+pub mod stderr;
 pub mod symbols;
 pub mod text;
 pub mod tracefmt;

@@ -1,6 +1,5 @@
 //! Diagnostics on standard error. The rest of the crate writes them with the `log` macros.
 
-use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
@@ -58,8 +57,7 @@ impl Log for Stderr {
             Format::Text => text_line(record),
             Format::Json => json_line(record),
         };
-        // There is nowhere to report that standard error is closed.
-        let _ = std::io::stderr().write_all(line.as_bytes());
+        crate::stderr::write(&line);
     }
 
     fn flush(&self) {}

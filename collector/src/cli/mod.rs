@@ -133,8 +133,10 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
 pub fn main() -> ExitCode {
     crate::logging::init(LevelFilter::Info);
     let Cli { command } = Cli::try_parse().unwrap_or_else(|error| error.exit());
-    run(command).unwrap_or_else(|error| {
+    let status = run(command).unwrap_or_else(|error| {
         log::error!("{error:#}");
         ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
-    })
+    });
+    crate::stderr::finish();
+    status
 }

@@ -8,6 +8,7 @@ use clap::Args;
 
 use super::record::CommonArgs;
 use super::script::PrintArgs;
+use crate::kernel::child;
 use crate::perfdata::Reader;
 use crate::recorder::{self, Destination, Settings};
 use crate::views::script;
@@ -42,7 +43,9 @@ pub fn run(args: TraceArgs) -> Result<ExitCode> {
         );
         Ok(())
     })?;
-    if let Some(printer) = printer {
+    // The printer may be waiting for a reader that never reads.
+    if let Some(printer) = printer.filter(|_| outcome.is_complete()) {
+        child::die_of_stop_signals();
         printer
             .join()
             .map_err(|_| anyhow!("the printer failed"))??;

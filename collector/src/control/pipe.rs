@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use log::Level;
 use rustix::event::PollFlags;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -70,8 +71,13 @@ impl Pipe {
                 stopped = matches!(&line, Line::Whole(text) if text == b"stop");
                 let reply = link.answer(line).await;
                 let prefix = if reply.ok { "" } else { "failed: " };
+                // perf's clients look for its very words, but `-q` must not hide a failure.
+                let level = match reply.ok || log::log_enabled!(Level::Info) {
+                    true => Level::Info,
+                    false => Level::Warn,
+                };
                 if !reply.message.is_empty() {
-                    log::info!("{prefix}{}", reply.message.trim_end());
+                    log::log!(level, "{prefix}{}", reply.message.trim_end());
                 }
                 handled.send_modify(|count| *count += 1);
             }

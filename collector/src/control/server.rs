@@ -91,6 +91,7 @@ impl Server {
     pub fn start(options: &Options) -> Result<(Self, Inbox)> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.context("cannot start the control loop")?;
+        runtime.spawn(crate::stderr::stop_blocking());
         let (handle, inbox) = command::channel();
         let closing = watch::Sender::new(false);
         let mut link = Link {

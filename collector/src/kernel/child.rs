@@ -270,3 +270,11 @@ pub fn children_times() -> [Duration; 2] {
     [usage.ru_utime, usage.ru_stime]
         .map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
 }
+
+/// Gives SIGINT and SIGTERM their default action back, once nothing is left to finish.
+pub fn die_of_stop_signals() {
+    for signal in [libc::SIGINT, libc::SIGTERM] {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+}

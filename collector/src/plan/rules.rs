@@ -221,8 +221,8 @@ impl Rules {
             }
         }
         ensure!(
-            !found.is_empty(),
-            "no {domain} rule has these patterns; `rules` lists them, and `exclude PATTERN` cuts events out of a wider rule"
+            !found.is_empty() || items.is_none(),
+            "no {domain} rule has just these patterns; `rules` lists them, and `exclude PATTERN` cuts events out of a wider rule"
         );
         Ok((found, changed))
     }
@@ -284,7 +284,7 @@ impl Rules {
             .cloned()
             .collect();
         // perf's words, which its clients may look for.
-        ensure!(!events.is_empty(), "failed: can't find '{name}' event");
+        ensure!(!events.is_empty(), "can't find '{name}' event");
         Ok(events)
     }
 

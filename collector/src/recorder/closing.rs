@@ -17,6 +17,13 @@ pub struct Outcome {
     pub(super) status: ExitCode,
 }
 
+impl Outcome {
+    /// Whether the output took all that it was given.
+    pub fn is_complete(&self) -> bool {
+        self.recorded.output.is_ok()
+    }
+}
+
 pub struct Closing {
     summary: Option<Document>,
     fail_on_loss: bool,

@@ -5,13 +5,17 @@
 
 use std::fmt;
 use std::num::NonZeroU64;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::sync::{oneshot, watch};
 
+use super::output::Monitor;
 use crate::spec::rule::{Domain, RuleId, RuleRequest};
 use crate::spec::{Item, Pattern};
 
@@ -143,24 +147,61 @@ impl Responder {
 
 const ENDED: &str = "the run has already ended";
 
+/// An output that takes no byte for this long has stalled, as on a frozen file system.
+const STALL: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 20 });
+
 /// Sends commands to a run.
 #[derive(Clone)]
 pub struct Handle {
     requests: mpsc::Sender<Option<Request>>,
     phase: watch::Receiver<Phase>,
+    /// The answer to every `stop`, once the output is complete.
+    verdict: watch::Receiver<Option<Reply>>,
+    stopping: Arc<AtomicBool>,
+    output: Arc<OnceLock<Monitor>>,
 }
 
 impl Handle {
     /// Has `command` applied, and returns once it has been.
     pub async fn call(&self, command: Command) -> Reply {
+        let needs_output = matches!(command, Command::Stop | Command::Snapshot | Command::Rotate);
+        tokio::select! {
+            biased;
+            reply = self.send(command) => reply,
+            () = self.stalled(), if needs_output => Reply::failed(format_args!(
+                "the output has taken nothing for {} s; the command goes on if it recovers",
+                STALL.as_secs()
+            )),
+        }
+    }
+
+    async fn stalled(&self) {
+        let bytes = || self.output.get().map(Monitor::bytes);
+        loop {
+            let before = bytes();
+            tokio::time::sleep(STALL).await;
+            if before.is_some() && before == bytes() {
+                return;
+            }
+        }
+    }
+
+    async fn send(&self, command: Command) -> Reply {
         let is_stop = matches!(command, Command::Stop);
+        self.stopping.fetch_or(is_stop, SeqCst);
         let (sender, reply) = oneshot::channel();
         let responder = Responder(sender);
         // A refused request drops its responder, which the next line sees.
         let _ = self.requests.send(Some(Request { command, responder }));
         match reply.await {
             Ok(reply) => reply,
-            Err(_) if is_stop => Reply::ok(ENDED),
+            Err(_) if is_stop => {
+                let mut verdict = self.verdict.clone();
+                let given = verdict.wait_for(Option::is_some).await.ok();
+                given
+                    .and_then(|reply| reply.clone())
+                    .unwrap_or_else(|| Reply::ok(ENDED))
+            }
             Err(_) => Reply::failed(ENDED),
         }
     }
@@ -187,6 +228,10 @@ pub struct Inbox {
     requests: mpsc::Receiver<Option<Request>>,
     bell: Bell,
     phase: watch::Sender<Phase>,
+    verdict: watch::Sender<Option<Reply>>,
+    /// Set as soon as a stop is asked for, for whatever may be waiting.
+    pub stopping: Arc<AtomicBool>,
+    output: Arc<OnceLock<Monitor>>,
 }
 
 /// Ends the wait of an [`Inbox`] early, with no command.
@@ -203,6 +248,17 @@ impl Bell {
 impl Inbox {
     pub fn bell(&self) -> Bell {
         self.bell.clone()
+    }
+
+    /// Has the commands that need the output answered even if it stalls.
+    pub fn watch_output(&self, monitor: Monitor) {
+        let _ = self.output.set(monitor);
+    }
+
+    /// Refuses commands from now on, except `stop`: those get the reply that the result is given.
+    pub fn close(self) -> impl FnOnce(Reply) {
+        let verdict = self.verdict.clone();
+        move |reply| drop(verdict.send_replace(Some(reply)))
     }
 
     /// The next command, or `None` if there is none within `timeout`, which may be zero.
@@ -223,17 +279,39 @@ impl Drop for Inbox {
 pub fn channel() -> (Handle, Inbox) {
     let (sender, requests) = mpsc::channel();
     let (phase, watcher) = watch::channel(Phase::Starting);
-    let bell = Bell(sender.clone());
+    let inbox = Inbox {
+        requests,
+        bell: Bell(sender.clone()),
+        phase,
+        verdict: watch::Sender::new(None),
+        stopping: Arc::default(),
+        output: Arc::default(),
+    };
     let handle = Handle {
         requests: sender,
         phase: watcher,
+        verdict: inbox.verdict.subscribe(),
+        stopping: Arc::clone(&inbox.stopping),
+        output: Arc::clone(&inbox.output),
     };
-    (
-        handle,
-        Inbox {
-            requests,
-            bell,
-            phase,
-        },
-    )
+    (handle, inbox)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn while_the_output_is_being_finished_only_stop_waits_and_not_for_ever() {
+        let (handle, inbox) = channel();
+        inbox.watch_output(Monitor::default());
+        let answer = inbox.close();
+        assert_eq!(handle.call(Command::Status).await, Reply::failed(ENDED));
+        let stalled = handle.call(Command::Stop).await;
+        assert!(!stalled.ok && stalled.message.contains("taken nothing"));
+        let (reply, ()) = tokio::join!(handle.call(Command::Stop), async {
+            answer(Reply::ok("complete"))
+        });
+        assert_eq!(reply.message, "complete");
+    }
 }

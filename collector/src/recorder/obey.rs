@@ -1,10 +1,12 @@
 //! Applies each control command to a recording, and words the answer.
 
+use std::ops::ControlFlow;
+
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::chores::Chore;
-use super::command::{Command, EvlistStyle, Reply, Request, Responder, RuleSet};
+use super::command::{Command, EvlistStyle, Reply, Request, RuleSet};
 use super::drain::Cargo;
 use super::output::Cause;
 use super::recording::Recording;
@@ -17,10 +19,14 @@ use crate::spec::rule::{RuleId, RuleRequest};
 use crate::views::evlist::{self, Detail};
 
 impl Recording {
-    /// Gives the responder back if the command is `stop`, which is answered once the run has ended.
-    pub fn obey(&mut self, Request { command, responder }: Request) -> Option<Responder> {
+    /// Breaks if the command is `stop`, which is answered once the run has ended.
+    pub fn obey(&mut self, Request { command, responder }: Request) -> ControlFlow<()> {
         let reply = match command {
-            Command::Stop => return Some(responder),
+            Command::Stop => return ControlFlow::Break(()),
+            // Refused here, because a chore would wait for the stream's reader.
+            Command::Snapshot | Command::Rotate if self.is_stream => Reply::failed(
+                "the output is a stream, which has no files to rotate and no snapshots; record to a file",
+            ),
             Command::Snapshot | Command::Rotate => {
                 let chore = if command == Command::Rotate {
                     Chore::Rotate
@@ -28,7 +34,7 @@ impl Recording {
                     Chore::Snapshot(Cause::Request)
                 };
                 self.chores.queue(chore, Some(responder));
-                return None;
+                return ControlFlow::Continue(());
             }
             Command::Rules => self.rules(),
             Command::Status => self.status(),
@@ -44,6 +50,9 @@ impl Recording {
             } => self.edit(|rules, _| {
                 let (ids, changed) =
                     rules.switch_off(domain, channel.as_deref(), items.as_deref())?;
+                if ids.is_empty() {
+                    return Ok(Reply::ok(format!("No {domain} rule to disable")));
+                }
                 Ok(Reply::ok(format!(
                     "{} {}disabled",
                     list(&ids),
@@ -67,7 +76,7 @@ impl Recording {
             }),
         };
         responder.send(reply);
-        None
+        ControlFlow::Continue(())
     }
 
     fn edit(&mut self, edit: impl FnOnce(&mut Rules, &mut Events) -> Result<Reply>) -> Reply {

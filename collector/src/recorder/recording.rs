@@ -35,6 +35,7 @@ pub struct Recording {
     pub drain: Drain,
     pub chores: Chores,
     pub monitor: Monitor,
+    pub is_stream: bool,
     /// The events that the output has.
     pub declared: Vec<EventDesc>,
     /// Tells the output to give up on a reader that does not read.
@@ -73,6 +74,7 @@ impl Recording {
             .any(|(_, placed)| placed.event.format.is_some());
         let metadata = description::metadata(&settings.roots, &mut sources.events, traces)?;
         let (opening, stop) = (description::opening(&events), Arc::clone(&stopping));
+        let printed = matches!(settings.destination, Destination::Printer(_));
         let output = match settings.destination {
             Destination::Output(options) => output::open(&options, metadata, opening, stop)?,
             Destination::Printer(pipe) => output::open_growable(pipe, metadata, opening, stop)?,
@@ -102,6 +104,7 @@ impl Recording {
         )?;
         let mut recording = Self {
             chores: Chores::new(drain.writer()),
+            is_stream: printed || plan.growth == Growth::Closed,
             declared: events.into_iter().map(|(_, event)| event).collect(),
             plan,
             sources,

@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Signal;
 
 use super::closing::Outcome;
-use super::command::{Command, Inbox, Reply, Responder};
+use super::command::{Command, Inbox, Reply};
 use super::recording::Recording;
 use super::refusal::Refusals;
 use super::sources::Sources;
@@ -37,7 +37,7 @@ pub fn run(settings: Settings, prepare: impl FnOnce(&Server) -> Result<()>) -> R
     plan.compile()?;
 
     let (server, inbox) = Server::start(&settings.control)?;
-    let stopping = Arc::default();
+    let stopping = Arc::clone(&inbox.stopping);
     server.stop_on_signals(
         settings.hangup,
         &Procfs(settings.roots.procfs.clone()),
@@ -65,22 +65,20 @@ pub fn run(settings: Settings, prepare: impl FnOnce(&Server) -> Result<()>) -> R
         .take()
         .map(|held| launch(held, &mut recording.sources, &server))
         .transpose();
-    let stop = command
-        .is_ok()
-        .then(|| serve(&mut recording, &inbox, &mut status_line))
-        .flatten();
+    if command.is_ok() {
+        inbox.watch_output(recording.monitor.clone());
+        serve(&mut recording, &inbox, &mut status_line);
+    }
     drop(status_line);
 
+    let answer_stop = inbox.close();
     let recorded = recording.finish();
-    if let Some(responder) = stop {
-        responder.send(
-            recorded
-                .output
-                .as_ref()
-                .map_or_else(Reply::failed, |_| Reply::ok("")),
-        );
-    }
-    drop(inbox);
+    answer_stop(
+        recorded
+            .output
+            .as_ref()
+            .map_or_else(Reply::failed, |_| Reply::ok("")),
+    );
     let status = command?.map_or(Ok(ExitCode::SUCCESS), end)?;
     Ok(Outcome { recorded, status })
 }
@@ -92,23 +90,18 @@ fn launch(held: Held, sources: &mut Sources, server: &Server) -> Result<Running>
     Ok(command)
 }
 
-/// Returns who asked for the stop, if anyone did.
-fn serve(
-    recording: &mut Recording,
-    inbox: &Inbox,
-    status_line: &mut StatusLine,
-) -> Option<Responder> {
+fn serve(recording: &mut Recording, inbox: &Inbox, status_line: &mut StatusLine) {
     let mut due = Instant::now() + TICK;
     loop {
         let wait = due.saturating_duration_since(Instant::now());
         let request = inbox.next(wait.min(recording.sources.probes.patience()));
-        if let Some(stop) = request.and_then(|request| recording.obey(request)) {
-            return Some(stop);
+        if request.is_some_and(|request| recording.obey(request).is_break()) {
+            return;
         }
         recording.follow_files();
         if Instant::now() >= due {
             if recording.is_over() {
-                return None;
+                return;
             }
             recording.tick();
             status_line.show(|| (recording.ledger().total(), recording.monitor.bytes()));

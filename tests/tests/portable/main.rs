@@ -4,6 +4,7 @@
 
 mod annotate;
 mod build_ids;
+mod control;
 mod doctor;
 mod export;
 mod groups;

@@ -17,24 +17,27 @@ use super::table::{Row, Series, Target};
 use super::tracer::{BUFFER, OUTPUT, Process, Tracer};
 use crate::tools::process::Run;
 
-/// The milliseconds until a `ping` is acknowledged.
-fn ping(mut control: &File, mut ack: &File) -> Result<f64> {
+/// An event that the flood does not hit. A `ping` would be too easy: these reach the kernel.
+const IDLE: &str = "sched:sched_process_fork";
+
+/// The milliseconds until `command` is acknowledged.
+fn send(mut control: &File, mut ack: &File, command: &str) -> Result<f64> {
     let start = Instant::now();
-    control.write_all(b"ping\n")?;
+    control.write_all(format!("{command}\n").as_bytes())?;
     let patience = Timespec {
         tv_sec: 30,
         tv_nsec: 0,
     };
     ensure!(
         poll(&mut [PollFd::new(&ack, PollFlags::IN)], Some(&patience))? > 0,
-        "a ping got no answer"
+        "`{command}` got no answer"
     );
     ack.read_exact(&mut [0; 5])?;
     Ok(start.elapsed().as_secs_f64() * 1e3)
 }
 
-/// The latencies of pings sent every 10 ms, once the flood is under way.
-fn pings(bench: &Bench) -> Result<Series> {
+/// The latencies of `disable NAME` and `enable NAME`, sent 10 ms apart, once the flood is under way.
+fn commands(bench: &Bench) -> Result<Series> {
     let open = |name| {
         File::options()
             .read(true)
@@ -42,11 +45,13 @@ fn pings(bench: &Bench) -> Result<Series> {
             .open(bench.path(name))
     };
     let (control, ack) = (open("control")?, open("ack")?);
-    ping(&control, &ack)?;
+    send(&control, &ack, "ping")?;
+    thread::sleep(Duration::from_millis(bench.size(100)));
     let (start, mut latencies) = (Instant::now(), Vec::new());
     while latencies.is_empty() || start.elapsed() < Duration::from_millis(bench.size(800)) {
         thread::sleep(Duration::from_millis(10));
-        latencies.push((ping(&control, &ack)?, None));
+        let verb = ["disable", "enable"][latencies.len() % 2];
+        latencies.push((send(&control, &ack, &format!("{verb} {IDLE}"))?, None));
     }
     Ok(Series::new("", latencies))
 }
@@ -76,7 +81,7 @@ fn flood(bench: &Bench, tracer: &Tracer, piped: bool) -> Result<(Series, Option<
         let copy =
             |pipe| scope.spawn(move || copy_slowly(pipe, File::create(bench.path(OUTPUT))?, hurry));
         let reader = process.child.stdout.take().map(copy);
-        let latencies = pings(bench).with_context(|| process.complaint());
+        let latencies = commands(bench).with_context(|| process.complaint());
         hurry.store(true, Ordering::Relaxed);
         process.finish()?;
         reader
@@ -90,7 +95,7 @@ fn flood(bench: &Bench, tracer: &Tracer, piped: bool) -> Result<(Series, Option<
 pub fn latency(bench: &Bench) -> Result<Vec<Row>> {
     bench.command("mkfifo").args(["control", "ack"]).run()?;
     let tracers = Tracer::both(&format!(
-        "{BUFFER} -e {RAW_CALL} --control fifo:control,ack"
+        "{BUFFER} -e {RAW_CALL} -e {IDLE} --control fifo:control,ack"
     ));
     let mut rows = Vec::new();
     for (output, piped, share) in [("a file", false, 0.5), ("a slow pipe", true, 0.02)] {
@@ -99,10 +104,13 @@ pub fn latency(bench: &Bench) -> Result<Vec<Row>> {
             let column = |(tracer, runs): (&Tracer, &Vec<_>)| {
                 Series::new(
                     tracer.name(),
-                    runs.iter().map(|(pings, tally)| (pick(pings), *tally)),
+                    runs.iter()
+                        .map(|(commands, tally)| (pick(commands), *tally)),
                 )
             };
-            let measure = format!("{which} `ping` of a run, with two threads flooding {output}");
+            let measure = format!(
+                "{which} `enable` or `disable` of a run, with two threads flooding {output}"
+            );
             rows.push(Row {
                 measure,
                 unit: "ms",

@@ -1,5 +1,6 @@
 //! A stream in the pipe layout: a pipe, a socket, a device, or a file that the shell opened.
 
+use std::cell::Cell;
 use std::io::{self, IsTerminal};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -36,6 +37,8 @@ pub(super) enum Audience {
 struct Channel {
     fd: OwnedFd,
     original_flags: OFlags,
+    /// What the reader had no room for at the start, which does not wait for it.
+    unsent: Cell<Vec<u8>>,
     stop: Arc<AtomicBool>,
     monitor: Monitor,
 }
@@ -43,6 +46,13 @@ struct Channel {
 impl Channel {
     /// Any failure ends the stream, since part of a record may be out.
     fn send(&self, bytes: &[u8]) -> Result<(), Short> {
+        let unsent = self.unsent.take();
+        if !unsent.is_empty() {
+            self.send(&unsent).map_err(|short| Short {
+                written: 0,
+                ..short
+            })?;
+        }
         let mut sent = 0;
         while sent < bytes.len() {
             match self.send_some(&bytes[sent..]) {
@@ -135,7 +145,7 @@ impl PipeOutput {
             "it is a terminal; pipe it to `perfsieve script`, or use `perfsieve trace`"
         );
         check_ids(&description.events)?;
-        let opening = stream::opening(description);
+        let mut opening = stream::opening(description);
         let original_flags = fcntl_getfl(&fd)?;
         fcntl_setfl(&fd, original_flags | OFlags::NONBLOCK)?;
         // It may not be a pipe at all.
@@ -144,10 +154,16 @@ impl PipeOutput {
         let channel = Channel {
             fd,
             original_flags,
+            unsent: Cell::default(),
             stop,
             monitor: monitor.clone(),
         };
-        channel.send(&opening).map_err(|short| short.error)?;
+        let sent = match rustix::io::write(&channel.fd, &opening) {
+            Err(Errno::AGAIN | Errno::INTR) => 0,
+            result => result.map_err(io::Error::from)?,
+        };
+        monitor.count(sent as u64);
+        channel.unsent.set(opening.split_off(sent).to_vec());
         Ok(Self {
             channel: Some(channel),
             monitor,
@@ -170,6 +186,8 @@ impl PipeOutput {
 
 impl Output for PipeOutput {
     fn write(&mut self, records: &[u8]) -> Result<(), Short> {
+        // The rest of the opening counts against the size limit.
+        self.send_plain(&[])?;
         let mut written = 0;
         while written < records.len() {
             let (Some(channel), None) = (&self.channel, self.monitor.ended()) else {
