@@ -57,7 +57,8 @@ impl Log for Stderr {
             Format::Text => text_line(record),
             Format::Json => json_line(record),
         };
-        crate::stderr::write(&line);
+        // There is nowhere to report that standard error is closed.
+        let _ = crate::stderr::write(&line);
     }
 
     fn flush(&self) {}

@@ -24,6 +24,8 @@ struct Backlog {
     fd: OwnedFd,
     waiting: VecDeque<u8>,
     dropped: u64,
+    /// Why the last write failed, until that is reported.
+    fault: Option<Errno>,
 }
 
 /// `None` while writes may block.
@@ -59,8 +61,10 @@ impl Backlog {
                 Ok(sent @ 1..) => drop(self.waiting.drain(..sent)),
                 Err(Errno::INTR) => {}
                 Err(Errno::AGAIN) => return false,
-                // There is nowhere to report that standard error is closed.
-                _ => self.waiting.clear(),
+                result => {
+                    self.fault = result.err();
+                    self.waiting.clear();
+                }
             }
         }
         true
@@ -68,11 +72,11 @@ impl Backlog {
 }
 
 /// Writes one message, at once if there is room for it.
-pub fn write(message: &str) {
+pub fn write(message: &str) -> io::Result<()> {
     let mut guard = backlog();
     let Some(backlog) = guard.as_mut() else {
         drop(guard);
-        return drop(io::stderr().write_all(message.as_bytes()));
+        return io::stderr().write_all(message.as_bytes());
     };
     if backlog.waiting.len() < MOST_WAITING {
         backlog.waiting.extend(message.as_bytes());
@@ -82,6 +86,7 @@ pub fn write(message: &str) {
     if !backlog.send(&Timespec::default()) {
         BEHIND.notify_one();
     }
+    backlog.fault.take().map_or(Ok(()), |fault| Err(fault.into()))
 }
 
 /// Writes what is waiting, and then says what was dropped. Says whether it got that far.
@@ -105,7 +110,7 @@ pub fn stop_blocking() -> impl Future<Output = ()> {
         *unset = Some(Backlog {
             fd,
             waiting: VecDeque::new(),
-            dropped: 0,
+            dropped: 0, fault: None,
         });
     }
     async {

@@ -212,6 +212,10 @@ fn match_text(test: Test, op: Op, value: &Value) -> Result<Bound, String> {
     match op {
         Op::Eq => Ok(literal()),
         Op::Ne => Ok(literal().negated()),
+        // As in perf, a pattern that starts with `!` matches what the rest does not.
+        Op::Glob if text.starts_with('!') && !text.starts_with("!!") => {
+            match_text(test, op, &Value::Text(text[1..].into())).map(Bound::negated)
+        }
         Op::Glob => match Pattern::parse(text) {
             Ok(pattern) => Ok(Bound::Text(test, pattern.tokens().to_vec())),
             Err(error) => Err(format!("and its pattern is malformed: {error}")),

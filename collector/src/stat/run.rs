@@ -257,6 +257,8 @@ impl Session<'_> {
     fn write(&mut self, text: &str) -> Result<()> {
         let written = match &mut self.output {
             Some(file) => file.write_all(text.as_bytes()),
+            // Where commands may come, they count for more than a reader that does not read.
+            None if !self.options.control.endpoints.is_empty() => crate::stderr::write(text),
             None => io::stderr().write_all(text.as_bytes()),
         };
         match written {

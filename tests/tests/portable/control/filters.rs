@@ -55,7 +55,7 @@ const FILTERS: &[(&str, &[&str])] = &[
             "newcomm == \"alpha\"",
             "newcomm != \"alpha\"",
             "newcomm ~ \"al*\"",
-            "newcomm ~ \"*ta\"",
+            "newcomm ~ \"?*ta\"",
             "newcomm ~ \"*ph*\"",
             "newcomm ~ \"[a-b]?*a\"",
             "newcomm == \"a-name-too-long\"",
@@ -196,4 +196,13 @@ fn under_a_wildcard_an_event_without_the_field_does_not_match() {
         [FORK, "sched:sched_process_exit"].map(|name| decoded(&dir, name)),
         [2, 0]
     );
+}
+
+/// The kernel's own filter looks for the suffix at the end of the array, and so finds none.
+#[test]
+fn a_suffix_matches_a_fixed_string_that_does_not_fill_its_array() {
+    let dir = Scratch::new();
+    let line = format!("record -e {RENAME} --filter 'newcomm ~ \"*med\"' -- workload rename 3");
+    dir.perfsieve(&line).ok();
+    assert_eq!(decoded(&dir, RENAME), 3);
 }
