@@ -86,7 +86,10 @@ pub fn write(message: &str) -> io::Result<()> {
     if !backlog.send(&Timespec::default()) {
         BEHIND.notify_one();
     }
-    backlog.fault.take().map_or(Ok(()), |fault| Err(fault.into()))
+    backlog
+        .fault
+        .take()
+        .map_or(Ok(()), |fault| Err(fault.into()))
 }
 
 /// Writes what is waiting, and then says what was dropped. Says whether it got that far.
@@ -110,7 +113,8 @@ pub fn stop_blocking() -> impl Future<Output = ()> {
         *unset = Some(Backlog {
             fd,
             waiting: VecDeque::new(),
-            dropped: 0, fault: None,
+            dropped: 0,
+            fault: None,
         });
     }
     async {

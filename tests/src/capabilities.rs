@@ -21,7 +21,9 @@ pub enum Capability {
 impl Cmd {
     /// Runs as uid 0 with `kept` and no other capability, and with a read-only tracefs.
     pub fn with_only(self, kept: &[Capability]) -> Self {
-        let kept: u64 = kept.iter().map(|&capability| 1 << capability as u32).sum();
+        let kept: u64 = kept
+            .iter()
+            .fold(0, |set, &capability| set | 1 << capability as u32);
         let confine = move || {
             let flags = libc::MS_REMOUNT | libc::MS_BIND | libc::MS_RDONLY;
             let tracefs = c"/sys/kernel/tracing".as_ptr();

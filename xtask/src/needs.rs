@@ -28,7 +28,7 @@ const INSTALLED: &[&str] = &[
 
 /// Debian's packages that bring a daemon, each unpacked into a tree of its own with the libraries
 /// that the machine lacks. Tests run them with `Scratch::unpacked`.
-const UNPACKED: &[&str] = &["lttng-tools", "postgresql-15", "systemd"];
+const UNPACKED: &[&str] = &["lttng-tools", "postgresql-15", "prometheus", "systemd"];
 
 /// Python packages, as `name==version`. Tests find their interpreter at `tool("python")/bin`.
 const PYTHON: &[&str] = &[

@@ -83,6 +83,12 @@ impl Procfs {
         Some((fields.nth(18)?.parse().ok()?, alive))
     }
 
+    /// Whether we are forbidden to read the process's mappings.
+    pub fn hides_regions(&self, pid: u32) -> bool {
+        let opened = fs::File::open(self.0.join(format!("{pid}/maps")));
+        opened.is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
+    }
+
     pub fn executable_regions(&self, pid: u32) -> Vec<Region> {
         let file = fs::read(self.0.join(format!("{pid}/maps"))).unwrap_or_default();
         file.split(|&byte| byte == b'\n')

@@ -67,6 +67,18 @@ impl Sources {
         );
 
         refusals.check(Need::Programs)?;
+        let procfs = Procfs(roots.procfs.clone());
+        if let Some(pid) = targets
+            .processes()
+            .iter()
+            .find(|&&pid| procfs.hides_regions(pid))
+        {
+            let why = refusals.explain(
+                std::io::Error::from_raw_os_error(libc::EACCES),
+                Need::OtherUsers,
+            );
+            log::warn!("the functions of process {pid} will have no names: {why}");
+        }
         let mut bpf = Bpf::load(&shape(settings, plan, &mut events)?)?;
         if let Some(cpus) = &scope.cpus {
             bpf.counts().choose_cpus(|cpu| cpus.contains(cpu));

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use crate::host::cgroup::{self, Hierarchy};
+use crate::host::privilege::{Need, Privileges};
 use crate::host::process::{self, Procfs};
 use crate::host::{Roots, users};
 use crate::kernel::bpf::{CgroupTarget, Seed};
@@ -76,6 +77,10 @@ impl Targets {
         processes.sort_unstable();
         processes.dedup();
 
+        let privileges = Privileges::read(&roots.procfs, &roots.sysfs);
+        if let (Some(_), Some(obstacle)) = (&scope.user, privileges.lacking(Need::SwitchUser)) {
+            return Err(obstacle.into());
+        }
         let options = child::Options {
             stdout_to_stderr: stdout_has_data,
             user: scope

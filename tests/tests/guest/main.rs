@@ -3,9 +3,10 @@
 mod annotate;
 mod counters;
 mod cpus;
+mod kprobes;
 mod namespaces;
+mod privileges;
 mod scope;
 mod sidecar;
 mod system;
 mod whole_host;
-mod kprobes;

@@ -269,7 +269,8 @@ fn health_fails_while_the_output_directory_is_gone_and_recovers() {
 fn a_group_is_a_rule_and_outlives_a_reload() {
     let dir = Scratch::new();
     let mut steps = dir.steps();
-    let group = "no-buildid-cache = true\n".to_owned() + &rule("{cpu-clock/period=1000000/,page-faults}:S");
+    let group =
+        "no-buildid-cache = true\n".to_owned() + &rule("{cpu-clock/period=1000000/,page-faults}:S");
     let mut service = Service::start(&dir, &steps, &group);
     assert!(service.reload(&(group + &rule(CALL))).contains("Reloaded"));
     steps.step("spin 50");
@@ -283,14 +284,30 @@ fn a_group_is_a_rule_and_outlives_a_reload() {
 #[test]
 fn sigterm_under_a_flood_leaves_a_whole_file_and_not_a_stream_on_standard_output() {
     let dir = Scratch::new();
-    let flood = dir.command("nice workload flood").stdin(Stdio::piped()).spawn();
+    let flood = dir
+        .command("nice workload flood")
+        .stdin(Stdio::piped())
+        .spawn();
     let rest = "[control]\nlisten = 'unix:sock'\n[record]\nmmap-pages = 16\n[output]\nsummary = 'sum.json'";
-    dir.write("serve.toml", format!("[target]\npid = {}\n{rest}\n{}", flood.pid(), rule(&format!("{CALL}/period=50/"))));
+    dir.write(
+        "serve.toml",
+        format!(
+            "[target]\npid = {}\n{rest}\n{}",
+            flood.pid(),
+            rule(&format!("{CALL}/period=50/"))
+        ),
+    );
     // A container's standard output is a pipe.
-    let serve = dir.perfsieve("serve --config serve.toml").stdout(Stdio::piped());
+    let serve = dir
+        .perfsieve("serve --config serve.toml")
+        .stdout(Stdio::piped());
     let mut recorder = Recorder::start(serve, dir.path("sock"));
     wait_until("the flood", || recorder.status().of(CALL).kept > 100);
-    recorder.process.stop_by(libc::SIGTERM).ok().says("to perf.data");
+    recorder
+        .process
+        .stop_by(libc::SIGTERM)
+        .ok()
+        .says("to perf.data");
     drop(flood);
     let decoded = dir.perf("script -F tid").ok().stdout.lines().count();
     assert_eq!(decoded as u64, dir.summary("sum.json").of(CALL).kept);

@@ -95,7 +95,8 @@ fn a_table_of_filters_keeps_the_hits_that_perf_keeps() {
     for name in NAMES {
         symlink(program("workload"), dir.path(name)).unwrap();
     }
-    let mut shell = Steps::start(dir.program("sh"));
+    // The kernel shortens long paths for perf, and the loader would try some.
+    let mut shell = Steps::start(dir.program("sh").env("LD_LIBRARY_PATH", ""));
     shell.step("trap : HUP USR1 USR2; mkfifo control ack; echo ready");
     let pid = shell.pid().to_string();
 
@@ -127,8 +128,16 @@ fn a_table_of_filters_keeps_the_hits_that_perf_keeps() {
                 .stdout
         });
         for (event, filter) in chosen {
-            let expected = hits(&theirs, event);
-            assert_eq!(hits(&ours, event), expected, "`{filter}`");
+            let (kept, expected) = (hits(&ours, event), hits(&theirs, event));
+            let difference = kept
+                .iter()
+                .zip(&expected)
+                .find(|(ours, theirs)| ours != theirs);
+            assert_eq!(
+                (kept.len(), difference),
+                (expected.len(), None),
+                "`{filter}`"
+            );
             assert!(!expected.is_empty(), "`{filter}` keeps nothing");
             assert!(
                 dir.summary("sum.json").of(event).filtered > 0,

@@ -211,7 +211,10 @@ fn tasks_and_mappings_made_while_disabled_have_their_names() {
     std::fs::copy(perfsieve_tests::program("workload"), dir.path("renamed")).unwrap();
     let mut shell = Steps::start(dir.program("sh"));
     shell.step("echo ready");
-    let mut recorder = dir.recorder(&format!("record -N -D -1 -e cpu-clock:u -p {}", shell.pid()));
+    let mut recorder = dir.recorder(&format!(
+        "record -N -D -1 -e cpu-clock:u -p {}",
+        shell.pid()
+    ));
     shell.step("echo going; exec ./renamed steps");
     shell.calls(0);
     recorder.ok("enable");

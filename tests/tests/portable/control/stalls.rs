@@ -101,10 +101,17 @@ fn intervals_that_nobody_reads_do_not_hold_up_a_count() {
     let dir = Scratch::new();
     let steps = dir.steps();
     dir.sh("mkfifo log").ok();
-    let log = File::options().read(true).write(true).open(dir.path("log")).unwrap();
+    let log = File::options()
+        .read(true)
+        .write(true)
+        .open(dir.path("log"))
+        .unwrap();
     // A pipe that takes this at once is full.
     std::io::Write::write_all(&mut &log, &[b'\n'; 1 << 16]).unwrap();
-    let script = format!("exec perfsieve stat --control unix:sock -I 1 -e task-clock -p {} 2>log", steps.pid());
+    let script = format!(
+        "exec perfsieve stat --control unix:sock -I 1 -e task-clock -p {} 2>log",
+        steps.pid()
+    );
     let mut stat = Recorder::start(dir.sh(&script), dir.path("sock"));
     assert_eq!(stat.ok("disable")["message"], "Events disabled");
     stat.stop().ok();

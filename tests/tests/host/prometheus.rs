@@ -1,0 +1,114 @@
+//! A real Prometheus scrapes `--metrics`.
+
+use std::net::TcpListener;
+
+use perfsieve_tests::{Background, CALL, Counts, Recorder, Scratch, http_get, wait_until};
+use serde_json::Value;
+
+struct Prometheus {
+    address: String,
+    _process: Background,
+}
+
+impl Prometheus {
+    /// Starts one that scrapes `recorders`, and nothing else.
+    fn scraping(dir: &Scratch, recorders: [&Recorder; 2]) -> Self {
+        let targets = recorders.map(Recorder::metrics_address);
+        let job = format!(
+            "job_name: perfsieve, scrape_interval: 1s, static_configs: [{{targets: {targets:?}}}]"
+        );
+        dir.write("prometheus.yml", format!("scrape_configs: [{{{job}}}]"));
+        let address = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .to_string();
+        let flags = format!(
+            "--config.file=prometheus.yml --storage.tsdb.path=tsdb --web.listen-address={address}"
+        );
+        let mut process = dir
+            .unpacked("prometheus", &format!("usr/bin/prometheus {flags}"))
+            .spawn();
+        process.wait_for_stderr("Server is ready to receive web requests");
+        Self {
+            address,
+            _process: process,
+        }
+    }
+
+    /// The one value of `query`, once there is one.
+    fn value(&self, query: &str) -> f64 {
+        let escaped: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let mut results = Vec::new();
+        wait_until(query, || {
+            let (code, body) = http_get(&self.address, &format!("/api/v1/query?query={escaped}"));
+            assert_eq!(code, 200, "{body}");
+            results = serde_json::from_str::<Value>(&body).unwrap()["data"]["result"]
+                .as_array()
+                .unwrap()
+                .clone();
+            !results.is_empty()
+        });
+        assert_eq!(results.len(), 1, "{results:?}");
+        results[0]["value"][1].as_str().unwrap().parse().unwrap()
+    }
+}
+
+#[test]
+fn the_scraped_figures_equal_status() {
+    let dir = Scratch::new();
+    let mut steps = dir.steps();
+    let flags = format!("--metrics 127.0.0.1:0 -p {}", steps.pid());
+    let mut record = dir.recorder(&format!(
+        "record {flags} -m 1 -e {CALL}/period=3/ -e sched:sched_process_fork"
+    ));
+    let stat = dir.recorder(&format!("stat {flags} -e {CALL}"));
+    steps.step("fork 2");
+    record.process.signal(libc::SIGSTOP);
+    steps.calls(30_000);
+    record.process.signal(libc::SIGCONT);
+    wait_until("the rings to drain", || {
+        record.status().of(CALL).hits() == 30_000
+    });
+
+    let prometheus = Prometheus::scraping(&dir, [&record, &stat]);
+    let status = record.status();
+    for name in status.names() {
+        let figure = |metric| {
+            prometheus.value(&format!(
+                "perfsieve_events_{metric}_total{{event=\"{name}\"}}"
+            )) as u64
+        };
+        let [kept, filtered, lost] = ["kept", "filtered", "lost"].map(figure);
+        assert_eq!(
+            Counts {
+                kept,
+                filtered,
+                lost
+            },
+            status.of(name)
+        );
+    }
+    let calls = status.of(CALL);
+    assert!(
+        calls.kept > 0 && calls.filtered > 0 && calls.lost > 0,
+        "{calls:?}"
+    );
+    let sizes = status.0["rings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|ring| ring["size"].as_f64().unwrap());
+    assert_eq!(
+        prometheus.value("sum(perfsieve_ring_size_bytes)"),
+        sizes.sum::<f64>()
+    );
+    assert_eq!(
+        prometheus.value(&format!("perfsieve_counter_total{{event=\"{CALL}\"}}")),
+        30_000.0
+    );
+    assert!(prometheus.value("min(process_cpu_seconds_total)") > 0.0);
+    assert!(prometheus.value("min(process_resident_memory_bytes)") > 1e6);
+    record.stop().ok();
+    stat.stop().ok();
+}
