@@ -18,7 +18,12 @@ pub struct Target {
     seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub static TARGETS: [Target; 6] = [
+pub static TARGETS: [Target; 7] = [
+    Target {
+        name: "records",
+        run: recording::records,
+        seeds: recording::seeds,
+    },
     Target {
         name: "recording",
         run: recording::run,

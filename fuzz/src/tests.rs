@@ -48,6 +48,11 @@ fn shake(name: &str, cases: u32, is_text: bool) {
 }
 
 #[test]
+fn mutated_recordings_give_records_or_a_warning() {
+    shake("records", 1000, false);
+}
+
+#[test]
 fn mutated_recordings_give_harmless_output_in_every_view() {
     shake("recording", 200, false);
 }

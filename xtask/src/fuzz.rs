@@ -10,7 +10,8 @@ use crate::tools::cargo::{self, Built};
 use crate::tools::process::Run;
 use crate::tools::{apt, say, workspace};
 
-const TARGETS: [&str; 6] = [
+const TARGETS: [&str; 7] = [
+    "records",
     "recording",
     "format",
     "events",

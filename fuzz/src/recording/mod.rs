@@ -7,7 +7,7 @@ use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
-use perfsieve::perfdata::Reader;
+use perfsieve::perfdata::{Reader, Record, Tasks};
 use perfsieve::symbols;
 use perfsieve::views::{annotate, evlist, export, report, script};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -40,6 +40,26 @@ pub fn seeds() -> Vec<Vec<u8>> {
     seeds.push(include_bytes!("../../../tests/fixtures/perf-6.3/pipe.data").into());
     seeds.push(include_bytes!("../../../tests/fixtures/perf-6.3/compressed.data").into());
     seeds
+}
+
+/// The reader alone, which takes many more inputs a second than the views do.
+pub fn records(input: &[u8]) {
+    let file = Memory::holding(input);
+    let Ok(mut reader) = Reader::open(&file.path()) else {
+        return;
+    };
+    let mut tasks = Tasks::default();
+    while let Some(record) = reader.next_record().expect("damage is a warning") {
+        tasks.observe(&record);
+        if let Record::Sample(sample) = record {
+            assert!(sample.raw.len() + sample.stack.len() < usize::from(u16::MAX));
+            for (_, ip) in sample.frames() {
+                let mapping = tasks.mapping(sample.pid, ip);
+                assert!(mapping.is_none_or(|at| (at.start..at.end).contains(&ip)));
+            }
+        }
+    }
+    harmless(reader.warnings().concat().as_bytes());
 }
 
 pub fn run(input: &[u8]) {
