@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use crate::{Output, Scratch};
 
-/// The start of a command line that records, for perf and for perfsieve.
-pub const RECORDERS: [&str; 1] = ["perf record --no-bpf-event"];
+/// The start of a command line that records, for perfsieve and for perf.
+pub const RECORDERS: [&str; 2] = ["perfsieve record", "perf record --no-bpf-event"];
 
 /// The rows of the first table of `report --json`.
 pub struct Profile(pub Output);
@@ -26,14 +26,16 @@ impl Scratch {
     /// Requires that each row of `report ARGS` is one of perf's, to the printed digit.
     ///
     /// The rows of PLT stubs are the exception, since perf 6.1 gives many to `_init` or to a
-    /// neighbour. They must hold as many samples as the rows of perf's that are left over.
+    /// neighbour. So are BPF programs, which perf names after whatever is loaded when it reads.
+    /// They must hold as many samples as the rows of perf's that are left over.
     #[track_caller]
     pub fn assert_report_equals_perfs(&self, args: &str) {
         let args = format!("report --stdio -n -g none {args}");
         let (ours, theirs) = (self.perfsieve(&args).ok(), self.perf(&args).ok());
         let mut unmatched = rows(&theirs);
-        let (stubs, named): (Vec<_>, Vec<_>) = (rows(&ours).into_iter())
-            .partition(|row| row.iter().any(|word| word.ends_with("@plt")));
+        let is_exception = |word: &&str| word.ends_with("@plt") || word.starts_with("0xffff");
+        let (stubs, named): (Vec<_>, Vec<_>) =
+            (rows(&ours).into_iter()).partition(|row| row.iter().any(is_exception));
         assert!(!named.is_empty(), "no rows in {ours}");
         for row in named {
             let found = unmatched.iter().position(|theirs| *theirs == row);

@@ -6,7 +6,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 
-use super::{RootArgs, Usage};
+use super::RootArgs;
+use super::select::parse_rule;
 use crate::plan::scope::Scope;
 use crate::spec::rule::RuleText;
 use crate::views::list;
@@ -37,15 +38,10 @@ pub struct ListArgs {
 }
 
 pub fn run(args: ListArgs) -> Result<ExitCode> {
-    let host = list::Host {
-        tracefs: args.roots.tracefs.as_deref(),
-        sysfs: &args.roots.sysfs,
-        procfs: &args.roots.procfs,
-        scope: &Scope {
-            pids: args.pid,
-            command: args.command,
-            ..Scope::default()
-        },
+    let scope = Scope {
+        pids: args.pid,
+        command: args.command,
+        ..Scope::default()
     };
     let rule = RuleText {
         events: match args.patterns.is_empty() {
@@ -55,8 +51,8 @@ pub fn run(args: ListArgs) -> Result<ExitCode> {
         exclude: args.exclude,
         ..RuleText::default()
     };
-    let request = rule.parse().map_err(|error| Usage(error.to_string()))?;
-    let entries = list::select(&request, args.patterns.is_empty(), &host)?;
+    let (request, roots) = (parse_rule(&rule)?, args.roots.roots());
+    let entries = list::select(request, args.patterns.is_empty(), &roots, &scope)?;
     if args.json {
         super::print_line(list::json(&entries, args.fields))?;
     } else if !entries.is_empty() {

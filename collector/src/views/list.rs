@@ -1,37 +1,28 @@
 //! Lists the events that a rule would record.
 
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use crate::host::Roots;
 use crate::host::events::Events;
 use crate::host::pmu::Pmus;
 use crate::host::probes::Found;
-use crate::host::tracefs::Tracefs;
+use crate::perfdata::Attr;
 use crate::perfdata::attr::kind;
-use crate::plan::counters;
-use crate::plan::event::{Candidate, Catalog};
+use crate::plan::event::{Candidate, Catalog, Event, Source};
 use crate::plan::probes::fields;
+use crate::plan::rule::{Origin, Rule};
+use crate::plan::rules::Rules;
 use crate::plan::scope::Scope;
 use crate::spec::generic::Generic;
 use crate::spec::rule::RuleRequest;
-use crate::spec::{EventSpec, Item, Kind, LogLevel, Pattern};
-use crate::text::{did_you_mean, printable};
+use crate::spec::{Item, LogLevel};
+use crate::text::printable;
 use crate::tracefmt::{Field, Format, Printer};
-
-/// Where the events are looked up. tracefs is opened only for a tracepoint.
-pub struct Host<'a> {
-    pub tracefs: Option<&'a Path>,
-    pub sysfs: &'a Path,
-    pub procfs: &'a Path,
-    /// Whose files are searched for probes.
-    pub scope: &'a Scope,
-}
 
 /// One event, under the name that it is recorded as.
 pub struct Entry {
@@ -94,29 +85,22 @@ impl fmt::Display for Probe {
 }
 
 impl Entry {
-    fn counter(name: String) -> Self {
-        let (kind, format) = ("counter", None);
+    /// `probes` holds the places of each probe, by the name of its event.
+    fn new(event: &Event, probes: &FxHashMap<&str, Vec<&Found>>) -> Self {
+        let probe = event.format.as_ref().and_then(|format| {
+            let found = probes.get(&*format.full_name())?;
+            Some(Probe::new(found, format))
+        });
         Self {
-            name,
-            kind,
-            format,
-            probe: None,
+            name: event.name.clone(),
+            kind: match (&probe, &event.format) {
+                (Some(_), _) => "probe",
+                (_, Some(_)) => "tracepoint",
+                _ => "counter",
+            },
+            format: event.format.clone(),
+            probe,
         }
-    }
-
-    /// As in LTTng, a pattern with no colon may leave out the system.
-    fn is_matched_by(&self, pattern: &Pattern) -> bool {
-        let short = self
-            .name
-            .split_once(':')
-            .filter(|_| !pattern.as_str().contains(':'));
-        let is_probe = self
-            .probe
-            .as_ref()
-            .is_some_and(|probe| pattern.matches(&probe.name));
-        is_probe
-            || pattern.matches(&self.name)
-            || short.is_some_and(|(_, name)| pattern.matches(name))
     }
 
     fn fields(&self) -> impl Iterator<Item = &Field> {
@@ -124,134 +108,94 @@ impl Entry {
     }
 }
 
-/// The events of `request`, in its order, without those that it excludes. `all_counters`
-/// puts every named counter before them.
-pub fn select(request: &RuleRequest, all_counters: bool, host: &Host) -> Result<Vec<Entry>> {
-    let mut exclusions: Vec<&Pattern> = request.exclusions.iter().collect();
-    let mut entries = match all_counters {
-        true => named_counters(&Pmus::load(host.sysfs)?),
-        false => Vec::new(),
-    };
-    for item in &request.items {
-        match item {
-            Item::Exclude(pattern) => exclusions.push(pattern),
-            Item::Event(EventSpec {
-                kind: Kind::Tracepoint(pattern),
-                ..
-            }) => {
-                entries.extend(host.tracepoints(pattern)?.into_iter().map(|format| Entry {
-                    name: format.full_name(),
-                    kind: "tracepoint",
-                    format: Some(format),
-                    probe: None,
-                }));
-            }
-            Item::Event(spec) if !spec.kind.is_counter() => {
-                entries.extend(host.probes(request, item, spec)?)
-            }
-            _ => entries.extend(host.counters(request, item)?),
-        }
-    }
-    for pattern in &exclusions {
-        if !entries.iter().any(|entry| entry.is_matched_by(pattern)) {
-            log::warn!("the exclusion '{pattern}' matches no event of its rule");
-        }
-    }
-    let mut seen = FxHashSet::default();
-    entries.retain(|entry| {
-        !exclusions
-            .iter()
-            .any(|pattern| entry.is_matched_by(pattern))
-            && seen.insert(entry.name.clone())
-    });
-    ensure!(
-        !entries.is_empty(),
-        "the exclusions leave nothing; narrow them, or name more events"
-    );
-    Ok(entries)
+/// The recorder's catalog, in which a probe must be there now and not only later.
+struct Present {
+    events: Events,
+    /// They come before the first item's events.
+    counters: Vec<String>,
 }
 
-impl Host<'_> {
-    fn tracepoints(&self, pattern: &Pattern) -> Result<Vec<Arc<Format>>> {
-        let tracefs = Tracefs::open(self.tracefs, self.procfs)?;
-        let names = tracefs.names()?;
-        let matching = names.iter().filter(|name| pattern.matches(name));
-        let formats = matching
-            .map(|name| tracefs.format(name))
-            .collect::<Result<Vec<_>>>()?;
-        ensure!(
-            !formats.is_empty(),
-            "no tracepoint matches '{pattern}'{}",
-            did_you_mean(pattern.as_str(), names.iter().map(String::as_str))
-        );
-        Ok(formats)
-    }
-
-    /// The probes of `item`, which is `spec`.
-    fn probes(&self, request: &RuleRequest, item: &Item, spec: &EventSpec) -> Result<Vec<Entry>> {
-        let roots = Roots {
-            tracefs: self.tracefs.map(Path::to_owned),
-            sysfs: self.sysfs.to_owned(),
-            procfs: self.procfs.to_owned(),
-        };
-        let mut events = Events::new(&roots, Default::default());
-        events.probes.aim(self.scope);
-        events.probes.only_lists = true;
-        let candidates = events.find(item, request)?;
-        events
-            .take_warnings()
-            .iter()
-            .for_each(|warning| log::warn!("{warning}"));
-        ensure!(
-            !candidates.is_empty(),
-            "no probe matches '{}'{}; name its file as in usdt:PATH:PROVIDER:NAME, or add -p PID or -- COMMAND",
-            spec.text,
-            spec.kind
-                .probe_pattern()
-                .map_or(String::new(), |pattern| events
-                    .probes
-                    .catalog()
-                    .suggest(pattern.as_str()))
-        );
-        let mut by_event: FxHashMap<&str, Vec<&Found>> = FxHashMap::default();
-        for found in &events.probes.found[&spec.kind] {
-            by_event.entry(&found.probe.event).or_default().push(found);
+impl Catalog for Present {
+    fn find(&mut self, item: &Item, rule: &RuleRequest) -> Result<Vec<Candidate>> {
+        let found = self.events.find(item, rule)?;
+        if let Item::Event(spec) = item
+            && let Some(pattern) = spec.kind.probe_pattern()
+        {
+            ensure!(
+                !found.is_empty(),
+                "no probe matches '{}'{}; name its file as in usdt:PATH:PROVIDER:NAME, or add -p PID or -- COMMAND",
+                spec.text,
+                self.events.probes.catalog().suggest(pattern.as_str())
+            );
         }
-        let entries = candidates
-            .into_iter()
-            .filter_map(|Candidate { event, .. }| {
-                let format = event.format.clone()?;
-                Some(Entry {
-                    name: event.name.clone(),
-                    kind: "probe",
-                    probe: Some(Probe::new(by_event.get(&*format.full_name())?, &format)),
-                    format: Some(format),
-                })
-            });
-        Ok(entries.collect())
+        Ok(self.counters.drain(..).map(counter).chain(found).collect())
     }
 
-    /// What the planner makes of one counter or group of `request`.
-    fn counters(&self, request: &RuleRequest, item: &Item) -> Result<Vec<Entry>> {
-        let items = vec![item.clone()];
-        let alone = RuleRequest {
-            items,
-            exclusions: Vec::new(),
-            ..request.clone()
-        };
-        let tracepoints = |pattern: &Pattern| self.tracepoints(pattern);
-        let pmus = Pmus::load(self.sysfs)?;
-        let plan = counters::Plan::new(&[alone], &pmus, &tracepoints, Default::default())?;
-        let entries = plan.counters().map(|counter| Entry {
-            format: counter.format().cloned(),
-            ..Entry::counter(counter.name.clone())
-        });
-        Ok(entries.collect())
+    fn take_warnings(&mut self) -> Vec<String> {
+        self.events.take_warnings()
     }
+
+    fn take_stale(&mut self) -> bool {
+        self.events.take_stale()
+    }
+}
+
+/// A counter of which only the name is needed.
+fn counter(name: String) -> Candidate {
+    let event = Event {
+        name,
+        alias: None,
+        source: Source::Sampling,
+        format: None,
+        level: LogLevel::DEFAULT,
+        attr: Attr::new(0, 0),
+    };
+    Candidate {
+        event: event.into(),
+        period: 1,
+        rate: None,
+        by_name: false,
+    }
+}
+
+/// The events that the planner admits for `request`, in its order. `all_counters` puts every named
+/// counter before them. Probes are looked for in the files of `scope`.
+pub fn select(
+    request: RuleRequest,
+    all_counters: bool,
+    roots: &Roots,
+    scope: &Scope,
+) -> Result<Vec<Entry>> {
+    let mut catalog = Present {
+        events: Events::new(roots, Default::default()).sampling_in(scope),
+        counters: match all_counters {
+            true => named_counters(&Pmus::load(&roots.sysfs)?),
+            false => Vec::new(),
+        },
+    };
+    catalog.events.probes.aim(scope);
+    catalog.events.probes.only_lists = true;
+    let mut rules = Rules::new(true);
+    rules.replace(Origin::Start, &[request], &mut catalog)?;
+    for warning in rules.take_warnings() {
+        log::warn!("{warning}");
+    }
+    let mut probes: FxHashMap<&str, Vec<&Found>> = FxHashMap::default();
+    for found in catalog.events.probes.found.values().flatten() {
+        let places = probes.entry(&found.probe.event).or_default();
+        // Two patterns may have found the same one.
+        let file = |found: &Found| found.file.as_ref().map(ToString::to_string);
+        if places.iter().all(|place| file(place) != file(found)) {
+            places.push(found);
+        }
+    }
+    let admitted = rules.iter().flat_map(Rule::admitted);
+    let entries = admitted.map(|(candidate, _)| Entry::new(&candidate.event, &probes));
+    Ok(entries.collect())
 }
 
 /// Every counter that has a name here. The generic hardware ones need a CPU with a PMU.
-fn named_counters(pmus: &Pmus) -> Vec<Entry> {
+fn named_counters(pmus: &Pmus) -> Vec<String> {
     let hardware = pmus.cores().next().is_some();
     let generic = Generic::all().into_iter();
     let generic = generic.filter(|(_, event)| hardware || event.kind == kind::SOFTWARE);
@@ -259,8 +203,7 @@ fn named_counters(pmus: &Pmus) -> Vec<Entry> {
         let names = pmu.aliases.keys();
         names.map(|alias| format!("{}/{alias}/", pmu.name))
     });
-    let names = generic.map(|(name, _)| name).chain(aliases);
-    names.map(Entry::counter).collect()
+    generic.map(|(name, _)| name).chain(aliases).collect()
 }
 
 /// One name a line, with its `fields` indented under it.

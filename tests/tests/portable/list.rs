@@ -37,6 +37,31 @@ fn every_format_of_this_kernel_parses_and_nearly_all_are_evaluated() {
 }
 
 #[test]
+fn it_gives_the_events_that_the_same_rule_records() {
+    let dir = Scratch::new();
+    for (events, exclusions) in [
+        (
+            "sched:sched_process_*,!*:*_wait,page-faults",
+            "sched_process_e?it",
+        ),
+        (
+            "syscalls:sys_*_getp[gp]id,{cpu-clock,task-clock}",
+            "*:*exit*",
+        ),
+    ] {
+        let rule = format!("'{events}' --exclude '{exclusions}'");
+        dir.perfsieve(&format!("record -N -e {rule} -- true")).ok();
+        let recorded = dir.perfsieve("evlist").ok().stdout;
+        let recorded = recorded.lines().filter(|line| !line.starts_with('#'));
+        assert_eq!(names(&dir, &rule), Vec::from_iter(recorded));
+    }
+    let nothing = dir.perfsieve("list 'sched:*' --exclude '*'");
+    nothing.fails(1).says("leave nothing");
+    let idle = dir.perfsieve("list 'sched:*' --exclude irq:*");
+    idle.ok().says("matches no event");
+}
+
+#[test]
 fn fields_and_counters_are_listed() {
     let dir = Scratch::new();
     let switch = dir.perfsieve("list --fields sched:sched_switch").ok();

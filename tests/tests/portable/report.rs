@@ -124,7 +124,7 @@ fn tracepoints_have_stacks() {
 
 #[test]
 fn rows_can_be_tasks_lines_and_fields() {
-    for_each_recording("-e cpu-clock -- stacks spin", |dir| {
+    for_each_recording("-e cpu-clock:u -- stacks spin", |dir| {
         let source = include_str!("../../workloads/stacks.c");
         let line = source
             .lines()
@@ -188,16 +188,16 @@ fn a_time_window_counts_the_samples_in_it() {
 
 #[test]
 fn loss_is_at_the_top() {
-    let dir = Scratch::new();
-    // The workload stops perf while it overfills perf's one page.
-    let flood = "kill -STOP $PPID; workload calls 2000; kill -CONT $PPID; sleep 0.2; workload once";
-    dir.record_with(RECORDERS[0], &format!("-m 1 -e {CALL} -- sh -c '{flood}'"));
-    let report = dir.profile("").0.json();
-    let lost = report["lost"].as_u64().unwrap();
-    assert!(lost > 1000, "{report}");
-    let text = dir.perfsieve("report").ok().says("events were lost").stdout;
-    assert!(
-        text.starts_with(&format!("#\n# Total Lost Samples: {lost}\n")),
-        "{text}"
-    );
+    // The workload stops its recorder while it overfills the smallest ring.
+    let flood = "kill -STOP $PPID; workload calls 4000; kill -CONT $PPID; sleep 0.2; workload once";
+    for_each_recording(&format!("-m 1 -e {CALL} -- sh -c '{flood}'"), |dir| {
+        let report = dir.profile("").0.json();
+        let lost = report["lost"].as_u64().unwrap();
+        assert!(lost > 1000, "{report}");
+        let text = dir.perfsieve("report").ok().says("events were lost").stdout;
+        assert!(
+            text.starts_with(&format!("#\n# Total Lost Samples: {lost}\n")),
+            "{text}"
+        );
+    });
 }
