@@ -47,7 +47,11 @@ impl Test {
     /// Where a numeric test leads.
     #[inline(always)]
     pub fn compare(&self, fields: &impl Fields) -> Next {
-        let value = fields.word(self.offset.into());
+        self.compare_with(fields.word(self.offset.into()))
+    }
+
+    #[inline(always)]
+    pub fn compare_with(&self, value: u64) -> Next {
         self.follow(value.wrapping_sub(self.low) & self.mask <= self.span)
     }
 

@@ -74,6 +74,14 @@ shared! {
     }
 }
 
+impl Others {
+    /// Those of `sched_switch` in its usual layout, which has a program of its own.
+    pub const USUAL_SWITCH: Self = Self {
+        offsets: [56, 0],
+        is_switch: 1,
+    };
+}
+
 /// The attach cookie of a tracepoint. It holds all that the scope check needs, so a hit out of
 /// scope reads no table.
 #[derive(Clone, Copy)]

@@ -12,6 +12,9 @@ pub const MAX_DYNAMIC_FIELDS: usize = 8;
 pub const MAX_USER_FIELDS: usize = 3;
 /// Channels, the default one among them.
 pub const MAX_CHANNELS: usize = 8;
+/// A program may load straight from a record, which is cheaper than a copy, only if the record is
+/// never shorter than its furthest load. So there is a program for each of these lengths.
+pub const DIRECT_LENGTHS: [usize; 5] = [8, 16, 24, 32, 64];
 pub const GLOB_WORDS: usize = 4;
 
 /// Defines a struct that can lie in a map.
@@ -183,7 +186,9 @@ shared! {
         pub dynamic: [u16; MAX_DYNAMIC_FIELDS],
         pub user: [UserField; MAX_USER_FIELDS],
         /// Where a system call's number is. Its arguments start 8 bytes later.
-        pub number_at: u32,
+        pub number_at: u16,
+        /// How far into the raw record the filters read.
+        pub reach: u16,
     }
 }
 

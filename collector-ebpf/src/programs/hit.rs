@@ -17,6 +17,8 @@ use crate::task::Ids;
 
 /// The most turns that `bpf_loop` allows.
 const MAX_STEPS: u32 = 1 << 23;
+/// Enough for a search among 256 ranges of a field.
+const QUICK_TESTS: usize = 8;
 
 /// What a sample holds besides its task, time and stacks.
 pub struct Sample {
@@ -167,10 +169,13 @@ impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
     fn filter(&mut self, mut start: Next) -> Next {
         let (table, staged) = (self.table, self.staged);
         staged.set(CPU, self.cpu);
-        // Most filters are settled by one comparison, which need not pay for the loop.
-        let first = &table.tests[start.test_index()];
-        if first.kind == Test::NUMBER {
-            start = first.compare(&staged);
+        // Most filters are settled by a few comparisons, which need not pay for the loop's calls.
+        for _ in 0..QUICK_TESTS {
+            let test = &table.tests[start.test_index()];
+            if test.kind != Test::NUMBER {
+                break;
+            }
+            start = test.compare(&staged);
             if !start.is_test() {
                 return start;
             }

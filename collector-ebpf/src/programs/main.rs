@@ -29,9 +29,15 @@ macro_rules! programs {
 }
 
 programs! {
-    "tracepoint" any_tracepoint(context) { tracepoints::record(context); 1 }
-    "tracepoint" syscall_enter(context) { syscalls::dispatch::<0, 6>(context); 1 }
-    "tracepoint" syscall_exit(context) { syscalls::dispatch::<1, 1>(context); 1 }
+    "tracepoint" tracepoint_8(context) { tracepoints::of_one_task::<8>(context); 1 }
+    "tracepoint" tracepoint_16(context) { tracepoints::of_one_task::<16>(context); 1 }
+    "tracepoint" tracepoint_24(context) { tracepoints::of_one_task::<24>(context); 1 }
+    "tracepoint" tracepoint_32(context) { tracepoints::of_one_task::<32>(context); 1 }
+    "tracepoint" tracepoint_64(context) { tracepoints::of_one_task::<64>(context); 1 }
+    "tracepoint" scheduler(context) { tracepoints::of_several_tasks(context); 1 }
+    "tracepoint" context_switch(context) { tracepoints::of_a_switch(context); 1 }
+    "tracepoint" syscall_enter(context) { syscalls::dispatch::<0, 64>(context); 1 }
+    "tracepoint" syscall_exit(context) { syscalls::dispatch::<1, 24>(context); 1 }
     // These two events are ours alone, and a 0 spares the kernel from building a sample.
     "uprobe.s" user_probe(context) { probes::record::<true>(context); 0 }
     "kprobe" kernel_probe(context) { probes::record::<false>(context); 0 }

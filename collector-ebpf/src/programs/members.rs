@@ -60,13 +60,13 @@ pub fn in_scope(ids: Ids) -> bool {
     Marks::of_host().is_some_and(|mut marks| admits(marks.current(ids)))
 }
 
-/// Whether a scheduler event is in scope: it is when any of its tasks is.
+/// Whether a scheduler event is in scope: it is when any of its tasks is. `other` reads a pid from
+/// the record.
 #[inline(always)]
-pub fn any_in_scope(context: Context, ids: Ids, others: Others) -> bool {
+pub fn any_in_scope(ids: Ids, others: Others, other: impl Fn(u8) -> u32) -> bool {
     let Some(mut marks) = Marks::of_host() else {
         return false;
     };
-    let other = |offset: u8| read_kernel::<u32>(context.address() + u64::from(offset));
     let [first, second] = others.offsets;
     let other_tid = other(first);
     let (own, theirs) = (marks.current(ids), *marks.at(other_tid));

@@ -58,6 +58,19 @@ impl Staged {
         unsafe { self.at::<T>(offset).write_volatile(value) }
     }
 
+    /// Loads the raw record's own fields straight from the context, as far as `LENGTH`.
+    #[inline(always)]
+    pub fn load_raw<const LENGTH: usize>(self, context: Context) {
+        macro_rules! words {
+            ($($offset:literal)*) => {$(
+                if $offset < LENGTH {
+                    self.set(RAW + $offset, context.word::<$offset>());
+                }
+            )*};
+        }
+        words!(8 16 24 32 40 48 56);
+    }
+
     /// Copies `length` bytes of the kernel's record at `source` to the raw record, from `start`.
     #[inline(always)]
     pub fn copy_raw(self, source: u64, start: usize, length: usize) {

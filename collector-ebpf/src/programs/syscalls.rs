@@ -8,16 +8,17 @@ use crate::machine::{Context, read_kernel};
 use crate::maps::setting;
 use crate::members;
 use crate::staged::{Space, Staged, below};
-use crate::task::{Caller, Ids};
+use crate::task::Current;
 
 /// Where `id` is when the common header has its usual size.
 const USUAL_ID_AT: u32 = 8;
 
-/// `SIDE` is 0 for an entry and 1 for an exit. `WORDS` follow the number: the arguments, or the
-/// result.
+/// `SIDE` is 0 for an entry and 1 for an exit. `LENGTH` is that of the usual record, in which the
+/// arguments or the result follow the number.
 #[inline(always)]
-pub fn dispatch<const SIDE: usize, const WORDS: usize>(context: Context) -> Option<()> {
-    let ids = Ids::current();
+pub fn dispatch<const SIDE: usize, const LENGTH: usize>(context: Context) -> Option<()> {
+    let caller = Current::task();
+    let ids = caller.ids();
     if !members::in_scope(ids) {
         return None;
     }
@@ -35,39 +36,31 @@ pub fn dispatch<const SIDE: usize, const WORDS: usize>(context: Context) -> Opti
         |table| {
             let slot = table.syscalls[SIDE][below(number as usize, MAX_SYSCALLS)].checked_sub(1)?;
             // A 32-bit call has the numbers of another table. The kernel's own events skip it too.
-            (!Caller::current().is_32_bit()).then_some(Slot(slot))
+            (!caller.is_32_bit()).then_some(Slot(slot))
         },
         #[inline(always)]
         |hit| {
             let (route, staged) = (hit.route, hit.staged);
             if id_at == USUAL_ID_AT {
-                staged.set(RAW + 8, number);
-                staged.set(RAW + 16, context.word::<16>());
-                if WORDS > 1 {
-                    staged.set(RAW + 24, context.word::<24>());
-                    staged.set(RAW + 32, context.word::<32>());
-                    staged.set(RAW + 40, context.word::<40>());
-                    staged.set(RAW + 48, context.word::<48>());
-                    staged.set(RAW + 56, context.word::<56>());
-                }
+                staged.load_raw::<LENGTH>(context);
             } else {
-                staged.copy_raw(context.address(), 8, id_at as usize + WORDS * 8);
+                staged.copy_raw(context.address(), 8, id_at as usize + LENGTH - 16);
                 staged.set(RAW + 8, 0u64);
                 staged.set(RAW + below(route.number_at as usize, 64), number as u32);
             }
             hit.put_common();
 
             let mut length = usize::from(route.size);
-            let early = WORDS > 1 && route.flags & Route::FILTERS_USER != 0;
+            let early = SIDE == 0 && route.flags & Route::FILTERS_USER != 0;
             if early {
                 length = fetch_user_fields(route, staged);
             }
             let admission = hit.decide()?;
-            if WORDS > 1 && !early && route.user[0].location != 0 {
+            if SIDE == 0 && !early && route.user[0].location != 0 {
                 length = fetch_user_fields(route, staged);
             }
             let sample = Sample {
-                ip: Caller::current().ip(),
+                ip: caller.ip(),
                 period: admission.period,
                 raw: length,
             };

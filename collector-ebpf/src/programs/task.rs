@@ -10,6 +10,8 @@ use crate::maps::{CONTROL, entry, setting};
 
 /// The size of `struct upid`: a pid, and then its namespace.
 const UPID_SIZE: u64 = 16;
+/// A power of two above the deepest nesting of PID namespaces.
+const MAX_PID_LEVELS: u32 = 64;
 
 /// The value `offset` bytes into the kernel's structure at `$base`.
 macro_rules! field {
@@ -30,11 +32,7 @@ impl Ids {
     /// The current task's, as the host sees them.
     #[inline(always)]
     pub fn current() -> Self {
-        let both = aya_ebpf::helpers::bpf_get_current_pid_tgid();
-        Self {
-            pid: (both >> 32) as u32,
-            tid: both as u32,
-        }
+        Current::task().ids()
     }
 
     /// Turns the current task's ids into those of our PID namespace, or zeroes if it is outside.
@@ -47,12 +45,11 @@ impl Ids {
         let Some(control) = entry(&CONTROL, 0) else {
             return self;
         };
-        let task = Task::current();
+        let task = Current::task();
         let tid = task.visible_tid(control);
-        let pid = if self.pid == self.tid {
-            tid
-        } else {
-            task.leader().visible_tid(control)
+        let pid = match task.follow(setting!(offsets.task_group_leader)) {
+            Some(leader) if self.pid != self.tid => leader.visible_tid(control),
+            _ => tid,
         };
         Self { pid, tid }
     }
@@ -100,13 +97,7 @@ impl Task {
     #[inline(always)]
     pub fn visible_tid(self, control: &Control) -> u32 {
         let pid: u64 = field!(self.0, task_thread_pid);
-        let level: u32 = field!(pid, pid_level);
-        let [number, namespace] = upid(pid, control.pid_level);
-        if level >= control.pid_level && namespace == control.pid_namespace {
-            number as u32
-        } else {
-            0
-        }
+        visible(pid, field!(pid, pid_level), control)
     }
 
     /// The address of the task's version 2 cgroup.
@@ -124,6 +115,17 @@ impl Task {
     }
 }
 
+/// The number that the `struct pid` at `pid`, which is `level` deep, has in our namespace, or 0.
+#[inline(always)]
+fn visible(pid: u64, level: u32, control: &Control) -> u32 {
+    let [number, namespace] = upid(pid, control.pid_level % MAX_PID_LEVELS);
+    if level >= control.pid_level && namespace == control.pid_namespace {
+        number as u32
+    } else {
+        0
+    }
+}
+
 #[inline(always)]
 fn upid(pid: u64, level: u32) -> [u64; 2] {
     read_kernel(pid + u64::from(setting!(offsets.pid_numbers)) + u64::from(level) * UPID_SIZE)
@@ -138,38 +140,63 @@ pub fn comm_byte(address: u64, index: u32) -> u8 {
     read_kernel(address + u64::from(index))
 }
 
-/// The current task inside a system call. The verifier knows this pointer's type, so its fields
-/// are read by plain loads, which cost far less than a helper.
+/// The current task, or a structure that it leads to. The verifier knows this pointer's type, so
+/// its fields are read by plain loads, which cost far less than a helper.
 #[derive(Clone, Copy)]
-pub struct Caller(*mut u8);
+pub struct Current(*mut u8);
 
-impl Caller {
+impl Current {
     /// `TS_COMPAT` on x86-64, and `_TIF_32BIT` on arm64.
     const COMPAT: [u32; 2] = [1 << 1, 1 << 22];
 
     #[inline(always)]
-    pub fn current() -> Self {
+    pub fn task() -> Self {
         // SAFETY: the helper has no precondition.
         Self(unsafe { helper::bpf_get_current_task_btf() }.cast())
     }
 
     #[inline(always)]
-    pub fn is_32_bit(self) -> bool {
-        let offset = setting!(offsets.task_compat) as usize;
+    fn load<T>(self, offset: u32) -> T {
         // SAFETY: the offset is a constant to the verifier, which checks it against the type.
-        let word = unsafe { self.0.add(offset).cast::<u32>().read_volatile() };
+        unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
+    }
+
+    #[inline(always)]
+    fn follow(self, offset: u32) -> Option<Self> {
+        let pointer: *mut u8 = self.load(offset);
+        (!pointer.is_null()).then_some(Self(pointer))
+    }
+
+    /// As the host sees them.
+    #[inline(always)]
+    pub fn ids(self) -> Ids {
+        Ids {
+            pid: self.load(setting!(offsets.task_tgid)),
+            tid: self.load(setting!(offsets.task_pid)),
+        }
+    }
+
+    #[inline(always)]
+    fn visible_tid(self, control: &Control) -> u32 {
+        match self.follow(setting!(offsets.task_thread_pid)) {
+            Some(pid) => visible(pid.0 as u64, pid.load(setting!(offsets.pid_level)), control),
+            None => 0,
+        }
+    }
+
+    /// Whether the system call that it is in is a 32-bit one.
+    #[inline(always)]
+    pub fn is_32_bit(self) -> bool {
+        let word: u32 = self.load(setting!(offsets.task_compat));
         let [x86, arm64] = Self::COMPAT;
         word & (if setting!(arm64) == 0 { x86 } else { arm64 }) != 0
     }
 
-    /// The address in the program that made the call.
+    /// The address in the program that made the system call.
     #[inline(always)]
     pub fn ip(self) -> u64 {
-        // SAFETY: as above, with the registers that the kernel saved on entry.
-        unsafe {
-            let registers = helper::bpf_task_pt_regs(self.0.cast()) as *const u8;
-            let ip = registers.add(opaque(ip_offset()) as usize);
-            ip.cast::<u64>().read_volatile()
-        }
+        // SAFETY: this is a task. The result is the registers that the kernel saved on entry.
+        let registers = Self(unsafe { helper::bpf_task_pt_regs(self.0.cast()) } as *mut u8);
+        registers.load(opaque(ip_offset()) as u32)
     }
 }

@@ -1,51 +1,84 @@
 //! Records a tracepoint's hit from the record that the kernel has built for perf.
 
 use collector_ebpf::record::RAW;
-use collector_ebpf::scope::TracepointCookie;
+use collector_ebpf::scope::{Others, TracepointCookie};
 use collector_ebpf::table::{MAX_DYNAMIC_FIELDS, Route};
 
-use crate::hit::{self, Sample};
+use crate::hit::{self, Hit, Sample};
 use crate::machine::{Context, ip_offset, read_kernel};
 use crate::members;
 use crate::staged::{Staged, below};
 use crate::syscalls;
 use crate::task::Ids;
 
+/// The record is at least `DIRECT` bytes long.
 #[inline(always)]
-pub fn record(context: Context) -> Option<()> {
-    let (ids, cookie) = (Ids::current(), TracepointCookie(context.cookie()));
-    let in_scope = match cookie.others() {
-        others if others.offsets[0] == 0 => members::in_scope(ids),
-        others => members::any_in_scope(context, ids, others),
-    };
-    if !in_scope {
-        return None;
+pub fn of_one_task<const DIRECT: usize>(context: Context) {
+    let ids = Ids::current();
+    if members::in_scope(ids) {
+        record::<DIRECT>(context, ids, TracepointCookie(context.cookie()));
     }
+}
+
+#[inline(always)]
+pub fn of_several_tasks(context: Context) {
+    let (ids, cookie) = (Ids::current(), TracepointCookie(context.cookie()));
+    let other = |offset| read_kernel(context.address() + u64::from(offset));
+    if members::any_in_scope(ids, cookie.others(), other) {
+        record::<8>(context, ids, cookie);
+    }
+}
+
+/// The busiest scheduler event, which most often is about no target.
+#[inline(always)]
+pub fn of_a_switch(context: Context) {
+    const NEXT_PID: usize = Others::USUAL_SWITCH.offsets[0] as usize;
+    let ids = Ids::current();
+    if members::any_in_scope(ids, Others::USUAL_SWITCH, |_| context.word::<NEXT_PID>() as u32) {
+        record::<64>(context, ids, TracepointCookie(context.cookie()));
+    }
+}
+
+#[inline(always)]
+fn record<const DIRECT: usize>(context: Context, ids: Ids, cookie: TracepointCookie) {
     hit::handle::<false, _>(
         ids,
         |_| Some(cookie.slot()),
         #[inline(always)]
         |hit| {
-            let (route, staged) = (hit.route, hit.staged);
-            let mut length = usize::from(route.size);
-            staged.copy_raw(context.address(), 0, length);
-            // For now the place of the common fields holds the address of the registers.
-            let registers: u64 = staged.get(RAW);
-            hit.put_common();
-            if route.dynamic[0] != 0 {
-                length = copy_dynamic(context, route, staged);
-            } else if route.user[0].location != 0 {
-                length = syscalls::fetch_user_fields(route, staged);
+            let mut sample = Sample { ip: 0, period: 0, raw: 0 };
+            let copy_first = usize::from(hit.route.reach) > DIRECT;
+            if copy_first {
+                copy(context, hit, &mut sample);
+            } else if hit.route.start.is_test() {
+                hit.put_common();
+                hit.staged.load_raw::<DIRECT>(context);
             }
             let admission = hit.decide()?;
-            let sample = Sample {
-                ip: read_kernel(registers + ip_offset()),
-                period: admission.period,
-                raw: length,
-            };
+            if !copy_first {
+                copy(context, hit, &mut sample);
+            }
+            sample.ip = read_kernel(sample.ip + ip_offset());
+            sample.period = admission.period;
             hit.send(context, admission, sample)
         },
-    )
+    );
+}
+
+/// Stages the whole record. It sets the sample's length, and its `ip` to the registers' address.
+#[inline(always)]
+fn copy(context: Context, hit: &Hit<false>, sample: &mut Sample) {
+    let (route, staged) = (hit.route, hit.staged);
+    sample.raw = usize::from(route.size);
+    staged.copy_raw(context.address(), 0, sample.raw);
+    // That address is in the place of the common fields.
+    sample.ip = staged.get(RAW);
+    hit.put_common();
+    if route.dynamic[0] != 0 {
+        sample.raw = copy_dynamic(context, route, staged);
+    } else if route.user[0].location != 0 {
+        sample.raw = syscalls::fetch_user_fields(route, staged);
+    }
 }
 
 /// Copies what follows the fixed fields, and returns the record's length. The kernel does not pass

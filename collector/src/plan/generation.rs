@@ -1,39 +1,16 @@
 //! Compiles the rules on each event into the table that the programs read.
 
-use std::hash::Hash;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use collector_ebpf::record::COMM;
 use collector_ebpf::table::{
-    Admission, MAX_ADMISSIONS, MAX_GLOBS, MAX_SYSCALLS, MAX_TESTS, Next, Route, Slot, Table, Test,
+    Admission, MAX_ADMISSIONS, MAX_GLOBS, MAX_SYSCALLS, Next, Route, Slot, Table, Test,
 };
-use rustc_hash::FxHashMap;
 
 use super::event::{Event, Source};
 use super::filter::{self, Bound};
+use super::graph::{Graph, Pool};
 use super::route;
 use crate::spec::Token;
-
-/// Distinct values, each with its index. Events with alike fields and rules share their tests.
-struct Pool<T>(FxHashMap<T, u16>);
-
-impl<T> Default for Pool<T> {
-    fn default() -> Self {
-        Self(FxHashMap::default())
-    }
-}
-
-impl<T: Hash + Eq> Pool<T> {
-    fn index(&mut self, value: T, limit: usize, what: &str) -> Result<u16> {
-        let next = self.0.len() as u16;
-        let index = *self.0.entry(value).or_insert(next);
-        ensure!(
-            self.0.len() <= limit,
-            "the rules come to more than {limit} distinct {what}; use fewer or narrower ones"
-        );
-        Ok(index)
-    }
-}
 
 /// The contents of one [`Table`].
 #[derive(Default)]
@@ -42,7 +19,7 @@ pub struct Generation {
     routes: Vec<Route>,
     syscalls: Vec<(usize, usize, Slot)>,
     admissions: Pool<Admission>,
-    tests: Pool<Test>,
+    tests: Graph,
     globs: Pool<Vec<Token>>,
 }
 
@@ -72,6 +49,7 @@ impl Generation {
                 .admissions
                 .index(*admission, MAX_ADMISSIONS, "periods and rates")?;
             route.start = self.link(filter, Next::admit(index), route.start)?;
+            route.reach = route.reach.max(filter.reach());
             if filter.has_text(&|test| usize::from(test.offset) == COMM) {
                 route.flags |= Route::FILTERS_COMM;
             }
@@ -79,6 +57,7 @@ impl Generation {
                 route.flags |= Route::FILTERS_USER;
             }
         }
+        route.start = self.tests.finish(route.start)?;
         self.routes.push(route);
         if let Source::Syscall(side, number) = event.source {
             self.syscalls
@@ -109,10 +88,7 @@ impl Generation {
                 ..*test
             },
         };
-        let test = Test { pass, fail, ..test };
-        Ok(Next::test(
-            self.tests.index(test, MAX_TESTS - 1, "comparisons")? + 1,
-        ))
+        self.tests.draft(Test { pass, fail, ..test })
     }
 
     /// Overwrites as much of `table` as this generation can reach.
@@ -122,14 +98,11 @@ impl Generation {
         for &(side, number, slot) in &self.syscalls {
             table.syscalls[side][number] = slot.0 + 1;
         }
-        for (admission, &index) in &self.admissions.0 {
-            table.admissions[usize::from(index)] = *admission;
-        }
-        for (test, &index) in &self.tests.0 {
-            table.tests[usize::from(index) + 1] = *test;
-        }
-        for (tokens, &index) in &self.globs.0 {
-            table.globs[usize::from(index)] = filter::glob(tokens);
+        let (admissions, tests) = (self.admissions.values(), self.tests.finished());
+        table.admissions[..admissions.len()].copy_from_slice(admissions);
+        table.tests[1..=tests.len()].copy_from_slice(tests);
+        for (glob, tokens) in table.globs.iter_mut().zip(self.globs.values()) {
+            *glob = filter::glob(tokens);
         }
     }
 }

@@ -6,6 +6,7 @@ pub mod explain;
 pub mod filter;
 pub mod generation;
 pub mod probes;
+mod graph;
 pub mod recording;
 pub mod ring_size;
 pub mod route;

@@ -30,6 +30,8 @@ pub enum Growth {
 pub struct Placed {
     pub event: Arc<Event>,
     pub standing: Standing,
+    /// How far into its record the filters read, as last compiled.
+    pub reach: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +94,10 @@ impl Plan {
             .events()
             .filter(|(_, placed)| placed.standing == Standing::Wanted);
         wanted.map(|(slot, placed)| (slot, &placed.event))
+    }
+
+    pub fn placed(&self, slot: Slot) -> &Placed {
+        &self.events[slot.index()]
     }
 
     pub fn slot_of(&self, name: &str) -> Option<Slot> {
@@ -158,6 +164,9 @@ impl Plan {
             }
         }
 
+        for (placed, chain) in self.events.iter_mut().zip(&chains) {
+            placed.reach = chain.iter().map(|(filter, _)| filter.reach()).max().unwrap_or(0);
+        }
         let mut generation = Generation::default();
         for ((slot, placed), chain) in self.events().zip(chains) {
             let on = placed.standing == Standing::Wanted && rules.is_switched_on(&placed.event);
@@ -264,6 +273,7 @@ impl Plan {
         self.events.push(Placed {
             event: Arc::clone(event),
             standing: Standing::Declared,
+            reach: 0,
         });
         Ok(&mut self.events[index])
     }

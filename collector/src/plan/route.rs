@@ -65,7 +65,7 @@ pub fn of(event: &Event) -> Result<Route> {
     }
     route.number_at = format
         .field("__syscall_nr")
-        .map_or(0, |field| field.offset as u32);
+        .map_or(0, |field| field.offset as u16);
     Ok(route)
 }
 

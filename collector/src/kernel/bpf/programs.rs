@@ -13,8 +13,13 @@ use crate::kernel::event::PerfEvent;
 /// A program that handles hits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
-    /// Its cookie is a `TracepointCookie`.
-    Tracepoint,
+    /// For a tracepoint whose record has at least this one of the `DIRECT_LENGTHS`. Its cookie is
+    /// a `TracepointCookie`, as are those of the next two.
+    Tracepoint(usize),
+    /// For a tracepoint that is about other tasks too.
+    Scheduler,
+    /// For `sched_switch` in its usual layout.
+    ContextSwitch,
     /// For `raw_syscalls:sys_enter`.
     SyscallEnter,
     /// For `raw_syscalls:sys_exit`.
@@ -30,7 +35,9 @@ pub enum Program {
 impl Program {
     fn name(self) -> String {
         match self {
-            Self::Tracepoint => "any_tracepoint".into(),
+            Self::Tracepoint(length) => format!("tracepoint_{length}"),
+            Self::Scheduler => "scheduler".into(),
+            Self::ContextSwitch => "context_switch".into(),
             Self::SyscallEnter => "syscall_enter".into(),
             Self::SyscallExit => "syscall_exit".into(),
             Self::UserProbe => "user_probe".into(),

@@ -138,12 +138,12 @@ impl Fields for Staged {
 }
 
 impl Staged {
-    fn new(hit: &Hit, flags: u16) -> Self {
+    fn new(hit: &Hit, route: &Route) -> Self {
         // What the last hit left must not matter.
         let mut bytes = vec![b'a'; SPAN];
         let mut put = |at: usize, value: &[u8]| bytes[at..at + value.len()].copy_from_slice(value);
         put(CPU, &[0; 4]);
-        if flags & Route::FILTERS_COMM != 0 {
+        if route.flags & Route::FILTERS_COMM != 0 {
             put(COMM, format!("{}\0", hit.comm).as_bytes());
         }
         for ((_, offset, size, _), value) in NUMBERS.into_iter().zip(hit.numbers) {
@@ -156,6 +156,8 @@ impl Staged {
             &(((hit.path.len() + 1) << 16 | start) as u32).to_le_bytes(),
         );
         put(RAW + start, format!("{}\0", hit.path).as_bytes());
+        // The kernel may stage no more than this before it decides.
+        bytes[SPAN.min(RAW + usize::from(route.reach))..].fill(b'a');
         Self(bytes)
     }
 }
@@ -195,7 +197,7 @@ impl Kernel {
         let Some(route) = route.filter(|route| route.start != Next::OFF) else {
             return Fate::Off;
         };
-        let (staged, mut walk) = (Staged::new(hit, route.flags), Walk::default());
+        let (staged, mut walk) = (Staged::new(hit, &route), Walk::default());
         walk.begin(route.start);
         while walk.at.is_test() {
             walk.step(table, &staged);

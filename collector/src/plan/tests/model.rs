@@ -267,7 +267,20 @@ fn filter() -> impl Strategy<Value = Filter> {
     let operators = || select(vec!["==", "!=", "<", "<=", ">", ">=", "&"]);
     let glob = vec(select(vec!["a", "b", "c", "*", "*", "?", "[a-b]"]), 1..5)
         .prop_map(|tokens| tokens.concat());
+    // Several tests of one field, which the planner turns into a search.
+    let run = (0..NUMBERS.len()).prop_flat_map(move |field| {
+        let test = (select(vec!["==", "==", "==", "!=", "<", ">"]), number(field));
+        vec((test, proptest::bool::weighted(0.8)), 4..9).prop_map(move |tests| {
+            let tests = tests.into_iter().map(|((op, value), any)| (Filter::Number(field, op, value), any));
+            let join = |(left, _), (right, any)| match any {
+                true => (Filter::Or(Box::new(left), Box::new(right)), any),
+                false => (Filter::And(Box::new(left), Box::new(right)), any),
+            };
+            tests.reduce(join).unwrap().0
+        })
+    });
     let test = prop_oneof![
+        3 => run,
         4 => (0..NUMBERS.len()).prop_flat_map(move |field| (operators(), number(field)).prop_map(move |(op, value)| Filter::Number(field, op, value))),
         1 => (fields(), select(vec!["==", "!="]), text(4)).prop_map(|(field, op, value)| Filter::Text(field, op, value)),
         3 => (fields(), glob).prop_map(|(field, glob)| Filter::Text(field, "~", glob)),
