@@ -34,7 +34,9 @@ pub fn of_several_tasks(context: Context) {
 pub fn of_a_switch(context: Context) {
     const NEXT_PID: usize = Others::USUAL_SWITCH.offsets[0] as usize;
     let ids = Ids::current();
-    if members::any_in_scope(ids, Others::USUAL_SWITCH, |_| context.word::<NEXT_PID>() as u32) {
+    if members::any_in_scope(ids, Others::USUAL_SWITCH, |_| {
+        context.word::<NEXT_PID>() as u32
+    }) {
         record::<64>(context, ids, TracepointCookie(context.cookie()));
     }
 }
@@ -46,7 +48,11 @@ fn record<const DIRECT: usize>(context: Context, ids: Ids, cookie: TracepointCoo
         |_| Some(cookie.slot()),
         #[inline(always)]
         |hit| {
-            let mut sample = Sample { ip: 0, period: 0, raw: 0 };
+            let mut sample = Sample {
+                ip: 0,
+                period: 0,
+                raw: 0,
+            };
             let copy_first = usize::from(hit.route.reach) > DIRECT;
             if copy_first {
                 copy(context, hit, &mut sample);

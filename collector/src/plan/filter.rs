@@ -81,10 +81,15 @@ impl Bound {
     /// How far into the raw record it reads. Dynamic text can be anywhere.
     pub fn reach(&self) -> u16 {
         let (test, size) = match self {
-            Self::And(left, right) | Self::Or(left, right) => return left.reach().max(right.reach()),
+            Self::And(left, right) | Self::Or(left, right) => {
+                return left.reach().max(right.reach());
+            }
             Self::Not(inner) => return inner.reach(),
             Self::Always => return 0,
-            Self::Number(test) => (test, (u64::BITS - test.mask.leading_zeros()).div_ceil(8) as u16),
+            Self::Number(test) => (
+                test,
+                (u64::BITS - test.mask.leading_zeros()).div_ceil(8) as u16,
+            ),
             Self::Text(test, _) if test.kind == Test::FIXED_TEXT => (test, test.span as u16),
             Self::Text(..) => return u16::MAX,
         };

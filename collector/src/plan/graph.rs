@@ -21,7 +21,10 @@ pub struct Pool<T> {
 
 impl<T> Default for Pool<T> {
     fn default() -> Self {
-        Self { values: Vec::new(), indices: FxHashMap::default() }
+        Self {
+            values: Vec::new(),
+            indices: FxHashMap::default(),
+        }
     }
 }
 
@@ -31,7 +34,10 @@ impl<T: Hash + Eq + Clone> Pool<T> {
             return Ok(index);
         }
         let index = self.values.len();
-        ensure!(index < limit, "the rules come to more than {limit} distinct {what}; use fewer or narrower ones");
+        ensure!(
+            index < limit,
+            "the rules come to more than {limit} distinct {what}; use fewer or narrower ones"
+        );
         self.values.push(value.clone());
         self.indices.insert(value, index as u16);
         Ok(index as u16)
@@ -44,7 +50,9 @@ impl<T: Hash + Eq + Clone> Pool<T> {
 
 impl Pool<Test> {
     fn add(&mut self, test: Test) -> Result<Next> {
-        Ok(Next::test(self.index(test, MAX_TESTS - 1, "comparisons")? + 1))
+        Ok(Next::test(
+            self.index(test, MAX_TESTS - 1, "comparisons")? + 1,
+        ))
     }
 
     fn get(&self, next: Next) -> Option<Test> {
@@ -82,7 +90,11 @@ impl Graph {
         // A chain can be too long for recursion. A step waits here until what it leads to is done.
         let mut waiting: Vec<(Next, Option<Step>)> = vec![(start, None)];
         while let Some((next, step)) = waiting.pop() {
-            let Some(test) = self.draft.get(next).filter(|_| !self.replacements.contains_key(&next)) else {
+            let Some(test) = self
+                .draft
+                .get(next)
+                .filter(|_| !self.replacements.contains_key(&next))
+            else {
                 continue;
             };
             let replacement = match step {
@@ -94,7 +106,10 @@ impl Graph {
                 Some(Step::Search(field, ranges)) => self.search(field, &ranges)?,
                 None => {
                     let (step, exits) = match self.ranges(next, test) {
-                        Some(ranges) => (Step::Search(test, ranges.clone()), ranges.iter().map(|range| range.1).collect()),
+                        Some(ranges) => (
+                            Step::Search(test, ranges.clone()),
+                            ranges.iter().map(|range| range.1).collect(),
+                        ),
                         None => (Step::Test(test), vec![test.pass, test.fail]),
                     };
                     waiting.push((next, Some(step)));
@@ -114,7 +129,10 @@ impl Graph {
     /// Where each range of `first`'s field leaves the run of tests on it, if the run is long.
     fn ranges(&self, start: Next, first: Test) -> Option<Vec<(u64, Next)>> {
         let is_range = first.mask & first.mask.wrapping_add(1) == 0;
-        let alike = |test: &Test| is_range && (test.kind, test.offset, test.mask) == (Test::NUMBER, first.offset, first.mask);
+        let alike = |test: &Test| {
+            is_range
+                && (test.kind, test.offset, test.mask) == (Test::NUMBER, first.offset, first.mask)
+        };
         let mut run: FxHashMap<Next, Test> = FxHashMap::default();
         let mut unseen = vec![start];
         while let Some(next) = unseen.pop().filter(|_| run.len() < LONGEST_RUN) {
@@ -128,7 +146,12 @@ impl Graph {
             return None;
         }
         let edges = |test: &Test| [test.low, test.low.wrapping_add(test.span).wrapping_add(1)];
-        let lows: BTreeSet<u64> = run.values().flat_map(edges).chain([0]).map(|edge| edge & first.mask).collect();
+        let lows: BTreeSet<u64> = run
+            .values()
+            .flat_map(edges)
+            .chain([0])
+            .map(|edge| edge & first.mask)
+            .collect();
         let leave = |value| {
             let mut next = start;
             while let Some(test) = run.get(&next) {
@@ -147,6 +170,12 @@ impl Graph {
         }
         let (lower, upper) = ranges.split_at(ranges.len() / 2);
         let (pass, fail) = (self.search(field, lower)?, self.search(field, upper)?);
-        self.finished.add(Test { low: 0, span: upper[0].0 - 1, pass, fail, ..field })
+        self.finished.add(Test {
+            low: 0,
+            span: upper[0].0 - 1,
+            pass,
+            fail,
+            ..field
+        })
     }
 }

@@ -96,10 +96,6 @@ impl Plan {
         wanted.map(|(slot, placed)| (slot, &placed.event))
     }
 
-    pub fn placed(&self, slot: Slot) -> &Placed {
-        &self.events[slot.index()]
-    }
-
     pub fn slot_of(&self, name: &str) -> Option<Slot> {
         self.slots.get(name).copied()
     }
@@ -165,7 +161,11 @@ impl Plan {
         }
 
         for (placed, chain) in self.events.iter_mut().zip(&chains) {
-            placed.reach = chain.iter().map(|(filter, _)| filter.reach()).max().unwrap_or(0);
+            placed.reach = chain
+                .iter()
+                .map(|(filter, _)| filter.reach())
+                .max()
+                .unwrap_or(0);
         }
         let mut generation = Generation::default();
         for ((slot, placed), chain) in self.events().zip(chains) {

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use collector_ebpf::scope::TracepointCookie;
-use collector_ebpf::table::Slot;
+use collector_ebpf::scope::{Others, TracepointCookie};
+use collector_ebpf::table::{DIRECT_LENGTHS, Slot};
 
 use super::links::Links;
 use super::refusal::Refusals;
@@ -40,6 +40,22 @@ fn point(slot: Slot, event: &Event) -> Option<Point> {
         Source::Tracepoint => Some(Point::Event(slot)),
         Source::Syscall(side, _) => Some(Point::Syscalls(side)),
         Source::Probe | Source::Sampling => None,
+    }
+}
+
+/// Any of the programs that fit an event records it alike. This is the quickest for its filters.
+fn program(event: &Event, others: Others, reach: u16) -> Program {
+    let size = event
+        .format
+        .as_ref()
+        .map_or(0, |format| format.fixed_size());
+    let fits = |length: &usize| (usize::from(reach)..=size).contains(length);
+    match others {
+        Others::USUAL_SWITCH if size >= 64 => Program::ContextSwitch,
+        Others {
+            offsets: [0, _], ..
+        } => Program::Tracepoint(DIRECT_LENGTHS.into_iter().find(fits).unwrap_or(8)),
+        _ => Program::Scheduler,
     }
 }
 
@@ -80,7 +96,8 @@ impl Tracepoints {
             let Some(point) = point(slot, event) else {
                 continue;
             };
-            let open = || Self::link(self.anchor_cpu, point, event, bpf, events, refusals);
+            let reach = plan.placed(slot).map_or(0, |placed| placed.reach);
+            let open = || Self::link(self.anchor_cpu, point, event, reach, bpf, events, refusals);
             let linked = self.links.want(point, open);
             if let Err(cause) =
                 linked.with_context(|| format!("cannot attach to {}", event.name))?
@@ -96,6 +113,7 @@ impl Tracepoints {
         anchor_cpu: u32,
         point: Point,
         event: &Event,
+        reach: u16,
         bpf: &mut Bpf,
         events: &mut Events,
         refusals: &Refusals,
@@ -108,7 +126,7 @@ impl Tracepoints {
                     .map(route::others)
                     .unwrap_or_default();
                 (
-                    Program::Tracepoint,
+                    program(event, others, reach),
                     event.attr.config,
                     TracepointCookie::new(slot, others).0,
                 )

@@ -269,9 +269,14 @@ fn filter() -> impl Strategy<Value = Filter> {
         .prop_map(|tokens| tokens.concat());
     // Several tests of one field, which the planner turns into a search.
     let run = (0..NUMBERS.len()).prop_flat_map(move |field| {
-        let test = (select(vec!["==", "==", "==", "!=", "<", ">"]), number(field));
+        let test = (
+            select(vec!["==", "==", "==", "!=", "<", ">"]),
+            number(field),
+        );
         vec((test, proptest::bool::weighted(0.8)), 4..9).prop_map(move |tests| {
-            let tests = tests.into_iter().map(|((op, value), any)| (Filter::Number(field, op, value), any));
+            let tests = tests
+                .into_iter()
+                .map(|((op, value), any)| (Filter::Number(field, op, value), any));
             let join = |(left, _), (right, any)| match any {
                 true => (Filter::Or(Box::new(left), Box::new(right)), any),
                 false => (Filter::And(Box::new(left), Box::new(right)), any),
