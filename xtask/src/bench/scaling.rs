@@ -48,9 +48,10 @@ fn quiet_events(wanted: u64) -> Result<(String, u64)> {
 
 pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
     let work = Work::calls(bench, 1_000_000, true);
-    let tracer = |more: &str| Tracer::Perfsieve(format!("{BUFFER} {more} -e {RAW_CALL}"));
+    // The rule that keeps the calls comes last, so a hit must get past all the others.
+    let tracer = |more: &str| Tracer::Perfsieve(format!("{BUFFER} {more} -e {RAW_CALL} --filter 'id < 1000'"));
     let rules: String = (1..64)
-        .map(|n| format!("-e sched:sched_process_exit --filter 'prio == {n}' "))
+        .map(|n| format!("-e {RAW_CALL} --filter 'id == {}' ", 1000 + 2 * n))
         .collect();
     let mut runs = bench.interleave(&[Tracer::None, tracer(""), tracer(&rules)], |tracer| {
         work.time(bench, tracer)
@@ -83,7 +84,7 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
     };
     Ok(vec![
         row(
-            "Added per kept event with 64 rules, 63 of them on another event",
+            "Added per kept event with 64 rules on it, each filtering one field",
             many_rules,
         ),
         row(
