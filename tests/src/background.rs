@@ -95,6 +95,16 @@ impl Background {
         kernel::kill(self.pid(), signal).expect("a signal to our own child");
     }
 
+    /// How many descriptors it has open.
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.pid())).map_or(0, Iterator::count)
+    }
+
+    /// Lets it open only descriptors below `limit` from now on.
+    pub fn limit_descriptors(&self, limit: u64) {
+        kernel::limit_descriptors(self.pid(), limit).expect("a limit for our own child");
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.reaped = self.child.try_wait().expect("our own child").is_some();
         !self.reaped

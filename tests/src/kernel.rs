@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 use std::time::Duration;
 
 /// Where perf looks for libtraceevent's plugins, which print some events in a layout of their own.
@@ -56,6 +56,20 @@ pub(crate) fn mount_tracefs_for(command: &mut Command) {
 pub(crate) fn kill(pid: i32, signal: i32) -> io::Result<()> {
     // SAFETY: the call takes no pointer.
     check(unsafe { libc::kill(pid, signal) })
+}
+
+/// Sets the soft limit alone, so that it can be raised again.
+pub(crate) fn limit_descriptors(pid: i32, limit: u64) -> io::Result<()> {
+    let mut limits = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: `limits` is valid for both calls, and the other pointer may be null.
+    unsafe {
+        check(libc::prlimit(pid, libc::RLIMIT_NOFILE, null(), &mut limits))?;
+        limits.rlim_cur = limit;
+        check(libc::prlimit(pid, libc::RLIMIT_NOFILE, &limits, null_mut()))
+    }
 }
 
 /// The time on the clock of recordings.

@@ -13,6 +13,7 @@ use crate::tools::{apt, cache, empty_dir, say};
 const INSTALLED: &[&str] = &[
     "babeltrace2",
     "binutils",
+    "bpftrace",
     "chromium",
     "dwz",
     "g++",

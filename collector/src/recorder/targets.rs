@@ -179,7 +179,9 @@ impl Targets {
 fn start_time(procfs: &Procfs, seed: Seed) -> Option<u64> {
     let (Seed::Process(id) | Seed::Thread(id) | Seed::Held(id)) = seed;
     let (time, alive) = procfs.start_time(id)?;
-    (alive || matches!(seed, Seed::Process(_)) && procfs.threads(id).len() > 1).then_some(time)
+    // A thread that calls `exec` may take the dead leader's place between any two of these looks.
+    let has_heir = || procfs.threads(id).len() > 1 || procfs.start_time(id) == Some((time, true));
+    (alive || matches!(seed, Seed::Process(_)) && has_heir()).then_some(time)
 }
 
 impl Cgroups {

@@ -57,10 +57,9 @@ fn kill_at_start(rng: &mut Rng, flags: &str) -> Duration {
     let record = format!("record {flags} {control} -e {CALL} -- workload once");
     let mut recorder = dir.perfsieve(&record).spawn();
     // How long a start takes depends on the machine, and its descriptors show how far it is.
-    let (descriptors, wanted) = (format!("/proc/{}/fd", recorder.pid()), rng.usize(4..50));
-    let open = || fs::read_dir(&descriptors).map_or(0, Iterator::count);
+    let stage = rng.usize(4..50);
     wait_until("the start", || {
-        open() >= wanted || dir.path("perf.data").exists() || !recorder.is_running()
+        recorder.descriptors() >= stage || dir.path("perf.data").exists() || !recorder.is_running()
     });
     if recorder.is_running() {
         kill(recorder, &socket, Duration::ZERO, || ());

@@ -63,16 +63,18 @@ pub fn soak(seed: u64, length: Duration, pause: Duration) {
         (0..PATTERNS.len()).for_each(|index| soak.replace_rule(index));
         soak.switch(true);
         soak.rotate();
-        let pid = soak.recorder.process.pid();
+        let process = &soak.recorder.process;
         // The recorder also opens files for a moment, so the least of several counts is taken.
-        let count = || fs::read_dir(format!("/proc/{pid}/fd")).map_or(0, Iterator::count);
-        let open = || (0..20).map(|_| count()).min().unwrap_or(0);
+        let open = || (0..20).map(|_| process.descriptors()).min().unwrap_or(0);
         if lap > WARM_UP {
             wait_until("the descriptors to be as few as before", || {
                 open() <= descriptors
             });
         }
-        let (resident, open) = (status(pid, "RssAnon").expect("a running recorder"), open());
+        let (resident, open) = (
+            status(process.pid(), "RssAnon").expect("a running recorder"),
+            open(),
+        );
         println!(
             "{:>5} s: {resident} KiB, {open} descriptors; {} rule changes, {} files, {} processes",
             start.elapsed().as_secs(),

@@ -8,6 +8,7 @@ mod limits;
 mod lttng;
 mod privileges;
 mod prometheus;
+mod neighbours;
 mod record;
 mod script;
 mod soak;

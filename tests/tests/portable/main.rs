@@ -5,8 +5,10 @@
 mod annotate;
 mod build_ids;
 mod control;
+mod disk;
 mod doctor;
 mod export;
+mod faults;
 mod groups;
 mod list;
 mod output;

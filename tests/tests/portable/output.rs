@@ -1,8 +1,7 @@
-//! Where a recording goes, and what is left of it when things go wrong.
+//! Where a recording goes, whose it is, and what a kill leaves of it.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, lchown, symlink};
-use std::process::Stdio;
 use std::time::Duration;
 
 use perfsieve_tests::{CALL, Counts, Scratch, wait_until};
@@ -70,19 +69,98 @@ fn the_file_belongs_to_whoever_ran_sudo_and_the_last_one_is_kept() {
 }
 
 #[test]
-fn another_users_link_is_not_followed() {
+fn the_summary_belongs_to_whoever_ran_sudo_and_outlives_a_run_that_does_not_start() {
     let dir = Scratch::new();
-    fs::create_dir(dir.path("private")).unwrap();
+    dir.write("sum.json", "earlier");
+    let record = |args| dir.perfsieve(&format!("record {args} -- workload once"));
+    record("--summary sum.json -e sched:nothing").fails(1);
+    assert_eq!(dir.read("sum.json"), "earlier");
+    record("--summary absent/sum.json")
+        .fails(1)
+        .says("no directory absent");
+    record("--summary ./perf.data")
+        .fails(2)
+        .says("would replace the recording");
+    assert_eq!(dir.root().read_dir().unwrap().count(), 1);
+
+    let record = |summary| {
+        let line = format!("record -e {CALL} --summary {summary} -- workload once");
+        dir.perfsieve(&line)
+            .env("SUDO_UID", "1234")
+            .env("SUDO_GID", "567")
+            .ok()
+    };
+    record("sum.json");
+    let file = dir.path("sum.json").metadata().unwrap();
+    assert_eq!((file.uid(), file.gid(), file.mode()), (1234, 567, 0o100600));
+    assert_eq!(dir.summary("sum.json").total(), Counts::kept(1));
+    assert_eq!(record("/dev/stdout").json()["events"][0]["kept"], 1);
+}
+
+/// Has `private/file`, and a directory `shared` that all may write.
+fn shared() -> Scratch {
+    let dir = Scratch::new();
     dir.write("private/file", "untouched");
-    for (link, target, output) in [("a", "private/file", "a"), ("b", "private", "b/file")] {
-        symlink(target, dir.path(link)).unwrap();
-        lchown(dir.path(link), Some(NOBODY), None).unwrap();
-        dir.perfsieve(&format!("record -e {CALL} -o {output} -- touch started"))
-            .fails(1)
-            .says("symbolic link of another user (uid 65534)");
-    }
+    dir.sh("mkdir -m 1777 shared").ok();
+    dir
+}
+
+fn plant(dir: &Scratch, link: &str, target: &str) {
+    symlink(dir.path(target), dir.path(link)).unwrap();
+    lchown(dir.path(link), Some(NOBODY), None).unwrap();
+}
+
+fn assert_untouched(dir: &Scratch) {
     assert_eq!(dir.read("private/file"), "untouched");
+    assert_eq!(dir.path("private").read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn no_path_follows_another_users_link() {
+    let dir = shared();
+    plant(&dir, "shared/file", "private/file");
+    plant(&dir, "shared/dangling", "private/new");
+    plant(&dir, "shared/dir", "private");
+    let record = format!("record -e {CALL}");
+    for flag in [
+        "-o ",
+        "--overwrite -o ",
+        "--summary ",
+        "--control fifo:",
+        "--control unix:",
+    ] {
+        for path in ["file", "dangling", "dir/new"] {
+            dir.perfsieve(&format!("{record} {flag}shared/{path} -- touch started"))
+                .fails(1)
+                .says("symbolic link of another user (uid 65534)");
+        }
+    }
     assert!(!dir.path("started").exists());
+    dir.perfsieve(&format!(
+        "{record} -g --buildid-dir shared/dir -- workload once"
+    ))
+    .ok()
+    .says("not safe to follow");
+    assert_untouched(&dir);
+}
+
+#[test]
+fn links_that_appear_during_a_recording_redirect_nothing() {
+    let dir = shared();
+    let mut steps = dir.steps();
+    dir.write("shared/out/x", "earlier");
+    plant(&dir, "shared/out/x.old", "private/file");
+    let flags = "-o shared/out/x --summary shared/sum.json";
+    let mut recorder = dir.recorder(&format!("record {flags} -e {CALL} -p {}", steps.pid()));
+    plant(&dir, "shared/sum.json", "private/file");
+    fs::rename(dir.path("shared/out"), dir.path("shared/moved")).unwrap();
+    plant(&dir, "shared/out", "private");
+    steps.calls(3);
+    assert_eq!(recorder.send("rotate")["ok"], false);
+    recorder.stop().ok();
+    assert_untouched(&dir);
+    assert_eq!(dir.samples("shared/moved/x"), 3);
+    assert_eq!(dir.summary("shared/sum.json").total(), Counts::kept(3));
 }
 
 #[test]
@@ -101,56 +179,4 @@ fn a_fifo_a_device_and_a_descriptor_are_outputs() {
     dir.sh(&format!("{record} -o /dev/null -- workload calls 7"))
         .ok();
     assert_eq!(dir.summary("sum.json").total(), Counts::kept(7));
-}
-
-#[test]
-fn a_closed_pipe_ends_the_recording() {
-    let dir = Scratch::new();
-    let mut steps = dir.steps();
-    let line = format!("record -e {CALL} -p {} -o -", steps.pid());
-    let mut record = dir.perfsieve(&line).stdout(Stdio::piped()).spawn();
-    let mut pipe = record.child.stdout.take().unwrap();
-    std::io::Read::read_exact(&mut pipe, &mut [0; 16]).unwrap();
-    steps.calls(10);
-    drop(pipe);
-    record.wait().ok();
-}
-
-#[test]
-fn a_full_disk_keeps_what_was_written_counts_the_rest_and_recovers() {
-    let dir = Scratch::new();
-    let (mut steps, socket) = (dir.steps(), dir.path("socket"));
-    // The disk exists only in the recorder's mount namespace, and the shell keeps that alive.
-    let script = format!(
-        "mkdir disk && mount -t tmpfs -o size=3m none disk
-         dd if=/dev/zero of=disk/ballast bs=1M count=2
-         perfsieve record -e {CALL} -p {} -o disk/perf.data --control unix:socket --summary sum.json
-         cp disk/perf.data .",
-        steps.pid()
-    );
-    let shell = dir.command("unshare -m sh -ec").arg(script);
-    let mut recorder = perfsieve_tests::Recorder::start(shell, socket);
-    let disk = format!("/proc/{}/cwd/disk", recorder.process.pid());
-
-    steps.calls(20_000);
-    recorder.process.wait_for_stderr("No space left");
-    wait_until("the ring to drain", || {
-        recorder.status().total().hits() == 20_000
-    });
-    let full = recorder.status().total();
-    assert!(full.kept > 0 && full.lost > 0, "{full:?}");
-    let file = format!("{disk}/perf.data");
-    wait_until("a checkpoint", || {
-        dir.events(&file).len() as u64 == full.kept
-    });
-    assert_eq!(dir.samples(&file), full.kept);
-
-    fs::remove_file(format!("{disk}/ballast")).unwrap();
-    recorder.process.wait_for_stderr("recovered");
-    steps.calls(500);
-    recorder.stop();
-    let kept = full.kept + 500;
-    assert_eq!(dir.summary("sum.json").total(), Counts { kept, ..full });
-    assert_eq!(dir.samples("perf.data"), kept);
-    dir.perfsieve("script").ok().says(&full.lost.to_string());
 }
