@@ -238,6 +238,7 @@ impl Shared {
             .map(|feed| (&**feed, feed.ring.head()))
             .collect();
         waiting.reverse();
+        lock(&self.desk).writer.begin_pass();
         let mut whole = true;
         while !waiting.is_empty() {
             waiting.retain(|&(feed, head)| {

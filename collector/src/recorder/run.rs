@@ -31,6 +31,7 @@ const COMMAND_GRACE: Timespec = Timespec {
 /// and is the first place where the caller may start a thread.
 pub fn run(settings: Settings, prepare: impl FnOnce(&Server) -> Result<()>) -> Result<Outcome> {
     let refusals = Refusals::new(&settings.roots, child::raise_descriptor_limit());
+    refusals.check_descriptors(0)?;
     let targets = Targets::new(&settings.scope, &settings.roots, settings.stdout_has_data())?;
     let mut events = settings.events();
     let mut plan = settings.plan(&mut events)?;

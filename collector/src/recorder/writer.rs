@@ -69,6 +69,7 @@ pub struct Writer {
     notes: BytesMut,
     /// Declared events that the output has yet to take. No sample may be written before it has.
     undescribed: Vec<EventDesc>,
+    triggers_seen: u64,
     last_round: Instant,
     last_aging: Instant,
 }
@@ -98,6 +99,7 @@ impl Writer {
             runs: Vec::new(),
             notes: BytesMut::new(),
             undescribed: Vec::new(),
+            triggers_seen: 0,
             last_round: Instant::now(),
             last_aging: Instant::now(),
         };
@@ -126,6 +128,14 @@ impl Writer {
     /// Describes the kernel and the processes that exist already. It is written with the first pass.
     pub fn begin(&mut self, targets: &[u32]) {
         self.names.begin(targets, &mut self.notes);
+    }
+
+    /// Call it when a pass has fixed what it will take from its rings, and has taken nothing yet.
+    pub fn begin_pass(&mut self) {
+        let triggers = self.counts.triggers();
+        if std::mem::replace(&mut self.triggers_seen, triggers) != triggers {
+            self.output.trigger();
+        }
     }
 
     pub fn write_side_band(&mut self, batch: &[u8]) {

@@ -104,7 +104,7 @@ fn a_compressed_series_that_ends_on_a_full_disk_fails_and_is_whole() {
 #[test]
 fn a_snapshot_that_does_not_fit_leaves_no_file_and_keeps_the_window() {
     let mut run = Cramped::start("--overwrite");
-    run.steps.calls(13_000);
+    run.steps.calls(17_000);
     let refusal = run.recorder.send("snapshot");
     assert!(
         refusal["message"].to_string().contains("No space left"),
@@ -115,7 +115,7 @@ fn a_snapshot_that_does_not_fit_leaves_no_file_and_keeps_the_window() {
     run.recorder.ok("snapshot");
     assert!(run.recorder.status().0["output_error"].is_null());
     run.recorder.stop().ok();
-    assert_eq!(samples_in_all(&run.dir), 2 * 13_000);
+    assert_eq!(samples_in_all(&run.dir), 2 * 17_000);
 }
 
 #[test]

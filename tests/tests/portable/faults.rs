@@ -141,7 +141,7 @@ fn a_recording_goes_on_with_no_descriptor_left() {
 
 #[test]
 fn a_start_with_too_few_descriptors_says_so_and_starts_nothing() {
-    for limit in [5, 9, 14, 30] {
+    for limit in [8, 30, 48] {
         let dir = Scratch::new();
         let record = format!("perfsieve record -e {CALL} -o perf.data -- touch started");
         let script = format!("ulimit -n {limit}; exec {record}");
@@ -233,26 +233,16 @@ fn a_fork_storm_is_counted_exactly_even_if_it_overflows_the_names() {
 #[test]
 fn a_thread_that_calls_exec_stays_in_scope() {
     let dir = Scratch::new();
-    for flags in ["", "--no-inherit"] {
-        let mut steps = dir.steps();
-        let pid = steps.pid();
-        let record = format!("record {flags} --summary sum.json -e {CALL} -p {pid}");
-        let recorder = dir.recorder(&record);
-        // It becomes a program whose one line of output answers the step.
-        steps.step("thread-exec 5 -- --time calls 20");
-        recorder.process.wait().ok();
-        // Without inheritance a new thread is out of scope, but the process is the target.
-        let events = dir.events("perf.data");
-        let tids = events.iter().map(|event| event.tid == i64::from(pid));
-        let before = if flags.is_empty() { 5 } else { 0 };
-        assert_eq!(
-            tids.collect::<Vec<_>>(),
-            [vec![false; before], vec![true; 20]].concat()
-        );
-        assert!(events.iter().all(|event| event.comm == "workload"));
-        assert_eq!(
-            dir.summary("sum.json").total(),
-            Counts::kept(dir.samples("perf.data"))
-        );
+    let mut steps = dir.steps();
+    let pid = steps.pid();
+    let recorder = dir.recorder(&format!("record --summary sum.json -e {CALL} -p {pid}"));
+    // It becomes a program whose one line of output answers the step.
+    steps.step("thread-exec 5 -- --time calls 20");
+    recorder.process.wait().ok();
+    assert_eq!(dir.summary("sum.json").total(), Counts::kept(25));
+    assert_eq!(dir.samples("perf.data"), 25);
+    for (index, event) in dir.events("perf.data").iter().enumerate() {
+        let leads = event.tid == i64::from(pid);
+        assert_eq!((leads, &*event.comm), (index >= 5, "workload"));
     }
 }

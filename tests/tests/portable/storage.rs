@@ -128,6 +128,51 @@ fn a_snapshot_triggered_by_a_crash_ends_with_its_last_events() {
 }
 
 #[test]
+fn a_flood_after_the_match_does_not_push_it_out_of_the_snapshot() {
+    let dir = Scratch::new();
+    let mut steps = dir.steps();
+    let flags = "--overwrite --window 64K -m 2M --snapshot-on task:task_rename";
+    let mut recorder = dir.recorder(&format!("record {flags} -e {CALL} -p {}", steps.pid()));
+    recorder.process.signal(libc::SIGSTOP);
+    steps.calls(100);
+    steps.step("rename 1");
+    steps.calls(5000);
+    recorder.process.signal(libc::SIGCONT);
+    recorder.process.wait_for_stderr("Wrote perf.data.");
+    let events = dir.events(&dir.recordings()[0]);
+    let matched = events.iter().position(|event| event.name != CALL);
+    assert_eq!(matched, Some(100));
+}
+
+#[test]
+fn a_timed_window_forgets_events_but_not_mappings_and_snapshots_keep_to_a_budget() {
+    let dir = Scratch::new();
+    let mut steps = dir.steps();
+    let flags = "-g -N --overwrite --window 2s --disk-budget 1K";
+    let mut recorder = dir.recorder(&format!("record {flags} -e {CALL} -p {}", steps.pid()));
+    steps.calls(10);
+    let mut snapshot = || path_in(&recorder.ok("snapshot")).to_owned();
+    wait_until("the window to pass", || dir.events(&snapshot()).is_empty());
+    let mut file = String::new();
+    wait_until("a snapshot within the window", || {
+        steps.calls(1);
+        file = snapshot();
+        !dir.events(&file).is_empty()
+    });
+    dir.perf("script -F ip,sym -i")
+        .arg(&file)
+        .ok()
+        .prints("getppid");
+    let year = &file["perf.data.".len()..][..4];
+    let script = dir
+        .perfsieve("script -F +tod -i")
+        .arg(&file)
+        .env("TZ", "UTC");
+    script.ok().prints(&format!("{year}-"));
+    assert_eq!(dir.recordings(), [file]);
+}
+
+#[test]
 fn triggers_within_the_cooldown_write_nothing() {
     let dir = Scratch::new();
     let mut steps = dir.steps();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use bytes::{Bytes, BytesMut};
 
 use super::archive::Archive;
@@ -42,6 +42,8 @@ pub(super) struct Flight {
     round_has_records: bool,
     cooldown: Duration,
     triggered: Option<Instant>,
+    /// The window of a trigger, and the rounds that it still takes. No flood can push the match out.
+    pinned: Option<(Snapshot, u8)>,
     checked: Instant,
     directory_lost: bool,
     warned_of_size: bool,
@@ -105,6 +107,7 @@ impl Flight {
             round_has_records: false,
             cooldown: options.cooldown,
             triggered: None,
+            pinned: None,
             checked: Instant::now(),
             directory_lost: false,
             warned_of_size: false,
@@ -131,6 +134,9 @@ impl Flight {
         self.held += self.open.len() as u64;
         // A copy of the exact size, so that the window's memory is what it holds.
         let chunk = Bytes::copy_from_slice(&self.open);
+        if let Some((snapshot, 1..)) = &mut self.pinned {
+            snapshot.chunks.push(chunk.clone());
+        }
         self.chunks.push_back((chunk, Instant::now()));
         self.open.clear();
         while self.held > self.window.size {
@@ -193,6 +199,12 @@ impl Output for Flight {
         if std::mem::take(&mut self.round_has_records) {
             self.push(&wire::ROUND);
         }
+        if let Some((_, 1)) = self.pinned {
+            self.close_chunk();
+        }
+        if let Some((_, rounds)) = &mut self.pinned {
+            *rounds = rounds.saturating_sub(1);
+        }
     }
 
     fn tick(&mut self) {
@@ -222,13 +234,28 @@ impl Output for Flight {
         bail!("a flight recorder has no file to rotate; use `snapshot`")
     }
 
-    fn snapshot(&mut self, cause: Cause) -> Result<Snapshot> {
-        if cause == Cause::Trigger {
-            let cooled = self.triggered.is_none_or(|t| t.elapsed() >= self.cooldown);
-            ensure!(cooled, "the last trigger is within the cooldown");
+    fn trigger(&mut self) {
+        let cooled = self.triggered.is_none_or(|t| t.elapsed() >= self.cooldown);
+        if cooled && self.pinned.is_none() {
             self.triggered = Some(Instant::now());
+            self.pinned = Some((self.capture(), 2));
         }
-        Ok(self.capture())
+    }
+
+    fn snapshot(&mut self, cause: Cause) -> Result<Snapshot> {
+        if cause == Cause::Request {
+            return Ok(self.capture());
+        }
+        self.close_chunk();
+        let (snapshot, _) = self
+            .pinned
+            .take()
+            .context("the last trigger is within the cooldown")?;
+        let description = self.description.clone();
+        Ok(Snapshot {
+            description,
+            ..snapshot
+        })
     }
 
     /// As in perf, the last window goes to the output's own name.

@@ -35,7 +35,7 @@ use crate::place::Place;
 pub enum Cause {
     /// A command or a signal, which is always obeyed.
     Request,
-    /// A rule matched, which is obeyed at most once a cooldown.
+    /// A rule matched, which [`Output::trigger`] obeys at most once a cooldown.
     Trigger,
 }
 
@@ -60,6 +60,10 @@ pub trait Output: Send {
 
     /// Starts a new file, and gives the path of the finished one.
     fn rotate(&mut self) -> Result<PathBuf>;
+
+    /// A rule has matched, and its record comes within two rounds. The window as it is now is held,
+    /// with those rounds, for [`Output::snapshot`].
+    fn trigger(&mut self) {}
 
     /// Captures the window without copying it. Write it after releasing the output.
     fn snapshot(&mut self, _cause: Cause) -> Result<Snapshot> {

@@ -231,14 +231,18 @@ fn a_snapshot_is_the_newest_window_with_the_names_that_left_it() {
     });
     introduce(&mut *output);
     output.write(&hits(1, 10..5000)).unwrap();
-    let snapshot = output.snapshot(Cause::Trigger).unwrap();
+    output.trigger();
+    output.end_round();
+    output.end_round();
     output.write(&hits(1, 5000..9000)).unwrap();
+    let snapshot = output.snapshot(Cause::Trigger).unwrap();
     let path = snapshot.write().unwrap();
     let numbers = read_with_both(&path);
     assert!((56 << 10..=64 << 10).contains(&(numbers.len() * HIT_LEN)));
     assert!(numbers.iter().copied().eq(numbers[0]..5000));
     assert_stands_alone(&path);
 
+    output.trigger();
     assert!(output.snapshot(Cause::Trigger).is_err());
     let newer = [(); 2].map(|()| output.snapshot(Cause::Request).unwrap().write().unwrap());
     assert_eq!(listing(dir.path()), newer);
