@@ -17,6 +17,7 @@ use super::pipe::Pipe;
 use super::port::Port;
 use super::socket::Socket;
 use super::{Delay, Endpoint};
+use crate::kernel::latency;
 use crate::recorder::command::{self, Handle, Inbox, Reply};
 
 /// How long clients have to take their last replies once the run has ended.
@@ -118,7 +119,10 @@ impl Server {
             let _ = tokio::time::timeout(FAREWELL, transports.join_all()).await;
         };
         let thread = thread::Builder::new().name("control".into());
-        let thread = thread.spawn(move || runtime.block_on(serve));
+        let thread = thread.spawn(move || {
+            latency::prefer_short_slices();
+            runtime.block_on(serve)
+        });
         let server = Self {
             handle,
             runtime: spawner,

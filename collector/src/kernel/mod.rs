@@ -9,6 +9,7 @@ pub mod child;
 pub mod event;
 pub mod groups;
 pub mod inherited;
+pub mod latency;
 mod memory;
 pub mod probe;
 pub mod readiness;

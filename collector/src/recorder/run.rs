@@ -19,6 +19,7 @@ use super::{Destination, Settings};
 use crate::control::Server;
 use crate::host::process::Procfs;
 use crate::kernel::child::{self, Held, Running};
+use crate::kernel::latency;
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long a command that outlives the recording has to obey SIGTERM.
@@ -92,6 +93,7 @@ fn launch(held: Held, sources: &mut Sources, server: &Server) -> Result<Running>
 }
 
 fn serve(recording: &mut Recording, inbox: &Inbox, status_line: &mut StatusLine) {
+    latency::prefer_short_slices();
     let mut due = Instant::now() + TICK;
     loop {
         let wait = due.saturating_duration_since(Instant::now());

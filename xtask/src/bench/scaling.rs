@@ -49,7 +49,11 @@ fn quiet_events(wanted: u64) -> Result<(String, u64)> {
 pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
     let work = Work::calls(bench, 1_000_000, true);
     // The rule that keeps the calls comes last, so a hit must get past all the others.
-    let tracer = |more: &str| Tracer::Perfsieve(format!("{BUFFER} {more} -e {RAW_CALL} --filter 'id < 1000'"));
+    let tracer = |more: &str| {
+        Tracer::Perfsieve(format!(
+            "{BUFFER} {more} -e {RAW_CALL} --filter 'id < 1000'"
+        ))
+    };
     let rules: String = (1..64)
         .map(|n| format!("-e {RAW_CALL} --filter 'id == {}' ", 1000 + 2 * n))
         .collect();

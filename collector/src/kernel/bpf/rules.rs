@@ -3,6 +3,7 @@
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
@@ -12,6 +13,8 @@ use collector_ebpf::table::{Slot, Table};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Bpf, Program};
+
+const LONGEST_SPIN: Duration = Duration::from_micros(200);
 
 impl Bpf {
     /// Has `fill` write the table that is not in use, and switches to it by one write. When this
@@ -40,8 +43,14 @@ impl Bpf {
             let busy = self
                 .lanes
                 .u64(lane * size_of::<Lane>() + offset_of!(Lane, busy));
+            // A program on another CPU is done within microseconds. Only one that was preempted
+            // is worth giving up our time slice for.
+            let start = Instant::now();
             while busy.load(Acquire) != 0 {
-                thread::yield_now();
+                match start.elapsed() < LONGEST_SPIN {
+                    true => std::hint::spin_loop(),
+                    false => thread::yield_now(),
+                }
             }
         }
         self.fence()
