@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Args, value_parser};
+use clap::{Arg, Args, value_parser};
 use serde_json::json;
 
 use super::control::ControlArgs;
@@ -16,6 +16,7 @@ use super::{RootArgs, Usage};
 use crate::stat::{self, Layout, Options};
 
 #[derive(Args, Debug)]
+#[command(mut_args = hide_unusable)]
 pub struct StatArgs {
     /// Add the events of the data caches
     #[arg(short, long)]
@@ -58,6 +59,13 @@ pub struct StatArgs {
     control: ControlArgs,
     #[command(flatten)]
     roots: RootArgs,
+}
+
+/// These come with the flags that `record` shares, and are refused with a reason.
+fn hide_unusable(flag: Arg) -> Arg {
+    let unusable = ["loglevel", "loglevel_only", "channel", "comm", "pod"];
+    let is_unusable = unusable.contains(&flag.get_id().as_str());
+    flag.hide(is_unusable)
 }
 
 pub fn run(args: StatArgs) -> Result<ExitCode> {

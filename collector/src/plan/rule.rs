@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use super::event::{Candidate, Catalog, Event};
 use super::filter::Bound;
 use crate::spec::rule::{LevelTest, RuleId, RuleRequest};
-use crate::spec::{EventSpec, Item, Pattern};
+use crate::spec::{Item, Pattern};
 
 /// Who entered a rule, and for what.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,16 +146,9 @@ impl Rule {
 
     /// Its event list, without exclusions.
     pub fn events_text(&self) -> String {
-        let list = |specs: &[EventSpec]| {
-            specs
-                .iter()
-                .map(|s| s.text.as_str())
-                .collect::<Vec<_>>()
-                .join(",")
-        };
         let texts = self.request.items.iter().map(|item| match item {
             Item::Event(spec) => spec.text.clone(),
-            Item::Group(group) => format!("{{{}}}", list(&group.members)),
+            Item::Group(group) => group.text.clone(),
             Item::Exclude(pattern) => format!("!{pattern}"),
         });
         texts.collect::<Vec<_>>().join(",")

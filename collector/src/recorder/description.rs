@@ -8,6 +8,7 @@ use super::side_band;
 use crate::host::Roots;
 use crate::host::cpus::CpuSet;
 use crate::host::events::Events;
+use crate::host::pmu::Pmus;
 use crate::perfdata::{EventDesc, FormatText, Metadata, TracingHeaders};
 use crate::plan::event::Event;
 use crate::plan::recording::{Plan, Standing};
@@ -54,6 +55,8 @@ pub fn metadata(roots: &Roots, events: &mut Events, traces: bool) -> Result<Meta
         .iter()
         .next_back()
         .map_or(1, |last| last + 1);
+    let pmus = Pmus::load(&roots.sysfs).unwrap_or_default().all;
+    metadata.pmus = pmus.into_iter().map(|pmu| (pmu.kind, pmu.name)).collect();
     match tracing_headers(events) {
         Ok(headers) => metadata.tracing = headers,
         Err(error) if traces => return Err(error),

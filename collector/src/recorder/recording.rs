@@ -190,6 +190,10 @@ impl Recording {
         self.tick();
         self.chores.finish();
         self.drain.stop();
+        let losses = self.sources.samplers.losses();
+        self.drain
+            .writer()
+            .with(|writer| writer.owe_native_losses(&losses));
         let recorded = Recorded {
             output: self.drain.writer().with(Writer::finish),
             ledger: self.ledger().closed(),

@@ -246,6 +246,11 @@ impl Sources {
         if bare.is_empty() {
             return Ok(());
         }
+        if !self.samplers.is_empty() {
+            log::warn!(
+                "CPU {bare} has come online, and sampling events and groups do not cover it"
+            );
+        }
         self.seen = self.seen.iter().chain(bare.iter()).collect();
         self.add_rings()?;
         self.open_side_band(&bare)?;

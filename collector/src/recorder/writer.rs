@@ -64,6 +64,8 @@ pub struct Writer {
     /// The kernel's losses that have been owed so far: by CPU, and by event and CPU.
     losses_seen: Vec<u64>,
     lost_seen: FxHashMap<(Slot, u32), u64>,
+    /// The sum of the lost records that the kernel wrote itself.
+    native_losses: u64,
     /// The samples of the batch in hand, as runs of one event.
     runs: Vec<(Slot, u64)>,
     notes: BytesMut,
@@ -96,6 +98,7 @@ impl Writer {
             losses_seen: vec![0; counts.cpus() as usize],
             lost_seen: FxHashMap::default(),
             counts,
+            native_losses: 0,
             runs: Vec::new(),
             notes: BytesMut::new(),
             undescribed: Vec::new(),
@@ -173,17 +176,27 @@ impl Writer {
         }
     }
 
-    /// As [`Writer::write_samples`], for a batch that may also tell of throttling.
+    /// As [`Writer::write_samples`], for a batch that may also tell of throttling and of losses.
     pub fn write_native(&mut self, batch: &[u8]) {
         self.write_samples(batch);
-        for record in
-            wire::records(batch).filter(|record| wire::kind_of(record) == wire::kind::THROTTLE)
-        {
-            // The header and the time come before the id.
-            let id = Words::new(record).get(2);
-            id.and_then(|id| self.slot_of(id))
-                .into_iter()
-                .for_each(|slot| self.mailbox.delivered.throttle(slot));
+        for record in wire::records(batch) {
+            // The one has its id there, and the other its count.
+            let word = Words::new(record).get(2).unwrap_or(0);
+            match (wire::kind_of(record), self.slot_of(word)) {
+                (wire::kind::THROTTLE, Some(slot)) => self.mailbox.delivered.throttle(slot),
+                (wire::kind::LOST, _) => self.native_losses += word,
+                _ => {}
+            }
+        }
+    }
+
+    /// The kernel reports a loss only with its next record. This owes the file the last ones, given
+    /// each event's total.
+    pub fn owe_native_losses(&mut self, totals: &[(Slot, u64)]) {
+        for &(slot, total) in totals {
+            let reported = total.min(self.native_losses);
+            self.native_losses -= reported;
+            *self.owed.entry((slot, 0)).or_default() += total - reported;
         }
     }
 

@@ -20,6 +20,8 @@ pub enum Item {
 /// `name{a,b}:modifiers`. The members do not yet have the group's modifiers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupSpec {
+    /// As written, with its modifiers.
+    pub text: String,
     pub name: Option<String>,
     pub members: Vec<EventSpec>,
     pub modifiers: Modifiers,

@@ -57,6 +57,7 @@ fn opens_group(mut cursor: Cursor) -> bool {
 }
 
 fn group(cursor: &mut Cursor) -> Parsed<GroupSpec> {
+    let start = cursor.at;
     let name = word(cursor, "");
     cursor.next();
     let members = elements(cursor, member)?;
@@ -66,6 +67,7 @@ fn group(cursor: &mut Cursor) -> Parsed<GroupSpec> {
         false => Modifiers::default(),
     };
     Ok(GroupSpec {
+        text: cursor.since(start).to_owned(),
         name: (!name.is_empty()).then(|| name.to_owned()),
         members,
         modifiers,

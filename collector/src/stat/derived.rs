@@ -96,6 +96,7 @@ pub fn figure(row: &Row, rows: &[Row], elapsed: Duration) -> Option<Figure> {
                 .zip(unit)
                 .map(|(share, unit)| Figure::percent(share, 2, unit))
         }
+        Role::Tool(_) => return None,
         Role::Topdown(metric) => per(slots(row, rows))
             .map(|share| Figure::percent(share, 1, TOPDOWN[usize::from(metric)])),
         _ => None,

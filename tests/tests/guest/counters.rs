@@ -36,7 +36,7 @@ fn stat_counts_the_host_a_cpu_and_a_cgroup() {
     assert_eq!(out.counts(), [(CALL, 9)]);
     let events = format!("-e faults/period=1/ -e {CALL}/call-graph=dwarf/");
     dir.perfsieve(&format!(
-        "record -G counted --summary sum {events} -- sh -c '{script}'"
+        "record -N -G counted --summary sum {events} -- sh -c '{script}'"
     ))
     .ok();
     assert_eq!(dir.summary("sum").of(CALL), Counts::kept(9));
@@ -79,7 +79,7 @@ fn throttling_is_reported() {
     let limit = fs::read(LIMIT).unwrap();
     fs::write(LIMIT, "500").unwrap();
     let out = dir
-        .perfsieve("record -c 100000 -e cpu-clock --summary sum -- workload spin 100")
+        .perfsieve("record -N -c 100000 -e cpu-clock --summary sum -- workload spin 100")
         .run();
     fs::write(LIMIT, limit).unwrap();
     out.ok().says("throttled cpu-clock");

@@ -38,7 +38,7 @@ fn the_default_is_cycles_or_an_announced_clock() {
     let dir = Scratch::new();
     let has_pmu = dir.perf("stat -x; -e cycles true").ok().rows()[0][0] != "<not supported>";
     let out = dir
-        .perfsieve("record --summary sum -- workload spin 50")
+        .perfsieve("record -N --summary sum -- workload spin 50")
         .ok();
     assert_eq!(
         out.stderr.contains("sampling cpu-clock in place of cycles"),
@@ -55,49 +55,10 @@ fn the_default_is_cycles_or_an_announced_clock() {
 }
 
 #[test]
-fn a_members_own_period_survives_leader_sampling() {
-    let dir = Scratch::new();
-    let record = |events: &str| {
-        dir.perfsieve(&format!(
-            "record --summary sum -e {events} -- workload spin 100"
-        ))
-        .ok()
-    };
-    let (leader, member) = ("cpu-clock/period=2000000/", "task-clock/period=5000000/");
-    record(&format!("{{{leader},{member}}}:S"));
-    assert_eq!(dir.periods("perf.data"), [2_000_000, 5_000_000]);
-    let summary = dir.summary("sum");
-    let [first, second] = [leader, member].map(|name| summary.of(name).kept);
-    assert!(first > second && second > 0, "{summary:?}");
-    assert_eq!(first + second, dir.raw_samples("perf.data"));
-    let report = dir.perf("report --group --stdio").ok();
-    report
-        .prints(&format!("anon group {{ {leader}, {member} }}"))
-        .prints("workload_spin");
-
-    record("{page-faults/period=1/,minor-faults/period=2/}:S");
-    assert_eq!(dir.periods("perf.data"), [1, 2]);
-    let summary = dir.summary("sum");
-    let [faults, halved] =
-        ["page-faults/period=1/", "minor-faults/period=2/"].map(|name| summary.of(name).kept);
-    assert!(halved > faults / 3 && halved <= faults / 2, "{summary:?}");
-
-    record("faults{page-faults/period=1/,minor-faults}:S");
-    assert_eq!(dir.periods("perf.data"), [1, 0]);
-    assert_eq!(dir.summary("sum").of("minor-faults").kept, 0);
-    dir.perf("report --group --stdio")
-        .ok()
-        .prints("faults { page-faults/period=1/, minor-faults }");
-    for args in ["evlist -v", "evlist -g"] {
-        assert_eq!(dir.perfsieve(args).ok().stdout, dir.perf(args).ok().stdout);
-    }
-}
-
-#[test]
 fn a_tracepoint_leads_a_group() {
     let dir = Scratch::new();
     dir.perfsieve(&format!(
-        "record --summary sum -e {{{CALL},task-clock}}:S -- workload calls 40"
+        "record -N --summary sum -e {{{CALL},task-clock}}:S -- workload calls 40"
     ))
     .ok();
     assert_eq!(dir.summary("sum").of(CALL), Counts::kept(40));
@@ -111,7 +72,7 @@ fn the_kernels_own_filter_and_period_are_in_the_ledger() {
     let mut steps = dir.steps();
     let rules = format!("-e {CALL} --filter 'comm == \"renamed\"' -e {EXIT}/period=1000000/");
     let mut recorder = dir.recorder(&format!(
-        "record --call-graph dwarf,512 --summary sum {rules} -p {}",
+        "record -N --call-graph dwarf,512 --summary sum {rules} -p {}",
         steps.pid()
     ));
     steps.calls(30);
@@ -155,7 +116,7 @@ fn what_perfs_own_ring_loses_is_counted() {
     let faults = "page-faults/period=1,call-graph=dwarf/";
     let events = format!("{CALL}/call-graph=dwarf/,{faults},minor-faults/period=1,name=all/");
     let recorder = dir.recorder(&format!(
-        "record -m 256K --summary sum -e {events} -p {}",
+        "record -N -m 256K --summary sum -e {events} -p {}",
         steps.pid()
     ));
     recorder.process.signal(libc::SIGSTOP);
@@ -169,6 +130,10 @@ fn what_perfs_own_ring_loses_is_counted() {
         calls.lost > 0 && calls.hits() == 2000 && calls.kept == count(&dir, CALL),
         "{summary:?}"
     );
+    let lost = format!("Total Lost Samples: {}\n", summary.total().lost);
+    dir.perfsieve("report -g none --no-children -s comm")
+        .ok()
+        .prints(&lost);
     assert!(
         faults.lost > 0 && faults.hits() >= summary.of("all").hits(),
         "{summary:?}"
@@ -181,7 +146,7 @@ fn sampling_obeys_switches_rules_and_periods() {
     let dir = Scratch::new();
     let mut steps = dir.steps();
     let mut recorder = dir.recorder(&format!(
-        "record -D -1 -c 1000000 -e cpu-clock -t {}",
+        "record -N -D -1 -c 1000000 -e cpu-clock -t {}",
         steps.pid()
     ));
     let mut hits_in_a_spin = |recorder: &mut perfsieve_tests::Recorder, name: &str| {
@@ -238,24 +203,10 @@ fn sampling_obeys_switches_rules_and_periods() {
 }
 
 #[test]
-fn an_event_added_later_reaches_the_commands_children() {
-    let dir = Scratch::new();
-    dir.sh("mkfifo go").ok();
-    let mut recorder = dir.recorder(
-        "record --summary sum -- sh -c '(echo ready; read line < go; exec workload calls 9); true'",
-    );
-    recorder.process.wait_for_stdout("ready");
-    recorder.ok(&format!("enable-event {{{CALL},dummy}}"));
-    dir.write("go", "\n");
-    recorder.process.wait().ok();
-    assert_eq!(dir.summary("sum").of(CALL), Counts::kept(9));
-}
-
-#[test]
 fn precise_events_and_one_event_in_two_groups_are_recorded() {
     let dir = Scratch::new();
     dir.perfsieve(
-        "record -c 1 --summary sum -e faults:P -e {faults,cs} -e {faults,migrations} -- true",
+        "record -N -c 1 --summary sum -e faults:P -e {faults,cs} -e {faults,migrations} -- true",
     )
     .ok();
     let summary = dir.summary("sum");
@@ -268,4 +219,29 @@ fn precise_events_and_one_event_in_two_groups_are_recorded() {
         dir.perf("evlist -g").ok().stdout,
         "faults:P\n{faults,cs}\n{faults#2,migrations}\n"
     );
+}
+
+#[test]
+fn the_kernel_refuses_a_group_and_a_weak_one_is_split() {
+    let dir = Scratch::new();
+    // Only a leader can be pinned.
+    let run = |args: &str| dir.perfsieve(args).args(["--", "true"]).run();
+    for command in ["stat", "record"] {
+        let refused = run(&format!("{command} -e {{cs,page-faults:D}}")).exited(1);
+        assert!(
+            !refused
+                .says("cannot open page-faults:D: only a group's leader")
+                .stderr
+                .contains("os error")
+        );
+    }
+    let split = run("stat -x; -e {cs,page-faults:D}:W")
+        .ok()
+        .says("opening cs,page-faults:D instead");
+    assert!(split.counts()[1].1 > 0, "{split}");
+    run("record -N -c 1 --summary sum -e {cs,page-faults:D}:W")
+        .ok()
+        .says("opening cs,page-faults:D instead");
+    assert!(dir.summary("sum").of("page-faults:D").kept > 0);
+    assert_eq!(dir.perf("evlist -g").ok().stdout, "cs\npage-faults:D\n");
 }

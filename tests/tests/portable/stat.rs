@@ -1,6 +1,6 @@
 //! `stat`: exact counts, layouts, scope and control.
 
-use perfsieve_tests::{CALL, Scratch};
+use perfsieve_tests::{CALL, Scratch, http_get};
 use serde_json::Value;
 
 #[test]
@@ -136,7 +136,7 @@ fn only_what_lies_between_enable_and_disable_is_counted() {
     let mut steps = dir.steps();
     let exit = "syscalls:sys_exit_getppid";
     let mut stat = dir.recorder(&format!(
-        "stat -x; -D -1 -e {CALL},{exit} -p {}",
+        "stat -x; -D -1 --metrics 127.0.0.1:0 -e {CALL},{exit} -p {}",
         steps.pid()
     ));
     steps.calls(1000);
@@ -149,6 +149,9 @@ fn only_what_lies_between_enable_and_disable_is_counted() {
     );
     steps.calls(3);
     assert_eq!(stat.ok("status")["counters"][0]["value"], 23);
+    let (_, page) = http_get(&stat.metrics_address(), "/metrics");
+    let series = format!("perfsieve_counter_total{{event=\"{CALL}\",unit=\"\",position=\"0\"}} 23");
+    assert!(page.contains(&series), "{page}");
     assert_eq!(
         stat.send("enable nothing")["message"],
         "failed: can't find 'nothing' event"

@@ -140,7 +140,7 @@ impl Counter {
         attr
     }
 
-    /// A term beats `-c` and `-F`, and `-F` passes tracepoints by.
+    /// A term beats `-c` and `-F`, and `-F` beats `-c` but passes tracepoints by.
     fn every(&self, sampling: Sampling, default_freq: u64) -> Every {
         let own = self
             .terms
@@ -148,7 +148,7 @@ impl Counter {
             .map(Every::Count)
             .or(self.terms.freq.map(Every::Second));
         own.unwrap_or(match (sampling.period, sampling.freq, self.base.kind) {
-            (Some(period), ..) => Every::Count(period),
+            (Some(period), None, _) | (Some(period), _, kind::TRACEPOINT) => Every::Count(period),
             (_, _, kind::TRACEPOINT) | (_, None, kind::BREAKPOINT) => Every::Count(1),
             (_, freq, _) => Every::Second(freq.unwrap_or(default_freq)),
         })

@@ -215,7 +215,7 @@ impl Member {
     }
 
     /// The samples that found perf's ring full.
-    fn lost(&self, open: &Open) -> u64 {
+    pub fn lost(&self, open: &Open) -> u64 {
         // Each event gives its count, id and losses. A group's read starts with their number.
         let (index, words) = match open.group.members[self.position].attr.read_format & read::GROUP
         {

@@ -208,6 +208,22 @@ impl Samplers {
         })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// For each event, the samples that found perf's own ring full.
+    pub fn losses(&self) -> Vec<(Slot, u64)> {
+        let members = self
+            .open
+            .iter()
+            .flat_map(|open| open.members.iter().map(move |member| (open, member)));
+        let native = members.filter(|(_, member)| matches!(member.way, Way::Gated | Way::Native));
+        native
+            .map(|(open, member)| (member.slot, member.lost(open)))
+            .collect()
+    }
+
     /// The rings that have been made since the last call.
     pub fn take_feeds(&mut self) -> Vec<Feed> {
         std::mem::take(&mut self.rings.fresh)
