@@ -36,7 +36,7 @@ pub use http::http_get;
 pub use listing::Listing;
 pub use locate::{fixture, program, tool};
 pub use probed::census;
-pub use profile::{Profile, RECORDERS};
+pub use profile::{Profile, RECORDERS, for_each_recording};
 pub use recorder::Recorder;
 pub use results::{Counts, Event, Summary};
 pub use scratch::Scratch;

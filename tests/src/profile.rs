@@ -7,6 +7,15 @@ use crate::{Output, Scratch};
 /// The start of a command line that records, for perfsieve and for perf.
 pub const RECORDERS: [&str; 2] = ["perfsieve record", "perf record --no-bpf-event"];
 
+/// Runs `check` on a recording by each recorder.
+pub fn for_each_recording(args: &str, check: impl Fn(&Scratch)) {
+    for recorder in RECORDERS {
+        let dir = Scratch::new();
+        dir.record_with(recorder, args);
+        check(&dir);
+    }
+}
+
 /// The rows of the first table of `report --json`.
 pub struct Profile(pub Output);
 

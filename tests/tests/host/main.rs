@@ -1,8 +1,12 @@
 //! End-to-end tests that need compilers, interpreters, servers or a browser.
 
 mod annotate;
+mod annotate_options;
 mod attributes;
+mod deploy;
+mod export;
 mod flamegraph;
+mod groups;
 mod hostile;
 mod limits;
 mod lttng;
@@ -10,6 +14,8 @@ mod neighbours;
 mod privileges;
 mod prometheus;
 mod record;
+mod report;
+mod sampling;
 mod script;
 mod soak;
 mod symbols;

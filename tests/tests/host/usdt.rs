@@ -31,7 +31,7 @@ fn a_semaphore_that_the_kernel_misses_is_raised_and_falls_after_a_kill() {
     shell.step("exec\nticks 0");
     recorder.process.wait_for_stderr("semaphores");
     shell.step("guarded 4");
-    assert_eq!(recorder.status().total(), Counts::kept(4));
+    wait_until("the hits", || recorder.status().total() == Counts::kept(4));
     recorder.process.stop_by(libc::SIGKILL);
     wait_until("the breakpoints to go", || shell.step("breakpoints") == "0");
     assert_eq!(shell.step("semaphore"), "0");

@@ -1,0 +1,102 @@
+//! The files in `deploy/`, judged by their formats' own validators and by `serve --check`.
+
+use std::path::{Path, PathBuf};
+
+use perfsieve_tests::{Scratch, program, tool};
+use serde_json::Value;
+
+const MANIFESTS: [&str; 2] = ["sidecar.yaml", "daemonset.yaml"];
+
+fn deploy(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../deploy")
+        .join(name)
+}
+
+fn text(name: &str) -> String {
+    std::fs::read_to_string(deploy(name)).unwrap()
+}
+
+#[test]
+fn kubernetes_schemas_accept_the_manifests() {
+    let dir = Scratch::new();
+    let validate = || {
+        dir.program(tool("python").join("bin/kubernetes-validate"))
+            .arg("--strict")
+    };
+    validate().args(MANIFESTS.map(deploy)).ok();
+    let misspelt = dir.write(
+        "bad.yaml",
+        text("sidecar.yaml").replace("shareProcess", "shared"),
+    );
+    validate().arg(misspelt).fails(1);
+}
+
+#[test]
+fn the_manifests_are_unprivileged_and_their_configurations_plan() {
+    let dir = Scratch::new();
+    let as_json = "import json, sys, yaml; print(json.dumps(list(yaml.safe_load_all(sys.stdin))))";
+    for name in MANIFESTS {
+        let python = dir.program(tool("python").join("bin/python"));
+        let documents = python.args(["-c", as_json]).input(text(name)).ok().json();
+        dir.write(
+            "serve.toml",
+            documents[0]["data"]["serve.toml"].as_str().unwrap(),
+        );
+        dir.perfsieve("serve --check --config serve.toml")
+            .ok()
+            .prints("sched:sched_switch");
+
+        let pod = documents[1]
+            .pointer("/spec/template/spec")
+            .unwrap_or(&documents[1]["spec"]);
+        let ours = pod["containers"].as_array().unwrap().last().unwrap();
+        assert_eq!(
+            ours["image"],
+            concat!("perfsieve:", env!("CARGO_PKG_VERSION"))
+        );
+        assert_eq!(ours["securityContext"]["privileged"], Value::Null);
+        assert_eq!(ours["securityContext"]["capabilities"]["drop"][0], "ALL");
+    }
+}
+
+#[test]
+fn systemd_accepts_the_unit_and_its_configuration_plans() {
+    let dir = Scratch::new();
+    // systemd-analyze also requires the program to exist.
+    let unit = text("perfsieve.service").replace(
+        "/usr/local/bin/perfsieve",
+        program("perfsieve").to_str().unwrap(),
+    );
+    dir.write("perfsieve.service", &unit);
+    dir.write(
+        "misspelt.service",
+        unit.replace("ProtectSystem", "ProtectSistem"),
+    );
+    let verify = |unit| {
+        dir.unpacked(
+            "systemd",
+            "usr/bin/systemd-analyze verify --man=no --recursive-errors=no",
+        )
+        .arg(dir.path(unit))
+    };
+    verify("perfsieve.service").ok();
+    verify("misspelt.service").fails(1).says("ProtectSistem");
+    dir.perfsieve("serve --check --config")
+        .arg(deploy("serve.toml"))
+        .ok()
+        .prints("sched:sched_process_fork");
+}
+
+#[test]
+fn the_containerfile_lints() {
+    let dir = Scratch::new();
+    let lint = || {
+        dir.program(tool("node").join("node_modules/.bin/dockerfile-utils"))
+            .arg("lint")
+    };
+    assert_eq!(lint().arg(deploy("Containerfile")).ok().stdout, "");
+    lint()
+        .arg(dir.write("Misspelt", text("Containerfile").replace("COPY", "CPY")))
+        .fails(1);
+}
