@@ -102,13 +102,14 @@ fn install(programs: &Path) -> Result<()> {
 /// Runs the suites `names` as root, and returns those that failed.
 fn run_end_to_end(names: &[&str], args: &[OsString]) -> Result<Vec<String>> {
     let built = Built::by(&mut build_end_to_end(names))?;
+    // First, since cargo moves the program that it installs out of the build directory.
+    if names.contains(&"install") {
+        install(built.dir()?)?;
+    }
     // The host and the guests share this build, in the form in which it is shipped.
     dist::static_binary(&Builder::new(Arch::HOST, "dev")?)?;
     needs::set_up(built.dir()?)?;
     workloads::build(Place::Host, built.dir()?)?;
-    if names.contains(&"install") {
-        install(built.dir()?)?;
-    }
     let mut failed = Vec::new();
     for suite in built.tests() {
         say(format_args!("running the {} tests as root", suite.name));
