@@ -15,6 +15,7 @@ use crate::plan::event::Defaults;
 use crate::plan::recording::{Growth, Plan};
 use crate::plan::rule::Origin;
 use crate::plan::rules::Rules;
+use crate::plan::scope::Scope;
 use crate::recorder::Settings;
 use crate::recorder::command::{Command, Handle};
 
@@ -24,6 +25,7 @@ pub struct Reloader {
     first: Config,
     roots: Roots,
     defaults: Defaults,
+    scope: Scope,
     /// Finds the faults in the keys that a reload does not apply, which would stop a restart.
     check: fn(&Config) -> Result<()>,
 }
@@ -40,6 +42,7 @@ impl Reloader {
             first,
             roots: settings.roots.clone(),
             defaults: settings.defaults,
+            scope: settings.scope.clone(),
             check,
         })
     }
@@ -50,7 +53,7 @@ impl Reloader {
     }
 
     fn locate_in(&self, config: &Config, error: Error) -> Error {
-        let mut events = Events::new(&self.roots, self.defaults);
+        let mut events = Events::of_recording(&self.roots, self.defaults, &self.scope);
         let located = config.refused_key(|requests| {
             let mut rules = Rules::new(true);
             rules.replace(Origin::Start, requests, &mut events)?;

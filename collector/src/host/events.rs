@@ -53,6 +53,13 @@ impl Events {
         self
     }
 
+    /// All that a recording of `scope` can name.
+    pub fn of_recording(roots: &Roots, defaults: Defaults, scope: &Scope) -> Self {
+        let mut events = Self::new(roots, defaults).sampling_in(scope);
+        events.probes.aim(scope);
+        events
+    }
+
     pub fn tracefs(&mut self) -> Result<Arc<Tracefs>> {
         let tracefs = match self.tracefs.take() {
             Some(tracefs) => tracefs,

@@ -48,9 +48,7 @@ pub enum Destination {
 impl Settings {
     /// Where its rules are looked up.
     pub fn events(&self) -> Events {
-        let mut events = Events::new(&self.roots, self.defaults).sampling_in(&self.scope);
-        events.probes.aim(&self.scope);
-        events
+        Events::of_recording(&self.roots, self.defaults, &self.scope)
     }
 
     /// The plan of the rules that the recording starts with.

@@ -32,9 +32,9 @@ fn a_semaphore_that_the_kernel_misses_is_raised_and_falls_after_a_kill() {
     recorder.process.wait_for_stderr("semaphores");
     shell.step("guarded 4");
     wait_until("the hits", || recorder.status().total() == Counts::kept(4));
+    assert_eq!(shell.step("semaphore"), "1");
     recorder.process.stop_by(libc::SIGKILL);
-    wait_until("the breakpoints to go", || shell.step("breakpoints") == "0");
-    assert_eq!(shell.step("semaphore"), "0");
+    wait_until("the semaphore to fall", || shell.step("semaphore") == "0");
 }
 
 #[test]
