@@ -106,7 +106,7 @@ fn run_end_to_end(names: &[&str], args: &[OsString]) -> Result<Vec<String>> {
     if names.contains(&"install") {
         install(built.dir()?)?;
     }
-    // The host and the guests share this build, in the form in which it is shipped.
+    // In the form in which it is shipped.
     dist::static_binary(&Builder::new(Arch::HOST, "dev")?)?;
     needs::set_up(built.dir()?)?;
     workloads::build(Place::Host, built.dir()?)?;

@@ -31,7 +31,8 @@ impl fmt::Display for Guest {
 }
 
 /// An oops or a lockup becomes a panic, and a panic ends QEMU. The thresholds allow for a busy host.
-const KERNEL_ARGUMENTS: &str = "loglevel=4 mitigations=off cryptomgr.notests panic=-1 oops=panic \
+/// With `norandmaps`, QEMU reuses what it has translated when a program runs again.
+const KERNEL_ARGUMENTS: &str = "loglevel=4 norandmaps mitigations=off cryptomgr.notests panic=-1 oops=panic \
     softlockup_panic=1 watchdog_thresh=30 sysctl.kernel.panic_on_rcu_stall=1 rcupdate.rcu_cpu_stall_timeout=60";
 
 /// The tree that holds QEMU.

@@ -106,7 +106,7 @@ pub fn fetch() -> Result<()> {
 
 /// Builds for `arch`, and lays out the guest's files.
 fn assemble(arch: Arch, options: &Options) -> Result<Root> {
-    let builder = Builder::new(arch, if arch == Arch::HOST { "dev" } else { "guest" })?;
+    let builder = Builder::new(arch, "guest")?;
     let suites: &[&str] = if options.sh.is_some() {
         &[]
     } else {
