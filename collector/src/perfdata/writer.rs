@@ -11,7 +11,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Seek};
 use std::os::unix::fs::FileExt;
 
 use bytes::{BufMut, BytesMut};
@@ -125,6 +125,8 @@ pub struct FileWriter {
     /// The description that replaced the one in front, once events have been added.
     parked: Option<Section>,
     unpublished: bool,
+    /// Where the last checkpoint's table is.
+    table: u64,
 }
 
 impl FileWriter {
@@ -144,6 +146,7 @@ impl FileWriter {
             end: block.extent().end(),
             parked: None,
             unpublished: false,
+            table: 0,
         };
         // perf takes a file with no data at all for one that was cut short.
         writer.append(&wire::ROUND).map_err(|short| short.error)?;
@@ -157,6 +160,30 @@ impl FileWriter {
 
     pub fn description(&self) -> &Description {
         &self.description
+    }
+
+    /// Whether somebody has emptied the file. Its length cannot tell, as the next write restores
+    /// that. But the spare header is written only once.
+    pub fn was_emptied(&self) -> bool {
+        self.lacks(&MAGIC, Header::LEN)
+    }
+
+    /// Whether somebody has cut off anything up to the last checkpoint.
+    pub fn was_cut(&self) -> bool {
+        self.was_emptied() || self.lacks(&kind::EVENT_TYPE.to_le_bytes(), self.table)
+    }
+
+    fn lacks<const N: usize>(&self, expected: &[u8; N], offset: u64) -> bool {
+        let mut found = [0; N];
+        self.file.read_at(&mut found, offset).is_ok() && found != *expected
+    }
+
+    /// Copies all that it has written to the empty `file`, and goes on there.
+    pub fn move_to(&mut self, mut file: File) -> io::Result<()> {
+        self.file.rewind()?;
+        io::copy(&mut self.file, &mut file)?;
+        self.file = file;
+        Ok(())
     }
 
     /// The bytes up to the end of the data.
@@ -220,6 +247,7 @@ impl FileWriter {
         debug_assert!(table.len() <= RESERVE.len() / 2);
         self.file.write_all_at(&table, self.end)?;
         self.file.write_all_at(header.as_bytes(), 0)?;
+        self.table = self.end;
         self.end += table.len() as u64;
         self.index = index;
         self.unpublished = false;

@@ -77,7 +77,7 @@ impl Place {
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
         let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
         let name = format!(".perfsieve-{:x}-{serial}", now.as_nanos()).into();
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = fs::openat(&self.dir, &name, flags, mode);
         let file = File::from(file.context("cannot create a file in its directory")?);
         if let Some((uid, gid)) = invoker()

@@ -155,6 +155,6 @@ fn a_lost_directory_is_reported_and_recording_resumes_when_it_is_back() {
     steps.calls(5);
     recorder.stop().ok();
     let names: Vec<_> = dir.events("out/x").into_iter().map(|e| e.comm).collect();
-    assert_eq!(names, ["workload"; 5]);
+    assert_eq!(names, ["workload"; 35]);
     dir.perfsieve("script -i out/x").ok().says("40 events");
 }

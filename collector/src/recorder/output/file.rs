@@ -11,7 +11,7 @@ use super::journal::Journal;
 use super::segment::Segment;
 use super::{Ending, Monitor, Output, OutputOptions, Short, Switch, fitting, refused};
 use crate::perfdata::{BuildIdEntry, Description, EventDesc, wire};
-use crate::place::Place;
+use crate::place::{PRIVATE, Place};
 
 /// With the time that a record waits in its ring, this stays well under a second.
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(250);
@@ -23,8 +23,10 @@ enum State {
     Writing,
     /// A write failed. The file is intact, and goes on when there is room again.
     Stalled,
-    /// The file was deleted. A new one starts when its directory allows.
+    /// The file was deleted. It is put back when its directory allows.
     Deleted,
+    /// What the file held is gone. A new one starts when its directory allows.
+    Ruined,
     Finished,
 }
 
@@ -43,6 +45,8 @@ pub(super) struct Files {
     round_has_records: bool,
     /// Events that the file had no room for. It takes no records until it has them.
     undescribed: Vec<EventDesc>,
+    /// Why events that count as kept are in no file. It fails the recording, even after a recovery.
+    ruin: Option<String>,
 }
 
 impl Files {
@@ -63,6 +67,7 @@ impl Files {
             checked: Instant::now(),
             round_has_records: false,
             undescribed: Vec::new(),
+            ruin: None,
         })
     }
 
@@ -122,13 +127,20 @@ impl Files {
 
     /// The next file is made first: if that fails, this one goes on. Gives where this one is now.
     fn start_next_file(&mut self) -> Result<Option<PathBuf>> {
+        self.inspect();
         let place = Place::resolve(&self.options.path)?;
+        ensure!(
+            self.state != State::Deleted,
+            "it was deleted, and cannot be put back yet"
+        );
         let mut description = self.segment.writer.description().clone();
         description.events.extend_from_slice(&self.undescribed);
         let opening = self.journal.replay();
         let (draft, next) = Segment::draft(&place, description, &opening, &self.monitor)?;
         // The name goes first too, since a finished file cannot go on. Checkpointed, it is valid.
-        self.segment.writer.checkpoint()?;
+        if self.state != State::Ruined {
+            self.segment.writer.checkpoint()?;
+        }
         let path = self.retire(&place)?;
         draft.install()?;
         let mut last = std::mem::replace(&mut self.segment, next);
@@ -136,7 +148,9 @@ impl Files {
         (self.state, self.rotation_failed) = (State::Writing, false);
         self.undescribed.clear();
         self.monitor.recover();
-        if let Err(error) = last.writer.finish() {
+        if !last.writer.was_cut()
+            && let Err(error) = last.writer.finish()
+        {
             log::warn!("a rotated file is readable but unfinished: {error}");
         }
         Ok(path)
@@ -146,6 +160,10 @@ impl Files {
     fn retire(&mut self, place: &Place) -> Result<Option<PathBuf>> {
         if !place.holds(self.segment.writer.file()) {
             return Ok(self.whereabouts());
+        }
+        if self.segment.writer.was_emptied() {
+            place.remove(&place.name)?;
+            return Ok(None);
         }
         Ok(Some(self.archive.keep(place, &place.name)?))
     }
@@ -161,11 +179,43 @@ impl Files {
         status.is_ok_and(|status| status.nlink() == 0)
     }
 
-    fn notice_deletion(&mut self) {
-        if self.state != State::Deleted && self.is_deleted() {
-            self.state = State::Deleted;
-            self.report("write", "it was deleted while it was being recorded");
+    /// Notices what somebody else has done to the file, and undoes a deletion if it can.
+    fn inspect(&mut self) {
+        if self.state == State::Ruined {
+            return;
         }
+        if self.segment.writer.was_cut() {
+            self.give_up("was truncated while it was being recorded (use --switch-output or `rotate` instead)");
+        } else if self.is_deleted() {
+            if std::mem::replace(&mut self.state, State::Deleted) != State::Deleted {
+                self.report("write", "it was deleted while it was being recorded");
+            }
+            if let Err(error) = self.put_back() {
+                log::debug!("the output cannot be put back yet: {error:#}");
+            }
+        }
+    }
+
+    /// A deleted file cannot be linked again, but our descriptor still reads it.
+    fn put_back(&mut self) -> Result<()> {
+        let place = Place::resolve(&self.options.path)?;
+        let (draft, file) = place.draft(PRIVATE)?;
+        if let Err(error) = self.segment.writer.move_to(file) {
+            self.give_up(&format!("was deleted, and cannot be put back: {error}"));
+            // The next file may need its room.
+            return Ok(self.segment.writer.file().set_len(0)?);
+        }
+        draft.install()?;
+        self.state = State::Stalled;
+        self.resume();
+        Ok(())
+    }
+
+    fn give_up(&mut self, what: &str) {
+        let path = self.options.path.display();
+        let ruin = format!("{path} {what}; the events that it held still count as kept");
+        self.monitor.fail(ruin.clone());
+        (self.state, self.ruin) = (State::Ruined, Some(ruin));
     }
 
     /// Goes on in the same file, with the names and mappings that it missed.
@@ -194,7 +244,7 @@ impl Files {
 
     fn is_rotation_due(&self) -> bool {
         let time = self.options.switch.time;
-        self.state == State::Deleted
+        self.state == State::Ruined
             || self.rotation_failed
             || time.is_some_and(|time| self.began.0.elapsed() >= time)
     }
@@ -244,10 +294,12 @@ impl Output for Files {
             return;
         }
         self.checked = Instant::now();
-        if let Err(error) = self.segment.writer.checkpoint() {
+        self.inspect();
+        if self.state != State::Ruined
+            && let Err(error) = self.segment.writer.checkpoint()
+        {
             self.stall(&error);
         }
-        self.notice_deletion();
         if self.state == State::Stalled {
             self.resume();
         }
@@ -282,12 +334,18 @@ impl Output for Files {
         let path = self.start_next_file();
         let name = self.options.path.display();
         let path = path.with_context(|| format!("cannot rotate {name}"))?;
-        path.with_context(|| format!("{name} had been deleted; a new one has begun"))
+        path.with_context(|| format!("{name} had been deleted or emptied; a new one has begun"))
     }
 
     fn finish(&mut self) -> Result<Option<PathBuf>> {
         ensure!(self.state != State::Finished, "the recording has ended");
-        self.notice_deletion();
+        self.inspect();
+        if self.state == State::Deleted {
+            self.give_up("was deleted, and its directory cannot take it back");
+        }
+        if self.state == State::Ruined {
+            self.rotate_unasked();
+        }
         let state = std::mem::replace(&mut self.state, State::Finished);
         let finished = self.segment.writer.finish();
         finished.with_context(|| format!("cannot finish {}", self.options.path.display()))?;
@@ -297,6 +355,9 @@ impl Output for Files {
             Ok(place) if place.holds(self.segment.writer.file()) => Some(place.path),
             _ => self.whereabouts(),
         };
+        if let Some(ruin) = self.ruin.take() {
+            bail!(ruin);
+        }
         match self.monitor.fault() {
             Some(fault) if state != State::Writing || self.rotation_failed => bail!(fault),
             _ => Ok(path),

@@ -210,6 +210,7 @@ fn a_deleted_directory_is_a_fault_until_it_is_back() {
     let dir = TempDir::new().unwrap();
     let mut output = start(&options(&dir));
     introduce(&mut *output);
+    output.write(&hits(1, 8..10)).unwrap();
     fs::remove_dir_all(dir.path()).unwrap();
     tick_until(&mut *output, |monitor| monitor.fault().is_some());
     assert_eq!(output.write(&hits(1, 10..20)).unwrap_err().written, 0);
@@ -217,8 +218,43 @@ fn a_deleted_directory_is_a_fault_until_it_is_back() {
     tick_until(&mut *output, |monitor| monitor.fault().is_none());
     output.write(&hits(1, 20..22)).unwrap();
     let path = output.finish().unwrap().unwrap();
-    assert_eq!(read_with_both(&path), [20, 21]);
+    assert_eq!(read_with_both(&path), [8, 9, 20, 21]);
     assert_stands_alone(&path);
+}
+
+#[test]
+fn a_file_deleted_just_before_the_end_is_put_back_or_fails_the_recording() {
+    let dir = TempDir::new().unwrap();
+    let mut output = start(&options(&dir));
+    output.write(&hits(1, 1..3)).unwrap();
+    fs::remove_file(options(&dir).path).unwrap();
+    assert_eq!(read_with_both(&output.finish().unwrap().unwrap()), [1, 2]);
+
+    let mut output = start(&options(&dir));
+    fs::remove_dir_all(dir.path()).unwrap();
+    let error = output.finish().unwrap_err().to_string();
+    assert!(error.contains("was deleted"), "{error}");
+}
+
+#[test]
+fn a_truncated_file_gives_way_to_a_valid_one_and_fails_the_recording() {
+    for (len, files) in [(0, 1), (1000, 2)] {
+        let dir = TempDir::new().unwrap();
+        let options = options(&dir);
+        let mut output = start(&options);
+        introduce(&mut *output);
+        let file = fs::File::options().write(true).open(&options.path);
+        file.unwrap().set_len(len).unwrap();
+        output.write(&hits(1, 10..20)).unwrap();
+        let before = output.monitor().bytes();
+        tick_until(&mut *output, |monitor| monitor.bytes() > before);
+        output.write(&hits(1, 20..22)).unwrap();
+        let error = output.finish().unwrap_err().to_string();
+        assert!(error.contains("was truncated"), "{error}");
+        assert_eq!(read_with_both(&options.path), [20, 21]);
+        assert_stands_alone(&options.path);
+        assert_eq!(listing(dir.path()).len(), files);
+    }
 }
 
 #[test]
