@@ -21,9 +21,10 @@ use super::header::{Header, MAGIC, SECTION_LEN, Section};
 use super::wire::{self, kind};
 use super::{Attr, BuildIdEntry, Description, EventDesc, features, sections, spare};
 
-/// Written after all data, so that even on a full disk there is room for a checkpoint's table and
-/// then the final one.
-const RESERVE: &[u8] = &[0; 640];
+/// Written after all data, so that even on a full disk there is room for a checkpoint's table, the
+/// last records and the final table.
+const RESERVE: &[u8] = &[0; 2 * MAX_TABLE + FileWriter::LAST_ROOM];
+const MAX_TABLE: usize = 320;
 /// A late description is parked at least this far ahead of the data, beyond a hole.
 const MIN_GAP: u64 = 4 << 20;
 
@@ -130,10 +131,13 @@ pub struct FileWriter {
 }
 
 impl FileWriter {
+    /// The most bytes that [`FileWriter::append_last`] has room for on a full disk.
+    pub const LAST_ROOM: usize = 448;
+
     /// Makes the empty `file` a recording without records.
     pub fn create(file: File, description: Description) -> io::Result<Self> {
         let spare_table = 2 * Header::LEN;
-        let (block, index) = Block::describe(spare_table + RESERVE.len() as u64 / 2, &description);
+        let (block, index) = Block::describe(spare_table + MAX_TABLE as u64, &description);
         let spare = index.header(Section::default(), false);
         file.write_all_at(spare.as_bytes(), Header::LEN)?;
         file.write_all_at(&index.table(false), spare_table)?;
@@ -206,6 +210,13 @@ impl FileWriter {
         result
     }
 
+    /// Adds records in the room that is kept for them. Only [`FileWriter::finish`] may follow.
+    pub fn append_last(&mut self, records: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(records, self.end)?;
+        self.end += records.len() as u64;
+        Ok(())
+    }
+
     /// On failure `written` counts bytes, not yet whole records.
     fn write_with_reserve(&self, records: &[u8]) -> Result<(), Short> {
         let mut slices = &mut [IoSlice::new(records), IoSlice::new(RESERVE)][..];
@@ -244,7 +255,7 @@ impl FileWriter {
         let (offset, len) = (self.data_start, self.end - self.data_start);
         let header = index.header(Section { offset, len }, unfinished);
         let table = index.table(unfinished);
-        debug_assert!(table.len() <= RESERVE.len() / 2);
+        debug_assert!(table.len() <= MAX_TABLE);
         self.file.write_all_at(&table, self.end)?;
         self.file.write_all_at(header.as_bytes(), 0)?;
         self.table = self.end;
@@ -327,7 +338,7 @@ impl FileWriter {
     }
 
     fn closing_block(&self) -> (Block, Index) {
-        let offset = self.end + RESERVE.len() as u64 / 2;
+        let offset = self.end + MAX_TABLE as u64;
         if self.parked.is_some() {
             return Block::describe(offset, &self.description);
         }

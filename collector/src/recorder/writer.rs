@@ -326,6 +326,13 @@ impl Writer {
                 self.names.lost
             );
         }
+        let mut owed = BTreeMap::new();
+        for (&(slot, _), &count) in self.owed.iter().filter(|&(_, &count)| count > 0) {
+            *owed
+                .entry(self.ids.get(&slot).copied().unwrap_or(0))
+                .or_default() += count;
+        }
+        self.output.end_with_losses(owed.into_iter().collect());
         let finished = self.output.finish();
         self.binaries.finish();
         finished

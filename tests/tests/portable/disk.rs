@@ -129,6 +129,8 @@ fn a_limit_on_the_size_of_files_is_a_full_disk_and_no_death() {
     .says("File too large");
     let total = dir.summary("sum.json").total();
     assert_eq!((total.hits(), total.kept), (5000, dir.samples("perf.data")));
+    let report = dir.perfsieve("report -s comm").ok();
+    report.says(&format!("{} events were lost", total.lost));
 }
 
 #[test]

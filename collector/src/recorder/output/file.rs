@@ -47,6 +47,7 @@ pub(super) struct Files {
     undescribed: Vec<EventDesc>,
     /// Why events that count as kept are in no file. It fails the recording, even after a recovery.
     ruin: Option<String>,
+    last_losses: Vec<(u64, u64)>,
 }
 
 impl Files {
@@ -68,6 +69,7 @@ impl Files {
             round_has_records: false,
             undescribed: Vec::new(),
             ruin: None,
+            last_losses: Vec::new(),
         })
     }
 
@@ -337,6 +339,10 @@ impl Output for Files {
         path.with_context(|| format!("{name} had been deleted or emptied; a new one has begun"))
     }
 
+    fn end_with_losses(&mut self, losses: Vec<(u64, u64)>) {
+        self.last_losses = losses;
+    }
+
     fn finish(&mut self) -> Result<Option<PathBuf>> {
         ensure!(self.state != State::Finished, "the recording has ended");
         self.inspect();
@@ -347,7 +353,7 @@ impl Output for Files {
             self.rotate_unasked();
         }
         let state = std::mem::replace(&mut self.state, State::Finished);
-        let finished = self.segment.writer.finish();
+        let finished = self.segment.finish(&self.last_losses);
         finished.with_context(|| format!("cannot finish {}", self.options.path.display()))?;
         let path = match Place::resolve(&self.options.path) {
             // As in perf, the last file of a series is dated too.

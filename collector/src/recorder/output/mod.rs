@@ -70,6 +70,10 @@ pub trait Output: Send {
         bail!("there is no flight recorder to take a snapshot of; record with --overwrite")
     }
 
+    /// Takes the losses whose records it has refused, as counts by the event's id, for a file to
+    /// end with. Only [`Output::finish`] may follow.
+    fn end_with_losses(&mut self, _losses: Vec<(u64, u64)>) {}
+
     /// Completes the output, and gives its path if it is a file. It fails if a fault persists.
     fn finish(&mut self) -> Result<Option<PathBuf>>;
 

@@ -1,10 +1,14 @@
 //! One file of a recording: the only one, a rotated one, or a snapshot.
 
 use anyhow::Result;
+use bytes::BytesMut;
 
 use super::{Monitor, Packing, Short};
-use crate::perfdata::{ClockData, Description, FileWriter};
+use crate::perfdata::{ClockData, Description, FileWriter, Origin, encode};
 use crate::place::{Draft, PRIVATE, Place};
+
+/// The size of a lost record.
+const LOST_LEN: usize = 56;
 
 pub(super) struct Segment {
     pub writer: FileWriter,
@@ -41,5 +45,31 @@ impl Segment {
         self.monitor.count(writer.size() - self.counted);
         self.counted = writer.size();
         result
+    }
+
+    /// Completes the file, even on a full disk, with `losses` as counts by the event's id. Those
+    /// that it has no room or no event for are added up under the first event.
+    pub fn finish(&mut self, losses: &[(u64, u64)]) -> std::io::Result<()> {
+        let (mut records, mut rest, time) = (BytesMut::new(), 0, ClockData::now().time);
+        let origin = |id| Origin {
+            pid: -1,
+            tid: -1,
+            time,
+            cpu: 0,
+            id,
+        };
+        let events = &self.writer.description().events;
+        for &(id, count) in losses {
+            let fits = records.len() + 2 * LOST_LEN <= FileWriter::LAST_ROOM;
+            match fits && events.iter().any(|event| event.ids.contains(&id)) {
+                true => encode::lost(&mut records, count, origin(id)),
+                false => rest += count,
+            }
+        }
+        if rest > 0 {
+            encode::lost(&mut records, rest, origin(0));
+        }
+        self.writer.append_last(&records)?;
+        self.writer.finish()
     }
 }

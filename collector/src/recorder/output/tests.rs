@@ -206,6 +206,20 @@ fn max_size_ends_the_output_at_a_whole_record() {
 }
 
 #[test]
+fn a_file_ends_with_the_losses_of_any_number_of_events() {
+    let dir = TempDir::new().unwrap();
+    let events = (2..20).map(tracepoint).collect();
+    let mut output = open(&options(&dir), metadata(), events, Arc::default()).unwrap();
+    output.write(&hits(2, 1..3)).unwrap();
+    output.end_with_losses((1..=20).map(|id| (id, 5)).collect());
+    let path = output.finish().unwrap().unwrap();
+    assert_eq!(read_with_both(&path), [1, 2]);
+    let mut reader = Reader::open(&path).unwrap();
+    numbers(&mut reader);
+    assert_eq!(reader.losses().total(), 100);
+}
+
+#[test]
 fn a_deleted_directory_is_a_fault_until_it_is_back() {
     let dir = TempDir::new().unwrap();
     let mut output = start(&options(&dir));
