@@ -37,6 +37,9 @@ pub(super) const ZSTD: u32 = 1;
 pub(super) const AUX_UNSUPPORTED: &str = "it holds a hardware trace (AUX area data), which \
     perfsieve does not decode; `perf inject --itrace` turns it into samples";
 
+pub(super) const DEFERRED_UNSUPPORTED: &str = "it holds deferred call chains, which are not \
+    supported, so its stacks lack their user frames; record with plain `--call-graph fp`";
+
 /// Whether [`parse`] makes anything of this feature.
 pub(super) fn is_understood(feature: u32) -> bool {
     matches!(

@@ -317,6 +317,9 @@ impl Reader {
             match &record {
                 Some(Record::Lost(lost)) => self.losses.add(lost),
                 Some(Record::Fork(task) | Record::Exit(task)) => _ = self.totals.remove(&task.tid),
+                Some(_) if wire::kind_of(bytes) == kind::CALLCHAIN_DEFERRED => {
+                    self.catalog.warn(features::DEFERRED_UNSUPPORTED);
+                }
                 Some(_) => {}
                 None => self.malformed += 1,
             }

@@ -10,6 +10,8 @@ const BRANCH_HW_INDEX: u64 = 1 << 17;
 const BRANCH_COUNTERS: u64 = 1 << 19;
 /// Call chain entries from here up say whose addresses follow.
 const CONTEXT_MARKERS: u64 = -4095i64 as u64;
+/// The marker of a user stack that comes in a later record. A cookie follows it, not an address.
+const USER_DEFERRED: u64 = -640i64 as u64;
 
 /// An array of u64 that may be unaligned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -147,7 +149,11 @@ impl<'a> Sample<'a> {
     /// The call chain's addresses, leaf first, each with the mode that it ran in.
     pub fn frames(&self) -> impl Iterator<Item = (CpuMode, u64)> + use<'a> {
         let mut mode = self.mode;
-        self.callchain.iter().filter_map(move |entry| {
+        let entries = self
+            .callchain
+            .iter()
+            .take_while(|&entry| entry != USER_DEFERRED);
+        entries.filter_map(move |entry| {
             if entry < CONTEXT_MARKERS {
                 return Some((mode, entry));
             }

@@ -358,3 +358,25 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_deferred_call_chain_is_named_as_unsupported_and_its_cookie_is_no_frame() {
+    let mut event = tracepoint(1);
+    event.attr.sample_type = sample::IDENTIFIER | sample::CALLCHAIN;
+    let (mut records, cookie) = (BytesMut::new(), 99);
+    for (kind, words) in [
+        (kind::SAMPLE, &[1, 4, -128, 5, -640, cookie][..]),
+        (kind::CALLCHAIN_DEFERRED, &[cookie, 1, 6, 1]),
+    ] {
+        framed(&mut records, kind, 0, |out| {
+            words.iter().for_each(|&word| out.put_i64_le(word))
+        });
+    }
+    let mut reader = piped(vec![event], &records);
+    let Some(Record::Sample(sample)) = reader.next_record().unwrap() else {
+        panic!("no sample");
+    };
+    assert!(sample.frames().eq([(CpuMode::Kernel, 5)]));
+    numbers(&mut reader);
+    assert!(warns(&reader, "deferred call chains"));
+}
