@@ -54,7 +54,12 @@ impl Closing {
             .throttling()
             .for_each(|warning| log::warn!("{warning}"));
         if let Ok(Some(path)) = &output {
-            log::info!("Wrote {} to {}", ByteSize(bytes), path.display());
+            let size = path.metadata().map_or(bytes, |file| file.len());
+            let all = match bytes > size {
+                true => format!(" ({} in all files)", ByteSize(bytes)),
+                false => String::new(),
+            };
+            log::info!("Wrote {} to {}{all}", ByteSize(size), path.display());
         }
         if let Some(summary) = self.summary {
             let json = serde_json::to_string(&ledger)? + "\n";

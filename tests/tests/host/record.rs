@@ -53,3 +53,16 @@ fn a_terminal_shows_the_running_totals() {
     terminal.wait_for_stdout(": 12 kept, 0 filtered, 0 lost, ");
     terminal.wait().ok().prints("Wrote ");
 }
+
+#[test]
+fn the_closing_line_gives_the_size_of_the_file_that_it_names() {
+    let dir = Scratch::new();
+    let mut steps = dir.steps();
+    let mut recorder = dir.recorder(&format!("record -o x -e {CALL} -p {}", steps.pid()));
+    steps.calls(1000);
+    recorder.ok("rotate");
+    let said = recorder.stop().ok();
+    let size = dir.path("x").metadata().unwrap().len() as f64 / 1024.0;
+    said.says(&format!("Wrote {size:.1} KiB to x ("))
+        .says("in all files");
+}
