@@ -15,6 +15,7 @@ data:
     [output]
     path = "/var/lib/perfsieve/perf.data"
     buildid-dir = "/var/lib/perfsieve/binaries"
+    buildid-budget = "1G"
     overwrite = true
     window = ["64M", "30s"]
     snapshot-on = "oom:mark_victim"

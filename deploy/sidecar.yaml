@@ -19,8 +19,9 @@ data:
     [output]
     path = "/var/lib/perfsieve/perf.data"
     buildid-dir = "/var/lib/perfsieve/binaries"
+    buildid-budget = "256M"
     switch-output = ["64M", "10m"]
-    disk-budget = "768M"
+    disk-budget = "512M"
 
     [control]
     listen = "unix:/run/perfsieve/control.sock"
@@ -69,6 +70,7 @@ spec:
     - name: tracefs
       hostPath: {path: /sys/kernel/tracing, type: Directory}
     - name: recordings
+      # Room for disk-budget, buildid-budget and two more files. Beyond it the pod is evicted.
       emptyDir: {sizeLimit: 1Gi}
     - name: run
       emptyDir: {medium: Memory}

@@ -100,3 +100,20 @@ fn the_containerfile_lints() {
         .arg(dir.write("Misspelt", text("Containerfile").replace("COPY", "CPY")))
         .fails(1);
 }
+
+#[test]
+fn every_configuration_bounds_its_disk_and_the_sidecars_fits_its_volume() {
+    for name in MANIFESTS.into_iter().chain(["serve.toml"]) {
+        for key in ["disk-budget = ", "buildid-budget = "] {
+            assert!(text(name).contains(key), "{name} lacks {key}");
+        }
+    }
+    let sidecar = text("sidecar.yaml");
+    let number = |before: &str, unit: &str| -> u64 {
+        let rest = sidecar.split_once(before).unwrap().1;
+        rest.split_once(unit).unwrap().0.parse().unwrap()
+    };
+    let budgets = number("disk-budget = \"", "M") + number("buildid-budget = \"", "M");
+    let files = 2 * number("switch-output = [\"", "M");
+    assert!(budgets + files < 1024 * number("sizeLimit: ", "Gi"));
+}
