@@ -10,7 +10,7 @@ use super::record::RecordArgs;
 use crate::config::{Config, Reloader};
 use crate::control::Hangup;
 use crate::recorder::dry_run::DryRun;
-use crate::recorder::{self, Settings};
+use crate::recorder::{self, Destination, Settings};
 
 #[derive(Args, Debug)]
 pub struct ServeArgs {
@@ -24,12 +24,15 @@ pub struct ServeArgs {
 
 fn read(config: &Config) -> Result<(RecordArgs, Settings)> {
     config.flags.parse(|args: RecordArgs| {
-        let settings = Settings {
+        let mut settings = Settings {
             rules: config.rules(),
             hangup: Hangup::Reload,
             status_line: false,
             ..args.settings()?
         };
+        if let Destination::Output(options) = &mut settings.destination {
+            options.adopt_files = true;
+        }
         Ok((args, settings))
     })
 }

@@ -17,6 +17,7 @@ mod record;
 mod report;
 mod sampling;
 mod script;
+mod serve;
 mod soak;
 mod symbols;
 mod timeline;
