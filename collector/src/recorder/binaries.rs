@@ -117,11 +117,18 @@ impl Binaries {
             time => now.wall_ns(time),
         };
         let when = UNIX_EPOCH + Duration::from_nanos(wall);
-        let Some(binary) = Binary::open(&self.roots.procfs, mmap, when) else {
+        let Some(mut binary) = Binary::open(&self.roots.procfs, mmap, when) else {
             self.note(OsStr::from_bytes(mmap.path).as_ref(), None);
             return None;
         };
         let id = binary.id;
+        if self
+            .copier
+            .as_ref()
+            .is_some_and(|copier| !copier.queued.contains(&id))
+        {
+            binary.open_debug_file(&self.roots.procfs, mmap.pid);
+        }
         self.adopt(Keepsake::File(binary));
         Some(id)
     }

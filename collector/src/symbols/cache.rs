@@ -88,7 +88,14 @@ impl Writer {
         size: u64,
     ) -> Result<()> {
         self.spend(size)?;
-        let home = plain_names(path).join(id.to_string());
+        let link = link("".as_ref(), id);
+        let home = match fs::readlinkat(&self.root, &link, Vec::new()) {
+            // It joins its binary, which may have come by another path.
+            Ok(home) if kind == Kind::Debug => {
+                plain_names(OsStr::from_bytes(home.as_bytes()).as_ref())
+            }
+            _ => plain_names(path).join(id.to_string()),
+        };
         let dir = self.descend(&home)?;
         put(&dir, kind.file_name().as_ref(), |temporary| {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
@@ -97,7 +104,6 @@ impl Writer {
             ensure!(copied == size, "it shrank while being copied");
             Ok(())
         })?;
-        let link = link("".as_ref(), id);
         let (parent, name) = (link.parent().zip(link.file_name())).context("no build id")?;
         let dir = self.descend(parent)?;
         let target = Path::new("../..").join(home);

@@ -151,15 +151,11 @@ impl Options {
     pub(super) fn debug_file(&self, path: &Path, binary: &Elf) -> Option<Elf> {
         let (id, link) = (binary.build_id.as_ref(), debug_link(binary));
         let mut paths = self.cached(id, Kind::Debug);
-        if let Some(id) = id {
-            let by_id = cache::link(DEBUG_ROOT.as_ref(), id).with_extension("debug");
-            paths.push(self.rooted(&by_id));
-        }
-        if let Some(((name, _), dir)) = link.as_ref().zip(path.parent()) {
-            let mirror = Path::new(DEBUG_ROOT).join(dir.strip_prefix("/").unwrap_or(dir));
-            let dirs = [dir.to_owned(), dir.join(".debug"), mirror];
-            paths.extend(dirs.map(|dir| self.rooted(&dir.join(name))));
-        }
+        paths.extend(
+            debug_places(path, binary)
+                .iter()
+                .map(|place| self.rooted(place)),
+        );
         // Without a build id, the link's checksum ties the two files together.
         let linked = |elf: &Elf| link.as_ref().is_some_and(|(_, sum)| has_crc(elf, *sum));
         Self::first_of(paths, id)
@@ -182,6 +178,17 @@ impl Options {
         };
         checked(Elf::open(&path), Some(&id)).ok()
     }
+}
+
+/// Where the debug file of `binary`, which was at `path`, would be on its own machine.
+pub(super) fn debug_places(path: &Path, binary: &Elf) -> Vec<PathBuf> {
+    let by_id = |id| cache::link(DEBUG_ROOT.as_ref(), id).with_extension("debug");
+    let mut places = Vec::from_iter(binary.build_id.as_ref().map(by_id));
+    if let Some(((name, _), dir)) = debug_link(binary).zip(path.parent()) {
+        let mirror = Path::new(DEBUG_ROOT).join(dir.strip_prefix("/").unwrap_or(dir));
+        places.extend([dir.to_owned(), dir.join(".debug"), mirror].map(|dir| dir.join(&name)));
+    }
+    places
 }
 
 fn debug_link(binary: &Elf) -> Option<(PathBuf, u32)> {

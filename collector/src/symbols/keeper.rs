@@ -1,9 +1,10 @@
 //! Copies binaries to the build-id cache, so that a recording can be read when they are gone.
 
+use std::fs::File;
 use std::io::Seek;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::cache::{Kind, Writer};
 use super::elf::build_id_of;
@@ -40,7 +41,12 @@ impl Keepsake {
     pub fn of_this_kernel(procfs: &Path, sysfs: &Path) -> impl Iterator<Item = Self> + use<> {
         let vdso = running::vdso().ok().and_then(|file| {
             let (path, id) = (VDSO.into(), build_id_of(&file)?);
-            Some(Self::Vdso(Binary { file, path, id }))
+            Some(Self::Vdso(Binary {
+                file,
+                path,
+                id,
+                debug: None,
+            }))
         });
         let kallsyms = procfs.join("kallsyms");
         let kernel = running::kernel_build_id(sysfs).map(|id| Self::Kernel { id, kallsyms });
@@ -68,8 +74,12 @@ impl Keeper {
     pub fn keep(&mut self, keepsake: &Keepsake) {
         let (path, id) = keepsake.name();
         let kept = match keepsake {
-            Keepsake::File(binary) => self.copy(binary, Kind::Elf),
-            Keepsake::Vdso(binary) => self.copy(binary, Kind::Vdso),
+            Keepsake::File(binary) => self.copy(binary, &binary.file, Kind::Elf).and_then(|()| {
+                let mut debug = binary.debug.iter();
+                let kept = debug.try_for_each(|file| self.copy(binary, file, Kind::Debug));
+                kept.context("its debug file")
+            }),
+            Keepsake::Vdso(binary) => self.copy(binary, &binary.file, Kind::Vdso),
             Keepsake::Kernel { kallsyms, .. } => self.list(kallsyms, id),
         };
         if let Err(error) = kept {
@@ -78,7 +88,7 @@ impl Keeper {
         }
     }
 
-    fn copy(&mut self, Binary { file, path, id }: &Binary, kind: Kind) -> Result<()> {
+    fn copy(&mut self, Binary { path, id, .. }: &Binary, file: &File, kind: Kind) -> Result<()> {
         if self.0.has(id, kind) {
             return Ok(());
         }

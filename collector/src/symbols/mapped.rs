@@ -10,7 +10,8 @@ use std::time::SystemTime;
 use anyhow::Result;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
-use super::elf::{build_id_of, open_regular};
+use super::elf::{Elf, build_id_of, open_regular};
+use super::finder::debug_places;
 use crate::perfdata::{BuildId, Mmap};
 
 /// A mapped file, held open so that it outlives its process and its container.
@@ -19,6 +20,8 @@ pub struct Binary {
     /// As the process saw it.
     pub path: PathBuf,
     pub id: BuildId,
+    /// The file with the symbols that were stripped from it.
+    pub(super) debug: Option<File>,
 }
 
 /// Whether `file` is the `inode` that was mapped. overlayfs adds its own high bits to the number.
@@ -55,7 +58,22 @@ impl Binary {
             id: build_id_of(&file)?,
             path: path.to_owned(),
             file,
+            debug: None,
         })
+    }
+
+    /// If it is stripped, also holds its debug file, from the root of the process `pid` or ours.
+    pub fn open_debug_file(&mut self, procfs: &Path, pid: i32) {
+        let parse = |file: &File| Elf::from_anonymous(file.try_clone().ok()?).ok();
+        let Some(elf) = parse(&self.file).filter(|elf| !elf.has_symtab) else {
+            return;
+        };
+        let places = debug_places(&self.path, &elf);
+        let is_ours = |elf: Elf| elf.build_id == Some(self.id) && (elf.has_symtab || elf.has_dwarf);
+        self.debug = [procfs.join(format!("{pid}/root")), "/".into()]
+            .iter()
+            .flat_map(|root| places.iter().filter_map(|at| open_in_root(root, at).ok()))
+            .find(|file| parse(file).is_some_and(is_ours));
     }
 }
 

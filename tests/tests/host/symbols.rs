@@ -107,3 +107,18 @@ fn split_and_shared_dwarf_give_inlined_calls() {
         dir.profile("--inline").has_stack("inner;tally (inlined)");
     }
 }
+
+#[test]
+fn a_debug_file_is_reached_through_the_targets_root_and_kept() {
+    let dir = Scratch::new();
+    let split =
+        "mkdir src mnt; cp \"$1\" src/bare; cd src; objcopy --only-keep-debug bare bare.debug
+        objcopy --strip-all --add-gnu-debuglink=bare.debug bare";
+    dir.sh(split).arg("sh").arg(program("div")).ok();
+    dir.write(
+        "run",
+        "mount -t tmpfs none mnt; cp src/* mnt; exec mnt/bare 200000000",
+    );
+    dir.record_with(RECORDERS[0], "-e cpu-clock:u -- unshare -m sh -e run");
+    assert!(dir.profile("").share("symbol", "main") > 1.0);
+}
