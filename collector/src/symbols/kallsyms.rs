@@ -41,7 +41,8 @@ impl Kallsyms {
         }
         ensure!(
             !image.symbols.is_empty(),
-            "it shows no addresses; they need CAP_SYSLOG or kernel.kptr_restrict=0"
+            "it shows this user no addresses (kernel.kptr_restrict); read as root, as in \
+             `sudo perfsieve report`, or with CAP_SYSLOG"
         );
         Ok(Self {
             text,
@@ -147,6 +148,7 @@ mod tests {
     #[test]
     fn hidden_addresses_are_explained() {
         let error = Kallsyms::parse("0000000000000000 T _text\n".into()).err();
-        assert!(error.unwrap().to_string().contains("kptr_restrict"));
+        let error = error.unwrap().to_string();
+        assert!(error.contains("kptr_restrict") && error.contains("sudo perfsieve"));
     }
 }

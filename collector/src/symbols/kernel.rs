@@ -123,7 +123,7 @@ impl Kernel {
                 (Ok(_), None) => {}
             }
         }
-        let advice = "name the recorded kernel's symbols with --kallsyms or --vmlinux";
+        let advice = "--kallsyms or --vmlinux can name the recorded kernel's symbols";
         Err(Fault::Unusable(format!("{why}; {advice}")))
     }
 
