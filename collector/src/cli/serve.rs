@@ -22,19 +22,25 @@ pub struct ServeArgs {
     check: bool,
 }
 
+fn settings(config: &Config, args: &RecordArgs) -> Result<Settings> {
+    let mut settings = Settings {
+        rules: config.rules(),
+        hangup: Hangup::Reload,
+        status_line: false,
+        ..args.settings()?
+    };
+    if let Destination::Output(options) = &mut settings.destination {
+        options.adopt_files = true;
+    }
+    Ok(settings)
+}
+
 fn read(config: &Config) -> Result<(RecordArgs, Settings)> {
-    config.flags.parse(|args: RecordArgs| {
-        let mut settings = Settings {
-            rules: config.rules(),
-            hangup: Hangup::Reload,
-            status_line: false,
-            ..args.settings()?
-        };
-        if let Destination::Output(options) = &mut settings.destination {
-            options.adopt_files = true;
-        }
-        Ok((args, settings))
-    })
+    (config.flags).parse(|args| settings(config, &args).map(|settings| (args, settings)))
+}
+
+fn try_plan(config: &Config, args: RecordArgs) -> Result<()> {
+    DryRun::new(&settings(config, &args)?).map(drop)
 }
 
 pub fn run(
@@ -46,13 +52,16 @@ pub fn run(
     let config = Config::load(&path)?;
     config.apply_log();
     let (args, settings) = read(&config)?;
+    if check {
+        config.flags.warn_of_missing_directories();
+    }
     let reloader = Reloader::new(path, config, &settings, |config| read(config).map(drop));
     if check {
-        let plan = DryRun::new(&settings).map_err(|error| reloader.locate(error))?;
+        let plan = DryRun::new(&settings).map_err(|error| reloader.locate(error, try_plan))?;
         super::print_line(plan.text())?;
         return Ok(ExitCode::SUCCESS);
     }
     let closing = args.common.closing()?;
     let outcome = recorder::run(settings, |server| reloader.follow_hangups(server));
-    closing.report(outcome.map_err(|error| reloader.locate(error))?)
+    closing.report(outcome.map_err(|error| reloader.locate(error, try_plan))?)
 }

@@ -2,12 +2,14 @@
 //! file just what it means on the command line.
 
 use std::error::Error as _;
+use std::num::{IntErrorKind, ParseIntError};
 
 use anyhow::{Error, Result, anyhow};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, Command};
 
 use super::document::{Entry, Origin};
+use crate::place::Place;
 
 /// How a key's value is passed to its flag.
 #[derive(Clone, Copy)]
@@ -111,7 +113,12 @@ fn plainly(error: clap::Error) -> Error {
     let named = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
     let flag = |kind| named(kind).split(' ').next().unwrap_or_default().to_owned();
     match (error.kind(), error.source()) {
-        (_, Some(cause)) => anyhow!("{cause}"),
+        (_, Some(cause)) => match cause.downcast_ref().map(ParseIntError::kind) {
+            Some(IntErrorKind::Zero) => anyhow!("it must be at least 1"),
+            Some(IntErrorKind::PosOverflow) => anyhow!("the number is too large"),
+            Some(_) => anyhow!("expected a whole number that is not negative"),
+            None => anyhow!("{cause}"),
+        },
         (ErrorKind::MissingRequiredArgument, _) => {
             anyhow!("needs {}", flag(ContextKind::InvalidArg))
         }
@@ -186,39 +193,76 @@ impl Flags {
         names
     }
 
+    /// Warns of each file that could not be made here and now.
+    pub fn warn_of_missing_directories(&self) {
+        let is_file =
+            |setting: &&Setting| matches!(&*setting.name, "output.path" | "output.summary");
+        for Setting {
+            origin, arguments, ..
+        } in self.0.iter().filter(is_file)
+        {
+            if let Some((_, path)) = arguments.concat().split_once('=')
+                && let Err(error) = Place::resolve(path.as_ref())
+            {
+                log::warn!("{}", origin.fault(error));
+            }
+        }
+    }
+
     /// Parses the flags as `A`, and hands them to `build`. A fault is laid on the key without which
     /// it would not arise.
     pub fn parse<A: Args, T>(&self, build: impl Fn(A) -> Result<T>) -> Result<T> {
-        let attempt = |without: Option<&str>| {
-            let kept = self
-                .0
-                .iter()
-                .filter(|setting| Some(setting.name.as_str()) != without);
-            let command = A::augment_args(Command::new("serve").no_binary_name(true));
-            // Unlike `record`, a service does not take a pipe on standard output for its output.
-            let command = command.mut_arg("output", |path| path.default_value("perf.data"));
-            let matches = command.try_get_matches_from(kept.flat_map(|setting| &setting.arguments));
-            let built = matches
-                .and_then(|matches| A::from_arg_matches(&matches))
-                .map_err(plainly)
-                .and_then(&build);
-            built.map_err(|error| in_the_files_words(&format!("{error:#}")))
-        };
-        attempt(None).map_err(|fault| {
-            let outcomes = self
-                .0
-                .iter()
-                .rev()
-                .map(|setting| (setting, attempt(Some(&setting.name)).err()));
-            let suspects = outcomes.filter(|(_, other)| other.as_ref() != Some(&fault));
-            let cleared = |(setting, other): &(&Setting, Option<String>)| {
-                (other.is_some(), setting.name.starts_with("target."))
-            };
-            match suspects.min_by_key(cleared) {
-                Some((setting, _)) => setting.origin.fault(fault),
+        self.attempt(None, &build)
+            .map_err(|fault| match self.suspect(&fault, &build) {
+                Some((error, _)) => error,
                 None => anyhow!(fault),
-            }
-        })
+            })
+    }
+
+    /// `error` with the key that has `build` give it, and whether that key is surely to blame.
+    pub(super) fn blame<A: Args>(
+        &self,
+        error: &Error,
+        build: impl Fn(A) -> Result<()>,
+    ) -> Option<(Error, bool)> {
+        let fault = self.attempt(None, &build).err();
+        let fault = fault.filter(|fault| *fault == in_the_files_words(&format!("{error:#}")))?;
+        self.suspect(&fault, &build)
+    }
+
+    fn attempt<A: Args, T>(
+        &self,
+        without: Option<&str>,
+        build: &impl Fn(A) -> Result<T>,
+    ) -> Result<T, String> {
+        let kept = self
+            .0
+            .iter()
+            .filter(|setting| Some(setting.name.as_str()) != without);
+        let command = A::augment_args(Command::new("serve").no_binary_name(true));
+        // Unlike `record`, a service does not take a pipe on standard output for its output.
+        let command = command.mut_arg("output", |path| path.default_value("perf.data"));
+        let matches = command.try_get_matches_from(kept.flat_map(|setting| &setting.arguments));
+        let built = matches
+            .and_then(|matches| A::from_arg_matches(&matches))
+            .map_err(plainly)
+            .and_then(build);
+        built.map_err(|error| in_the_files_words(&format!("{error:#}")))
+    }
+
+    /// A key is surely to blame if all is well without it, and it is not the target.
+    fn suspect<A: Args, T>(
+        &self,
+        fault: &str,
+        build: &impl Fn(A) -> Result<T>,
+    ) -> Option<(Error, bool)> {
+        let suspects = self.0.iter().rev().filter_map(|setting| {
+            let other = self.attempt(Some(&setting.name), build).err();
+            let doubts = (other.is_some(), setting.name.starts_with("target."));
+            (other.as_deref() != Some(fault)).then_some((setting, doubts))
+        });
+        let (setting, doubts) = suspects.min_by_key(|&(_, doubts)| doubts)?;
+        Some((setting.origin.fault(fault), doubts == (false, false)))
     }
 }
 

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow};
+use clap::Args;
+use log::LevelFilter;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 
@@ -47,12 +49,21 @@ impl Reloader {
         })
     }
 
-    /// `error` with its line and key, if a rule that the service started with is its cause.
-    pub fn locate(&self, error: Error) -> Error {
-        self.locate_in(&self.first, error)
+    /// `error` with its line and key, if the file that the service started with is its cause.
+    /// `plan` plans that file's rules under some flags.
+    pub fn locate<A: Args>(&self, error: Error, plan: impl Fn(&Config, A) -> Result<()>) -> Error {
+        // Each trial would repeat the plan's warnings.
+        let level = log::max_level();
+        log::set_max_level(LevelFilter::Off);
+        let located = match (self.first.flags).blame(&error, |args| plan(&self.first, args)) {
+            Some((located, true)) => Some(located),
+            doubtful => (self.locate_rule(&self.first, &error)).or(doubtful.map(|(at, _)| at)),
+        };
+        log::set_max_level(level);
+        located.unwrap_or(error)
     }
 
-    fn locate_in(&self, config: &Config, error: Error) -> Error {
+    fn locate_rule(&self, config: &Config, error: &Error) -> Option<Error> {
         let mut events = Events::of_recording(&self.roots, self.defaults, &self.scope);
         let located = config.refused_key(|requests| {
             let mut rules = Rules::new(true);
@@ -60,9 +71,7 @@ impl Reloader {
             Plan::new(rules, Growth::Free).compile().map(drop)
         });
         let cause = format!("{error:#}");
-        located
-            .filter(|located| located.to_string().ends_with(&cause))
-            .unwrap_or(error)
+        located.filter(|located| located.to_string().ends_with(&cause))
     }
 
     pub fn follow_hangups(self: &Arc<Self>, server: &Server) -> Result<()> {
@@ -91,9 +100,9 @@ impl Reloader {
         let config = spawn_blocking(load).await??;
         let reply = handle.call(Command::Reload(config.rules())).await;
         if !reply.ok {
-            return Err(
-                spawn_blocking(move || self.locate_in(&config, anyhow!(reply.message))).await?,
-            );
+            let error = anyhow!(reply.message);
+            let locate = move || self.locate_rule(&config, &error).unwrap_or(error);
+            return Err(spawn_blocking(locate).await?);
         }
         config.apply_log();
         let unapplied = self.first.flags.differences(&config.flags);

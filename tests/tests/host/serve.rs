@@ -18,3 +18,39 @@ fn the_files_of_earlier_runs_count_against_the_limits() {
     drop(steps);
     service.wait().ok();
 }
+
+#[test]
+fn a_fault_that_planning_finds_is_laid_on_its_key() {
+    let dir = Scratch::new();
+    let steps = dir.steps();
+    let check = |rest: &str| {
+        let start = format!(
+            "[target]\npid = {}\n[[rule]]\nevents = 'cpu-clock,{CALL}'",
+            steps.pid()
+        );
+        dir.write("serve.toml", format!("{start}\n{rest}"));
+        dir.perfsieve("serve --check --config serve.toml")
+    };
+    for (rest, fault) in [
+        (
+            "[output]\nsnapshot-on = 'signal:nope'\noverwrite = true",
+            "output.snapshot-on: ",
+        ),
+        (
+            "[output]\nsnapshot-on = 'signal:signal_deliver if sgi==1'\noverwrite = true",
+            "output.snapshot-on: ",
+        ),
+        ("[record]\nfreq = 10000000", "record.freq: "),
+        ("[host]\ntracefs = 'nowhere'", "host.tracefs: "),
+        (
+            "[output]\nswitch-max-files = -1",
+            "output.switch-max-files: expected a whole number",
+        ),
+    ] {
+        let output = check(rest).run().says(&format!("serve.toml:6: {fault}"));
+        assert!(!output.status.success(), "{output}");
+    }
+    check("[output]\npath = 'nodir/x'")
+        .ok()
+        .says("serve.toml:6: output.path: there is no directory nodir");
+}
