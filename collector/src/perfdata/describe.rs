@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -107,8 +108,10 @@ pub struct ClockData {
 }
 
 impl ClockData {
-    /// This moment, for records on `CLOCK_MONOTONIC`.
+    /// This moment, for records on `CLOCK_MONOTONIC`. The kernel stamps those by the host's clock,
+    /// whatever our time namespace, so every time that stands beside theirs must come from here.
     pub fn now() -> Self {
+        static OFFSET: LazyLock<i64> = LazyLock::new(|| namespace_offset().unwrap_or(0));
         let read = |clock| {
             let time = clock_gettime(clock);
             time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
@@ -116,7 +119,7 @@ impl ClockData {
         Self {
             clockid: libc::CLOCK_MONOTONIC as u32,
             wall: read(ClockId::Realtime),
-            time: read(ClockId::Monotonic),
+            time: read(ClockId::Monotonic).saturating_sub_signed(*OFFSET),
         }
     }
 
@@ -124,6 +127,14 @@ impl ClockData {
     pub fn wall_ns(&self, time: u64) -> u64 {
         self.wall.wrapping_add(time.wrapping_sub(self.time))
     }
+}
+
+/// The nanoseconds by which our time namespace's monotonic clock is ahead of the host's.
+fn namespace_offset() -> Option<i64> {
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
+    let mut numbers = offsets.split_once("monotonic")?.1.split_whitespace();
+    let mut next = || numbers.next()?.parse::<i64>().ok();
+    next()?.checked_mul(1_000_000_000)?.checked_add(next()?)
 }
 
 /// An ELF build id, cut to the 20 bytes that the format has room for. It displays as hex.

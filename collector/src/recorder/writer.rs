@@ -11,7 +11,6 @@ use bytes::BytesMut;
 use collector_ebpf::record::SampleHead;
 use collector_ebpf::table::Slot;
 use rustc_hash::FxHashMap;
-use rustix::time::{ClockId, clock_gettime};
 use zerocopy::FromBytes;
 
 use super::binaries::Binaries;
@@ -20,7 +19,7 @@ use super::names::Names;
 use super::output::Output;
 use super::probes::Lookout;
 use crate::kernel::bpf::Counts;
-use crate::perfdata::{EventDesc, Origin, Words, encode, wire};
+use crate::perfdata::{ClockData, EventDesc, Origin, Words, encode, wire};
 
 /// A hit takes its time before it takes its place in the ring. Rounds are at least this far apart,
 /// so that one held up between the two still falls within the rounds that a reader sorts.
@@ -292,7 +291,7 @@ impl Writer {
                 }
             }
         }
-        let time = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+        let time = ClockData::now().time;
         let mut record = BytesMut::new();
         while let Some(((slot, cpu), count)) = self.owed.pop_first() {
             let Some(&id) = self.ids.get(&slot).filter(|_| count > 0) else {
@@ -305,7 +304,7 @@ impl Writer {
                 Origin {
                     pid: -1,
                     tid: -1,
-                    time: time.as_nanos() as u64,
+                    time,
                     cpu,
                     id,
                 },

@@ -66,3 +66,20 @@ fn the_closing_line_gives_the_size_of_the_file_that_it_names() {
     said.says(&format!("Wrote {size:.1} KiB to x ("))
         .says("in all files");
 }
+
+#[test]
+fn wall_clock_times_are_right_in_a_time_namespace() {
+    let dir = Scratch::new();
+    let year = || dir.command("date +%Y-").ok().stdout.trim().to_owned();
+    let before = year();
+    let record = format!("perfsieve record -o perf.data -e {CALL} -- workload once");
+    dir.sh(&format!("unshare -T --monotonic 100000000 -f {record}"))
+        .ok();
+    let script = dir.perfsieve("script -F tod").ok();
+    assert!(
+        [before, year()]
+            .iter()
+            .any(|year| script.stdout.contains(year)),
+        "{script}"
+    );
+}

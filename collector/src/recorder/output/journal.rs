@@ -1,16 +1,14 @@
 //! Remembers names and mappings, so that a file that starts in mid-recording stands alone.
 
 use std::mem::offset_of;
-use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
 use collector_ebpf::record::SampleHead;
 use rustc_hash::FxHashSet;
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::host::process;
 use crate::perfdata::wire::{self, kind};
-use crate::perfdata::{Comm, Record, Task, Tasks};
+use crate::perfdata::{ClockData, Comm, Record, Task, Tasks};
 
 /// How long after its EXIT record a task is still introduced to a new file, in nanoseconds.
 const EXIT_GRACE: u64 = 1_000_000_000;
@@ -77,11 +75,10 @@ impl Journal {
         } else if self.tasks.running_at_least() >= 2 * census.alive + CENSUS_SLACK {
             let (alive, missing): (FxHashSet<i32>, _) =
                 (self.tasks.running()).partition(|&tid| process::exists(tid as u32));
-            let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
             *census = Census {
                 alive: alive.len(),
                 missing,
-                needed_until: now.as_nanos() as u64 + EXIT_GRACE,
+                needed_until: ClockData::now().time + EXIT_GRACE,
             };
         }
     }

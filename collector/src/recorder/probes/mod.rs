@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rustix::time::{ClockId, clock_gettime};
 
 use self::breakpoints::Breakpoints;
 pub use self::lookout::Lookout;
@@ -233,7 +232,7 @@ impl Members {
 
 /// How long ago a record's `time_ns` was.
 fn since(time_ns: u64) -> String {
-    let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+    let now = Duration::from_nanos(crate::perfdata::ClockData::now().time);
     let gap = now.saturating_sub(Duration::from_nanos(time_ns));
     format!("{:.1} ms", gap.as_secs_f64() * 1e3)
 }
