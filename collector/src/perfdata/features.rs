@@ -37,6 +37,9 @@ pub(super) const ZSTD: u32 = 1;
 pub(super) const AUX_UNSUPPORTED: &str = "it holds a hardware trace (AUX area data), which \
     perfsieve does not decode; `perf inject --itrace` turns it into samples";
 
+pub(super) const STAT_UNSUPPORTED: &str =
+    "it holds counts from `perf stat record`; use `perf stat report`";
+
 pub(super) const DEFERRED_UNSUPPORTED: &str = "it holds deferred call chains, which are not \
     supported, so its stacks lack their user frames; record with plain `--call-graph fp`";
 
@@ -96,7 +99,7 @@ fn try_parse(catalog: &mut Catalog, feature: u32, mut data: Cursor) -> Option<()
         EVENT_DESC => parse_names(catalog, data)?,
         GROUP_DESC => parse_groups(catalog, data)?,
         AUXTRACE => catalog.warn(AUX_UNSUPPORTED),
-        STAT => catalog.warn("it holds counts from `perf stat record`; use `perf stat report`"),
+        STAT => catalog.warn(STAT_UNSUPPORTED),
         DIR_FORMAT => catalog.warn(
             "most of its data is in other files (`perf record --threads`), which perfsieve does \
              not read; `perf inject` joins them",

@@ -1,6 +1,6 @@
 //! `report`: its keys, its options and its layout, on the files of both recorders.
 
-use perfsieve_tests::{CALL, for_each_recording};
+use perfsieve_tests::{CALL, Scratch, for_each_recording};
 use serde_json::json;
 
 #[test]
@@ -100,4 +100,14 @@ fn loss_is_at_the_top() {
             "{text}"
         );
     });
+}
+
+#[test]
+fn piped_counts_are_named_as_unsupported() {
+    let dir = Scratch::new();
+    let counts = dir.perf("stat record -o - -e task-clock true").ok().bytes;
+    dir.perfsieve("report -i -")
+        .input(counts)
+        .ok()
+        .says("perf stat report");
 }
