@@ -84,10 +84,11 @@ fn seconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e9
 }
 
+/// The proportional size, since the plain one counts the BPF rings twice, as they are mapped.
 fn resident_bytes() -> Option<u64> {
-    let sizes = std::fs::read_to_string("/proc/self/statm").ok()?;
-    let pages: u64 = sizes.split(' ').nth(1)?.parse().ok()?;
-    Some(pages * rustix::param::page_size() as u64)
+    let sizes = std::fs::read_to_string("/proc/self/smaps_rollup").ok()?;
+    let kibibytes = sizes.split_once("\nPss:")?.1.split_whitespace().next()?;
+    Some(kibibytes.parse::<u64>().ok()? << 10)
 }
 
 fn own_cost(out: &mut DescriptorEncoder) -> fmt::Result {
