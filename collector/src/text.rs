@@ -3,11 +3,17 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+/// Whether `c` steers a terminal, breaks a line, or reorders the text around it.
+pub fn steers(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// `bytes` as one line that cannot steer a terminal: control characters and invalid UTF-8 are
 /// written as escapes.
 pub fn printable(bytes: &[u8]) -> Cow<'_, str> {
     if let Ok(text) = str::from_utf8(bytes)
-        && !text.contains(char::is_control)
+        && !text.contains(steers)
     {
         return Cow::Borrowed(text);
     }
@@ -17,7 +23,7 @@ pub fn printable(bytes: &[u8]) -> Cow<'_, str> {
             let _ = match c {
                 '\n' | '\r' | '\t' => write!(line, "{}", c.escape_default()),
                 c if c.is_ascii_control() => write!(line, "\\x{:02x}", c as u32),
-                c if c.is_control() => write!(line, "{}", c.escape_unicode()),
+                c if steers(c) => write!(line, "{}", c.escape_unicode()),
                 c => line.write_char(c),
             };
         }
@@ -33,7 +39,7 @@ pub fn harmless_json(json: impl ToString) -> String {
     let mut text = String::new();
     for c in json.to_string().chars() {
         match c {
-            '\u{7f}'..='\u{9f}' => _ = write!(text, "\\u{:04x}", c as u32),
+            '\u{7f}'.. if steers(c) => _ = write!(text, "\\u{:04x}", c as u32),
             _ => text.push(c),
         }
     }
@@ -70,6 +76,8 @@ mod tests {
 
     #[test]
     fn control_characters_and_invalid_bytes_become_escapes() {
+        assert_eq!(printable("a\u{202e}b".as_bytes()), r"a\u{202e}b");
+        assert_eq!(harmless_json("\n\u{2066}é"), "\n\\u2066é");
         assert_eq!(printable("plain é".as_bytes()), "plain é");
         assert_eq!(
             printable(b"a\n\x1b[2J\xff\xc2\x9b"),

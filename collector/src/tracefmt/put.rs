@@ -152,7 +152,7 @@ pub fn json_string(out: &mut Vec<u8>, bytes: &[u8]) {
         for c in String::from_utf8_lossy(bytes).chars() {
             match c {
                 '"' | '\\' => out.extend_from_slice(&[b'\\', c as u8]),
-                c if c.is_control() => {
+                c if crate::text::steers(c) => {
                     out.extend_from_slice(b"\\u");
                     hex(out, c.into(), 4);
                 }
