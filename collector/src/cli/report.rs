@@ -59,6 +59,15 @@ pub struct ReportArgs {
     /// Show only these commands
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
     comms: Vec<String>,
+    /// Show only these processes
+    #[arg(long, value_name = "PIDS", value_delimiter = ',')]
+    pid: Vec<i32>,
+    /// Show only these threads
+    #[arg(long, value_name = "TIDS", value_delimiter = ',')]
+    tid: Vec<i32>,
+    /// Count only the samples whose function has a name
+    #[arg(short = 'U', long)]
+    hide_unresolved: bool,
     /// Show only these binaries
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
     dsos: Vec<String>,
@@ -109,7 +118,10 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
         max_stack: args.max_stack,
         time: args.time,
         cpus: args.cpu,
+        hide_unresolved: args.hide_unresolved,
         only: Only {
+            pids: args.pid,
+            tids: args.tid,
             comms: args.comms,
             dsos: args.dsos,
             symbols: args.functions,

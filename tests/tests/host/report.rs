@@ -111,3 +111,26 @@ fn piped_counts_are_named_as_unsupported() {
         .ok()
         .says("perf stat report");
 }
+
+#[test]
+fn tasks_and_unnamed_code_can_be_left_out_and_an_empty_choice_is_explained() {
+    let dir = Scratch::new();
+    dir.sh("strip -o bare $(command -v div)").ok();
+    dir.write("run", "./bare 10000000; echo $$ > pid; exec div 10000000");
+    dir.perfsieve("record -N -o perf.data -e cpu-clock:u -- sh run")
+        .ok();
+    assert!(dir.profile("").share("dso", "bare") > 10.0);
+    let pid = dir.read("pid");
+    for flags in ["-U".into(), format!("--pid {pid}"), format!("--tid {pid}")] {
+        let profile = dir.profile(flags.trim());
+        assert!(
+            profile.share("dso", "bare") < 10.0 && profile.share("dso", "div") > 10.0,
+            "{flags}"
+        );
+    }
+    for flag in ["--dsos nope", "--comms nope", "--symbols nope", "--pid 1"] {
+        dir.perfsieve(&format!("report {flag}"))
+            .ok()
+            .says("no row passes");
+    }
+}

@@ -7,7 +7,7 @@ use super::fields::{self, Lines};
 use super::graph::{Order, Shape};
 use super::keys::{Cell, CellId, Cells, Key};
 use super::sites::{Site, Sites, admits};
-use super::{Options, has_stacks};
+use super::{Only, Options, has_stacks};
 use crate::perfdata::{EventDesc, Reader, Record, Sample};
 use crate::symbols::{Location, Symbolizer};
 use crate::tracefmt::{Field, Printer};
@@ -141,7 +141,9 @@ impl Collector<'_> {
 
     #[inline]
     fn add(&mut self, sample: &Sample) {
-        if !self.is_in_view(sample) {
+        if !self.is_in_view(sample)
+            || self.options.hide_unresolved && self.symbols.sample(sample).symbol.is_none()
+        {
             return;
         }
         let weight = Weight {
@@ -149,8 +151,14 @@ impl Collector<'_> {
             samples: 1,
         };
         self.count(sample, weight);
-        let comms = &self.options.only.comms;
-        if !comms.is_empty() && !admits(comms, &self.symbols.tasks().name(sample.tid)) {
+        let Only {
+            pids, tids, comms, ..
+        } = &self.options.only;
+        let omits = |ids: &[i32], id| !ids.is_empty() && !ids.contains(&id);
+        if omits(pids, sample.pid)
+            || omits(tids, sample.tid)
+            || !comms.is_empty() && !admits(comms, &self.symbols.tasks().name(sample.tid))
+        {
             return;
         }
         self.key.clear();

@@ -41,6 +41,8 @@ pub struct Options {
     pub max_stack: Option<usize>,
     pub time: Option<TimeWindow>,
     pub cpus: Option<CpuSet>,
+    /// Samples in no known function do not count.
+    pub hide_unresolved: bool,
     pub only: Only,
     /// Rows below this percentage are left out.
     pub percent_limit: f64,
@@ -54,6 +56,8 @@ pub struct Options {
 /// The names that a row may have; an empty list admits all. Percentages stay those of the whole.
 #[derive(Clone, Debug, Default)]
 pub struct Only {
+    pub pids: Vec<i32>,
+    pub tids: Vec<i32>,
     pub comms: Vec<String>,
     pub dsos: Vec<String>,
     pub symbols: Vec<String>,
@@ -92,7 +96,7 @@ pub fn print(mut reader: Reader, out: &mut impl Write, options: &Options) -> Res
     fields::check(&keys, reader.events())?;
     let profile = collect::read(&mut reader, keys, options)?;
     let tables = rows::tables(&profile, reader.events(), options);
-    warn_of_gaps(&reader, &profile, options);
+    warn_of_gaps(&reader, &profile, &tables, options);
     let printed = match options.style {
         Style::Json => json::print(out, &reader, &profile, &tables, options),
         _ => text::print(out, &reader, &profile, &tables, options),
@@ -127,16 +131,27 @@ fn sort_keys(chosen: &[Key], events: &[EventDesc]) -> Vec<Key> {
     }
 }
 
-fn warn_of_gaps(reader: &Reader, profile: &collect::Profile, options: &Options) {
+fn warn_of_gaps(
+    reader: &Reader,
+    profile: &collect::Profile,
+    tables: &[rows::Table],
+    options: &Options,
+) {
     let lost = reader.losses().total();
     if lost > 0 {
         log::warn!("{lost} events were lost while recording; the percentages are of the rest");
     }
-    if profile.stacks.is_empty() {
+    if tables.is_empty() {
         match options.time.is_some() || options.cpus.is_some() {
+            _ if options.hide_unresolved => log::warn!("no sample in view has a named function"),
             true => log::warn!("no sample is within --time and --cpu"),
             false => log::warn!("the recording has no samples"),
         }
+    } else if tables.iter().all(|table| table.rows.is_empty()) {
+        log::warn!(
+            "no row passes --pid, --tid, --comms, --dsos, --symbols and --percent-limit; names \
+             must be whole, as a report without these flags shows them"
+        );
     }
     let by_cpu = options.cpus.is_some() || profile.keys.contains(&Key::Cpu);
     let mut events = reader.events().iter();
