@@ -11,7 +11,7 @@ const SHOWN: &str = r#"a\x1b[2J\u{9b}\xff"\n"#;
 
 #[track_caller]
 fn harmless(output: Output) -> Output {
-    let steers = |c: char| c.is_control() && !matches!(c, '\n' | '\t');
+    let steers = |c: char| c == '\u{202e}' || c.is_control() && !matches!(c, '\n' | '\t');
     assert!(str::from_utf8(&output.bytes).is_ok(), "{output}");
     assert!(!output.stdout.contains(steers), "{output}");
     assert!(!output.stderr.contains(steers), "{output}");
@@ -72,4 +72,29 @@ fn readers_write_no_file_and_export_follows_no_link_of_another_user() {
     let export = dir.perfsieve("export --format folded -o out");
     export.fails(1).says("is not followed");
     assert_eq!(dir.read("precious"), "kept");
+}
+
+#[test]
+fn a_probes_string_steers_no_terminal_and_breaks_no_line() {
+    let source = "#include <sys/sdt.h>
+        int main(int argc, char **argv) { STAP_PROBE1(demo, said, argv[1]); }";
+    let dir = Scratch::new();
+    dir.write("say.c", source);
+    dir.command("gcc -O1 -o say say.c").ok();
+    let text = [NAME, "\u{202e}%s\\".as_bytes()].concat();
+    let run = |command: &str| {
+        let line = format!("{command} -e usdt:./say:demo:said/str=arg1/ -- ./say");
+        harmless(dir.perfsieve(&line).arg(OsStr::from_bytes(&text)).ok())
+    };
+    run("record -N -o perf.data");
+    let read = |command: &str| harmless(dir.perfsieve(command).ok());
+    for output in [run("trace"), read("script")] {
+        assert_eq!(output.prints(SHOWN).stdout.lines().count(), 1);
+    }
+    read("report --sort trace").prints(SHOWN);
+    read("report --sort arg1").prints(SHOWN);
+    read("report --json").json();
+    for output in [run("trace --json"), read("script --json")] {
+        assert_eq!(output.json_lines().len(), 1);
+    }
 }
