@@ -29,7 +29,7 @@ fn is_recorded(verdicts: &[(&Rule, Verdict)]) -> bool {
         .any(|(_, verdict)| matches!(verdict, Verdict::Admitted(_)))
 }
 
-/// A rule, and how many events it admits.
+/// A rule, how many events it admits, and the periods that commands have given them.
 pub fn summary(rule: &Rule) -> String {
     let state = match (rule.on, rule.named.is_empty(), rule.admitted().count()) {
         (false, ..) => "off".into(),
@@ -37,7 +37,15 @@ pub fn summary(rule: &Rule) -> String {
         (_, _, 1) => "1 event".into(),
         (_, _, count) => format!("{count} events"),
     };
-    format!("{rule} ({state})")
+    let mut events: BTreeMap<u64, Vec<&str>> = BTreeMap::new();
+    for (name, &period) in &rule.periods {
+        events.entry(period).or_default().push(name);
+    }
+    let periods = events.iter().map(|(period, names)| match names[..] {
+        [name] => format!("; period now {period} for {name}"),
+        _ => format!("; period now {period} for {} events", names.len()),
+    });
+    format!("{rule} ({state}{})", periods.collect::<String>())
 }
 
 /// The rules, one a line.
@@ -56,6 +64,7 @@ pub fn rules_as_json(rules: &Rules) -> Value {
             "exclusions": rule.exclusions().map(Pattern::as_str).collect::<Vec<_>>(),
             "filter": rule.request.filter.as_ref().map(|filter| &filter.text),
             "channel": rule.request.channel.as_deref().unwrap_or("default"),
+            "periods": rule.periods,
             "admitted": rule.admitted().count(),
             "text": rule.to_string(),
         })

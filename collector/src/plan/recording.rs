@@ -176,7 +176,7 @@ impl Plan {
     }
 
     fn admission(&self, rule: &Rule, candidate: &Candidate) -> Admission {
-        let changed = self.rules.period_of(&candidate.event);
+        let changed = rule.periods.get(&candidate.event.name).copied();
         let channel = self
             .channels
             .iter()

@@ -1,9 +1,11 @@
 //! One rule, resolved against the host's events.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::event::{Candidate, Catalog, Event};
 use super::filter::Bound;
@@ -30,6 +32,8 @@ pub struct Rule {
     pub on: bool,
     /// Exclusions added since.
     pub added: Vec<Pattern>,
+    /// Periods set since, by event.
+    pub periods: BTreeMap<String, u64>,
     /// The events that its patterns name, excluded or not.
     pub named: Arc<[Named]>,
 }
@@ -65,6 +69,7 @@ impl Rule {
             origin,
             on: true,
             added: Vec::new(),
+            periods: BTreeMap::new(),
         })
     }
 
@@ -72,6 +77,14 @@ impl Rule {
     pub fn refresh(&mut self, catalog: &mut dyn Catalog) -> Result<()> {
         self.named = resolve(&self.request, catalog)?;
         Ok(())
+    }
+
+    /// Forgets its periods, but for those that its events have `in_kernel`. Says whether any changed.
+    pub fn reset_periods(&mut self, in_kernel: &FxHashMap<String, u64>) -> bool {
+        let names = self.named.iter().map(|named| &named.event().name);
+        let kept = names.filter_map(|name| Some((name.clone(), *in_kernel.get(name)?)));
+        let old = std::mem::replace(&mut self.periods, kept.collect());
+        old != self.periods
     }
 
     pub fn exclusions(&self) -> impl Iterator<Item = &Pattern> {
@@ -198,7 +211,7 @@ impl fmt::Display for Verdict<'_> {
 }
 
 fn resolve(request: &RuleRequest, catalog: &mut dyn Catalog) -> Result<Arc<[Named]>> {
-    let mut seen = rustc_hash::FxHashSet::default();
+    let mut seen = FxHashSet::default();
     let mut named = Vec::new();
     for item in &request.items {
         for candidate in catalog.find(item, request)? {

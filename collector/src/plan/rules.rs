@@ -2,14 +2,14 @@
 //!
 //! A change is made to a copy, so one that fails leaves nothing behind.
 
-use std::sync::Arc;
+mod by_event;
 
 use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::event::{Catalog, Event};
 use super::probes;
-use super::rule::{Origin, Rule, Verdict, normalize};
+use super::rule::{Origin, Rule, normalize};
 use crate::spec::rule::{Domain, RuleId, RuleRequest};
 use crate::spec::{Item, Pattern};
 use crate::text::did_you_mean;
@@ -24,7 +24,7 @@ pub struct Rules {
     /// The state of every switch that is not in `switches`.
     switched_on: bool,
     switches: FxHashMap<String, bool>,
-    /// Periods set by the `period` command, by event.
+    /// What `period` has set for sampling events. The kernel holds one for all their rules.
     periods: FxHashMap<String, u64>,
     /// What the last change has to say besides its result.
     warnings: Vec<String>,
@@ -34,7 +34,7 @@ pub struct Rules {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Entered {
     Added,
-    /// An identical rule was off, or had gained exclusions.
+    /// An identical rule was off, or had gained exclusions or periods.
     Restored,
     AlreadyThere,
 }
@@ -63,6 +63,7 @@ impl Rules {
         *self.switches.get(&event.name).unwrap_or(&self.switched_on)
     }
 
+    /// The period that a command has given a sampling event.
     pub fn period_of(&self, event: &Event) -> Option<u64> {
         self.periods.get(&event.name).copied()
     }
@@ -104,7 +105,7 @@ impl Rules {
         let identical =
             |rule: &&mut Rule| rule.origin != Origin::Trigger && *rule.request == request;
         if let Some(rule) = self.rules.iter_mut().find(identical) {
-            let changed = !rule.on || !rule.added.is_empty();
+            let changed = rule.reset_periods(&self.periods) || !rule.on || !rule.added.is_empty();
             (rule.on, rule.added) = (true, Vec::new());
             return Ok((
                 rule.id,
@@ -128,7 +129,9 @@ impl Rules {
     ) -> Result<RuleId> {
         self.last_id += 1;
         let id = RuleId(self.last_id);
-        self.rules.push(Rule::new(id, request, origin, catalog)?);
+        let mut rule = Rule::new(id, request, origin, catalog)?;
+        rule.reset_periods(&self.periods);
+        self.rules.push(rule);
         for warning in catalog.take_warnings() {
             if !self.warnings.contains(&warning) {
                 self.warnings.push(warning);
@@ -268,91 +271,6 @@ impl Rules {
             bail!("there is no rule {id}; `rules` lists them");
         };
         self.rules.remove(index);
-        Ok(())
-    }
-
-    fn events(&self) -> impl Iterator<Item = &Arc<Event>> {
-        self.iter()
-            .flat_map(|rule| rule.named.iter().map(|named| named.event()))
-    }
-
-    /// The events that some rule names and `name` matches.
-    pub fn events_called(&self, name: &Pattern) -> Result<Vec<Arc<Event>>> {
-        let events: Vec<_> = self
-            .events()
-            .filter(|event| event.is_matched_by(name))
-            .cloned()
-            .collect();
-        // perf's words, which its clients may look for.
-        ensure!(!events.is_empty(), "can't find '{name}' event");
-        Ok(events)
-    }
-
-    /// A bare `enable` or `disable`. Says whether any switch changed.
-    pub fn switch_all(&mut self, on: bool) -> bool {
-        let changed = match self.events().next() {
-            Some(_) => self.events().any(|event| self.is_switched_on(event) != on),
-            None => self.switched_on != on,
-        };
-        self.switched_on = on;
-        self.switches.clear();
-        changed
-    }
-
-    /// `enable NAME` or `disable NAME`. Says whether any switch changed.
-    pub fn switch(&mut self, name: &Pattern, on: bool) -> Result<bool> {
-        let events = self.events_called(name)?;
-        let changed = events.iter().any(|event| self.is_switched_on(event) != on);
-        self.switches
-            .extend(events.iter().map(|event| (event.name.clone(), on)));
-        if on {
-            self.warn_of_unadmitted(&events);
-        }
-        Ok(changed)
-    }
-
-    fn warn_of_unadmitted(&mut self, events: &[Arc<Event>]) {
-        let admitted: rustc_hash::FxHashSet<&str> = (self.rules.iter().filter(|rule| rule.on))
-            .flat_map(|rule| {
-                rule.admitted()
-                    .map(|(candidate, _)| candidate.event.name.as_str())
-            })
-            .collect();
-        let mut left = events
-            .iter()
-            .filter(|event| !admitted.contains(event.name.as_str()));
-        let Some(first) = left.next() else {
-            return;
-        };
-        let cause = self.iter().find_map(|rule| {
-            let named = rule
-                .named
-                .iter()
-                .find(|named| named.event().name == first.name)?;
-            Some(match rule.verdict(named) {
-                Verdict::Admitted(_) => format!("its rule {} is off", rule.id),
-                Verdict::Excluded(pattern) => {
-                    format!("it stays excluded from rule {} by '{pattern}'", rule.id)
-                }
-                verdict => format!("rule {} {verdict}", rule.id),
-            })
-        });
-        let others = match left.count() {
-            0 => String::new(),
-            count => format!(" (nor are {count} more)"),
-        };
-        self.warnings.push(format!(
-            "{} is not recorded{others}: {}; enable-event can admit it",
-            first.name,
-            cause.unwrap_or_default()
-        ));
-    }
-
-    /// `period NAME N`
-    pub fn set_period(&mut self, name: &Pattern, period: u64) -> Result<()> {
-        let events = self.events_called(name)?;
-        self.periods
-            .extend(events.iter().map(|event| (event.name.clone(), period)));
         Ok(())
     }
 }

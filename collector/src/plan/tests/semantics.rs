@@ -1,11 +1,12 @@
 //! The meaning of rules, one case at a time.
 
 use super::{Fate, Hit, Host, KEPT, Kernel, NAMES, rule};
+use crate::plan::explain::rules_as_text;
 use crate::plan::recording::Growth;
 use crate::plan::rule::Origin;
-use crate::plan::rules::{Entered, MAX_RULES};
+use crate::plan::rules::{Entered, MAX_RULES, Rules};
 use crate::spec::Pattern;
-use crate::spec::rule::{RuleRequest, RuleText};
+use crate::spec::rule::{RuleId, RuleRequest, RuleText};
 
 fn started(growth: Growth, rules: &[&str]) -> anyhow::Result<Kernel> {
     let requests: Vec<RuleRequest> = rules.iter().map(|text| rule(text)).collect();
@@ -172,4 +173,27 @@ fn a_rule_past_the_limit_is_refused_and_changes_nothing() {
             .contains("limited to 256 rules")
     );
     assert_eq!(kernel.hit(&Hit::of("net:send")), Fate::Filtered);
+}
+
+#[test]
+fn a_period_binds_the_rules_that_there_are_and_is_shown() {
+    let kept_of_30 = |kernel: &mut Kernel| {
+        let fates = (0..30).map(|_| kernel.hit(&Hit::of("net:send")));
+        fates.filter(|&fate| fate == KEPT).count()
+    };
+    let set_five = |rules: &mut Rules| rules.set_period(&pattern("net:send"), 5);
+    let mut kernel = with(&["net:send/period=2/"]);
+    kernel.change(set_five).unwrap();
+    assert_eq!(kept_of_30(&mut kernel), 6);
+    assert!(rules_as_text(&kernel.plan.rules).contains("period now 5 for net:send"));
+    assert_eq!(
+        kernel.enter("net:send/period=2/").unwrap(),
+        Entered::Restored
+    );
+    assert_eq!(kept_of_30(&mut kernel), 15);
+
+    kernel.change(set_five).unwrap();
+    kernel.enter("net:send/period=3/").unwrap();
+    kernel.change(|rules| rules.remove(RuleId(1))).unwrap();
+    assert_eq!(kept_of_30(&mut kernel), 10);
 }

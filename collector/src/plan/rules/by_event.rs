@@ -1,0 +1,107 @@
+//! The commands that name events and not rules: switches and periods.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use rustc_hash::FxHashSet;
+
+use super::Rules;
+use crate::plan::event::{Event, Source};
+use crate::plan::rule::Verdict;
+use crate::spec::Pattern;
+
+impl Rules {
+    fn events(&self) -> impl Iterator<Item = &Arc<Event>> {
+        self.iter()
+            .flat_map(|rule| rule.named.iter().map(|named| named.event()))
+    }
+
+    /// The events that some rule names and `name` matches.
+    pub fn events_called(&self, name: &Pattern) -> Result<Vec<Arc<Event>>> {
+        let events: Vec<_> = self
+            .events()
+            .filter(|event| event.is_matched_by(name))
+            .cloned()
+            .collect();
+        // perf's words, which its clients may look for.
+        ensure!(!events.is_empty(), "can't find '{name}' event");
+        Ok(events)
+    }
+
+    /// A bare `enable` or `disable`. Says whether any switch changed.
+    pub fn switch_all(&mut self, on: bool) -> bool {
+        let changed = match self.events().next() {
+            Some(_) => self.events().any(|event| self.is_switched_on(event) != on),
+            None => self.switched_on != on,
+        };
+        self.switched_on = on;
+        self.switches.clear();
+        changed
+    }
+
+    /// `enable NAME` or `disable NAME`. Says whether any switch changed.
+    pub fn switch(&mut self, name: &Pattern, on: bool) -> Result<bool> {
+        let events = self.events_called(name)?;
+        let changed = events.iter().any(|event| self.is_switched_on(event) != on);
+        self.switches
+            .extend(events.iter().map(|event| (event.name.clone(), on)));
+        if on {
+            self.warn_of_unadmitted(&events);
+        }
+        Ok(changed)
+    }
+
+    fn warn_of_unadmitted(&mut self, events: &[Arc<Event>]) {
+        let admitted: FxHashSet<&str> = (self.rules.iter().filter(|rule| rule.on))
+            .flat_map(|rule| {
+                rule.admitted()
+                    .map(|(candidate, _)| candidate.event.name.as_str())
+            })
+            .collect();
+        let mut left = events
+            .iter()
+            .filter(|event| !admitted.contains(event.name.as_str()));
+        let Some(first) = left.next() else {
+            return;
+        };
+        let cause = self.iter().find_map(|rule| {
+            let named = rule
+                .named
+                .iter()
+                .find(|named| named.event().name == first.name)?;
+            Some(match rule.verdict(named) {
+                Verdict::Admitted(_) => format!("its rule {} is off", rule.id),
+                Verdict::Excluded(pattern) => {
+                    format!("it stays excluded from rule {} by '{pattern}'", rule.id)
+                }
+                verdict => format!("rule {} {verdict}", rule.id),
+            })
+        });
+        let others = match left.count() {
+            0 => String::new(),
+            count => format!(" (nor are {count} more)"),
+        };
+        self.warnings.push(format!(
+            "{} is not recorded{others}: {}; enable-event can admit it",
+            first.name,
+            cause.unwrap_or_default()
+        ));
+    }
+
+    /// `period NAME N`, for the rules that there are.
+    pub fn set_period(&mut self, name: &Pattern, period: u64) -> Result<()> {
+        let events = self.events_called(name)?;
+        let names: FxHashSet<&String> = events.iter().map(|event| &event.name).collect();
+        for rule in &mut self.rules {
+            let own = rule.named.iter().map(|named| &named.event().name);
+            let own = own.filter(|name| names.contains(name));
+            rule.periods.extend(own.map(|name| (name.clone(), period)));
+        }
+        let sampled = events
+            .iter()
+            .filter(|event| event.source == Source::Sampling);
+        self.periods
+            .extend(sampled.map(|event| (event.name.clone(), period)));
+        Ok(())
+    }
+}
