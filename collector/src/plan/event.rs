@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::probes::Identity;
 use crate::perfdata::attr::{kind, sample};
 use crate::perfdata::{Attr, Flag};
 use crate::spec::rule::RuleRequest;
@@ -34,6 +35,8 @@ pub struct Event {
     pub name: String,
     /// Another name that exclusions and switches know it by, such as a probe's `provider:name`.
     pub alias: Option<String>,
+    /// They also know a probe by the words that select it.
+    pub probe: Option<Identity>,
     pub source: Source,
     /// The layout of its raw record, if it has one.
     pub format: Option<Arc<Format>>,
@@ -57,6 +60,7 @@ impl Event {
         Self {
             name: format.full_name(),
             alias: None,
+            probe: None,
             source,
             format: Some(format),
             level: LogLevel::DEFAULT,
@@ -72,6 +76,7 @@ impl Event {
             .into_iter()
             .flatten();
         names.any(|name| pattern.as_str() == name || pattern.matches(name))
+            || self.probe.iter().any(|probe| probe.is_named_by(pattern))
     }
 
     pub fn has_stacks(&self) -> bool {

@@ -224,6 +224,7 @@ impl Sampled {
         Event {
             name: counter.name.clone(),
             alias: counter.plain_name(),
+            probe: None,
             source: Source::Sampling,
             format: counter.format().cloned(),
             level: LogLevel::DEFAULT,

@@ -12,7 +12,7 @@ use super::output::Cause;
 use super::recording::Recording;
 use crate::host::events::Events;
 use crate::plan::explain;
-use crate::plan::rule::Origin;
+use crate::plan::rule::{Origin, Rule};
 use crate::plan::rules::{Entered, Rules};
 use crate::spec::Pattern;
 use crate::spec::rule::{RuleId, RuleRequest};
@@ -190,7 +190,12 @@ fn exclude(rules: &mut Rules, patterns: &[Pattern], within: Option<RuleSet>) -> 
         .map(Pattern::as_str)
         .collect::<Vec<_>>()
         .join(",");
+    let names_some = |rule: &Rule| {
+        chosen(&rule.request) && patterns.iter().any(|pattern| rule.names_any(pattern))
+    };
+    let is_idle = !rules.iter().any(names_some);
     Ok(Reply::ok(match rules.exclude(patterns, chosen)? {
+        _ if is_idle => format!("'{names}' excludes nothing so far"),
         0 => format!("'{names}' already excluded"),
         1 => format!("'{names}' excluded from 1 rule"),
         count => format!("'{names}' excluded from {count} rules"),

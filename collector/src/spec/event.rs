@@ -8,6 +8,9 @@ use super::pattern::has_wildcard;
 use super::terms::Accepts;
 use super::{Modifiers, Pattern, Terms};
 
+/// What the name of a probe starts with, before a colon.
+const PROBES: [&str; 5] = ["usdt", "uprobe", "uretprobe", "kprobe", "kretprobe"];
+
 /// An entry of an event list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Item {
@@ -90,6 +93,11 @@ impl Kind {
         }
     }
 
+    /// The probes that an exclusion or a command names, if it is written as `-e` would have them.
+    pub fn of_probes(pattern: &Pattern) -> Option<Self> {
+        probes(&mut Cursor::new(pattern.as_str()))
+    }
+
     /// The number in `r1a8` or `r0x1a8`.
     pub fn raw_code(word: &str) -> Option<u64> {
         let digits = word.strip_prefix("r0x").or(word.strip_prefix('r'))?;
@@ -155,8 +163,7 @@ fn kind(cursor: &mut Cursor) -> Parsed<Kind> {
 
 /// Tells `slots:u` from `system:name`. The cursor is at the colon.
 fn is_modified_name(head: &str, mut cursor: Cursor) -> bool {
-    const PREFIXES: [&str; 6] = ["mem", "usdt", "uprobe", "uretprobe", "kprobe", "kretprobe"];
-    let is_name = !has_wildcard(head) && !PREFIXES.contains(&head);
+    let is_name = !has_wildcard(head) && head != "mem" && !PROBES.contains(&head);
     cursor.next();
     is_name && Modifiers::parse(&mut cursor).is_ok() && word(&mut cursor, ":/").is_empty()
 }
@@ -224,8 +231,26 @@ fn path(cursor: &mut Cursor) -> Parsed<PathBuf> {
     }
 }
 
+/// Steps over an event if it names probes.
+fn probes(cursor: &mut Cursor) -> Option<Kind> {
+    let (head, _) = cursor.rest().split_once(':')?;
+    let mut ahead = Some(*cursor).filter(|_| PROBES.contains(&head))?;
+    let kind = EventSpec::parse(&mut ahead).ok()?.kind;
+    *cursor = ahead;
+    Some(kind)
+}
+
+/// A pattern over the names of events, or probes as `-e` would have them.
+pub(super) fn exclusion(cursor: &mut Cursor, expected: &str) -> Parsed<Pattern> {
+    let start = cursor.at;
+    match probes(cursor) {
+        Some(_) => Pattern::within(cursor, start, "", cursor.since(start)),
+        None => pattern(cursor, expected),
+    }
+}
+
 /// A pattern that may hold colons.
-pub(super) fn pattern(cursor: &mut Cursor, expected: &str) -> Parsed<Pattern> {
+fn pattern(cursor: &mut Cursor, expected: &str) -> Parsed<Pattern> {
     let start = cursor.at;
     match word(cursor, ":") {
         "" => Err(cursor.error(format!("expected {expected}"))),

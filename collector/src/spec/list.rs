@@ -1,7 +1,7 @@
 //! Lists of events, groups and exclusions.
 
 use super::cursor::{Cursor, Parsed};
-use super::event::{pattern, word};
+use super::event::{exclusion, word};
 use super::{EventSpec, GroupSpec, Item, Modifiers, Pattern, SyntaxError};
 
 /// What `-e` takes.
@@ -12,7 +12,7 @@ pub fn parse_events(text: &str) -> Result<Vec<Item>, SyntaxError> {
 /// What `--exclude` takes.
 pub fn parse_patterns(text: &str) -> Result<Vec<Pattern>, SyntaxError> {
     comma_separated(&mut Cursor::new(text), |cursor| {
-        pattern(cursor, "a pattern")
+        exclusion(cursor, "a pattern")
     })
 }
 
@@ -43,7 +43,7 @@ fn elements<T>(cursor: &mut Cursor, element: fn(&mut Cursor) -> Parsed<T>) -> Pa
 
 fn item(cursor: &mut Cursor) -> Parsed<Item> {
     if cursor.eat("!") {
-        return pattern(cursor, "a pattern to exclude").map(Item::Exclude);
+        return exclusion(cursor, "a pattern to exclude").map(Item::Exclude);
     }
     if opens_group(*cursor) {
         return group(cursor).map(Item::Group);

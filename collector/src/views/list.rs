@@ -145,6 +145,7 @@ fn counter(name: String) -> Candidate {
     let event = Event {
         name,
         alias: None,
+        probe: None,
         source: Source::Sampling,
         format: None,
         level: LogLevel::DEFAULT,

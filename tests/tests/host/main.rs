@@ -15,6 +15,7 @@ mod privileges;
 mod prometheus;
 mod record;
 mod report;
+mod rules;
 mod sampling;
 mod script;
 mod serve;

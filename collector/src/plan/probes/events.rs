@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::fields;
+use super::{Identity, fields};
 use crate::host::probes::{FileId, Found, Location, Site};
 use crate::plan::event::{Candidate, Defaults, Event, Source};
 use crate::plan::recording::Plan;
@@ -58,6 +58,7 @@ impl Formats {
             let mut event = Event::with_format(format, Source::Probe, period, stacks);
             event.name = spec.terms.name.clone().unwrap_or(event.name);
             event.alias = Some(found[0].probe.name.clone());
+            event.probe = Some(Identity::new(&spec.kind, &found));
             event.level = found[0].level;
             Ok(Candidate {
                 event: Arc::new(event),

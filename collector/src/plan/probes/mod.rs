@@ -2,6 +2,7 @@
 
 mod events;
 pub mod fields;
+mod identity;
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
@@ -10,10 +11,11 @@ use anyhow::{Result, ensure};
 use collector_ebpf::table::Slot;
 
 pub use events::Formats;
+pub use identity::Identity;
 
 use super::recording::{Plan, Standing};
 use super::rule::Rule;
-use crate::host::probes::{FileId, Found, Location, Probe, Site};
+use crate::host::probes::{FileId, Found, Location, Site};
 use crate::spec::rule::RuleRequest;
 use crate::spec::{EventSpec, Item, Kind};
 use crate::tracefmt::Format;
@@ -115,10 +117,12 @@ pub fn breakpoints<'a>(
 
 /// Refuses a pattern such as `kprobe:*` at once, before an event is made of all that it has `found`.
 pub fn check_early(found: &[Found], spec: &EventSpec, rule: &RuleRequest) -> Result<()> {
-    let is_excluded = |probe: &Probe| {
-        (rule.exclusions.iter()).any(|p| p.matches(&probe.name) || p.matches(&probe.event))
+    let is_excluded = |found: &Found| {
+        let (probe, identity) = (&found.probe, Identity::new(&spec.kind, &[found]));
+        (rule.exclusions.iter())
+            .any(|p| p.matches(&probe.name) || p.matches(&probe.event) || identity.is_named_by(p))
     };
-    let included = found.iter().filter(|found| !is_excluded(&found.probe));
+    let included = found.iter().filter(|found| !is_excluded(found));
     check_sites(
         &spec.text,
         included.map(|found| found.probe.sites.len()).sum(),

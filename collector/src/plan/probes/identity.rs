@@ -1,0 +1,89 @@
+//! Knows a probe by the words that select it, such as `uprobe:./app:main`.
+
+use std::path::{Path, PathBuf};
+
+use crate::host::probes::Found;
+use crate::spec::{Kind, Pattern};
+
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// The entry that selected it.
+    kind: Kind,
+    /// `provider:name`, or the function.
+    name: String,
+    files: Vec<PathBuf>,
+}
+
+impl Identity {
+    /// `found` is the probe in each file that has it.
+    pub fn new(kind: &Kind, found: &[&Found]) -> Self {
+        let files = found.iter().filter_map(|found| found.file.as_ref());
+        Self {
+            kind: kind.clone(),
+            name: found[0].probe.name.clone(),
+            files: files.map(|file| file.path().to_owned()).collect(),
+        }
+    }
+
+    pub fn is_named_by(&self, pattern: &Pattern) -> bool {
+        let Some(kind) = Kind::of_probes(pattern) else {
+            return false;
+        };
+        let is_its_place = match (&kind, &self.kind) {
+            (Kind::Usdt { path, .. }, Kind::Usdt { path: own, .. }) => {
+                path.iter().all(|path| self.is_in(path, own.as_deref()))
+            }
+            (
+                Kind::Uprobe { path, ret, .. },
+                Kind::Uprobe {
+                    path: own,
+                    ret: own_ret,
+                    ..
+                },
+            ) => ret == own_ret && self.is_in(path, Some(own)),
+            (Kind::Kprobe { ret, .. }, Kind::Kprobe { ret: own, .. }) => ret == own,
+            _ => false,
+        };
+        is_its_place
+            && kind
+                .probe_pattern()
+                .is_some_and(|name| name.matches(&self.name))
+    }
+
+    /// As in the names of events, a file is known by its name up to the first dot.
+    fn is_in(&self, path: &Path, written: Option<&Path>) -> bool {
+        let mut own = self.files.iter().map(PathBuf::as_path).chain(written);
+        own.any(|own| own.file_prefix() == path.file_prefix())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spec::parse_patterns;
+
+    #[test]
+    fn a_probe_is_known_by_the_words_that_could_select_it() {
+        for (selected, name, pattern, is_named) in [
+            ("usdt:app:*", "app:a", "usdt:app:a", true),
+            ("usdt:app:*", "app:a", "usdt:a", true),
+            ("usdt:app:*", "app:a", "usdt:./real:app:a", true),
+            ("usdt:app:*", "app:a", "usdt:app:b", false),
+            ("usdt:app:*", "app:a", "usdt:./other:app:a", false),
+            ("usdt:./app:*:*", "lib:a", "usdt:app:*", false),
+            ("uprobe:./link:*", "f", "uprobe:./link:f/str=arg1/", true),
+            ("uprobe:./link:*", "f", "uprobe:real:f*", true),
+            ("uprobe:./link:*", "f", "uretprobe:./link:f", false),
+            ("kretprobe:f*", "f", "kretprobe:f", true),
+            ("kretprobe:f*", "f", "kprobe:f", false),
+        ] {
+            let parse = |text| parse_patterns(text).unwrap().remove(0);
+            let identity = Identity {
+                kind: Kind::of_probes(&parse(selected)).unwrap(),
+                name: name.into(),
+                files: vec!["/lib/real.so.1".into()],
+            };
+            assert_eq!(identity.is_named_by(&parse(pattern)), is_named, "{pattern}");
+        }
+    }
+}

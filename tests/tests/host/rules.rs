@@ -1,0 +1,29 @@
+//! How events are named, in rules, commands and `list`.
+
+use perfsieve_tests::Scratch;
+
+#[test]
+fn a_probe_is_excluded_and_switched_by_the_name_that_selected_it() {
+    let dir = Scratch::with_workload("usdt");
+    let mut steps = dir.start_workload("usdt", "ticks 0");
+    let mut recorder = dir.recorder(&format!(
+        "record -e usdt:demo:* --exclude usdt:demo:tick -e uprobe:./usdt:work_*,uretprobe:./usdt:work_* -p {}",
+        steps.pid()
+    ));
+    recorder.ok("exclude usdt:demo:guarded uretprobe:./usdt:work_add");
+    recorder.ok("disable uprobe:./usdt:work_measure");
+    let idle = recorder.ok("exclude usdt:demo:none");
+    let message = idle["message"].as_str().unwrap();
+    assert!(
+        message.contains("excludes nothing") && message.contains("matches no event"),
+        "{idle}"
+    );
+    for step in ["ticks 2", "guarded 2", "work 1"] {
+        steps.step(step);
+    }
+    recorder.stop().ok();
+    assert_eq!(
+        dir.census(),
+        "probe_usdt:work_add=1 probe_usdt:work_measure__return=1"
+    );
+}
