@@ -27,3 +27,16 @@ fn a_probe_is_excluded_and_switched_by_the_name_that_selected_it() {
         "probe_usdt:work_add=1 probe_usdt:work_measure__return=1"
     );
 }
+
+#[test]
+fn an_ifunc_is_named_as_such_and_a_wildcard_takes_one_name_of_a_function() {
+    let dir = Scratch::new();
+    let list = |name: &str| dir.perfsieve(&format!("list uprobe:libc:{name} -- true"));
+    for name in ["memcpy", "strlen"] {
+        list(name).fails(1).says(&format!("{name} is an ifunc"));
+    }
+    list("mem*").ok().says("more are ifuncs");
+    let open = list("open*").ok().prints("probe_libc:open ");
+    assert!(!open.stdout.contains(":open64 "), "{open}");
+    list("open64").ok().prints("probe_libc:open64 ");
+}

@@ -1,7 +1,7 @@
 //! The files in a recording's scope, and the probes that an event pattern names in them.
 
 use std::cell::OnceCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -178,6 +178,16 @@ impl Catalog {
         did_you_mean(wrong, sources.flat_map(Source::names))
     }
 
+    /// A complaint if `kind`, which has been found, also matches functions that cannot be probed.
+    pub fn left_out(&self, kind: &Kind) -> Option<String> {
+        let Kind::Uprobe { path, pattern, .. } = kind else {
+            return None;
+        };
+        let source = &self.sources[*self.named.get(path)?];
+        let why = source.functions.get()?.ifuncs_in(pattern)?;
+        Some(format!("left out of {pattern} in {}: {why}", source.binary))
+    }
+
     /// A complaint for each LTTng-UST file whose tracepoints have no notes.
     pub fn missing_notes(&self) -> Vec<String> {
         let ids = self.sources.iter().map(|source| source.binary.id());
@@ -315,8 +325,10 @@ fn functions(
 ) -> Result<Vec<Found>> {
     let owner = file.map_or("the kernel".to_owned(), |file| file.to_string());
     functions.check(edge).context(owner.clone())?;
-    let named = functions.names().filter(|name| pattern.matches(name));
-    let found = named.filter_map(|name| {
+    let mut named = Vec::from_iter(functions.names().filter(|name| pattern.matches(name)));
+    // Names of the same code would each record every call. The plainest stands for them all.
+    named.sort_by_key(|name| (name.starts_with('_'), name.len()));
+    let found = named.into_iter().filter_map(|name| {
         Some(Found {
             probe: functions.probe(name, edge)?,
             file: file.cloned(),
@@ -324,8 +336,14 @@ fn functions(
             level: LogLevel::DEFAULT,
         })
     });
-    let found: Vec<Found> = found.collect();
+    let mut seen = BTreeSet::new();
+    let places =
+        |found: &Found| Vec::from_iter(found.probe.sites.iter().map(|site| site.location.clone()));
+    let found: Vec<Found> = found.filter(|found| seen.insert(places(found))).collect();
     if found.is_empty() {
+        if let Some(why) = functions.ifuncs_in(pattern) {
+            bail!("cannot probe {pattern} in {owner}: {why}");
+        }
         let hint = match functions.names().next() {
             Some(_) => did_you_mean(pattern.as_str(), functions.names()),
             None => "; it is stripped of its symbols".to_owned(),

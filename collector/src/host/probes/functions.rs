@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::{Result, ensure};
-use object::elf::{PF_X, STT_FUNC};
+use object::elf::{PF_X, STT_FUNC, STT_GNU_IFUNC};
 
 use super::arch::Arch;
 use super::{Argument, Binary, Location, Operand, Probe, Site, identifier};
+use crate::spec::Pattern;
 use crate::text::printable;
 
 /// Which end of a function is probed.
@@ -54,6 +55,8 @@ pub struct Functions {
     /// The system of their events.
     system: String,
     places: BTreeMap<String, BTreeSet<u64>>,
+    /// Names whose code the loader picks at run time. Their symbols are those of the pickers.
+    ifuncs: BTreeSet<String>,
     /// For a file, the offset of its entry point, which no call reaches.
     entry: Option<u64>,
     in_kernel: bool,
@@ -73,12 +76,18 @@ impl Functions {
                 ..Self::default()
             };
             for symbol in image.symbols()? {
-                if symbol.kind == STT_FUNC
+                if symbol.kind == STT_GNU_IFUNC {
+                    functions.ifuncs.insert(symbol.name.into());
+                } else if symbol.kind == STT_FUNC
                     && let Some(offset) = image.offset(symbol.address, PF_X)
                 {
                     functions.add(symbol.name, offset);
                 }
             }
+            // A plain function of the same name is an old version, which new programs never call.
+            functions
+                .places
+                .retain(|name, _| !functions.ifuncs.contains(name));
             Ok(functions)
         })
     }
@@ -117,6 +126,18 @@ impl Functions {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.places.keys().map(String::as_str)
+    }
+
+    /// Why those that `pattern` matches and that are ifuncs cannot be probed, if there are any.
+    pub fn ifuncs_in(&self, pattern: &Pattern) -> Option<String> {
+        let mut names = self.ifuncs.iter().filter(|name| pattern.matches(name));
+        let subject = match (printable(names.next()?.as_bytes()), names.count()) {
+            (first, 0) => format!("{first} is an ifunc"),
+            (first, more) => format!("{first} and {more} more are ifuncs"),
+        };
+        Some(format!(
+            "{subject}, whose code the loader picks at run time; probe the callers, or the variants by their own symbols"
+        ))
     }
 
     /// Fails if a probe on `edge` would crash the program.

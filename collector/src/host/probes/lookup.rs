@@ -155,6 +155,7 @@ impl Lookup {
             Some(Late::Events) => {}
             Some(Late::SitesOnly) => candidates.retain(|c| self.formats.is_fixed(&c.event)),
         }
+        self.warnings.extend(self.catalog.left_out(&spec.kind));
         if let Kind::Usdt { path, .. } = &spec.kind {
             self.warnings.extend(
                 self.catalog
