@@ -114,6 +114,9 @@ impl Events {
             &|pattern| events.borrow_mut().formats(pattern),
             options,
         )?;
+        if !self.probes.only_lists {
+            plan.check_topdown()?;
+        }
         self.sampled.admit(plan, item, rule)
     }
 

@@ -151,6 +151,11 @@ fn bad_events_are_named_with_their_cause() {
             "{cycles,{branches",
             "groups cannot be nested",
         ),
+        (
+            "record -a -e topdown-retiring",
+            "topdown-retiring",
+            "cannot take samples",
+        ),
         ("stat -a -e cylces", "cylces", "cycles"),
         (
             "stat -a -e nopmu/event=1/",

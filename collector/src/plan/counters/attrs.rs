@@ -1,6 +1,6 @@
 //! Works out each counter's attribute from its modifiers, its terms and its place in a group.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::{Counter, Group, Options, Plan, Role, Sampling};
 use crate::host::pmu::{Place, Pmu};
@@ -37,6 +37,20 @@ impl Plan {
                 None => group.set_counting(),
             }
         }
+    }
+
+    /// Intel's driver refuses a topdown event that samples, or whose leader does.
+    pub fn check_topdown(&self) -> Result<()> {
+        for group in &self.groups {
+            let members = || group.members.iter();
+            ensure!(
+                !members().any(|member| matches!(member.role, Role::Topdown(_)))
+                    || !members()
+                        .any(|member| member.needs_slots() && member.attr.sample_period != 0),
+                "{group}: topdown events and their slots cannot take samples; have another event read them, as in '{{slots,cycles,topdown-retiring}}:S', or count them with stat"
+            );
+        }
+        Ok(())
     }
 
     pub(super) fn check_frequencies(&mut self) -> Result<()> {
@@ -79,12 +93,16 @@ impl Group {
     }
 
     /// Under `:S` one event samples and reads the others, but a member that was given its own
-    /// period or frequency keeps it. `slots` cannot sample, so there the second event does.
+    /// period or frequency keeps it. `slots` and the topdown events cannot sample, so in their
+    /// group the first other event does.
     fn set_sampling(&mut self, sampling: Sampling, limit: Option<u64>) {
         let is_group = self.members.len() > 1;
         let leader_reads = self.leader().modifiers.sample_read;
-        let sampler =
-            usize::from(is_group && leader_reads && matches!(self.leader().role, Role::Slots));
+        let sampler = self
+            .members
+            .iter()
+            .position(|member| !member.needs_slots())
+            .unwrap_or(0);
         let default_freq = limit.map_or(DEFAULT_FREQ, |limit| limit.min(DEFAULT_FREQ));
         for member in &mut self.members {
             member.set_sampling(sampling, default_freq, leader_reads, is_group);

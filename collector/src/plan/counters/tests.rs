@@ -81,6 +81,24 @@ fn a_split_keeps_topdown_under_slots_and_no_group_of_one() {
 }
 
 #[test]
+fn topdown_events_and_their_slots_never_sample() {
+    for events in [
+        "topdown-retiring",
+        "{slots,cycles,topdown-retiring}",
+        "{slots,topdown-retiring}:S",
+        "{slots,cycles,topdown-retiring/period=9/}:S",
+    ] {
+        assert!(
+            planned(events, sampling()).check_topdown().is_err(),
+            "{events}"
+        );
+    }
+    let plan = planned("{slots,topdown-retiring,cycles}:S", sampling());
+    plan.check_topdown().unwrap();
+    assert!(plan.counters().map(Counter::freq).eq([0, 0, 4000]));
+}
+
+#[test]
 fn precision_is_lowered_for_p_alone() {
     let plan = refuse(planned("cycles:P", sampling()), 0, EOPNOTSUPP).unwrap();
     assert_eq!(plan.groups[0].leader().attr.precise_ip(), 2);
