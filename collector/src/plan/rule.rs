@@ -157,6 +157,20 @@ impl Rule {
         Ok(())
     }
 
+    /// A complaint if its log level leaves nothing. It is no error: a later file may have more.
+    pub fn idle_level(&self) -> Option<String> {
+        let is_other = |named: &&Named| matches!(self.verdict(named), Verdict::OtherLevel);
+        let event = self.named.iter().find(is_other)?.event();
+        self.admitted().next().is_none().then(|| {
+            format!(
+                "the log level leaves nothing of '{}': {} has the level {}",
+                self.events_text(),
+                event.name,
+                event.level
+            )
+        })
+    }
+
     /// Its event list, without exclusions.
     pub fn events_text(&self) -> String {
         let texts = self.request.items.iter().map(|item| match item {

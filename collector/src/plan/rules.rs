@@ -143,6 +143,8 @@ impl Rules {
         }
         let changed = |rule: &&Rule| rule.id == id || stale && probes::are_in(rule);
         self.iter().filter(changed).try_for_each(Rule::check)?;
+        self.warnings
+            .extend(self.rules.last().and_then(Rule::idle_level));
         self.check_limits()?;
         Ok(id)
     }

@@ -197,3 +197,16 @@ fn a_period_binds_the_rules_that_there_are_and_is_shown() {
     kernel.change(|rules| rules.remove(RuleId(1))).unwrap();
     assert_eq!(kept_of_30(&mut kernel), 10);
 }
+
+#[test]
+fn a_log_level_that_leaves_nothing_is_a_warning() {
+    for (level, warnings) in [("WARNING", 1), ("DEBUG", 0)] {
+        let text = RuleText {
+            loglevel: Some(level.into()),
+            ..RuleText::of("net:*")
+        };
+        let mut rules = Rules::new(true);
+        rules.enter(text.parse().unwrap(), &mut Host).unwrap();
+        assert_eq!(rules.take_warnings().len(), warnings, "{level}");
+    }
+}
