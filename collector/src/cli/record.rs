@@ -22,7 +22,7 @@ use crate::recorder::dry_run::DryRun;
 use crate::recorder::samplers::default_event;
 use crate::recorder::{self, Destination, Settings};
 use crate::spec::CallGraph;
-use crate::spec::rule::RuleText;
+use crate::spec::rule::{RuleRequest, RuleText};
 
 #[derive(Args, Debug)]
 pub struct RecordArgs {
@@ -104,23 +104,22 @@ struct RunArgs {
 impl CommonArgs {
     /// `may_open` allows a trial of the default event.
     pub fn settings(&self, destination: Destination, may_open: bool) -> Result<Settings> {
-        let control = self.control.options();
-        let mut rules = self.rules.requests()?;
+        let mut settings = self.settings_with(self.rules.requests()?, destination)?;
         // A socket's client adds rules. perf's own clients, on FIFOs, expect its default event.
-        let waits = self.freq.is_none()
-            && control
-                .endpoints
-                .iter()
-                .any(|endpoint| matches!(endpoint, Endpoint::Socket(_)));
-        let mut fallback = None;
-        if rules.is_empty() && !waits {
-            let (rule, why) = default_event(&self.roots.roots(), may_open)?;
-            (rules, fallback) = (vec![rule], why);
+        let is_socket = |endpoint| matches!(endpoint, &Endpoint::Socket(_));
+        let waits = self.freq.is_none() && settings.control.endpoints.iter().any(is_socket);
+        if settings.rules.is_empty() && !waits {
+            let (rule, why) = default_event(&settings.roots, may_open)?;
+            (settings.rules, settings.fallback) = (vec![rule], why);
         }
+        Ok(settings)
+    }
+
+    fn settings_with(&self, rules: Vec<RuleRequest>, destination: Destination) -> Result<Settings> {
         Ok(Settings {
             rules,
             triggers: Vec::new(),
-            fallback,
+            fallback: None,
             defaults: Defaults {
                 period: self.count.map(NonZeroU64::get),
                 frequency: self.freq.map(NonZeroU64::get),
@@ -132,7 +131,7 @@ impl CommonArgs {
             roots: self.roots.roots(),
             destination,
             build_ids: BuildIds::Off,
-            control,
+            control: self.control.options(),
             hangup: Hangup::Stop,
             ring_size: self.run.mmap_pages,
             prompt: false,
@@ -155,7 +154,8 @@ impl CommonArgs {
 }
 
 impl RecordArgs {
-    pub fn settings(&self) -> Result<Settings> {
+    /// `rules` stand in for `-e` and the default event.
+    pub fn settings(&self, rules: Option<Vec<RuleRequest>>) -> Result<Settings> {
         let trigger = |text: &String| {
             let (events, filter) = text
                 .split_once(" if ")
@@ -177,6 +177,7 @@ impl RecordArgs {
                 "--summary would replace the recording; name another file".into()
             ));
         }
+        let destination = Destination::Output(output);
         Ok(Settings {
             triggers: self
                 .snapshot_on
@@ -185,16 +186,17 @@ impl RecordArgs {
                 .collect::<Result<_>>()?,
             prompt: self.no_buffering,
             build_ids: self.build_ids.wish(),
-            ..self
-                .common
-                .settings(Destination::Output(output), !self.dry_run)?
+            ..match rules {
+                Some(rules) => self.common.settings_with(rules, destination)?,
+                None => self.common.settings(destination, !self.dry_run)?,
+            }
         })
     }
 }
 
 pub fn run(args: RecordArgs) -> Result<ExitCode> {
     args.common.set_log_level();
-    let settings = args.settings()?;
+    let settings = args.settings(None)?;
     if args.dry_run {
         let plan = DryRun::new(&settings)?;
         super::print_line(if args.json {

@@ -24,10 +24,9 @@ pub struct ServeArgs {
 
 fn settings(config: &Config, args: &RecordArgs) -> Result<Settings> {
     let mut settings = Settings {
-        rules: config.rules(),
         hangup: Hangup::Reload,
         status_line: false,
-        ..args.settings()?
+        ..args.settings(Some(config.rules()))?
     };
     if let Destination::Output(options) = &mut settings.destination {
         options.adopt_files = true;

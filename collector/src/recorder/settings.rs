@@ -64,7 +64,10 @@ impl Settings {
             log::warn!("-F does not apply to tracepoints and probes; -c, period=N and rate=N do");
         }
         if self.rules.is_empty() {
-            log::info!("No rules yet: add one with enable-event");
+            match self.control.endpoints.is_empty() {
+                true => log::info!("No rules yet: add a [[rule]] to the file, and send SIGHUP"),
+                false => log::info!("No rules yet: add one with enable-event"),
+            }
         }
         let growth = match &self.destination {
             Destination::Output(options) if options.is_stream() => Growth::DeclaringAll,

@@ -1,6 +1,6 @@
 //! How events are named, in rules, commands and `list`.
 
-use perfsieve_tests::Scratch;
+use perfsieve_tests::{CALL, Scratch};
 
 #[test]
 fn a_probe_is_excluded_and_switched_by_the_name_that_selected_it() {
@@ -39,4 +39,18 @@ fn an_ifunc_is_named_as_such_and_a_wildcard_takes_one_name_of_a_function() {
     let open = list("open*").ok().prints("probe_libc:open ");
     assert!(!open.stdout.contains(":open64 "), "{open}");
     list("open64").ok().prints("probe_libc:open64 ");
+}
+
+#[test]
+fn a_service_has_no_default_event() {
+    let dir = Scratch::new();
+    let check = |rules: &str| {
+        dir.write(
+            "serve.toml",
+            format!("[target]\npid = {}\n{rules}", std::process::id()),
+        );
+        dir.perfsieve("serve --check --config serve.toml").ok()
+    };
+    assert_eq!(check(&format!("[[rule]]\nevents = '{CALL}'")).stderr, "");
+    check("").says("add a [[rule]] to the file");
 }
