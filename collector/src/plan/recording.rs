@@ -261,7 +261,7 @@ impl Plan {
         }
         ensure!(
             self.growth != Growth::Closed,
-            "a stream cannot gain the event {}; record to a file, or name it at the start and exclude it, as in -e '*:*' -D -1",
+            "a stream cannot gain the event {}; record to a file, or reserve it at the start with -e EVENTS --exclude EVENTS",
             event.name
         );
         let index = self.events.len();

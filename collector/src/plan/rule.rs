@@ -128,8 +128,13 @@ impl Rule {
             .any(|named| named.event().is_matched_by(pattern))
     }
 
+    fn is_all_excluded(&self) -> bool {
+        let is_excluded = |named| matches!(self.verdict(named), Verdict::Excluded(_));
+        !self.named.is_empty() && self.named.iter().all(is_excluded)
+    }
+
     /// Fails for a new rule that cannot be what its author meant.
-    pub fn check(&self) -> Result<()> {
+    pub fn check(&self, may_reserve: bool) -> Result<()> {
         let verdicts = || self.named.iter().map(|named| (named, self.verdict(named)));
         let admits_none = self.admitted().next().is_none();
         let unfit = verdicts().find_map(|(named, verdict)| match verdict {
@@ -150,15 +155,22 @@ impl Rule {
             None => {}
         }
         ensure!(
-            self.named.is_empty() || !verdicts().all(|(_, v)| matches!(v, Verdict::Excluded(_))),
+            may_reserve || !self.is_all_excluded(),
             "the exclusions leave nothing of '{}'; narrow them, or drop the rule",
             self.events_text()
         );
         Ok(())
     }
 
-    /// A complaint if its log level leaves nothing. It is no error: a later file may have more.
-    pub fn idle_level(&self) -> Option<String> {
+    /// A complaint if it has passed [`Rule::check`] and yet admits nothing. A later file may have
+    /// probes of other levels.
+    pub fn why_idle(&self) -> Option<String> {
+        if self.is_all_excluded() {
+            return Some(format!(
+                "the exclusions leave nothing of '{}' to record until enable-event admits it",
+                self.events_text()
+            ));
+        }
         let is_other = |named: &&Named| matches!(self.verdict(named), Verdict::OtherLevel);
         let event = self.named.iter().find(is_other)?.event();
         self.admitted().next().is_none().then(|| {

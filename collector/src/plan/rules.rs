@@ -21,6 +21,8 @@ pub const MAX_EXCLUSIONS: usize = 1024;
 pub struct Rules {
     rules: Vec<Rule>,
     last_id: u32,
+    /// Whether a rule may exclude all its events, so that a stream only declares them.
+    pub may_reserve: bool,
     /// The state of every switch that is not in `switches`.
     switched_on: bool,
     switches: FxHashMap<String, bool>,
@@ -44,6 +46,7 @@ impl Rules {
         Self {
             rules: Vec::new(),
             last_id: 0,
+            may_reserve: false,
             switched_on,
             switches: FxHashMap::default(),
             periods: FxHashMap::default(),
@@ -142,9 +145,11 @@ impl Rules {
             self.refresh(catalog)?;
         }
         let changed = |rule: &&Rule| rule.id == id || stale && probes::are_in(rule);
-        self.iter().filter(changed).try_for_each(Rule::check)?;
+        self.iter()
+            .filter(changed)
+            .try_for_each(|rule| rule.check(self.may_reserve))?;
         self.warnings
-            .extend(self.rules.last().and_then(Rule::idle_level));
+            .extend(self.rules.last().and_then(Rule::why_idle));
         self.check_limits()?;
         Ok(id)
     }

@@ -53,7 +53,12 @@ impl Settings {
 
     /// The plan of the rules that the recording starts with.
     pub fn plan(&self, catalog: &mut dyn Catalog) -> Result<Plan> {
+        let growth = match &self.destination {
+            Destination::Output(options) if options.is_stream() => Growth::DeclaringAll,
+            _ => Growth::Free,
+        };
         let mut rules = Rules::new(self.control.delay.starts_enabled());
+        rules.may_reserve = growth == Growth::DeclaringAll;
         rules.replace(Origin::Start, &self.rules, catalog)?;
         rules.replace(Origin::Trigger, &self.triggers, catalog)?;
         let is_tracepoint = |rule: &Rule| {
@@ -69,10 +74,6 @@ impl Settings {
                 false => log::info!("No rules yet: add one with enable-event"),
             }
         }
-        let growth = match &self.destination {
-            Destination::Output(options) if options.is_stream() => Growth::DeclaringAll,
-            _ => Growth::Free,
-        };
         let mut plan = Plan::new(rules, growth);
         self.fallback.iter().for_each(|why| plan.warn(why.clone()));
         Ok(plan)

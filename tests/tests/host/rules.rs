@@ -1,6 +1,8 @@
 //! How events are named, in rules, commands and `list`.
 
-use perfsieve_tests::{CALL, Scratch};
+use std::fs::File;
+
+use perfsieve_tests::{CALL, Recorder, Scratch};
 
 #[test]
 fn a_probe_is_excluded_and_switched_by_the_name_that_selected_it() {
@@ -53,4 +55,23 @@ fn a_service_has_no_default_event() {
     };
     assert_eq!(check(&format!("[[rule]]\nevents = '{CALL}'")).stderr, "");
     check("").says("add a [[rule]] to the file");
+}
+
+#[test]
+fn a_stream_keeps_events_in_reserve_as_its_refusal_advises() {
+    let dir = Scratch::new();
+    let mut steps = dir.steps();
+    let record = dir.perfsieve(&format!(
+        "record -o - --control unix:sock -e {CALL} --exclude {CALL} -p {}",
+        steps.pid()
+    ));
+    let stream = File::create(dir.path("stream")).unwrap();
+    let mut recorder = Recorder::start(record.stdout(stream), dir.path("sock"));
+    let refusal = recorder.send("enable-event signal:*").to_string();
+    assert!(refusal.contains("-e EVENTS --exclude EVENTS"), "{refusal}");
+    steps.calls(5);
+    recorder.ok(&format!("enable-event {CALL}"));
+    steps.calls(3);
+    recorder.stop().ok().says("until enable-event");
+    assert_eq!(dir.events("stream").len(), 3);
 }
