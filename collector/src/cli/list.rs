@@ -14,8 +14,8 @@ use crate::views::list;
 
 #[derive(Args, Debug)]
 pub struct ListArgs {
-    /// Events as `record -e` takes them, which together form one rule [default: every counter and
-    /// tracepoint]
+    /// Events as `record -e` takes them, which together form one rule. A bare word may be a part of
+    /// names, or hw, sw, cache, pmu or tracepoint [default: every counter and tracepoint]
     #[arg(value_name = "PATTERN")]
     patterns: Vec<String>,
     /// Leave out the events that match

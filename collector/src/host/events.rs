@@ -121,6 +121,19 @@ impl Events {
     }
 
     fn near(&self, pattern: &Pattern) -> String {
+        // A name without its system is held against the others without theirs.
+        if let Some(bare) = pattern.as_str().strip_prefix("*:") {
+            let names = self
+                .names
+                .iter()
+                .filter_map(|name| Some((name, name.split_once(':')?.1)));
+            let near = names.filter(|&(_, short)| !did_you_mean(bare, [short]).is_empty());
+            if let Some((name, _)) =
+                near.min_by_key(|(_, short)| strsim::damerau_levenshtein(bare, short))
+            {
+                return format!("; did you mean {name}?");
+            }
+        }
         let mut names = self.names.clone();
         if !pattern.is_literal() {
             names = names

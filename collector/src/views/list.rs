@@ -1,6 +1,7 @@
 //! Lists the events that a rule would record.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -20,7 +21,7 @@ use crate::plan::rules::Rules;
 use crate::plan::scope::Scope;
 use crate::spec::generic::Generic;
 use crate::spec::rule::RuleRequest;
-use crate::spec::{Item, LogLevel};
+use crate::spec::{EventSpec, Item, Kind, LogLevel};
 use crate::text::printable;
 use crate::tracefmt::{Field, Format, Printer};
 
@@ -111,12 +112,85 @@ impl Entry {
 /// The recorder's catalog, in which a probe must be there now and not only later.
 struct Present {
     events: Events,
-    /// They come before the first item's events.
-    counters: Vec<String>,
+    sysfs: PathBuf,
+    /// Whether every counter comes before the events of the rule, which are then all tracepoints.
+    all_counters: bool,
+}
+
+impl Present {
+    /// The counters that `wanted` picks by their class and name.
+    fn counters(&self, wanted: impl Fn(&str, &str) -> bool) -> Result<Vec<Candidate>> {
+        let all = named_counters(&Pmus::load(&self.sysfs)?).into_iter();
+        let picked = all.filter(|(class, name)| wanted(class, name));
+        Ok(picked.map(|(_, name)| counter(name)).collect())
+    }
+
+    fn tracepoints(
+        &mut self,
+        pattern: &str,
+        spec: &EventSpec,
+        rule: &RuleRequest,
+    ) -> Result<Vec<Candidate>> {
+        let kind = Kind::Tracepoint(pattern.parse()?);
+        self.events.find(
+            &Item::Event(EventSpec {
+                kind,
+                ..spec.clone()
+            }),
+            rule,
+        )
+    }
+
+    /// As in perf, a bare word is a class of events, or else an event or a part of names.
+    fn by_word(
+        &mut self,
+        word: &str,
+        spec: &EventSpec,
+        rule: &RuleRequest,
+    ) -> Result<Vec<Candidate>> {
+        let class = match word {
+            "tracepoint" => return self.tracepoints("*:*", spec, rule),
+            "hw" | "hardware" => "hw",
+            "sw" | "software" => "sw",
+            "cache" | "hwcache" => "cache",
+            "pmu" => "pmu",
+            _ => {
+                return self
+                    .events
+                    .find(&Item::Event(spec.clone()), rule)
+                    .or_else(|error| {
+                        let mut found = self.counters(|_, name| name.contains(word))?;
+                        found.extend(
+                            self.tracepoints(&format!("*{word}*"), spec, rule)
+                                .unwrap_or_default(),
+                        );
+                        if found.is_empty() {
+                            Err(error)
+                        } else {
+                            Ok(found)
+                        }
+                    });
+            }
+        };
+        self.counters(|own, _| own == class)
+    }
 }
 
 impl Catalog for Present {
     fn find(&mut self, item: &Item, rule: &RuleRequest) -> Result<Vec<Candidate>> {
+        if self.all_counters {
+            let mut all = self.counters(|_, _| true)?;
+            match self.events.find(item, rule) {
+                Ok(tracepoints) => all.extend(tracepoints),
+                Err(error) => log::warn!("tracepoints are left out: {error:#}"),
+            }
+            return Ok(all);
+        }
+        if let Item::Event(spec) = item
+            && let Kind::Named(word) = &spec.kind
+        {
+            return self.by_word(word, spec, rule);
+        }
         let found = self.events.find(item, rule)?;
         if let Item::Event(spec) = item
             && let Some(pattern) = spec.kind.probe_pattern()
@@ -128,7 +202,7 @@ impl Catalog for Present {
                 self.events.probes.catalog().suggest(pattern.as_str())
             );
         }
-        Ok(self.counters.drain(..).map(counter).chain(found).collect())
+        Ok(found)
     }
 
     fn take_warnings(&mut self) -> Vec<String> {
@@ -169,10 +243,8 @@ pub fn select(
 ) -> Result<Vec<Entry>> {
     let mut catalog = Present {
         events: Events::new(roots, Default::default()).sampling_in(scope),
-        counters: match all_counters {
-            true => named_counters(&Pmus::load(&roots.sysfs)?),
-            false => Vec::new(),
-        },
+        sysfs: roots.sysfs.clone(),
+        all_counters,
     };
     catalog.events.probes.aim(scope);
     catalog.events.probes.only_lists = true;
@@ -195,16 +267,24 @@ pub fn select(
     Ok(entries.collect())
 }
 
-/// Every counter that has a name here. The generic hardware ones need a CPU with a PMU.
-fn named_counters(pmus: &Pmus) -> Vec<String> {
+/// Every counter that has a name here, after its class. The generic hardware ones need a CPU with a PMU.
+fn named_counters(pmus: &Pmus) -> Vec<(&'static str, String)> {
     let hardware = pmus.cores().next().is_some();
     let generic = Generic::all().into_iter();
     let generic = generic.filter(|(_, event)| hardware || event.kind == kind::SOFTWARE);
     let aliases = pmus.all.iter().flat_map(|pmu| {
         let names = pmu.aliases.keys();
-        names.map(|alias| format!("{}/{alias}/", pmu.name))
+        names.map(|alias| ("pmu", format!("{}/{alias}/", pmu.name)))
     });
-    generic.map(|(name, _)| name).chain(aliases).collect()
+    let class = |event: Generic| match event.kind {
+        kind::SOFTWARE => "sw",
+        kind::HW_CACHE => "cache",
+        _ => "hw",
+    };
+    generic
+        .map(|(name, event)| (class(event), name))
+        .chain(aliases)
+        .collect()
 }
 
 /// One name a line, with its `fields` indented under it.

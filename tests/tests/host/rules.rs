@@ -75,3 +75,34 @@ fn a_stream_keeps_events_in_reserve_as_its_refusal_advises() {
     recorder.stop().ok().says("until enable-event");
     assert_eq!(dir.events("stream").len(), 3);
 }
+
+#[test]
+fn a_tracepoint_without_its_system_is_suggested_in_full() {
+    let dir = Scratch::new();
+    for command in [
+        "record -e sched_switch",
+        "stat -e sched_switch",
+        "record -e *:sched_swich",
+    ] {
+        dir.perfsieve(&format!("{command} -- true"))
+            .fails(1)
+            .says("did you mean sched:sched_switch?");
+    }
+}
+
+#[test]
+fn list_takes_perfs_words_and_goes_on_without_tracefs() {
+    let dir = Scratch::new();
+    for (args, listed, left_out) in [
+        ("sched", "sched:sched_switch", "cpu-clock"),
+        ("tracepoint", CALL, "cpu-clock"),
+        ("sw", "cpu-clock", "sched:sched_switch"),
+        ("--tracefs .", "cpu-clock", CALL),
+    ] {
+        let list = dir.perfsieve(&format!("list {args}")).ok().prints(listed);
+        assert!(!list.stdout.lines().any(|name| name == left_out), "{args}");
+    }
+    dir.perfsieve("list --tracefs .")
+        .ok()
+        .says("tracepoints are left out");
+}

@@ -1,6 +1,6 @@
 //! Turns event lists into groups of counters, as they were written.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 
 use super::encode::{Encoded, encode};
 use super::{Counter, Group, Options, Role, Tracepoints};
@@ -181,7 +181,9 @@ impl<'a> Resolver<'a> {
         );
         let mut counters = match &event.kind {
             Kind::Tracepoint(pattern) => self.tracepoints(source, event, pattern)?,
-            kind if kind.is_counter() => self.on_pmus(source, event)?,
+            kind if kind.is_counter() => self
+                .on_pmus(source, event)
+                .map_err(|error| self.as_tracepoint(kind).unwrap_or(error))?,
             _ => bail!(
                 "a probe cannot be counted by stat or join a group; `record --summary` counts its hits"
             ),
@@ -199,6 +201,14 @@ impl<'a> Resolver<'a> {
         }
         counters.retain(|counter| source.admits(&counter.name));
         Ok(counters)
+    }
+
+    /// The error for a bare word that is a tracepoint's name without its system.
+    fn as_tracepoint(&self, kind: &Kind) -> Option<Error> {
+        let Kind::Named(name) = kind else { return None };
+        let formats = (self.tracepoints)(&format!("*:{name}").parse().ok()?).ok()?;
+        let name = formats.first()?.full_name();
+        Some(anyhow!("there is no such event; did you mean {name}?"))
     }
 
     fn tracepoints(
