@@ -132,7 +132,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     crate::logging::init(LevelFilter::Info);
-    let Cli { command } = Cli::try_parse().unwrap_or_else(|error| error.exit());
+    let words = record::mark_command(std::env::args_os().collect());
+    let Cli { command } = Cli::try_parse_from(words).unwrap_or_else(|error| error.exit());
     let status = run(command).unwrap_or_else(|error| {
         log::error!("{error:#}");
         ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })

@@ -1,10 +1,11 @@
 //! `perfsieve record`, and the flags that `trace` shares with it.
 
+use std::ffi::OsString;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use log::LevelFilter;
 
@@ -14,6 +15,7 @@ use super::output::OutputArgs;
 use super::select::{RuleArgs, ScopeArgs, parse_rule};
 use super::{RootArgs, Usage};
 use crate::control::{Endpoint, Hangup};
+use crate::host::pmu::Limits;
 use crate::plan::event::Defaults;
 use crate::plan::ring_size::RingSize;
 use crate::recorder::binaries::BuildIds;
@@ -47,6 +49,9 @@ pub struct RecordArgs {
     /// Accepted as in perf: BPF programs are never described
     #[arg(long, hide = true)]
     no_bpf_event: bool,
+    /// Accepted as in perf: tracepoints always have their raw records
+    #[arg(short = 'R', long, hide = true)]
+    raw_samples: bool,
     /// Accepted as in perf: the clock is always the monotonic one
     #[arg(short = 'k', long, hide = true, ignore_case = true, value_parser = ["mono", "monotonic", "CLOCK_MONOTONIC", "1"])]
     clockid: Option<String>,
@@ -57,11 +62,11 @@ pub struct CommonArgs {
     #[command(flatten)]
     rules: RuleArgs,
     /// Keep one hit, or take one sample, in every N
-    #[arg(short = 'c', long, value_name = "N")]
+    #[arg(short = 'c', long, value_name = "N", value_parser = parse_count)]
     count: Option<NonZeroU64>,
-    /// Take this many samples a second. It does not apply to tracepoints
-    #[arg(short = 'F', long, value_name = "HZ")]
-    freq: Option<NonZeroU64>,
+    /// Take this many samples a second, or the kernel's max. It does not apply to tracepoints
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = parse_frequency)]
+    freq: Option<Frequency>,
     /// Record stacks, by frame pointers
     #[arg(short = 'g')]
     stacks: bool,
@@ -101,7 +106,38 @@ struct RunArgs {
     verbose: bool,
 }
 
+#[derive(Clone, Copy, Debug)]
+enum Frequency {
+    Hertz(NonZeroU64),
+    Max,
+}
+
+fn parse_count(text: &str) -> Result<NonZeroU64, &'static str> {
+    text.parse()
+        .or(Err("a period is a whole number, 1 or more"))
+}
+
+fn parse_frequency(text: &str) -> Result<Frequency, &'static str> {
+    match text {
+        "max" => Ok(Frequency::Max),
+        _ => text
+            .parse()
+            .map(Frequency::Hertz)
+            .or(Err("a frequency is a whole number, 1 or more, or max")),
+    }
+}
+
 impl CommonArgs {
+    fn frequency(&self) -> Result<Option<u64>> {
+        let hertz = |frequency| match frequency {
+            Frequency::Hertz(hertz) => Ok(hertz.get()),
+            Frequency::Max => Limits::load(&self.roots.procfs).max_sample_rate.context(
+                "cannot read kernel.perf_event_max_sample_rate; give the frequency as a number",
+            ),
+        };
+        self.freq.map(hertz).transpose()
+    }
+
     /// `may_open` allows a trial of the default event.
     pub fn settings(&self, destination: Destination, may_open: bool) -> Result<Settings> {
         let mut settings = self.settings_with(self.rules.requests()?, destination)?;
@@ -122,7 +158,7 @@ impl CommonArgs {
             fallback: None,
             defaults: Defaults {
                 period: self.count.map(NonZeroU64::get),
-                frequency: self.freq.map(NonZeroU64::get),
+                frequency: self.frequency()?,
                 call_graph: self
                     .call_graph
                     .or(self.stacks.then_some(CallGraph::FramePointer)),
@@ -192,6 +228,29 @@ impl RecordArgs {
             }
         })
     }
+}
+
+/// Puts `--` before a command that follows a flag whose value is optional, as in `record -z make`.
+/// `words` are the whole command line.
+pub fn mark_command(mut words: Vec<OsString>) -> Vec<OsString> {
+    let starts_command = |&at: &usize| {
+        let (flag, next) = (words[at - 1].to_string_lossy(), words[at].to_string_lossy());
+        let is_optional = ["--compression-level", "--switch-output"].contains(&&*flag)
+            || flag.starts_with('-') && flag.ends_with('z');
+        let is_ours = next.starts_with(|c: char| c == '-' || c.is_ascii_digit())
+            || next.split(',').next() == Some("signal");
+        is_optional
+            && !is_ours
+            && RecordArgs::augment_args(clap::Command::new("record"))
+                .try_get_matches_from(&words[1..at])
+                .is_ok_and(|flags| !flags.contains_id("command"))
+    };
+    if words.get(1).is_some_and(|word| word == "record")
+        && let Some(at) = (3..words.len()).find(starts_command)
+    {
+        words.insert(at, "--".into());
+    }
+    words
 }
 
 pub fn run(args: RecordArgs) -> Result<ExitCode> {

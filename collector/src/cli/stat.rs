@@ -7,20 +7,27 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Arg, Args, value_parser};
+use clap::{Arg, ArgAction, Args, value_parser};
 use serde_json::json;
 
 use super::control::ControlArgs;
 use super::select::{RuleArgs, ScopeArgs};
 use super::{RootArgs, Usage};
+use crate::spec::rule::RuleText;
 use crate::stat::{self, Layout, Options};
 
 #[derive(Args, Debug)]
 #[command(mut_args = hide_unusable)]
 pub struct StatArgs {
-    /// Add the events of the data caches
-    #[arg(short, long)]
-    detailed: bool,
+    /// Add the events of the data caches; twice, of the instruction cache and TLBs; thrice, of prefetches
+    #[arg(short, long, action = ArgAction::Count)]
+    detailed: u8,
+    /// Count nothing but the time
+    #[arg(short, long, conflicts_with_all = ["event", "detailed"])]
+    null: bool,
+    /// Also print diagnostics
+    #[arg(short, long, action = ArgAction::Count)]
+    verbose: u8,
     /// Give each CPU rows of its own
     #[arg(short = 'A', long)]
     no_aggr: bool,
@@ -69,9 +76,15 @@ fn hide_unusable(flag: Arg) -> Arg {
 }
 
 pub fn run(args: StatArgs) -> Result<ExitCode> {
+    if args.verbose > 0 {
+        log::set_max_level(log::LevelFilter::Debug);
+    }
     let milliseconds = |count: Option<u32>| count.map(|count| Duration::from_millis(count.into()));
     let options = Options {
-        rules: args.rules.requests()?,
+        rules: match args.null {
+            true => vec![RuleText::of("duration_time").parse()?],
+            false => args.rules.requests()?,
+        },
         detailed: args.detailed,
         scope: args.scope.scope()?,
         roots: args.roots.roots(),

@@ -158,8 +158,8 @@ impl Events {
             "{text}: a wildcard cannot take name=, since each event needs a name of its own"
         );
         ensure!(
-            spec.modifiers.is_empty(),
-            "{text}: a tracepoint on its own takes no modifiers; remove them, or put it in a group"
+            !spec.modifiers.narrow_the_kernel(),
+            "{text}: a tracepoint on its own takes no modifiers that leave out hits (u, h, G, I); remove them, or put it in a group"
         );
         let stacks = self.defaults.call_graph_of(spec) != CallGraph::None;
         let period = self.defaults.period_of(spec);

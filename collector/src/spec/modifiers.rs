@@ -38,6 +38,11 @@ impl Modifiers {
         *self == Self::default()
     }
 
+    /// Whether they ask to leave out some of what happens in the host's kernel.
+    pub fn narrow_the_kernel(&self) -> bool {
+        (self.user || self.hypervisor) && !self.kernel || self.guest && !self.host || self.non_idle
+    }
+
     /// An event's modifiers with its group's added.
     pub fn merged(self, group: Self) -> Self {
         Self {

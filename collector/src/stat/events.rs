@@ -11,7 +11,12 @@ use crate::plan::counters::{self, Plan};
 use crate::plan::rule::normalize;
 use crate::spec::rule::RuleText;
 
-const DETAILS: &str = "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses";
+/// What each `-d` adds.
+const DETAILS: [&str; 3] = [
+    "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
+    "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
+    "L1-dcache-prefetches,L1-dcache-prefetch-misses",
+];
 const TOPDOWN: &str = "{slots,topdown-retiring,topdown-bad-spec,topdown-fe-bound,topdown-be-bound}";
 
 /// perf's default events. Those that few CPUs have are named only where sysfs lists them.
@@ -53,8 +58,8 @@ pub fn plan(options: &Options) -> Result<Plan> {
     if rules.is_empty() {
         rules.push(RuleText::of(defaults(&pmus, per_task)).parse()?);
     }
-    if options.detailed {
-        rules.push(RuleText::of(DETAILS).parse()?);
+    for events in DETAILS.into_iter().take(options.detailed.into()) {
+        rules.push(RuleText::of(events).parse()?);
     }
     let settings = counters::Options {
         sampling: None,

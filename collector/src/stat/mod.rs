@@ -27,7 +27,7 @@ pub struct Options {
     /// With none, the default events are counted.
     pub rules: Vec<RuleRequest>,
     /// Adds the events of the data caches.
-    pub detailed: bool,
+    pub detailed: u8,
     pub scope: Scope,
     pub roots: Roots,
     pub control: control::Options,

@@ -83,3 +83,32 @@ fn wall_clock_times_are_right_in_a_time_namespace() {
         "{script}"
     );
 }
+
+#[test]
+fn perfs_spellings_are_taken() {
+    let dir = Scratch::new();
+    for flags in ["-z", "-z 3", "-z3", "-R -gz"] {
+        dir.perfsieve(&format!("record -e {CALL}:k {flags} workload once"))
+            .ok();
+        assert_eq!(dir.events("perf.data").len(), 1, "{flags}");
+    }
+    dir.perfsieve(&format!("record -e {CALL} -z echo -z word"))
+        .ok()
+        .prints("-z word");
+    let plan = dir
+        .perfsieve("record --dry-run --json -F max -e cpu-clock true")
+        .ok()
+        .json();
+    assert!(plan["groups"][0][0]["freq"].as_u64() > Some(0));
+    for flags in ["-c 0", "-F x"] {
+        dir.perfsieve(&format!("record {flags} true"))
+            .fails(2)
+            .says("a whole number, 1 or more");
+    }
+    dir.perfsieve("stat -v -ddd --dry-run true")
+        .ok()
+        .prints("iTLB-loads");
+    dir.perfsieve("stat -n true")
+        .ok()
+        .says("seconds time elapsed");
+}
