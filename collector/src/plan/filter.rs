@@ -4,7 +4,7 @@ use collector_ebpf::record::{COMM, COMM_SIZE, CPU, RAW};
 use collector_ebpf::table::{Glob, Next, Test};
 use zerocopy::FromZeros;
 
-use crate::spec::filter::{Expr, Op, Value};
+use crate::spec::filter::{Expr, Op, Value, field_name};
 use crate::spec::{ByteSet, Pattern, Token};
 use crate::text::did_you_mean;
 use crate::tracefmt::{Field, FieldKind, Format};
@@ -46,7 +46,10 @@ impl Bound {
             Expr::And(left, right) => Ok(Self::And(bind(left)?, bind(right)?)),
             Expr::Or(left, right) => Ok(Self::Or(bind(left)?, bind(right)?)),
             Expr::Not(inner) => Ok(Self::Not(bind(inner)?)),
-            Expr::Test { field, op, value } => match (place(field, value, format)?, value) {
+            Expr::Test { field, op: Op::Lt, value: Value::Number(0) } if field == "retval" && is_probe(format) => Err(
+                "retval is a whole register with no sign; 'retval & 0x80000000' finds a negative int".into()
+            ),
+            Expr::Test { field, op, value } => match (place(field_name(field), value, format)?, value) {
                 (
                     Place::Number {
                         offset,
@@ -101,6 +104,10 @@ impl Bound {
     }
 }
 
+fn is_probe(format: Option<&Format>) -> bool {
+    format.is_some_and(|format| format.field("__probe_ip").is_some())
+}
+
 fn place(name: &str, value: &Value, format: Option<&Format>) -> Result<Place, String> {
     let own = || format.into_iter().flat_map(Format::own_fields);
     // A system call's string is in a field of its own, but users write the argument's name.
@@ -124,6 +131,9 @@ fn place(name: &str, value: &Value, format: Option<&Format>) -> Result<Place, St
         }),
         "cpu" | "CPU" | "common_cpu" => number(CPU),
         "common_pid" => number(RAW + COMMON_PID_OFFSET),
+        "common_type" | "common_flags" | "common_preempt_count" => Err(format!(
+            "the kernel hides {name} from eBPF programs; of the common fields, use common_pid"
+        )),
         _ => {
             let mut names: Vec<&str> = own().map(|field| field.name.as_str()).collect();
             let generic: Vec<_> = GENERIC_FIELDS

@@ -6,6 +6,7 @@ pub mod explain;
 pub mod filter;
 pub mod generation;
 mod graph;
+pub mod native_filter;
 pub mod probes;
 pub mod recording;
 pub mod ring_size;

@@ -13,6 +13,14 @@ pub const MAX_TEXT: usize = 255;
 /// The deepest nesting of parentheses and `!`.
 pub const MAX_DEPTH: usize = 32;
 
+/// After a field, it tells the kernel's own filter that the string is in user space.
+const USER_STRING: &str = ".ustring";
+
+/// A comparison's field without its suffix.
+pub fn field_name(field: &str) -> &str {
+    field.strip_suffix(USER_STRING).unwrap_or(field)
+}
+
 /// It displays in a form that both [`parse`] and the kernel read.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Expr {
@@ -77,7 +85,7 @@ impl Expr {
                 [left.fields(), right.fields()].concat()
             }
             Self::Not(inner) => inner.fields(),
-            Self::Test { field, .. } => vec![field],
+            Self::Test { field, .. } => vec![field_name(field)],
         }
     }
 }
@@ -179,10 +187,15 @@ impl Parser<'_> {
             return Err(self.cursor.error(message));
         }
         let cursor = &mut self.cursor;
+        let start = cursor.at;
         let field = cursor.take_while(|c| c.is_ascii_alphanumeric() || c == '_');
         if field.is_empty() {
             return Err(cursor.error("expected the name of a field"));
         }
+        if !cursor.eat(USER_STRING) && cursor.peek() == Some('.') {
+            return Err(cursor.error("the only suffix that a field takes is .ustring"));
+        }
+        let field = cursor.since(start);
         cursor.skip_spaces();
         let is_conjunction = cursor.rest().starts_with("&&");
         let Some(op) = OPERATORS
@@ -209,6 +222,11 @@ fn value(cursor: &mut Cursor, op: Op) -> Parsed<Value> {
             Err(IntErrorKind::PosOverflow) => return fault("this number does not fit 64 bits"),
             Err(_) => {}
         }
+    }
+    if quoted.is_none() && text.starts_with("CPUS{") {
+        return fault(
+            "a filter takes no CPUS{…}; compare the number, as in 'cpu >= 0 && cpu <= 1', or use -C",
+        );
     }
     if quoted.is_none() && text.is_empty() {
         return fault("expected a number or a string");

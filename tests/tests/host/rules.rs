@@ -106,3 +106,47 @@ fn list_takes_perfs_words_and_goes_on_without_tracefs() {
         .ok()
         .says("tracepoints are left out");
 }
+
+#[test]
+fn stat_and_record_agree_on_a_negative_int() {
+    let dir = Scratch::new();
+    for (filter, has_hits) in [
+        ("dfd == -100", true),
+        ("dfd != -100", false),
+        ("dfd < -1", true),
+        ("dfd > -100", false),
+    ] {
+        let rule = format!("-e syscalls:sys_enter_openat --filter '{filter}' -- cat /dev/null");
+        dir.perfsieve(&format!("record {rule}")).ok();
+        let hits = dir.events("perf.data").len();
+        let counted = dir.perfsieve(&format!("stat -x , {rule}")).ok();
+        assert!(
+            counted.stderr.starts_with(&format!("{hits},")),
+            "{filter}: {counted}"
+        );
+        assert_eq!(hits > 0, has_hits, "{filter}");
+    }
+}
+
+#[test]
+fn a_filter_that_cannot_work_says_what_would() {
+    let dir = Scratch::with_workload("usdt");
+    for (event, filter, advice) in [
+        (CALL, "common_flags & 1", "hides common_flags"),
+        (CALL, "cpu & CPUS{0-1}", "compare the number"),
+        (
+            "uretprobe:./usdt:work_add",
+            "retval < 0",
+            "retval & 0x80000000",
+        ),
+    ] {
+        let plan = dir.perfsieve(&format!(
+            "record --dry-run -e {event} --filter '{filter}' ./usdt"
+        ));
+        assert!(!plan.run().says(advice).status.success());
+    }
+    dir.perfsieve(
+        "record --dry-run -e sched:sched_process_exec --filter 'filename.ustring ~ a*' true",
+    )
+    .ok();
+}

@@ -7,6 +7,7 @@ use super::{Counter, Group, Options, Role, Tracepoints};
 use crate::host::pmu::{Place, Pmus};
 use crate::perfdata::Attr;
 use crate::perfdata::attr::kind;
+use crate::plan::native_filter;
 use crate::spec::rule::RuleRequest;
 use crate::spec::{CallGraph, EventSpec, GroupSpec, Item, Kind, Modifiers, Pattern};
 use crate::tracefmt::Format;
@@ -281,6 +282,10 @@ impl<'a> Resolver<'a> {
             unit,
         } = encoded;
         let takes_filter = matches!(role, Role::Tracepoint(_)) || self.options.sampling.is_some();
+        let mut filter = source.request.filter.clone().filter(|_| takes_filter);
+        if let (Some(filter), Role::Tracepoint(format)) = (&mut filter, &role) {
+            filter.expr = native_filter::rewrite(&filter.expr, format);
+        }
         Counter {
             total: (self.totals, name.clone()),
             name,
@@ -293,7 +298,7 @@ impl<'a> Resolver<'a> {
             unit,
             modifiers: event.modifiers,
             terms: event.terms.clone(),
-            filter: source.request.filter.clone().filter(|_| takes_filter),
+            filter,
             request: source.index,
             unsupported: None,
             max_precise: pmu
