@@ -58,6 +58,9 @@ impl Bound {
                     },
                     Value::Number(number),
                 ) if *op != Op::Glob => Ok(compare(offset, size, signed, *op, *number)),
+                (Place::Number { .. }, Value::Text(_)) if is_probe(format) => Err(format!(
+                    "{field} is a number; to compare the string that it points to, add /str={}/ to the event", field_name(field)
+                )),
                 (Place::Number { .. }, _) => Err(format!(
                     "{field} is a number, and cannot be compared with {value}"
                 )),

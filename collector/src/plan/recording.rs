@@ -238,7 +238,7 @@ impl Plan {
                 ensure!(
                     (placed.event.source == Source::Sampling)
                         == (candidate.event.source == Source::Sampling),
-                    "{name} is named both for the eBPF program and for a group or DWARF stacks; exclude one, or tell them apart with /name=…/"
+                    "{name} is named both for the eBPF program and for a group or DWARF stacks; exclude one, or rename the one in the group or with DWARF stacks by /name=…/"
                 );
                 ensure!(
                     placed.event.has_stacks() || !candidate.event.has_stacks(),

@@ -133,6 +133,7 @@ fn a_filter_that_cannot_work_says_what_would() {
     let dir = Scratch::with_workload("usdt");
     for (event, filter, advice) in [
         (CALL, "common_flags & 1", "hides common_flags"),
+        ("usdt:demo:tick", "arg2 ~ e*", "/str=arg2/"),
         (CALL, "cpu & CPUS{0-1}", "compare the number"),
         (
             "uretprobe:./usdt:work_add",
@@ -149,4 +150,16 @@ fn a_filter_that_cannot_work_says_what_would() {
         "record --dry-run -e sched:sched_process_exec --filter 'filename.ustring ~ a*' true",
     )
     .ok();
+}
+
+#[test]
+fn an_event_both_alone_and_in_a_group_is_told_apart_as_advised() {
+    let dir = Scratch::new();
+    let plan = |terms: &str| {
+        dir.perfsieve(&format!(
+            "record --dry-run -e {{{CALL}{terms},page-faults}}:S -e {CALL} true"
+        ))
+    };
+    plan("").fails(1).says("rename the one in the group");
+    plan("/name=grouped/").ok();
 }

@@ -18,9 +18,10 @@ impl Rules {
 
     /// The events that some rule names and `name` matches.
     pub fn events_called(&self, name: &Pattern) -> Result<Vec<Arc<Event>>> {
+        let mut seen = FxHashSet::default();
         let events: Vec<_> = self
             .events()
-            .filter(|event| event.is_matched_by(name))
+            .filter(|event| event.is_matched_by(name) && seen.insert(&event.name))
             .cloned()
             .collect();
         // perf's words, which its clients may look for.

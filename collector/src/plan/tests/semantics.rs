@@ -210,3 +210,10 @@ fn a_log_level_that_leaves_nothing_is_a_warning() {
         assert_eq!(rules.take_warnings().len(), warnings, "{level}");
     }
 }
+
+#[test]
+fn an_event_of_two_rules_is_counted_once() {
+    let mut rules = with(&["net:*,!net:read", "*:read,!net:read"]).plan.rules;
+    rules.switch(&pattern("net:read"), true).unwrap();
+    assert!(rules.take_warnings()[0].starts_with("net:read is not recorded: "));
+}
