@@ -71,3 +71,22 @@ fn a_new_period_reaches_children_that_exist_already() {
     events.retain(|event| event.comm == "workload");
     assert!(!events.is_empty() && events.iter().all(|event| event.json["period"] == 2_000_000));
 }
+
+#[test]
+fn a_removed_sampling_event_makes_room_for_another() {
+    let dir = Scratch::new();
+    let mut steps = dir.steps();
+    let line = format!("record -N --summary sum -e {CALL} -p {}", steps.pid());
+    let mut recorder = dir.recorder(&line);
+    // More than a recording can have at once, and then the first again.
+    for period in (100_000..100_040).chain([100_000]) {
+        let event = format!("cpu-clock/period={period}/");
+        let id = recorder.ok(&format!("enable-event {event}"))["id"].clone();
+        steps.step("spin 5");
+        recorder.ok(&format!("remove-rule {id}"));
+    }
+    recorder.stop().ok();
+    let summary = dir.summary("sum");
+    assert!(summary.of("cpu-clock/period=100039/").kept > 0);
+    assert_eq!(summary.total().kept, dir.raw_samples("perf.data"));
+}

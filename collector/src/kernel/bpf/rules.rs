@@ -74,7 +74,7 @@ impl Bpf {
     pub fn assign_sampler(&mut self, number: usize, slot: Slot) -> Result<Program> {
         ensure!(
             number < MAX_SAMPLERS,
-            "a recording is limited to {MAX_SAMPLERS} sampling events"
+            "a recording is limited to {MAX_SAMPLERS} sampling events at once; remove a rule that has some"
         );
         let at = offset_of!(Control, samplers) + number * size_of::<Slot>();
         for (offset, byte) in slot.as_bytes().iter().enumerate() {

@@ -1,7 +1,6 @@
 //! Opens the sampling events and groups that a plan wants, and keeps them in step with it.
 //!
-//! An event stays open to the end, switched off if need be, because the file may know it by the
-//! ids that the kernel gave it.
+//! An event that the file knows by the kernel's ids stays open to the end, switched off if need be.
 
 mod default;
 mod member;
@@ -25,6 +24,7 @@ use crate::kernel::bpf::Bpf;
 use crate::kernel::groups::{self, Instance};
 use crate::perfdata::{self, EventDesc};
 use crate::plan::counters::{self, Group};
+use crate::plan::event::Source;
 use crate::plan::recording::{Growth, Plan, Refused, Standing};
 use crate::plan::sampled::{Sampled, Way};
 
@@ -32,6 +32,7 @@ pub struct Samplers {
     roots: Roots,
     open: Vec<Open>,
     rings: Rings,
+    warned_of_hidden: bool,
 }
 
 /// A group as the kernel accepted it.
@@ -47,6 +48,7 @@ impl Samplers {
             roots: roots.clone(),
             open: Vec::new(),
             rings: Rings::new(ring_size),
+            warned_of_hidden: false,
         }
     }
 
@@ -116,7 +118,24 @@ impl Samplers {
         for open in &mut self.open {
             open.follow(plan)?;
         }
+        self.warn_of_hidden_samples(plan);
         Ok(refused)
+    }
+
+    /// The kernel runs no program inside another, and does not count an overflow that it skips.
+    fn warn_of_hidden_samples(&mut self, plan: &mut Plan) {
+        let mut members = self.open.iter().flat_map(|open| &open.members);
+        let samples = members.any(|member| member.program.is_some());
+        let traces = plan
+            .wanted()
+            .any(|(_, event)| matches!(event.source, Source::Tracepoint | Source::Syscall(..)));
+        if samples && traces && !std::mem::replace(&mut self.warned_of_hidden, true) {
+            plan.warn(
+                "the kernel drops, uncounted, a sample that interrupts the handling of a \
+                 tracepoint, so the profile leaves out the time that tracing takes"
+                    .into(),
+            );
+        }
     }
 
     fn open(
@@ -271,13 +290,15 @@ impl Samplers {
         Ok(())
     }
 
-    /// Closes what a change opened before it failed. Other events will get those slots.
+    /// Closes what a change opened before it failed, whose slots other events will get. It also
+    /// closes what no rule wants any more and can be opened afresh, which frees its programs.
     pub fn settle(&mut self, plan: &Plan) {
-        let is_placed = |member: &Member| {
-            plan.placed(member.slot)
-                .is_some_and(|placed| placed.standing != Standing::Declared)
-        };
-        self.open.retain(|open| open.members.iter().all(is_placed));
+        let standing = |member: &Member| plan.placed(member.slot).map(|placed| placed.standing);
+        let is_placed = |m: &Member| standing(m).is_some_and(|s| s != Standing::Declared);
+        let is_needed = |m: &Member| m.way != Way::Program || standing(m) == Some(Standing::Wanted);
+        self.open.retain(|open| {
+            open.members.iter().all(is_placed) && open.members.iter().any(is_needed)
+        });
     }
 
     /// Adds to an event's line what the kernel has counted itself.
