@@ -93,9 +93,11 @@ impl Guest {
             ),
         };
         qemu.args(machine.split(' '))
+            // With a thread for each CPU, QEMU 7.2 can keep running code that the kernel has
+            // patched, and then the guest hangs in a tracepoint's switch.
             .args([
                 "-accel",
-                "tcg",
+                "tcg,thread=single",
                 "-m",
                 "2G",
                 "-nodefaults",
