@@ -9,7 +9,9 @@ use super::{FORK, OPEN, decoded, recording};
 
 /// Waits for a line, and then floods until its input closes.
 fn flooder(dir: &Scratch, threads: u32) -> Background {
-    let script = format!("echo ready; read go; exec nice workload flood --threads {threads}");
+    let script = format!(
+        "renice -n 10 -p $$ >/dev/null; echo ready; read go; exec workload flood --threads {threads}"
+    );
     let mut flooder = dir
         .program("sh")
         .args(["-c", &script])
