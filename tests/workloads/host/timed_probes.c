@@ -1,11 +1,23 @@
 // The benchmark's USDT probes. It answers `--time calls N` as `workload steps` does, by hitting
-// the hot probe N times.
+// the hot probe N times. In `timed_lttng` that is the LTTng-UST tracepoint met_func:enter.
+//
+// build: timed_probes
+// build: timed_lttng -DLTTNG -DLTTNG_UST_HAVE_SDT_INTEGRATION -llttng-ust -ldl
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/sdt.h>
 #include <time.h>
+
+#ifdef LTTNG
+#define LTTNG_UST_TRACEPOINT_CREATE_PROBES
+#define LTTNG_UST_TRACEPOINT_DEFINE
+#include "met_func.h"
+#define HOT(value) lttng_ust_tracepoint(met_func, enter, value)
+#else
+#define HOT(value) STAP_PROBE1(perfsieve_bench, hot, value)
+#endif
 
 static long now(void) {
     struct timespec time;
@@ -21,7 +33,7 @@ int main(void) {
         STAP_PROBE1(perfsieve_bench, cold, count);
         long start = now();
         for (long i = 0; i < count; i++) {
-            STAP_PROBE1(perfsieve_bench, hot, i);
+            HOT(i);
         }
         printf("%ld\ndone\n", now() - start);
         fflush(stdout);

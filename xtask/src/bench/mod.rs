@@ -88,8 +88,8 @@ pub struct Options {
     /// Measure this perfsieve instead of a release build
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
-    /// The directory of the workloads, and redis's tree. Set once they are built and we are root.
-    #[arg(long, hide = true, num_args = 2)]
+    /// The directory of the workloads, and the trees of redis and LTTng. Set once they are built and we are root.
+    #[arg(long, hide = true, num_args = 3)]
     prepared: Vec<PathBuf>,
 }
 
@@ -100,6 +100,7 @@ pub struct Bench {
     perfsieve: PathBuf,
     programs: PathBuf,
     redis: PathBuf,
+    lttng: PathBuf,
     runs: usize,
     quick: bool,
 }
@@ -148,7 +149,7 @@ impl Bench {
 
 pub fn run(options: Options) -> Result<()> {
     match (&options.prepared[..], &options.binary) {
-        ([programs, redis], Some(perfsieve)) => {
+        ([programs, redis, lttng], Some(perfsieve)) => {
             let bench = Bench {
                 dir: TempDir::with_prefix_in("perfsieve-bench-", "/dev/shm")?,
                 perfsieve: perfsieve
@@ -156,6 +157,7 @@ pub fn run(options: Options) -> Result<()> {
                     .with_context(|| format!("cannot find {}", perfsieve.display()))?,
                 programs: programs.clone(),
                 redis: redis.clone(),
+                lttng: lttng.clone(),
                 runs: options.runs.unwrap_or(if options.quick { 1 } else { 9 }) as usize,
                 quick: options.quick,
             };
@@ -168,6 +170,7 @@ pub fn run(options: Options) -> Result<()> {
 /// Builds as the user, then runs this task again as root, with tracefs mounted for it alone.
 fn prepare(options: &Options) -> Result<()> {
     apt::install(&[
+        "babeltrace2",
         "binutils",
         "bpftrace",
         "liblttng-ust-dev",
@@ -196,7 +199,8 @@ fn prepare(options: &Options) -> Result<()> {
     again
         .arg("--prepared")
         .arg(built.dir()?)
-        .arg(crate::needs::unpacked("redis-server")?);
+        .arg(crate::needs::unpacked("redis-server")?)
+        .arg(crate::needs::unpacked("lttng-tools")?);
     if options.binary.is_none() {
         again.arg("--binary").arg(built.program("perfsieve")?);
     }

@@ -86,5 +86,27 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
             &excluded,
             Target::Nothing(1.0),
         )?,
+        beside_lttng(bench)?,
     ])
+}
+
+/// LTTng-UST writes from inside the program, with no trap into the kernel.
+fn beside_lttng(bench: &Bench) -> Result<Row> {
+    const EVENT: &str = "met_func:enter";
+    let program = bench.path("timed_lttng");
+    fs::copy(bench.programs.join("workloads/timed_lttng"), &program)?;
+    let work = Work {
+        program,
+        ..Work::calls(bench, 200_000, true)
+    };
+    let tracers = [
+        Tracer::Perfsieve(format!("{BUFFER} -e usdt:{EVENT}")),
+        Tracer::Lttng {
+            tools: bench.lttng.clone(),
+            event: EVENT,
+            hits: work.hits,
+        },
+    ];
+    let measure = "Added per kept tracepoint of an LTTng-UST program";
+    work.row(bench, measure, &tracers, Target::None)
 }

@@ -68,8 +68,8 @@ impl Tally {
         })
     }
 
-    /// The tally of bpftrace's output, in which each event is a line that starts with `=`.
-    pub fn of_bpftrace(text: &[u8], hits: u64) -> Self {
+    /// The tally of a text in which each event is a line that starts with `=`.
+    pub fn of_lines(text: &[u8], hits: u64) -> Self {
         let kept = text
             .split(|&byte| byte == b'\n')
             .filter(|line| line.starts_with(b"="))

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -30,6 +30,12 @@ pub enum Tracer {
         program: String,
         lines: u64,
     },
+    /// LTTng-UST, from the tree of its tools, recording `hits` hits of `event`.
+    Lttng {
+        tools: PathBuf,
+        event: &'static str,
+        hits: u64,
+    },
 }
 
 impl Tracer {
@@ -53,6 +59,7 @@ impl Tracer {
             Self::Perfsieve(_) => "perfsieve",
             Self::Perf(_) => "perf",
             Self::Bpftrace { .. } => "bpftrace",
+            Self::Lttng { .. } => "LTTng-UST",
         }
     }
 
@@ -89,6 +96,13 @@ impl Tracer {
                 bpftrace.arg(format!("{} {args}", program.display()));
                 return Ok(bpftrace);
             }
+            Self::Lttng { tools, event, .. } => {
+                let mut lttng = bench.command("unshare");
+                lttng.args(["--mount", "sh", "-c", include_str!("lttng.sh"), "sh"]);
+                lttng.arg(tools).args([event, output]);
+                lttng.arg(program.file_name().context("no program")?);
+                lttng
+            }
         };
         command.args(args.split_whitespace());
         Ok(command)
@@ -105,7 +119,9 @@ impl Tracer {
         Ok(Some(match self {
             Self::None => return Ok(None),
             Self::Perf(_) => Tally::of_perf_data(&take(OUTPUT)?)?,
-            Self::Bpftrace { lines, .. } => Tally::of_bpftrace(&take(OUTPUT)?, *lines),
+            Self::Bpftrace { lines: hits, .. } | Self::Lttng { hits, .. } => {
+                Tally::of_lines(&take(OUTPUT)?, *hits)
+            }
             Self::Perfsieve(_) => {
                 let summary: serde_json::Value = serde_json::from_slice(&take("summary")?)?;
                 let events = summary["events"]
