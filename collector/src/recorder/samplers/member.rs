@@ -13,6 +13,7 @@ use crate::perfdata::attr::{read, sample};
 use crate::perfdata::{Attr, Flag};
 use crate::plan::counters::{self, Group, Role};
 use crate::plan::event::Event;
+use crate::plan::native_filter;
 use crate::plan::recording::Plan;
 use crate::plan::rule::Origin;
 use crate::plan::sampled::{Way, needs_the_kernel};
@@ -243,20 +244,15 @@ fn word(instance: &Instance, position: usize, index: usize, words: usize) -> u64
 fn filter_of(name: &str, plan: &Plan) -> Result<Option<Option<String>>> {
     let mut filters = Vec::new();
     for rule in plan.rules.iter().filter(|rule| rule.on) {
-        if rule
-            .admitted()
-            .any(|(candidate, _)| candidate.event.name == name)
-        {
+        if let Some((candidate, _)) = rule.admitted().find(|(c, _)| c.event.name == name) {
             ensure!(
                 rule.origin != Origin::Trigger,
                 "a trigger needs the eBPF program, which groups and DWARF stacks do not use; write {name}/call-graph=no/"
             );
-            filters.push(
-                rule.request
-                    .filter
-                    .as_ref()
-                    .map(|filter| format!("({})", filter.expr)),
-            );
+            let both = (rule.request.filter.as_ref()).zip(candidate.event.format.as_deref());
+            filters.push(both.map(|(filter, format)| {
+                format!("({})", native_filter::rewrite(&filter.expr, format))
+            }));
         }
     }
     let any = !filters.is_empty();
