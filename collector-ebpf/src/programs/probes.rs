@@ -30,12 +30,15 @@ pub fn record<const USER: bool>(context: Context) -> Option<()> {
     let layout: &Layout = entry(&LAYOUTS, cookie.layout().into())?;
     // Whatever can sleep comes before the lane is taken, so a change of rules never waits for it.
     let mut values = [0; MAX_OPERANDS];
-    for (index, value) in values.iter_mut().enumerate() {
-        if index as u32 >= layout.count {
-            break;
+    // A plain loop, with a choice of register in each turn, is too much for the verifier of 6.1.
+    let places = &mut values;
+    repeat(layout.count, move |index| {
+        let index = below(index as usize, PLACES);
+        if let Some((place, operand)) = places.get_mut(index).zip(layout.operands.get(index)) {
+            *place = evaluate::<USER>(context, operand);
         }
-        *value = evaluate::<USER>(context, &layout.operands[index]);
-    }
+        false
+    });
     hit::handle::<USER, _>(
         ids,
         |_| Some(cookie.slot()),

@@ -77,7 +77,9 @@ impl Closing {
         let advice = match ending {
             Some(Ending::MaxSize) => " as --max-size was reached",
             Some(Ending::Closed) => " as the output's reader left",
-            _ => "; larger rings (-m), a faster output, or a filter, period or rate would help",
+            _ => {
+                "; unless the output failed, larger rings (-m), a faster output, or a filter, period or rate would help"
+            }
         };
         let loss = format!("{lost} {events} lost{advice}");
         ensure!(lost == 0 || !self.fail_on_loss, loss);

@@ -201,6 +201,18 @@ impl Names {
         match record {
             // A child starts with its parent's name and mappings, and an `exec` with none.
             Record::Fork(task) if self.mapped.contains(&(task.ppid as u32)) => {}
+            // The command is in scope from just before the kernel reports its name.
+            Record::Comm(comm) if comm.exec && self.mapped.is_empty() && self.lost == 0 => {
+                let (exec, origin) = (false, origin(pid, tid));
+                encode::comm(
+                    out,
+                    &Comm {
+                        exec,
+                        origin,
+                        ..*comm
+                    },
+                );
+            }
             Record::Comm(comm) if comm.exec => {}
             Record::Exit(_) => {
                 self.exited[0].insert(tid);

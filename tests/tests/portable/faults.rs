@@ -4,6 +4,7 @@ use std::io::Read;
 use std::process::Stdio;
 use std::time::Duration;
 
+use perfsieve_tests::Capability::{Bpf, Perfmon};
 use perfsieve_tests::{CALL, Counts, Recorder, Scratch, Steps, wait_until};
 
 /// Records to a pipe that the test holds, with small rings.
@@ -145,7 +146,9 @@ fn a_start_with_too_few_descriptors_says_so_and_starts_nothing() {
         let dir = Scratch::new();
         let record = format!("perfsieve record -e {CALL} -o perf.data -- touch started");
         let script = format!("ulimit -n {limit}; exec {record}");
-        dir.sh(&script).fails(1).says("ulimit -n");
+        // With CAP_SYS_RESOURCE it would raise the limit.
+        let confined = dir.sh(&script).with_only(&[Bpf, Perfmon]);
+        confined.fails(1).says("ulimit -n");
         assert_eq!(dir.root().read_dir().unwrap().count(), 0);
     }
 }

@@ -284,10 +284,7 @@ fn a_group_is_a_rule_and_outlives_a_reload() {
 #[test]
 fn sigterm_under_a_flood_leaves_a_whole_file_and_not_a_stream_on_standard_output() {
     let dir = Scratch::new();
-    let flood = dir
-        .command("workload flood")
-        .stdin(Stdio::piped())
-        .spawn();
+    let flood = dir.command("workload flood").stdin(Stdio::piped()).spawn();
     let rest = "[control]\nlisten = 'unix:sock'\n[record]\nmmap-pages = 16\n[output]\nsummary = 'sum.json'";
     dir.write(
         "serve.toml",
