@@ -8,6 +8,15 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use rustix::mm::{self, MapFlags, ProtFlags};
 
+/// Hands the allocator's free memory back to the kernel. Loading leaves much, from parsing BTF.
+pub fn release_free_heap() {
+    // SAFETY: it frees nothing that is in use.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
     Read,

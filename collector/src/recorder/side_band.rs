@@ -80,6 +80,7 @@ pub fn open(
                 // The thread has ended since it was listed.
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
                 Err(error) => {
+                    refusals.check(Need::UserEvents)?;
                     let need = if task == ANY { Need::CpuEvents } else { Need::OtherUsers };
                     return Err(refusals.explain(error, need)).context("cannot follow the targets' names and mappings");
                 }

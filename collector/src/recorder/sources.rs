@@ -242,7 +242,10 @@ impl Sources {
         } else {
             &self.seen
         });
-        self.online = online;
+        let gone = std::mem::replace(&mut self.online, online).without(&self.online);
+        if !gone.is_empty() {
+            log::info!("CPU {gone} is offline");
+        }
         if bare.is_empty() {
             return Ok(());
         }

@@ -1,7 +1,7 @@
 //! Integer expressions over a record. Constant parts are folded as the tree is built.
 
-use super::Field;
 use super::ctype::Integer;
+use super::{Field, FieldKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -93,6 +93,8 @@ enum Node {
     Constant(u64),
     /// The integer at this offset.
     Load(usize),
+    /// The same, in a fixed array.
+    Item(usize),
     /// The length in bytes of a dynamic field.
     Length(Box<Field>),
     Element(Box<(Field, Number)>),
@@ -125,7 +127,13 @@ impl Number {
     }
 
     pub fn element(array: Field, kind: Integer, index: Self) -> Self {
-        Self::new(kind, Node::Element((array, index).into()))
+        let count = (array.size / kind.size.max(1)) as u64;
+        match index.as_constant() {
+            Some(index) if array.kind == FieldKind::Array && index < count => {
+                Self::new(kind, Node::Item(array.offset + index as usize * kind.size))
+            }
+            _ => Self::new(kind, Node::Element((array, index).into())),
+        }
     }
 
     pub fn cast(self, kind: Integer) -> Self {
@@ -177,7 +185,7 @@ impl Number {
     #[inline]
     pub fn eval(&self, record: &[u8]) -> Option<u64> {
         match self.node {
-            Node::Load(offset) => self.kind.read(record, offset),
+            Node::Load(offset) | Node::Item(offset) => self.kind.read(record, offset),
             Node::Constant(value) => Some(value),
             _ => self.compute(record),
         }
@@ -185,7 +193,7 @@ impl Number {
 
     fn compute(&self, record: &[u8]) -> Option<u64> {
         match &self.node {
-            Node::Constant(_) | Node::Load(_) => self.eval(record),
+            Node::Constant(_) | Node::Load(_) | Node::Item(_) => self.eval(record),
             Node::Length(field) => Some(field.bytes(record)?.len() as u64),
             Node::Element(element) => {
                 let (array, index) = &**element;

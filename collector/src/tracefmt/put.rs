@@ -79,19 +79,18 @@ pub fn signed(out: &mut Vec<u8>, value: i64) {
 }
 
 /// `value` in lower-case hexadecimal, with zeros in front up to `min_digits`.
-#[inline]
+#[inline(always)]
 pub fn hex(out: &mut Vec<u8>, value: u64, min_digits: usize) {
     if min_digits > 16 {
         out.resize(out.len() + min_digits - 16, b'0');
     }
     let len = ((value | 1).ilog2() as usize / 4 + 1).max(min_digits.min(16));
     let aligned = value << (4 * (16 - len));
-    let mut text = [0; 16];
-    text[..8].copy_from_slice(&eight_nibbles((aligned >> 32) as u32));
+    // The halves go out one by one: a wide load of two fresh stores would stall.
+    prefix(out, &eight_nibbles((aligned >> 32) as u32), len.min(8));
     if len > 8 {
-        text[8..].copy_from_slice(&eight_nibbles(aligned as u32));
+        prefix(out, &eight_nibbles(aligned as u32), len - 8);
     }
-    prefix(out, &text, len);
 }
 
 /// Spreads the nibbles one to a byte, and turns them all into digits at once.

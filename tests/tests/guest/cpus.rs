@@ -56,32 +56,32 @@ fn the_ledger_balances_while_a_cpu_goes_and_comes_back() {
 }
 
 #[test]
-fn a_cpu_that_comes_online_gets_its_ring_its_samples_and_its_names() {
+fn a_cpu_that_comes_online_gets_its_ring_and_its_names_and_a_warning() {
     let dir = Scratch::new();
     let offline = second_cpu_offline();
     let mut recorder = dir.recorder(&format!(
         "record -a -e {CALL} -e cpu-clock/period=10000000/ --filter 'comm == \"workload\"'"
     ));
     let mut visit = |offline: Setting, times| {
+        recorder.process.wait_for("the CPU to go", |collector| {
+            collector.stderr().matches("CPU 1 is offline").count() == times - 1
+        });
         drop(offline);
         recorder.process.wait_for("the CPU", |collector| {
             collector.stderr().matches("CPU 1 is online").count() == times
         });
-        let spinner = run(dir.command("taskset -c 1 workload spin 200"));
-        (spinner, calls_on(&dir, 1, 5))
+        calls_on(&dir, 1, 5)
     };
     let visits = [visit(offline, 1), visit(second_cpu_offline(), 2)];
-    recorder.stop().ok();
+    recorder
+        .stop()
+        .ok()
+        .says("sampling events and groups do not cover it");
 
     let events = dir.events("perf.data");
-    for (spinner, caller) in visits {
-        let count = |pid: i32, name| {
-            let own = events
-                .iter()
-                .filter(|event| event.pid == i64::from(pid) && event.comm == "workload");
-            own.filter(|event| event.name.starts_with(name)).count()
-        };
-        assert_eq!(count(caller, CALL), 5);
-        assert!(count(spinner, "cpu-clock") > 0);
+    for caller in visits {
+        let own = events.iter().filter(|event| event.pid == i64::from(caller));
+        let calls = own.filter(|event| event.comm == "workload" && event.name == CALL);
+        assert_eq!(calls.count(), 5);
     }
 }

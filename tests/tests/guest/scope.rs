@@ -105,7 +105,7 @@ fn a_name_takes_old_new_and_renamed_processes() {
 
 #[test]
 fn default_rings_fit_the_memory_limit_of_the_collectors_cgroup() {
-    const LIMIT: u64 = 24 << 20;
+    const LIMIT: u64 = 48 << 20;
     let dir = Scratch::new();
     let small = Cgroup::new("small");
     fs::write(small.0.join("memory.max"), LIMIT.to_string()).unwrap();

@@ -233,6 +233,10 @@ fn the_image_records_its_pods_server_across_a_restart() {
         *writes.entry(event.pid).or_insert(0) +=
             usize::from(event.name == "syscalls:sys_enter_write");
     }
+    if cfg!(target_arch = "aarch64") {
+        // There redis starts with a child that tests the kernel's `fork`.
+        assert_eq!(writes.remove(&(second_pid + 1)), Some(1));
+    }
     assert_eq!(
         writes.keys().copied().collect::<Vec<_>>(),
         [first_pid, second_pid],

@@ -3,7 +3,7 @@
 //! Tests run in the order of their names, and this module's comes last: the kernel takes minutes
 //! to close a thousand tracepoints, and lets nobody open one meanwhile.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use perfsieve_tests::{CALL, Scratch};
 
@@ -41,10 +41,6 @@ fn every_event_under_load_neither_hangs_nor_feeds_on_the_collector() {
     own.retain(|event, _| !event.starts_with("sched:"));
     assert_eq!(own, BTreeMap::new());
 
-    // The kernel lets no program attach to this one.
-    assert_eq!(
-        output.stderr.matches("ftrace:function").count(),
-        1,
-        "{output}"
-    );
+    let said = Vec::from_iter(output.stderr.lines());
+    assert_eq!(said.len(), BTreeSet::from_iter(&said).len(), "{output}");
 }

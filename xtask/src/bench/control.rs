@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Bench;
@@ -20,38 +20,34 @@ use crate::tools::process::Run;
 /// An event that the flood does not hit. A `ping` would be too easy: these reach the kernel.
 const IDLE: &str = "sched:sched_process_fork";
 
-/// The milliseconds until `command` is acknowledged.
-fn send(mut control: &File, mut ack: &File, command: &str) -> Result<f64> {
+/// A command that gets no answer counts as having taken this long, and ends its run.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// The milliseconds until `command` is acknowledged, unless it is not.
+fn send(mut control: &File, mut ack: &File, command: &str) -> Result<Option<f64>> {
     let start = Instant::now();
     control.write_all(format!("{command}\n").as_bytes())?;
-    let patience = Timespec {
-        tv_sec: 30,
-        tv_nsec: 0,
-    };
-    ensure!(
-        poll(&mut [PollFd::new(&ack, PollFlags::IN)], Some(&patience))? > 0,
-        "`{command}` got no answer"
-    );
+    let patience = Timespec::try_from(PATIENCE)?;
+    if poll(&mut [PollFd::new(&ack, PollFlags::IN)], Some(&patience))? == 0 {
+        return Ok(None);
+    }
     ack.read_exact(&mut [0; 5])?;
-    Ok(start.elapsed().as_secs_f64() * 1e3)
+    Ok(Some(start.elapsed().as_secs_f64() * 1e3))
 }
 
 /// The latencies of `disable NAME` and `enable NAME`, sent 10 ms apart, once the flood is under way.
-fn commands(bench: &Bench) -> Result<Series> {
-    let open = |name| {
-        File::options()
-            .read(true)
-            .write(true)
-            .open(bench.path(name))
-    };
-    let (control, ack) = (open("control")?, open("ack")?);
-    send(&control, &ack, "ping")?;
+fn commands(bench: &Bench, control: &File, ack: &File) -> Result<Series> {
+    let unanswered = (PATIENCE.as_secs_f64() * 1e3, None);
+    if send(control, ack, "ping")?.is_none() {
+        return Ok(Series::new("", [unanswered]));
+    }
     thread::sleep(Duration::from_millis(bench.size(100)));
     let (start, mut latencies) = (Instant::now(), Vec::new());
     while latencies.is_empty() || start.elapsed() < Duration::from_millis(bench.size(800)) {
         thread::sleep(Duration::from_millis(10));
         let verb = ["disable", "enable"][latencies.len() % 2];
-        latencies.push((send(&control, &ack, &format!("{verb} {IDLE}"))?, None));
+        let latency = send(control, ack, &format!("{verb} {IDLE}"))?;
+        latencies.push(latency.map_or(unanswered, |latency| (latency, None)));
     }
     Ok(Series::new("", latencies))
 }
@@ -74,6 +70,14 @@ fn flood(bench: &Bench, tracer: &Tracer, piped: bool) -> Result<(Series, Option<
         &bench.programs.join("workload"),
         "flood --threads 2",
     )?;
+    // They stay open to the end of the run, for an ack that comes late.
+    let open = |name| {
+        File::options()
+            .read(true)
+            .write(true)
+            .open(bench.path(name))
+    };
+    let (control, ack) = (open("control")?, open("ack")?);
     let mut process =
         Process::start(command.stdout(if piped { Stdio::piped() } else { Stdio::null() }))?;
     let hurry = &AtomicBool::new(false);
@@ -81,7 +85,7 @@ fn flood(bench: &Bench, tracer: &Tracer, piped: bool) -> Result<(Series, Option<
         let copy =
             |pipe| scope.spawn(move || copy_slowly(pipe, File::create(bench.path(OUTPUT))?, hurry));
         let reader = process.child.stdout.take().map(copy);
-        let latencies = commands(bench).with_context(|| process.complaint());
+        let latencies = commands(bench, &control, &ack).with_context(|| process.complaint());
         hurry.store(true, Ordering::Relaxed);
         process.finish()?;
         reader

@@ -120,6 +120,12 @@ pub fn kept(bench: &Bench) -> Result<Vec<Row>> {
         hits: renames,
         ..Work::calls(bench, 0, true)
     };
+    let opens = bench.size(300_000);
+    let paths = Work {
+        order: format!("open /absent/and/of/a/usual/length.conf {opens}"),
+        hits: opens,
+        ..Work::calls(bench, 0, true)
+    };
     let rows = [
         (
             RAW_CALL,
@@ -138,6 +144,12 @@ pub fn kept(bench: &Bench) -> Result<Vec<Row>> {
             &switches,
             "%s %d %s %d",
             "args->prev_comm, args->prev_state, args->next_comm, args->next_pid",
+        ),
+        (
+            "syscalls:sys_enter_openat",
+            &paths,
+            "%d %s %x",
+            "args->dfd, str(args->filename), args->flags",
         ),
         (
             "task:task_rename",

@@ -13,6 +13,7 @@ mkdir /run/bench
 mount --bind . /run/bench
 mount -t tmpfs none /dev/shm
 cd /run/bench
+export HOME=/run/bench
 lttng-sessiond --no-kernel --quiet --consumerd64-path "$LD_LIBRARY_PATH/lttng/libexec/lttng-consumerd" >&2 &
 daemon=$!
 trap 'kill $daemon; wait $daemon' EXIT

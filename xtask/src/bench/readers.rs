@@ -62,7 +62,8 @@ pub fn script(bench: &Bench) -> Result<Vec<Row>> {
 
 pub fn report(bench: &Bench) -> Result<Vec<Row>> {
     const PERIOD_NS: u64 = 20_000;
-    let milliseconds = (bench.size(1_000_000) * PERIOD_NS / 1_000_000).to_string();
+    // At this rate a virtual machine's timer gives only about two thirds of what is asked.
+    let milliseconds = (bench.size(1_600_000) * PERIOD_NS / 1_000_000).to_string();
     let (flags, program) = (
         format!("-e cpu-clock -c {PERIOD_NS} -g"),
         bench.programs.join("workloads/busy"),

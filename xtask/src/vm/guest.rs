@@ -99,7 +99,7 @@ impl Guest {
                 "-accel",
                 "tcg,thread=single",
                 "-m",
-                "2G",
+                "4G",
                 "-nodefaults",
                 "-nic",
                 "none",

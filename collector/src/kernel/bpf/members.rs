@@ -16,7 +16,7 @@ use collector_ebpf::table::Glob;
 use zerocopy::IntoBytes;
 
 use super::Bpf;
-use crate::kernel::memory::Mapping;
+use crate::kernel::memory::{Mapping, release_free_heap};
 
 /// A target, by its id in our PID namespace.
 #[derive(Clone, Copy, Debug)]
@@ -87,6 +87,7 @@ impl Bpf {
                 .with_context(|| format!("cannot attach to the raw tracepoint {tracepoint}"))?;
         }
         self.mark_existing_tasks()?;
+        release_free_heap();
 
         // A later pass must not mark a stranger that has got a target's pid.
         if self.settings.scope & mode::DYNAMIC != 0 {

@@ -108,7 +108,7 @@ fn modules(symbols: &Symbolizer, dsos: &[String]) -> Result<Vec<ModuleId>> {
 }
 
 /// A function may be named without its parameters, its version or the compiler's `.part.0`.
-fn is_called(name: &str, wanted: &str) -> bool {
+pub fn is_called(name: &str, wanted: &str) -> bool {
     let rest = name.strip_prefix(wanted);
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['(', '.', '@']) && rest != "@plt")
 }

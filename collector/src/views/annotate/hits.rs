@@ -4,8 +4,9 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::Options;
-use crate::perfdata::{Reader, Record};
-use crate::symbols::{SymbolId, Symbolizer};
+use super::choose::is_called;
+use crate::perfdata::{CpuMode, Reader, Record};
+use crate::symbols::{Location, SymbolId, Symbolizer};
 use crate::views::report::Weight;
 
 /// The samples of one event in one function.
@@ -23,11 +24,22 @@ pub struct Hits {
     histograms: FxHashMap<(SymbolId, usize), Histogram>,
 }
 
+/// By function, event and address.
+type Counts = FxHashMap<(SymbolId, usize, u64), Weight>;
+
+#[inline]
+fn add(counts: &mut Counts, at: Location, event: usize, weight: Weight) {
+    if let Some(symbol) = at.symbol {
+        *counts.entry((symbol, event, at.address)).or_default() += weight;
+    }
+}
+
 impl Hits {
     pub fn read(reader: &mut Reader, options: &Options) -> Result<Self> {
         let mut symbols = Symbolizer::new(options.symbols.clone(), reader.metadata());
         let mut totals: Vec<Weight> = Vec::new();
-        let mut counts: FxHashMap<(SymbolId, usize, u64), Weight> = FxHashMap::default();
+        let mut counts = Counts::default();
+        let mut in_kernel: FxHashMap<(usize, u64), Weight> = FxHashMap::default();
         while let Some(record) = reader.next_record()? {
             let Record::Sample(sample) = &record else {
                 symbols.observe(&record);
@@ -48,11 +60,21 @@ impl Hits {
                 samples: 1,
             };
             totals[sample.event] += weight;
-            let at = symbols.sample(sample);
-            if let Some(symbol) = at.symbol {
-                *counts
-                    .entry((symbol, sample.event, at.address))
-                    .or_default() += weight;
+            if sample.mode == CpuMode::Kernel {
+                *in_kernel.entry((sample.event, sample.ip)).or_default() += weight;
+            } else {
+                add(&mut counts, symbols.sample(sample), sample.event, weight);
+            }
+        }
+
+        // Reading the kernel's symbols takes as long as a million samples do.
+        let is_found = options.symbol.as_ref().is_some_and(|name| {
+            let mut ids = counts.keys().map(|&(id, ..)| id);
+            ids.any(|id| is_called(symbols.symbol(id).name, name))
+        });
+        if !is_found || !options.dsos.is_empty() || options.symbols.vmlinux.is_some() {
+            for ((event, ip), weight) in in_kernel {
+                add(&mut counts, symbols.locate(-1, true, ip), event, weight);
             }
         }
 
