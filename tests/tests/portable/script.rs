@@ -88,9 +88,12 @@ fn a_closed_pipe_ends_printing_quietly() {
 #[test]
 fn a_hostile_task_name_stays_text() {
     let dir = Scratch::new();
-    dir.write("rename", r#"printf 'a\n\033[2J"\\\377' > /proc/self/comm"#);
+    dir.write(
+        "rename",
+        r#"printf 'a\n\033[2J"\\\377' > /proc/self/comm; kill -WINCH $$"#,
+    );
     dir.perf(&format!(
-        "{PERF_RECORD} -e sched:sched_process_exit -- sh rename"
+        "{PERF_RECORD} -e signal:signal_generate --filter 'sig == 28' -- sh rename"
     ))
     .ok();
 
@@ -99,8 +102,8 @@ fn a_hostile_task_name_stays_text() {
         !text.contains(|c: char| c.is_control() && c != '\n'),
         "{text}"
     );
-    let exit = text.lines().find(|line| line.contains("sched:")).unwrap();
-    assert_eq!(exit.matches(r#"a\n\x1b[2J"\\xff"#).count(), 2, "{exit}");
+    let line = text.lines().find(|line| line.contains("signal:")).unwrap();
+    assert_eq!(line.matches(r#"a\n\x1b[2J"\\xff"#).count(), 2, "{line}");
 
     let event = dir.perfsieve("script --json").ok().json();
     assert_eq!(event["comm"], "a\n\x1b[2J\"\\\u{fffd}");
