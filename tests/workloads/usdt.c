@@ -19,6 +19,7 @@ SEMAPHORE(hot, spin);
 // Probed code has a section of its own, so that the program can see the breakpoints in it.
 #define PROBED __attribute__((noipa, section("probed")))
 extern const volatile char __start_probed[], __stop_probed[];
+#define PROBED_SIZE ((long)__stop_probed - (long)__start_probed)
 static char pristine[4096];
 
 // demo:tick(number, parity) has two sites.
@@ -89,6 +90,7 @@ static long load(long count) {
     }
     void (*calls)(long) = (void (*)(long))dlsym(library, "library_calls");
     calls(count);
+    // cppcheck-suppress resourceLeak ; the library stays loaded, with its probes
     return 0;
 }
 
@@ -105,7 +107,7 @@ static long in_child(long count) {
 // How many instructions differ from those at the start.
 static long breakpoints(void) {
     long count = 0;
-    for (long i = 0; i < __stop_probed - __start_probed; i++) {
+    for (long i = 0; i < PROBED_SIZE; i++) {
         if (__start_probed[i] != pristine[i]) {
             count++;
 #if defined(__aarch64__)
@@ -145,7 +147,7 @@ static long step(const char *name, long count) {
 }
 
 int main(int argc, char **argv) {
-    for (long i = 0; i < __stop_probed - __start_probed; i++) {
+    for (long i = 0; i < PROBED_SIZE; i++) {
         pristine[i] = __start_probed[i];
     }
     return take_steps(argc, argv);

@@ -104,7 +104,9 @@ fn c(files: &[&str]) -> Result<()> {
             "--error-exitcode=1",
             "--enable=warning,style,performance,portability",
         ])
-        .args(["--library=posix", "--library=gnu"])
+        .args(["--library=posix", "--library=gnu", "--inline-suppr"])
+        // It does not read LTTng's headers.
+        .args(["EVENT", "LOGLEVEL"].map(|name| format!("-DLTTNG_UST_TRACEPOINT_{name}(...)=")))
         .args(files)
         .run()
 }

@@ -57,6 +57,7 @@ pub static RINGS: ArrayOfMaps<RingBuf<u8, 65536>, 1> = ArrayOfMaps::new();
 
 /// An entry of an array.
 #[inline(always)]
+#[expect(clippy::mut_from_ref, reason = "the entries are in the kernel's map")]
 pub fn entry<T, const N: usize>(
     array: &'static Array<T, N, MMAPABLE>,
     index: u32,

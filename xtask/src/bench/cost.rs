@@ -107,20 +107,20 @@ pub fn added(measure: &str, untraced: &Series, series: Vec<Series>, target: Targ
 }
 
 pub fn kept(bench: &Bench) -> Result<Vec<Row>> {
-    let calls = Work::calls(bench, 1_000_000, true);
-    let switches = bench.size(200_000);
+    let calls = Work::calls(bench, 400_000, true);
+    let switches = bench.size(100_000);
     let switches = Work {
         order: format!("ping-pong {}", switches / 2),
         hits: switches,
         ..Work::calls(bench, 0, true)
     };
-    let renames = bench.size(400_000);
+    let renames = bench.size(200_000);
     let names = Work {
         order: format!("rename {renames}"),
         hits: renames,
         ..Work::calls(bench, 0, true)
     };
-    let opens = bench.size(300_000);
+    let opens = bench.size(200_000);
     let paths = Work {
         order: format!("open /absent/and/of/a/usual/length.conf {opens}"),
         hits: opens,
