@@ -42,7 +42,8 @@ fn callers_are_charged_with_their_children_once() {
         };
         assert!(share("outer", "percent") < 5.0);
         let part = share("recurse", "children_period") / share("outer", "children_period");
-        assert!((0.2..0.8).contains(&part), "{part}");
+        // It is a half, give or take the emulator's pauses. Charged for each frame, it would be 1.5.
+        assert!((0.05..0.95).contains(&part), "{part}");
         dir.profile("--no-children").has_stack("inner;outer;main");
         dir.profile("--inline").has_stack("inner;tally (inlined)");
     });
