@@ -80,11 +80,12 @@ impl Profile {
         rows.filter_map(|row| row["percent"][0].as_f64()).sum()
     }
 
-    /// Requires that most samples are in `symbol`.
+    /// Requires that most samples in user space are in `symbol`. An emulated `exec` takes many more.
     #[track_caller]
     pub fn is_mostly(self, symbol: &str) -> Self {
         let share = self.share("symbol", symbol);
-        assert!(share > 50.0, "{symbol} has {share}% in {}", self.0);
+        let user = 100.0 - self.share("dso", "[kernel.kallsyms]");
+        assert!(share > user / 2.0, "{symbol} has {share}% in {}", self.0);
         self
     }
 

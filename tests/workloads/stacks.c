@@ -15,9 +15,9 @@
 
 static volatile long sum;
 
-// Repeats `work` for 60 ms of CPU time, however slow the machine is.
+// Repeats `work` for 150 ms of CPU time, however slow the machine is.
 #define BUSY(work)                                                            \
-	for (clock_t end = clock() + CLOCKS_PER_SEC * 6 / 100; clock() < end;) \
+	for (clock_t end = clock() + CLOCKS_PER_SEC * 15 / 100; clock() < end;) \
 		for (int round = 0; round < 20000; round++)                   \
 	(work)
 

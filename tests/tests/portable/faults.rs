@@ -19,12 +19,16 @@ fn piped(dir: &Scratch, steps: &Steps) -> (Recorder, impl Read + Send + use<>) {
 
 /// Makes calls until the pipe is full and one is lost, and returns how many.
 fn overflow(steps: &mut Steps, recorder: &mut Recorder) -> u64 {
-    let mut calls = 0;
+    // How much a pipe holds depends on how the writes fall on its pages.
+    let (mut calls, mut kept, mut idle_rounds) = (0, 0, 0);
     wait_until("a full pipe", || {
         steps.calls(1000);
         calls += 1000;
-        let status = recorder.status();
-        status.total().lost > 0 && status.0["bytes"].as_u64() > Some(900 << 10)
+        std::thread::sleep(Duration::from_millis(20));
+        let total = recorder.status().total();
+        let stalled = std::mem::replace(&mut kept, total.kept) == total.kept && total.lost > 0;
+        idle_rounds = if stalled { idle_rounds + 1 } else { 0 };
+        idle_rounds == 20
     });
     steps.calls(5000);
     calls + 5000

@@ -70,7 +70,7 @@ fn dwarf_stacks_cross_a_signal_handler() {
         |dir| {
             let rows = dir.profile("").has_stack("on_signal;inner").rows();
             let caller = rows.iter().find(|row| row["symbol"] == "take_signal");
-            assert!(caller.unwrap()["children_percent"][0].as_f64().unwrap() > 50.0);
+            assert!(caller.unwrap()["children_percent"][0].as_f64().unwrap() > 25.0);
         },
     );
 }

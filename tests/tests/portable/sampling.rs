@@ -62,8 +62,11 @@ fn a_tracepoint_leads_a_group() {
     ))
     .ok();
     assert_eq!(dir.summary("sum").of(CALL), Counts::kept(40));
-    assert_eq!([count(&dir, CALL), count(&dir, "task-clock")], [40, 40]);
-    assert_eq!(dir.perf("script").ok().stdout.lines().count(), 80);
+    // A coarse clock does not move between every two calls.
+    let ticks = count(&dir, "task-clock");
+    assert!(count(&dir, CALL) == 40 && (1..=40).contains(&ticks));
+    let lines = dir.perf("script").ok().stdout.lines().count();
+    assert_eq!(lines as u64, 40 + ticks);
 }
 
 #[test]
