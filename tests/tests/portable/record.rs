@@ -159,7 +159,7 @@ fn a_system_calls_string_is_the_real_one() {
     let events = dir.events("perf.data");
     for event in &events[events.len() - 3..] {
         assert_eq!(
-            event.fields["dfd"].as_i64().map(|dfd| dfd as i32),
+            event.fields["dfd"].as_u64().map(|dfd| dfd as i32),
             Some(libc::AT_FDCWD)
         );
         assert_eq!(
