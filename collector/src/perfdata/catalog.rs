@@ -17,7 +17,7 @@ const HARDWARE_NAMES: &str = "cycles instructions cache-references cache-misses 
 const SOFTWARE_NAMES: &str = "cpu-clock task-clock page-faults context-switches cpu-migrations \
     minor-faults major-faults alignment-faults emulation-faults dummy bpf-output cgroup-switches";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Catalog {
     pub events: Vec<EventDesc>,
     pub metadata: Metadata,

@@ -87,7 +87,8 @@ impl Unpacker {
 
 pub(super) struct Frames {
     source: Box<dyn Read + Send>,
-    may_block: bool,
+    /// The source is a pipe.
+    pub may_block: bool,
     input: Buffer,
     unpacker: Option<Unpacker>,
     /// `current` is in the unpacker's buffer, which may hold more.

@@ -15,10 +15,12 @@ mod packer;
 mod reader;
 mod record;
 mod sample;
+mod scanner;
 mod sections;
 mod sorter;
 mod spare;
 pub mod stream;
+mod supply;
 mod tasks;
 #[cfg(test)]
 pub(crate) mod testing;

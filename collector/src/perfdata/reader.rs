@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -10,22 +11,12 @@ use rustc_hash::FxHashMap;
 
 use super::attr::{read, sample as field};
 use super::catalog::Catalog;
-use super::cursor::Cursor;
 use super::frames::{BeforeWait, End, Frames};
 use super::header::{self, Layout, PIPE_HEADER_LEN};
-use super::sorter::{Held, Sorter};
+use super::scanner::{Batch, Content, Scanner};
+use super::supply::Supply;
 use super::wire::{self, kind};
-use super::{EventDesc, Losses, Metadata, Record, Sample, features, record, sample, stream};
-
-/// Where the record to deliver is.
-#[derive(Clone, Copy)]
-enum Place {
-    Input { event: u32 },
-    Sorter(Held),
-}
-
-/// Stands for the event of a record that is not a sample.
-const SIDE_BAND: u32 = u32::MAX;
+use super::{EventDesc, Losses, Metadata, Record, Sample, features, record, stream};
 
 /// A counter's share of a sample that read its whole group.
 struct Share {
@@ -40,20 +31,19 @@ pub struct Reader {
     layout: Layout,
     data_len: Option<u64>,
     truncated: bool,
-    frames: Frames,
     catalog: Catalog,
-    sorter: Sorter,
-    ordered: bool,
-    ended: bool,
+    supply: Supply,
+    batch: Batch,
+    /// How many of the batch's entries have been taken.
+    taken: usize,
+    /// The last of them, and where it is in the batch.
+    current: (Content, Range<usize>),
     warned: bool,
-    place: Place,
-    /// What is left to deliver of the sample at `place`, last first.
+    /// What is left to deliver of the current sample, last first.
     shares: Vec<Share>,
     /// The last total of each counter, by thread and id.
     totals: FxHashMap<i32, FxHashMap<u64, u64>>,
     losses: Losses,
-    latest: u64,
-    out_of_order: u64,
     malformed: u64,
     orphans: u64,
 }
@@ -94,10 +84,12 @@ impl Reader {
         let loaded = header::load(&file)?;
         file.seek(SeekFrom::Start(loaded.data.offset))?;
         let frames = Frames::new(Box::new(file.take(loaded.data.len)), false);
+        let scanner = Scanner::new(frames, loaded.catalog.clone());
         Ok(Self {
             catalog: loaded.catalog,
             truncated: loaded.truncated,
-            ..Self::new(name, layout, frames, Some(loaded.data.len))
+            supply: Supply::Here(Box::new(scanner)),
+            ..Self::new(name, layout, Some(loaded.data.len))
         })
     }
 
@@ -106,44 +98,39 @@ impl Reader {
             bail!("it is a file's layout, which a pipe cannot carry; name the file with -i");
         }
         let data_len = len.map(|len| len.saturating_sub(PIPE_HEADER_LEN as u64));
-        let frames = Frames::new(source, len.is_none());
-        let mut reader = Self::new(name, Layout::Pipe, frames, data_len);
-        while reader.frames.advance(&mut || Ok(()))? {
-            match wire::kind_of(reader.frames.current()) {
-                kind @ (kind::ATTR..=kind::BUILD_ID | kind::EVENT_UPDATE | kind::FEATURE) => {
-                    reader.learn(kind)?;
-                }
-                _ => {
-                    reader.frames.step_back();
-                    break;
-                }
+        let mut scanner = Scanner::new(Frames::new(source, len.is_none()), Catalog::default());
+        let mut reader = Self::new(name, Layout::Pipe, data_len);
+        let mut more = true;
+        while more {
+            more = scanner.opening(&mut reader.batch)?;
+            reader.rewind();
+            while reader.take() {
+                reader.account();
             }
         }
+        reader.supply = Supply::Here(Box::new(scanner));
         ensure!(
-            reader.frames.end.is_none() || !reader.events().is_empty(),
+            reader.batch.findings.end.is_none() || !reader.events().is_empty(),
             "it ends before it describes any event"
         );
         Ok(reader)
     }
 
-    fn new(name: String, layout: Layout, frames: Frames, data_len: Option<u64>) -> Self {
+    fn new(name: String, layout: Layout, data_len: Option<u64>) -> Self {
         Self {
             name,
             layout,
             data_len,
             truncated: false,
-            frames,
             catalog: Catalog::default(),
-            sorter: Sorter::default(),
-            ordered: true,
-            ended: false,
+            supply: Supply::Spent,
+            batch: Batch::default(),
+            taken: 0,
+            current: (Content::SideBand, 0..0),
             warned: false,
-            place: Place::Input { event: SIDE_BAND },
             shares: Vec::new(),
             totals: FxHashMap::default(),
             losses: Losses::default(),
-            latest: 0,
-            out_of_order: 0,
             malformed: 0,
             orphans: 0,
         }
@@ -152,7 +139,9 @@ impl Reader {
     /// Gives records in the order of the file, which is faster and holds nothing back. A sample may
     /// then come before the name or the mapping that it needs.
     pub fn unordered(mut self) -> Self {
-        self.ordered = false;
+        if let Supply::Here(scanner) = &mut self.supply {
+            scanner.ordered = false;
+        }
         self
     }
 
@@ -162,7 +151,9 @@ impl Reader {
         mut report: impl FnMut(u64, Option<u64>) + Send + 'static,
     ) -> Self {
         let total = self.data_len;
-        self.frames.progress = Some(Box::new(move |read| report(read, total)));
+        if let Supply::Here(scanner) = &mut self.supply {
+            scanner.frames.progress = Some(Box::new(move |read| report(read, total)));
+        }
         self
     }
 
@@ -185,20 +176,23 @@ impl Reader {
 
     /// What is wrong with the recording, as far as it has been read.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = self.catalog.warnings.clone();
-        if self.truncated || self.frames.end == Some(End::MidRecord) {
+        let (mut warnings, found) = (self.catalog.warnings.clone(), self.batch.findings);
+        if self.truncated || found.end == Some(End::MidRecord) {
             warnings.push("it is truncated; every whole record is read".into());
         }
-        if let Some(End::Damaged(cause)) = self.frames.end {
-            let position = self.frames.position();
+        if let Some(End::Damaged(cause)) = found.end {
+            let position = found.position;
             warnings.push(format!(
                 "it is damaged {position} bytes into its data ({cause}); the rest is not read"
             ));
         }
         let counts = [
             (self.malformed, "malformed records were skipped"),
-            (self.orphans, "samples of undescribed events were skipped"),
-            (self.out_of_order, "samples are out of time order"),
+            (
+                self.orphans + found.orphans,
+                "samples of undescribed events were skipped",
+            ),
+            (found.out_of_order, "samples are out of time order"),
         ];
         let counts = counts.iter().filter(|(count, _)| *count > 0);
         warnings.extend(counts.map(|(count, what)| format!("{count} {what}")));
@@ -213,13 +207,14 @@ impl Reader {
     }
 
     /// The next record in time order, or `None` at the end.
-    #[inline]
+    #[inline(always)]
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
         self.next_or_flush(|| Ok(()))
     }
 
     /// As [`Reader::next_record`], but calls `flush` before any read that may wait for a recorder.
-    #[inline]
+    // A record is large. Out of line, copying it to the caller takes a sixth of a view's time.
+    #[inline(always)]
     pub fn next_or_flush(
         &mut self,
         mut flush: impl FnMut() -> io::Result<()>,
@@ -228,12 +223,14 @@ impl Reader {
             return Ok(None);
         }
         let share = self.shares.pop();
-        let (bytes, event) = locate(self.place, &self.frames, &self.sorter);
-        let events = &self.catalog.events;
-        let Some(desc) = events.get(event as usize) else {
+        let (bytes, events) = (
+            &self.batch.bytes[self.current.1.clone()],
+            &self.catalog.events,
+        );
+        let Content::Sample(event) = self.current.0 else {
             return Ok(side_band(&self.catalog, bytes));
         };
-        let Some(mut sample) = Sample::parse(bytes, event as usize, desc) else {
+        let Some(mut sample) = Sample::parse(bytes, event as usize, &events[event as usize]) else {
             self.malformed += 1;
             let (kind, origin) = (kind::SAMPLE, record::Origin::default());
             return Ok(Some(Record::Other { kind, origin }));
@@ -245,90 +242,84 @@ impl Reader {
         Ok(Some(Record::Sample(sample)))
     }
 
-    /// Moves `place` to the next record to deliver.
+    /// Makes the next record to deliver the current one.
+    #[inline]
     fn advance(&mut self, before_wait: BeforeWait) -> Result<bool> {
         loop {
-            if let Some(held) = self.sorter.take() {
-                self.out_of_order += u64::from(held.time < self.latest && held.event != SIDE_BAND);
-                self.latest = held.time;
-                self.place = Place::Sorter(held);
-            } else if self.ended {
-                if !std::mem::replace(&mut self.warned, true) {
-                    self.log_warnings();
+            if self.take() {
+                if self.account() {
+                    return Ok(true);
                 }
+            } else if !self.next_batch(before_wait)? {
                 return Ok(false);
-            } else if let Some(event) = self.read_until_deliverable(before_wait)? {
-                self.place = Place::Input { event };
-            } else {
-                continue;
-            }
-            if self.account() {
-                return Ok(true);
             }
         }
     }
 
-    /// Reads until a record needs no sorting, and gives its event; or until the sorter has some.
-    fn read_until_deliverable(&mut self, before_wait: BeforeWait) -> Result<Option<u32>> {
-        while self.frames.advance(before_wait)? {
-            let bytes = self.frames.current();
-            let (event, time) = match wire::kind_of(bytes) {
-                kind::SAMPLE => {
-                    let Some(event) = self.catalog.event_of_sample(bytes) else {
-                        self.orphans += 1;
-                        continue;
-                    };
-                    let fields = self.catalog.events[event].attr.sample_type;
-                    (event as u32, sample::time_of(bytes, fields))
-                }
-                kind::FINISHED_ROUND => {
-                    self.sorter.end_round();
-                    return Ok(None);
-                }
-                kind @ kind::ATTR.. => {
-                    self.learn(kind)?;
-                    continue;
-                }
-                _ => {
-                    let parts = record::split_trailer(bytes, self.catalog.trailer_fields(bytes));
-                    (SIDE_BAND, parts.map_or(0, |(_, origin)| origin.time))
-                }
-            };
-            if !self.ordered || time == 0 || time == u64::MAX {
-                return Ok(Some(event));
-            }
-            self.sorter.push(time, event, bytes);
-            if self.sorter.is_full() {
-                self.sorter.end_round();
-                return Ok(None);
-            }
-        }
-        self.sorter.end();
-        self.ended = true;
-        Ok(None)
+    /// Moves on to the batch's next entry, if it has one.
+    #[inline]
+    fn take(&mut self) -> bool {
+        let Some(&(content, end)) = self.batch.entries.get(self.taken) else {
+            return false;
+        };
+        self.taken += 1;
+        self.current = (content, self.current.1.end..end);
+        true
     }
 
-    /// Updates the running figures with the record at `place`, and tells whether to deliver it.
+    /// Goes to the start of a new batch.
+    fn rewind(&mut self) {
+        (self.taken, self.current.1) = (0, 0..0);
+    }
+
+    fn next_batch(&mut self, before_wait: BeforeWait) -> Result<bool> {
+        if let Some(error) = self.batch.error.take() {
+            return Err(error);
+        }
+        let more = self.supply.refill(&mut self.batch, before_wait)?;
+        if more {
+            self.rewind();
+        } else if !std::mem::replace(&mut self.warned, true) {
+            self.log_warnings();
+        }
+        Ok(more)
+    }
+
+    /// Takes in the current entry, and tells whether to deliver it.
     #[inline]
     fn account(&mut self) -> bool {
-        let (bytes, event) = locate(self.place, &self.frames, &self.sorter);
-        let Some(desc) = self.catalog.events.get(event as usize) else {
-            let record = side_band(&self.catalog, bytes);
-            match &record {
-                Some(Record::Lost(lost)) => self.losses.add(lost),
-                Some(Record::Fork(task) | Record::Exit(task)) => _ = self.totals.remove(&task.tid),
-                Some(_) if wire::kind_of(bytes) == kind::CALLCHAIN_DEFERRED => {
-                    self.catalog.warn(features::DEFERRED_UNSUPPORTED);
-                }
-                Some(_) => {}
-                None => self.malformed += 1,
+        let bytes = &self.batch.bytes[self.current.1.clone()];
+        let event = match self.current.0 {
+            Content::Sample(event) => event as usize,
+            Content::Description => {
+                self.malformed += u64::from(stream::learn(&mut self.catalog, bytes).is_none());
+                return false;
             }
-            return record.is_some();
+            Content::TracingData => {
+                features::parse(&mut self.catalog, features::TRACING_DATA, bytes);
+                return false;
+            }
+            Content::SideBand => {
+                let record = side_band(&self.catalog, bytes);
+                match &record {
+                    Some(Record::Lost(lost)) => self.losses.add(lost),
+                    Some(Record::Fork(task) | Record::Exit(task)) => {
+                        self.totals.remove(&task.tid);
+                    }
+                    Some(_) if wire::kind_of(bytes) == kind::CALLCHAIN_DEFERRED => {
+                        self.catalog.warn(features::DEFERRED_UNSUPPORTED);
+                    }
+                    Some(_) => {}
+                    None => self.malformed += 1,
+                }
+                return record.is_some();
+            }
         };
+        let desc = &self.catalog.events[event];
         if desc.attr.sample_type & field::READ == 0 || desc.attr.read_format & read::ID == 0 {
             return true;
         }
-        let Some(sample) = Sample::parse(bytes, event as usize, desc) else {
+        let Some(sample) = Sample::parse(bytes, event, desc) else {
             return true;
         };
         let totals = self.totals.entry(sample.counter_owner()).or_default();
@@ -345,31 +336,6 @@ impl Reader {
         self.shares.reverse();
         !self.shares.is_empty()
     }
-
-    /// Takes in a record that describes the recording rather than what happened.
-    fn learn(&mut self, kind: u32) -> Result<()> {
-        let mut body = Cursor(&self.frames.current()[wire::HEADER_LEN..]);
-        match kind {
-            kind::TRACING_DATA => {
-                let (len, mut data) = (body.u32().unwrap_or(0), Vec::new());
-                self.frames
-                    .payload(len.into(), |piece| data.extend_from_slice(piece))?;
-                if self.frames.end.is_none() {
-                    features::parse(&mut self.catalog, features::TRACING_DATA, &data);
-                }
-            }
-            kind::AUXTRACE => {
-                let len = body.u64().unwrap_or(0);
-                self.catalog.warn(features::AUX_UNSUPPORTED);
-                self.frames.payload(len, |_| {})?;
-            }
-            _ => {
-                let understood = stream::learn(&mut self.catalog, self.frames.current());
-                self.malformed += u64::from(understood.is_none());
-            }
-        }
-        Ok(())
-    }
 }
 
 fn identify(source: &mut impl Read) -> Result<Layout> {
@@ -378,14 +344,6 @@ fn identify(source: &mut impl Read) -> Result<Layout> {
         .take(PIPE_HEADER_LEN as u64)
         .read_to_end(&mut start)?;
     header::identify(&start)
-}
-
-#[inline]
-fn locate<'a>(place: Place, frames: &'a Frames, sorter: &'a Sorter) -> (&'a [u8], u32) {
-    match place {
-        Place::Input { event } => (frames.current(), event),
-        Place::Sorter(held) => (sorter.bytes(held), held.event),
-    }
 }
 
 fn side_band<'a>(catalog: &Catalog, bytes: &'a [u8]) -> Option<Record<'a>> {

@@ -74,7 +74,7 @@ pub struct Sample<'a> {
 
 impl<'a> Sample<'a> {
     /// Fields after the user stack are left unread: no view uses them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn parse(record: &'a [u8], event: usize, desc: &'a EventDesc) -> Option<Self> {
         let attr = &desc.attr;
         let has = |bit| attr.sample_type & bit != 0;
@@ -125,6 +125,7 @@ impl<'a> Sample<'a> {
         Some(sample)
     }
 
+    #[inline(always)]
     fn parse_user_state(&mut self, mut body: Cursor<'a>) -> Option<()> {
         let attr = &self.desc.attr;
         if attr.sample_type & field::BRANCH_STACK != 0 {

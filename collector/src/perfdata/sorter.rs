@@ -8,11 +8,12 @@ const MAX_ROUND_BYTES: usize = 256 << 20;
 
 /// Where a held record is.
 #[derive(Clone, Copy)]
-pub(super) struct Held {
-    pub time: u64,
+struct Held {
+    time: u64,
     /// The arena in the top bit, and the offset in it.
     place: u32,
-    pub event: u32,
+    /// The caller's note on it.
+    tag: u32,
 }
 
 #[derive(Default)]
@@ -32,20 +33,17 @@ pub(super) struct Sorter {
 impl Sorter {
     /// Holds a copy of `record`. Every released record must have been taken.
     #[inline]
-    pub fn push(&mut self, time: u64, event: u32, record: &[u8]) {
+    pub fn push(&mut self, time: u64, tag: u32, record: &[u8]) {
         if self.stale {
             self.reclaim();
         }
         let arena = &mut self.arenas[self.current];
         let place = (self.current << 31 | arena.len()) as u32;
         arena.extend_from_slice(record);
-        self.held.push(Held { time, place, event });
-    }
-
-    /// The caller must end the round before it pushes more.
-    #[inline]
-    pub fn is_full(&self) -> bool {
-        self.arenas[self.current].len() >= MAX_ROUND_BYTES
+        self.held.push(Held { time, place, tag });
+        if arena.len() >= MAX_ROUND_BYTES {
+            self.end_round();
+        }
     }
 
     fn reclaim(&mut self) {
@@ -70,23 +68,20 @@ impl Sorter {
         self.stale = true;
     }
 
-    /// Releases everything.
-    pub fn end(&mut self) {
+    /// Releases everything, and tells whether that is anything.
+    pub fn end(&mut self) -> bool {
         self.end_round();
         self.released = self.held.len();
+        self.released > 0
     }
 
-    /// The oldest released record. Its bytes last until the next `push` or `end_round`.
+    /// The oldest released record, after its time and tag.
     #[inline]
-    pub fn take(&mut self) -> Option<Held> {
+    pub fn take(&mut self) -> Option<(u64, u32, &[u8])> {
         let held = *self.held[..self.released].get(self.taken)?;
         self.taken += 1;
-        Some(held)
-    }
-
-    #[inline]
-    pub fn bytes(&self, held: Held) -> &[u8] {
         let bytes = &self.arenas[held.place as usize >> 31][(held.place & !(1 << 31)) as usize..];
-        &bytes[..super::wire::len_of(bytes).unwrap_or(0)]
+        let len = super::wire::len_of(bytes).unwrap_or(0);
+        Some((held.time, held.tag, &bytes[..len]))
     }
 }

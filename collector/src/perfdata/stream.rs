@@ -105,6 +105,7 @@ pub(super) fn learn(catalog: &mut Catalog, record: &[u8]) -> Option<()> {
                 catalog.rename(catalog.event_of_id(id)?, lossy(body.0));
             }
         }
+        kind::AUXTRACE => catalog.warn(features::AUX_UNSUPPORTED),
         kind::STAT_CONFIG => catalog.warn(features::STAT_UNSUPPORTED),
         kind::FEATURE => features::parse(catalog, body.u64()?.try_into().ok()?, body.0),
         _ => {}

@@ -322,7 +322,14 @@ proptest! {
         }
         expected.sort_unstable();
         let expected: Vec<u64> = expected.into_iter().map(|(_, n)| n).collect();
-        prop_assert_eq!(numbers(&mut piped(vec![tracepoint(1)], &records)), expected);
+        prop_assert_eq!(&numbers(&mut piped(vec![tracepoint(1)], &records)), &expected);
+
+        // A file is sorted on another thread, which must also end if its reader leaves early.
+        let (_dir, path, mut writer) = create(description(vec![tracepoint(1)]));
+        writer.append(&records).unwrap();
+        writer.finish().unwrap();
+        Reader::open(&path).unwrap().next_record().unwrap();
+        prop_assert_eq!(numbers(&mut Reader::open(&path).unwrap()), expected);
     }
 
     #[test]

@@ -143,6 +143,33 @@ fn compressed_data_is_unpacked_in_pieces_and_a_vast_window_is_refused() {
 }
 
 #[test]
+fn descriptions_before_the_first_sample_are_not_held_together() {
+    const UNKNOWN_FEATURE: u64 = 200;
+    const LEN: u32 = 32 << 10;
+    // A raw block holds a record's head, and the next block repeats a zero for the rest of it.
+    let head = bytes(&[pair(FEATURE.into(), u64::from(LEN) << 16), UNKNOWN_FEATURE]);
+    let zeroes = ((LEN - 16) << 3 | 2).to_le_bytes();
+    let record = [&[16 << 3, 0, 0][..], &head, &zeroes].concat();
+    let mut pipe = Pipe::of_events(1);
+    pipe.add_bytes(COMPRESSED, &[0x28, 0xb5, 0x2f, 0xfd, 0, 10 << 3]);
+    (0..5).for_each(|_| pipe.add_bytes(COMPRESSED, &record.repeat(2000)));
+    pipe.sample(1, 1, &[]);
+    survive(&pipe.0).ok().prints("tracepoint:1");
+}
+
+#[test]
+fn a_long_file_is_read_where_no_thread_can_be_started() {
+    let (dir, mut pipe) = (Scratch::new(), Pipe::of_events(1));
+    (0..40_000).for_each(|_| pipe.sample(1, 1, &[]));
+    dir.write("perf.data", pipe.0);
+    dir.sh("cp $(command -v perfsieve) . && chmod a+rx . perf.data")
+        .ok();
+    let alone = "setpriv --reuid 54321 --regid 54321 --clear-groups prlimit --nproc=1";
+    let report = dir.command(&format!("{alone} ./perfsieve report")).ok();
+    report.prints("(approx.): 40000");
+}
+
+#[test]
 fn many_events_on_one_long_format_do_not_multiply_it() {
     let mut pipe = Pipe::of_events(2000);
     pipe.format(&format!("\"n=%d\",{}REC->n", " ".repeat(500_000)));

@@ -1,0 +1,211 @@
+//! Turns a recording's bytes into batches of records in time order.
+
+use anyhow::{Error, Result};
+
+use super::catalog::Catalog;
+use super::cursor::Cursor;
+use super::frames::{BeforeWait, End, Frames};
+use super::sorter::Sorter;
+use super::wire::{self, kind};
+use super::{record, sample, stream};
+
+/// Small enough to stay in the CPU's cache. The tests' small recordings must span batches too.
+const BATCH_LEN: usize = if cfg!(test) { 128 } else { 128 << 10 };
+/// The sorter's tag for a record that is not a sample. A sample's is its event.
+const SIDE_BAND: u32 = u32::MAX;
+
+/// What an entry of a batch holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Content {
+    /// Of the event with this index.
+    Sample(u32),
+    SideBand,
+    /// A record that describes the recording rather than what happened.
+    Description,
+    /// The formats that follow a `TRACING_DATA` record.
+    TracingData,
+}
+
+impl Content {
+    #[inline]
+    fn tagged(tag: u32) -> Self {
+        match tag {
+            SIDE_BAND => Self::SideBand,
+            event => Self::Sample(event),
+        }
+    }
+}
+
+/// How far the scan has come, and what was wrong on the way.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Findings {
+    pub position: u64,
+    pub end: Option<End>,
+    pub orphans: u64,
+    pub out_of_order: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Batch {
+    pub bytes: Vec<u8>,
+    /// Each entry, and where its bytes end.
+    pub entries: Vec<(Content, usize)>,
+    pub findings: Findings,
+    /// No batch follows.
+    pub last: bool,
+    /// What stopped the scan after these entries.
+    pub error: Option<Error>,
+}
+
+impl Batch {
+    fn clear(&mut self) {
+        self.bytes.clear();
+        self.entries.clear();
+    }
+
+    fn is_full(&self) -> bool {
+        self.bytes.len() >= BATCH_LEN
+    }
+
+    #[inline]
+    fn push(&mut self, content: Content, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+        self.entries.push((content, self.bytes.len()));
+    }
+}
+
+pub(super) struct Scanner {
+    pub frames: Frames,
+    /// Whether records are sorted by time.
+    pub ordered: bool,
+    /// Its own copy, to find each record's event and time.
+    catalog: Catalog,
+    sorter: Sorter,
+    latest: u64,
+    findings: Findings,
+}
+
+impl Scanner {
+    pub fn new(frames: Frames, catalog: Catalog) -> Self {
+        Self {
+            frames,
+            ordered: true,
+            catalog,
+            sorter: Sorter::default(),
+            latest: 0,
+            findings: Findings::default(),
+        }
+    }
+
+    /// Replaces `batch` with the next of the descriptions that a stream starts with, and tells
+    /// whether more may follow.
+    pub fn opening(&mut self, batch: &mut Batch) -> Result<bool> {
+        batch.clear();
+        while !batch.is_full() && self.frames.advance(&mut || Ok(()))? {
+            match wire::kind_of(self.frames.current()) {
+                kind @ (kind::ATTR..=kind::BUILD_ID | kind::EVENT_UPDATE | kind::FEATURE) => {
+                    self.describe(kind, batch)?;
+                }
+                _ => {
+                    self.frames.step_back();
+                    break;
+                }
+            }
+        }
+        batch.findings = self.findings();
+        Ok(batch.is_full())
+    }
+
+    /// Replaces `batch` with the next records. It never waits for a recorder with one in hand.
+    pub fn fill(&mut self, batch: &mut Batch, before_wait: BeforeWait) {
+        batch.clear();
+        let more = self.gather(batch, before_wait);
+        batch.findings = self.findings();
+        batch.last = !matches!(more, Ok(true));
+        batch.error = more.err();
+    }
+
+    fn findings(&self) -> Findings {
+        Findings {
+            position: self.frames.position(),
+            end: self.frames.end,
+            ..self.findings
+        }
+    }
+
+    /// Tells whether more may follow.
+    fn gather(&mut self, batch: &mut Batch, before_wait: BeforeWait) -> Result<bool> {
+        while !batch.is_full() {
+            if let Some((time, tag, bytes)) = self.sorter.take() {
+                let late = time < self.latest && tag != SIDE_BAND;
+                self.findings.out_of_order += u64::from(late);
+                self.latest = time;
+                batch.push(Content::tagged(tag), bytes);
+            } else if self.frames.end.is_some() {
+                if !self.sorter.end() {
+                    return Ok(false);
+                }
+            } else if self.frames.may_block && !batch.entries.is_empty() {
+                break;
+            } else if self.frames.advance(before_wait)? {
+                self.admit(batch)?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Gives the current record to the sorter, or to `batch` if it needs no sorting.
+    #[inline]
+    fn admit(&mut self, batch: &mut Batch) -> Result<()> {
+        let bytes = self.frames.current();
+        let (tag, time) = match wire::kind_of(bytes) {
+            kind::SAMPLE => {
+                let Some(event) = self.catalog.event_of_sample(bytes) else {
+                    self.findings.orphans += 1;
+                    return Ok(());
+                };
+                let fields = self.catalog.events[event].attr.sample_type;
+                (event as u32, sample::time_of(bytes, fields))
+            }
+            kind::FINISHED_ROUND => {
+                self.sorter.end_round();
+                return Ok(());
+            }
+            kind @ kind::ATTR.. => return self.describe(kind, batch),
+            _ => {
+                let parts = record::split_trailer(bytes, self.catalog.trailer_fields(bytes));
+                (SIDE_BAND, parts.map_or(0, |(_, origin)| origin.time))
+            }
+        };
+        if !self.ordered || time == 0 || time == u64::MAX {
+            batch.push(Content::tagged(tag), bytes);
+        } else {
+            self.sorter.push(time, tag, bytes);
+        }
+        Ok(())
+    }
+
+    fn describe(&mut self, kind: u32, batch: &mut Batch) -> Result<()> {
+        let record = self.frames.current();
+        let mut body = Cursor(&record[wire::HEADER_LEN..]);
+        if kind == kind::TRACING_DATA {
+            let len = body.u32().unwrap_or(0);
+            let keep = |piece: &[u8]| batch.bytes.extend_from_slice(piece);
+            self.frames.payload(len.into(), keep)?;
+            if self.frames.end.is_none() {
+                batch.push(Content::TracingData, &[]);
+            } else {
+                let whole = batch.entries.last().map_or(0, |&(_, end)| end);
+                batch.bytes.truncate(whole);
+            }
+            return Ok(());
+        }
+        batch.push(Content::Description, record);
+        // The reader learns the same, and counts it if it is malformed.
+        stream::learn(&mut self.catalog, record);
+        if kind == kind::AUXTRACE {
+            self.frames.payload(body.u64().unwrap_or(0), |_| {})?;
+        }
+        Ok(())
+    }
+}
