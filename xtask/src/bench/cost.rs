@@ -12,6 +12,7 @@ use super::tracer::{BUFFER, Session, Tracer};
 pub const RAW_CALL: &str = "raw_syscalls:sys_enter";
 /// No system call has this number.
 const NO_CALL: &str = "id == 9999";
+const SAMPLING_PERIOD_NS: u64 = 50_000;
 
 /// Some work that hits an event a known number of times.
 pub struct Work {
@@ -67,6 +68,13 @@ impl Work {
             beside_untraced(bench, tracers, |tracer| self.time(bench, tracer))?;
         Ok(added(measure, &untraced, series, target))
     }
+}
+
+/// Fails if `tracer` recorded, and saw fewer hits than `least`.
+pub fn require_hits(tracer: &Tracer, tally: Option<Tally>, least: u64) -> Result<()> {
+    let hits = tally.map_or(least, |tally| tally.kept + tally.lost);
+    ensure!(hits >= least, "{} saw only {hits} hits", tracer.name());
+    Ok(())
 }
 
 /// The untraced runs, and each tracer's, interleaved.
@@ -197,7 +205,17 @@ pub fn rejected(bench: &Bench) -> Result<Vec<Row>> {
             "{BUFFER} -e 'raw_syscalls:*,sched:sched_process_exit' --exclude 'raw_*:*'"
         )),
     ];
-    let (untraced, series) = beside_untraced(bench, &tracers, |tracer| work.time(bench, tracer))?;
+    // These follow an idle workload, while another one makes the calls.
+    let bystanders = Tracer::both(&format!("{BUFFER} -e {RAW_CALL}"));
+    let tracers = [&tracers[..], &bystanders].concat();
+    let (untraced, series) = beside_untraced(bench, &tracers, |tracer| {
+        if !bystanders.contains(tracer) {
+            return work.time(bench, tracer);
+        }
+        let idle = Session::start(bench, tracer)?;
+        let (time, _) = work.time(bench, &Tracer::None)?;
+        Ok((time, idle.finish()?))
+    })?;
     let row = |measure, columns: &[usize], target| {
         added(
             measure,
@@ -225,30 +243,23 @@ pub fn rejected(bench: &Bench) -> Result<Vec<Row>> {
             &[4],
             Target::Nothing(1.0),
         ),
-        outside_scope(bench, &work)?,
+        row(
+            "Added per hit in a task outside the scope",
+            &[5, 6],
+            Target::Share(2.0),
+        ),
     ])
-}
-
-/// The tracer follows an idle workload, while another one makes the calls.
-fn outside_scope(bench: &Bench, work: &Work) -> Result<Row> {
-    let tracers = Tracer::both(&format!("{BUFFER} -e {RAW_CALL}"));
-    let (untraced, series) = beside_untraced(bench, &tracers, |tracer| {
-        let idle = Session::start(bench, tracer)?;
-        let (time, _) = work.time(bench, &Tracer::None)?;
-        Ok((time, idle.finish()?))
-    })?;
-    Ok(added(
-        "Added per hit in a task outside the scope",
-        &untraced,
-        series,
-        Target::Share(2.0),
-    ))
 }
 
 pub fn sampling(bench: &Bench) -> Result<Vec<Row>> {
     let work = Work::calls(bench, 5_000_000, false);
-    let tracers = Tracer::both(&format!("{BUFFER} -e cpu-clock -c 50000 -g"));
-    let (untraced, series) = beside_untraced(bench, &tracers, |tracer| work.time(bench, tracer))?;
+    let tracers = Tracer::both(&format!("{BUFFER} -e cpu-clock -c {SAMPLING_PERIOD_NS} -g"));
+    let (untraced, series) = beside_untraced(bench, &tracers, |tracer| {
+        let (time, tally) = work.time(bench, tracer)?;
+        let due = time * work.hits as f64 / SAMPLING_PERIOD_NS as f64;
+        require_hits(tracer, tally, due as u64 / 4)?;
+        Ok((time, tally))
+    })?;
     let slowdown = |time| 100.0 * (time / untraced.median() - 1.0);
     Ok(vec![Row {
         measure: "Slowdown from sampling `cpu-clock` with stacks at 20 kHz".into(),

@@ -62,16 +62,16 @@ pub fn script(bench: &Bench) -> Result<Vec<Row>> {
 
 pub fn report(bench: &Bench) -> Result<Vec<Row>> {
     const PERIOD_NS: u64 = 20_000;
-    // At this rate a virtual machine's timer gives only about two thirds of what is asked.
-    let milliseconds = (bench.size(1_600_000) * PERIOD_NS / 1_000_000).to_string();
+    let wanted = bench.size(1_000_000);
     let (flags, program) = (
         format!("-e cpu-clock -c {PERIOD_NS} -g"),
         bench.programs.join("workloads/busy"),
     );
-    let what = format!(
-        "{} samples with stacks",
-        record(bench, &flags, &program, &milliseconds)?
-    );
+    let record = |milliseconds: u64| record(bench, &flags, &program, &milliseconds.to_string());
+    // At this rate some virtual machines' timers give far fewer samples than are asked for.
+    let trial = wanted / 10 * PERIOD_NS / 1_000_000;
+    let milliseconds = trial * wanted / record(trial)?.max(1);
+    let what = format!("{} samples with stacks", record(milliseconds)?);
     let commands = [
         "report --stdio",
         "report --stdio --no-children -g none",

@@ -1,4 +1,4 @@
-//! Counts what a recording holds, without the help of either tool under test.
+//! Counts what a recording holds, without the reader of either tool under test.
 
 use std::ops::Add;
 

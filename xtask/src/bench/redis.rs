@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::Bench;
-use super::cost::beside_untraced;
+use super::cost::{beside_untraced, require_hits};
 use super::table::{Row, Target};
 use super::tracer::{BUFFER, Process, Session, Tracer};
 use crate::tools::apt;
 use crate::tools::process::Run;
+
+const REQUESTS: u64 = 150_000;
 
 /// The tree lacks what the machine has installed.
 fn redis(bench: &Bench, program: &str) -> Command {
@@ -49,14 +51,16 @@ pub fn throughput(bench: &Bench) -> Result<Vec<Row>> {
         // The same hits. perf would need most of a minute to close `syscalls:*` after each run.
         Tracer::Perf(format!("{scope} -e 'raw_syscalls:*,sched:*'")),
     ];
-    let requests = bench.size(150_000).to_string();
+    let requests = bench.size(REQUESTS).to_string();
     let (untraced, series) = beside_untraced(bench, &tracers, |tracer| {
         let session = Session::start(bench, tracer)?;
         let start = Instant::now();
         redis(bench, "redis-benchmark")
             .args(["-s", "redis.sock", "-q", "-t", "set", "-n", &requests])
             .run_quietly()?;
-        Ok((start.elapsed().as_secs_f64(), session.finish()?))
+        let (time, tally) = (start.elapsed().as_secs_f64(), session.finish()?);
+        require_hits(tracer, tally, bench.size(REQUESTS))?;
+        Ok((time, tally))
     })?;
     let lost = |time| 100.0 * (1.0 - untraced.median() / time);
     Ok(vec![Row {

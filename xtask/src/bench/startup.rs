@@ -26,9 +26,10 @@ pub fn start_to_exit(bench: &Bench) -> Result<Vec<Row>> {
     // perfsieve leaves the kernel's slow close to a helper, which this makes ours to wait for.
     set_child_subreaper(Some(getpid()))?;
     let runs = bench.interleave(&[&bench.perfsieve, Path::new("perf")], |tracer| {
-        let times = [record(bench, tracer)?, record(bench, tracer)?];
+        let first = record(bench, tracer)?;
+        let fifth = (1..5).try_fold(first, |_, _| record(bench, tracer))?;
         while wait(WaitOptions::empty()).is_ok() {}
-        Ok(times)
+        Ok([first, fifth])
     })?;
     let row = |measure: &str, turn: usize| {
         let column = |(name, runs): (_, &Vec<[f64; 2]>)| {
@@ -48,6 +49,6 @@ pub fn start_to_exit(bench: &Bench) -> Result<Vec<Row>> {
     };
     Ok(vec![
         row("Start to exit of `record -e 'sched:*' -- true`", 0),
-        row("The same, straight after another run", 1),
+        row("The same, for the fifth run in a row", 1),
     ])
 }

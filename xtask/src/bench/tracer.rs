@@ -19,7 +19,7 @@ pub const LEAN: &str = "-B -N --no-bpf-event";
 /// The name of the recording, in the scratch directory.
 pub const OUTPUT: &str = "recording";
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Tracer {
     None,
     /// With these arguments to `record`.
