@@ -117,6 +117,8 @@ fn run_end_to_end(names: &[&str], args: &[OsString]) -> Result<Vec<String>> {
         let mut path = OsString::from("PATH=");
         path.push(std::env::var_os("PATH").unwrap_or_default());
         let mut test = as_root("env");
+        // Under nohup, the recorders would inherit an ignored SIGHUP, and rightly not end on it.
+        test.arg("--default-signal");
         if test
             .arg(path)
             .arg(&suite.path)
