@@ -66,7 +66,6 @@ pub struct Generic {
 
 impl Generic {
     pub const CYCLES: Self = Self::new(kind::HARDWARE, 0);
-    pub const INSTRUCTIONS: Self = Self::new(kind::HARDWARE, 1);
     pub const CPU_CLOCK: Self = Self::new(kind::SOFTWARE, 0);
     pub const TASK_CLOCK: Self = Self::new(kind::SOFTWARE, 1);
     pub const DUMMY: Self = Self::new(kind::SOFTWARE, 9);
