@@ -42,7 +42,10 @@ impl Scratch {
         let args = format!("report --stdio -n -g none {args}");
         let (ours, theirs) = (self.perfsieve(&args).ok(), self.perf(&args).ok());
         let mut unmatched = rows(&theirs);
-        let is_exception = |word: &&str| word.ends_with("@plt") || word.starts_with("0xffff");
+        // perf's column can be too narrow for the name that its child has before the exec.
+        let is_exception = |word: &&str| {
+            word.ends_with("@plt") || word.starts_with("0xffff") || *word == "perf-exec"
+        };
         let (stubs, named): (Vec<_>, Vec<_>) =
             (rows(&ours).into_iter()).partition(|row| row.iter().any(is_exception));
         assert!(!named.is_empty(), "no rows in {ours}");
