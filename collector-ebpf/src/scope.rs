@@ -34,6 +34,44 @@ pub fn seed_key(pid: u32, whole_process: bool) -> u64 {
     u64::from(pid) << 1 | u64::from(whole_process)
 }
 
+/// The id of a task that has none any more: -1, as in perf's records.
+pub const REAPED: u32 = u32::MAX;
+
+/// The notes that are kept of exiting tasks. Tasks whose host tids differ by a multiple share one.
+pub const EXIT_NOTES: u32 = 1 << 14;
+
+/// An exiting task's pid and tid as we see them, and whose they are. It is one word, so that a CPU
+/// never reads half of what another has written.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct ExitNote(u64);
+
+impl ExitNote {
+    const ID_BITS: u32 = PID_LIMIT.ilog2();
+
+    /// Tells apart the tasks that share a note. It is never 0, as a note that is not written is.
+    #[inline(always)]
+    fn owner(host_tid: u32) -> u64 {
+        u64::from(host_tid / EXIT_NOTES) + 1
+    }
+
+    #[inline(always)]
+    pub fn new(host_tid: u32, pid: u32, tid: u32) -> Self {
+        let append = |word: u64, id: u32| word << Self::ID_BITS | u64::from(id);
+        Self(append(append(Self::owner(host_tid), pid), tid))
+    }
+
+    /// The pid and tid, which are [`REAPED`] unless the note is this task's.
+    #[inline(always)]
+    pub fn ids_of(self, host_tid: u32) -> (u32, u32) {
+        if self.0 >> (2 * Self::ID_BITS) != Self::owner(host_tid) {
+            return (REAPED, REAPED);
+        }
+        let id = |shift: u32| (self.0 >> shift) as u32 % PID_LIMIT as u32;
+        (id(Self::ID_BITS), id(0))
+    }
+}
+
 /// The FNV-1a hash of a cgroup's path from the host's root, such as `/system.slice/db.service`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PathHash(pub u64);
@@ -104,6 +142,22 @@ impl TracepointCookie {
         Others {
             offsets: [(self.0 >> 16) as u8, (self.0 >> 24) as u8],
             is_switch: (self.0 >> 32) as u8,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_exit_note_answers_only_for_its_own_task() {
+        let last = PID_LIMIT as u32 - 1;
+        for (host_tid, pid, tid) in [(1, 0, 0), (70_000, 2, 7), (last, last, last - 1)] {
+            let note = ExitNote::new(host_tid, pid, tid);
+            assert_eq!(note.ids_of(host_tid), (pid, tid));
+            assert_eq!(note.ids_of(host_tid ^ EXIT_NOTES), (REAPED, REAPED));
+            assert_eq!(ExitNote(0).ids_of(host_tid), (REAPED, REAPED));
         }
     }
 }

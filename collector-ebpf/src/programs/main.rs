@@ -7,6 +7,7 @@
 #![no_main]
 #![feature(asm_experimental_arch)]
 
+mod exiting;
 mod hit;
 mod machine;
 mod maps;
@@ -45,6 +46,7 @@ programs! {
     "raw_tp" task_created(context) { members::created(context); 0 }
     "raw_tp" task_renamed(context) { members::renamed(context); 0 }
     "raw_tp" task_executed(context) { members::executed(context); 0 }
+    "raw_tp" task_exiting(_) { exiting::note(); 0 }
     "raw_tp" task_moved(context) { members::moved(context); 0 }
     "raw_tp" cgroup_made(context) { members::cgroup_made(context); 0 }
     "iter/task" seed(context) { members::seed(context); 0 }

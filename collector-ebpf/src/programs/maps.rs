@@ -5,7 +5,7 @@ use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
 use collector_ebpf::decide::Gate;
 use collector_ebpf::probe::Layout;
-use collector_ebpf::scope::{MAX_SEEDS, PID_LIMIT};
+use collector_ebpf::scope::{ExitNote, MAX_SEEDS, PID_LIMIT};
 use collector_ebpf::state::{Control, Cpu, Lane, Settings, Tally};
 use collector_ebpf::table::Table;
 
@@ -39,6 +39,9 @@ pub static TABLES: Array<Table, 2, MMAPABLE> = Array::new();
 pub static MARKS: Array<[u8; PID_LIMIT], 1, MMAPABLE> = Array::new();
 #[btf_map]
 pub static SEEDS: HashMap<u64, u8, MAX_SEEDS> = HashMap::new();
+/// By the host's tids. Only a collector in a PID namespace keeps these.
+#[btf_map]
+pub static EXITS: Array<ExitNote, 1, MMAPABLE> = Array::new();
 #[btf_map]
 pub static LAYOUTS: Array<Layout, 1, MMAPABLE> = Array::new();
 
@@ -62,7 +65,7 @@ pub fn entry<T, const N: usize>(
     array: &'static Array<T, N, MMAPABLE>,
     index: u32,
 ) -> Option<&'static mut T> {
-    // SAFETY: a map outlives its programs. What a program changes is its CPU's alone, or is one
-    // byte for a task that nothing else is changing.
+    // SAFETY: a map outlives its programs. What a program changes is its CPU's alone, is one
+    // byte for a task that nothing else is changing, or is one word that is written whole.
     array.get_ptr_mut(index).map(|entry| unsafe { &mut *entry })
 }

@@ -2,9 +2,10 @@
 
 use aya_ebpf::helpers::generated as helper;
 use collector_ebpf::record::COMM_SIZE;
-use collector_ebpf::scope::mode;
+use collector_ebpf::scope::{REAPED, mode};
 use collector_ebpf::state::Control;
 
+use crate::exiting;
 use crate::machine::{ip_offset, opaque, read_kernel};
 use crate::maps::{CONTROL, entry, setting};
 
@@ -51,6 +52,9 @@ impl Ids {
             Some(leader) if self.pid != self.tid => leader.visible_tid(control),
             _ => tid,
         };
+        if pid == REAPED || tid == REAPED {
+            return exiting::recall(self);
+        }
         Self { pid, tid }
     }
 }
@@ -180,7 +184,7 @@ impl Current {
     fn visible_tid(self, control: &Control) -> u32 {
         match self.follow(setting!(offsets.task_thread_pid)) {
             Some(pid) => visible(pid.0 as u64, pid.load(setting!(offsets.pid_level)), control),
-            None => 0,
+            None => REAPED,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use perfsieve_tests::{CALL, Counts, Scratch, Steps, wait_until};
+use perfsieve_tests::{CALL, Counts, Event, Scratch, Steps, wait_until};
 
 /// What is kept of 600 calls, which the main thread, a new thread and two children share alike.
 fn kept_with(scope: &str) -> u64 {
@@ -123,4 +123,26 @@ fn pids_are_those_of_our_namespace() {
         .iter()
         .map(|event| (event.pid, event.tid, &*event.comm));
     assert_eq!(tasks.collect::<Vec<_>>(), [(2, 2, "workload"); 3]);
+}
+
+#[test]
+fn pids_are_kept_by_a_task_that_is_reaped_while_it_runs() {
+    const DEAD: u64 = 0x10;
+    let dir = Scratch::new();
+    dir.sh("unshare -pf --mount-proc perfsieve record -o perf.data \
+            -e sched:sched_process_exit,sched:sched_switch -- workload calls 18 --threads 8")
+        .ok();
+    let events = dir.events("perf.data");
+    let named = |name| events.iter().filter(move |event| event.name == name);
+    // A thread reaps itself, and then leaves the CPU. The fields have the host's ids.
+    let mut reaped = 0;
+    for exit in named("sched:sched_process_exit") {
+        let is_its = |switch: &&Event| switch.fields["prev_pid"] == exit.fields["pid"];
+        for switch in named("sched:sched_switch").filter(is_its) {
+            assert_eq!((switch.pid, switch.tid), (2, exit.tid), "{switch:?}");
+            assert_eq!(switch.fields["prev_comm"], switch.comm, "{switch:?}");
+            reaped += usize::from(switch.fields["prev_state"] == DEAD);
+        }
+    }
+    assert!(reaped > 0, "{events:?}");
 }

@@ -74,6 +74,9 @@ impl Bpf {
             ("task_renamed", "task_rename"),
             ("task_executed", "sched_process_exec"),
         ];
+        if self.settings.scope & mode::NAMESPACED != 0 {
+            hooks.push(("task_exiting", "sched_process_exit"));
+        }
         if self.settings.scope & mode::DYNAMIC != 0 {
             hooks.push(("task_moved", "cgroup_attach_task"));
         }

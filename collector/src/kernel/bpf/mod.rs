@@ -14,7 +14,7 @@ use aya::maps::{Map, MapData};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use collector_ebpf::probe::{Layout, MAX_LAYOUTS};
-use collector_ebpf::scope::{PID_LIMIT, mode};
+use collector_ebpf::scope::{EXIT_NOTES, PID_LIMIT, mode};
 use collector_ebpf::state::{Control, Cpu, Lane, Offsets, PROBE_LANES, Settings, Tally};
 use collector_ebpf::table::{MAX_CHANNELS, Table};
 use log::LevelFilter;
@@ -81,6 +81,11 @@ impl Bpf {
         } else {
             1
         };
+        let exits = if shape.scope & mode::NAMESPACED != 0 {
+            EXIT_NOTES
+        } else {
+            1
+        };
         let layouts = if shape.probes { MAX_LAYOUTS as u32 } else { 1 };
         let log_level = match log::max_level() {
             LevelFilter::Debug | LevelFilter::Trace => u8::MAX,
@@ -92,6 +97,7 @@ impl Bpf {
             .override_global("SETTINGS", settings.as_bytes(), true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("MARKS", marks)
+            .map_max_entries("EXITS", exits)
             .map_max_entries("LAYOUTS", layouts)
             .map_max_entries("CPUS", cpus)
             .map_max_entries("LANES", cpus * settings.lanes)
