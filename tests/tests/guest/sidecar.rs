@@ -135,6 +135,16 @@ impl<'a> Container<'a> {
             .ok();
     }
 
+    /// Keeps redis in one function for so long that samples must fall there.
+    fn count_bits(&self) {
+        let cli = format!("redis-cli -s {}/run/redis.sock", self.name);
+        self.dir
+            .sh(&format!(
+                "{cli} setbit bits 99999999 1 && {cli} -r 4 bitcount bits"
+            ))
+            .ok();
+    }
+
     /// Its process's pid as its own namespace has it.
     fn inner_pid(&self) -> i64 {
         pids_of(self.pid)[1].into()
@@ -217,11 +227,13 @@ fn the_image_records_its_pods_server_across_a_restart() {
     first.load();
     ctl("enable").prints("Events enabled");
     first.load();
+    first.count_bits();
     stranger.load();
     let first_pid = first.inner_pid();
     drop(first);
     let second = Container::redis(&dir, "second", Some(&pod));
     second.load();
+    second.count_bits();
     let second_pid = second.inner_pid();
     dir.command("crun kill sidecar TERM").ok();
     eprintln!("{}", sidecar.crun.take().unwrap().wait().ok());
@@ -249,18 +261,13 @@ fn the_image_records_its_pods_server_across_a_restart() {
         "{writes:?}"
     );
 
+    // Both containers are gone, and their files with them.
     let report = dir
-        .perfsieve("report -i data/perf.data --buildid-dir data/binaries --sort dso,symbol")
+        .perfsieve("report -i data/perf.data --buildid-dir data/binaries --sort pid,symbol")
         .ok();
-    let functions = [
-        "processCommand",
-        "processMultibulkBuffer",
-        "readQueryFromClient",
-        "aeProcessEvents",
-        "beforeSleep",
-    ];
-    assert!(
-        functions.iter().any(|name| report.stdout.contains(name)),
-        "no function of redis in {report}"
-    );
+    for pid in [first_pid, second_pid] {
+        let task = format!(" {pid}:redis-server ");
+        let is_hot = |row: &str| row.contains(&task) && row.contains("[.] redisPopcount");
+        assert!(report.stdout.lines().any(is_hot), "{pid} in {report}");
+    }
 }

@@ -20,6 +20,7 @@ const STOCK: &[(&str, &str)] = &[
     ("crun", "usr/bin/crun"),
     ("redis-server", "usr/bin/redis-server"),
     ("redis-tools", "usr/bin/redis-benchmark"),
+    ("redis-tools", "usr/bin/redis-cli"),
 ];
 
 /// The tree of Debian's programs for `arch`, with all their dependencies.
