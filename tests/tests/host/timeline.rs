@@ -1,8 +1,8 @@
 //! The timeline, as the schema in Perfetto's own Python package reads it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use perfsieve_tests::{CALL, RECORDERS, Scratch, fixture, tool};
+use perfsieve_tests::{CALL, Event, RECORDERS, Scratch, fixture, tool};
 use serde_json::Value;
 
 const CALLS: &str = "syscalls:sys_enter_getppid,syscalls:sys_exit_getppid";
@@ -198,6 +198,26 @@ fn a_cpu_shows_the_stretches_whose_two_ends_were_recorded() {
         }
         assert_eq!(drawn, expected);
     }
+}
+
+#[test]
+fn a_cpu_shows_the_ids_of_the_recorders_namespace() {
+    let dir = Scratch::new();
+    dir.record_with(
+        "unshare -pf --mount-proc perfsieve record",
+        "-e sched:sched_switch -- workload ping-pong 200",
+    );
+    let ours = |event: &Event| (event.tid > 0).then_some(event.tid.cast_unsigned());
+    let recorded: BTreeSet<_> = dir.events("perf.data").iter().filter_map(ours).collect();
+    assert!(recorded.contains(&2) && recorded.len() > 1, "{recorded:?}");
+
+    let timeline = Timeline::export(&dir);
+    let switches = timeline.switches.values().flatten();
+    let drawn: BTreeSet<_> = switches
+        .flat_map(|(_, switch)| ["prev_pid", "next_pid"].map(|end| number(&switch[end])))
+        .filter(|tid| (1..10_000_000).contains(tid))
+        .collect();
+    assert_eq!(drawn, recorded);
 }
 
 #[test]

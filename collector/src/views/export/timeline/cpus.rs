@@ -7,9 +7,13 @@ use std::collections::BTreeMap;
 
 use super::perfetto::{Runner, Switch, Trace};
 
+/// Added to the host's id of a task outside the recorder's PID namespace. No real id is so large.
+const OUTSIDE: i64 = 10_000_000;
+
 #[derive(Default)]
 struct Cpu {
-    /// The last switch, held back until the next shows whether its task ran all the way.
+    /// The last switch, held back until the next shows whether its task ran all the way. Until then
+    /// that task has the host's id.
     held: Option<Switch>,
 }
 
@@ -22,10 +26,18 @@ pub struct Cpus {
 }
 
 impl Cpus {
-    pub fn switch(&mut self, trace: &mut Trace, number: u32, switch: Switch) {
+    /// `switch` has the host's ids. `tid` is the sample's, which the thread's own track has too.
+    pub fn switch(&mut self, trace: &mut Trace, number: u32, tid: i32, mut switch: Switch) {
+        let host_tid = switch.prev.tid;
+        switch.prev.tid = match tid {
+            1.. => tid.into(),
+            0 if host_tid != 0 => host_tid.saturating_add(OUTSIDE),
+            _ => host_tid,
+        };
         let cpu = self.by_number.entry(number).or_default();
-        match cpu.held.take_if(|held| held.next.tid == switch.prev.tid) {
-            Some(held) => {
+        match cpu.held.take_if(|held| held.next.tid == host_tid) {
+            Some(mut held) => {
+                held.next.tid = switch.prev.tid;
                 trace.switch(number, &held);
                 self.drawn += 1;
             }

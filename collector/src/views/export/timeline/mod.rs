@@ -113,7 +113,7 @@ impl<'a> Timeline<'a> {
         if let (Role::Switch, Some(cpu)) = (&event.role, sample.cpu)
             && let Some(switch) = event.switch(sample)
         {
-            self.cpus.switch(trace, cpu, switch);
+            self.cpus.switch(trace, cpu, sample.tid, switch);
             // A switch is an instant too if it can show where its task stopped.
             if !has_stack {
                 return;
