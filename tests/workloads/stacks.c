@@ -1,5 +1,5 @@
 // Spends a little CPU time at the end of known call chains.
-// Usage: stacks spin|clock|calls|signal|jit
+// Usage: stacks spin|clock|kernel|calls|signal|jit
 //
 // build: stacks -O1 -fno-omit-frame-pointer
 // build: stacks_nofp -O2 -fomit-frame-pointer -fno-optimize-sibling-calls
@@ -54,6 +54,11 @@ FUNCTION void read_clock(void)
 	BUSY(clock_getres(CLOCK_MONOTONIC, &now));
 }
 
+FUNCTION void enter_kernel(void)
+{
+	BUSY(getppid());
+}
+
 FUNCTION void make_calls(void)
 {
 	for (int i = 0; i < 10; i++)
@@ -102,6 +107,8 @@ int main(int argc, char **argv)
 		outer();
 	else if (!strcmp(mode, "clock"))
 		read_clock();
+	else if (!strcmp(mode, "kernel"))
+		enter_kernel();
 	else if (!strcmp(mode, "calls"))
 		make_calls();
 	else if (!strcmp(mode, "signal"))

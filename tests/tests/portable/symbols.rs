@@ -23,7 +23,7 @@ fn recorded_build_id(dir: &Scratch) -> String {
 fn the_kernel_and_the_vdso_have_symbols_with_or_without_a_cache() {
     for (recorder, flags) in RECORDERS.into_iter().flat_map(|r| [(r, ""), (r, "-N")]) {
         let dir = Scratch::new();
-        let work = "sh -c 'stacks clock; workload calls 50000'";
+        let work = "sh -c 'stacks clock; stacks kernel'";
         dir.record_with(recorder, &format!("{flags} -e cpu-clock -- {work}"));
         let rows = dir.profile("").rows();
         for (dso, part) in [("[vdso]", "clock_getres"), ("[kernel.kallsyms]", "sys")] {

@@ -16,6 +16,10 @@ long in_library(long value);
 #ifdef LIBRARY
 long in_library(long value)
 {
+	// The stub is hit only if most calls are short, and this function only if some are long.
+	if (value % 4096 == 0)
+		for (volatile int i = 0; i < 2000;)
+			i = i + 1;
 	return value + 1;
 }
 #else
