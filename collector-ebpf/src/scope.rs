@@ -37,11 +37,13 @@ pub fn seed_key(pid: u32, whole_process: bool) -> u64 {
 /// The id of a task that has none any more: -1, as in perf's records.
 pub const REAPED: u32 = u32::MAX;
 
-/// The notes that are kept of exiting tasks. Tasks whose host tids differ by a multiple share one.
-pub const EXIT_NOTES: u32 = 1 << 14;
+/// The notes that are kept of exiting tasks. A prime, so that aligned addresses reach them all.
+pub const EXIT_NOTES: u32 = 16_381;
 
 /// An exiting task's pid and tid as we see them, and whose they are. It is one word, so that a CPU
 /// never reads half of what another has written.
+///
+/// A task is known by its address, because its host tid changes if another thread calls exec.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct ExitNote(u64);
@@ -49,22 +51,28 @@ pub struct ExitNote(u64);
 impl ExitNote {
     const ID_BITS: u32 = PID_LIMIT.ilog2();
 
+    /// Which note is the task's.
+    #[inline(always)]
+    pub fn index(task: u64) -> u32 {
+        (task % u64::from(EXIT_NOTES)) as u32
+    }
+
     /// Tells apart the tasks that share a note. It is never 0, as a note that is not written is.
     #[inline(always)]
-    fn owner(host_tid: u32) -> u64 {
-        u64::from(host_tid / EXIT_NOTES) + 1
+    fn owner(task: u64) -> u64 {
+        task / u64::from(EXIT_NOTES) % (u64::MAX >> (2 * Self::ID_BITS)) + 1
     }
 
     #[inline(always)]
-    pub fn new(host_tid: u32, pid: u32, tid: u32) -> Self {
+    pub fn new(task: u64, pid: u32, tid: u32) -> Self {
         let append = |word: u64, id: u32| word << Self::ID_BITS | u64::from(id);
-        Self(append(append(Self::owner(host_tid), pid), tid))
+        Self(append(append(Self::owner(task), pid), tid))
     }
 
     /// The pid and tid, which are [`REAPED`] unless the note is this task's.
     #[inline(always)]
-    pub fn ids_of(self, host_tid: u32) -> (u32, u32) {
-        if self.0 >> (2 * Self::ID_BITS) != Self::owner(host_tid) {
+    pub fn ids_of(self, task: u64) -> (u32, u32) {
+        if self.0 >> (2 * Self::ID_BITS) != Self::owner(task) {
             return (REAPED, REAPED);
         }
         let id = |shift: u32| (self.0 >> shift) as u32 % PID_LIMIT as u32;
@@ -153,11 +161,17 @@ mod tests {
     #[test]
     fn an_exit_note_answers_only_for_its_own_task() {
         let last = PID_LIMIT as u32 - 1;
-        for (host_tid, pid, tid) in [(1, 0, 0), (70_000, 2, 7), (last, last, last - 1)] {
-            let note = ExitNote::new(host_tid, pid, tid);
-            assert_eq!(note.ids_of(host_tid), (pid, tid));
-            assert_eq!(note.ids_of(host_tid ^ EXIT_NOTES), (REAPED, REAPED));
-            assert_eq!(ExitNote(0).ids_of(host_tid), (REAPED, REAPED));
+        for (task, pid, tid) in [
+            (0, 0, 0),
+            (0xffff_8880_0412_2880, 2, 7),
+            (0xffff_0000_c000_0000, last, last - 1),
+        ] {
+            let sharer = task + 64 * u64::from(EXIT_NOTES);
+            assert_eq!(ExitNote::index(sharer), ExitNote::index(task));
+            let note = ExitNote::new(task, pid, tid);
+            assert_eq!(note.ids_of(task), (pid, tid));
+            assert_eq!(note.ids_of(sharer), (REAPED, REAPED));
+            assert_eq!(ExitNote(0).ids_of(task), (REAPED, REAPED));
         }
     }
 }

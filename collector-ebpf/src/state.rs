@@ -24,10 +24,13 @@ shared! {
         pub task_comm: u32,
         pub task_group_leader: u32,
         pub task_thread_pid: u32,
+        pub task_signal: u32,
         pub task_nsproxy: u32,
         pub task_cgroups: u32,
         /// The word of `thread_info` that tells a 32-bit system call.
         pub task_compat: u32,
+        /// The process's `struct pid` in `signal_struct`.
+        pub signal_tgid: u32,
         pub pid_level: u32,
         pub pid_numbers: u32,
         pub nsproxy_mnt_ns: u32,

@@ -39,7 +39,7 @@ pub static TABLES: Array<Table, 2, MMAPABLE> = Array::new();
 pub static MARKS: Array<[u8; PID_LIMIT], 1, MMAPABLE> = Array::new();
 #[btf_map]
 pub static SEEDS: HashMap<u64, u8, MAX_SEEDS> = HashMap::new();
-/// By the host's tids. Only a collector in a PID namespace keeps these.
+/// Only a collector in a PID namespace keeps these.
 #[btf_map]
 pub static EXITS: Array<ExitNote, 1, MMAPABLE> = Array::new();
 #[btf_map]

@@ -47,13 +47,14 @@ impl Ids {
             return self;
         };
         let task = Current::task();
-        let tid = task.visible_tid(control);
-        let pid = match task.follow(setting!(offsets.task_group_leader)) {
-            Some(leader) if self.pid != self.tid => leader.visible_tid(control),
-            _ => tid,
+        let tid = task.visible_id(setting!(offsets.task_thread_pid), control);
+        // Not the leader's tid: a thread that calls exec can swap that for its own at any time.
+        let pid = match task.follow(setting!(offsets.task_signal)) {
+            Some(signal) => signal.visible_id(setting!(offsets.signal_tgid), control),
+            None => REAPED,
         };
         if pid == REAPED || tid == REAPED {
-            return exiting::recall(self);
+            return exiting::recall();
         }
         Self { pid, tid }
     }
@@ -180,9 +181,10 @@ impl Current {
         }
     }
 
+    /// Our namespace's number for the `struct pid` that the field at `offset` points to.
     #[inline(always)]
-    fn visible_tid(self, control: &Control) -> u32 {
-        match self.follow(setting!(offsets.task_thread_pid)) {
+    fn visible_id(self, offset: u32, control: &Control) -> u32 {
+        match self.follow(offset) {
             Some(pid) => visible(pid.0 as u64, pid.load(setting!(offsets.pid_level)), control),
             None => REAPED,
         }

@@ -43,9 +43,12 @@ pub fn offsets(sysfs: &Path) -> Result<Offsets> {
         task_comm: of("task_struct", "comm")?,
         task_group_leader: of("task_struct", "group_leader")?,
         task_thread_pid: of("task_struct", "thread_pid")?,
+        task_signal: of("task_struct", "signal")?,
         task_nsproxy: of("task_struct", "nsproxy")?,
         task_cgroups: optional("task_struct", "cgroups"),
         task_compat: of("task_struct", "thread_info")? + of("thread_info", compat)?,
+        // An array of pointers, in which PIDTYPE_TGID is 1.
+        signal_tgid: of("signal_struct", "pids")? + size_of::<u64>() as u32,
         pid_level: of("pid", "level")?,
         pid_numbers: of("pid", "numbers")?,
         nsproxy_mnt_ns: of("nsproxy", "mnt_ns")?,

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use perfsieve_tests::{CALL, Scratch};
+use perfsieve_tests::{CALL, Event, Scratch};
 
 #[test]
 fn a_one_call_program_gives_one_event_every_time() {
@@ -111,4 +111,19 @@ fn perfs_spellings_are_taken() {
     dir.perfsieve("stat -n true")
         .ok()
         .says("seconds time elapsed");
+}
+
+#[test]
+fn a_leader_that_another_threads_exec_replaces_keeps_its_pid_in_a_namespace() {
+    let dir = Scratch::new();
+    // A few of so many leaders are still on their CPUs when they lose their ids.
+    dir.sh("unshare -pf --mount-proc perfsieve record -N -e sched:sched_switch -- reexec 4000")
+        .ok();
+    let events = dir.events("perf.data");
+    let of_ours = |event: &&Event| event.fields["prev_comm"] == "reexec";
+    let ours: Vec<_> = events.iter().filter(of_ours).collect();
+    assert!(ours.len() >= 4000, "{}", ours.len());
+    for event in ours {
+        assert!(event.pid == 2 && event.tid > 0, "{event:?}");
+    }
 }

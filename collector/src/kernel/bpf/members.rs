@@ -74,9 +74,6 @@ impl Bpf {
             ("task_renamed", "task_rename"),
             ("task_executed", "sched_process_exec"),
         ];
-        if self.settings.scope & mode::NAMESPACED != 0 {
-            hooks.push(("task_exiting", "sched_process_exit"));
-        }
         if self.settings.scope & mode::DYNAMIC != 0 {
             hooks.push(("task_moved", "cgroup_attach_task"));
         }
@@ -84,12 +81,13 @@ impl Bpf {
             hooks.push(("cgroup_made", "cgroup_mkdir"));
         }
         for (name, tracepoint) in hooks {
-            let program: &mut RawTracePoint = self.load_program(name)?.try_into()?;
-            program
-                .attach(tracepoint)
-                .with_context(|| format!("cannot attach to the raw tracepoint {tracepoint}"))?;
+            self.hook(name, tracepoint)?;
         }
         self.mark_existing_tasks()?;
+        // Only now do the programs know which namespace is ours.
+        if self.settings.scope & mode::NAMESPACED != 0 {
+            self.hook("task_exiting", "sched_process_exit")?;
+        }
         release_free_heap();
 
         // A later pass must not mark a stranger that has got a target's pid.
@@ -100,6 +98,14 @@ impl Bpf {
                 waiting.insert(entry(seed).0, 0, 0)?;
             }
         }
+        Ok(())
+    }
+
+    fn hook(&mut self, name: &str, tracepoint: &str) -> Result<()> {
+        let program: &mut RawTracePoint = self.load_program(name)?.try_into()?;
+        program
+            .attach(tracepoint)
+            .with_context(|| format!("cannot attach to the raw tracepoint {tracepoint}"))?;
         Ok(())
     }
 
