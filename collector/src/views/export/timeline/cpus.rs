@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::perfetto::{Runner, Switch, Trace};
 
-/// Added to the host's id of a task outside the recorder's PID namespace. No real id is so large.
+/// Added to the host's id of a task with none in the recorder's namespace. No real id is so large.
 const OUTSIDE: i64 = 10_000_000;
 
 #[derive(Default)]
@@ -20,6 +20,8 @@ struct Cpu {
 #[derive(Default)]
 pub struct Cpus {
     by_number: BTreeMap<u32, Cpu>,
+    /// Whether samples have other ids than the host's. That of a reaped task, -1, does not tell.
+    is_namespaced: bool,
     /// The stretches that had one end only.
     pub undrawn: u64,
     pub drawn: u64,
@@ -29,11 +31,14 @@ impl Cpus {
     /// `switch` has the host's ids. `tid` is the sample's, which the thread's own track has too.
     pub fn switch(&mut self, trace: &mut Trace, number: u32, tid: i32, mut switch: Switch) {
         let host_tid = switch.prev.tid;
-        switch.prev.tid = match tid {
-            1.. => tid.into(),
-            0 if host_tid != 0 => host_tid.saturating_add(OUTSIDE),
-            _ => host_tid,
-        };
+        if tid >= 0 && host_tid != 0 {
+            self.is_namespaced = i64::from(tid) != host_tid;
+        }
+        if tid > 0 {
+            switch.prev.tid = tid.into();
+        } else if self.is_namespaced && host_tid != 0 {
+            switch.prev.tid = host_tid.saturating_add(OUTSIDE);
+        }
         let cpu = self.by_number.entry(number).or_default();
         match cpu.held.take_if(|held| held.next.tid == host_tid) {
             Some(mut held) => {
