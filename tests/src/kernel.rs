@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr::{null, null_mut};
@@ -104,4 +105,10 @@ impl BpfObject {
         unsafe { libc::syscall(libc::SYS_bpf, get_next_id, &raw mut ids, size_of_val(&ids)) };
         ids[1] == id
     }
+}
+
+/// Makes a pipe or FIFO hold `bytes`, so that a write of that size reaches its reader in one piece.
+pub fn enlarge_pipe(pipe: &impl AsRawFd, bytes: libc::c_int) {
+    // SAFETY: the command takes a number, and touches no memory of ours.
+    check(unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, bytes) }).unwrap();
 }

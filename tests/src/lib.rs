@@ -33,6 +33,7 @@ pub use browser::Browser;
 pub use capabilities::Capability;
 pub use command::{Cmd, Output};
 pub use http::http_get;
+pub use kernel::enlarge_pipe;
 pub use listing::Listing;
 pub use locate::{fixture, program, tool};
 pub use probed::census;

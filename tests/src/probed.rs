@@ -4,12 +4,20 @@
 use crate::{Scratch, Steps, program};
 
 impl Scratch {
+    /// Copies one of our programs here, where it runs as `./COPY`.
+    #[track_caller]
+    pub fn copy_program(&self, name: &str, copy: &str) {
+        // A file that this process wrote could be busy in the child of another test.
+        let paths = [program(name), self.path(copy)];
+        self.command("cp").args(paths).ok();
+    }
+
     /// Copies a C workload here, with the libraries that `usdt` uses. It then runs as `./NAME`.
     #[track_caller]
     pub fn copy_workload(&self, name: &str) {
-        let files = [name, "libusdt_linked.so", "libusdt_loaded.so"].map(program);
-        // A file that this process wrote could be busy in the child of another test.
-        self.command("cp").args(files).arg(".").ok();
+        for file in [name, "libusdt_linked.so", "libusdt_loaded.so"] {
+            self.copy_program(file, file);
+        }
     }
 
     /// A directory with a copy of the C workload `name`.

@@ -8,7 +8,7 @@ use perfsieve_tests::{CALL, Counts, Scratch};
 fn stat_counts_the_host_a_cpu_and_a_cgroup() {
     let dir = Scratch::new();
     let ours = format!("-x; -e {CALL} --filter 'comm == \"counted\"'");
-    fs::copy(perfsieve_tests::program("workload"), dir.path("counted")).unwrap();
+    dir.copy_program("workload", "counted");
     let out = dir
         .perfsieve(&format!("stat -a {ours} -- ./counted calls 40 --threads 2"))
         .ok();

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use perfsieve_tests::{RECORDERS, Scratch, program};
+use perfsieve_tests::{RECORDERS, Scratch};
 
 const DIV: &str = "-e cpu-clock,task-clock -- div 10000000";
 
@@ -98,7 +98,7 @@ fn a_wrong_name_is_explained() {
 #[test]
 fn a_missing_binary_is_named_with_its_build_id() {
     let dir = Scratch::new();
-    fs::copy(program("div"), dir.path("gone")).unwrap();
+    dir.copy_program("div", "gone");
     dir.record_with(RECORDERS[0], "-N -e cpu-clock -- ./gone 5000000");
     let json = dir.perfsieve("annotate main --json").ok().json();
     fs::remove_file(dir.path("gone")).unwrap();

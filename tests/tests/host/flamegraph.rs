@@ -1,8 +1,6 @@
 //! The flame graph in headless Chromium, worked with the mouse and the keyboard.
 
-use std::fs;
-
-use perfsieve_tests::{Browser, RECORDERS, Scratch, program};
+use perfsieve_tests::{Browser, RECORDERS, Scratch};
 use serde_json::json;
 
 /// A script that yields the first box with this label.
@@ -101,7 +99,7 @@ fn names_with_markup_stay_text_as_html_and_as_svg() {
     const COMMAND: &str = "<b id=x>;&lt;\"";
     const FUNCTION: &str = "</script><img id=x src=x onerror=alert(1)>]]><!--{{data}}";
     let dir = Scratch::new();
-    fs::copy(program("stacks"), dir.path(COMMAND)).unwrap();
+    dir.copy_program("stacks", COMMAND);
     dir.command("objcopy --redefine-sym")
         .args([&format!("outer={FUNCTION}"), COMMAND])
         .ok();

@@ -1,12 +1,11 @@
 //! What `record` keeps of the binaries that its stacks run through.
 
-use perfsieve_tests::{CALL, Scratch, Steps, program};
+use perfsieve_tests::{CALL, Scratch, Steps};
 
 /// A directory with `copy`, a program that makes ten calls from `main`.
 fn with_copy() -> Scratch {
     let dir = Scratch::new();
-    // A new process makes the copy that runs: another test's fork may hold ours open for writing.
-    dir.command("cp").arg(program("stacks")).arg("copy").ok();
+    dir.copy_program("stacks", "copy");
     dir
 }
 
@@ -53,7 +52,7 @@ fn a_budget_counts_what_the_cache_holds_already() {
 #[test]
 fn a_running_process_is_identified_when_stacks_are_asked_for_later() {
     let dir = Scratch::new();
-    dir.command("cp").arg(program("workload")).arg("copy").ok();
+    dir.copy_program("workload", "copy");
     let target = Steps::start(dir.command("./copy steps"));
     let mut recorder = dir.recorder(&format!("record -N -e {CALL} -p {}", target.pid()));
     recorder.ok("enable-event sched:sched_switch/call-graph=fp/");

@@ -103,7 +103,7 @@ fn a_missing_privilege_is_named_with_its_fix() {
     const NOBODY: u32 = 65534;
     let dir = Scratch::new();
     // The build directory may be closed to other users.
-    std::fs::copy(perfsieve_tests::program("perfsieve"), dir.path("copy")).unwrap();
+    dir.copy_program("perfsieve", "copy");
     dir.command("chmod 755 .").ok();
     let list = dir
         .command("./copy list 'sched:*'")

@@ -2,13 +2,12 @@
 
 use std::fs;
 
-use perfsieve_tests::{RECORDERS, Scratch, program};
+use perfsieve_tests::{RECORDERS, Scratch};
 
 /// A recording of `./copy spin`.
 fn recorded_copy(recorder: &str, flags: &str) -> Scratch {
     let dir = Scratch::new();
-    // A new process makes the copy that runs: another test's fork may hold ours open for writing.
-    dir.command("cp").arg(program("stacks")).arg("copy").ok();
+    dir.copy_program("stacks", "copy");
     dir.record_with(recorder, &format!("{flags} -e cpu-clock -- ./copy spin"));
     dir
 }
@@ -75,7 +74,7 @@ fn a_rebuilt_binary_is_reported_and_never_misattributed() {
     for recorder in RECORDERS {
         let dir = recorded_copy(recorder, "-N");
         let id = recorded_build_id(&dir);
-        fs::copy(program("stacks_nofp"), dir.path("copy")).unwrap();
+        dir.copy_program("stacks_nofp", "copy");
         let profile = dir.profile("--dsos copy");
         let rows = profile.rows();
         let unnamed = |row: &serde_json::Value| row["symbol"].as_str().unwrap().starts_with("0x");

@@ -112,7 +112,7 @@ fn the_user_who_ran_sudo_may_connect_and_others_may_not() {
 
     let dir = Scratch::new();
     fs::set_permissions(dir.root(), fs::Permissions::from_mode(0o755)).unwrap();
-    fs::copy(perfsieve_tests::program("perfsieve"), dir.path("client")).unwrap();
+    dir.copy_program("perfsieve", "client");
     let steps = dir.steps();
     let line = format!("record --control unix:sock -e {CALL} -p {}", steps.pid());
     let record = dir

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use perfsieve_tests::{Background, CALL, Counts, Scratch, Steps};
+use perfsieve_tests::{Background, CALL, Counts, Scratch, Steps, enlarge_pipe};
 
 use super::{ACK, FORK, Fifos, decoded, recording};
 
@@ -135,6 +135,8 @@ fn bad_commands_get_an_error_and_an_ack_and_the_recording_goes_on() {
     let (mut steps, record, mut fifos) = over_fifos(&dir);
     fifos.send("stopx");
     fifos.send("enable no:such");
+    // A pause between two parts of the line would end a command.
+    enlarge_pipe(&fifos.control, 1 << 18);
     fifos.send(&"x".repeat(200_000));
     fifos.write(b"\x1b[2J\xff\xfe\n", 1);
     fifos.send("enable");
@@ -208,7 +210,7 @@ fn a_hang_up_ends_control_but_not_the_recording() {
 #[test]
 fn tasks_and_mappings_made_while_disabled_have_their_names() {
     let dir = Scratch::new();
-    std::fs::copy(perfsieve_tests::program("workload"), dir.path("renamed")).unwrap();
+    dir.copy_program("workload", "renamed");
     let mut shell = Steps::start(dir.program("sh"));
     shell.step("echo ready");
     let mut recorder = dir.recorder(&format!(
