@@ -56,7 +56,7 @@ FUNCTION void read_clock(void)
 
 FUNCTION void enter_kernel(void)
 {
-	BUSY(getppid());
+	BUSY(sum += getppid());
 }
 
 FUNCTION void make_calls(void)
