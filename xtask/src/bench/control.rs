@@ -102,7 +102,10 @@ pub fn latency(bench: &Bench) -> Result<Vec<Row>> {
         "{BUFFER} -e {RAW_CALL} -e {IDLE} --control fifo:control,ack"
     ));
     let mut rows = Vec::new();
-    for (output, piped, share) in [("a file", false, 0.5), ("a slow pipe", true, 0.02)] {
+    for (output, piped, target) in [
+        ("a file", false, Target::Share(0.5)),
+        ("a slow pipe", true, Target::ShareUnderOverload(0.02)),
+    ] {
         let runs = bench.interleave(&tracers, |tracer| flood(bench, tracer, piped))?;
         let mut row = |which: &str, pick: fn(&Series) -> f64, target| {
             let column = |(tracer, runs): (&Tracer, &Vec<_>)| {
@@ -123,7 +126,7 @@ pub fn latency(bench: &Bench) -> Result<Vec<Row>> {
             });
         };
         row("Median", Series::median, Target::None);
-        row("Worst", Series::most, Target::ShareUnderOverload(share));
+        row("Worst", Series::most, target);
     }
     Ok(rows)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::Bench;
 use super::cost::RAW_CALL;
@@ -69,9 +69,14 @@ pub fn report(bench: &Bench) -> Result<Vec<Row>> {
     );
     let record = |milliseconds: u64| record(bench, &flags, &program, &milliseconds.to_string());
     // At this rate some virtual machines' timers give far fewer samples than are asked for.
-    let trial = wanted / 10 * PERIOD_NS / 1_000_000;
-    let milliseconds = trial * wanted / record(trial)?.max(1);
-    let what = format!("{} samples with stacks", record(milliseconds)?);
+    let mut milliseconds = wanted / 10 * PERIOD_NS / 1_000_000;
+    let what = loop {
+        match record(milliseconds)? {
+            0 => bail!("perf took no sample in {milliseconds} ms"),
+            samples if samples >= wanted => break format!("{samples} samples with stacks"),
+            samples => milliseconds = (milliseconds * (wanted + wanted / 20)).div_ceil(samples),
+        }
+    };
     let commands = [
         "report --stdio",
         "report --stdio --no-children -g none",
