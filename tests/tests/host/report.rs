@@ -64,6 +64,18 @@ fn rows_can_be_tasks_lines_and_fields() {
 }
 
 #[test]
+fn samples_that_differ_only_in_a_name_or_a_field_have_rows_of_their_own() {
+    let script = "printf a; printf a; printf new >/proc/self/comm; printf abcd; printf abcd";
+    let args = format!("-e syscalls:sys_enter_write -- sh -c '{script}'");
+    for_each_recording(&args, |dir| {
+        let names = dir.profile("-s comm");
+        assert_eq!(names.share("comm", "sh"), 60.0, "{}", names.0);
+        assert_eq!(names.share("comm", "new"), 40.0, "{}", names.0);
+        assert_eq!(dir.profile("-s count").rows().len(), 3);
+    });
+}
+
+#[test]
 fn a_time_window_counts_the_samples_in_it() {
     for_each_recording(&format!("-e {CALL} -- workload calls 10"), |dir| {
         let events = dir.events("perf.data");

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use super::fields::{self, Lines};
 use super::graph::{Order, Shape};
 use super::keys::{Cell, CellId, Cells, Key};
+use super::recent::{Recent, Spot};
 use super::sites::{Site, Sites, admits};
 use super::{Only, Options, has_stacks};
 use crate::perfdata::{EventDesc, Reader, Record, Sample};
@@ -86,6 +87,8 @@ impl Source {
 struct Event {
     /// Filled at the first sample: a wildcard's recording has many events with none.
     sources: Vec<Source>,
+    /// The report shows neither its call chains nor its fields, so a [`Spot`] decides the row.
+    plain: bool,
     total: Weight,
 }
 
@@ -99,8 +102,10 @@ struct Collector<'a> {
     sites: Sites<'a>,
     lines: Lines,
     events: Vec<Event>,
-    /// By the event, the context, the site and the frames.
-    weights: FxHashMap<Box<[u32]>, Weight>,
+    /// The index in `weights`, by the event, the context, the site and the frames.
+    stacks: FxHashMap<Box<[u32]>, usize>,
+    weights: Vec<Weight>,
+    recent: Recent,
     key: Vec<u32>,
     frames: Vec<Location>,
 }
@@ -119,14 +124,19 @@ pub fn read(reader: &mut Reader, keys: Vec<Key>, options: &Options) -> Result<Pr
         sites: Sites::new(&keys, &options.only),
         lines: Lines::new(&reader.metadata().tracing.printk_formats),
         events: Vec::new(),
-        weights: FxHashMap::default(),
+        stacks: FxHashMap::default(),
+        weights: Vec::new(),
+        recent: Recent::new(),
         key: Vec::new(),
         frames: Vec::new(),
     };
     while let Some(record) = reader.next_record()? {
         match &record {
             Record::Sample(sample) => collector.add(sample),
-            other => collector.symbols.observe(other),
+            other => {
+                collector.symbols.observe(other);
+                collector.recent.forget();
+            }
         }
     }
     Ok(collector.finish(reader.events().len(), children))
@@ -151,6 +161,19 @@ impl Collector<'_> {
             samples: 1,
         };
         self.count(sample, weight);
+        let spot = self.events[sample.event].plain.then(|| Spot::of(sample));
+        if let Some(stack) = spot.and_then(|spot| self.recent.get(&spot)) {
+            self.weights[stack] += weight;
+        } else if let Some(stack) = self.stack_of(sample) {
+            self.weights[stack] += weight;
+            if let Some(spot) = spot {
+                self.recent.remember(spot, stack);
+            }
+        }
+    }
+
+    /// The stack that `sample` belongs to, unless its task is left out.
+    fn stack_of(&mut self, sample: &Sample) -> Option<usize> {
         let Only {
             pids, tids, comms, ..
         } = &self.options.only;
@@ -159,18 +182,21 @@ impl Collector<'_> {
             || omits(tids, sample.tid)
             || !comms.is_empty() && !admits(comms, &self.symbols.tasks().name(sample.tid))
         {
-            return;
+            return None;
         }
         self.key.clear();
         self.key.push(sample.event as u32);
         self.push_context(sample);
         self.push_code(sample);
-        match self.weights.get_mut(&self.key[..]) {
-            Some(sum) => *sum += weight,
-            None => _ = self.weights.insert(self.key[..].into(), weight),
-        }
+        self.stacks.get(&self.key[..]).copied().or_else(|| {
+            let stack = self.weights.len();
+            self.weights.push(Weight::default());
+            self.stacks.insert(self.key[..].into(), stack);
+            Some(stack)
+        })
     }
 
+    #[inline]
     fn count(&mut self, sample: &Sample, weight: Weight) {
         if self.events.len() <= sample.event {
             self.events.resize_with(sample.event + 1, Event::default);
@@ -182,6 +208,9 @@ impl Collector<'_> {
                 .iter()
                 .filter_map(|key| Source::of(key, sample.desc));
             event.sources = sources.collect();
+            let is_of_fields = |source: &_| matches!(source, Source::Field(_) | Source::Trace(_));
+            event.plain = !(self.with_stack && has_stacks(sample.desc)
+                || event.sources.iter().any(is_of_fields));
         }
         event.total += weight;
     }
@@ -233,7 +262,7 @@ impl Collector<'_> {
         let order = self.options.graph.order.unwrap_or(usual);
         let context_keys = || self.keys.iter().filter(|key| !key.is_of_code());
         let known = self.sites.list;
-        let stack = |(key, weight): (Box<[u32]>, Weight)| {
+        let stack = |(key, index): (Box<[u32]>, usize)| {
             let (context, rest) = key[1..].split_at(context_keys().count());
             let (site, frames) = rest.split_at(self.with_site.into());
             let mut sites: Box<[u32]> = frames.into();
@@ -249,7 +278,7 @@ impl Collector<'_> {
                     .map(|&id| known[id as usize].function)
                     .collect(),
                 sites,
-                weight,
+                weight: self.weights[index],
             }
         };
         self.events.resize_with(events, Event::default);
@@ -262,7 +291,7 @@ impl Collector<'_> {
         Profile {
             keys: self.keys.to_vec(),
             children,
-            stacks: self.weights.into_iter().map(stack).collect(),
+            stacks: self.stacks.into_iter().map(stack).collect(),
             totals: self.events.iter().map(|event| event.total).collect(),
             absent: self.events.iter().map(absent).collect(),
             problems: modules

@@ -9,6 +9,7 @@ mod graph;
 mod header;
 mod json;
 mod keys;
+mod recent;
 mod rows;
 mod sites;
 mod text;
