@@ -15,8 +15,8 @@ use crate::views::window::TimeWindow;
 pub struct ReportArgs {
     #[command(flatten)]
     input: InputArgs,
-    /// What makes a row: comm, pid, tgid, cpu, dso, symbol, srcline, srcfile, trace, or a
-    /// tracepoint's [EVENT.]FIELD [default: comm,dso,symbol; trace for tracepoints]
+    /// What makes a row: comm, pid (or tid), tgid, cpu, dso, symbol (or sym), srcline, srcfile,
+    /// trace, or a tracepoint's [EVENT.]FIELD [default: comm,dso,symbol; trace for tracepoints]
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
     sort: Vec<Key>,
     /// Show all events in one table, although they were not recorded as a group
