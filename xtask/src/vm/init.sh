@@ -22,7 +22,11 @@ mount -t devtmpfs devtmpfs /dev
 mkdir -p /dev/pts /dev/shm
 mount -t devpts devpts /dev/pts
 mount -t tmpfs tmpfs /dev/shm
-mount -t tmpfs tmpfs /tmp
+# The tests name files of the checkout by their paths on the host, which may be under /tmp.
+mount -t tmpfs tmpfs /mnt
+cp -a /tmp/. /mnt
+chmod 1777 /mnt
+mount --move /mnt /tmp
 ln -s /proc/self/fd /dev/fd
 ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout
