@@ -50,7 +50,9 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::Run(options) => run::run(options, &started_in),
         Task::Test(options) => test::run(options),
         Task::Vm(options) => vm::run(options),
-        Task::Fetch => needs::fetch().and_then(|_| vm::fetch()),
+        Task::Fetch => needs::fetch()
+            .and_then(|_| needs::fetch_oracles())
+            .and_then(|_| vm::fetch()),
         Task::Lint(options) => lint::run(options),
         Task::Bench(options) => bench::run(options),
         Task::Soak(options) => soak::run(options),

@@ -53,11 +53,18 @@ pub fn fetch() -> Result<Vec<(&'static str, PathBuf)>> {
     Ok(tools)
 }
 
-/// Installs what is missing, and links it into `programs/tools`, where the tests look.
-pub fn set_up(programs: &Path) -> Result<()> {
+/// The further readers of perf.data that only the `oracles` suite needs: the newest perf and samply,
+/// and autofdo, which reads with quipper.
+pub fn fetch_oracles() -> Result<Vec<(&'static str, PathBuf)>> {
+    let sid = apt::unpack_sid("sid", &["linux-perf", "samply"], &["perf", "samply"])?;
+    Ok(vec![("sid", sid), ("autofdo", unpacked("autofdo")?)])
+}
+
+/// Links `tools` into `programs/tools`, where the tests look.
+pub fn link(tools: Vec<(&str, PathBuf)>, programs: &Path) -> Result<()> {
     let links = programs.join("tools");
     empty_dir(&links)?;
-    for (name, tree) in fetch()? {
+    for (name, tree) in tools {
         symlink(tree, links.join(name))?;
     }
     Ok(())

@@ -108,7 +108,11 @@ fn run_end_to_end(names: &[&str], args: &[OsString]) -> Result<Vec<String>> {
     }
     // In the form in which it is shipped.
     dist::static_binary(&Builder::new(Arch::HOST, "dev")?)?;
-    needs::set_up(built.dir()?)?;
+    let mut tools = needs::fetch()?;
+    if names.contains(&"oracles") {
+        tools.extend(needs::fetch_oracles()?);
+    }
+    needs::link(tools, built.dir()?)?;
     workloads::build(Place::Host, built.dir()?)?;
     let mut failed = Vec::new();
     for suite in built.tests() {

@@ -4,6 +4,7 @@
 //! starts nothing and displaces nothing.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -12,6 +13,8 @@ use anyhow::{Context, Result};
 use super::arch::Arch;
 use super::process::{Run, as_root};
 use super::{cache, entries, say};
+
+const DEBIAN_KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// Installs those of `packages` that are missing. It never removes one.
 pub fn install(packages: &[&str]) -> Result<()> {
@@ -58,6 +61,32 @@ pub fn unpack_for_host(name: &str, packages: &[&str]) -> Result<PathBuf> {
     })
 }
 
+/// Unpacks `packages` from Debian unstable with all their dependencies, the C library included.
+///
+/// Each of `programs` gets a script of its name in the tree's `run`, which starts it with those
+/// libraries. Its children use the machine's own.
+pub fn unpack_sid(name: &str, packages: &[&str], programs: &[&str]) -> Result<PathBuf> {
+    cache::entry(name, &[packages, programs].concat().join(" "), |root| {
+        let index = Index::sid(Arch::HOST)?;
+        index.unpack(&index.with_dependencies(packages, "/dev/null")?, root)?;
+        fs::create_dir(root.join("run"))?;
+        let multiarch = Arch::HOST.multiarch();
+        for program in programs {
+            let script = format!(
+                r#"#!/bin/sh
+usr=$(dirname "$(realpath "$0")")/../usr
+lib=$usr/lib/{multiarch}
+exec "$lib"/ld-linux-*.so.? --library-path "$lib" "$usr/bin/{program}" "$@"
+"#
+            );
+            let path = root.join("run").join(program);
+            fs::write(&path, script)?;
+            fs::set_permissions(path, fs::Permissions::from_mode(0o755))?;
+        }
+        Ok(())
+    })
+}
+
 /// The program at `path` in a tree that [`unpack_for_host`] made, with the tree's libraries.
 pub fn unpacked_program(tree: &Path, path: &str) -> Command {
     let libraries = format!(
@@ -73,26 +102,58 @@ pub fn unpacked_program(tree: &Path, path: &str) -> Command {
 /// A list of one architecture's packages, apart from the machine's own, which needs no privilege.
 pub struct Index {
     arch: Arch,
+    release: Release,
     state: PathBuf,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Release {
+    /// Whatever the machine's own sources name.
+    Installed,
+    /// Debian unstable.
+    Sid,
+}
+
 impl Index {
-    /// Fetches the list, at most once a day: the archive drops the versions that an old one names.
+    /// The packages of the machine's own release.
     pub fn of(arch: Arch) -> Result<Self> {
+        Self::fetch("apt", arch, Release::Installed)
+    }
+
+    /// The packages of Debian unstable, from the machine's own mirror.
+    pub fn sid(arch: Arch) -> Result<Self> {
+        Self::fetch("apt-sid", arch, Release::Sid)
+    }
+
+    /// Fetches the list, at most once a day: the archive drops the versions that an old one names.
+    fn fetch(name: &str, arch: Arch, release: Release) -> Result<Self> {
         let day = std::time::UNIX_EPOCH.elapsed()?.as_secs() / 86_400;
-        let state = cache::entry(
-            &format!("apt-{}", arch.debian()),
-            &day.to_string(),
-            |state| {
-                fs::create_dir_all(state.join("lists/partial"))?;
-                let index = Self {
-                    arch,
-                    state: state.to_owned(),
-                };
-                index.command("apt-get").arg("update").run_quietly()
-            },
-        )?;
-        Ok(Self { arch, state })
+        let at = |state: &Path| Self {
+            arch,
+            release,
+            state: state.to_owned(),
+        };
+        let name = format!("{name}-{}", arch.debian());
+        let state = cache::entry(&name, &day.to_string(), |state| {
+            fs::create_dir_all(state.join("lists/partial"))?;
+            if release == Release::Sid {
+                let mirror = Self::of(arch)?.mirror()?;
+                let source = format!("deb [signed-by={DEBIAN_KEYRING}] {mirror} sid main\n");
+                fs::write(state.join("sources.list"), source)?;
+            }
+            at(state).command("apt-get").arg("update").run_quietly()
+        })?;
+        Ok(at(&state))
+    }
+
+    /// The address of Debian's main archive.
+    fn mirror(&self) -> Result<String> {
+        let addresses = self
+            .command("apt-get")
+            .args(["indextargets", "--format=$(REPO_URI)", "Label: Debian"])
+            .read()?;
+        let first = addresses.lines().next().map(String::from);
+        first.context("none of apt's sources is Debian's main archive")
     }
 
     fn command(&self, program: &str) -> Command {
@@ -107,6 +168,14 @@ impl Index {
             "-oDir::State::status=/dev/null".into(),
             "-oAPT::Sandbox::User=root".into(),
         ]);
+        if self.release == Release::Sid {
+            command.args([
+                format!("-oDir::Etc::sourcelist={state}/sources.list"),
+                "-oDir::Etc::sourceparts=/dev/null".into(),
+                "-oAPT::Default-Release=".into(),
+                "-oAPT::Update::Error-Mode=any".into(),
+            ]);
+        }
         command
     }
 
