@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use addr2line::gimli::{self, UnwindSection};
 use anyhow::{Context, Result, ensure};
 use object::{
     Architecture, Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, SectionFlags,
@@ -167,7 +168,40 @@ fn segments(parsed: &Parsed) -> Vec<Segment> {
             executable: matches!(segment.flags(), SegmentFlags::Elf { p_flags } if p_flags & elf::PF_X != 0),
         }
     };
-    parsed.segments().map(describe).collect()
+    let mut segments: Vec<Segment> = parsed.segments().map(describe).collect();
+    // The files of `perf inject --jit` have no program header before perf 6.1, and then a wrong one.
+    if let Some(text) = parsed.section_by_name(".text")
+        && let Some((offset, size)) = text.file_range()
+        && let end = offset.saturating_add(size)
+        && !(segments.iter()).any(|s| s.offsets.start <= offset && end <= s.offsets.end)
+    {
+        segments = vec![Segment {
+            offsets: offset..end,
+            address: text.address(),
+            executable: true,
+        }];
+    }
+    segments
+}
+
+/// The addresses at which `.eh_frame` has a function start or end, in order. Stripping keeps them.
+pub fn function_bounds(parsed: &Parsed) -> Vec<u64> {
+    let Some(section) = parsed.section_by_name(".eh_frame") else {
+        return Vec::new();
+    };
+    let mut frames = gimli::EhFrame::new(section.data().unwrap_or_default(), gimli::LittleEndian);
+    frames.set_address_size(if parsed.is_64() { 8 } else { 4 });
+    let bases = gimli::BaseAddresses::default().set_eh_frame(section.address());
+    let (mut entries, mut bounds) = (frames.entries(&bases), Vec::new());
+    while let Ok(Some(entry)) = entries.next() {
+        if let gimli::CieOrFde::Fde(partial) = entry
+            && let Ok(function) = partial.parse(gimli::EhFrame::cie_from_offset)
+        {
+            bounds.extend([function.initial_address(), function.end_address()]);
+        }
+    }
+    bounds.sort_unstable();
+    bounds
 }
 
 /// Adds the functions, variables and labels of both symbol tables.

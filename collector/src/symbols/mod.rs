@@ -3,6 +3,7 @@
 //! [`Symbolizer`] is for readers. [`Keeper`] is for the recorder, and saves what they will need.
 
 mod cache;
+mod callers;
 mod demangle;
 mod elf;
 mod finder;
@@ -11,6 +12,7 @@ mod kallsyms;
 mod keeper;
 mod kernel;
 mod mapped;
+mod minidebuginfo;
 mod module;
 mod plt;
 mod recorded;

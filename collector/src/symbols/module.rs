@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use super::elf::{self, Elf, Machine};
 use super::finder::{Fault, Options, Problem};
 use super::table::{Builder, Table};
-use super::{jit, plt};
+use super::{jit, minidebuginfo, plt};
 use crate::perfdata::BuildId;
 use crate::text::printable;
 
@@ -40,8 +40,19 @@ impl Files {
         if let Some(debug) = &self.debug {
             debug.with(|parsed| elf::add_symbols(parsed, &mut builder))?;
         }
+        if !self.binary.has_symtab && !self.debug.as_ref().is_some_and(|elf| elf.has_symtab) {
+            match minidebuginfo::open(&self.binary) {
+                Ok(Some(mini)) => mini.with(|parsed| elf::add_symbols(parsed, &mut builder))?,
+                Ok(None) => {}
+                Err(error) => {
+                    let path = text(self.binary.path());
+                    log::warn!("cannot read the .gnu_debugdata of {path}: {error:#}");
+                }
+            }
+        }
         self.binary.with(|parsed| {
             elf::add_symbols(parsed, &mut builder);
+            builder.end_at(&elf::function_bounds(parsed));
             if let Some(machine) = self.binary.machine {
                 plt::add_stubs(parsed, machine, &mut builder);
             }

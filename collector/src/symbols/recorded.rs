@@ -124,7 +124,8 @@ impl Recorded {
             .zip(elf.path().metadata().ok())
             .is_some_and(|(then, now)| {
                 then.inode.is_some_and(|inode| !is_inode(&now, inode))
-                    || then.when.is_some_and(|when| written_since(&now, when))
+                    || !is_injected(elf.path())
+                        && then.when.is_some_and(|when| written_since(&now, when))
             });
         if changed {
             Err(Fault::Changed)
@@ -132,4 +133,10 @@ impl Recorded {
             Ok(elf)
         }
     }
+}
+
+/// `perf inject --jit` writes `jitted-PID-N.so` after the recording, and backdates its mapping.
+fn is_injected(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    name.starts_with(b"jitted-") && name.ends_with(b".so")
 }

@@ -21,9 +21,11 @@ impl Symbolizer {
             if mode == CpuMode::User && cursor.is_some() {
                 break;
             }
-            frames.push(Location {
-                after_call: previous.replace(mode) == Some(mode),
-                ..self.locate_in(sample.pid, mode, ip)
+            let returns = previous.replace(mode) == Some(mode)
+                && matches!(mode, CpuMode::Kernel | CpuMode::User);
+            frames.push(match frames.last() {
+                Some(&inner) if returns => self.locate_caller(sample.pid, inner, ip),
+                _ => self.locate_in(sample.pid, mode, ip),
             });
         }
         if let Some(cursor) = cursor {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+use super::callers::Caller;
 use super::elf::Machine;
 use super::finder::Options;
 use super::kernel::{self, Kernel};
@@ -47,7 +48,7 @@ pub struct Location {
     pub offset: u64,
     pub symbol: Option<SymbolId>,
     pub kernel: bool,
-    /// It is a return address, so its source is that of the instruction before.
+    /// It is a return address, so its symbol and source are those of the instruction before.
     pub after_call: bool,
 }
 
@@ -70,7 +71,9 @@ impl Location {
 struct Recent {
     epoch: u64,
     pid: i32,
-    location: Location,
+    /// The address was looked up as a return address.
+    returns: bool,
+    answer: Caller,
 }
 
 /// Give it every record that is not a sample, in order. A module is read when it is first hit.
@@ -96,7 +99,8 @@ impl Symbolizer {
         let stale = Recent {
             epoch: 0,
             pid: 0,
-            location: Location::unknown(0, false),
+            returns: false,
+            answer: Location::unknown(0, false).into(),
         };
         Self {
             recorded: Recorded::new(metadata, &options),
@@ -146,28 +150,50 @@ impl Symbolizer {
 
     #[inline]
     pub fn locate(&mut self, pid: i32, kernel: bool, ip: u64) -> Location {
-        let pid = if kernel { -1 } else { pid };
-        let hash = (ip ^ (pid as u64) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let slot = (hash >> (u64::BITS - RECENT_BITS)) as usize;
-        let Recent {
-            epoch, location, ..
-        } = self.recent[slot];
-        let same = self.recent[slot].pid == pid && location.ip == ip && location.kernel == kernel;
-        if same && epoch == self.epoch {
-            return location;
+        self.recall(pid, kernel, ip, false).location
+    }
+
+    /// Where the frame is that `inner` returns to, at `ip`.
+    #[inline]
+    pub(super) fn locate_caller(&mut self, pid: i32, inner: Location, ip: u64) -> Location {
+        let caller = self.recall(pid, inner.kernel, ip, true);
+        match caller.past_end && self.is_interrupt_entry(inner) {
+            true => self.locate(pid, inner.kernel, ip),
+            false => caller.location,
         }
+    }
+
+    #[inline]
+    fn recall(&mut self, pid: i32, kernel: bool, ip: u64, returns: bool) -> Caller {
+        let pid = if kernel { -1 } else { pid };
+        let key = ip ^ (pid as u64) << 40 ^ u64::from(returns) << 39;
+        let slot = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - RECENT_BITS)) as usize;
+        let recent = &self.recent[slot];
+        let at = &recent.answer.location;
+        if (recent.epoch, recent.pid, recent.returns) == (self.epoch, pid, returns)
+            && (at.ip, at.kernel) == (ip, kernel)
+        {
+            return recent.answer;
+        }
+        let answer = match returns {
+            true => self.search_caller(pid, kernel, ip),
+            false => self.search(pid, kernel, ip).into(),
+        };
+        self.recent[slot] = Recent {
+            epoch: self.epoch,
+            pid,
+            returns,
+            answer,
+        };
+        answer
+    }
+
+    pub(super) fn search(&mut self, pid: i32, kernel: bool, ip: u64) -> Location {
         let location = match kernel {
             true => self.search_kernel(ip),
             false => self.search_user(pid, ip),
         };
-        let location = location.unwrap_or(Location::unknown(ip, kernel));
-        let epoch = self.epoch;
-        self.recent[slot] = Recent {
-            epoch,
-            pid,
-            location,
-        };
-        location
+        location.unwrap_or(Location::unknown(ip, kernel))
     }
 
     /// The functions that `location` is in, innermost first. All but the last were inlined. There

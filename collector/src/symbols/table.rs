@@ -48,6 +48,17 @@ impl Builder {
         });
     }
 
+    /// Lets no symbol without a size reach past one of `bounds`, which are sorted.
+    pub fn end_at(&mut self, bounds: &[u64]) {
+        for Candidate { start, extent, .. } in &mut self.candidates {
+            if let Extent::Until(limit) = extent
+                && let Some(&bound) = bounds.get(bounds.partition_point(|bound| bound <= start))
+            {
+                *limit = bound.min(*limit);
+            }
+        }
+    }
+
     /// Moves every symbol up by `distance`, which wraps around to move them down.
     pub fn shift(&mut self, distance: u64) {
         for candidate in &mut self.candidates {
@@ -71,7 +82,11 @@ impl Builder {
         while let Some(aliases) = groups.next() {
             let best = best_alias(aliases, &text, names);
             let next = groups.peek().map_or(u64::MAX, |group| group[0].start);
-            let end = match best.extent {
+            // A label takes the size of its alias, or ends with the function that it is in.
+            let mut extents = [best].into_iter().chain(aliases).map(|alias| alias.extent);
+            let sized = extents.find(|extent| matches!(extent, Extent::Sized(_)));
+            let end = match sized.unwrap_or(best.extent) {
+                Extent::Until(limit) if reach > best.start => limit.min(next).min(reach),
                 Extent::Sized(size) => best.start.saturating_add(size),
                 Extent::Until(limit) => limit.min(next).max(best.start),
             };
@@ -187,6 +202,18 @@ mod tests {
         assert_eq!(name_at(&symbols, 9).as_deref(), Some("a"));
         assert_eq!(name_at(&symbols, 19).as_deref(), Some("b"));
         assert_eq!(name_at(&symbols, 20), None);
+    }
+
+    #[test]
+    fn a_label_ends_with_the_function_that_it_names_or_is_in() {
+        for start in [0, 4] {
+            let symbols = [
+                ("f", 0, Sized(8), Local),
+                ("label", start, Until(99), Global),
+            ];
+            assert_eq!(name_at(&symbols, 7).as_deref(), Some("label"));
+            assert_eq!(name_at(&symbols, 8), None);
+        }
     }
 
     #[test]

@@ -20,6 +20,7 @@ mod sampling;
 mod script;
 mod serve;
 mod soak;
+mod symbol_names;
 mod symbols;
 mod timeline;
 mod usdt;
