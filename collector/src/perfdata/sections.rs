@@ -20,6 +20,24 @@ pub struct Description {
     pub compression: Option<i32>,
 }
 
+impl Description {
+    /// One with the name and the layout of a known event is that event opened again, and only
+    /// adds its ids.
+    pub fn add_events(&mut self, events: &[EventDesc]) {
+        let layout = |attr: &Attr| (attr.kind, attr.config, attr.sample_type, attr.read_format);
+        let before = self.events.len();
+        for event in events {
+            let known = self.events[..before].iter_mut().find(|known| {
+                layout(&known.attr) == layout(&event.attr) && known.name == event.name
+            });
+            match known {
+                Some(known) => known.ids.extend(&event.ids),
+                None => self.events.push(event.clone()),
+            }
+        }
+    }
+}
+
 /// The bytes of each feature, by its number.
 pub(super) type Sections = BTreeMap<u32, BytesMut>;
 

@@ -272,12 +272,12 @@ impl FileWriter {
         self.make_room(spares.len() as u64)?;
         let written = self.write_with_reserve(&spares);
         written.map_err(|short| short.error)?;
-        let (end, count) = (self.end, self.description.events.len());
+        let (end, before) = (self.end, self.description.events.clone());
         self.end += spares.len() as u64;
-        self.description.events.extend_from_slice(events);
+        self.description.add_events(events);
         self.park(0).inspect_err(|_| {
             self.end = end;
-            self.description.events.truncate(count);
+            self.description.events = before;
         })
     }
 

@@ -222,7 +222,7 @@ impl Output for Flight {
     }
 
     fn add_events(&mut self, events: &[EventDesc]) -> Result<()> {
-        self.description.events.extend_from_slice(events);
+        self.description.add_events(events);
         Ok(())
     }
 
