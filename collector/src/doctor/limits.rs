@@ -1,13 +1,18 @@
 //! The checks on limits that a large recording can reach.
 
+use std::io;
+
 use bytesize::ByteSize;
 use rustix::process::{Resource, getrlimit};
-use rustix::thread::{CapabilitySet as Caps, sched_getcpu};
+use rustix::thread::sched_getcpu;
 
 use super::{Finding, Host, open_idle};
+use crate::host::cpus::CpuSet;
 use crate::kernel::attached::{self, MAX_PROGRAMS};
 use crate::kernel::event::ANY;
+use crate::kernel::locked_memory::{self, FIX, LockedMemory, RingSet};
 use crate::perfdata::attr::kind;
+use crate::plan::ring_size;
 
 /// Every recording needs some of these, and they are where other agents gather. Asking about all
 /// tracepoints would take minutes, because each closes slowly.
@@ -22,6 +27,11 @@ const CROWDED: [&str; 6] = [
 
 /// An attached tracepoint holds an event and a link, and kernels have about 2,000 of them.
 const DESCRIPTORS_FOR_ALL: u64 = 4096;
+
+/// No default ring is larger.
+const AMPLE_RING: usize = ring_size::LARGEST_DEFAULT as usize;
+/// What `--call-graph dwarf` copies.
+const DEFAULT_STACK_COPY: usize = 8192;
 
 /// perf's default for `-F`, and ours.
 const DEFAULT_FREQUENCY: u64 = 4000;
@@ -68,27 +78,57 @@ pub fn descriptors(_: &Host) -> Finding {
     }
 }
 
+/// Maps rings as a recording with DWARF stacks would, beside whatever else this user runs now.
 pub fn locked_memory(host: &Host) -> Finding {
-    let exempt = host.privileges.capabilities.contains(Caps::IPC_LOCK)
-        || host.privileges.paranoid == Some(-1);
-    let Some(limit) = getrlimit(Resource::Memlock).current.filter(|_| !exempt) else {
+    let memory = LockedMemory::new(&host.privileges);
+    let Some(limit) = memory.limit else {
         return Finding::ok("no limit on perf's own rings");
     };
-    let per_cpu = host
-        .sysctl("perf_event_mlock_kb")
-        .and_then(|size| size.parse().ok())
-        .unwrap_or(0);
-    let detail = format!(
-        "perf's own rings may take {} a CPU and {} more",
-        ByteSize::kib(per_cpu),
-        ByteSize(limit)
+    let cpus = CpuSet::online(host.sysfs).map_or(1, |online| online.len());
+    let mut held = Vec::new();
+    let mut take = |wanted, least| {
+        let size = memory.fit(RingSet {
+            cpus,
+            wanted,
+            least,
+        });
+        let rings = locked_memory::reserve(cpus, size)?;
+        let size = rings.is_some().then_some(ByteSize(size as u64));
+        held.push(rings);
+        io::Result::Ok(size)
+    };
+    let names = take(ring_size::side_band(AMPLE_RING), ring_size::LEAST_SIDE_BAND);
+    let samples = take(AMPLE_RING, ring_size::least_for_samples(DEFAULT_STACK_COPY));
+    let limits = format!(
+        "`ulimit -l` ({}) and kernel.perf_event_mlock_kb ({})",
+        ByteSize(limit),
+        host.sysctl("perf_event_mlock_kb")
+            .unwrap_or("unknown".into())
     );
-    match ByteSize(limit) >= ByteSize::mib(8) {
-        true => Finding::ok(detail),
-        false => Finding::warn(
-            detail,
-            "for :S groups and DWARF stacks, raise `ulimit -l` or grant CAP_IPC_LOCK",
+    match (names, samples) {
+        (Err(error), _) | (_, Err(error)) => Finding::warn(
+            format!("perf's own rings cannot be tried: {error}"),
+            "fix the failures above",
         ),
+        (Ok(None), _) => Finding::fail(
+            format!("{limits} leave no room for a ring on each CPU"),
+            FIX,
+        ),
+        (Ok(Some(names)), Ok(None)) => Finding::warn(
+            format!(
+                "{limits} leave each CPU {names} for names and mappings, and no room for DWARF stacks"
+            ),
+            FIX,
+        ),
+        (Ok(Some(names)), Ok(Some(samples))) => {
+            let detail = format!(
+                "{limits} leave each CPU {names} for names and mappings, and {samples} for :S groups and DWARF stacks"
+            );
+            match samples < ByteSize(AMPLE_RING as u64) {
+                true => Finding::warn(detail, FIX),
+                false => Finding::ok(detail),
+            }
+        }
     }
 }
 

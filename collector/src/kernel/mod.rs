@@ -10,6 +10,7 @@ pub mod event;
 pub mod groups;
 pub mod inherited;
 pub mod latency;
+pub mod locked_memory;
 mod memory;
 pub mod probe;
 pub mod readiness;

@@ -6,11 +6,17 @@ use bytesize::ByteSize;
 
 const LARGEST: u64 = 1 << 30;
 /// A default ring holds about 40 ms of the fastest flood, if memory allows.
-const LARGEST_DEFAULT: u64 = 32 << 20;
+pub const LARGEST_DEFAULT: u64 = 32 << 20;
 const SMALLEST_DEFAULT: u64 = 64 << 10;
 /// By default, a channel's rings together take at most these shares of memory.
 const SHARE_OF_HOST: u64 = 256;
 const SHARE_OF_CGROUP: u64 = 8;
+
+/// With its header page, the most that `perf_event_mlock_kb` allows on each CPU by default.
+const LARGEST_SIDE_BAND: usize = 512 << 10;
+const SMALLEST_SIDE_BAND: usize = 64 << 10;
+/// It holds a `PERF_RECORD_MMAP2` with the longest path.
+pub const LEAST_SIDE_BAND: usize = 8 << 10;
 
 /// The argument of `-m`. As in perf, a bare number counts pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +76,18 @@ pub fn choose(asked: Option<RingSize>, memory: Memory, cpus: usize) -> usize {
         }
     };
     bytes.clamp(memory.page, LARGEST) as usize
+}
+
+/// The size of a ring for names and mappings, beside other rings of `size`.
+pub fn side_band(size: usize) -> usize {
+    size.clamp(SMALLEST_SIDE_BAND, LARGEST_SIDE_BAND)
+}
+
+/// The smallest of perf's rings that holds a sample with a copy of `stack` bytes.
+pub fn least_for_samples(stack: usize) -> usize {
+    // The call chain, the registers and a tracepoint's record.
+    const REST: usize = 8 << 10;
+    (stack + REST).next_power_of_two()
 }
 
 #[cfg(test)]

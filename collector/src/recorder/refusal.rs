@@ -6,6 +6,7 @@ use anyhow::anyhow;
 
 use crate::host::Roots;
 use crate::host::privilege::{Need, Privileges};
+use crate::kernel::locked_memory::LockedMemory;
 
 pub struct Refusals {
     privileges: Privileges,
@@ -18,6 +19,10 @@ impl Refusals {
             privileges: Privileges::read(&roots.procfs, &roots.sysfs),
             descriptor_limit,
         }
+    }
+
+    pub fn locked_memory(&self) -> LockedMemory {
+        LockedMemory::new(&self.privileges)
     }
 
     /// Fails, naming the privilege, if `need` is known not to be met.

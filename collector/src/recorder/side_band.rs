@@ -11,14 +11,13 @@ use super::refusal::Refusals;
 use super::targets::Targets;
 use crate::host::privilege::Need;
 use crate::kernel::event::{ANY, PerfEvent};
+use crate::kernel::locked_memory::{FIX, RingSet};
 use crate::kernel::ring::Ring;
 use crate::perfdata::attr::{kind, sample};
 use crate::perfdata::{Attr, Flag};
+use crate::plan::ring_size;
 
 const PERF_COUNT_SW_DUMMY: u64 = 9;
-/// With its header page, the most that `perf_event_mlock_kb` allows on each CPU by default.
-const LARGEST_RING: usize = 512 << 10;
-const SMALLEST_RING: usize = 64 << 10;
 
 /// The event that counts nothing and reports the rest. A file with no other event has this one.
 pub fn attr() -> Attr {
@@ -65,7 +64,26 @@ pub fn open(
     options: &Options,
     refusals: &Refusals,
 ) -> Result<(Vec<PerfEvent>, Vec<Feed>)> {
-    let size = options.ring_size.clamp(SMALLEST_RING, LARGEST_RING);
+    let set = RingSet {
+        cpus: cpus.len(),
+        wanted: ring_size::side_band(options.ring_size),
+        least: ring_size::LEAST_SIDE_BAND,
+    };
+    let open = |size| open_with_size(targets, cpus, size, options, refusals);
+    let (opened, size) = refusals.locked_memory().map(set, open)?;
+    if let Some(warning) = set.shortfall("names and mappings", size) {
+        log::warn!("{warning}");
+    }
+    Ok(opened)
+}
+
+fn open_with_size(
+    targets: &Targets,
+    cpus: &[u32],
+    size: usize,
+    options: &Options,
+    refusals: &Refusals,
+) -> Result<(Vec<PerfEvent>, Vec<Feed>)> {
     let mut attr = attr();
     attr.set(Flag::Watermark, true);
     attr.wakeup_events = if options.prompt { 1 } else { size as u32 / 8 };
@@ -81,16 +99,26 @@ pub fn open(
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
                 Err(error) => {
                     refusals.check(Need::UserEvents)?;
-                    let need = if task == ANY { Need::CpuEvents } else { Need::OtherUsers };
-                    return Err(refusals.explain(error, need)).context("cannot follow the targets' names and mappings");
+                    let need = if task == ANY {
+                        Need::CpuEvents
+                    } else {
+                        Need::OtherUsers
+                    };
+                    return Err(refusals.explain(error, need))
+                        .context("cannot follow the targets' names and mappings");
                 }
             };
             match feeds.entry(cpu) {
                 Entry::Occupied(feed) => event.set_output(&feed.get().ring)?,
                 Entry::Vacant(place) => {
-                    let ring = Ring::of_perf(&event, size)
-                        .context("cannot map a ring for names and mappings; raise `ulimit -l`, or grant CAP_IPC_LOCK")?;
-                    place.insert(Feed { ring, cpu, cargo: Cargo::SideBand });
+                    let ring = Ring::of_perf(&event, size).with_context(|| {
+                        format!("cannot map a ring for names and mappings; {FIX}")
+                    })?;
+                    place.insert(Feed {
+                        ring,
+                        cpu,
+                        cargo: Cargo::SideBand,
+                    });
                 }
             }
             events.push(event);
