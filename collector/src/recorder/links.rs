@@ -94,6 +94,16 @@ impl<K: Ord + Clone> Links<K> {
         }
     }
 
+    /// Forgets the keys whose links have closed.
+    pub fn prune(&mut self) {
+        // A link that the thread still shares may be closing, under its lock.
+        self.attachments.retain(|key, attachment| {
+            self.idle_since.contains_key(key)
+                || Arc::strong_count(attachment) > 1
+                || lock(attachment).link.is_some()
+        });
+    }
+
     /// The links that are still open.
     pub fn into_open(self) -> impl Iterator<Item = (K, Link)> {
         let attachments = self.attachments.into_iter();

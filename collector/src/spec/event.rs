@@ -1,6 +1,6 @@
 //! One event as it was written.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::cursor::{Cursor, Parsed, number};
 use super::generic::Generic;
@@ -89,6 +89,15 @@ impl Kind {
             Self::Usdt { pattern, .. }
             | Self::Uprobe { pattern, .. }
             | Self::Kprobe { pattern, .. } => Some(pattern),
+            _ => None,
+        }
+    }
+
+    /// The file that it names probes in, if it gives one.
+    pub fn probe_path(&self) -> Option<&Path> {
+        match self {
+            Self::Usdt { path, .. } => path.as_deref(),
+            Self::Uprobe { path, .. } => Some(path),
             _ => None,
         }
     }

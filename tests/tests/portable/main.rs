@@ -11,6 +11,7 @@ mod faults;
 mod list;
 mod output;
 mod perf_files;
+mod probed_files;
 mod record;
 mod report;
 mod rules;

@@ -7,6 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 use object::elf;
@@ -38,6 +39,7 @@ pub struct Binary {
     path: PathBuf,
     id: FileId,
     changed: i64,
+    modified: Option<SystemTime>,
 }
 
 impl Binary {
@@ -72,6 +74,7 @@ impl Binary {
                 .ctime()
                 .wrapping_mul(1_000_000_000)
                 .wrapping_add(metadata.ctime_nsec()),
+            modified: metadata.modified().ok(),
             path: path.to_owned(),
             file,
         })
@@ -84,6 +87,12 @@ impl Binary {
     /// When its inode last changed, in nanoseconds.
     pub fn changed(&self) -> i64 {
         self.changed
+    }
+
+    /// Whether it has been deleted, replaced or written over since we opened it.
+    pub fn is_obsolete(&self) -> bool {
+        let is_current = |now: Metadata| now.nlink() > 0 && now.modified().ok() == self.modified;
+        !self.file.metadata().is_ok_and(is_current)
     }
 
     /// The offset of the first instruction that the program itself runs.

@@ -6,6 +6,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -15,6 +16,9 @@ use super::lttng::Lttng;
 use super::{Binary, FileId, Probe, Process, usdt};
 use crate::spec::{Kind, LogLevel, Pattern};
 use crate::text::did_you_mean;
+
+/// With more files than this remembered, all are forgotten, and read again when they are mapped.
+const MOST_SEEN: usize = 1 << 16;
 
 /// A probe that a pattern names.
 #[derive(Clone, Debug)]
@@ -33,8 +37,29 @@ struct Source {
     probes: Vec<Probe>,
     lttng: Lttng,
     functions: OnceCell<Functions>,
-    /// Whether a target maps it, so that a pattern with no path looks in it.
-    in_scope: bool,
+    search: Search,
+    last_mapped: Instant,
+}
+
+/// Whether a pattern with no path looks in a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Search {
+    /// A target has mapped it.
+    Included,
+    /// Only the patterns that name it look in it.
+    NotMapped,
+    /// A target has mapped it, but the recording could not take its probes.
+    LeftOut,
+}
+
+/// A file that the catalog holds a descriptor of.
+pub struct OpenFile {
+    pub binary: Arc<Binary>,
+    pub search: Search,
+    /// Whether a pattern gives its path.
+    pub named: bool,
+    /// When we last saw a target map it.
+    pub last_mapped: Instant,
 }
 
 /// Where patterns are looked up. It grows as the targets load files.
@@ -45,10 +70,10 @@ pub struct Catalog {
     /// The processes in whose eyes a path is read.
     viewers: Vec<Process>,
     sources: Vec<Source>,
-    /// The index in `sources` of each path that a pattern gave.
-    named: HashMap<PathBuf, usize>,
-    /// The files that targets have mapped, each with the time of its last change: those with no
-    /// probes are not held open, so their inodes may be used again.
+    /// The source that each path in a pattern stands for.
+    named: HashMap<PathBuf, FileId>,
+    /// The files with no probes that targets have mapped, each with the time of its last change:
+    /// they are not held open, so their inodes may be used again.
     seen: HashSet<(FileId, i64)>,
     /// The libraries of the command, which a pattern may name without a directory.
     linked: Vec<PathBuf>,
@@ -101,25 +126,62 @@ impl Catalog {
 
     /// Brings in a file that a target maps, and tells whether that adds to what can be found.
     pub fn add_file(&mut self, binary: Binary) -> Result<bool> {
-        if !self.seen.insert((binary.id(), binary.changed())) {
+        if let Some(index) = self.position(binary.id()) {
+            let source = &mut self.sources[index];
+            source.last_mapped = Instant::now();
+            let is_new = source.search == Search::NotMapped;
+            if is_new {
+                source.search = Search::Included;
+            }
+            return Ok(is_new);
+        }
+        if self.seen.len() == MOST_SEEN {
+            self.seen.clear();
+        }
+        let version = (binary.id(), binary.changed());
+        if !self.seen.insert(version) {
             return Ok(false);
         }
-        if let Some(index) = self.position(binary.id()) {
-            return Ok(!std::mem::replace(&mut self.sources[index].in_scope, true));
-        }
-        let source = Source::read(binary, true)?;
+        let source = Source::read(binary, Search::Included)?;
         if source.probes.is_empty() && source.lttng.is_empty() {
             return Ok(false);
         }
+        self.seen.remove(&version);
         self.sources.push(source);
         Ok(true)
     }
 
-    /// Takes a file out of scope for good.
-    pub fn drop_file(&mut self, id: FileId) {
+    pub fn set_search(&mut self, id: FileId, search: Search) {
         if let Some(index) = self.position(id) {
-            self.sources[index].in_scope = false;
+            self.sources[index].search = search;
         }
+    }
+
+    pub fn open_files(&self) -> impl Iterator<Item = OpenFile> {
+        self.sources.iter().map(|source| OpenFile {
+            binary: Arc::clone(&source.binary),
+            search: source.search,
+            named: self.named.values().any(|&id| id == source.binary.id()),
+            last_mapped: source.last_mapped,
+        })
+    }
+
+    /// Closes `files`. One that a target maps again comes back as a new file.
+    pub fn release(&mut self, files: &[FileId]) {
+        self.named.retain(|_, id| !files.contains(id));
+        self.sources.retain(|s| !files.contains(&s.binary.id()));
+    }
+
+    /// Whether `path` stands for a file.
+    pub fn knows(&self, path: &Path) -> bool {
+        self.named.contains_key(path)
+    }
+
+    /// Forgets the paths that are not `wanted`, and closes the files that only they led to.
+    pub fn retain_paths(&mut self, wanted: impl Fn(&Path) -> bool) {
+        self.named.retain(|path, _| wanted(path));
+        let named: HashSet<FileId> = self.named.values().copied().collect();
+        (self.sources).retain(|s| s.search != Search::NotMapped || named.contains(&s.binary.id()));
     }
 
     /// Reads the kernel's functions, unless that was done. `traceable` gives ftrace's list of them.
@@ -166,16 +228,18 @@ impl Catalog {
 
     /// The USDT probes that `pattern` names in the files in scope.
     pub fn search(&self, pattern: &Pattern) -> Vec<Found> {
-        let sources = self.sources.iter().filter(|source| source.in_scope);
-        sources
+        self.searched()
             .flat_map(|source| self.usdt(source, pattern))
             .collect()
     }
 
     /// `"; did you mean ...?"` with the USDT probes in scope whose names are near `wrong`.
     pub fn suggest(&self, wrong: &str) -> String {
-        let sources = self.sources.iter().filter(|source| source.in_scope);
-        did_you_mean(wrong, sources.flat_map(Source::names))
+        did_you_mean(wrong, self.searched().flat_map(Source::names))
+    }
+
+    fn searched(&self) -> impl Iterator<Item = &Source> {
+        (self.sources.iter()).filter(|source| source.search == Search::Included)
     }
 
     /// A complaint if `kind`, which has been found, also matches functions that cannot be probed.
@@ -183,7 +247,7 @@ impl Catalog {
         let Kind::Uprobe { path, pattern, .. } = kind else {
             return None;
         };
-        let source = &self.sources[*self.named.get(path)?];
+        let source = &self.sources[self.position(*self.named.get(path)?)?];
         let why = source.functions.get()?.ifuncs_in(pattern)?;
         Some(format!("left out of {pattern} in {}: {why}", source.binary))
     }
@@ -250,17 +314,19 @@ impl Catalog {
         self.sources.iter().position(|s| s.binary.id() == id)
     }
 
-    /// The index of the source that a pattern calls `path`. It stays the same file for good.
+    /// The index of the source that a pattern calls `path`. It stays the same file until that is
+    /// released, or no rule names it.
     fn resolve(&mut self, path: &Path) -> Result<usize> {
-        if let Some(&index) = self.named.get(path) {
+        if let Some(index) = self.named.get(path).and_then(|&id| self.position(id)) {
             return Ok(index);
         }
         let binary = self.open(path)?;
-        let index = self.position(binary.id()).unwrap_or(self.sources.len());
+        let id = binary.id();
+        let index = self.position(id).unwrap_or(self.sources.len());
         if index == self.sources.len() {
-            self.sources.push(Source::read(binary, false)?);
+            self.sources.push(Source::read(binary, Search::NotMapped)?);
         }
-        self.named.insert(path.to_owned(), index);
+        self.named.insert(path.to_owned(), id);
         Ok(index)
     }
 
@@ -294,13 +360,14 @@ impl Catalog {
 }
 
 impl Source {
-    fn read(binary: Binary, in_scope: bool) -> Result<Self> {
+    fn read(binary: Binary, search: Search) -> Result<Self> {
         Ok(Self {
             probes: usdt::probes(&binary)?,
             lttng: Lttng::read(&binary)?,
             functions: OnceCell::new(),
             binary: Arc::new(binary),
-            in_scope,
+            search,
+            last_mapped: Instant::now(),
         })
     }
 

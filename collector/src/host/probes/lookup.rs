@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{Binary, Catalog, FileId, Found};
+use super::{Binary, Catalog, FileId, Found, Search};
 use crate::host::Roots;
 use crate::host::process::Procfs;
 use crate::kernel::probe::ProbePmu;
@@ -109,10 +110,42 @@ impl Lookup {
         Ok(is_new)
     }
 
-    /// Leaves out a file that [`Lookup::add_file`] brought in.
-    pub fn drop_file(&mut self, file: FileId) {
-        self.catalog.drop_file(file);
+    /// Leaves out a file that [`Lookup::add_file`] brought in, or includes it again.
+    pub fn set_search(&mut self, file: FileId, search: Search) {
+        self.catalog.set_search(file, search);
         self.search_again();
+    }
+
+    /// Closes `files`, and forgets their probes.
+    pub fn release(&mut self, files: &[FileId]) {
+        self.catalog.release(files);
+        self.formats.forget(files);
+        for found in self.found.values_mut() {
+            found.retain(|found| found.file.iter().all(|file| !files.contains(&file.id())));
+        }
+    }
+
+    /// The entries whose named file has been released.
+    pub fn without_file(&self) -> Vec<Kind> {
+        let is_unknown = |path| !self.catalog.knows(path);
+        let kinds = self.found.keys();
+        let kinds = kinds.filter(|kind| kind.probe_path().is_some_and(is_unknown));
+        kinds.cloned().collect()
+    }
+
+    /// Looks `kind` up in the file that is at its path now. Gives that file, if there is one.
+    pub fn find_again(&mut self, kind: &Kind) -> Result<Option<Arc<Binary>>> {
+        let found = match self.catalog.find(kind) {
+            Ok(found) => found,
+            Err(error) if kind.probe_path().is_some_and(|p| self.catalog.knows(p)) => {
+                return Err(error);
+            }
+            // It is not there yet, or is still being written.
+            Err(_) => return Ok(None),
+        };
+        let file = found.first().and_then(|found| found.file.clone());
+        self.found.insert(kind.clone(), found);
+        Ok(file)
     }
 
     fn search_again(&mut self) {
@@ -210,6 +243,8 @@ impl Lookup {
         self.formats.settle(plan);
         let kinds: HashSet<&Kind> = plan.rules.iter().flat_map(probes::kinds).collect();
         self.found.retain(|kind, _| kinds.contains(kind));
+        let paths: HashSet<_> = kinds.iter().filter_map(|kind| kind.probe_path()).collect();
+        self.catalog.retain_paths(|path| paths.contains(path));
         self.warnings.clear();
     }
 

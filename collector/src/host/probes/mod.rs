@@ -15,7 +15,7 @@ mod usdt;
 
 pub use arch::{Arch, Register};
 pub use binary::{Binary, FileId};
-pub use catalog::{Catalog, Found};
+pub use catalog::{Catalog, Found, OpenFile, Search};
 pub use lookup::{Census, Late, Lookup};
 pub use operand::Operand;
 pub use process::{Process, Raised};

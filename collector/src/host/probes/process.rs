@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
-use super::{Binary, Semaphore};
+use super::{Binary, FileId, Semaphore};
 
 /// A process, by its directory in procfs.
 #[derive(Clone, Debug)]
@@ -92,6 +92,25 @@ impl Process {
             file.inspect_err(|error| log::debug!("{error:#}")).ok()
         });
         Ok(files.collect())
+    }
+
+    /// Those of `files` that it maps. Only inode numbers are compared, and only their lower
+    /// halves: under overlayfs and btrfs, `maps` and `stat` disagree on the rest.
+    pub fn maps_which(&self, files: &[FileId]) -> Result<Vec<FileId>> {
+        let mut mappings = self.mappings()?;
+        if mappings.is_empty() {
+            // Once the main thread has exited, only the other threads show the mappings.
+            let tasks = fs::read_dir(self.dir.join("task")).into_iter().flatten();
+            let threads = tasks.flatten().map(|task| Self {
+                pid: self.pid,
+                dir: task.path(),
+            });
+            let mut views = threads.filter_map(|thread| thread.mappings().ok());
+            mappings = views.find(|view| !view.is_empty()).unwrap_or_default();
+        }
+        let inodes: HashSet<u32> = mappings.iter().map(|m| m.inode as u32).collect();
+        let is_mapped = |file: &&FileId| inodes.contains(&(file.inode as u32));
+        Ok(files.iter().filter(is_mapped).copied().collect())
     }
 
     /// The file that it mapped from `path` at `range`, even if that was deleted since.

@@ -128,6 +128,13 @@ impl Formats {
         Ok(())
     }
 
+    /// Forgets the sites in `files`.
+    pub fn forget(&mut self, files: &[FileId]) {
+        for draft in self.drafts.values_mut() {
+            (draft.sites).retain(|(file, _), _| file.is_none_or(|file| !files.contains(&file)));
+        }
+    }
+
     pub fn is_fixed(&self, event: &Event) -> bool {
         (event.format.iter()).any(|format| self.fixed.contains_key(&format.full_name()))
     }

@@ -9,7 +9,7 @@ use collector_ebpf::probe::ProbeCookie;
 use collector_ebpf::table::Slot;
 
 use crate::host::privilege::Need;
-use crate::host::probes::Location;
+use crate::host::probes::{FileId, Location};
 use crate::kernel::bpf::{Bpf, Link, Program};
 use crate::kernel::event::ANY;
 use crate::kernel::probe::ProbePmu;
@@ -87,8 +87,14 @@ impl Breakpoints {
         Ok((Vec::from_iter(refused), warnings))
     }
 
-    /// Takes the breakpoints of the plan in force.
-    pub fn settle(&mut self, wanted: &BTreeMap<Point, Breakpoint>, plan: &Plan) {
+    /// Takes the breakpoints of the plan in force. No target maps the files in `unmapped`, so
+    /// nothing need wait for their breakpoints to go.
+    pub fn settle(
+        &mut self,
+        wanted: &BTreeMap<Point, Breakpoint>,
+        plan: &Plan,
+        unmapped: &[FileId],
+    ) {
         self.skipped.retain(|(point, _)| wanted.contains_key(point));
         let slots = BTreeSet::from_iter(wanted.keys().map(|point| point.slot));
         // The table cannot silence a site whose event stays on in another file, or whose slot a
@@ -96,9 +102,12 @@ impl Breakpoints {
         let is_heard = |slot: Slot| slots.contains(&slot) || slot.index() >= plan.events().len();
         self.links.settle(
             |(point, _)| wanted.contains_key(point),
-            |(point, _)| is_heard(point.slot),
+            |(point, _)| {
+                is_heard(point.slot) && point.file.is_none_or(|file| !unmapped.contains(&file))
+            },
         );
         self.links.close_idle();
+        self.links.prune();
     }
 
     /// The open links: first those that hold a semaphore up, then the others.

@@ -4,6 +4,7 @@ mod breakpoints;
 mod late;
 mod lookout;
 mod semaphores;
+mod unmapped;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use self::breakpoints::Breakpoints;
 pub use self::lookout::Lookout;
 use self::lookout::Sighting;
 use self::semaphores::Semaphores;
+use self::unmapped::Unmapped;
 use super::refusal::Refusals;
 use super::targets::Targets;
 use crate::host::Roots;
@@ -34,6 +36,9 @@ pub struct Probes {
     members: Arc<Members>,
     breakpoints: Breakpoints,
     semaphores: Semaphores,
+    unmapped: Unmapped,
+    /// The files that the change under way releases.
+    released: Vec<FileId>,
     /// How many sites are attached in each file.
     sites: BTreeMap<FileId, usize>,
     /// The members at the last census, and when that was.
@@ -86,6 +91,8 @@ impl Probes {
             members,
             breakpoints: Breakpoints::new(&roots.sysfs, trapped),
             semaphores: Semaphores::new(&roots.procfs),
+            unmapped: Unmapped::new(),
+            released: Vec::new(),
             sites: BTreeMap::new(),
             census: None,
         }
@@ -116,7 +123,8 @@ impl Probes {
         let Ok(wanted) = probes::breakpoints(plan, &lookup.found) else {
             return;
         };
-        self.breakpoints.settle(&wanted, plan);
+        self.breakpoints
+            .settle(&wanted, plan, &std::mem::take(&mut self.released));
         self.semaphores.settle(wanted.values());
         if self.semaphores.is_needed() {
             self.members.lookout.watch();
@@ -211,6 +219,16 @@ impl Members {
     /// Whether a process that the side band mentions is in scope.
     fn has(&self, pid: u32) -> bool {
         !self.scope.is_dynamic() || self.marks.has_process(pid) || self.named.contains(&pid)
+    }
+
+    /// [`Members::list`], and the children whose forks the side band has lost.
+    fn list_with_marked(&self) -> BTreeSet<u32> {
+        let mut members = self.list();
+        if !self.scope.is_per_cpu() {
+            let processes = self.procfs.processes().into_iter();
+            members.extend(processes.filter(|&pid| self.marks.has_member(pid)));
+        }
+        members
     }
 
     fn list(&self) -> BTreeSet<u32> {

@@ -1,0 +1,90 @@
+//! Probed files that are unloaded, deleted or replaced during a run.
+
+use std::fs;
+
+use perfsieve_tests::{Recorder, Scratch, Steps, wait_until};
+
+/// A target that loads plugins, and a recording of `event` in it.
+fn start(dir: &Scratch, event: &str) -> (Steps, Recorder) {
+    let target = dir.start_workload("plugins", "idle 0");
+    let recorder = dir.recorder(&format!("record -e {event} -p {}", target.pid()));
+    (target, recorder)
+}
+
+/// How many descriptors of the recorder lead to something with `name` in it.
+fn held(recorder: &Recorder, name: &str) -> usize {
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", recorder.process.pid())).unwrap();
+    let targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    targets
+        .filter(|target| target.to_string_lossy().contains(name))
+        .count()
+}
+
+/// Has the target load a new plugin, and hit its probe once that is attached.
+fn use_plugin(dir: &Scratch, target: &mut Steps, recorder: &mut Recorder, number: usize) {
+    dir.copy_program("libusdt_loaded.so", &format!("plugin{number}.so"));
+    assert_eq!(target.step(&format!("load {number}")), "0");
+    let attached = format!("attached 1 probe site in {}", dir.root().display());
+    (recorder.process).wait_for_stderr(&format!("{attached}/plugin{number}.so"));
+    target.step("call 1");
+}
+
+#[test]
+fn a_deleted_library_is_released_once_it_is_unloaded() {
+    let dir = Scratch::with_workload("plugins");
+    let (mut target, mut recorder) = start(&dir, "usdt:loaded:call");
+    let links = held(&recorder, "bpf_link");
+    use_plugin(&dir, &mut target, &mut recorder, 0);
+    target.step("unload 0");
+    use_plugin(&dir, &mut target, &mut recorder, 1);
+    dir.command("rm plugin1.so plugin0.so").ok();
+    wait_until("the unloaded one", || held(&recorder, "plugin0.so") == 0);
+    target.step("call 10");
+    target.step("unload 0");
+    wait_until("the other", || held(&recorder, "plugin1.so") == 0);
+    wait_until("their links", || held(&recorder, "bpf_link") == links);
+    use_plugin(&dir, &mut target, &mut recorder, 2);
+    recorder.stop().ok();
+    assert_eq!(dir.census(), "sdt_loaded:call=13");
+}
+
+#[test]
+fn only_the_latest_unloaded_libraries_stay_probed() {
+    let dir = Scratch::with_workload("plugins");
+    let (mut target, mut recorder) = start(&dir, "usdt:loaded:call");
+    for number in 0..18 {
+        use_plugin(&dir, &mut target, &mut recorder, number);
+        target.step("unload 0");
+    }
+    wait_until("the oldest to go", || held(&recorder, "plugin0.so") == 0);
+    // The latest is recorded at once, and the oldest comes back as a late file.
+    for step in ["load 17", "call 100", "unload 0", "load 0"] {
+        target.step(step);
+    }
+    (recorder.process).wait_for("the oldest again", |process| {
+        process.stderr().matches("plugin0.so").count() == 2
+    });
+    target.step("call 1000");
+    recorder.stop().ok();
+    assert_eq!(dir.census(), "sdt_loaded:call=1118");
+}
+
+#[test]
+fn a_named_file_is_followed_to_its_next_build() {
+    let dir = Scratch::with_workload("plugins");
+    dir.copy_program("libusdt_loaded.so", "plugin0.so");
+    let (mut target, mut recorder) = start(&dir, "uprobe:./plugin0.so:library_calls");
+    for step in ["load 0", "call 1", "unload 0"] {
+        target.step(step);
+    }
+    dir.copy_program("libusdt_linked.so", "next");
+    dir.command("mv next plugin0.so").ok();
+    recorder.process.wait_for_stderr("the new file is probed");
+    target.step("load 0");
+    target.step("call 1");
+    assert_eq!(held(&recorder, "plugin0.so"), 1);
+    recorder.ok("remove-rule 1");
+    assert_eq!(held(&recorder, "plugin0.so"), 0);
+    recorder.stop().ok();
+    assert_eq!(dir.census(), "probe_plugin0:library_calls=2");
+}
