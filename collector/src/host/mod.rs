@@ -4,6 +4,7 @@ pub mod btf;
 pub mod cgroup;
 pub mod cpus;
 pub mod events;
+pub mod kernel_code;
 pub mod pmu;
 pub mod privilege;
 pub mod probes;

@@ -28,14 +28,6 @@ pub struct Region {
     pub path: Vec<u8>,
 }
 
-/// The kernel's own text, or a module's.
-pub struct KernelRegion {
-    pub start: u64,
-    pub length: u64,
-    /// As perf names it: `[kernel.kallsyms]_text`, or `[module]`.
-    pub name: String,
-}
-
 /// Whether a thread, if only a zombie, has this id in our PID namespace. It needs no descriptor.
 pub fn exists(tid: u32) -> bool {
     let tid = i32::try_from(tid).ok().and_then(Pid::from_raw);
@@ -100,42 +92,6 @@ impl Procfs {
     pub fn is_host_pid_namespace(&self) -> bool {
         fs::metadata(self.0.join("self/ns/pid")).is_ok_and(|ns| ns.ino() == INITIAL_PID_NAMESPACE)
     }
-
-    /// Where the kernel and its modules are. Nothing, if their addresses are hidden from us.
-    pub fn kernel_regions(&self) -> Vec<KernelRegion> {
-        let Some((symbol, start)) = self.kernel_start() else {
-            return Vec::new();
-        };
-        let modules = fs::read_to_string(self.0.join("modules")).unwrap_or_default();
-        let mut regions: Vec<KernelRegion> = modules.lines().filter_map(module).collect();
-        let end = regions
-            .iter()
-            .map(|module| module.start)
-            .filter(|&at| at > start)
-            .min();
-        let kernel = KernelRegion {
-            start,
-            length: end.unwrap_or(u64::MAX) - start,
-            name: format!("[kernel.kallsyms]{symbol}"),
-        };
-        regions.insert(0, kernel);
-        regions
-    }
-
-    /// It is among the first lines of kallsyms, so the slow rest is not read.
-    fn kernel_start(&self) -> Option<(String, u64)> {
-        use std::io::BufRead;
-        let file = std::io::BufReader::new(fs::File::open(self.0.join("kallsyms")).ok()?);
-        let line = file
-            .lines()
-            .map_while(Result::ok)
-            .find(|l| l.ends_with(" _text") || l.ends_with(" _stext"))?;
-        let mut words = line.split(' ');
-        let start = u64::from_str_radix(words.next()?, 16)
-            .ok()
-            .filter(|&start| start != 0)?;
-        Some((words.next_back()?.to_owned(), start))
-    }
 }
 
 fn numbered(directory: &Path) -> Vec<u32> {
@@ -177,15 +133,6 @@ fn executable_region(line: &[u8]) -> Option<Region> {
             .unwrap_or_default()
             .trim_ascii_start()
             .to_vec(),
-    })
-}
-
-fn module(line: &str) -> Option<KernelRegion> {
-    let words: Vec<&str> = line.split(' ').collect();
-    Some(KernelRegion {
-        name: format!("[{}]", words.first()?),
-        length: words.get(1)?.parse().ok()?,
-        start: u64::from_str_radix(words.get(5)?.strip_prefix("0x")?, 16).ok()?,
     })
 }
 

@@ -5,7 +5,7 @@
 use bytes::{BufMut, BytesMut};
 
 use super::wire::{self, kind, misc};
-use super::{Comm, Mmap, Origin, Task};
+use super::{Comm, Ksymbol, Mmap, Origin, Task};
 
 const PATH_MAX: usize = 4096;
 
@@ -102,6 +102,16 @@ pub fn kernel_mmap(
         out.put_u64_le(len);
         out.put_u64_le(pgoff);
         put_text(out, name);
+    });
+}
+
+pub fn ksymbol(out: &mut BytesMut, symbol: &Ksymbol) {
+    record(out, (kind::KSYMBOL, 0), symbol.origin, |out| {
+        out.put_u64_le(symbol.start);
+        out.put_u32_le(symbol.len);
+        out.put_u16_le(symbol.kind);
+        out.put_u16_le(symbol.unregister.into());
+        put_text(out, symbol.name);
     });
 }
 

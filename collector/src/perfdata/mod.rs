@@ -10,6 +10,7 @@ pub mod encode;
 mod features;
 mod frames;
 mod header;
+mod ksymbols;
 mod losses;
 mod packer;
 mod reader;
@@ -34,10 +35,13 @@ pub use attr::{Attr, Flag};
 pub use describe::{
     BuildId, BuildIdEntry, ClockData, EventDesc, FormatText, Group, Metadata, TracingHeaders,
 };
+pub use ksymbols::{Generated, Ksymbols};
 pub use losses::Losses;
 pub use packer::Packer;
 pub use reader::Reader;
-pub use record::{Comm, CpuMode, Inode, Lost, LostKind, Mmap, Origin, Record, Task, Throttle};
+pub use record::{
+    Comm, CpuMode, Inode, Ksymbol, Lost, LostKind, Mmap, Origin, Record, Task, Throttle,
+};
 pub use sample::{Sample, Words};
 pub use sections::Description;
 pub use tasks::{FileId, MappedFile, Mapping, Tasks};

@@ -14,6 +14,7 @@ pub enum Record<'a> {
     Mmap(Mmap<'a>),
     Fork(Task),
     Exit(Task),
+    Ksymbol(Ksymbol<'a>),
     Lost(Lost),
     Throttle(Throttle),
     /// A record from the kernel that no view interprets.
@@ -95,6 +96,22 @@ pub struct Inode {
     pub minor: u32,
     pub number: u64,
     pub generation: u64,
+}
+
+/// The kernel made, or freed, a function: a BPF program, a trampoline or a page of kprobes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ksymbol<'a> {
+    pub start: u64,
+    pub len: u32,
+    pub kind: u16,
+    pub unregister: bool,
+    pub name: &'a [u8],
+    pub origin: Origin,
+}
+
+impl Ksymbol<'_> {
+    /// `PERF_RECORD_KSYMBOL_TYPE_BPF`.
+    pub const BPF: u16 = 1;
 }
 
 /// A task began or ended.
@@ -186,6 +203,17 @@ impl<'a> Record<'a> {
             kind::MMAP | kind::MMAP2 => Self::Mmap(parse_mmap(body, kind, bits, origin)?),
             kind::FORK => Self::Fork(parse_task(body, bits, origin)?),
             kind::EXIT => Self::Exit(parse_task(body, 0, origin)?),
+            kind::KSYMBOL => {
+                let (start, len, kind_and_flags) = (body.u64()?, body.u32()?, body.u32()?);
+                Self::Ksymbol(Ksymbol {
+                    start,
+                    len,
+                    kind: kind_and_flags as u16,
+                    unregister: kind_and_flags >> 16 & 1 != 0,
+                    name: until_nul(body.0),
+                    origin,
+                })
+            }
             kind::LOST => Self::Lost(Lost {
                 event: event_of(body.u64()?),
                 count: body.u64()?,
@@ -218,6 +246,7 @@ impl<'a> Record<'a> {
             | Self::Mmap(Mmap { origin, .. })
             | Self::Fork(Task { origin, .. })
             | Self::Exit(Task { origin, .. })
+            | Self::Ksymbol(Ksymbol { origin, .. })
             | Self::Lost(Lost { origin, .. })
             | Self::Throttle(Throttle { origin, .. })
             | Self::Other { origin, .. } => origin.time,

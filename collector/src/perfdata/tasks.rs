@@ -11,7 +11,7 @@ use bytes::BytesMut;
 use rpds::RedBlackTreeMapSync;
 use rustc_hash::FxHashMap;
 
-use super::{BuildId, Comm, Mmap, Origin, Record, Task, encode};
+use super::{BuildId, Comm, Ksymbols, Mmap, Origin, Record, Task, encode};
 use crate::text::printable;
 
 /// A task still has events after its EXIT record, so it is forgotten only this many exits later.
@@ -82,6 +82,32 @@ impl AddressSpace {
         }
         mappings.insert_mut(new.start, new);
     }
+
+    /// Adds the kernel's image, which replaces the earlier one, or a module. Recorders overstate a
+    /// module's size, so it ends where the next one starts, in whichever order they come.
+    fn insert_kernel(&mut self, mut new: Mapping) {
+        let is_image = |mapping: &Mapping| {
+            let path = mapping.file.path.as_os_str().as_bytes();
+            path.starts_with(b"[kernel.kallsyms]")
+        };
+        if is_image(&new) {
+            let pieces = self.0.values().filter(|old| old.file == new.file);
+            for start in Vec::from_iter(pieces.map(|old| old.start)) {
+                self.0.remove_mut(&start);
+            }
+            return self.insert(new);
+        }
+        let mut later = self.0.range(new.start + 1..).map(|(_, old)| old);
+        if let Some(next) = later.find(|old| !is_image(old)) {
+            new.end = new.end.min(next.start);
+        }
+        if let Some(old) = self.find(new.start).filter(|old| !is_image(old)).cloned() {
+            let end = new.start;
+            self.0.insert_mut(old.start, Mapping { end, ..old });
+        }
+        self.0.remove_mut(&new.start);
+        self.insert(new);
+    }
 }
 
 #[derive(Clone, Default)]
@@ -106,6 +132,7 @@ pub struct Tasks {
     threads: FxHashMap<i32, Thread>,
     processes: FxHashMap<i32, Process>,
     kernel: AddressSpace,
+    ksymbols: Ksymbols,
     files: FxHashMap<(PathBuf, Option<BuildId>), Arc<MappedFile>>,
     files_seen: u32,
     exited: VecDeque<(i32, u64)>,
@@ -118,6 +145,7 @@ impl Tasks {
         match record {
             Record::Comm(comm) => self.rename(comm),
             Record::Mmap(mmap) => self.map(mmap),
+            Record::Ksymbol(symbol) => self.ksymbols.observe(symbol),
             Record::Fork(task) => self.fork(task),
             Record::Exit(task) => self.exit(task),
             _ => {}
@@ -144,6 +172,10 @@ impl Tasks {
 
     pub fn kernel_mapping(&self, address: u64) -> Option<&Mapping> {
         self.kernel.find(address)
+    }
+
+    pub fn ksymbols(&self) -> &Ksymbols {
+        &self.ksymbols
     }
 
     /// The mappings of a process, by address.
@@ -188,6 +220,7 @@ impl Tasks {
                 origin,
             );
         }
+        self.ksymbols.replay(out);
         let threads = self.threads.iter();
         let mut threads: Vec<_> = threads
             .filter(|(_, thread)| thread.exit.is_none_or(|(_, time)| time >= since))
@@ -274,7 +307,7 @@ impl Tasks {
             file: file.clone(),
         };
         if mmap.kernel {
-            return self.kernel.insert(mapping);
+            return self.kernel.insert_kernel(mapping);
         }
         self.thread(mmap.pid, mmap.tid);
         let process = self.processes.entry(mmap.pid).or_default();

@@ -21,6 +21,7 @@ pub mod kind {
     pub const SAMPLE: u32 = 9;
     pub const MMAP2: u32 = 10;
     pub const LOST_SAMPLES: u32 = 13;
+    pub const KSYMBOL: u32 = 17;
     pub const CALLCHAIN_DEFERRED: u32 = 22;
     pub const ATTR: u32 = 64;
     /// Obsolete. Readers skip it whatever it holds, so it can wrap bytes that are not records.

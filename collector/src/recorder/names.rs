@@ -53,23 +53,12 @@ impl Names {
         }
     }
 
-    /// Describes the kernel, and the targets that exist now.
+    pub fn procfs(&self) -> &Procfs {
+        &self.procfs
+    }
+
+    /// Describes the targets that exist now.
     pub fn begin(&mut self, targets: &[u32], out: &mut BytesMut) {
-        for region in self.procfs.kernel_regions() {
-            let reference = if region.name.ends_with("text") {
-                region.start
-            } else {
-                0
-            };
-            encode::kernel_mmap(
-                out,
-                region.name.as_bytes(),
-                region.start,
-                region.length,
-                reference,
-                origin(u32::MAX, 0),
-            );
-        }
         let processes = match &self.audience {
             Audience::Targets => targets.to_vec(),
             _ => self.procfs.processes(),

@@ -21,6 +21,12 @@ const PERF_COUNT_SW_DUMMY: u64 = 9;
 
 /// The event that counts nothing and reports the rest. A file with no other event has this one.
 pub fn attr() -> Attr {
+    let mut attr = dummy();
+    track(&mut attr);
+    attr
+}
+
+fn dummy() -> Attr {
     let mut attr = Attr::new(kind::SOFTWARE, PERF_COUNT_SW_DUMMY);
     attr.sample_period = 1;
     attr.sample_type = sample::COMMON;
@@ -33,7 +39,6 @@ pub fn attr() -> Attr {
     ] {
         attr.set(flag, true);
     }
-    track(&mut attr);
     attr
 }
 
@@ -88,6 +93,7 @@ fn open_with_size(
     attr.set(Flag::Watermark, true);
     attr.wakeup_events = if options.prompt { 1 } else { size as u32 / 8 };
     targets.configure(&mut attr);
+    attr.set(Flag::Ksymbol, targets.scope.is_per_cpu());
 
     let mut events = Vec::new();
     let mut feeds: BTreeMap<u32, Feed> = BTreeMap::new();
@@ -125,5 +131,27 @@ fn open_with_size(
         }
         Ok(())
     })?;
+    if !attr.has(Flag::Ksymbol) {
+        match feeds
+            .values()
+            .map(follow_ksymbols)
+            .collect::<Result<Vec<_>>>()
+        {
+            Ok(followers) => events.extend(followers),
+            Err(error) => {
+                log::warn!("BPF programs that are loaded from now on get no names: {error}")
+            }
+        }
+    }
     Ok((events, feeds.into_values().collect()))
+}
+
+/// A BPF program can run in a target whichever task loaded it, and only an event on the whole CPU
+/// gets that task's `PERF_RECORD_KSYMBOL`. This one reports nothing else.
+fn follow_ksymbols(feed: &Feed) -> Result<PerfEvent> {
+    let mut attr = dummy();
+    attr.set(Flag::Ksymbol, true);
+    let event = PerfEvent::open(&attr, ANY, feed.cpu as i32, None, 0)?;
+    event.set_output(&feed.ring)?;
+    Ok(event)
 }

@@ -1,5 +1,7 @@
 //! Takes batches of records to the output, and accounts for each sample in them.
 
+mod kernel_names;
+
 use std::collections::BTreeMap;
 use std::mem::offset_of;
 use std::path::PathBuf;
@@ -13,6 +15,7 @@ use collector_ebpf::table::Slot;
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
+use self::kernel_names::KernelNames;
 use super::binaries::Binaries;
 use super::ledger::Delivered;
 use super::names::Names;
@@ -51,6 +54,7 @@ pub struct Writer {
     pub observers: Vec<Observer>,
     pub lookout: Option<Lookout>,
     names: Names,
+    kernel_names: KernelNames,
     pub binaries: Binaries,
     mailbox: Arc<Mailbox>,
     counts: Arc<Counts>,
@@ -88,6 +92,7 @@ impl Writer {
             output,
             observers: Vec::new(),
             lookout: None,
+            kernel_names: KernelNames::new(names.procfs().0.clone()),
             names,
             binaries,
             mailbox: Arc::default(),
@@ -114,6 +119,8 @@ impl Writer {
     }
 
     fn learn_ids(&mut self, events: &[(Slot, EventDesc)]) {
+        let described = events.iter().map(|(_, event)| event);
+        self.kernel_names.describe(described, &mut self.notes);
         if events
             .iter()
             .any(|(_, event)| self.binaries.wake_for(event))
@@ -127,7 +134,7 @@ impl Writer {
         }
     }
 
-    /// Describes the kernel and the processes that exist already. It is written with the first pass.
+    /// Describes the processes that exist already. It is written with the first pass.
     pub fn begin(&mut self, targets: &[u32]) {
         self.names.begin(targets, &mut self.notes);
     }
@@ -144,6 +151,7 @@ impl Writer {
         if let Some(lookout) = &self.lookout {
             lookout.observe(batch);
         }
+        self.kernel_names.sift(batch, &mut self.notes);
         self.names.sift(batch, &mut self.notes);
         self.write_notes();
     }

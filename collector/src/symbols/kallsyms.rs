@@ -8,6 +8,8 @@ use super::table::{Binding, Builder, Extent};
 const PAGE: u64 = 4096;
 /// No gap inside one image is this wide, so the symbol before such a gap is the last of its part.
 const MAX_SYMBOL: u64 = 16 << 20;
+/// They mark where code ends, and name none.
+const END_MARKS: [&[u8]; 2] = [b"_etext", b"_einittext"];
 
 /// The symbols of the kernel image or of one module.
 #[derive(Default)]
@@ -18,6 +20,8 @@ pub struct Part {
 
 pub struct Kallsyms {
     text: Vec<u8>,
+    /// Those of all parts, in order. No symbol reaches past the next.
+    addresses: Vec<u64>,
     image: Part,
     /// By name, in brackets.
     modules: FxHashMap<Vec<u8>, Part>,
@@ -44,8 +48,15 @@ impl Kallsyms {
             "it shows this user no addresses (kernel.kptr_restrict); read as root, as in \
              `sudo perfsieve report`, or with CAP_SYSLOG"
         );
+        let symbols = [&image]
+            .into_iter()
+            .chain(modules.values())
+            .flat_map(|part| &part.symbols);
+        let mut addresses = Vec::from_iter(symbols.map(|&(address, ..)| address));
+        addresses.sort();
         Ok(Self {
             text,
+            addresses,
             image,
             modules,
         })
@@ -80,13 +91,22 @@ impl Kallsyms {
 
     fn builder(&self, part: &Part, shift: u64) -> Builder {
         let mut builder = Builder::default();
-        let mut symbols = part.symbols.iter().peekable();
-        while let Some((address, kind, name)) = symbols.next() {
-            let has_neighbour = symbols
-                .peek()
-                .is_some_and(|(next, ..)| next.abs_diff(*address) < MAX_SYMBOL);
+        let mut own = Vec::from_iter(part.symbols.iter().map(|&(address, ..)| address));
+        own.sort();
+        for (address, kind, name) in &part.symbols {
+            if !b"TtWwDdBb".contains(kind) || END_MARKS.contains(&&self.text[name.clone()]) {
+                continue;
+            }
+            let after = |all: &[u64]| {
+                let next = all.get(all.partition_point(|other| other <= address));
+                next.map_or(u64::MAX, |next| next - address)
+            };
+            let size = match after(&self.addresses) {
+                gap if gap < MAX_SYMBOL && gap == after(&own) => gap,
+                gap => gap.min(2 * PAGE),
+            };
             let address = address.wrapping_add(shift);
-            let limit = address.saturating_add(if has_neighbour { MAX_SYMBOL } else { 2 * PAGE });
+            let limit = address.saturating_add(size);
             let binding = match kind {
                 b'W' => Binding::Weak,
                 b'A'..=b'Z' => Binding::Global,
@@ -108,7 +128,7 @@ fn parse_line(line: &[u8]) -> Option<(u64, u8, std::ops::Range<usize>, &[u8])> {
     let hex = str::from_utf8(&line[..digits]).ok()?;
     let address = u64::from_str_radix(hex.trim_start_matches('\u{feff}'), 16).ok()?;
     let length = memchr::memchr(b'\t', rest).unwrap_or(rest.len());
-    let wanted = address != 0 && b"TtWwDdBb".contains(&kind) && !rest.starts_with(b"$");
+    let wanted = address != 0 && b"TtWwDdBbRr".contains(&kind) && !rest.starts_with(b"$");
     let name = digits + 3..digits + 3 + length;
     wanted.then(|| (address, kind, name, rest[length..].trim_ascii()))
 }
@@ -133,7 +153,8 @@ mod tests {
         assert_eq!(list.address_of(b"_text"), Some(0xffff_ffff_8100_0000));
         let at = |address| name_at(list.image(0x1000), address);
         assert_eq!(at(0xffff_ffff_8100_1001).as_deref(), Some("startup"));
-        assert_eq!(at(0xffff_ffff_8100_1190).as_deref(), Some("second"));
+        assert_eq!(at(0xffff_ffff_8100_117f).as_deref(), Some("second"));
+        assert_eq!(at(0xffff_ffff_8100_1190), None);
         assert_eq!(at(0xffff_ffff_c000_1000), None);
     }
 
@@ -143,6 +164,15 @@ mod tests {
         let xfs = list.module(b"[xfs]", 0xffff_ffff_c000_1000).unwrap();
         assert_eq!(name_at(xfs, 0xffff_ffff_c000_1044).unwrap(), "xfs_b");
         assert!(list.module(b"[xfs]", 0xffff_ffff_c000_0000).is_none());
+    }
+
+    #[test]
+    fn no_symbol_reaches_past_the_text_or_into_another_module() {
+        let text = "1000 T _text\n1100 T _etext\n9000 t a\t[a]\n9800 t b\t[b]\nf000 d c\t[a]";
+        let list = Kallsyms::parse(text.into()).unwrap();
+        assert_eq!(name_at(list.image(0), 0x1100), None);
+        let in_a = |address| name_at(list.module(b"[a]", 0x9000).unwrap(), address);
+        assert_eq!((in_a(0x97ff), in_a(0x9800)), (Some("a".into()), None));
     }
 
     #[test]

@@ -9,9 +9,9 @@ use anyhow::{Context, Result, bail};
 
 use super::elf::{self, Elf, Machine};
 use super::finder::{Fault, Options, Problem};
-use super::table::{Builder, Table};
+use super::table::{Binding, Builder, Extent, Table};
 use super::{jit, minidebuginfo, plt};
-use crate::perfdata::BuildId;
+use crate::perfdata::{BuildId, Generated};
 use crate::text::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -148,6 +148,14 @@ impl Module {
         let symbols = jit::read(&options.rooted(&path)).map_err(Fault::from);
         let module = Self::bare(&path, None).named(format!("[JIT] tid {pid}"));
         module.with_symbols(symbols, options)
+    }
+
+    /// A function that the kernel generated. As in perf, it is a module of the same name.
+    pub(super) fn of_ksymbol(function: &Generated, options: &Options) -> Self {
+        let (mut symbols, extent) = (Builder::default(), Extent::Sized(function.len.into()));
+        symbols.add(&function.name, function.start, extent, Binding::Global);
+        let name = printable(&function.name);
+        Self::bare(Path::new(&*name), None).with_symbols(Ok(symbols), options)
     }
 
     /// As recorded, and fit for a terminal.

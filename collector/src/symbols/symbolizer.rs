@@ -14,7 +14,7 @@ use super::module::{Module, ModuleId};
 use super::recorded::{Origin, Recorded};
 use super::source::{self, SourceFrame, SourceLine};
 use super::unwind::Unwinder;
-use crate::perfdata::{CpuMode, FileId, Mapping, Metadata, Record, Sample, Tasks};
+use crate::perfdata::{CpuMode, FileId, Generated, Mapping, Metadata, Record, Sample, Tasks};
 
 const RECENT_BITS: u32 = 13;
 
@@ -87,6 +87,7 @@ pub struct Symbolizer {
     first_symbols: Vec<u32>,
     by_origin: FxHashMap<Origin, ModuleId>,
     by_file: FxHashMap<FileId, ModuleId>,
+    by_ksymbol: FxHashMap<Generated, ModuleId>,
     kernel: Option<(Kernel, ModuleId)>,
     recent: Vec<Recent>,
     epoch: u64,
@@ -111,6 +112,7 @@ impl Symbolizer {
             first_symbols: vec![0],
             by_origin: FxHashMap::default(),
             by_file: FxHashMap::default(),
+            by_ksymbol: FxHashMap::default(),
             kernel: None,
             recent: vec![stale; 1 << RECENT_BITS],
             epoch: 1,
@@ -121,7 +123,10 @@ impl Symbolizer {
 
     #[inline]
     pub fn observe(&mut self, record: &Record) {
-        if matches!(record, Record::Mmap(_) | Record::Comm(_) | Record::Fork(_)) {
+        if matches!(
+            record,
+            Record::Mmap(_) | Record::Comm(_) | Record::Fork(_) | Record::Ksymbol(_)
+        ) {
             self.epoch += 1;
         }
         if let Record::Mmap(mmap) = record {
@@ -276,6 +281,19 @@ impl Symbolizer {
     }
 
     fn search_kernel(&mut self, ip: u64) -> Option<Location> {
+        let Some(function) = self.tasks.ksymbols().find(ip).cloned() else {
+            return self.in_kernel_files(ip);
+        };
+        let known = self.by_ksymbol.get(&function).copied();
+        let module =
+            known.unwrap_or_else(|| self.add(Module::of_ksymbol(&function, &self.options)));
+        self.by_ksymbol.insert(function, module);
+        Some(self.place(module, ip, ip, true))
+    }
+
+    /// Where `ip` is in the kernel's image or modules. Unlike BPF programs, they stay where they
+    /// are, so this may be asked at any point of a recording.
+    pub fn in_kernel_files(&mut self, ip: u64) -> Option<Location> {
         let image = self.kernel_image();
         let Some(mapping) = self.tasks.kernel_mapping(ip) else {
             // The image's mapping leaves out its data, and code that ran only at boot.
@@ -346,7 +364,7 @@ impl Symbolizer {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::perfdata::Mmap;
+    use crate::perfdata::{Ksymbol, Mmap};
 
     fn map(symbolizer: &mut Symbolizer, path: &str, start: u64, kernel: bool) {
         symbolizer.observe(&Record::Mmap(Mmap {
@@ -382,6 +400,66 @@ mod tests {
         assert_eq!(names(&mut symbolizer, true, 0x9004), "[nf_nat] nat_in");
         assert_eq!(symbolizer.kernel_symbol(0x5104), Some(("schedule", 4)));
         assert_eq!(names(&mut symbolizer, true, 0x1100), "[unknown] ?");
+    }
+
+    #[test]
+    fn a_module_ends_where_the_next_starts_in_either_order() {
+        for order in [[0, 1], [1, 0]] {
+            let mut symbolizer = with_kallsyms("1000 T _text\n9000 t a\t[a]\n9400 t b\t[b]\n");
+            for (name, start) in order.map(|index| [("[a]", 0x9000), ("[b]", 0x9400)][index]) {
+                map(&mut symbolizer, name, start, true);
+            }
+            assert_eq!(names(&mut symbolizer, true, 0x93ff), "[a] a");
+            assert_eq!(names(&mut symbolizer, true, 0x9400), "[b] b");
+        }
+    }
+
+    #[test]
+    fn a_bpf_program_has_its_name_only_while_it_is_loaded() {
+        let mut symbolizer = with_kallsyms("1000 T _text\n9000 t of_today\t[bpf]\n");
+        for (name, unregister, expected) in [
+            ("first", false, "first first"),
+            ("second", false, "second second"),
+            ("second", true, "[unknown] ?"),
+        ] {
+            symbolizer.observe(&Record::Ksymbol(Ksymbol {
+                start: 0x9000,
+                len: 16,
+                name: name.as_bytes(),
+                unregister,
+                ..Ksymbol::default()
+            }));
+            assert_eq!(names(&mut symbolizer, true, 0x900f), expected);
+            assert_eq!(names(&mut symbolizer, true, 0x9010), "[unknown] ?");
+        }
+    }
+
+    #[test]
+    fn a_kernel_frame_is_named_after_its_call_unless_none_left_it() {
+        let list = "1000 T _text\n1100 T dies\n1200 T next\n1300 T ret_from_fork\n1400 T asm_irq\n";
+        let mut symbolizer = with_kallsyms(list);
+        let mut caller = |inner, ip| {
+            let inner = symbolizer.locate(7, true, inner);
+            let at = symbolizer.locate_caller(7, inner, ip);
+            assert_eq!((at.ip, at.address, at.offset), (ip, ip, ip));
+            symbolizer.symbol(at.symbol.unwrap()).name.to_owned()
+        };
+        assert_eq!(caller(0x1004, 0x1200), "dies");
+        assert_eq!(caller(0x1404, 0x1200), "next");
+        assert_eq!(caller(0x1004, 0x1300), "ret_from_fork");
+    }
+
+    /// With the kernel's list already read.
+    fn with_kallsyms(text: &str) -> Symbolizer {
+        let list = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&list, text).unwrap();
+        let options = Options {
+            kallsyms: Some(list.path().into()),
+            ..Options::default()
+        };
+        let mut symbolizer = Symbolizer::new(options, &Metadata::default());
+        symbolizer.kernel_image();
+        symbolizer
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! They need only perfsieve, perf, busybox and the workloads, and trace only what they start.
 
 mod annotate;
+mod bpf_names;
 mod build_ids;
 mod control;
 mod disk;

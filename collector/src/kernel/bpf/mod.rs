@@ -23,6 +23,7 @@ use zerocopy::IntoBytes;
 pub use self::counts::Counts;
 pub use self::members::{CgroupTarget, Marks, Seed};
 pub use self::programs::{Link, Program};
+pub use self::syscall::jited_lengths;
 use super::memory::{Access, Mapping};
 
 /// Built by `cargo xtask build-ebpf`.

@@ -1,7 +1,8 @@
 //! The `bpf` calls that aya does not offer.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_info};
 
@@ -52,8 +53,13 @@ pub fn set_inner_map(outer: BorrowedFd, index: u32, inner: BorrowedFd) -> io::Re
     unsafe { bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut attr) }.map(drop)
 }
 
-/// How often the kernel skipped `program` because a BPF program was running already.
-pub fn recursion_misses(program: BorrowedFd) -> io::Result<u64> {
+/// # Safety
+///
+/// The arrays that `point` puts into the request must be as long as it says, and outlive the call.
+unsafe fn program_info(
+    program: BorrowedFd,
+    point: impl FnOnce(&mut bpf_prog_info),
+) -> io::Result<bpf_prog_info> {
     #[repr(C)]
     struct GetInfo {
         descriptor: i32,
@@ -62,6 +68,7 @@ pub fn recursion_misses(program: BorrowedFd) -> io::Result<u64> {
     }
     // SAFETY: the structure is integers alone.
     let mut info: bpf_prog_info = unsafe { std::mem::zeroed() };
+    point(&mut info);
     let mut attr = GetInfo {
         descriptor: program.as_raw_fd(),
         size: size_of_val(&info) as u32,
@@ -69,5 +76,33 @@ pub fn recursion_misses(program: BorrowedFd) -> io::Result<u64> {
     };
     // SAFETY: the attribute has the command's layout, and gives the size of `info`.
     unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attr) }?;
-    Ok(info.recursion_misses)
+    Ok(info)
+}
+
+/// How often the kernel skipped `program` because a BPF program was running already.
+pub fn recursion_misses(program: BorrowedFd) -> io::Result<u64> {
+    // SAFETY: the request points to no array.
+    Ok(unsafe { program_info(program, |_| {}) }?.recursion_misses)
+}
+
+/// The length of each function of every loaded program, by its address. Listing the programs takes
+/// `CAP_SYS_ADMIN`; without it there are none.
+pub fn jited_lengths() -> BTreeMap<u64, u32> {
+    /// `BPF_MAX_SUBPROGS`.
+    const MOST: usize = 256;
+    let mut all = BTreeMap::new();
+    let programs = aya::programs::loaded_programs().flatten();
+    for program in programs.filter_map(|program| program.fd().ok()) {
+        let (mut starts, mut lengths) = ([0u64; MOST], [0u32; MOST]);
+        let point = |info: &mut bpf_prog_info| {
+            (info.nr_jited_ksyms, info.nr_jited_func_lens) = (MOST as u32, MOST as u32);
+            info.jited_ksyms = starts.as_mut_ptr() as u64;
+            info.jited_func_lens = lengths.as_mut_ptr() as u64;
+        };
+        // SAFETY: both arrays have the stated length, and live to the end of the loop's body.
+        if unsafe { program_info(program.as_fd(), point) }.is_ok() {
+            all.extend(starts.into_iter().zip(lengths).filter(|&(_, len)| len > 0));
+        }
+    }
+    all
 }

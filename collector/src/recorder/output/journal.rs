@@ -47,7 +47,7 @@ impl Journal {
         for record in wire::records(records) {
             match wire::kind_of(record) {
                 kind::SAMPLE => last_sample = record,
-                kind::COMM | kind::MMAP | kind::MMAP2 | kind::FORK | kind::EXIT => {
+                kind::COMM | kind::MMAP | kind::MMAP2 | kind::FORK | kind::EXIT | kind::KSYMBOL => {
                     match Record::side_band(record).map(|record| record.time()) {
                         Some(0) => self.settle(record),
                         Some(time) => self.unsettled.push((time, record.into())),

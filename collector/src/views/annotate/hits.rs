@@ -60,7 +60,9 @@ impl Hits {
                 samples: 1,
             };
             totals[sample.event] += weight;
-            if sample.mode == CpuMode::Kernel {
+            if sample.mode == CpuMode::Kernel
+                && symbols.tasks().ksymbols().find(sample.ip).is_none()
+            {
                 *in_kernel.entry((sample.event, sample.ip)).or_default() += weight;
             } else {
                 add(&mut counts, symbols.sample(sample), sample.event, weight);
@@ -74,7 +76,9 @@ impl Hits {
         });
         if !is_found || !options.dsos.is_empty() || options.symbols.vmlinux.is_some() {
             for ((event, ip), weight) in in_kernel {
-                add(&mut counts, symbols.locate(-1, true, ip), event, weight);
+                if let Some(at) = symbols.in_kernel_files(ip) {
+                    add(&mut counts, at, event, weight);
+                }
             }
         }
 

@@ -1,0 +1,143 @@
+//! Where the running kernel has code: its image, its modules and its BPF programs.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
+use std::path::Path;
+
+const PAGE: u64 = 4096;
+/// `/proc/kallsyms` gives no sizes. The last symbol of a module is taken to be shorter than this.
+const LAST_SYMBOL: u64 = 2 * PAGE;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Region {
+    pub addresses: Range<u64>,
+    /// As perf names it: `[kernel.kallsyms]_text`, `[MODULE]` or `bpf_prog_TAG_NAME`.
+    pub name: String,
+}
+
+/// No two regions overlap.
+#[derive(Debug)]
+pub struct KernelCode {
+    pub image: Region,
+    pub modules: Vec<Region>,
+    /// BPF functions and trampolines. Their ends are estimates.
+    pub bpf: Vec<Region>,
+}
+
+/// A line of `/proc/kallsyms`.
+struct Symbol<'a> {
+    address: u64,
+    name: &'a str,
+    /// In brackets, or empty in the image.
+    module: &'a str,
+}
+
+impl<'a> Symbol<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let mut words = line.split_ascii_whitespace();
+        Some(Self {
+            address: u64::from_str_radix(words.next()?, 16).ok()?,
+            name: words.nth(1)?,
+            module: words.next().unwrap_or_default(),
+        })
+    }
+}
+
+impl KernelCode {
+    /// The image and the modules, each of which may reach to the next. It reads only the first
+    /// lines of `kallsyms`. `None` if addresses are hidden from us.
+    pub fn outline(procfs: &Path) -> Option<Self> {
+        let kallsyms = BufReader::new(File::open(procfs.join("kallsyms")).ok()?);
+        let mut lines = kallsyms.lines().map_while(Result::ok);
+        let first = lines.find(|line| line.ends_with(" _text") || line.ends_with(" _stext"))?;
+        let first = Symbol::parse(&first).filter(|symbol| symbol.address != 0)?;
+        let modules = fs::read_to_string(procfs.join("modules")).unwrap_or_default();
+        let mut modules: Vec<Region> = modules.lines().filter_map(module).collect();
+        modules.sort_by_key(|module| module.addresses.start);
+        let mut image = Region {
+            addresses: first.address..u64::MAX,
+            name: format!("[kernel.kallsyms]{}", first.name),
+        };
+        // Since Linux 6.4 a module's size includes its data, which is not next to its text.
+        let starts: Vec<u64> = modules.iter().map(|m| m.addresses.start).collect();
+        for Region { addresses, .. } in modules.iter_mut().chain([&mut image]) {
+            let next = starts.get(starts.partition_point(|&start| start <= addresses.start));
+            addresses.end = addresses.end.min(*next.unwrap_or(&u64::MAX));
+        }
+        Some(Self {
+            image,
+            modules,
+            bpf: Vec::new(),
+        })
+    }
+
+    /// Everything, each region cut to its symbols. The kernel takes some 50 ms to list those.
+    pub fn survey(procfs: &Path) -> Option<Self> {
+        let mut code = Self::outline(procfs)?;
+        let text = fs::read(procfs.join("kallsyms")).ok()?;
+        let text = String::from_utf8_lossy(&text);
+        let mut symbols: Vec<Symbol> = text.lines().filter_map(Symbol::parse).collect();
+        symbols.sort_by_key(|symbol| symbol.address);
+        trim(&mut code.image.addresses, "", &symbols);
+        for module in &mut code.modules {
+            trim(&mut module.addresses, &module.name, &symbols);
+        }
+        for (index, symbol) in symbols.iter().enumerate() {
+            if symbol.module == "[bpf]" {
+                let next = symbols.get(index + 1).map_or(u64::MAX, |next| next.address);
+                code.bpf.push(Region {
+                    addresses: symbol.address..next.min(symbol.address.saturating_add(PAGE)),
+                    name: symbol.name.to_owned(),
+                });
+            }
+        }
+        Some(code)
+    }
+}
+
+/// Ends `addresses` soon after the symbols of `module` in it, and before those of any other.
+fn trim(addresses: &mut Range<u64>, module: &str, symbols: &[Symbol]) {
+    let before = |limit| symbols.partition_point(|symbol| symbol.address < limit);
+    let inside = &symbols[before(addresses.start)..before(addresses.end)];
+    let own = inside.iter().take_while(|s| s.module == module).count();
+    let last = inside[..own].last().map(|last| last.address);
+    let limits = [
+        last.map(|last| last.saturating_add(LAST_SYMBOL) / PAGE * PAGE),
+        inside.get(own).map(|foreign| foreign.address),
+    ];
+    addresses.end = limits.into_iter().flatten().fold(addresses.end, u64::min);
+}
+
+fn module(line: &str) -> Option<Region> {
+    let words: Vec<&str> = line.split(' ').collect();
+    let start = u64::from_str_radix(words.get(5)?.strip_prefix("0x")?, 16).ok()?;
+    Some(Region {
+        addresses: start..start.saturating_add(words.get(1)?.parse().ok()?),
+        name: format!("[{}]", words.first()?),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_region_reaches_into_another() {
+        let procfs = tempfile::tempdir().unwrap();
+        let modules = "a 1048576 0 - Live 0x900000\nb 1048576 0 - Live 0x920000 (OE)\n";
+        let kallsyms = "100000 T _text\n200000 B _end\n900000 t in_a\t[a]\n920000 t in_b\t[b]\n\
+            921040 t bpf_prog_1_y\t[bpf]\n921000 t bpf_prog_2_x\t[bpf]\n";
+        fs::write(procfs.path().join("modules"), modules).unwrap();
+        fs::write(procfs.path().join("kallsyms"), kallsyms).unwrap();
+        let ends = |code: Option<KernelCode>| {
+            let code = code.unwrap();
+            let regions = [code.image].into_iter().chain(code.modules).chain(code.bpf);
+            Vec::from_iter(regions.map(|region| region.addresses.end))
+        };
+        let outline = ends(KernelCode::outline(procfs.path()));
+        assert_eq!(outline, [0x900000, 0x920000, 0xa20000]);
+        let survey = ends(KernelCode::survey(procfs.path()));
+        assert_eq!(survey, [0x202000, 0x902000, 0x921000, 0x921040, 0x922040]);
+    }
+}
