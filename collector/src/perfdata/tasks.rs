@@ -122,8 +122,8 @@ struct Process {
 struct Thread {
     pid: i32,
     comm: Option<Arc<[u8]>>,
-    /// The serial number and the time of its exit.
-    exit: Option<(u64, u64)>,
+    /// The serial number of its exit.
+    exit: Option<u64>,
 }
 
 /// Feed it records in time order. Its memory follows the number of live tasks.
@@ -205,9 +205,9 @@ impl Tasks {
         self.files.retain(|_, file| Arc::strong_count(file) > 1);
     }
 
-    /// Appends untimed records from which a reader learns all this, except of the tasks that
-    /// exited before `since`.
-    pub fn replay(&self, since: u64, out: &mut BytesMut) {
+    /// Appends untimed records from which a reader learns of the kernel and the running tasks.
+    /// Returns the tasks that it left out, for [`Tasks::replay_thread`].
+    pub fn replay(&self, out: &mut BytesMut) -> Self {
         let origin = Origin::default();
         for mapping in self.kernel_mappings() {
             let (name, len) = (mapping.file.path.as_os_str(), mapping.end - mapping.start);
@@ -221,27 +221,64 @@ impl Tasks {
             );
         }
         self.ksymbols.replay(out);
-        let threads = self.threads.iter();
-        let mut threads: Vec<_> = threads
-            .filter(|(_, thread)| thread.exit.is_none_or(|(_, time)| time >= since))
-            .collect();
+        let mut exited = Self::default();
+        let mut threads: Vec<_> = self.threads.iter().collect();
         threads.sort_unstable_by_key(|&(&tid, thread)| (thread.pid, tid != thread.pid, tid));
         for process in threads.chunk_by(|(_, a), (_, b)| a.pid == b.pid) {
             let pid = process[0].1.pid;
+            let runs = process.iter().any(|(_, thread)| thread.exit.is_none());
             for &(&tid, thread) in process {
-                if let Some(name) = &thread.comm {
-                    let comm = Comm {
-                        pid,
-                        tid,
-                        name,
-                        ..Comm::default()
-                    };
-                    encode::comm(out, &comm);
+                // A process goes by the name of its main thread, even after that has exited.
+                match thread.exit.is_none() || runs && tid == pid {
+                    true => self.replay_name(tid, out),
+                    false => *exited.thread(pid, tid) = thread.clone(),
                 }
             }
-            for mapping in self.mappings(pid) {
-                encode::mmap2(out, &mapping.as_record(pid));
+            if runs {
+                self.replay_mappings(pid, out);
+            } else if let Some(process) = self.processes.get(&pid) {
+                exited.processes.entry(pid).or_default().space = process.space.clone();
             }
+        }
+        exited
+    }
+
+    /// Appends untimed records of one thread and its process, and forgets what they say.
+    pub fn replay_thread(&mut self, tid: i32, out: &mut BytesMut) {
+        let Some(pid) = self.threads.get(&tid).map(|thread| thread.pid) else {
+            return;
+        };
+        if tid != pid {
+            self.replay_name(pid, out);
+        }
+        self.replay_name(tid, out);
+        self.replay_mappings(pid, out);
+        self.processes.entry(pid).or_default().space = AddressSpace::default();
+        self.forget(pid);
+        self.forget(tid);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.threads.is_empty()
+    }
+
+    fn replay_name(&self, tid: i32, out: &mut BytesMut) {
+        if let Some(thread) = self.threads.get(&tid)
+            && let Some(name) = &thread.comm
+        {
+            let comm = Comm {
+                pid: thread.pid,
+                tid,
+                name,
+                ..Comm::default()
+            };
+            encode::comm(out, &comm);
+        }
+    }
+
+    fn replay_mappings(&self, pid: i32, out: &mut BytesMut) {
+        for mapping in self.mappings(pid) {
+            encode::mmap2(out, &mapping.as_record(pid));
         }
     }
 
@@ -332,12 +369,12 @@ impl Tasks {
             return;
         };
         self.exits_seen += 1;
-        thread.exit = Some((self.exits_seen, task.origin.time));
+        thread.exit = Some(self.exits_seen);
         self.exited.push_back((task.tid, self.exits_seen));
         if self.exited.len() > EXITS_REMEMBERED
             && let Some((tid, serial)) = self.exited.pop_front()
             && let Some(Thread { exit, .. }) = self.threads.get(&tid)
-            && exit.is_some_and(|(latest, _)| latest == serial)
+            && *exit == Some(serial)
         {
             self.forget(tid);
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::archive::Archive;
-use super::journal::Journal;
+use super::journal::{Exited, Journal};
 use super::segment::Segment;
 use super::{Ending, Monitor, Output, OutputOptions, Short, Switch, fitting, refused};
 use crate::perfdata::{BuildIdEntry, Description, EventDesc, wire};
@@ -35,6 +35,7 @@ pub(super) struct Files {
     segment: Segment,
     state: State,
     journal: Journal,
+    exited: Exited,
     archive: Archive,
     monitor: Monitor,
     /// When the file began, and its size before its first record.
@@ -62,6 +63,7 @@ impl Files {
             segment,
             state: State::Writing,
             journal: Journal::default(),
+            exited: Exited::default(),
             archive,
             monitor,
             rotation_failed: false,
@@ -90,6 +92,27 @@ impl Files {
         appended.inspect_err(|short| self.stall(&short.error))
     }
 
+    /// Appends `records`, after the exited tasks that they mention.
+    fn append_named(&mut self, records: &[u8]) -> Result<(), Short> {
+        let names = self.exited.introduce(records);
+        if !names.is_empty() {
+            if !self.max_size_allows(names.len() + records.len()) {
+                return Err(refused(0));
+            }
+            self.append(&names).map_err(|_| refused(0))?;
+        }
+        self.append(records)
+    }
+
+    /// If `--max-size` has no room for `len` more bytes, the output ends.
+    fn max_size_allows(&self, len: usize) -> bool {
+        let fits = len as u64 <= self.monitor.room(self.options.max_size);
+        if !fits {
+            self.monitor.end(Ending::MaxSize);
+        }
+        fits
+    }
+
     /// The next records that this file may take, after starting a new file if it is full.
     fn admit<'a>(&mut self, records: &'a [u8]) -> &'a [u8] {
         if self.state != State::Writing || self.monitor.ended().is_some() {
@@ -106,7 +129,8 @@ impl Files {
         let used = self.segment.writer.size() - self.began.1;
         match fitting(records, limit.saturating_sub(used)) {
             [] if !self.rotation_failed && self.rotate_unasked() => {
-                fitting(records, limit.max(first.len() as u64))
+                let room = self.monitor.room(self.options.max_size);
+                fitting(records, limit.min(room).max(first.len() as u64))
             }
             piece => piece,
         }
@@ -116,6 +140,7 @@ impl Files {
         match self.start_next_file() {
             Ok(Some(path)) => log::info!("Wrote {}", path.display()),
             Ok(None) => {}
+            Err(_) if self.monitor.ended().is_some() => return false,
             Err(error) => {
                 self.rotation_failed = true;
                 if self.state == State::Writing {
@@ -137,7 +162,11 @@ impl Files {
         );
         let mut description = self.segment.writer.description().clone();
         description.events.extend_from_slice(&self.undescribed);
-        let opening = self.journal.replay();
+        let (opening, exited) = self.journal.replay();
+        ensure!(
+            self.max_size_allows(opening.len()),
+            "--max-size leaves no room for another file"
+        );
         let (draft, next) = Segment::draft(&place, description, &opening, &self.monitor)?;
         // The name goes first too, since a finished file cannot go on. Checkpointed, it is valid.
         if self.state != State::Ruined {
@@ -149,6 +178,7 @@ impl Files {
         self.began = (Instant::now(), self.segment.writer.size());
         (self.state, self.rotation_failed) = (State::Writing, false);
         self.undescribed.clear();
+        self.exited = exited;
         self.monitor.recover();
         if !last.writer.was_cut()
             && let Err(error) = last.writer.finish()
@@ -222,7 +252,7 @@ impl Files {
 
     /// Goes on in the same file, with the names and mappings that it missed.
     fn resume(&mut self) {
-        let opening = self.journal.replay();
+        let (opening, exited) = self.journal.replay();
         let room = self.segment.writer.reserve(RECOVERY_ROOM + opening.len());
         // Two rounds let readers deliver the older samples before the new names take effect.
         let rounds = [wire::ROUND; 2];
@@ -231,7 +261,7 @@ impl Files {
             && self.append(rounds.as_flattened()).is_ok()
             && self.append(&opening).is_ok()
         {
-            self.state = State::Writing;
+            (self.state, self.exited) = (State::Writing, exited);
             self.monitor.recover();
         }
     }
@@ -268,7 +298,7 @@ impl Output for Files {
             let piece = self.admit(rest);
             let result = match piece {
                 [] => Err(refused(0)),
-                piece => self.append(piece),
+                piece => self.append_named(piece),
             };
             self.round_has_records = true;
             if let Err(short) = result {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use bytes::{Bytes, BytesMut};
 
 use super::archive::Archive;
-use super::journal::Journal;
+use super::journal::{Exited, Journal};
 use super::segment::Segment;
 use super::{Cause, Monitor, Output, OutputOptions, Short, Window, fitting};
 use crate::perfdata::{BuildIdEntry, Description, EventDesc, wire};
@@ -54,6 +54,7 @@ pub struct Snapshot {
     store: Arc<Store>,
     description: Description,
     opening: BytesMut,
+    exited: Exited,
     chunks: Vec<Bytes>,
 }
 
@@ -75,7 +76,10 @@ impl Snapshot {
         written
     }
 
-    fn draft(self, place: &Place) -> Result<Draft<'_>> {
+    fn draft(mut self, place: &Place) -> Result<Draft<'_>> {
+        for chunk in &self.chunks {
+            self.opening.unsplit(self.exited.introduce(chunk));
+        }
         let monitor = &self.store.monitor;
         let (draft, mut segment) = Segment::draft(place, self.description, &self.opening, monitor)?;
         for chunk in self.chunks {
@@ -164,10 +168,12 @@ impl Flight {
 
     fn capture(&mut self) -> Snapshot {
         self.close_chunk();
+        let (opening, exited) = self.journal.replay();
         Snapshot {
             store: self.store.clone(),
             description: self.description.clone(),
-            opening: self.journal.replay(),
+            opening,
+            exited,
             chunks: self.chunks.iter().map(|(chunk, _)| chunk.clone()).collect(),
         }
     }

@@ -1,16 +1,19 @@
 //! Remembers names and mappings, so that a file that starts in mid-recording stands alone.
 
+mod exited;
+
 use std::mem::offset_of;
 
 use bytes::{BufMut, BytesMut};
 use collector_ebpf::record::SampleHead;
 use rustc_hash::FxHashSet;
 
+pub use self::exited::Exited;
 use crate::host::process;
 use crate::perfdata::wire::{self, kind};
 use crate::perfdata::{ClockData, Comm, Record, Task, Tasks};
 
-/// How long after its EXIT record a task is still introduced to a new file, in nanoseconds.
+/// How long after its EXIT record a task may still have samples, in nanoseconds.
 const EXIT_GRACE: u64 = 1_000_000_000;
 /// Mappings between two sweeps for files that nothing maps any more.
 const SWEEP_EVERY: u32 = 4096;
@@ -112,16 +115,16 @@ impl Journal {
         }
     }
 
-    /// The records that must precede whatever comes next. The unsettled ones keep their times, so
-    /// that readers sort them among the samples that follow.
-    pub fn replay(&self) -> BytesMut {
+    /// The records that must precede whatever comes next, and the tasks that they leave out. The
+    /// unsettled records keep their times, so that readers sort them among the samples that follow.
+    pub fn replay(&self) -> (BytesMut, Exited) {
         let mut out = BytesMut::new();
-        let since = self.settled.saturating_sub(EXIT_GRACE);
-        self.tasks.replay(since, &mut out);
+        let mut exited = Exited::new(self.tasks.replay(&mut out), self.settled + EXIT_GRACE);
         for (_, record) in &self.unsettled {
             out.put_slice(record);
+            exited.introduce(record);
         }
-        out
+        (out, exited)
     }
 }
 

@@ -1,0 +1,66 @@
+//! The tasks that had exited when a file began.
+//!
+//! A task has a few events after its EXIT record, such as its last switch. A new file cannot open
+//! with every task that might: a busy host ends thousands a second, each with all its mappings. So
+//! it gets only those that its samples mention.
+
+use std::mem::offset_of;
+
+use bytes::BytesMut;
+use collector_ebpf::record::SampleHead;
+
+use crate::perfdata::wire::{self, kind};
+use crate::perfdata::{Comm, Record, Task, Tasks};
+
+#[derive(Default)]
+pub struct Exited {
+    tasks: Tasks,
+    /// No sample after this time is theirs.
+    until: u64,
+}
+
+impl Exited {
+    pub(super) fn new(tasks: Tasks, until: u64) -> Self {
+        Self { tasks, until }
+    }
+
+    /// The names and mappings that must precede `records`, which are the file's next.
+    pub fn introduce(&mut self, records: &[u8]) -> BytesMut {
+        let mut out = BytesMut::new();
+        if self.tasks.is_empty() {
+            return out;
+        }
+        let mut latest = 0;
+        for record in wire::records(records) {
+            match wire::kind_of(record) {
+                kind::SAMPLE => {
+                    if let Some((tid, time)) = tid_and_time(record) {
+                        self.tasks.replay_thread(tid, &mut out);
+                        latest = time;
+                    }
+                }
+                // The id is in use again.
+                kind::FORK | kind::COMM => {
+                    if let Some(Record::Fork(Task { tid, .. }) | Record::Comm(Comm { tid, .. })) =
+                        Record::side_band(record)
+                    {
+                        self.tasks.forget(tid);
+                    }
+                }
+                _ => {}
+            }
+        }
+        if latest > self.until {
+            self.tasks = Tasks::default();
+        }
+        out
+    }
+}
+
+fn tid_and_time(sample: &[u8]) -> Option<(i32, u64)> {
+    let tid = sample.get(offset_of!(SampleHead, tid)..)?.first_chunk()?;
+    let time = sample
+        .get(offset_of!(SampleHead, time_ns)..)?
+        .first_chunk()?;
+    Some((i32::from_ne_bytes(*tid), u64::from_ne_bytes(*time)))
+}
