@@ -52,6 +52,9 @@ spec:
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
+            # A runtime's default profile lets a container read only the processes under that same
+            # profile, which leaves the host's without symbols. The field needs Kubernetes 1.30.
+            appArmorProfile: {type: Unconfined}
             capabilities:
               drop: [ALL]
               # SYS_PTRACE and SYSLOG give the symbols of other processes and of the kernel.
