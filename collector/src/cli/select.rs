@@ -138,6 +138,9 @@ pub struct ScopeArgs {
     /// These processes, with their threads and new children
     #[arg(short, long, value_name = "PIDS", value_delimiter = ',')]
     pid: Vec<u32>,
+    /// With -p, also the descendants that exist already
+    #[arg(long)]
+    with_children: bool,
     /// These threads alone
     #[arg(short, long, value_name = "TIDS", value_delimiter = ',')]
     tid: Vec<u32>,
@@ -170,6 +173,7 @@ impl ScopeArgs {
             all_cpus,
             cpu,
             pid,
+            with_children,
             tid,
             cgroup,
             container,
@@ -185,6 +189,7 @@ impl ScopeArgs {
             all: all_cpus,
             cpus: cpu,
             pids: pid,
+            with_children,
             tids: tid,
             cgroups: cgroup,
             containers: container,

@@ -26,6 +26,7 @@ enum Shape {
 /// Each table and key, with its long flag.
 const KEYS: &[(&str, &str, &str, Shape)] = &[
     ("target", "pid", "pid", Shape::Joined),
+    ("target", "with-children", "with-children", Shape::Switch),
     ("target", "tid", "tid", Shape::Joined),
     ("target", "all-cpus", "all-cpus", Shape::Switch),
     ("target", "cpu", "cpu", Shape::Joined),
@@ -167,7 +168,8 @@ impl Flags {
     /// Whether the file says what to record.
     pub fn has_target(&self) -> bool {
         self.0.iter().any(|setting| {
-            setting.name.starts_with("target.") && setting.name != "target.no-inherit"
+            let key = setting.name.strip_prefix("target.");
+            key.is_some_and(|key| !["no-inherit", "with-children"].contains(&key))
         })
     }
 

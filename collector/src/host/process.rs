@@ -1,6 +1,8 @@
 //! Running processes, as procfs shows them. A process that is gone gives nothing.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -32,6 +34,29 @@ pub struct Region {
 pub fn exists(tid: u32) -> bool {
     let tid = i32::try_from(tid).ok().and_then(Pid::from_raw);
     tid.is_some_and(|tid| test_kill_process(tid) != Err(Errno::SRCH))
+}
+
+/// The process runs, but we may not look into it.
+#[derive(Debug)]
+pub struct Hidden;
+
+/// A thread of the process `pid` that still runs: its main thread, unless that has exited.
+pub fn live_thread(procfs: &Path, pid: u32) -> u32 {
+    // Anybody may read `statm`, and it is all zeroes for a thread without an address space.
+    let has_memory = |tid: &u32| {
+        fs::read(procfs.join(format!("{tid}/statm"))).is_ok_and(|sizes| !sizes.starts_with(b"0 "))
+    };
+    let other = || {
+        let threads = numbered(&procfs.join(format!("{pid}/task")));
+        threads.into_iter().find(has_memory)
+    };
+    Some(pid).filter(has_memory).or_else(other).unwrap_or(pid)
+}
+
+/// Where to find the `maps`, `map_files`, `mem`, `root` and `exe` of the process `pid`. Those in
+/// `/proc/PID` are its main thread's, and are empty once that has exited.
+pub fn live_directory(procfs: &Path, pid: u32) -> PathBuf {
+    procfs.join(live_thread(procfs, pid).to_string())
 }
 
 impl Procfs {
@@ -66,6 +91,37 @@ impl Procfs {
         self.status(tid, "Tgid")?.parse().ok()
     }
 
+    pub fn parent_of(&self, pid: u32) -> Option<u32> {
+        self.status(pid, "PPid")?.parse().ok()
+    }
+
+    /// The running processes that descend from `ancestors`, without those themselves. Our own
+    /// process is left out, with all that it has started.
+    pub fn descendants(&self, ancestors: &[u32]) -> Vec<u32> {
+        if ancestors.is_empty() {
+            return Vec::new();
+        }
+        let mut children: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
+        for pid in self.processes() {
+            if let Some(parent) = self.parent_of(pid).filter(|_| pid != std::process::id()) {
+                children.entry(parent).or_default().push(pid);
+            }
+        }
+        let (mut found, mut waiting) = (BTreeSet::new(), ancestors.to_vec());
+        while let Some(pid) = waiting.pop() {
+            let children = children.remove(&pid).unwrap_or_default();
+            found.extend(&children);
+            waiting.extend(children);
+        }
+        found.retain(|pid| !ancestors.contains(pid) && !self.has_ended(live_thread(&self.0, *pid)));
+        found.into_iter().collect()
+    }
+
+    /// Whether a thread is known to be gone, or to be a zombie.
+    pub fn has_ended(&self, tid: u32) -> bool {
+        !exists(tid) || self.start_time(tid).is_some_and(|(_, alive)| !alive)
+    }
+
     /// When a thread started, which tells it from a later one with its id, and whether it still runs.
     pub fn start_time(&self, tid: u32) -> Option<(u64, bool)> {
         let file = fs::read(self.0.join(format!("{tid}/task/{tid}/stat"))).ok()?;
@@ -75,17 +131,22 @@ impl Procfs {
         Some((fields.nth(18)?.parse().ok()?, alive))
     }
 
-    /// Whether we are forbidden to read the process's mappings.
-    pub fn hides_regions(&self, pid: u32) -> bool {
-        let opened = fs::File::open(self.0.join(format!("{pid}/maps")));
-        opened.is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
+    /// Whether we are forbidden to reach the process's files through its root.
+    pub fn hides_files(&self, pid: u32) -> bool {
+        let root = fs::read_link(live_directory(&self.0, pid).join("root"));
+        root.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
     }
 
-    pub fn executable_regions(&self, pid: u32) -> Vec<Region> {
-        let file = fs::read(self.0.join(format!("{pid}/maps"))).unwrap_or_default();
-        file.split(|&byte| byte == b'\n')
-            .filter_map(executable_region)
-            .collect()
+    pub fn executable_regions(&self, pid: u32) -> Result<Vec<Region>, Hidden> {
+        let file = match fs::read(live_directory(&self.0, pid).join("maps")) {
+            Ok(file) => file,
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(Hidden),
+            // procfs is mounted with `hidepid`.
+            Err(_) if !self.0.join(pid.to_string()).exists() && exists(pid) => return Err(Hidden),
+            Err(_) => Vec::new(),
+        };
+        let lines = file.split(|&byte| byte == b'\n');
+        Ok(lines.filter_map(executable_region).collect())
     }
 
     /// Whether we are known to be in the host's PID namespace.

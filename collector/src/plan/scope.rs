@@ -19,6 +19,8 @@ pub struct Scope {
     pub all: bool,
     pub cpus: Option<CpuSet>,
     pub pids: Vec<u32>,
+    /// Whether `pids` bring the descendants that they have already.
+    pub with_children: bool,
     pub tids: Vec<u32>,
     pub cgroups: Vec<PathBuf>,
     pub containers: Vec<String>,
@@ -87,6 +89,10 @@ impl Scope {
         ensure!(
             self.user.is_none() || !self.command.is_empty(),
             "--user needs a command to launch"
+        );
+        ensure!(
+            !self.with_children || !self.pids.is_empty(),
+            "--with-children takes in the children of the processes that -p names; add -p PID"
         );
         for (count, limit, what) in [
             (

@@ -1,10 +1,12 @@
 //! Puts build ids into the recording's mappings, and has their files copied to the build-id cache.
+//! For DWARF stacks it also adds each file's data mappings.
 //!
 //! The kernel could supply the ids. But older kernels then mark the same mapping as having one in
 //! the records of other tracers too, which corrupts those.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -14,11 +16,14 @@ use std::time::{Duration, UNIX_EPOCH};
 use bytes::BytesMut;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::data_mappings::Segments;
+use super::hidden::HiddenWarning;
 use crate::host::Roots;
+use crate::host::process::Procfs;
 use crate::perfdata::attr::sample;
 use crate::perfdata::wire::{self, kind, misc};
 use crate::perfdata::{BuildId, BuildIdEntry, ClockData, EventDesc, Mmap, Record, encode};
-use crate::symbols::{Binary, Cache, Keeper, Keepsake};
+use crate::symbols::{Binary, Cache, Keeper, Keepsake, open_mapped};
 
 /// The most files that wait, open, to be copied.
 const QUEUE: usize = 512;
@@ -40,6 +45,9 @@ pub struct Binaries {
     wish: BuildIds,
     roots: Roots,
     awake: bool,
+    /// Whether an event has DWARF stacks.
+    unwinds: bool,
+    hidden: HiddenWarning,
     /// `None` for a path with several builds, or an unknown one: a header could only misname it.
     by_path: BTreeMap<PathBuf, Option<BuildId>>,
     changed: bool,
@@ -50,20 +58,25 @@ impl Binaries {
     pub fn new(wish: BuildIds, roots: Roots) -> Self {
         Self {
             wish,
+            hidden: HiddenWarning::new(&roots),
             roots,
             awake: false,
+            unwinds: false,
             by_path: BTreeMap::new(),
             changed: false,
             copier: None,
         }
     }
 
-    /// Says whether `event` has woken it. The mappings written so far then lack their ids.
+    /// Says whether `event` needs more than the mappings written so far have: build ids, or the
+    /// data mappings.
     pub fn wake_for(&mut self, event: &EventDesc) -> bool {
+        let starts_unwinding = !self.unwinds && event.attr.sample_type & sample::STACK_USER != 0;
+        self.unwinds |= starts_unwinding;
         let has_stacks = event.attr.sample_type & (sample::CALLCHAIN | sample::STACK_USER) != 0;
         let is_plain_tracepoint = event.format.is_some() && !has_stacks;
         if self.awake || self.wish == BuildIds::Off || is_plain_tracepoint {
-            return false;
+            return starts_unwinding;
         }
         self.awake = true;
         if let BuildIds::Cached(cache) = &self.wish {
@@ -86,23 +99,16 @@ impl Binaries {
                 continue;
             }
             let record = without_claimed_id(record);
-            if self.awake
-                && let Some(Record::Mmap(mmap)) = Record::side_band(&record)
+            if (self.awake || self.unwinds)
+                && let Some(Record::Mmap(mut mmap)) = Record::side_band(&record)
                 && let Some(inode) = mmap.inode.filter(|inode| inode.number != 0)
-                && let file = (inode.major, inode.minor, inode.number, mmap.path.to_vec())
-                && let Some(id) = *looked_at
-                    .entry(file)
-                    .or_insert_with(|| self.identify(&mmap))
             {
-                let (build_id, inode) = (Some(id), None);
-                encode::mmap2(
-                    &mut out,
-                    &Mmap {
-                        build_id,
-                        inode,
-                        ..mmap
-                    },
-                );
+                let file = (inode.major, inode.minor, inode.number, mmap.path.to_vec());
+                let (id, segments) = &*looked_at.entry(file).or_insert_with(|| self.examine(&mmap));
+                mmap.build_id = *id;
+                for mmap in segments.around(mmap).chain([mmap]) {
+                    encode::mmap2(&mut out, &mmap);
+                }
             } else {
                 out.extend_from_slice(&record);
             }
@@ -110,15 +116,30 @@ impl Binaries {
         out
     }
 
-    fn identify(&mut self, mmap: &Mmap) -> Option<BuildId> {
+    /// The build id and the segments of a mapped file, as far as the recording needs them.
+    fn examine(&mut self, mmap: &Mmap) -> (Option<BuildId>, Segments) {
         let now = ClockData::now();
         let wall = match mmap.origin.time {
             0 => now.wall,
             time => now.wall_ns(time),
         };
         let when = UNIX_EPOCH + Duration::from_nanos(wall);
-        let Some(mut binary) = Binary::open(&self.roots.procfs, mmap, when) else {
-            self.note(OsStr::from_bytes(mmap.path).as_ref(), None);
+        let file = open_mapped(&self.roots.procfs, mmap, when);
+        if file.is_none()
+            && !self.hidden.is_given()
+            && Procfs(self.roots.procfs.clone()).hides_files(mmap.pid as u32)
+        {
+            self.hidden.give(mmap.pid as u32, "files");
+        }
+        let segments = file.as_ref().filter(|_| self.unwinds).map(Segments::read);
+        let id = self.awake.then(|| self.identify(mmap, file));
+        (id.flatten(), segments.unwrap_or_default())
+    }
+
+    fn identify(&mut self, mmap: &Mmap, file: Option<File>) -> Option<BuildId> {
+        let path = Path::new(OsStr::from_bytes(mmap.path));
+        let Some(mut binary) = file.and_then(|file| Binary::new(file, path)) else {
+            self.note(path, None);
             return None;
         };
         let id = binary.id;

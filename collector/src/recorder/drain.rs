@@ -245,9 +245,11 @@ impl Shared {
                 batch.clear();
                 let taken = feed.ring.take(head, batch, BATCH);
                 if !batch.is_empty() {
+                    let held = feed.ring.used() as usize + batch.len();
+                    let room = feed.ring.size().saturating_sub(held);
                     let writer = &mut lock(&self.desk).writer;
                     match feed.cargo {
-                        Cargo::SideBand => writer.write_side_band(batch),
+                        Cargo::SideBand => writer.write_side_band(batch, room),
                         Cargo::Channel(_) => writer.write_samples(batch),
                         Cargo::Native => writer.write_native(batch),
                         Cargo::Throttling(slot) => {

@@ -1,25 +1,36 @@
 //! Makes sure that the file can name every task and mapping that its samples mention.
 //!
 //! The kernel reports changes through the side band. What was there before is read from procfs: at
-//! the start for the known targets, and else when a sample first mentions a task.
+//! the start for the known targets, and else when a sample first mentions a task. When the side
+//! band overflows, procfs is read again for what it lost.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::hidden::HiddenWarning;
+use crate::host::Roots;
 use crate::host::process::{self, Procfs};
 use crate::kernel::bpf::Marks;
-use crate::perfdata::{Comm, Mmap, Origin, Record, encode, wire};
+use crate::perfdata::{ClockData, Comm, Mmap, Origin, Record, Task, encode, wire};
 
 /// The sets are emptied when they reach this size, and procfs is read again as needed.
 const MOST_REMEMBERED: usize = 1 << 18;
+/// Reading procfs holds up the drain, so doing it for every overflow could cause the next.
+const RECOVERY_INTERVAL: Duration = Duration::from_secs(1);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+/// As a record's time: it takes effect where it stands.
+const UNTIMED: u64 = 0;
+/// The most parents that are looked up for one process.
+const MOST_ANCESTORS: usize = 64;
 
 /// Whose mappings the file needs.
 pub enum Audience {
     /// The side band follows the targets alone. Any other task is the far end of a scheduler
-    /// event, and needs only a name.
-    Targets,
+    /// event, and needs only a name. It has the marks if the targets' new children join them.
+    Targets(Option<Arc<Marks>>),
     Everyone,
     /// The side band has every task, and the marks say which are in scope.
     Marked(Arc<Marks>),
@@ -28,8 +39,8 @@ pub enum Audience {
 pub struct Names {
     procfs: Procfs,
     audience: Audience,
-    /// Threads whose names the file has, or will get from the side band.
-    named: FxHashSet<u32>,
+    /// Threads whose names the file has, or will get from the side band, with their processes.
+    named: FxHashMap<u32, u32>,
     /// Threads outside the side band. Their names are read again now and then, as pids are reused.
     strangers: FxHashSet<u32>,
     /// Processes whose mappings the file has.
@@ -38,18 +49,30 @@ pub struct Names {
     exited: [FxHashSet<u32>; 2],
     /// Side-band records that the kernel could not write.
     pub lost: u64,
+    /// Whether it has lost records since procfs was last read.
+    has_gap: bool,
+    /// No side-band record so far, and no record of an earlier pass, is later than this.
+    newest: u64,
+    recovered: Option<Instant>,
+    warned: Option<Instant>,
+    hidden: HiddenWarning,
 }
 
 impl Names {
-    pub fn new(procfs: Procfs, audience: Audience) -> Self {
+    pub fn new(roots: &Roots, audience: Audience) -> Self {
         Self {
-            procfs,
+            procfs: Procfs(roots.procfs.clone()),
             audience,
-            named: FxHashSet::default(),
+            named: FxHashMap::default(),
             strangers: FxHashSet::default(),
             mapped: FxHashSet::default(),
             exited: Default::default(),
             lost: 0,
+            has_gap: false,
+            newest: 0,
+            recovered: None,
+            warned: None,
+            hidden: HiddenWarning::new(roots),
         }
     }
 
@@ -60,52 +83,122 @@ impl Names {
     /// Describes the targets that exist now.
     pub fn begin(&mut self, targets: &[u32], out: &mut BytesMut) {
         let processes = match &self.audience {
-            Audience::Targets => targets.to_vec(),
+            Audience::Targets(_) => targets.to_vec(),
             _ => self.procfs.processes(),
         };
         for pid in processes {
             if targets.contains(&pid) || self.follows(pid) {
-                self.describe(pid, out);
+                self.describe(pid, UNTIMED, out);
             }
         }
     }
 
-    /// Describes once more every process whose mappings the file has.
-    pub fn repeat(&mut self, out: &mut BytesMut) {
+    /// Describes once more, as of `time`, every process whose mappings the file has.
+    pub fn repeat(&mut self, time: u64, out: &mut BytesMut) {
         for pid in self.mapped.clone() {
-            self.describe(pid, out);
+            self.describe(pid, time, out);
         }
     }
 
     fn follows(&self, pid: u32) -> bool {
         match &self.audience {
-            Audience::Targets => self.mapped.contains(&pid),
+            Audience::Targets(_) => self.mapped.contains(&pid),
             Audience::Everyone => true,
             Audience::Marked(marks) => marks.has_process(pid) || self.mapped.contains(&pid),
         }
     }
 
+    /// Whether a process may be a child of the targets whose FORK record was lost.
+    fn was_missed(&self, pid: u32) -> bool {
+        let Audience::Targets(Some(marks)) = &self.audience else {
+            return false;
+        };
+        if !self.has_gap || !process::exists(pid) {
+            return false;
+        }
+        // The marks also know orphans, but only by the host's pids.
+        if self.procfs.is_host_pid_namespace() {
+            return marks.has_member(pid);
+        }
+        let line = std::iter::successors(Some(pid), |&pid| self.procfs.parent_of(pid));
+        (line.take(MOST_ANCESTORS)).any(|pid| self.mapped.contains(&pid))
+    }
+
     /// Call it for a sample's task before the sample is written.
     pub fn introduce(&mut self, pid: u32, tid: u32, out: &mut BytesMut) {
-        if tid == 0 || self.named.contains(&tid) {
+        if tid == 0 || self.named.contains_key(&tid) {
             return;
         }
         if !self.follows(pid) {
-            if self.strangers.insert(tid) {
-                self.name(pid, tid, out);
+            if !self.strangers.insert(tid) {
+                return;
             }
-        } else if self.mapped.contains(&pid) {
-            self.name(pid, tid, out);
-            self.named.insert(tid);
-        } else {
-            self.describe(pid, out);
-            self.named.insert(tid);
+            if !self.was_missed(pid) {
+                return self.name(pid, tid, UNTIMED, out);
+            }
+        }
+        match self.mapped.contains(&pid) {
+            true => self.name(pid, tid, UNTIMED, out),
+            false => self.describe(pid, UNTIMED, out),
+        }
+        self.named.insert(tid, pid);
+        if !process::exists(tid) {
+            self.exited[0].insert(tid);
         }
     }
 
-    fn name(&self, pid: u32, tid: u32, out: &mut BytesMut) {
+    /// Hears that a ring of the side band has been full.
+    pub fn overflowed(&mut self) {
+        self.has_gap = true;
+        if is_due(&mut self.warned, WARNING_INTERVAL) {
+            log::warn!(
+                "the ring of names and mappings has filled up, so tasks that ended meanwhile may \
+                 be unnamed; those that still run are read again from /proc"
+            );
+        }
+    }
+
+    /// Call it after each pass, and before the round ends. It makes up for what was lost, and
+    /// returns whether there was any. The `last` pass cannot put that off.
+    pub fn end_pass(&mut self, last: bool, out: &mut BytesMut) -> bool {
+        let now = ClockData::now().time;
+        let recovers = self.has_gap && (is_due(&mut self.recovered, RECOVERY_INTERVAL) || last);
+        if recovers {
+            self.end_the_dead(now, out);
+            // Untimed records would take effect before those that a reader is still sorting.
+            let time = self.newest + 1;
+            for pid in self.procfs.processes() {
+                if self.follows(pid) || self.was_missed(pid) {
+                    self.describe(pid, time, out);
+                }
+            }
+            self.has_gap = false;
+        }
+        self.newest = now;
+        recovers
+    }
+
+    /// Writes the EXIT records that were lost, so that no later file names those tasks.
+    fn end_the_dead(&mut self, now: u64, out: &mut BytesMut) {
+        for (&tid, &pid) in &self.named {
+            let has_exit = self.exited.iter().any(|exited| exited.contains(&tid));
+            if !has_exit && self.procfs.has_ended(tid) {
+                self.exited[0].insert(tid);
+                let origin = origin(pid, tid, now);
+                let exit = Task {
+                    pid: origin.pid,
+                    tid: origin.tid,
+                    origin,
+                    ..Task::default()
+                };
+                encode::exit(out, &exit);
+            }
+        }
+    }
+
+    fn name(&self, pid: u32, tid: u32, time: u64, out: &mut BytesMut) {
         if let Some(name) = self.procfs.comm(tid) {
-            let origin = origin(pid, tid);
+            let origin = origin(pid, tid, time);
             encode::comm(
                 out,
                 &Comm {
@@ -119,14 +212,17 @@ impl Names {
         }
     }
 
-    fn describe(&mut self, pid: u32, out: &mut BytesMut) {
+    fn describe(&mut self, pid: u32, time: u64, out: &mut BytesMut) {
         self.mapped.insert(pid);
         for tid in self.procfs.threads(pid) {
-            self.name(pid, tid, out);
-            self.named.insert(tid);
+            self.name(pid, tid, time, out);
+            self.named.insert(tid, pid);
         }
-        for region in self.procfs.executable_regions(pid) {
-            let origin = origin(pid, pid);
+        let Ok(regions) = self.procfs.executable_regions(pid) else {
+            return self.hidden.give(pid, "mappings");
+        };
+        for region in regions {
+            let origin = origin(pid, pid, time);
             let mmap = Mmap {
                 pid: origin.pid,
                 tid: origin.tid,
@@ -166,13 +262,14 @@ impl Names {
     }
 
     fn wants(&mut self, record: &Record, out: &mut BytesMut) -> bool {
+        self.newest = self.newest.max(record.time());
         let (pid, tid) = match record {
             Record::Comm(comm) => (comm.pid as u32, comm.tid as u32),
             Record::Mmap(mmap) => (mmap.pid as u32, mmap.tid as u32),
             Record::Fork(task) | Record::Exit(task) => (task.pid as u32, task.tid as u32),
+            // It comes only with the ring's next record, perhaps long after `overflowed`.
             Record::Lost(lost) => {
                 self.lost += lost.count;
-                self.forget();
                 return false;
             }
             _ => return false,
@@ -184,15 +281,15 @@ impl Names {
                 self.mapped.remove(&pid);
             }
         }
-        if pid == 0 || !matches!(self.audience, Audience::Targets) && !self.follows(pid) {
+        if pid == 0 || !matches!(self.audience, Audience::Targets(_)) && !self.follows(pid) {
             return false;
         }
         match record {
             // A child starts with its parent's name and mappings, and an `exec` with none.
             Record::Fork(task) if self.mapped.contains(&(task.ppid as u32)) => {}
             // The command is in scope from just before the kernel reports its name.
-            Record::Comm(comm) if comm.exec && self.mapped.is_empty() && self.lost == 0 => {
-                let (exec, origin) = (false, origin(pid, tid));
+            Record::Comm(comm) if comm.exec && self.mapped.is_empty() && self.warned.is_none() => {
+                let (exec, origin) = (false, origin(pid, tid, UNTIMED));
                 encode::comm(
                     out,
                     &Comm {
@@ -207,11 +304,11 @@ impl Names {
                 self.exited[0].insert(tid);
                 return true;
             }
-            _ if !self.mapped.contains(&pid) => self.describe(pid, out),
+            _ if !self.mapped.contains(&pid) => self.describe(pid, UNTIMED, out),
             _ => {}
         }
         self.mapped.insert(pid);
-        self.named.insert(tid);
+        self.named.insert(tid, pid);
         true
     }
 
@@ -221,8 +318,11 @@ impl Names {
         self.exited.reverse();
         // An id may be in use again, and a leader stays for as long as its process has threads.
         for tid in self.exited[0].drain().filter(|&tid| !process::exists(tid)) {
-            self.named.remove(&tid);
-            self.mapped.remove(&tid);
+            let pid = self.named.remove(&tid).unwrap_or(tid);
+            if pid == tid || !process::exists(pid) {
+                self.named.remove(&pid);
+                self.mapped.remove(&pid);
+            }
         }
         if self.named.len() > MOST_REMEMBERED {
             self.forget();
@@ -236,12 +336,20 @@ impl Names {
     }
 }
 
-/// A time of 0 takes effect where the record stands.
-fn origin(pid: u32, tid: u32) -> Origin {
+/// Whether `interval` has passed since `last`, which it then sets to now.
+fn is_due(last: &mut Option<Instant>, interval: Duration) -> bool {
+    let due = last.is_none_or(|last| last.elapsed() >= interval);
+    if due {
+        *last = Some(Instant::now());
+    }
+    due
+}
+
+fn origin(pid: u32, tid: u32, time: u64) -> Origin {
     Origin {
         pid: pid as i32,
         tid: tid as i32,
-        time: 0,
+        time,
         cpu: 0,
         id: 0,
     }

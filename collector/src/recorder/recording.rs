@@ -18,7 +18,6 @@ use super::sources::Sources;
 use super::writer::Writer;
 use super::{Destination, Settings, description};
 use crate::host::events::Events;
-use crate::host::process::Procfs;
 use crate::kernel::teardown;
 use crate::perfdata::EventDesc;
 
@@ -87,7 +86,7 @@ impl Recording {
         let monitor = output.monitor();
 
         let binaries = Binaries::new(settings.build_ids, settings.roots.clone());
-        let names = Names::new(Procfs(settings.roots.procfs), sources.audience());
+        let names = Names::new(&settings.roots, sources.audience());
         let counts = Arc::clone(sources.bpf.counts());
         let cpus = counts.cpus() as usize;
         let mut writer = Writer::new(output, &events, names, binaries, counts);

@@ -67,18 +67,6 @@ impl Sources {
         );
 
         refusals.check(Need::Programs)?;
-        let procfs = Procfs(roots.procfs.clone());
-        if let Some(pid) = targets
-            .processes()
-            .iter()
-            .find(|&&pid| procfs.hides_regions(pid))
-        {
-            let why = refusals.explain(
-                std::io::Error::from_raw_os_error(libc::EACCES),
-                Need::OtherUsers,
-            );
-            log::warn!("the functions of process {pid} will have no names: {why}");
-        }
         let mut bpf = Bpf::load(&shape(settings, plan, &mut events)?)?;
         if let Some(cpus) = &scope.cpus {
             bpf.counts().choose_cpus(|cpu| cpus.contains(cpu));
@@ -90,6 +78,7 @@ impl Sources {
             .map(|pattern| filter::glob(pattern.tokens()))
             .collect();
         bpf.start_scope(&targets.seeds(), &comms)?;
+        targets.adopt_late_children(|seeds| bpf.add_seeds(seeds))?;
 
         let page = rustix::param::page_size() as u64;
         let system = rustix::system::sysinfo();
@@ -124,7 +113,7 @@ impl Sources {
         match &self.targets.scope {
             scope if scope.is_everything() => Audience::Everyone,
             scope if scope.is_dynamic() => Audience::Marked(Arc::clone(self.bpf.marks())),
-            _ => Audience::Targets,
+            scope => Audience::Targets(scope.inherits().then(|| Arc::clone(self.bpf.marks()))),
         }
     }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use collector_ebpf::scope::MAX_SEEDS;
 
 use crate::host::cgroup::{self, Hierarchy};
 use crate::host::privilege::{Need, Privileges};
@@ -15,9 +16,14 @@ use crate::kernel::child::{self, Held};
 use crate::kernel::event::ANY;
 use crate::perfdata::{Attr, Flag};
 use crate::plan::scope::Scope;
+use crate::text::printable;
 
 /// How often the hierarchy is searched for a container that is not running.
 const SEARCH_INTERVAL: Duration = Duration::from_millis(500);
+/// The most children that a warning names.
+const MOST_LISTED: usize = 8;
+/// The most searches for children that were born while the programs were loading.
+const MOST_SEARCHES: usize = 4;
 
 pub struct Targets {
     pub scope: Scope,
@@ -25,7 +31,7 @@ pub struct Targets {
     /// The command, until it is released.
     pub held: Option<Held>,
     pub command_pid: Option<u32>,
-    /// The processes of `-p` and `-t`.
+    /// The processes of `-p`, `-t` and `--with-children`, in order.
     processes: Vec<u32>,
     /// The tasks that `-p` and `-t` name, with their start times.
     started: Vec<(Seed, u64)>,
@@ -96,7 +102,7 @@ impl Targets {
         let held = (!scope.command.is_empty())
             .then(|| Held::spawn(&scope.command, &options))
             .transpose()?;
-        Ok(Self {
+        let mut targets = Self {
             scope: scope.clone(),
             command_pid: held.as_ref().map(Held::pid),
             held,
@@ -104,7 +110,81 @@ impl Targets {
             processes,
             started,
             cgroups,
-        })
+        };
+        if scope.with_children {
+            targets.adopt_children()?;
+        } else if !scope.no_inherit {
+            targets.warn_of_children();
+        }
+        Ok(targets)
+    }
+
+    /// The running descendants of `-p` that are not targets.
+    fn other_children(&self) -> Vec<u32> {
+        let mut children = self.procfs.descendants(&self.scope.pids);
+        children.retain(|pid| self.processes.binary_search(pid).is_err());
+        children
+    }
+
+    /// A server's first process often only supervises those that do the work.
+    fn warn_of_children(&self) {
+        let children = self.other_children();
+        if children.is_empty() {
+            return;
+        }
+        let describe = |&pid: &u32| {
+            let name = self.procfs.comm(pid).unwrap_or_default();
+            format!("{pid} ({})", printable(&name))
+        };
+        let listed: Vec<_> = children.iter().take(MOST_LISTED).map(describe).collect();
+        let mut list = listed.join(", ");
+        if children.len() > MOST_LISTED {
+            list += &format!(" and {} more", children.len() - MOST_LISTED);
+        }
+        log::warn!(
+            "-p leaves out the children that exist already: {list}; add --with-children to take \
+             them in"
+        );
+    }
+
+    /// Makes targets of [`Targets::other_children`], and gives their seeds.
+    fn adopt_children(&mut self) -> Result<Vec<Seed>> {
+        let mut seeds = Vec::new();
+        for pid in self.other_children() {
+            let seed = Seed::Process(pid);
+            if let Some(time) = start_time(&self.procfs, seed) {
+                self.started.push((seed, time));
+                self.processes.push(pid);
+                seeds.push(seed);
+            }
+        }
+        self.processes.sort_unstable();
+        ensure!(
+            self.started.len() <= MAX_SEEDS,
+            "--with-children finds {} processes, and at most {MAX_SEEDS} can be named; choose \
+             them by their cgroup, with -G",
+            self.started.len()
+        );
+        Ok(seeds)
+    }
+
+    /// Call it once the kernel follows new children. Under `--with-children` it has `mark` take
+    /// those that were born between our first look and then.
+    pub fn adopt_late_children(
+        &mut self,
+        mut mark: impl FnMut(&[Seed]) -> Result<()>,
+    ) -> Result<()> {
+        if !self.scope.with_children {
+            return Ok(());
+        }
+        // Each may have children of its own before it is marked.
+        for _ in 0..MOST_SEARCHES {
+            match &self.adopt_children()?[..] {
+                [] => break,
+                seeds => mark(seeds)?,
+            }
+        }
+        Ok(())
     }
 
     /// The running processes that were named, or whose threads were.

@@ -27,22 +27,32 @@ use crate::perfdata::{ClockData, EventDesc, Origin, Words, encode, wire};
 /// A hit takes its time before it takes its place in the ring. Rounds are at least this far apart,
 /// so that one held up between the two still falls within the rounds that a reader sorts.
 const SHORTEST_ROUND: Duration = Duration::from_millis(10);
+/// A `PERF_RECORD_MMAP2` with the longest path, and the `PERF_RECORD_LOST` that may precede it.
+const LONGEST_SIDE_BAND: usize = libc::PATH_MAX as usize + 256;
 const AGING: Duration = Duration::from_secs(1);
 
 /// What the recording's thread and the writer tell each other, without waiting for the output.
 #[derive(Default)]
 pub struct Mailbox {
     /// Events for the file. They are posted before their first hit can be.
-    declared: Mutex<Vec<(Slot, EventDesc)>>,
+    declared: Mutex<Declared>,
     pub delivered: Delivered,
+}
+
+#[derive(Default)]
+struct Declared {
+    events: Vec<(Slot, EventDesc)>,
+    /// When the first of them was posted.
+    time: u64,
 }
 
 impl Mailbox {
     pub fn declare(&self, events: Vec<(Slot, EventDesc)>) {
-        self.declared
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .extend(events);
+        let mut declared = self.declared.lock().unwrap_or_else(PoisonError::into_inner);
+        if declared.events.is_empty() {
+            declared.time = ClockData::now().time;
+        }
+        declared.events.extend(events);
     }
 }
 
@@ -110,7 +120,7 @@ impl Writer {
             last_round: Instant::now(),
             last_aging: Instant::now(),
         };
-        writer.learn_ids(events);
+        writer.learn_ids(events, 0);
         writer
     }
 
@@ -118,19 +128,19 @@ impl Writer {
         &self.mailbox
     }
 
-    fn learn_ids(&mut self, events: &[(Slot, EventDesc)]) {
+    /// No sample of `events` is earlier than `time`.
+    fn learn_ids(&mut self, events: &[(Slot, EventDesc)], time: u64) {
         let described = events.iter().map(|(_, event)| event);
         self.kernel_names.describe(described, &mut self.notes);
-        if events
-            .iter()
-            .any(|(_, event)| self.binaries.wake_for(event))
-        {
-            self.names.repeat(&mut self.notes);
-        }
+        let mut woken = false;
         for (slot, event) in events {
+            woken |= self.binaries.wake_for(event);
             self.ids.extend(event.ids.first().map(|&id| (*slot, id)));
             self.kernel_ids
                 .extend(event.ids.iter().map(|&id| (id, *slot)));
+        }
+        if woken {
+            self.names.repeat(time, &mut self.notes);
         }
     }
 
@@ -147,7 +157,13 @@ impl Writer {
         }
     }
 
-    pub fn write_side_band(&mut self, batch: &[u8]) {
+    /// `room` is the least that the ring had free before it gave up `batch`.
+    pub fn write_side_band(&mut self, batch: &[u8], room: usize) {
+        self.take_declarations();
+        // The kernel tells of a loss only with its next record, which may never come.
+        if room < LONGEST_SIDE_BAND {
+            self.names.overflowed();
+        }
         if let Some(lookout) = &self.lookout {
             lookout.observe(batch);
         }
@@ -232,9 +248,9 @@ impl Writer {
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner),
         );
-        self.learn_ids(&declared);
+        self.learn_ids(&declared.events, declared.time);
         self.undescribed
-            .extend(declared.into_iter().map(|(_, event)| event));
+            .extend(declared.events.into_iter().map(|(_, event)| event));
         if !self.undescribed.is_empty() && self.output.add_events(&self.undescribed).is_ok() {
             self.undescribed.clear();
         }
@@ -270,6 +286,7 @@ impl Writer {
     /// that began after the last round ended.
     pub fn end_pass(&mut self, round: bool) {
         self.take_declarations();
+        self.recover_names(false);
         self.write_notes();
         self.write_losses();
         let now = Instant::now();
@@ -282,6 +299,14 @@ impl Writer {
             self.names.age();
         }
         self.output.tick();
+    }
+
+    fn recover_names(&mut self, last: bool) {
+        if self.names.end_pass(last, &mut self.notes)
+            && let Some(lookout) = &self.lookout
+        {
+            lookout.overflowed();
+        }
     }
 
     /// Writes a lost record for each event and CPU that has lost hits since the last one.
@@ -326,6 +351,7 @@ impl Writer {
 
     /// Completes the output, and gives its path if it is a file.
     pub fn finish(&mut self) -> Result<Option<PathBuf>> {
+        self.recover_names(true);
         self.end_pass(false);
         if self.names.lost > 0 {
             log::warn!(

@@ -12,6 +12,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::elf::{Elf, build_id_of, open_regular};
 use super::finder::debug_places;
+use crate::host::process::live_directory;
 use crate::perfdata::{BuildId, Mmap};
 
 /// A mapped file, held open so that it outlives its process and its container.
@@ -34,26 +35,30 @@ pub(super) fn written_since(file: &std::fs::Metadata, then: SystemTime) -> bool 
     (file.modified()).is_ok_and(|written| then < written && written <= SystemTime::now())
 }
 
+/// The file that `mmap` mapped at the time `when`, if it is still the same.
+pub fn open_mapped(procfs: &Path, mmap: &Mmap, when: SystemTime) -> Option<File> {
+    let (path, inode) = (
+        Path::new(std::ffi::OsStr::from_bytes(mmap.path)),
+        mmap.inode?,
+    );
+    let process = live_directory(procfs, mmap.pid as u32);
+    let (start, end) = (mmap.start, mmap.start.saturating_add(mmap.len));
+    // The first needs privilege, the first three a process that still lives.
+    let ways: [&dyn Fn() -> Result<File>; 4] = [
+        &|| open_regular(&process.join(format!("map_files/{start:x}-{end:x}"))),
+        &|| open_in_root(&process.join("root"), path),
+        &|| open_regular(&process.join("exe")),
+        &|| open_in_root("/".as_ref(), path),
+    ];
+    ways.iter().filter_map(|open| open().ok()).find(|file| {
+        let status = file.metadata();
+        status.is_ok_and(|now| is_inode(&now, inode.number) && !written_since(&now, when))
+    })
+}
+
 impl Binary {
-    /// The file that `mmap` mapped at the time `when`, if it is still the same and has a build id.
-    pub fn open(procfs: &Path, mmap: &Mmap, when: SystemTime) -> Option<Self> {
-        let (path, inode) = (
-            Path::new(std::ffi::OsStr::from_bytes(mmap.path)),
-            mmap.inode?,
-        );
-        let process = procfs.join(mmap.pid.to_string());
-        let (start, end) = (mmap.start, mmap.start.saturating_add(mmap.len));
-        // The first needs privilege, the first three a process that still lives.
-        let ways: [&dyn Fn() -> Result<File>; 4] = [
-            &|| open_regular(&process.join(format!("map_files/{start:x}-{end:x}"))),
-            &|| open_in_root(&process.join("root"), path),
-            &|| open_regular(&process.join("exe")),
-            &|| open_in_root("/".as_ref(), path),
-        ];
-        let file = ways.iter().filter_map(|open| open().ok()).find(|file| {
-            let status = file.metadata();
-            status.is_ok_and(|now| is_inode(&now, inode.number) && !written_since(&now, when))
-        })?;
+    /// A file that was mapped from `path`, if it has a build id.
+    pub fn new(file: File, path: &Path) -> Option<Self> {
         Some(Self {
             id: build_id_of(&file)?,
             path: path.to_owned(),
@@ -70,7 +75,7 @@ impl Binary {
         };
         let places = debug_places(&self.path, &elf);
         let is_ours = |elf: Elf| elf.build_id == Some(self.id) && (elf.has_symtab || elf.has_dwarf);
-        self.debug = [procfs.join(format!("{pid}/root")), "/".into()]
+        self.debug = [live_directory(procfs, pid as u32).join("root"), "/".into()]
             .iter()
             .flat_map(|root| places.iter().filter_map(|at| open_in_root(root, at).ok()))
             .find(|file| parse(file).is_some_and(is_ours));
@@ -111,7 +116,7 @@ mod tests {
                 }),
                 ..Mmap::default()
             };
-            Binary::open("/proc".as_ref(), &mmap, when).is_some()
+            open_mapped("/proc".as_ref(), &mmap, when).is_some()
         };
         let (inode, now) = (file.metadata().unwrap().ino(), SystemTime::now());
         assert!(opens(&file, inode, now));

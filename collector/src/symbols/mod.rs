@@ -28,7 +28,7 @@ pub use demangle::Names;
 pub use elf::Machine;
 pub use finder::{Fault, Options, Problem};
 pub use keeper::{Cache, Keeper, Keepsake};
-pub use mapped::Binary;
+pub use mapped::{Binary, open_mapped};
 pub use module::{Module, ModuleId};
 pub use source::{SourceFrame, SourceLine};
 pub use symbolizer::{Location, Symbol, SymbolId, Symbolizer};

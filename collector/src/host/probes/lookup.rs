@@ -67,7 +67,10 @@ impl Lookup {
     pub fn aim(&mut self, scope: &Scope) {
         let is_target = scope.is_command() || scope.is_everything();
         self.command = scope.command.first().filter(|_| is_target).cloned();
-        let named = [&scope.pids[..], &scope.tids].concat();
+        let mut named = [&scope.pids[..], &scope.tids].concat();
+        if scope.with_children {
+            named.extend(Procfs(self.roots.procfs.clone()).descendants(&scope.pids));
+        }
         named.iter().for_each(|&pid| self.catalog.view_from(pid));
         let all = scope
             .is_everything()

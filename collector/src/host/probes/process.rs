@@ -14,12 +14,13 @@ use anyhow::{Context, Result, bail};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use super::{Binary, FileId, Semaphore};
+use crate::host::process::live_directory;
 
 /// A process, by its directory in procfs.
 #[derive(Clone, Debug)]
 pub struct Process {
     pid: u32,
-    dir: PathBuf,
+    procfs: PathBuf,
 }
 
 /// What came of raising a semaphore, in rising order of concern.
@@ -76,8 +77,13 @@ impl Process {
     pub fn new(procfs: &Path, pid: u32) -> Self {
         Self {
             pid,
-            dir: procfs.join(pid.to_string()),
+            procfs: procfs.to_owned(),
         }
+    }
+
+    /// It is looked up each time, since any thread may exit.
+    fn dir(&self) -> PathBuf {
+        live_directory(&self.procfs, self.pid)
     }
 
     /// The programs and libraries that it runs. One that has ended has none.
@@ -97,17 +103,7 @@ impl Process {
     /// Those of `files` that it maps. Only inode numbers are compared, and only their lower
     /// halves: under overlayfs and btrfs, `maps` and `stat` disagree on the rest.
     pub fn maps_which(&self, files: &[FileId]) -> Result<Vec<FileId>> {
-        let mut mappings = self.mappings()?;
-        if mappings.is_empty() {
-            // Once the main thread has exited, only the other threads show the mappings.
-            let tasks = fs::read_dir(self.dir.join("task")).into_iter().flatten();
-            let threads = tasks.flatten().map(|task| Self {
-                pid: self.pid,
-                dir: task.path(),
-            });
-            let mut views = threads.filter_map(|thread| thread.mappings().ok());
-            mappings = views.find(|view| !view.is_empty()).unwrap_or_default();
-        }
+        let mappings = self.mappings()?;
         let inodes: HashSet<u32> = mappings.iter().map(|m| m.inode as u32).collect();
         let is_mapped = |file: &&FileId| inodes.contains(&(file.inode as u32));
         Ok(files.iter().filter(is_mapped).copied().collect())
@@ -116,7 +112,7 @@ impl Process {
     /// The file that it mapped from `path` at `range`, even if that was deleted since.
     pub fn mapped_file(&self, range: &Range<u64>, path: &Path) -> Result<Binary> {
         let link = format!("map_files/{:x}-{:x}", range.start, range.end);
-        Binary::open_as(&self.dir.join(link), path).or_else(|_| self.file(path))
+        Binary::open_as(&self.dir().join(link), path).or_else(|_| self.file(path))
     }
 
     /// The file that it would open for `path`.
@@ -124,7 +120,7 @@ impl Process {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         // An absolute symbolic link must stay under that root.
         let found =
-            rustix::fs::open(self.dir.join("root"), flags, Mode::empty()).and_then(|root| {
+            rustix::fs::open(self.dir().join("root"), flags, Mode::empty()).and_then(|root| {
                 rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT)
             });
         let found = found.map_err(io::Error::from);
@@ -161,7 +157,7 @@ impl Process {
         let memory = File::options()
             .read(true)
             .write(true)
-            .open(self.dir.join("mem"))?;
+            .open(self.dir().join("mem"))?;
         let mut breakpoints = 0_u16;
         for &(site, _) in sites {
             for address in mappings.iter().filter_map(|mapping| mapping.address(site)) {
@@ -180,7 +176,7 @@ impl Process {
     }
 
     fn mappings(&self) -> Result<Vec<Mapping>> {
-        let text = match fs::read(self.dir.join("maps")) {
+        let text = match fs::read(self.dir().join("maps")) {
             Ok(text) => text,
             Err(error) if error.kind() == ErrorKind::PermissionDenied => bail!(
                 "no permission to see the files of process {}: run as root, or grant \

@@ -62,13 +62,6 @@ impl Bpf {
         let patterns = unsafe { self.control.bytes_mut(offset_of!(Control, comms), size) };
         patterns[..size_of_val(comms)].copy_from_slice(comms.as_bytes());
 
-        let map = self.ebpf.map_mut("SEEDS").context("no map of seeds")?;
-        let mut waiting: HashMap<_, u64, u8> = map.try_into()?;
-        for &seed in seeds {
-            let (key, mark) = entry(seed);
-            waiting.insert(key, mark, 0)?;
-        }
-
         let mut hooks = vec![
             ("task_created", "task_newtask"),
             ("task_renamed", "task_rename"),
@@ -83,22 +76,27 @@ impl Bpf {
         for (name, tracepoint) in hooks {
             self.hook(name, tracepoint)?;
         }
-        self.mark_existing_tasks()?;
+        self.add_seeds(seeds)?;
         // Only now do the programs know which namespace is ours.
         if self.settings.scope & mode::NAMESPACED != 0 {
             self.hook("task_exiting", "sched_process_exit")?;
         }
         release_free_heap();
-
-        // A later pass must not mark a stranger that has got a target's pid.
-        if self.settings.scope & mode::DYNAMIC != 0 {
-            let map = self.ebpf.map_mut("SEEDS").context("no map of seeds")?;
-            let mut waiting: HashMap<_, u64, u8> = map.try_into()?;
-            for &seed in seeds {
-                waiting.insert(entry(seed).0, 0, 0)?;
-            }
-        }
         Ok(())
+    }
+
+    /// Marks these tasks as targets.
+    pub fn add_seeds(&mut self, seeds: &[Seed]) -> Result<()> {
+        self.store_seeds(seeds.iter().map(|&seed| entry(seed)))?;
+        self.mark_existing_tasks()?;
+        // A later pass must not mark a stranger that has got a target's pid.
+        self.store_seeds(seeds.iter().map(|&seed| (entry(seed).0, 0)))
+    }
+
+    fn store_seeds(&mut self, mut entries: impl Iterator<Item = (u64, u8)>) -> Result<()> {
+        let map = self.ebpf.map_mut("SEEDS").context("no map of seeds")?;
+        let mut waiting: HashMap<_, u64, u8> = map.try_into()?;
+        Ok(entries.try_for_each(|(key, mark)| waiting.insert(key, mark, 0))?)
     }
 
     fn hook(&mut self, name: &str, tracepoint: &str) -> Result<()> {

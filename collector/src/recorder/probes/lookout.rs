@@ -1,12 +1,13 @@
 //! Watches the side band for the processes in scope, and for the code that they map.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::host::process;
 use crate::perfdata::{Record, wire};
 use crate::recorder::command::Bell;
 
@@ -28,11 +29,22 @@ pub struct Lookout(Arc<Mutex<Notes>>);
 #[derive(Default)]
 struct Notes {
     watching: bool,
-    /// The processes that the side band has seen start, and not end.
-    children: BTreeSet<u32>,
+    /// For each process, its FORK records less its EXIT records, in whichever order they came. It
+    /// lives until its last thread exits, which need not be the main one.
+    threads: BTreeMap<u32, i64>,
     sightings: Vec<Sighting>,
     overlooked: bool,
     bell: Option<Bell>,
+}
+
+impl Notes {
+    fn count_threads(&mut self, pid: u32, change: i64) {
+        let count = self.threads.entry(pid).or_default();
+        *count += change;
+        if *count == 0 {
+            self.threads.remove(&pid);
+        }
+    }
 }
 
 impl Lookout {
@@ -46,14 +58,9 @@ impl Lookout {
         let had_news = !notes.sightings.is_empty();
         for record in wire::records(batch).filter_map(Record::side_band) {
             match record {
-                Record::Fork(task) if task.pid == task.tid => {
-                    notes.children.insert(task.pid as u32);
-                }
-                Record::Exit(task) if task.pid == task.tid => {
-                    notes.children.remove(&(task.pid as u32));
-                }
+                Record::Fork(task) => notes.count_threads(task.pid as u32, 1),
+                Record::Exit(task) => notes.count_threads(task.pid as u32, -1),
                 _ if !notes.watching => {}
-                Record::Lost(_) => notes.overlooked = true,
                 Record::Mmap(_) if notes.sightings.len() == MOST_SIGHTINGS => {
                     notes.overlooked = true
                 }
@@ -79,13 +86,23 @@ impl Lookout {
         }
     }
 
+    /// Hears that the side band has lost records.
+    pub fn overflowed(&self) {
+        let mut notes = self.notes();
+        notes.overlooked |= notes.watching;
+        notes.threads.retain(|&pid, _| process::exists(pid));
+    }
+
     /// Starts to note mappings. Until then a recording pays nothing for them.
     pub fn watch(&self) {
         self.notes().watching = true;
     }
 
+    /// The processes that the side band has seen start, and not end.
     pub fn children(&self) -> BTreeSet<u32> {
-        self.notes().children.clone()
+        let notes = self.notes();
+        let running = notes.threads.iter().filter(|&(_, &count)| count > 0);
+        running.map(|(&pid, _)| pid).collect()
     }
 
     /// The mappings since the last call, and whether there were more than these.

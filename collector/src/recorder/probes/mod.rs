@@ -21,7 +21,7 @@ use super::refusal::Refusals;
 use super::targets::Targets;
 use crate::host::Roots;
 use crate::host::probes::{Binary, FileId, Lookup, Process};
-use crate::host::process::Procfs;
+use crate::host::process::{Procfs, live_thread};
 use crate::kernel::bpf::{Bpf, Link, Marks};
 use crate::kernel::event::ANY;
 use crate::plan::probes;
@@ -69,7 +69,10 @@ impl Probes {
         // The kernel takes a breakpoint out of a child unless it was set for every process.
         let trapped = match scope.is_per_cpu() || scope.inherits() {
             true => vec![ANY],
-            false => named.iter().map(|&pid| pid as i32).collect(),
+            false => named
+                .iter()
+                .map(|&pid| live_thread(&roots.procfs, pid) as i32)
+                .collect(),
         };
         let members = Arc::new(Members {
             scope,

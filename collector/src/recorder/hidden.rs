@@ -1,0 +1,39 @@
+//! Warns of processes whose mappings or files we may not read.
+
+use crate::host::Roots;
+use crate::host::privilege::{Need, Privileges};
+
+/// Warns of the first such process only: under `-a` the cause is the same for hundreds.
+pub struct HiddenWarning {
+    /// The cause and the fix, until they have been given.
+    advice: Option<String>,
+}
+
+impl HiddenWarning {
+    pub fn new(roots: &Roots) -> Self {
+        let privileges = Privileges::read(&roots.procfs, &roots.sysfs);
+        let advice = match privileges.lacking(Need::OtherUsers) {
+            Some(obstacle) => obstacle.to_string(),
+            None => "we have CAP_SYS_PTRACE, so look for a denial by AppArmor or SELinux in the \
+                     audit log; in Kubernetes, set appArmorProfile to Unconfined"
+                .into(),
+        };
+        Self {
+            advice: Some(advice),
+        }
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.advice.is_none()
+    }
+
+    /// `what` of the process `pid` cannot be read.
+    pub fn give(&mut self, pid: u32, what: &str) {
+        if let Some(advice) = self.advice.take() {
+            log::warn!(
+                "the functions of process {pid}, and of any other whose {what} we cannot read, \
+                 will have no names: {advice}"
+            );
+        }
+    }
+}
