@@ -89,10 +89,26 @@ impl Background {
     }
 
     /// Sends a signal, such as `libc::SIGINT`, to the command but not to its children.
+    /// After `SIGSTOP` it waits until every thread has stopped, which `kill` does not.
     #[track_caller]
     pub fn signal(&self, signal: i32) {
         assert!(!self.reaped, "`{}` has already ended", self.command);
         kernel::kill(self.pid(), signal).expect("a signal to our own child");
+        if signal == libc::SIGSTOP {
+            wait_until("every thread to stop", || self.all_threads_are("TZ"));
+        }
+    }
+
+    /// Whether each thread is in one of `states`, as procfs spells them.
+    pub(crate) fn all_threads_are(&self, states: &str) -> bool {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).expect("our own child");
+        threads
+            .flatten()
+            .filter_map(|thread| fs::read(thread.path().join("stat")).ok())
+            .all(|stat| {
+                let after_name = stat.rsplit(|&byte| byte == b')').next().expect("a name");
+                states.as_bytes().contains(&after_name[1])
+            })
     }
 
     /// How many descriptors it has open.

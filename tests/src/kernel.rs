@@ -74,7 +74,7 @@ pub(crate) fn limit_descriptors(pid: i32, limit: u64) -> io::Result<()> {
 }
 
 /// The time on the clock of recordings.
-pub(crate) fn monotonic() -> Duration {
+pub fn monotonic() -> Duration {
     let mut now = libc::timespec {
         tv_sec: 0,
         tv_nsec: 0,
@@ -111,4 +111,26 @@ impl BpfObject {
 pub fn enlarge_pipe(pipe: &impl AsRawFd, bytes: libc::c_int) {
     // SAFETY: the command takes a number, and touches no memory of ours.
     check(unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, bytes) }).unwrap();
+}
+
+/// Whether a write to `pipe` would have to wait for its reader.
+pub(crate) fn is_full(pipe: &impl AsRawFd) -> bool {
+    let mut request = libc::pollfd {
+        fd: pipe.as_raw_fd(),
+        events: libc::POLLOUT,
+        revents: 0,
+    };
+    // SAFETY: `request` is the one entry that the call is told of.
+    unsafe { libc::poll(&mut request, 1, 0) == 0 }
+}
+
+/// The first CPU on which we may run. In a cpuset that need not be CPU 0.
+pub fn first_cpu() -> usize {
+    // SAFETY: all zeroes is an empty set, the call gets its true size, and the numbers are within it.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        check(libc::sched_getaffinity(0, size_of_val(&set), &mut set)).expect("our affinity");
+        let mut cpus = 0..libc::CPU_SETSIZE as usize;
+        cpus.find(|&cpu| libc::CPU_ISSET(cpu, &set)).expect("a CPU")
+    }
 }

@@ -1,5 +1,8 @@
 //! Sampled recordings by either recorder, and what `report` makes of them.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
 use serde_json::Value;
 
 use crate::{Output, Scratch};
@@ -34,35 +37,95 @@ impl Scratch {
 
     /// Requires that each row of `report ARGS` is one of perf's, to the printed digit.
     ///
-    /// The rows of PLT stubs are the exception, since perf 6.1 gives many to `_init` or to a
-    /// neighbour. So are BPF programs, which perf names after whatever is loaded when it reads.
-    /// They must hold as many samples as the rows of perf's that are left over.
+    /// The exceptions are the rows that a sample of [`Self::disputed_names`] is in. They must hold
+    /// as many samples as the rows of perf's that are left over.
     #[track_caller]
     pub fn assert_report_equals_perfs(&self, args: &str) {
         let args = format!("report --stdio -n -g none {args}");
         let (ours, theirs) = (self.perfsieve(&args).ok(), self.perf(&args).ok());
-        let mut unmatched = rows(&theirs);
-        // perf's column can be too narrow for the name that its child has before the exec.
+        let disputed = self.disputed_names();
         let is_exception = |word: &&str| {
-            word.ends_with("@plt") || word.starts_with("0xffff") || *word == "perf-exec"
+            disputed.contains(if word.starts_with("0x") { UNKNOWN } else { word })
+                // perf's column can be too narrow for the name that its child has before the exec.
+                || *word == "perf-exec"
         };
-        let (stubs, named): (Vec<_>, Vec<_>) =
-            (rows(&ours).into_iter()).partition(|row| row.iter().any(is_exception));
-        assert!(!named.is_empty(), "no rows in {ours}");
-        for row in named {
-            let found = unmatched.iter().position(|theirs| *theirs == row);
-            unmatched.remove(found.unwrap_or_else(|| panic!("{row:?} is not in {theirs}")));
+        let (mut unmatched, mut left_over) = (Vec::new(), rows(&theirs));
+        let all = rows(&ours);
+        for row in &all {
+            match left_over.iter().position(|theirs| theirs == row) {
+                Some(found) => drop(left_over.remove(found)),
+                None if row.iter().any(is_exception) => unmatched.push(row.clone()),
+                None => panic!("{row:?} is not in {theirs}"),
+            }
         }
+        assert!(all.len() > unmatched.len(), "no row to compare in {ours}");
         let samples = |rows: &[Vec<&str>]| -> u64 {
             let counts = rows.iter().flatten();
             counts.filter_map(|word| word.parse::<u64>().ok()).sum()
         };
         assert_eq!(
-            samples(&stubs),
             samples(&unmatched),
-            "{stubs:?} {unmatched:?}"
+            samples(&left_over),
+            "{unmatched:?} {left_over:?}"
         );
     }
+
+    /// Both tools' names for the samples of one program that they name differently. Requires that
+    /// each of those is where perf 6.1 is known to be wrong:
+    /// - In a PLT, whose stubs it gives to `_init` or to a neighbour. The PLT's header, which lazy
+    ///   binding runs, has no name.
+    /// - Outside the kernel's own text, as in a BPF program, which it names after whatever is
+    ///   loaded when it reads.
+    #[track_caller]
+    fn disputed_names(&self) -> BTreeSet<String> {
+        let script = "script -G -F ip,sym";
+        let (ours, theirs) = (self.perfsieve(script).ok(), self.perf(script).ok());
+        let (ours, theirs) = (names(&ours), names(&theirs));
+        assert!(ours.keys().eq(theirs.keys()), "{ours:x?} {theirs:x?}");
+        let (mut disputed, mut text) = (BTreeSet::new(), None);
+        for (ip, &ours) in &ours {
+            let theirs = theirs[ip];
+            let is_kernels = ip >> 63 == 1;
+            let may_differ = if is_kernels {
+                !text.get_or_insert_with(kernel_text).contains(ip)
+            } else {
+                ours.ends_with("@plt")
+                    || ours == UNKNOWN && (theirs == "_init" || theirs.ends_with("@plt"))
+            };
+            assert!(
+                may_differ || ours == theirs,
+                "{ip:#x} is in {ours}, and for perf in {theirs}"
+            );
+            if may_differ {
+                disputed.extend([ours, theirs].map(String::from));
+            }
+        }
+        disputed
+    }
+}
+
+const UNKNOWN: &str = "[unknown]";
+
+/// The name of each address in the output of `script -F ip,sym`.
+fn names(script: &Output) -> BTreeMap<u64, &str> {
+    let samples = script
+        .stdout
+        .lines()
+        .filter_map(|line| line.trim().split_once(' '));
+    samples.map(|(ip, name)| (address(ip), name)).collect()
+}
+
+fn address(hex: &str) -> u64 {
+    u64::from_str_radix(hex, 16).expect("an address")
+}
+
+fn kernel_text() -> Range<u64> {
+    let symbols = std::fs::read_to_string("/proc/kallsyms").expect("the kernel's symbols");
+    let find = |name| {
+        let line = symbols.lines().find(|line| line.ends_with(name));
+        address(&line.expect("a bound of the kernel's text")[..16])
+    };
+    find(" _stext")..find(" _etext")
 }
 
 fn rows(report: &Output) -> Vec<Vec<&str>> {

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{ChildStdout, Stdio};
 
-use crate::{Background, Cmd, Output, Scratch};
+use crate::{Background, Cmd, Output, Scratch, first_cpu};
 
 /// A running `workload steps`, or any program that answers each line with a line.
 pub struct Steps {
@@ -16,6 +16,15 @@ impl Scratch {
     #[track_caller]
     pub fn steps(&self) -> Steps {
         let mut steps = Steps::start(self.command("workload steps"));
+        steps.calls(0);
+        steps
+    }
+
+    /// The same on one CPU, for what is counted or buffered for each CPU.
+    #[track_caller]
+    pub fn pinned_steps(&self) -> Steps {
+        let line = format!("taskset -c {} workload steps", first_cpu());
+        let mut steps = Steps::start(self.command(&line));
         steps.calls(0);
         steps
     }

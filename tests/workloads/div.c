@@ -13,8 +13,18 @@ __attribute__((noinline)) static unsigned long scramble(unsigned long value)
 	return value * 6364136223846793005UL + 1442695040888963407UL;
 }
 
+// No test runs it, so it has no samples.
+__attribute__((noinline)) static int usage(void)
+{
+	(void)fputs("usage: div [ROUNDS]\n", stderr);
+	return 2;
+}
+
 int main(int argc, char **argv)
 {
+	if (argc > 2)
+		return usage();
+
 	unsigned long rounds = argc > 1 ? strtoul(argv[1], NULL, 10) : 20000000;
 	unsigned long sum = 0;
 

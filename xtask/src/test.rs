@@ -14,6 +14,10 @@ use crate::tools::{say, workspace};
 use crate::workloads::{self, Place};
 use crate::{dist, needs};
 
+/// The most end-to-end tests at once, on any number of CPUs. A tracepoint takes 64 programs, and
+/// each recording has rings for every CPU.
+const MOST_THREADS: usize = 8;
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Suite {
     /// The tests inside each package
@@ -123,6 +127,10 @@ fn run_end_to_end(names: &[&str], args: &[OsString]) -> Result<Vec<String>> {
         let mut test = as_root("env");
         // Under nohup, the recorders would inherit an ignored SIGHUP, and rightly not end on it.
         test.arg("--default-signal");
+        let threads = std::thread::available_parallelism()?
+            .get()
+            .min(MOST_THREADS);
+        test.arg(format!("RUST_TEST_THREADS={threads}"));
         if test
             .arg(path)
             .arg(&suite.path)

@@ -35,7 +35,10 @@ fn with_no_symbol_the_hottest_comes_first() {
             .map(|entry| entry["symbol"].as_str().unwrap().into())
             .collect()
     };
-    let rows = dir.profile("--dsos div --sort symbol").rows();
+    // The header of the PLT is in no function.
+    let rows = dir
+        .profile("--dsos div --sort symbol --hide-unresolved")
+        .rows();
     let all = names("--dsos div --percent-limit 0");
     assert_eq!(rows[0]["symbol"], all[0]);
     assert_eq!(rows.len(), all.len());
@@ -84,9 +87,9 @@ fn a_wrong_name_is_explained() {
         .fails(1)
         .says("no symbol mian")
         .says("did you mean main");
-    dir.perfsieve("annotate _fini --dsos div")
+    dir.perfsieve("annotate usage --dsos div")
         .fails(1)
-        .says("_fini in div has no samples");
+        .says("usage in div has no samples");
     dir.perfsieve("annotate main --dsos dvi")
         .fails(1)
         .says("no sample is in dvi; did you mean div?");

@@ -3,10 +3,11 @@
 use perfsieve_tests::{Browser, RECORDERS, Scratch};
 use serde_json::json;
 
-/// A script that yields the first box with this label.
+/// A script that yields the widest box with this label. A sample in a function's prologue lacks
+/// its caller, and so makes another.
 fn frame(name: &str) -> String {
     format!(
-        "[...document.querySelectorAll('.frame')].find(box => box.textContent === {})",
+        "[...document.querySelectorAll('.frame')].filter(box => box.textContent === {}).sort((a, b) => b.getBoundingClientRect().width - a.getBoundingClientRect().width)[0]",
         json!(name)
     )
 }
@@ -44,7 +45,15 @@ fn it_draws_zooms_and_searches() {
         .ok();
     let rows = dir.profile("").rows();
     let recurse = rows.iter().find(|row| row["symbol"] == "recurse").unwrap();
-    let share = recurse["children_percent"][0].as_f64().unwrap();
+    let in_all_boxes = recurse["children_percent"][0].as_f64().unwrap();
+    let folded = dir.perfsieve("export --format folded").ok().stdout;
+    let weight = |frames: &str| -> f64 {
+        let stacks = folded.lines().filter(|line| line.contains(frames));
+        stacks
+            .map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap())
+            .sum()
+    };
+    let share = 100.0 * weight(";main;outer;recurse") / weight("");
     let is_near = |width: f64, percent: f64| (width - percent).abs() < 0.1;
     assert!((5.0..95.0).contains(&share), "{share}");
 
@@ -70,7 +79,7 @@ fn it_draws_zooms_and_searches() {
     browser.type_text("^rec.*se$");
     assert_eq!(
         text(&mut browser, "matched"),
-        format!("Matched {share:.2}%")
+        format!("Matched {in_all_boxes:.2}%")
     );
     let lit = "[...new Set([...document.querySelectorAll('.match')].map(box => box.textContent))].filter(Boolean)";
     assert_eq!(browser.eval(lit), json!(["recurse"]));

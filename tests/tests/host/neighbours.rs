@@ -1,6 +1,6 @@
 //! Other tracers on the same tracepoint.
 
-use perfsieve_tests::{CALL, Counts, Scratch};
+use perfsieve_tests::{CALL, Counts, Scratch, first_cpu};
 
 const HITS: u64 = 5000;
 
@@ -9,8 +9,10 @@ fn all_count_exactly(event: &str, filter: &str, condition: &str, work: &str) {
     let dir = Scratch::new();
     let rule = format!("-e {event} --filter '{filter}'");
     let program = format!("tracepoint:{event} /pid == cpid && {condition}/ {{ @hits = count(); }}");
+    // Periods count per CPU.
+    let cpu = first_cpu();
     dir.sh(&format!(
-        "perfsieve record {rule} -o first -- \\
+        "taskset -c {cpu} perfsieve record {rule} -o first -- \\
          perf stat {rule} -x, -o counted -- \\
          perfsieve record {rule} -c 5 -o second --summary sum.json -- \\
          perf record {rule} -B -N --no-bpf-event -m 2M -o theirs -- \\
@@ -28,12 +30,9 @@ fn all_count_exactly(event: &str, filter: &str, condition: &str, work: &str) {
         "{}",
         dir.read("summed")
     );
-    // Periods count per CPU, so the last hits on each may not have come due.
+
     let Counts { kept, lost, .. } = dir.summary("sum.json").total();
-    assert!(
-        lost == 0 && kept.abs_diff(HITS / 5) < 8,
-        "{kept} kept and {lost} lost"
-    );
+    assert_eq!((kept, lost), (HITS / 5, 0));
 }
 
 #[test]

@@ -89,7 +89,7 @@ fn kernel_function_names_need_syslog() {
             .with_only(&[])
             .ok()
             .stdout
-            .contains("do_execveat_common")
+            .contains("_sys_execve+0x")
     });
 }
 

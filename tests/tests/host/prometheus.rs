@@ -1,7 +1,5 @@
 //! A real Prometheus scrapes `--metrics`.
 
-use std::net::TcpListener;
-
 use perfsieve_tests::{Background, CALL, Counts, Recorder, Scratch, http_get, wait_until};
 use serde_json::Value;
 
@@ -18,20 +16,17 @@ impl Prometheus {
             "job_name: perfsieve, scrape_interval: 1s, static_configs: [{{targets: {targets:?}}}]"
         );
         dir.write("prometheus.yml", format!("scrape_configs: [{{{job}}}]"));
-        let address = TcpListener::bind("127.0.0.1:0")
-            .unwrap()
-            .local_addr()
-            .unwrap()
-            .to_string();
-        let flags = format!(
-            "--config.file=prometheus.yml --storage.tsdb.path=tsdb --web.listen-address={address}"
-        );
+        let flags = "--config.file=prometheus.yml --storage.tsdb.path=tsdb --web.listen-address=127.0.0.1:0";
         let mut process = dir
             .unpacked("prometheus", &format!("usr/bin/prometheus {flags}"))
             .spawn();
         process.wait_for_stderr("Server is ready to receive web requests");
+        let said = r#""Listening on" address="#;
+        process.wait_for_stderr(said);
+        let log = process.stderr();
+        let address = log.split_once(said).unwrap().1.split_whitespace().next();
         Self {
-            address,
+            address: address.unwrap().to_owned(),
             _process: process,
         }
     }

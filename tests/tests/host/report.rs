@@ -1,6 +1,8 @@
 //! `report`: its keys, its options and its layout, on the files of both recorders.
 
-use perfsieve_tests::{CALL, Scratch, for_each_recording};
+use std::time::Duration;
+
+use perfsieve_tests::{CALL, RECORDERS, Scratch, for_each_recording};
 use serde_json::json;
 
 #[test]
@@ -100,9 +102,9 @@ fn a_time_window_counts_the_samples_in_it() {
 
 #[test]
 fn loss_is_at_the_top() {
-    // The workload stops its recorder while it overfills the smallest ring.
-    let flood = "kill -STOP $PPID; workload calls 4000; kill -CONT $PPID; sleep 0.2; workload once";
-    for_each_recording(&format!("-m 1 -e {CALL} -- sh -c '{flood}'"), |dir| {
+    for recorder in RECORDERS {
+        let dir = Scratch::new();
+        dir.record_a_loss(recorder, "-m 1", 4000, Duration::ZERO);
         let report = dir.profile("").0.json();
         let lost = report["lost"].as_u64().unwrap();
         assert!(lost > 1000, "{report}");
@@ -111,7 +113,7 @@ fn loss_is_at_the_top() {
             text.starts_with(&format!("#\n# Total Lost Samples: {lost}\n")),
             "{text}"
         );
-    });
+    }
 }
 
 #[test]

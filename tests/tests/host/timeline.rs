@@ -1,8 +1,9 @@
 //! The timeline, as the schema in Perfetto's own Python package reads it.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
-use perfsieve_tests::{CALL, Event, RECORDERS, Scratch, fixture, tool};
+use perfsieve_tests::{CALL, Event, RECORDERS, Scratch, first_cpu, fixture, tool};
 use serde_json::Value;
 
 const CALLS: &str = "syscalls:sys_enter_getppid,syscalls:sys_exit_getppid";
@@ -167,16 +168,17 @@ fn a_call_whose_exit_was_not_recorded_is_an_instant() {
 
 #[test]
 fn a_cpu_shows_the_stretches_whose_two_ends_were_recorded() {
+    let cpu = first_cpu() as u64;
     for recorder in RECORDERS {
         let dir = Scratch::new();
         dir.record_with(
             recorder,
-            "-e sched:sched_switch -- taskset -c 0 workload ping-pong 200",
+            &format!("-e sched:sched_switch -- taskset -c {cpu} workload ping-pong 200"),
         );
         let events = dir.events("perf.data");
         let recorded: Vec<_> = events
             .iter()
-            .filter(|event| event.json["cpu"] == 0)
+            .filter(|event| event.json["cpu"] == cpu)
             .collect();
         let pairs = recorded.iter().zip(&recorded[1..]);
         let expected: Vec<_> = pairs
@@ -187,7 +189,7 @@ fn a_cpu_shows_the_stretches_whose_two_ends_were_recorded() {
             .collect();
         assert!(expected.len() > 50, "{expected:?}");
 
-        let switches = &Timeline::export(&dir).switches[&0];
+        let switches = &Timeline::export(&dir).switches[&cpu];
         let mut drawn = Vec::new();
         for ((start, a), (end, b)) in switches.iter().zip(&switches[1..]) {
             assert_eq!(a["next_pid"], b["prev_pid"]);
@@ -222,32 +224,28 @@ fn a_cpu_shows_the_ids_of_the_recorders_namespace() {
 
 #[test]
 fn a_loss_is_a_gap_with_its_count() {
-    const SCRIPT: &str = "workload calls 5; kill -STOP $PPID; workload calls 20000; sleep 0.3; kill -CONT $PPID; sleep 0.5; exec workload calls 5";
+    const PAUSE: Duration = Duration::from_millis(300);
     for recorder in RECORDERS {
         let dir = Scratch::new();
-        dir.record_with(
-            recorder,
-            &format!("-m 8 -e {CALL} -- taskset -c 0 bash -c '{SCRIPT}'"),
-        );
+        dir.record_a_loss(recorder, "-m 8", 20_000, PAUSE);
         let timeline = Timeline::export(&dir);
         let (gaps, calls) = (timeline.named("lost events"), timeline.named(CALL));
         let lost: u64 = gaps
             .iter()
             .map(|gap| number(&gap.arguments["count"]["uint_value"]))
             .sum();
-        // bash makes the call too, and the rings of perf also lose the records of tasks.
         assert!(
-            lost > 10_000 && (20_010..20_100).contains(&(lost + calls.len() as u64)),
+            lost > 10_000 && lost + calls.len() as u64 == 20_010,
             "{lost} and {}",
             calls.len()
         );
         let gap = gaps
             .iter()
-            .find(|gap| gap.track["name"] == "Lost events, CPU 0")
+            .find(|gap| gap.track["name"] == format!("Lost events, CPU {}", first_cpu()))
             .unwrap();
         assert!(
             calls.iter().any(|call| call.start == gap.start)
-                && gap.end > Some(gap.start + 300_000_000),
+                && gap.end > Some(gap.start + PAUSE.as_nanos() as u64),
             "{gap:?}"
         );
     }

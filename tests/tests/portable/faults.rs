@@ -17,23 +17,6 @@ fn piped(dir: &Scratch, steps: &Steps) -> (Recorder, impl Read + Send + use<>) {
     (recorder, pipe)
 }
 
-/// Makes calls until the pipe is full and one is lost, and returns how many.
-fn overflow(steps: &mut Steps, recorder: &mut Recorder) -> u64 {
-    // How much a pipe holds depends on how the writes fall on its pages.
-    let (mut calls, mut kept, mut idle_rounds) = (0, 0, 0);
-    wait_until("a full pipe", || {
-        steps.calls(1000);
-        calls += 1000;
-        std::thread::sleep(Duration::from_millis(20));
-        let total = recorder.status().total();
-        let stalled = std::mem::replace(&mut kept, total.kept) == total.kept && total.lost > 0;
-        idle_rounds = if stalled { idle_rounds + 1 } else { 0 };
-        idle_rounds == 20
-    });
-    steps.calls(5000);
-    calls + 5000
-}
-
 fn keep(dir: &Scratch, mut pipe: impl Read) {
     let mut bytes = Vec::new();
     pipe.read_to_end(&mut bytes).unwrap();
@@ -69,7 +52,7 @@ fn a_closed_pipe_ends_the_recording() {
     let dir = Scratch::new();
     let mut steps = dir.steps();
     let (mut recorder, pipe) = piped(&dir, &steps);
-    let calls = overflow(&mut steps, &mut recorder);
+    let calls = steps.stall(&mut recorder, 1);
     drop(pipe);
     recorder.process.wait().ok().says("reader left");
     assert_eq!(dir.summary("sum.json").total().hits(), calls);
@@ -80,7 +63,7 @@ fn a_reader_that_freezes_for_good_delays_no_command_and_gets_what_was_kept() {
     let dir = Scratch::new();
     let mut steps = dir.steps();
     let (mut recorder, pipe) = piped(&dir, &steps);
-    let calls = overflow(&mut steps, &mut recorder);
+    let calls = steps.stall(&mut recorder, 1);
     recorder.ok("disable");
     steps.calls(7);
     assert_eq!(recorder.send("rotate")["ok"], false);
@@ -98,7 +81,7 @@ fn a_reader_that_thaws_is_told_what_it_lost() {
     let dir = Scratch::new();
     let mut steps = dir.steps();
     let (mut recorder, pipe) = piped(&dir, &steps);
-    let calls = overflow(&mut steps, &mut recorder);
+    let calls = steps.stall(&mut recorder, 1);
     std::thread::scope(|scope| {
         scope.spawn(|| keep(&dir, pipe));
         let mut recorder = recorder;

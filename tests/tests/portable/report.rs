@@ -52,7 +52,8 @@ fn callers_are_charged_with_their_children_once() {
 #[test]
 fn dwarf_stacks_need_no_frame_pointers() {
     for_each_recording(
-        "--call-graph dwarf -F 999 -e cpu-clock -- stacks_nofp spin",
+        // The rings hold every sample, however late they are read.
+        "-m 4M --call-graph dwarf -F 999 -e cpu-clock -- stacks_nofp spin",
         |dir| {
             dir.profile("")
                 .has_stack("main;outer;inner;tally (inlined)")
@@ -66,7 +67,7 @@ fn dwarf_stacks_need_no_frame_pointers() {
 #[test]
 fn dwarf_stacks_cross_a_signal_handler() {
     for_each_recording(
-        "--call-graph dwarf,16384 -F 499 -e cpu-clock -- stacks_nofp signal",
+        "-m 4M --call-graph dwarf,16384 -F 499 -e cpu-clock -- stacks_nofp signal",
         |dir| {
             let rows = dir.profile("").has_stack("on_signal;inner").rows();
             let caller = rows.iter().find(|row| row["symbol"] == "take_signal");

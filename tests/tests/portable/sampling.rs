@@ -36,7 +36,12 @@ fn samples_and_tracepoints_share_a_file_and_a_clock() {
 #[test]
 fn the_default_is_cycles_or_an_announced_clock() {
     let dir = Scratch::new();
-    let has_pmu = dir.perf("stat -x; -e cycles true").ok().rows()[0][0] != "<not supported>";
+    // Some PMUs only count. A hybrid CPU has an event for each kind of core.
+    dir.perf("record -B -N --no-bpf-event -o perfs.data -- true")
+        .ok();
+    let perfs = dir.perf("evlist -i perfs.data").ok().stdout;
+    let has_pmu = perfs.contains("cycles");
+    let name = if has_pmu { "cycles" } else { "cpu-clock" };
     let out = dir
         .perfsieve("record -N --summary sum -- workload spin 50")
         .ok();
@@ -45,13 +50,13 @@ fn the_default_is_cycles_or_an_announced_clock() {
         !has_pmu,
         "{out}"
     );
+    let summary = dir.summary("sum");
+    let is_default = |event: &&str| *event == name || event.ends_with("/cycles/");
     assert!(
-        dir.summary("sum")
-            .of(if has_pmu { "cycles" } else { "cpu-clock" })
-            .kept
-            > 0
+        summary.names().iter().all(is_default) && summary.total().kept > 0,
+        "{summary:?}"
     );
-    assert_eq!(dir.periods("perf.data").len(), 1);
+    assert_eq!(dir.periods("perf.data").len(), perfs.matches(name).count());
 }
 
 #[test]
@@ -115,7 +120,8 @@ fn the_kernels_own_filter_and_period_are_in_the_ledger() {
 #[test]
 fn what_perfs_own_ring_loses_is_counted() {
     let dir = Scratch::new();
-    let mut steps = dir.steps();
+    // The faults must meet the ring that the calls have filled.
+    let mut steps = dir.pinned_steps();
     let faults = "page-faults/period=1,call-graph=dwarf/";
     let events = format!("{CALL}/call-graph=dwarf/,{faults},minor-faults/period=1,name=all/");
     let recorder = dir.recorder(&format!(

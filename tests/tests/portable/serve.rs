@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::process::Stdio;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use perfsieve_tests::{CALL, Counts, Recorder, Scratch, Steps, http_get, wait_until};
 
@@ -60,25 +59,12 @@ fn counts_are_exact_across_a_hundred_reloads() {
         rule("syscalls:sys_enter_getpp*") + &rule(OPEN),
         rule(CALL) + "filter = 'comm ~ \"w*\"'\n",
     ];
-    let done = AtomicBool::new(false);
-    let made = std::thread::scope(|scope| {
-        let load = scope.spawn(|| {
-            let mut made = 0;
-            while !done.load(Ordering::Relaxed) && made < 50_000_000 {
-                steps.calls(20);
-                made += 20;
-            }
-            made
-        });
-        let verdicts: Vec<String> = (0..100)
-            .map(|round| service.reload(&files[round % 2]))
-            .collect();
-        done.store(true, Ordering::Relaxed);
-        assert!(
-            verdicts.iter().all(|verdict| verdict.contains("Reloaded")),
-            "{verdicts:?}"
-        );
-        load.join().unwrap()
+    let made = steps.calls_during(&dir.path("sock"), |more_calls| {
+        for round in 0..100 {
+            more_calls();
+            let verdict = service.reload(&files[round % 2]);
+            assert!(verdict.contains("Reloaded"), "{verdict}");
+        }
     });
     service.recorder.process.stop_by(libc::SIGTERM).ok();
     assert!(made > 1000 && !dir.path("sock").exists());

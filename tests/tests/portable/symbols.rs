@@ -42,7 +42,8 @@ fn generated_code_is_named_by_its_map_and_stays_text() {
         dir.sh("mkdir -p root/tmp && mv perf-*.map root/tmp").ok();
         let name = r"LazyCompile:*count <down>\x1b[2J";
         let rows = dir.profile("--symfs root").is_mostly(name).rows();
-        assert!(rows[0]["dso"].as_str().unwrap().starts_with("[JIT] tid "));
+        let row = rows.iter().find(|row| row["symbol"] == name).unwrap();
+        assert!(row["dso"].as_str().unwrap().starts_with("[JIT] tid "));
     }
 }
 

@@ -1,6 +1,6 @@
 //! USDT probes: finding them, their arguments, and the rules over them.
 
-use perfsieve_tests::{Counts, Scratch, Steps, wait_until};
+use perfsieve_tests::{Counts, Scratch, Steps, first_cpu, wait_until};
 use serde_json::{Value, json};
 
 fn column(dir: &Scratch, field: &str) -> Value {
@@ -78,15 +78,26 @@ fn periods_and_rates_thin_the_hits() {
     let events = "usdt:demo:tick/period=10/,usdt:hot:spin/rate=3/";
     let record = format!("perfsieve record -e {events} --summary sum.json");
     // Both count for each CPU.
-    dir.command(&format!("taskset 1 {record} -- ./usdt ticks 100 spins 20"))
-        .ok();
+    let cpu = first_cpu();
+    dir.command(&format!(
+        "taskset -c {cpu} {record} -- ./usdt ticks 100 spins 20"
+    ))
+    .ok();
     let counts = |kept, filtered| Counts {
         filtered,
         ..Counts::kept(kept)
     };
     let summary = dir.summary("sum.json");
     assert_eq!(summary.of("sdt_demo:tick"), counts(10, 90));
-    assert_eq!(summary.of("sdt_hot:spin"), counts(3, 17));
+    let mut spins = dir.events("perf.data");
+    spins.retain(|event| event.name == "sdt_hot:spin");
+    let kept = spins.len() as u64;
+    assert_eq!(summary.of("sdt_hot:spin"), counts(kept, 20 - kept));
+    // There is a fourth only if the workload was held up until its next second.
+    assert!(
+        kept == 3 || spins[3].time_ns - spins[0].time_ns >= 1_000_000_000,
+        "{spins:?}"
+    );
 }
 
 #[test]

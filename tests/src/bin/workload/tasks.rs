@@ -128,8 +128,11 @@ fn workload_spin(mut state: u64) -> u64 {
 
 pub fn spin(time: Duration) {
     let end = cpu_time() + time;
-    while cpu_time() < end {
+    loop {
         black_box(workload_spin(black_box(1)));
+        if cpu_time() >= end {
+            break;
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use perfsieve_tests::{CALL, Scratch};
+use perfsieve_tests::{CALL, Scratch, monotonic};
 
 use super::{decoded, recording};
 
@@ -24,41 +24,58 @@ fn a_delay_passes_before_events_are_on_and_commands_are_served_meanwhile() {
     assert_eq!(decoded(&dir, CALL), 5);
 }
 
-#[test]
-fn ranges_leave_gaps_and_the_last_ends_the_recording() {
+/// Makes calls under two ranges of `length` ms, and requires that exactly those within them are
+/// kept. Returns whether a call fell before, in, between and in them, which takes some speed.
+fn calls_fall_in_every_span(length: u32) -> bool {
     let dir = Scratch::new();
-    let (mut steps, mut recorder) = recording(&dir, &format!("-D 100-500,1000-1400 -e {CALL}"));
-    // A call counts for a span if the same messages stood before it and after it.
-    let (mut surely_on, mut surely_off, mut unsure) = (0, 0, 0);
-    let mut spans = Vec::new();
-    while recorder.process.is_running() {
-        let said = || recorder.process.stderr().matches("Events ").count();
-        let before = said();
+    let mut steps = dir.steps();
+    let [a, b, c, d] = [1, 2, 3, 4].map(|edge| edge * length);
+    let line = format!(
+        "record --control unix:sock -D {a}-{b},{c}-{d} -e {CALL} -p {}",
+        steps.pid()
+    );
+    let mut record = dir.perfsieve(&line).spawn();
+    let mut calls = Vec::new();
+    while record.is_running() {
+        let said = || record.stderr().matches("Events ").count();
+        let (span, start) = (said(), monotonic());
         steps.calls(1);
-        std::thread::sleep(Duration::from_millis(20));
-        match before {
-            _ if said() != before => unsure += 1,
-            2 | 4 => surely_on += 1,
-            _ => surely_off += 1,
+        let time = start..=monotonic();
+        // A switch that was thrown before a command is announced before the reply to it.
+        if dir.perfsieve("ctl sock status").run().status.success() && said() == span {
+            calls.push((span, time));
         }
-        spans.push(before);
     }
-    let output = recorder.process.wait().ok();
-    let said: Vec<&str> = output
+    let output = record.wait().ok();
+    let said = output
         .stderr
         .lines()
-        .filter_map(|line| line.strip_prefix("Events "))
-        .collect();
+        .filter_map(|line| line.strip_prefix("Events "));
     assert_eq!(
-        said,
+        Vec::from_iter(said),
         ["disabled", "enabled", "disabled", "enabled", "disabled"]
     );
-    // A switch is thrown just before it is announced, so each of the four may blur one call more.
-    let kept = decoded(&dir, CALL);
-    assert!(surely_on > 4 && surely_off > 4, "{spans:?}");
+    let events = dir.events("perf.data");
+    assert_eq!(decoded(&dir, CALL), events.len());
+    for (span, time) in &calls {
+        let kept = events
+            .iter()
+            .filter(|event| time.contains(&Duration::from_nanos(event.time_ns)));
+        assert_eq!(
+            kept.count(),
+            usize::from(matches!(span, 2 | 4)),
+            "at {time:?} of {calls:?}"
+        );
+    }
+    (1..=4).all(|span| calls.iter().any(|call| call.0 == span))
+}
+
+#[test]
+fn ranges_leave_gaps_and_the_last_ends_the_recording() {
     assert!(
-        (surely_on - 2..=surely_on + unsure + 2).contains(&kept),
-        "{kept} of {spans:?}"
+        [300, 1200, 5000, 20_000]
+            .into_iter()
+            .any(calls_fall_in_every_span)
     );
 }
 

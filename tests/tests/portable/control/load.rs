@@ -88,26 +88,19 @@ fn an_untouched_event_is_neither_lost_nor_doubled_by_a_thousand_changes() {
     let mut steps = dir.steps();
     let flags = format!("--summary sum.json -m 16M -e {OPEN} -e {CALL} --filter 'comm ~ \"w*\"'");
     let mut recorder = dir.recorder(&format!("record {flags} -p {}", steps.pid()));
-    let calls = std::thread::scope(|scope| {
-        let changer = scope.spawn(|| {
-            for round in 0..200 {
-                let rule = format!("{FORK},{OPEN}");
-                let id = recorder.ok(&format!(
-                    "enable-event {rule} --filter 'common_pid != {round}'"
-                ))["id"]
-                    .clone();
-                recorder.ok(&format!("exclude {OPEN}"));
-                recorder.ok(&format!("disable-event {rule}"));
-                recorder.ok(&format!("remove-rule {id}"));
-                recorder.ok(&format!("enable-event {OPEN}"));
-            }
-        });
-        let mut made = 0;
-        while !changer.is_finished() {
-            steps.calls(20);
-            made += 20;
+    let calls = steps.calls_during(&recorder.socket.clone(), |more_calls| {
+        for round in 0..200 {
+            more_calls();
+            let rule = format!("{FORK},{OPEN}");
+            let id = recorder.ok(&format!(
+                "enable-event {rule} --filter 'common_pid != {round}'"
+            ))["id"]
+                .clone();
+            recorder.ok(&format!("exclude {OPEN}"));
+            recorder.ok(&format!("disable-event {rule}"));
+            recorder.ok(&format!("remove-rule {id}"));
+            recorder.ok(&format!("enable-event {OPEN}"));
         }
-        made
     });
     recorder.stop().ok();
     assert!(calls > 1000);

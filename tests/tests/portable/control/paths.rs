@@ -2,9 +2,9 @@
 
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, lchown, symlink};
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 
-use perfsieve_tests::{CALL, Output, Recorder, Scratch};
+use perfsieve_tests::{CALL, Output, Recorder, Scratch, wait_until};
 
 const NOBODY: u32 = 65534;
 
@@ -27,6 +27,10 @@ fn a_stale_socket_is_replaced_a_live_one_is_not_and_ours_goes_with_us() {
     let dir = Scratch::new();
     let steps = dir.steps();
     drop(UnixListener::bind(dir.path("sock")).unwrap());
+    // Another test's child holds our descriptors between its fork and its exec.
+    wait_until("the socket to go stale", || {
+        UnixStream::connect(dir.path("sock")).is_err()
+    });
     let line = format!(
         "record --control unix:sock -o first.data -e {CALL} -p {}",
         steps.pid()

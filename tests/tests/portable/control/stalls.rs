@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use perfsieve_tests::{CALL, Recorder, Scratch, Steps, wait_until};
+use perfsieve_tests::{CALL, Recorder, Scratch, Steps};
 
 use super::{Fifos, decoded, refused};
 
@@ -22,22 +22,12 @@ fn unread(dir: &Scratch, steps: &Steps, line: &str) -> Recorder {
 
 #[test]
 fn a_stalled_stream_or_printer_holds_up_no_command_and_no_exit() {
-    for verb in ["record -o -", "trace"] {
+    // `trace` has a pipe to its printer, too.
+    for (verb, pipes) in [("record -o -", 1), ("trace", 2)] {
         let dir = Scratch::new();
         let mut steps = dir.steps();
         let mut recorder = unread(&dir, &steps, &format!("{verb} -e {CALL}"));
-        let mut made = 0;
-        // Far more than the pipes hold, at a pace that lets it all reach them.
-        let mut idle_rounds = 0;
-        wait_until("the output to stall", || {
-            let before = recorder.status().of(CALL).kept;
-            steps.calls(2000);
-            made += 2000;
-            std::thread::sleep(std::time::Duration::from_millis(20));
-            let stalled = before > 0 && recorder.status().of(CALL).kept == before;
-            idle_rounds = if stalled { idle_rounds + 1 } else { 0 };
-            idle_rounds == 20
-        });
+        let made = steps.stall(&mut recorder, pipes);
         refused(&mut recorder, "rotate", "stream");
         refused(&mut recorder, "snapshot", "stream");
         refused(&mut recorder, "stop", "stopped reading");

@@ -1,22 +1,15 @@
-//! Periods, rates and channels.
+//! Periods, rates and channels. All three are per CPU, so the workloads are pinned.
 
 use std::time::Instant;
 
-use perfsieve_tests::{CALL, Counts, Scratch, Steps};
+use perfsieve_tests::{CALL, Counts, Scratch};
 
 use super::{FORK, decoded, recording};
-
-/// Periods and rates count per CPU, so this workload stays on one.
-fn pinned(dir: &Scratch) -> Steps {
-    let mut steps = Steps::start(dir.command("taskset 1 workload steps"));
-    steps.calls(0);
-    steps
-}
 
 #[test]
 fn a_period_keeps_every_nth_hit_and_can_be_changed() {
     let dir = Scratch::new();
-    let mut steps = pinned(&dir);
+    let mut steps = dir.pinned_steps();
     let mut recorder = dir.recorder(&format!(
         "record --summary sum.json -e {CALL}/period=10/ -p {}",
         steps.pid()
@@ -47,7 +40,7 @@ fn a_period_keeps_every_nth_hit_and_can_be_changed() {
 #[test]
 fn a_rate_bounds_what_is_kept_each_second() {
     let dir = Scratch::new();
-    let mut steps = pinned(&dir);
+    let mut steps = dir.pinned_steps();
     let recorder = dir.recorder(&format!(
         "record --summary sum.json -e {CALL}/rate=20/ -p {}",
         steps.pid()
@@ -70,7 +63,7 @@ fn a_rate_bounds_what_is_kept_each_second() {
 /// What is kept of five forks that come after a flood has filled the default rings.
 fn forks_after_a_flood(rule: &str) -> Counts {
     let dir = Scratch::new();
-    let mut steps = pinned(&dir);
+    let mut steps = dir.pinned_steps();
     let mut recorder = dir.recorder(&format!(
         "record --summary sum.json -m 1 -e {CALL},{FORK} -p {}",
         steps.pid()
