@@ -16,7 +16,7 @@ pub struct CtlArgs {
     /// Print the reply as JSON
     #[arg(long)]
     json: bool,
-    /// Give up after this long, as in 5s [default: wait]
+    /// Wait this long in all, as in 5s, for the socket to appear and for the reply [default: the socket must exist, and the reply may take any time]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
     /// The path given to --control unix:PATH

@@ -3,16 +3,35 @@
 use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use rustix::fs::FileType;
 
 use crate::place::Place;
 use crate::recorder::command::Reply;
 
-fn connect(path: &Path) -> Result<UnixStream> {
-    let place = Place::resolve(path)?;
+/// How often a socket that is not there yet is looked for.
+const RETRY: Duration = Duration::from_millis(10);
+
+enum Attempt {
+    Connected(UnixStream),
+    /// Nothing listens there now, but a run that is starting would change that.
+    Absent(Error),
+}
+
+fn try_connect(path: &Path) -> Result<Attempt> {
+    let is_missing = matches!(path.try_exists(), Ok(false));
+    let place = match Place::resolve(path) {
+        Err(error) if is_missing => return Ok(Attempt::Absent(error)),
+        place => place?,
+    };
+    let missing = || {
+        let path = path.display();
+        Attempt::Absent(anyhow!(
+            "it does not exist; start the run with --control unix:{path}"
+        ))
+    };
     match place
         .occupant()
         .map(|stat| FileType::from_raw_mode(stat.st_mode))
@@ -20,21 +39,40 @@ fn connect(path: &Path) -> Result<UnixStream> {
         Some(FileType::Socket) => {}
         Some(FileType::Fifo) => bail!("it is a FIFO; write the command to it, as with echo"),
         Some(_) => bail!("it is not a socket"),
-        None => bail!(
-            "it does not exist; start the run with --control unix:{}",
-            path.display()
-        ),
+        None => return Ok(missing()),
     }
-    UnixStream::connect(place.address()).or_else(|error| match error.kind() {
-        ErrorKind::ConnectionRefused => bail!("the run that listened there has ended"),
+    let connected = UnixStream::connect(place.address()).map(Attempt::Connected);
+    connected.or_else(|error| match error.kind() {
+        // A new run removes a stale socket before it makes its own.
+        ErrorKind::NotFound => Ok(missing()),
+        ErrorKind::ConnectionRefused => Ok(Attempt::Absent(anyhow!(
+            "the run that listened there has ended"
+        ))),
         ErrorKind::PermissionDenied => bail!("only the run's own user and root may control it"),
         _ => Err(error.into()),
     })
 }
 
+/// Waits up to `timeout` for a run to listen at `path`.
+fn connect(path: &Path, timeout: Duration) -> Result<UnixStream> {
+    let start = Instant::now();
+    loop {
+        match try_connect(path)? {
+            Attempt::Connected(stream) => return Ok(stream),
+            Attempt::Absent(why) if timeout.is_zero() => return Err(why),
+            Attempt::Absent(why) if start.elapsed() >= timeout => {
+                let timeout = humantime::format_duration(timeout);
+                return Err(why.context(format!("nothing listened within {timeout}")));
+            }
+            Attempt::Absent(_) => std::thread::sleep(RETRY),
+        }
+    }
+}
+
 /// Sends the command made of `words` to the run that listens at `path`.
 ///
-/// A single word is sent as it stands, so that a whole line can be given in quotes.
+/// A single word is sent as it stands, so that a whole line can be given in quotes. `patience` covers
+/// both the wait for the run to listen and the wait for its reply.
 pub fn send(path: &Path, words: &[String], patience: Option<Duration>) -> Result<Reply> {
     let line = match words {
         [line] => line.clone(),
@@ -42,7 +80,12 @@ pub fn send(path: &Path, words: &[String], patience: Option<Duration>) -> Result
     };
     ensure!(!line.trim().is_empty(), "the command is empty");
     ensure!(!line.contains('\n'), "a command must be one line");
-    let mut stream = connect(path).with_context(|| format!("cannot reach {}", path.display()))?;
+    let start = Instant::now();
+    let mut stream = connect(path, patience.unwrap_or_default())
+        .with_context(|| format!("cannot reach {}", path.display()))?;
+    // A socket takes no timeout of zero.
+    let least = Duration::from_millis(1);
+    let patience = patience.map(|all| all.saturating_sub(start.elapsed()).max(least));
     stream.set_read_timeout(patience)?;
     stream.set_write_timeout(patience)?;
     // A server that refuses us closes at once, and its reason is still there to be read.

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -24,13 +23,14 @@ impl Place {
         let Some(stat) = self.occupant() else {
             return Ok(None);
         };
-        let shared = Mode::from_raw_mode(fs::fstat(&self.dir)?.st_mode).contains(Mode::WOTH);
         let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         match kind(&stat) {
             FileType::RegularFile => Ok(None),
             FileType::Symlink => {
-                let in_proc = fs::fstatfs(&self.dir)?.f_type == fs::PROC_SUPER_MAGIC;
-                ensure!(in_proc, "it was replaced while it was being opened");
+                ensure!(
+                    self.is_in_proc(),
+                    "it was replaced while it was being opened"
+                );
                 let flags = flags | OFlags::APPEND;
                 Ok(Some(fs::openat(
                     &self.dir,
@@ -39,7 +39,7 @@ impl Place {
                     Mode::empty(),
                 )?))
             }
-            FileType::Fifo if shared && !is_trusted(stat.st_uid) => bail!(
+            FileType::Fifo if self.is_shared() && !is_trusted(stat.st_uid) => bail!(
                 "it is a FIFO of user {} in a shared directory; choose another path",
                 stat.st_uid
             ),
@@ -73,22 +73,22 @@ impl Place {
 
     /// A new file under a hidden name, so that nobody sees it before it is valid.
     pub fn draft(&self, mode: Mode) -> Result<(Draft<'_>, File)> {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
-        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let name = format!(".perfsieve-{:x}-{serial}", now.as_nanos()).into();
-        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = fs::openat(&self.dir, &name, flags, mode);
-        let file = File::from(file.context("cannot create a file in its directory")?);
-        if let Some((uid, gid)) = invoker()
-            && let Err(error) = fs::fchown(&file, Some(uid), Some(gid))
-        {
-            log::debug!(
-                "the output cannot be given to user {}: {error}",
-                uid.as_raw()
-            );
-        }
-        Ok((Draft { place: self, name }, file))
+        let draft = Draft::reserve(self);
+        let file = draft.create(mode)?;
+        give_to_invoker(&file);
+        Ok((draft, file))
+    }
+}
+
+/// Gives a file that we have made to the user who ran sudo.
+pub(super) fn give_to_invoker(file: &File) {
+    if let Some((uid, gid)) = invoker()
+        && let Err(error) = fs::fchown(file, Some(uid), Some(gid))
+    {
+        log::debug!(
+            "the output cannot be given to user {}: {error}",
+            uid.as_raw()
+        );
     }
 }
 
@@ -98,7 +98,24 @@ pub struct Draft<'a> {
     pub name: OsString,
 }
 
-impl Draft<'_> {
+impl<'a> Draft<'a> {
+    /// A name that no file has yet.
+    pub(super) fn reserve(place: &'a Place) -> Self {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let name = format!(".perfsieve-{:x}-{serial}", now.as_nanos()).into();
+        Self { place, name }
+    }
+
+    pub(super) fn create(&self, mode: Mode) -> Result<File> {
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = fs::openat(&self.place.dir, &self.name, flags, mode);
+        Ok(file
+            .context("cannot create a file in its directory")?
+            .into())
+    }
+
     /// Gives the file the place's name. A file that had it, and is not empty, becomes `.old`.
     pub fn install(self) -> Result<()> {
         let place = self.place;
@@ -113,7 +130,7 @@ impl Draft<'_> {
         self.replace()
     }
 
-    fn replace(self) -> Result<()> {
+    pub(super) fn replace(self) -> Result<()> {
         Ok(self.place.rename(&self.name, &self.place.name)?)
     }
 }
@@ -122,34 +139,5 @@ impl Drop for Draft<'_> {
     fn drop(&mut self) {
         // It has no such name any more if it was put to use.
         let _ = self.place.remove(&self.name);
-    }
-}
-
-/// An output that is written in one go, such as a summary. It is known to be writable, and
-/// whatever has its name is untouched until [`Document::create`].
-pub enum Document {
-    Stream(File),
-    File(Place),
-}
-
-impl Document {
-    pub fn new(path: &Path) -> Result<Self> {
-        let place = Place::resolve(path)?;
-        let Some(stream) = place.open_stream(&AtomicBool::new(false))? else {
-            place.draft(PRIVATE)?;
-            return Ok(Self::File(place));
-        };
-        fs::fcntl_setfl(&stream, fs::fcntl_getfl(&stream)? - OFlags::NONBLOCK)?;
-        Ok(Self::Stream(stream.into()))
-    }
-
-    pub fn create(self, mode: Mode) -> Result<File> {
-        match self {
-            Self::Stream(stream) => Ok(stream),
-            Self::File(place) => {
-                let (draft, file) = place.draft(mode)?;
-                draft.replace().map(|()| file)
-            }
-        }
     }
 }

@@ -5,6 +5,8 @@
 //! in between the check and the use.
 
 mod create;
+mod document;
+mod precious;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -18,7 +20,8 @@ use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, Stat, Uid};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-pub use self::create::{Document, Draft, PRIVATE, PUBLIC};
+pub use self::create::{Draft, PRIVATE, PUBLIC};
+pub use self::document::{Access, Document};
 
 /// The kernel's limit too.
 const MAX_LINKS: usize = 40;
@@ -116,6 +119,16 @@ impl Place {
             }
         }
         bail!("its name is empty")
+    }
+
+    /// Whether every user may make files in the directory.
+    fn is_shared(&self) -> bool {
+        let is_private = |dir: Stat| !Mode::from_raw_mode(dir.st_mode).contains(Mode::WOTH);
+        !fs::fstat(&self.dir).is_ok_and(is_private)
+    }
+
+    fn is_in_proc(&self) -> bool {
+        fs::fstatfs(&self.dir).is_ok_and(|fs| fs.f_type == fs::PROC_SUPER_MAGIC)
     }
 
     /// What is there now.

@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 
 use super::output::Ending;
 use super::recording::Recorded;
-use crate::place::{Document, PRIVATE};
+use crate::place::{Access, Document};
 
 pub struct Outcome {
     pub(super) recorded: Recorded,
@@ -33,7 +33,7 @@ impl Closing {
     /// A bad path for the summary shows now, but an old summary stays until there is a new one.
     pub fn new(summary: Option<&Path>, fail_on_loss: bool) -> Result<Self> {
         let create = |path: &Path| {
-            Document::new(path)
+            Document::new(path, Access::Private)
                 .with_context(|| format!("cannot write the summary to {}", path.display()))
         };
         Ok(Self {
@@ -63,8 +63,8 @@ impl Closing {
         }
         if let Some(summary) = self.summary {
             let json = serde_json::to_string(&ledger)? + "\n";
-            let file = summary.create(PRIVATE);
-            file.and_then(|mut file| Ok(file.write_all(json.as_bytes())?))
+            summary
+                .write(|file| Ok(file.write_all(json.as_bytes())?))
                 .context("cannot write the summary")?;
         }
         output?;

@@ -5,6 +5,7 @@ mod counters;
 mod derived;
 mod events;
 mod layout;
+mod output;
 mod run;
 mod summary;
 #[cfg(test)]

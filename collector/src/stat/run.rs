@@ -1,17 +1,17 @@
 //! Runs a count from its start to its report, once or several times.
 
-use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
 
 use super::commands::Count;
-use super::{Counters, Layout, Options, Runs, Summary};
+use super::output::OutputFile;
+use super::{Counters, Options, Runs, Summary};
 use crate::control::{Hangup, Server};
 use crate::host::process::Procfs;
 use crate::kernel::child::{self, Held, Running};
@@ -33,7 +33,7 @@ struct Session<'a> {
     server: Server,
     /// Set by a signal.
     interrupted: Arc<AtomicBool>,
-    output: Option<File>,
+    output: Option<OutputFile>,
 }
 
 /// How one run ended.
@@ -226,44 +226,33 @@ impl Session<'_> {
         self.write(&text)
     }
 
-    /// The file is not touched until the events have been opened.
+    /// An earlier file stays until there are counts.
     fn open_output(&mut self) -> Result<()> {
-        let Options {
-            output,
-            append,
-            layout,
-            ..
-        } = self.options;
-        let Some(path) = output.as_ref().filter(|_| self.output.is_none()) else {
+        let path = self.options.output.as_ref();
+        let Some(path) = path.filter(|_| self.output.is_none()) else {
             return Ok(());
         };
-        let file = File::options()
-            .write(true)
-            .create(true)
-            .append(*append)
-            .truncate(!append)
-            .open(path);
-        self.output =
-            Some(file.with_context(|| format!("cannot write the counts to {}", path.display()))?);
-        match layout {
-            Layout::Json => Ok(()),
-            _ => self.write(&format!(
-                "# started on {}\n\n",
-                humantime::format_rfc3339_seconds(SystemTime::now())
-            )),
+        let file = OutputFile::open(path, self.options, &self.interrupted)?;
+        match self.output.insert(file).is_stream() {
+            true => self.write(""),
+            false => Ok(()),
         }
     }
 
     fn write(&mut self, text: &str) -> Result<()> {
         let written = match &mut self.output {
-            Some(file) => file.write_all(text.as_bytes()),
+            Some(file) => file.write(text),
             // Where commands may come, they count for more than a reader that does not read.
-            None if !self.options.control.endpoints.is_empty() => crate::stderr::write(text),
-            None => io::stderr().write_all(text.as_bytes()),
+            None if !self.options.control.endpoints.is_empty() => {
+                crate::stderr::write(text).map_err(Error::from)
+            }
+            None => io::stderr().write_all(text.as_bytes()).map_err(Error::from),
         };
         match written {
             // With no reader left there is nothing to count for.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+            Err(error)
+                if error.downcast_ref().map(io::Error::kind) == Some(ErrorKind::BrokenPipe) =>
+            {
                 let handle = self.server.handle();
                 self.server
                     .spawn(async move { drop(handle.call(Command::Stop).await) });

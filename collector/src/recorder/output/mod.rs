@@ -108,6 +108,7 @@ fn open_described(
         io::stdout().as_fd().try_clone_to_owned()?
     } else {
         let place = Place::resolve(&options.path)?;
+        place.check_recording_may_replace()?;
         match place.open_stream(&stop)? {
             Some(stream) => stream,
             None if options.window.is_some() => {

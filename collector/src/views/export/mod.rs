@@ -5,16 +5,15 @@ mod folded;
 mod stacks;
 mod timeline;
 
-use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
 use super::report::Weight;
 use super::window::TimeWindow;
 use crate::perfdata::{EventDesc, Reader, Sample};
-use crate::place::{Document, PUBLIC};
+use crate::place::{Access, Document};
 use crate::symbols;
 use crate::text::{did_you_mean, printable};
 use stacks::Stacks;
@@ -114,12 +113,20 @@ pub fn write(mut reader: Reader, options: &Options) -> Result<()> {
 
 /// A reader that has seen enough, such as `head`, is no error.
 fn deliver(options: &Options, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let (name, out): (_, Box<dyn Write>) = match &options.output {
-        Some(path) => (path.display().to_string(), Box::new(create(path)?)),
-        None => ("the output".into(), Box::new(io::stdout().lock())),
+    let buffered = |out: &mut dyn Write| {
+        let mut out = BufWriter::with_capacity(1 << 16, out);
+        write(&mut out).and_then(|()| Ok(out.flush()?))
     };
-    let mut out = BufWriter::with_capacity(1 << 16, out);
-    let Err(error) = write(&mut out).and_then(|()| Ok(out.flush()?)) else {
+    let (name, written) = match &options.output {
+        Some(path) => {
+            let name = path.display().to_string();
+            let document = Document::new(path, Access::Inherited)
+                .with_context(|| format!("cannot create {name}"))?;
+            (name, document.write(|file| buffered(file)).map(drop))
+        }
+        None => ("the output".into(), buffered(&mut io::stdout().lock())),
+    };
+    let Err(error) = written else {
         return Ok(());
     };
     // The reader's errors have a context above theirs; only the output's are bare.
@@ -132,19 +139,4 @@ fn deliver(options: &Options, write: impl FnOnce(&mut dyn Write) -> Result<()>) 
         Some(_) => Err(error.context(format!("cannot write {name}"))),
         None => Err(error),
     }
-}
-
-fn create(path: &Path) -> Result<File> {
-    let mut magic = [0; 8];
-    let read = path.is_file()
-        && File::open(path)
-            .and_then(|mut file| file.read_exact(&mut magic))
-            .is_ok();
-    ensure!(
-        !(read && &magic == b"PERFILE2"),
-        "{} is a recording, and is not overwritten; -i names the input and -o the output",
-        path.display()
-    );
-    let file = Document::new(path).and_then(|document| document.create(PUBLIC));
-    file.with_context(|| format!("cannot create {}", path.display()))
 }
