@@ -32,7 +32,7 @@ pub struct ExportArgs {
     /// What a stack counts for
     #[arg(long, default_value = "period")]
     weight: Measure,
-    /// The flame graph's heading [default: the recorded command]
+    /// The flame graph's heading [default: the recorded command or target]
     #[arg(long, value_name = "TEXT")]
     title: Option<String>,
     /// Show inlined calls in every stack [default: in DWARF stacks]

@@ -10,6 +10,7 @@ mod export;
 pub mod input;
 mod list;
 pub mod output;
+mod perf_compat;
 pub mod record;
 mod report;
 mod script;
@@ -18,12 +19,13 @@ mod serve;
 mod stat;
 mod trace;
 
+use std::ffi::OsString;
 use std::fmt;
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use log::LevelFilter;
 
 use crate::host::Roots;
@@ -129,13 +131,27 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     }
 }
 
+fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
+    let name = words.get(1).and_then(|word| word.to_str()).unwrap_or("");
+    let mut cli = Cli::command();
+    if cli.find_subcommand(name).is_some() {
+        cli = cli.mut_subcommand(name, perf_compat::accept);
+    }
+    let mut matches =
+        (cli.try_get_matches_from_mut(words)).map_err(|error| perf_compat::explain(error, name))?;
+    Cli::from_arg_matches_mut(&mut matches).map_err(|error| error.format(&mut cli))
+}
+
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     crate::logging::init(LevelFilter::Info);
     let words = record::mark_command(std::env::args_os().collect());
-    let Cli { command } = Cli::try_parse_from(words).unwrap_or_else(|error| error.exit());
+    let Cli { command } = parse(&words).unwrap_or_else(|error| error.exit());
     let status = run(command).unwrap_or_else(|error| {
         log::error!("{error:#}");
+        if let Some(advice) = perf_compat::after_failure(&words) {
+            log::info!("{advice}");
+        }
         ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
     });
     crate::stderr::finish();

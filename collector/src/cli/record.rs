@@ -241,7 +241,7 @@ pub fn mark_command(mut words: Vec<OsString>) -> Vec<OsString> {
             || next.split(',').next() == Some("signal");
         is_optional
             && !is_ours
-            && RecordArgs::augment_args(clap::Command::new("record"))
+            && super::perf_compat::accept(RecordArgs::augment_args(clap::Command::new("record")))
                 .try_get_matches_from(&words[1..at])
                 .is_ok_and(|flags| !flags.contains_id("command"))
     };

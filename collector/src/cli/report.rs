@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::input::{InputArgs, SymbolArgs};
 use crate::host::cpus::CpuSet;
-use crate::views::report::{self, GraphOptions, Header, Key, Only, Options, Style};
+use crate::views::report::{self, Columns, GraphOptions, Header, Key, Only, Options, Order, Style};
 use crate::views::window::TimeWindow;
 
 #[derive(Args, Debug)]
@@ -19,6 +19,10 @@ pub struct ReportArgs {
     /// trace, or a tracepoint's [EVENT.]FIELD [default: comm,dso,symbol; trace for tracepoints]
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
     sort: Vec<Key>,
+    /// The columns, in order: overhead, overhead_children, sample, period and sort keys. A leading
+    /// + adds them to the usual ones
+    #[arg(short = 'F', long, value_name = "COLUMNS")]
+    fields: Option<Columns>,
     /// Show all events in one table, although they were not recorded as a group
     #[arg(long, overrides_with = "no_group")]
     group: bool,
@@ -29,6 +33,9 @@ pub struct ReportArgs {
     /// percent|period|count [default: graph,0.5]
     #[arg(short = 'g', long, value_name = "OPTIONS", num_args = 0..=1, default_missing_value = "graph")]
     call_graph: Option<GraphOptions>,
+    /// Draw call graphs from the caller, as -g caller does
+    #[arg(short = 'G', long)]
+    inverted: bool,
     /// Charge functions with what they call too [default where there are stacks]
     #[arg(long, overrides_with = "no_children")]
     children: bool,
@@ -109,11 +116,16 @@ pub(super) fn choice(yes: bool, no: bool) -> Option<bool> {
 
 pub fn run(args: ReportArgs) -> Result<ExitCode> {
     let coloured = stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let mut graph = args.call_graph.unwrap_or_default();
+    if args.inverted {
+        graph.order = Some(Order::Caller);
+    }
     let options = Options {
         sort: args.sort,
+        columns: args.fields.unwrap_or_default(),
         group: choice(args.group, args.no_group),
         no_children: args.no_children,
-        graph: args.call_graph.unwrap_or_default(),
+        graph,
         inline: choice(args.inline, args.no_inline),
         max_stack: args.max_stack,
         time: args.time,

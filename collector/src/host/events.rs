@@ -121,6 +121,13 @@ impl Events {
     }
 
     fn near(&self, pattern: &Pattern) -> String {
+        // `perf trace` takes the bare names of system calls.
+        if let Some(("*" | "syscalls", call)) = pattern.as_str().split_once(':')
+            && let Ok(entry) = Pattern::parse(&format!("syscalls:sys_enter_{call}"))
+            && self.names.iter().any(|name| entry.matches(name))
+        {
+            return format!("; did you mean {entry}?");
+        }
         // A name without its system is held against the others without theirs.
         if let Some(bare) = pattern.as_str().strip_prefix("*:") {
             let names = self

@@ -141,6 +141,10 @@ impl Session<'_> {
         command
             .iter()
             .try_for_each(|command| self.server.stop_when_ended(command))?;
+        if self.output.is_some() && self.options.interval.is_some() {
+            // The file is there to be followed before the first interval ends.
+            self.write("")?;
+        }
         let mut stopper = self.serve(&mut count, &mut targets, &mut intervals)?;
         count.finish(Instant::now())?;
 

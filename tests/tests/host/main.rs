@@ -11,6 +11,7 @@ mod hostile;
 mod limits;
 mod lttng;
 mod neighbours;
+mod perf_flags;
 mod privileges;
 mod prometheus;
 mod record;

@@ -204,10 +204,11 @@ impl<'a> Resolver<'a> {
         Ok(counters)
     }
 
-    /// The error for a bare word that is a tracepoint's name without its system.
+    /// The error for a bare word that is a tracepoint's name without its system, or a system call's.
     fn as_tracepoint(&self, kind: &Kind) -> Option<Error> {
         let Kind::Named(name) = kind else { return None };
-        let formats = (self.tracepoints)(&format!("*:{name}").parse().ok()?).ok()?;
+        let find = |prefix| (self.tracepoints)(&format!("{prefix}{name}").parse().ok()?).ok();
+        let formats = find("*:").or_else(|| find("syscalls:sys_enter_"))?;
         let name = formats.first()?.full_name();
         Some(anyhow!("there is no such event; did you mean {name}?"))
     }

@@ -15,14 +15,18 @@ pub fn format_of(event: &EventDesc) -> Option<Format> {
 }
 
 /// The field that `FIELD` or `EVENT.FIELD` names in `format`. `EVENT` may leave out its system.
+/// As in a filter, a system call's argument stands for the string that it points to, where the
+/// event carries that in `__FIELD_val`.
 pub fn find<'a>(key: &str, format: &'a Format) -> Option<&'a Field> {
-    match key.rsplit_once('.') {
-        None => format.field(key),
-        Some((event, name)) if event == format.name || event == format.full_name() => {
-            format.field(name)
-        }
-        Some(_) => None,
-    }
+    let name = match key.rsplit_once('.') {
+        None => key,
+        Some((event, name)) if event == format.name || event == format.full_name() => name,
+        Some(_) => return None,
+    };
+    let string = format.field(&format!("__{name}_val"));
+    string
+        .filter(|field| field.is_string())
+        .or(format.field(name))
 }
 
 /// Refuses a key that is no field of any event.

@@ -4,6 +4,7 @@
 //! and `json` print the tables.
 
 mod collect;
+mod columns;
 mod fields;
 mod graph;
 mod header;
@@ -18,7 +19,8 @@ use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
 
-pub use graph::GraphOptions;
+pub use columns::Columns;
+pub use graph::{GraphOptions, Order};
 pub use keys::Key;
 pub(super) use {collect::Weight, rows::groups};
 
@@ -33,6 +35,7 @@ use crate::text::harmless_json;
 pub struct Options {
     /// Empty for perf's default.
     pub sort: Vec<Key>,
+    pub columns: Columns,
     /// `Some(true)` also joins events that were not recorded as a group.
     pub group: Option<bool>,
     pub no_children: bool,
@@ -93,7 +96,7 @@ pub fn print(mut reader: Reader, out: &mut impl Write, options: &Options) -> Res
         };
         return finish(printed, out);
     }
-    let keys = sort_keys(&options.sort, reader.events());
+    let keys = sort_keys(options, reader.events());
     fields::check(&keys, reader.events())?;
     let profile = collect::read(&mut reader, keys, options)?;
     let tables = rows::tables(&profile, reader.events(), options);
@@ -123,13 +126,20 @@ fn has_stacks(event: &EventDesc) -> bool {
     event.attr.sample_type & (sample::CALLCHAIN | sample::STACK_USER) != 0
 }
 
-fn sort_keys(chosen: &[Key], events: &[EventDesc]) -> Vec<Key> {
+fn sort_keys(options: &Options, events: &[EventDesc]) -> Vec<Key> {
     let mut events = events.iter().filter(|event| !is_dummy(event));
-    match chosen {
+    let mut keys = match &options.sort[..] {
+        [] if options.columns.replace => Vec::new(),
         [] if events.all(|event| event.format.is_some()) => vec![Key::Trace],
         [] => vec![Key::Comm, Key::Dso, Key::Symbol],
-        _ => chosen.to_vec(),
+        chosen => chosen.to_vec(),
+    };
+    for key in options.columns.keys() {
+        if !keys.contains(key) {
+            keys.push(key.clone());
+        }
     }
+    keys
 }
 
 fn warn_of_gaps(
@@ -142,7 +152,9 @@ fn warn_of_gaps(
     if lost > 0 {
         log::warn!("{lost} events were lost while recording; the percentages are of the rest");
     }
-    if tables.is_empty() {
+    if tables.is_empty() && profile.totals.iter().any(|total| total.samples > 0) {
+        log::warn!("no event that has samples has the fields to sort by");
+    } else if tables.is_empty() {
         match options.time.is_some() || options.cpus.is_some() {
             _ if options.hide_unresolved => log::warn!("no sample in view has a named function"),
             true => log::warn!("no sample is within --time and --cpu"),

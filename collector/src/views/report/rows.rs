@@ -42,12 +42,12 @@ impl Table<'_> {
             options: options.graph,
             cells: &profile.cells,
             total: self.events[0].1.period,
-            led_by_symbol: profile.keys[0] == Key::Symbol,
+            led_by_symbol: profile.keys.first() == Some(&Key::Symbol),
         }
     }
 }
 
-/// The tables that have samples.
+/// The tables that have samples, and a value for some sort key.
 pub fn tables<'a>(profile: &'a Profile, events: &[EventDesc], options: &Options) -> Vec<Table<'a>> {
     let mut by_event = vec![Vec::new(); events.len()];
     for stack in &profile.stacks {
@@ -59,6 +59,10 @@ pub fn tables<'a>(profile: &'a Profile, events: &[EventDesc], options: &Options)
             (sampled.clone()).any(|&event| !profile.absent[event].contains(&profile.keys[key]))
         };
         sampled.clone().next()?;
+        let shown: Vec<usize> = (0..profile.keys.len()).filter(has_value).collect();
+        if shown.is_empty() && !profile.keys.is_empty() {
+            return None;
+        }
         let mut rows = Rows::new(profile, members.len());
         for (column, &event) in members.iter().enumerate() {
             by_event[event]
@@ -68,7 +72,7 @@ pub fn tables<'a>(profile: &'a Profile, events: &[EventDesc], options: &Options)
         let events: Vec<_> = members.iter().map(|&e| (e, profile.totals[e])).collect();
         Some(Table {
             title: printable(title.as_bytes()).into_owned(),
-            shown: (0..profile.keys.len()).filter(has_value).collect(),
+            shown,
             rows: rows.sorted(&events, options),
             events,
         })

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::collect::{Profile, Weight};
+use super::columns::{Column, Figure};
 use super::graph::Shape;
 use super::keys::{Cell, Key};
 use super::rows::{Row, Table};
@@ -12,6 +13,8 @@ use crate::text::printable;
 
 /// Rows are not padded beyond this, or one long C++ name would widen them all.
 const MAX_WIDTH: usize = 200;
+/// How many of the events without a table are named. A wildcard leaves hundreds.
+const MAX_NAMES: usize = 5;
 
 pub fn print(
     out: &mut impl Write,
@@ -24,13 +27,20 @@ pub fn print(
         header::text(out, reader)?;
     }
     writeln!(out, "#\n# Total Lost Samples: {}", reader.losses().total())?;
-    let idle: Vec<_> = (reader.events().iter().zip(&profile.totals))
-        .filter(|(event, total)| total.samples == 0 && !is_dummy(event))
-        .map(|(event, _)| printable(event.name.as_bytes()))
-        .collect();
-    if !idle.is_empty() {
-        writeln!(out, "# No samples of: {}", idle.join(", "))?;
+    let mut has_table = vec![false; profile.totals.len()];
+    for &(event, _) in tables.iter().flat_map(|table| &table.events) {
+        has_table[event] = true;
     }
+    let (mut idle, mut keyless) = (Vec::new(), Vec::new());
+    for ((event, total), has_table) in reader.events().iter().zip(&profile.totals).zip(has_table) {
+        match total.samples {
+            0 if !is_dummy(event) => idle.push(event.name.as_str()),
+            1.. if !has_table => keyless.push(event.name.as_str()),
+            _ => {}
+        }
+    }
+    name_events(out, "No samples of", &idle)?;
+    name_events(out, "No field to sort by in", &keyless)?;
     writeln!(out, "#")?;
     for table in tables {
         Layout::new(profile, table, options).print(out)?;
@@ -38,25 +48,41 @@ pub fn print(
     Ok(())
 }
 
-/// A column that has one figure for each event.
-#[derive(Clone, Copy)]
-enum Figure {
-    Children,
-    Own(&'static str),
-    Samples,
-    Period,
+fn name_events(out: &mut impl Write, label: &str, names: &[&str]) -> io::Result<()> {
+    let (named, others) = names.split_at(names.len().min(MAX_NAMES));
+    let named = named.join(", ");
+    let named = printable(named.as_bytes());
+    match others.len() {
+        _ if names.is_empty() => Ok(()),
+        0 => writeln!(out, "# {label}: {named}"),
+        more => writeln!(out, "# {label}: {named} and {more} more"),
+    }
 }
 
-impl Figure {
-    /// The heading, and the width of one figure.
-    fn layout(self) -> (&'static str, usize) {
-        match self {
-            Self::Children => ("Children", 8),
-            Self::Own(heading) => (heading, 8),
-            Self::Samples => ("Samples", 12),
-            Self::Period => ("Period", 12),
-        }
-    }
+/// The columns in their order, each once.
+fn columns(profile: &Profile, options: &Options) -> Vec<Column> {
+    let usual = !options.columns.replace;
+    let figures = [
+        (Figure::Children, usual && profile.children),
+        (Figure::Own, usual),
+        (Figure::Samples, options.show_samples),
+        (Figure::Period, options.show_period),
+    ];
+    let figures = (figures.into_iter()).filter_map(|(it, on)| on.then_some(Column::Figure(it)));
+    let (chosen, keys) = (options.columns.list.iter().cloned(), profile.keys.iter());
+    let keys = keys.cloned().map(Column::Key);
+    let all: Vec<Column> = match usual {
+        true => figures.chain(chosen).chain(keys).collect(),
+        false => chosen.chain(figures).chain(keys).collect(),
+    };
+    let is_first = |(at, column): &(usize, &Column)| !all[..*at].contains(column);
+    let firsts = all.iter().enumerate().filter(is_first);
+    firsts.map(|(_, column)| column.clone()).collect()
+}
+
+enum Laid<'a> {
+    Figure(Figure),
+    Key(KeyColumn<'a>),
 }
 
 struct KeyColumn<'a> {
@@ -79,18 +105,11 @@ struct Layout<'a> {
     profile: &'a Profile,
     table: &'a Table<'a>,
     options: &'a Options,
-    figures: Vec<Figure>,
-    keys: Vec<KeyColumn<'a>>,
+    columns: Vec<Laid<'a>>,
 }
 
 impl<'a> Layout<'a> {
     fn new(profile: &'a Profile, table: &'a Table, options: &'a Options) -> Self {
-        let mut figures = match profile.children {
-            true => vec![Figure::Children, Figure::Own("Self")],
-            false => vec![Figure::Own("Overhead")],
-        };
-        figures.extend(options.show_samples.then_some(Figure::Samples));
-        figures.extend(options.show_period.then_some(Figure::Period));
         let column = |&index: &usize| {
             let key: &Key = &profile.keys[index];
             let (_, heading) = key.labels();
@@ -106,12 +125,21 @@ impl<'a> Layout<'a> {
                 numeric: cells.any(|cell| matches!(cell, Cell::Number(_) | Cell::Pointer(_))),
             }
         };
+        let lay = |chosen| match chosen {
+            Column::Figure(figure) => Some(Laid::Figure(figure)),
+            Column::Key(key) => {
+                let index = table.shown.iter().find(|&&at| profile.keys[at] == key);
+                index.map(column).map(Laid::Key)
+            }
+        };
         Self {
             profile,
             table,
             options,
-            figures,
-            keys: table.shown.iter().map(column).collect(),
+            columns: columns(profile, options)
+                .into_iter()
+                .filter_map(lay)
+                .collect(),
         }
     }
 
@@ -119,11 +147,11 @@ impl<'a> Layout<'a> {
         self.headings(out)?;
         let painter = self.table.painter(self.profile, self.options);
         for row in &self.table.rows {
-            let figures = self.figures.iter().map(|&figure| self.figures(figure, row));
-            let keys = self.keys.iter();
-            let keys =
-                keys.map(|key| key.pad(&self.profile.cells[row.cells[key.index]].to_string()));
-            let line: Vec<String> = figures.chain(keys).collect();
+            let cell = |column: &Laid| match column {
+                &Laid::Figure(figure) => self.figures(figure, row),
+                Laid::Key(key) => key.pad(&self.profile.cells[row.cells[key.index]].to_string()),
+            };
+            let line: Vec<String> = self.columns.iter().map(cell).collect();
             writeln!(out, "  {}", line.join("  ").trim_end())?;
             if self.options.graph.shape != Shape::None {
                 painter.draw(out, row.paths.clone(), row.children[0])?;
@@ -143,12 +171,18 @@ impl<'a> Layout<'a> {
             abridged(total.samples)
         )?;
         writeln!(out, "# Event count (approx.): {}\n#", total.period)?;
-        let figures = self.figures.iter().map(|figure| {
-            let (heading, width) = figure.layout();
+        let heading = |column: &Laid| {
+            let (heading, width) = match column {
+                Laid::Key(key) => return key.pad(key.heading),
+                Laid::Figure(Figure::Children) => ("Children", 8),
+                Laid::Figure(Figure::Own) if self.profile.children => ("Self", 8),
+                Laid::Figure(Figure::Own) => ("Overhead", 8),
+                Laid::Figure(Figure::Samples) => ("Samples", 12),
+                Laid::Figure(Figure::Period) => ("Period", 12),
+            };
             " ".repeat(width * events.len() - heading.len()) + heading
-        });
-        let keys = self.keys.iter().map(|key| key.pad(key.heading));
-        let headings: Vec<String> = figures.chain(keys).collect();
+        };
+        let headings: Vec<String> = self.columns.iter().map(heading).collect();
         let rules: Vec<String> = headings.iter().map(|text| ".".repeat(text.len())).collect();
         writeln!(out, "# {}", headings.join("  ").trim_end())?;
         writeln!(out, "# {}\n#", rules.join("  "))
@@ -157,7 +191,7 @@ impl<'a> Layout<'a> {
     fn figures(&self, figure: Figure, row: &Row) -> String {
         let one = |(column, (_, total)): (usize, &(usize, Weight))| match figure {
             Figure::Children => self.share(percent(row.children[column], total.period)),
-            Figure::Own(_) => self.share(percent(row.own[column].period, total.period)),
+            Figure::Own => self.share(percent(row.own[column].period, total.period)),
             Figure::Samples => format!(" {:11}", row.own[column].samples),
             Figure::Period => format!(" {:11}", row.own[column].period),
         };

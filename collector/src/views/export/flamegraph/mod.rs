@@ -2,6 +2,8 @@
 //!
 //! The page is both HTML and well-formed XML, so a browser opens it as `*.html` or as `*.svg`.
 
+mod title;
+
 use std::fmt::Write;
 
 use anyhow::Result;
@@ -30,7 +32,7 @@ pub fn page(stacks: &Stacks, reader: &Reader, options: &Options) -> Result<Strin
     let title = options
         .title
         .clone()
-        .unwrap_or_else(|| command(&reader.metadata().cmdline));
+        .unwrap_or_else(|| title::of(&reader.metadata().cmdline));
     let lost = reader.losses().total();
     let data = Data {
         title: &printable(title.as_bytes()),
@@ -60,22 +62,6 @@ struct Graph<'a> {
     rows: Vec<(usize, usize, u64, u64)>,
 }
 
-/// What the recorder ran, or else the recorder's own command line.
-fn command(cmdline: &[String]) -> String {
-    let start = cmdline
-        .iter()
-        .position(|word| word == "--")
-        .map_or(0, |dashes| dashes + 1);
-    match &cmdline[start..] {
-        [] => "Flame graph".into(),
-        [program, rest @ ..] => {
-            let program = program.rsplit('/').next().unwrap_or(program);
-            rest.iter()
-                .fold(program.into(), |line, word| line + " " + word)
-        }
-    }
-}
-
 /// `json` with escapes for all that means something, or is not allowed, in HTML or XML.
 fn inert(json: &str) -> String {
     let mut text = String::with_capacity(json.len());
@@ -98,13 +84,5 @@ mod tests {
         let escaped = inert(&serde_json::to_string(name).unwrap());
         assert!(!escaped.contains(['<', '>', '&', '\u{ffff}']), "{escaped}");
         assert_eq!(serde_json::from_str::<String>(&escaped).unwrap(), name);
-    }
-
-    #[test]
-    fn the_title_is_the_recorded_command() {
-        let title = |line: &str| command(&shlex::split(line).unwrap());
-        assert_eq!(title("/bin/perf record -g -- /bin/make -j2"), "make -j2");
-        assert_eq!(title("/bin/perf record -a"), "perf record -a");
-        assert_eq!(title(""), "Flame graph");
     }
 }
