@@ -68,6 +68,9 @@ pub struct PrintArgs {
     /// Show where events were lost
     #[arg(long)]
     show_lost_events: bool,
+    /// Show the context switches of `perf record --switch-events`
+    #[arg(long)]
+    show_switch_events: bool,
     /// Leave out recorded stacks
     #[arg(long)]
     hide_call_graph: bool,
@@ -99,6 +102,7 @@ impl PrintArgs {
             show_tasks: self.show_task_events,
             show_mmaps: self.show_mmap_events,
             show_lost: self.show_lost_events,
+            show_switches: self.show_switch_events,
             stacks: !self.hide_call_graph,
             max_stack: self.max_stack.unwrap_or(usize::MAX),
             inline: (self.inline || self.no_inline).then_some(self.inline),

@@ -40,7 +40,8 @@ pub use losses::Losses;
 pub use packer::Packer;
 pub use reader::Reader;
 pub use record::{
-    Comm, CpuMode, Inode, Ksymbol, Lost, LostKind, Mmap, Origin, Record, Task, Throttle,
+    Comm, CpuMode, Inode, Ksymbol, Lost, LostKind, Mmap, Origin, Record, Switch, SwitchKind, Task,
+    Throttle,
 };
 pub use sample::{Sample, Words};
 pub use sections::Description;

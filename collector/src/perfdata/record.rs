@@ -17,6 +17,7 @@ pub enum Record<'a> {
     Ksymbol(Ksymbol<'a>),
     Lost(Lost),
     Throttle(Throttle),
+    Switch(Switch),
     /// A record from the kernel that no view interprets.
     Other {
         kind: u32,
@@ -154,6 +155,22 @@ pub struct Throttle {
     pub origin: Origin,
 }
 
+/// `PERF_RECORD_SWITCH`: a task left or got a CPU, under `perf record --switch-events`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Switch {
+    pub kind: SwitchKind,
+    /// The pid and tid of the task on the other side, in `PERF_RECORD_SWITCH_CPU_WIDE`.
+    pub other: Option<(i32, i32)>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SwitchKind {
+    In,
+    Out,
+    Preempted,
+}
+
 const TRAILER_FIELDS: u64 =
     field::TID | field::TIME | field::ID | field::STREAM_ID | field::CPU | field::IDENTIFIER;
 
@@ -234,6 +251,18 @@ impl<'a> Record<'a> {
                 throttled: kind == kind::THROTTLE,
                 origin,
             }),
+            kind::SWITCH | kind::SWITCH_CPU_WIDE => Self::Switch(Switch {
+                kind: match (bits & misc::SWITCH_OUT, bits & misc::SWITCH_OUT_PREEMPT) {
+                    (0, _) => SwitchKind::In,
+                    (_, 0) => SwitchKind::Out,
+                    _ => SwitchKind::Preempted,
+                },
+                other: match kind {
+                    kind::SWITCH => None,
+                    _ => Some((body.i32()?, body.i32()?)),
+                },
+                origin,
+            }),
             kind => Self::Other { kind, origin },
         })
     }
@@ -249,6 +278,7 @@ impl<'a> Record<'a> {
             | Self::Ksymbol(Ksymbol { origin, .. })
             | Self::Lost(Lost { origin, .. })
             | Self::Throttle(Throttle { origin, .. })
+            | Self::Switch(Switch { origin, .. })
             | Self::Other { origin, .. } => origin.time,
         }
     }

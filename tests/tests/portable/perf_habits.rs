@@ -76,8 +76,10 @@ fn report_takes_perfs_columns_and_its_inverted_graph() {
         assert_eq!(rows(&ours.stdout).len(), 1, "{ours}");
         assert_eq!(rows(&ours.stdout), rows(&perfs.stdout), "{flags}");
     }
-    dir.perfsieve(&format!("record -g -e {CALL},sched:sched_process_exit workload once"))
-        .ok();
+    dir.perfsieve(&format!(
+        "record -g -e {CALL},sched:sched_process_exit workload once"
+    ))
+    .ok();
     let report = |flags| {
         let report = dir.perfsieve(&format!("report --no-children -s sym {flags}"));
         report.ok().stdout

@@ -20,7 +20,7 @@ use self::places::Places;
 use self::side_band::Note;
 use super::window::TimeWindow;
 use crate::host::cpus::CpuSet;
-use crate::perfdata::{Reader, Record, Sample, Tasks};
+use crate::perfdata::{EventDesc, Flag, Reader, Record, Sample, Tasks};
 use crate::symbols::{self, Symbolizer};
 use crate::tracefmt::put;
 
@@ -37,6 +37,7 @@ pub struct Options {
     pub show_tasks: bool,
     pub show_mmaps: bool,
     pub show_lost: bool,
+    pub show_switches: bool,
     /// Whether recorded stacks are shown.
     pub stacks: bool,
     pub max_stack: usize,
@@ -118,6 +119,13 @@ impl<'a> Script<'a> {
         let first = events
             .first()
             .map(|event| Columns::choose(event, &options.fields));
+        let has_switches = |event: &EventDesc| event.attr.has(Flag::ContextSwitch);
+        if options.show_switches && !events.iter().any(has_switches) {
+            log::warn!(
+                "only `perf record --switch-events` writes switch records; here, record \
+                 -e sched:sched_switch"
+            );
+        }
         let mut text = Vec::with_capacity(2 * BATCH);
         if options.header {
             text.extend(side_band::header(metadata, events.iter().map(|e| &*e.name)).bytes());

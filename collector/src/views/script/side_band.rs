@@ -1,10 +1,12 @@
-//! What is shown of a recording beside its samples: tasks, mappings, losses and the header.
+//! What is shown of a recording beside its samples: tasks, mappings, losses, switches and the header.
 
 use std::fmt::Write;
 
 use super::Options;
 use crate::kernel::calendar;
-use crate::perfdata::{Comm, Lost, LostKind, Metadata, Mmap, Origin, Record, Task};
+use crate::perfdata::{
+    Comm, Lost, LostKind, Metadata, Mmap, Origin, Record, Switch, SwitchKind, Task,
+};
 use crate::text::printable;
 
 /// A record that the options ask to see.
@@ -26,6 +28,7 @@ impl Note {
             Record::Exit(r) if options.show_tasks => (r.origin, r.tid, ("EXIT", task(r))),
             Record::Mmap(r) if options.show_mmaps => (r.origin, r.tid, mmap(r)),
             Record::Lost(r) if options.show_lost => (r.origin, r.origin.tid, lost(r)?),
+            Record::Switch(r) if options.show_switches => (r.origin, r.origin.tid, switch(r)),
             _ => return None,
         };
         Some(Self {
@@ -37,13 +40,14 @@ impl Note {
     }
 
     pub fn json(&self) -> serde_json::Value {
+        let padding = |c| c == ' ' && self.kind.starts_with("SWITCH");
         serde_json::json!({
             "record": self.kind,
             "time_ns": self.origin.time,
             "cpu": self.origin.cpu,
             "pid": self.origin.pid,
             "tid": self.origin.tid,
-            "text": self.detail.trim_start_matches([':', ' ']),
+            "text": self.detail.trim_start_matches([':', ' ']).trim_end_matches(padding),
         })
     }
 }
@@ -64,6 +68,21 @@ fn lost(lost: &Lost) -> Option<(&'static str, String)> {
         LostKind::Summary | LostKind::Filtered => return None,
     };
     Some((kind, format!(" lost {}", lost.count)))
+}
+
+fn switch(switch: &Switch) -> (&'static str, String) {
+    let (way, side) = match switch.kind {
+        SwitchKind::In => ("IN", "prev"),
+        SwitchKind::Out => ("OUT", "next"),
+        SwitchKind::Preempted => ("OUT preempt", "next"),
+    };
+    match switch.other {
+        None => ("SWITCH", format!(" {way:11}")),
+        Some((pid, tid)) => (
+            "SWITCH_CPU_WIDE",
+            format!(" {way:11}  {side} pid/tid: {pid:5}/{tid:<5}"),
+        ),
+    }
 }
 
 fn mmap(mmap: &Mmap) -> (&'static str, String) {
