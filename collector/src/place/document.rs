@@ -174,8 +174,10 @@ impl Place {
         }
         // The command that we ran may have made a file of this name meanwhile.
         self.check_document_may_replace()?;
+        // A link only loses its name, and is not followed.
+        let may_go = |now: Stat| matches!(kind(&now), FileType::RegularFile | FileType::Symlink);
         ensure!(
-            (self.occupant()).is_none_or(|now| kind(&now) == FileType::RegularFile),
+            self.occupant().is_none_or(may_go),
             "something that is not a file has taken its name"
         );
         draft.replace().map(|()| file)

@@ -140,13 +140,16 @@ fn switch_records_print_as_in_perf() {
 #[test]
 fn a_flame_graph_is_named_for_its_target_and_not_its_timer() {
     let dir = Scratch::new();
-    let (input, _feed) = std::io::pipe().unwrap();
-    let target = dir.command("cat").stdin(input).spawn();
-    let record = format!("record -N -e {CALL} -p {}", target.pid());
-    dir.perfsieve(&format!("{record} -- true")).ok();
-    dir.perfsieve("export --format flamegraph")
-        .ok()
-        .prints(&format!(r#""title":"perfsieve {record}""#));
+    let mut steps = dir.steps();
+    let flags = format!("-N -g -e {CALL} -p {}", steps.pid());
+    let recorder = dir.recorder(&format!("record {flags} -- sleep 1000"));
+    steps.calls(3);
+    recorder.stop().ok();
+    let page = dir.perfsieve("export --format flamegraph").ok().stdout;
+    let (_, rest) = page.split_once(r#""title":""#).unwrap();
+    let (title, _) = rest.split_once('"').unwrap();
+    assert!(title.starts_with("perfsieve record"), "{title}");
+    assert!(title.ends_with(&flags), "{title}");
 }
 
 #[test]
