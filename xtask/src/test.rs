@@ -28,6 +28,8 @@ enum Suite {
     Host,
     /// The last commit, as `cargo install --git` builds it
     Install,
+    /// Our files, read by the newest perf, samply and quipper. It runs only when named
+    Oracles,
 }
 
 #[derive(clap::Args)]
@@ -75,6 +77,7 @@ pub fn run(options: Options) -> Result<()> {
         Suite::Portable => Some("portable"),
         Suite::Host => Some("host"),
         Suite::Install => Some("install"),
+        Suite::Oracles => Some("oracles"),
     });
     let names: Vec<_> = names.collect();
     if !names.is_empty() {

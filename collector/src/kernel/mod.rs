@@ -15,4 +15,5 @@ mod memory;
 pub mod probe;
 pub mod readiness;
 pub mod ring;
+pub mod scatter;
 pub mod teardown;

@@ -4,18 +4,13 @@ use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
 use super::attr::{kind, sample as field};
-use super::{Attr, EventDesc, Flag, FormatText, Group, Metadata, TracingHeaders, Words};
+use super::{Attr, EventDesc, Flag, FormatText, Group, Metadata, TracingHeaders, Words, names};
 
 /// The size of the first published `perf_event_attr`.
 pub(super) const MIN_ATTR_LEN: usize = 64;
 const MAX_WARNINGS: usize = 16;
 /// Each further event on one tracepoint gets a copy of its format, up to this many bytes in all.
 const MAX_COPIED: usize = 4 << 20;
-
-const HARDWARE_NAMES: &str = "cycles instructions cache-references cache-misses branches \
-    branch-misses bus-cycles stalled-cycles-frontend stalled-cycles-backend ref-cycles";
-const SOFTWARE_NAMES: &str = "cpu-clock task-clock page-faults context-switches cpu-migrations \
-    minor-faults major-faults alignment-faults emulation-faults dummy bpf-output cgroup-switches";
 
 #[derive(Clone, Default)]
 pub(super) struct Catalog {
@@ -36,17 +31,6 @@ pub(super) fn parse_attr(bytes: &[u8]) -> Attr {
     attr
 }
 
-/// What to call an event whose name did not survive.
-fn fallback_name(attr: &Attr) -> String {
-    let nth = |names: &'static str| names.split(' ').nth(attr.config.try_into().ok()?);
-    match attr.kind {
-        kind::HARDWARE if let Some(name) = nth(HARDWARE_NAMES) => name.into(),
-        kind::SOFTWARE if let Some(name) = nth(SOFTWARE_NAMES) => name.into(),
-        kind::TRACEPOINT => format!("tracepoint:{}", attr.config),
-        kind => format!("type{kind}/config={:#x}/", attr.config),
-    }
-}
-
 impl Catalog {
     pub fn warn(&mut self, warning: impl Into<String>) {
         let warning = warning.into();
@@ -62,9 +46,16 @@ impl Catalog {
         if attr.kind == kind::TRACEPOINT {
             self.formatless.entry(attr.config).or_default().push(index);
         }
-        let name = fallback_name(&attr);
+        let name = names::made_up(&attr);
         self.events
             .push(EventDesc::new(name, attr, ids.iter().collect()));
+    }
+
+    /// Fails if there is no such event.
+    pub fn add_id(&mut self, index: usize, id: u64) -> Option<()> {
+        self.events.get_mut(index)?.ids.push(id);
+        self.by_id.insert(id, index as u32);
+        Some(())
     }
 
     pub fn rename(&mut self, index: usize, name: String) {
@@ -94,7 +85,7 @@ impl Catalog {
                     break;
                 }
                 let event = &mut self.events[index];
-                if event.name == fallback_name(&event.attr)
+                if event.name == names::made_up(&event.attr)
                     && let Some(name) = format.heading("name")
                 {
                     event.name = format!("{}:{name}", format.system);

@@ -9,8 +9,8 @@ use super::wire::{self, misc};
 use super::{BuildId, BuildIdEntry, ClockData, CpuMode, Group};
 use crate::text::until_nul;
 
-/// perf never sets this bit. Ours is set until the recording is finished.
-pub(super) const UNFINISHED: u32 = 0;
+/// perf never sets this bit, and ignores its section.
+pub(super) const RESERVED: u32 = 0;
 pub(super) const TRACING_DATA: u32 = 1;
 pub(super) const BUILD_ID: u32 = 2;
 pub(super) const HOSTNAME: u32 = 3;
@@ -29,6 +29,7 @@ pub(super) const STAT: u32 = 19;
 pub(super) const DIR_FORMAT: u32 = 24;
 pub(super) const COMPRESSED: u32 = 27;
 pub(super) const CLOCK_DATA: u32 = 29;
+const SIMPLEPERF_META_INFO: u32 = 129;
 
 pub(super) const ANONYMOUS_GROUP: &str = "{anon_group}";
 pub(super) const CLOCK_DATA_VERSION: u32 = 1;
@@ -51,9 +52,9 @@ pub(super) fn is_understood(feature: u32) -> bool {
             | CMDLINE
             | EVENT_DESC
             | PMU_MAPPINGS..=STAT
-            | DIR_FORMAT
             | COMPRESSED
             | CLOCK_DATA
+            | SIMPLEPERF_META_INFO
     )
 }
 
@@ -100,10 +101,7 @@ fn try_parse(catalog: &mut Catalog, feature: u32, mut data: Cursor) -> Option<()
         GROUP_DESC => parse_groups(catalog, data)?,
         AUXTRACE => catalog.warn(AUX_UNSUPPORTED),
         STAT => catalog.warn(STAT_UNSUPPORTED),
-        DIR_FORMAT => catalog.warn(
-            "most of its data is in other files (`perf record --threads`), which perfsieve does \
-             not read; `perf inject` joins them",
-        ),
+        SIMPLEPERF_META_INFO => super::simpleperf::learn_names(catalog, data)?,
         COMPRESSED => {
             let (_version, method) = (data.u32()?, data.u32()?);
             if method > ZSTD {

@@ -9,6 +9,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::catalog::{Catalog, MIN_ATTR_LEN, parse_attr};
 use super::features;
+use super::wire::{self, kind};
 
 pub(super) const MAGIC: [u8; 8] = *b"PERFILE2";
 /// The magic and a size, which is all the header that the pipe layout has.
@@ -37,13 +38,25 @@ pub(super) struct Header {
     pub attr_entry_len: u64,
     pub attrs: Section,
     pub data: Section,
-    pub unused: Section,
+    /// Obsolete. We keep [`Header::UNFINISHED`] here.
+    pub event_types: Section,
     /// A bit for each entry of the table that follows the data.
     pub features: [u64; 4],
 }
 
 impl Header {
     pub const LEN: u64 = size_of::<Self>() as u64;
+
+    /// An empty `event_types` at a place where perf never put one.
+    pub const UNFINISHED: Section = Section {
+        offset: Self::LEN,
+        len: 0,
+    };
+
+    /// Whether we are still recording, or were killed. Our first release set the reserved bit alone.
+    fn is_unfinished(&self) -> bool {
+        self.event_types == Self::UNFINISHED || self.has(features::RESERVED)
+    }
 
     fn features(&self) -> impl Iterator<Item = u32> {
         (0..256).filter(|&bit| self.has(bit))
@@ -131,8 +144,11 @@ impl Sections<'_> {
         let mut whole = true;
         for (feature, entry) in header.features().zip(table.chunks(SECTION_LEN as usize)) {
             let section = Section::read_from_bytes(entry).unwrap_or_default();
+            if header.is_unfinished() && is_retired(entry) {
+                continue;
+            }
             if !features::is_understood(feature) {
-                whole &= feature == features::UNFINISHED || section.end() <= self.file_len;
+                whole &= section.end() <= self.file_len;
             } else if let Some(bytes) = self.read(section)? {
                 features::parse(into, feature, &bytes);
             } else {
@@ -143,11 +159,18 @@ impl Sections<'_> {
     }
 }
 
+/// Whether a later checkpoint has made this entry of a table the header of a record.
+fn is_retired(entry: &[u8]) -> bool {
+    wire::kind_of(entry) == kind::EVENT_TYPE && wire::len_of(entry) != Some(0)
+}
+
 pub(super) struct Loaded {
     pub catalog: Catalog,
     /// The part of the data that the file holds.
     pub data: Section,
     pub truncated: bool,
+    /// Further records are in files beside this one.
+    pub has_siblings: bool,
 }
 
 pub(super) fn load(file: &File) -> Result<Loaded> {
@@ -174,7 +197,7 @@ pub(super) fn load(file: &File) -> Result<Loaded> {
     } else {
         truncated = !has_events || !main.features(&header, data.end(), &mut catalog)?;
         truncated |= data.end() > main.file_len;
-        if header.has(features::UNFINISHED) {
+        if header.is_unfinished() {
             catalog.warn(
                 "it is unfinished: the recording is still running, or was killed; it is read up \
                  to its last checkpoint",
@@ -198,5 +221,6 @@ pub(super) fn load(file: &File) -> Result<Loaded> {
         catalog,
         data,
         truncated,
+        has_siblings: header.has(features::DIR_FORMAT),
     })
 }

@@ -7,7 +7,9 @@ use zstd::bulk::Compressor;
 use super::wire::{self, kind};
 
 /// The most that one record unpacks to. Even if it does not shrink, it fits in a record.
-pub(super) const MAX_UNPACKED_LEN: usize = 63 << 10;
+const MAX_UNPACKED_LEN: usize = 63 << 10;
+/// The header's `comp_mmap_len`: the room that a reader unpacks into. perf demands whole 4 KiB pages.
+pub(super) const UNPACKING_ROOM: usize = MAX_UNPACKED_LEN.next_multiple_of(4096);
 
 /// Each compressed record is a zstd frame of whole records, so any of them can be the last.
 pub struct Packer {

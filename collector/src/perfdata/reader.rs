@@ -11,8 +11,9 @@ use rustc_hash::FxHashMap;
 
 use super::attr::{read, sample as field};
 use super::catalog::Catalog;
+use super::directory::{self, Flawed, Merged};
 use super::frames::{BeforeWait, End, Frames};
-use super::header::{self, Layout, PIPE_HEADER_LEN};
+use super::header::{self, Layout, Loaded, PIPE_HEADER_LEN};
 use super::scanner::{Batch, Content, Scanner};
 use super::supply::Supply;
 use super::wire::{self, kind};
@@ -31,6 +32,7 @@ pub struct Reader {
     layout: Layout,
     data_len: Option<u64>,
     truncated: bool,
+    flawed: Flawed,
     catalog: Catalog,
     supply: Supply,
     batch: Batch,
@@ -49,7 +51,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Opens a file in either layout, a FIFO, or standard input if `path` is `-`.
+    /// Opens a file in either layout, a FIFO, a directory of perf's, or standard input if `path` is `-`.
     pub fn open(path: &Path) -> Result<Self> {
         let (name, file) = if path == Path::new("-") {
             let stdin = io::stdin().as_fd().try_clone_to_owned();
@@ -58,7 +60,7 @@ impl Reader {
             (path.display().to_string(), File::open(path))
         };
         file.map_err(anyhow::Error::from)
-            .and_then(|file| Self::from_file(name.clone(), file))
+            .and_then(|file| Self::from_file(name.clone(), path, file))
             .with_context(|| format!("cannot read {name}"))
     }
 
@@ -67,12 +69,11 @@ impl Reader {
         Self::from_pipe("the stream".into(), Box::new(stream), None)
     }
 
-    fn from_file(name: String, mut file: File) -> Result<Self> {
+    fn from_file(name: String, path: &Path, mut file: File) -> Result<Self> {
         let status = file.metadata()?;
-        ensure!(
-            !status.is_dir(),
-            "it is a directory; if `perf record --threads` made it, `perf inject` joins its files"
-        );
+        if status.is_dir() {
+            return Self::from_directory(name, path);
+        }
         if !status.is_file() {
             return Self::from_pipe(name, Box::new(file), None);
         }
@@ -81,16 +82,38 @@ impl Reader {
         if layout == Layout::Pipe {
             return Self::from_pipe(name, Box::new(file), Some(status.len()));
         }
-        let loaded = header::load(&file)?;
-        file.seek(SeekFrom::Start(loaded.data.offset))?;
-        let frames = Frames::new(Box::new(file.take(loaded.data.len)), false);
-        let scanner = Scanner::new(frames, loaded.catalog.clone());
+        let (mut loaded, frames) = load(file)?;
+        if loaded.has_siblings {
+            loaded.catalog.warn(
+                "most of its data is in the files beside it (`perf record --threads`); name their \
+                 directory with -i",
+            );
+        }
+        let data_len = Some(loaded.data.len);
+        Ok(Self::seekable(name, loaded, frames, data_len))
+    }
+
+    fn from_directory(name: String, path: &Path) -> Result<Self> {
+        let mut file = File::open(path.join(directory::HEADER_FILE)).context(
+            "it is a directory, without the file `data` that `perf record --threads` writes",
+        )?;
+        identify(&mut file)?;
+        let (loaded, first) = load(file)?;
+        let merged = Merged::open(path, first, loaded.catalog.clone())?;
         Ok(Self {
+            flawed: merged.flawed.clone(),
+            ..Self::seekable(name, loaded, Frames::new(Box::new(merged), false), None)
+        })
+    }
+
+    fn seekable(name: String, loaded: Loaded, frames: Frames, data_len: Option<u64>) -> Self {
+        let scanner = Scanner::new(frames, loaded.catalog.clone());
+        Self {
             catalog: loaded.catalog,
             truncated: loaded.truncated,
             supply: Supply::Here(Box::new(scanner)),
-            ..Self::new(name, layout, Some(loaded.data.len))
-        })
+            ..Self::new(name, Layout::Seekable, data_len)
+        }
     }
 
     fn from_pipe(name: String, mut source: Box<dyn Read + Send>, len: Option<u64>) -> Result<Self> {
@@ -122,6 +145,7 @@ impl Reader {
             layout,
             data_len,
             truncated: false,
+            flawed: Flawed::default(),
             catalog: Catalog::default(),
             supply: Supply::Spent,
             batch: Batch::default(),
@@ -179,6 +203,11 @@ impl Reader {
         let (mut warnings, found) = (self.catalog.warnings.clone(), self.batch.findings);
         if self.truncated || found.end == Some(End::MidRecord) {
             warnings.push("it is truncated; every whole record is read".into());
+        }
+        if let Some(file) = self.flawed.get() {
+            warnings.push(format!(
+                "its file {file} is truncated or damaged, and is read in part"
+            ));
         }
         if let Some(End::Damaged(cause)) = found.end {
             let position = found.position;
@@ -336,6 +365,14 @@ impl Reader {
         self.shares.reverse();
         !self.shares.is_empty()
     }
+}
+
+/// The description of a file in the seekable layout, and its data.
+fn load(mut file: File) -> Result<(Loaded, Frames)> {
+    let loaded = header::load(&file)?;
+    file.seek(SeekFrom::Start(loaded.data.offset))?;
+    let frames = Frames::new(Box::new(file.take(loaded.data.len)), false);
+    Ok((loaded, frames))
 }
 
 fn identify(source: &mut impl Read) -> Result<Layout> {

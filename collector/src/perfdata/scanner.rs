@@ -7,10 +7,12 @@ use super::cursor::Cursor;
 use super::frames::{BeforeWait, End, Frames};
 use super::sorter::Sorter;
 use super::wire::{self, kind};
-use super::{record, sample, stream};
+use super::{record, sample, simpleperf, stream};
 
 /// Small enough to stay in the CPU's cache. The tests' small recordings must span batches too.
 const BATCH_LEN: usize = if cfg!(test) { 128 } else { 128 << 10 };
+/// Far more than the formats of every tracepoint.
+const MAX_SPLIT_LEN: usize = 16 << 20;
 /// The sorter's tag for a record that is not a sample. A sample's is its event.
 const SIDE_BAND: u32 = u32::MAX;
 
@@ -82,6 +84,8 @@ pub(super) struct Scanner {
     catalog: Catalog,
     sorter: Sorter,
     latest: u64,
+    /// The pieces so far of a long record of simpleperf's.
+    split: Vec<u8>,
     findings: Findings,
 }
 
@@ -93,6 +97,7 @@ impl Scanner {
             catalog,
             sorter: Sorter::default(),
             latest: 0,
+            split: Vec::new(),
             findings: Findings::default(),
         }
     }
@@ -188,7 +193,20 @@ impl Scanner {
     fn describe(&mut self, kind: u32, batch: &mut Batch) -> Result<()> {
         let record = self.frames.current();
         let mut body = Cursor(&record[wire::HEADER_LEN..]);
-        if kind == kind::TRACING_DATA {
+        if let Some(data) = simpleperf::tracing_data(record) {
+            batch.push(Content::TracingData, data);
+            return Ok(());
+        } else if kind == simpleperf::SPLIT {
+            let room = MAX_SPLIT_LEN - self.split.len();
+            self.split
+                .extend_from_slice(&body.0[..body.0.len().min(room)]);
+            return Ok(());
+        } else if kind == simpleperf::SPLIT_END {
+            if let Some(data) = simpleperf::tracing_data(&std::mem::take(&mut self.split)) {
+                batch.push(Content::TracingData, data);
+            }
+            return Ok(());
+        } else if kind == kind::TRACING_DATA {
             let len = body.u32().unwrap_or(0);
             let keep = |piece: &[u8]| batch.bytes.extend_from_slice(piece);
             self.frames.payload(len.into(), keep)?;

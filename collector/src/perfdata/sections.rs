@@ -47,8 +47,11 @@ pub(super) fn put_attr(out: &mut BytesMut, attr: &Attr) {
     out.put_slice(Attr { size, ..*attr }.as_bytes());
 }
 
+/// The string's own padding aligns what follows it. So a `PERF_RECORD_HEADER_FEATURE` needs none,
+/// which quipper would take for part of the section.
 pub(super) fn put_string(out: &mut BytesMut, text: &str) {
-    let len = (text.len() + 1).next_multiple_of(8);
+    let start = out.len() + size_of::<u32>();
+    let len = (start + text.len() + 1).next_multiple_of(8) - start;
     out.put_u32_le(len as u32);
     out.put_slice(text.as_bytes());
     out.put_bytes(0, len - text.len());
@@ -74,7 +77,7 @@ impl Description {
         sections.insert(feature::EVENT_DESC, names(&self.events));
         sections.insert(feature::GROUP_DESC, groups(&self.events));
         if let Some(level) = self.compression {
-            let (version, ratio, unpacked_len) = (0, 0, packer::MAX_UNPACKED_LEN as u32);
+            let (version, ratio, unpacked_len) = (0, 0, packer::UNPACKING_ROOM as u32);
             let fields = [version, feature::ZSTD, level as u32, ratio, unpacked_len];
             sections.insert(feature::COMPRESSED, fields.as_bytes().into());
         }

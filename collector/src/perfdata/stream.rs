@@ -9,7 +9,7 @@ use super::encode::{framed, put_text};
 use super::header::{MAGIC, PIPE_HEADER_LEN};
 use super::wire::{self, kind};
 use super::{Attr, BuildIdEntry, Description, EventDesc, TracingHeaders};
-use super::{features, sections, tracing};
+use super::{features, sections, simpleperf, tracing};
 
 /// The kind of EVENT_UPDATE that carries a name.
 const UPDATE_NAME: u64 = 2;
@@ -105,6 +105,7 @@ pub(super) fn learn(catalog: &mut Catalog, record: &[u8]) -> Option<()> {
                 catalog.rename(catalog.event_of_id(id)?, lossy(body.0));
             }
         }
+        simpleperf::EVENT_ID => simpleperf::learn_ids(catalog, body)?,
         kind::AUXTRACE => catalog.warn(features::AUX_UNSUPPORTED),
         kind::STAT_CONFIG => catalog.warn(features::STAT_UNSUPPORTED),
         kind::FEATURE => features::parse(catalog, body.u64()?.try_into().ok()?, body.0),

@@ -17,7 +17,7 @@ use super::*;
 fn create(description: Description) -> (TempDir, PathBuf, FileWriter) {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("perf.data");
-    let writer = FileWriter::create(File::create(&path).unwrap(), description).unwrap();
+    let writer = FileWriter::create(File::create_new(&path).unwrap(), description).unwrap();
     (dir, path, writer)
 }
 
@@ -101,8 +101,7 @@ fn a_file_cut_at_any_byte_gives_every_whole_record_and_a_warning() {
         writer.checkpoint().unwrap();
     }
     writer.finish().unwrap();
-    // The last section is padded, and its padding is no loss.
-    for len in (0..fs::metadata(&path).unwrap().len() - 7).rev() {
+    for len in (0..fs::metadata(&path).unwrap().len()).rev() {
         writer.file().set_len(len).unwrap();
         let Ok(mut reader) = Reader::open(&path) else {
             assert!(len < data_start, "refused at {len}");
@@ -386,4 +385,53 @@ fn a_deferred_call_chain_is_named_as_unsupported_and_its_cookie_is_no_frame() {
     assert!(sample.frames().eq([(CpuMode::Kernel, 5)]));
     numbers(&mut reader);
     assert!(warns(&reader, "deferred call chains"));
+}
+
+#[test]
+fn a_checkpoint_is_valid_whether_or_not_the_file_can_be_mapped() {
+    let dir = TempDir::new().unwrap();
+    // A descriptor that cannot read cannot be mapped.
+    for (name, read) in [("mapped", true), ("written", false)] {
+        let path = dir.path().join(name);
+        let file = File::options()
+            .read(read)
+            .write(true)
+            .create_new(true)
+            .open(&path);
+        let mut writer =
+            FileWriter::create(file.unwrap(), description(vec![tracepoint(1)])).unwrap();
+        for n in 1..4 {
+            writer.append(&hits(1, n..n + 1)).unwrap();
+            writer.checkpoint().unwrap();
+            let bytes = fs::read(&path).unwrap();
+            let word = |at: usize| u64::from_le_bytes(*bytes[at..].first_chunk().unwrap()) as usize;
+            let table = (word(40) + word(48)..).step_by(16);
+            let mut table = table.take(word(72).count_ones() as usize);
+            assert!(table.all(|entry| word(entry) + word(entry + 8) <= bytes.len()));
+        }
+        assert_eq!(read_with_both(&path), [1, 2, 3]);
+    }
+}
+
+#[test]
+fn a_reader_that_a_checkpoint_overtakes_reads_the_one_before() {
+    for format in [tracepoint(1).format, None] {
+        let event = EventDesc {
+            format,
+            ..tracepoint(1)
+        };
+        let (_dir, path, mut writer) = create(description(vec![event.clone()]));
+        writer.append(&hits(1, 1..3)).unwrap();
+        writer.checkpoint().unwrap();
+        let old_header = fs::read(&path).unwrap()[..104].to_vec();
+        writer.append(&hits(1, 3..4)).unwrap();
+        writer.checkpoint().unwrap();
+        std::os::unix::fs::FileExt::write_all_at(writer.file(), &old_header, 0).unwrap();
+        let mut reader = Reader::open(&path).unwrap();
+        assert_eq!(numbers(&mut reader), [1, 2]);
+        assert!(warns(&reader, "unfinished") && reader.warnings().len() == 1);
+        if event.format.is_some() {
+            assert_eq!(read_with_both(&path), [1, 2]);
+        }
+    }
 }

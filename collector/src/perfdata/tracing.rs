@@ -7,7 +7,7 @@ use bytes::{BufMut, BytesMut};
 use super::cursor::{Cursor, lossy};
 use super::{EventDesc, FormatText, TracingHeaders};
 
-const MAGIC: &[u8] = b"\x17\x08\x44tracing";
+pub(super) const MAGIC: &[u8] = b"\x17\x08\x44tracing";
 
 /// The formats of the tracepoints among `events`, or nothing if there are none.
 pub(super) fn encode(headers: &TracingHeaders, events: &[EventDesc]) -> BytesMut {

@@ -1,13 +1,14 @@
 //! Writes the seekable layout so that the file is valid after every single system call.
 //!
 //! ```text
-//! header | spare header and table | description | data ... | table | ... | late description
+//! running:  header | spare header and table | description | data ... | table | ... | late description
+//! finished: header | spare header and table | description | data ... | table | features
 //! ```
 //!
 //! Readers find the table of features at the end of the data. A checkpoint appends a table and then
-//! rewrites the header, so nothing that the old header refers to is touched until the new one is in
-//! place. The old table stays inside the data, where its first entry reads as the header of a record
-//! that everybody skips.
+//! rewrites the header. The old table is then inside the data, so its first eight bytes must become
+//! the header of a record that everybody skips. Neither change is valid without the other (perf 7
+//! checks every entry of a table), so one system call makes both.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -18,13 +19,19 @@ use bytes::{BufMut, BytesMut};
 use zerocopy::IntoBytes;
 
 use super::header::{Header, MAGIC, SECTION_LEN, Section};
+use super::sections::Sections;
 use super::wire::{self, kind};
 use super::{Attr, BuildIdEntry, Description, EventDesc, features, sections, spare};
+use crate::kernel::scatter;
 
 /// Written after all data, so that even on a full disk there is room for a checkpoint's table, the
 /// last records and the final table.
 const RESERVE: &[u8] = &[0; 2 * MAX_TABLE + FileWriter::LAST_ROOM];
 const MAX_TABLE: usize = 320;
+const SPARE_TABLE: u64 = 2 * Header::LEN;
+/// Where a checkpoint puts the header of a record and the file's, to copy them to their places.
+const STAGING: u64 = SPARE_TABLE + MAX_TABLE as u64;
+const FRONT_DESCRIPTION: u64 = STAGING + wire::HEADER_LEN as u64 + Header::LEN;
 /// A late description is parked at least this far ahead of the data, beyond a hole.
 const MIN_GAP: u64 = 4 << 20;
 
@@ -50,31 +57,52 @@ struct Index {
     features: BTreeMap<u32, Section>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    Unfinished,
+    Finished,
+}
+
 impl Index {
-    fn header(&self, data: Section, unfinished: bool) -> Header {
-        let bits = self.features.keys().map(|feature| 1 << feature);
-        let unfinished = u64::from(unfinished) << features::UNFINISHED;
+    /// The entries of the table, by feature.
+    ///
+    /// The next checkpoint overwrites the first, perhaps just as a reader gets to it. perf cannot do
+    /// without the tracing data, so the reserved feature goes before that. It is not always there,
+    /// because quipper does not count its entry.
+    fn entries(&self, progress: Progress) -> impl Iterator<Item = (u32, Section)> {
+        let shield =
+            progress == Progress::Unfinished && self.features.contains_key(&features::TRACING_DATA);
+        let shield = shield.then_some((features::RESERVED, Header::UNFINISHED));
+        shield.into_iter().chain(self.features.clone())
+    }
+
+    fn header(&self, data: Section, progress: Progress) -> Header {
+        let bits = self.entries(progress).map(|(feature, _)| 1 << feature);
         Header {
             magic: MAGIC,
             len: Header::LEN,
             attr_entry_len: Attr::SIZE as u64 + SECTION_LEN,
             attrs: self.attrs,
             data,
-            unused: Section::default(),
-            features: [bits.sum::<u64>() | unfinished, 0, 0, 0],
+            event_types: match progress {
+                Progress::Unfinished => Header::UNFINISHED,
+                Progress::Finished => Section::default(),
+            },
+            features: [bits.sum(), 0, 0, 0],
         }
     }
 
-    fn table(&self, unfinished: bool) -> Vec<u8> {
-        let len = (1 + self.features.len() as u16) * SECTION_LEN as u16;
-        let disguise = Section {
-            offset: u64::from_le_bytes(wire::header(kind::EVENT_TYPE, 0, len)),
-            len: 0,
-        };
-        let entries = unfinished.then_some(&disguise).into_iter();
-        let entries = entries.chain(self.features.values());
-        entries.flat_map(Section::as_bytes).copied().collect()
+    fn table(&self, progress: Progress) -> Vec<u8> {
+        let entries: Vec<_> = self.entries(progress).map(|(_, entry)| entry).collect();
+        entries.as_bytes().to_vec()
     }
+}
+
+/// The table that the header refers to.
+#[derive(Clone, Copy)]
+struct Table {
+    extent: Section,
+    first_word: [u8; 8],
 }
 
 /// Bytes that are destined for `offset` in the file.
@@ -101,17 +129,26 @@ impl Block {
         Section { offset, len }
     }
 
+    fn add_attrs(&mut self, events: &[EventDesc]) -> Section {
+        let mut attrs = BytesMut::new();
+        for event in events {
+            sections::put_attr(&mut attrs, &event.attr);
+            attrs.put_slice(self.add(event.ids.as_bytes()).as_bytes());
+        }
+        self.add(&attrs)
+    }
+
+    fn add_features(&mut self, sections: Sections) -> BTreeMap<u32, Section> {
+        let sections = sections.into_iter();
+        sections
+            .map(|(feature, bytes)| (feature, self.add(&bytes)))
+            .collect()
+    }
+
     fn describe(offset: u64, description: &Description) -> (Self, Index) {
         let mut block = Self::at(offset);
-        let mut attrs = BytesMut::new();
-        for event in &description.events {
-            sections::put_attr(&mut attrs, &event.attr);
-            attrs.put_slice(block.add(event.ids.as_bytes()).as_bytes());
-        }
-        let attrs = block.add(&attrs);
-        let sections = description.sections().into_iter();
-        let features = sections.map(|(feature, bytes)| (feature, block.add(&bytes)));
-        let features = features.collect();
+        let attrs = block.add_attrs(&description.events);
+        let features = block.add_features(description.sections());
         (block, Index { attrs, features })
     }
 }
@@ -126,8 +163,7 @@ pub struct FileWriter {
     /// The description that replaced the one in front, once events have been added.
     parked: Option<Section>,
     unpublished: bool,
-    /// Where the last checkpoint's table is.
-    table: u64,
+    table: Option<Table>,
 }
 
 impl FileWriter {
@@ -136,11 +172,10 @@ impl FileWriter {
 
     /// Makes the empty `file` a recording without records.
     pub fn create(file: File, description: Description) -> io::Result<Self> {
-        let spare_table = 2 * Header::LEN;
-        let (block, index) = Block::describe(spare_table + MAX_TABLE as u64, &description);
-        let spare = index.header(Section::default(), false);
+        let (block, index) = Block::describe(FRONT_DESCRIPTION, &description);
+        let spare = index.header(Section::default(), Progress::Finished);
         file.write_all_at(spare.as_bytes(), Header::LEN)?;
-        file.write_all_at(&index.table(false), spare_table)?;
+        file.write_all_at(&index.table(Progress::Finished), SPARE_TABLE)?;
         file.write_all_at(&block.bytes, block.offset)?;
         let mut writer = Self {
             file,
@@ -150,7 +185,7 @@ impl FileWriter {
             end: block.extent().end(),
             parked: None,
             unpublished: false,
-            table: 0,
+            table: None,
         };
         // perf takes a file with no data at all for one that was cut short.
         writer.append(&wire::ROUND).map_err(|short| short.error)?;
@@ -174,7 +209,8 @@ impl FileWriter {
 
     /// Whether somebody has cut off anything up to the last checkpoint.
     pub fn was_cut(&self) -> bool {
-        self.was_emptied() || self.lacks(&kind::EVENT_TYPE.to_le_bytes(), self.table)
+        let lost = |table: Table| self.lacks(&table.first_word, table.extent.offset);
+        self.was_emptied() || self.table.is_some_and(lost)
     }
 
     fn lacks<const N: usize>(&self, expected: &[u8; N], offset: u64) -> bool {
@@ -246,23 +282,50 @@ impl FileWriter {
     /// Lets readers see all that has been appended. With nothing new it writes nothing.
     pub fn checkpoint(&mut self) -> io::Result<()> {
         match self.unpublished {
-            true => self.publish(self.index.clone(), true),
+            true => self.publish(self.index.clone(), Progress::Unfinished),
             false => Ok(()),
         }
     }
 
-    fn publish(&mut self, index: Index, unfinished: bool) -> io::Result<()> {
+    fn publish(&mut self, index: Index, progress: Progress) -> io::Result<()> {
         let (offset, len) = (self.data_start, self.end - self.data_start);
-        let header = index.header(Section { offset, len }, unfinished);
-        let table = index.table(unfinished);
+        let header = index.header(Section { offset, len }, progress);
+        let table = index.table(progress);
         debug_assert!(table.len() <= MAX_TABLE);
         self.file.write_all_at(&table, self.end)?;
-        self.file.write_all_at(header.as_bytes(), 0)?;
-        self.table = self.end;
-        self.end += table.len() as u64;
+        self.switch_to(&header)?;
+        let (offset, len) = (self.end, table.len() as u64);
+        self.table = table.first_chunk().map(|&first_word| Table {
+            extent: Section { offset, len },
+            first_word,
+        });
+        self.end += len;
         self.index = index;
         self.unpublished = false;
         Ok(())
+    }
+
+    /// Installs `header`, and turns the table of the old one into a record.
+    fn switch_to(&mut self, header: &Header) -> io::Result<()> {
+        if let Some(Table { extent, .. }) = self.table {
+            let skip = wire::header(kind::EVENT_TYPE, 0, extent.len as u16);
+            self.file
+                .write_all_at(&[&skip, header.as_bytes()].concat(), STAGING)?;
+            let targets = [
+                extent.offset..extent.offset + skip.len() as u64,
+                0..Header::LEN,
+            ];
+            if scatter::copy_within(&self.file, STAGING, targets).is_ok() {
+                return Ok(());
+            }
+            // The file cannot be mapped. Between these two writes, only perf 6 and we can read it.
+            self.file.write_all_at(&skip, extent.offset)?;
+            self.table = Some(Table {
+                extent,
+                first_word: skip,
+            });
+        }
+        self.file.write_all_at(header.as_bytes(), 0)
     }
 
     /// Describes further events, and checkpoints. On failure they are not added.
@@ -308,46 +371,50 @@ impl FileWriter {
         }
         let (block, index) = Block::describe(offset, &self.description);
         self.file.write_all_at(&block.bytes, offset)?;
-        self.publish(index, true)?;
+        self.publish(index, Progress::Unfinished)?;
         self.parked = Some(block.extent());
         Ok(())
     }
 
-    /// Gives the file a plain table and cuts off what is spare. Nothing may be written afterwards.
-    ///
-    /// If the disk is full, the file is finished without its latest build ids.
-    pub fn finish(&mut self) -> io::Result<()> {
-        let (extent, index) = self.write_closing_block().unwrap_or_else(|error| {
-            log::debug!("the file is finished without its closing sections: {error}");
-            (self.parked.unwrap_or_default(), self.index.clone())
-        });
-        self.publish(index, false)?;
-        self.file.set_len(extent.end().max(self.end))
+    /// About how many bytes [`FileWriter::finish`] will add.
+    pub fn closing_len(&self) -> u64 {
+        let features = self.index.features.values();
+        features.map(|section| SECTION_LEN + section.len).sum()
     }
 
-    /// Writes, just beyond the final table, what the description in front does not say.
-    fn write_closing_block(&mut self) -> io::Result<(Section, Index)> {
-        self.make_room(self.closing_block().0.extent().len)?;
+    /// Puts the features after the table, as perf does and as readers that never seek back need, and
+    /// cuts off what is spare. Nothing may be written afterwards.
+    ///
+    /// If the disk is full, the features stay where they are, without the latest build ids.
+    pub fn finish(&mut self) -> io::Result<()> {
+        let index = self.write_closing_block().unwrap_or_else(|error| {
+            log::debug!("the file is finished without its closing sections: {error}");
+            self.index.clone()
+        });
+        // Perfetto refuses even padding after the last section.
+        let last = index.features.values().map(Section::end).max();
+        self.publish(index, Progress::Finished)?;
+        self.file.set_len(last.unwrap_or(0).max(self.end))
+    }
+
+    fn write_closing_block(&mut self) -> io::Result<Index> {
+        if self.parked.is_some() {
+            self.make_room(self.closing_block().0.extent().len)?;
+        }
         let (block, index) = self.closing_block();
         self.file.write_all_at(&block.bytes, block.offset)?;
-        let mut extent = block.extent();
-        if extent.len == 0 {
-            extent = Section::default();
-        }
-        Ok((extent, index))
+        Ok(index)
     }
 
+    /// What follows the final table: the attrs if those in front are outdated, and the features.
     fn closing_block(&self) -> (Block, Index) {
-        let offset = self.end + MAX_TABLE as u64;
-        if self.parked.is_some() {
-            return Block::describe(offset, &self.description);
-        }
-        let (mut block, mut index) = (Block::at(offset), self.index.clone());
-        let build_ids = sections::build_ids(&self.description.metadata.build_ids, 0);
-        if !build_ids.is_empty() {
-            let section = block.add(&build_ids);
-            index.features.insert(features::BUILD_ID, section);
-        }
-        (block, index)
+        let sections = self.description.sections();
+        let mut block = Block::at(self.end + sections.len() as u64 * SECTION_LEN);
+        let attrs = match self.parked {
+            Some(_) => block.add_attrs(&self.description.events),
+            None => self.index.attrs,
+        };
+        let features = block.add_features(sections);
+        (block, Index { attrs, features })
     }
 }

@@ -44,6 +44,11 @@ impl Archive {
 
     /// Gives the finished file called `from` a name that sorts after all before it.
     pub fn keep(&mut self, place: &Place, from: &OsStr) -> io::Result<PathBuf> {
+        self.add(place, from).inspect(|_| self.prune(place))
+    }
+
+    /// The same for a file whose size is not final. Call [`Archive::prune`] once it is.
+    pub fn add(&mut self, place: &Place, from: &OsStr) -> io::Result<PathBuf> {
         let name = loop {
             self.latest = SystemTime::now().max(self.latest + STAMP_STEP);
             let time = humantime::format_rfc3339_millis(self.latest).to_string();
@@ -56,7 +61,6 @@ impl Archive {
         place.rename(from, &name)?;
         let path = place.path.with_file_name(&name);
         self.note(place, name);
-        self.prune(place);
         Ok(path)
     }
 
@@ -75,7 +79,10 @@ impl Archive {
     }
 
     /// The newest file stays, however large it is.
-    fn prune(&mut self, place: &Place) {
+    pub fn prune(&mut self, place: &Place) {
+        if let Some((newest, _)) = self.files.pop_back() {
+            self.note(place, newest);
+        }
         if self.is_over_limit() {
             // What somebody has collected in the meantime no longer counts.
             self.files.retain(|(name, _)| place.stat(name).is_some());

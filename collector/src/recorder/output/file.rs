@@ -118,7 +118,11 @@ impl Files {
         if self.state != State::Writing || self.monitor.ended().is_some() {
             return &[];
         }
-        let records = fitting(records, self.monitor.room(self.options.max_size));
+        let room = self.monitor.room(self.options.max_size);
+        let records = fitting(
+            records,
+            room.saturating_sub(self.segment.writer.closing_len()),
+        );
         if records.is_empty() {
             self.monitor.end(Ending::MaxSize);
         }
@@ -185,6 +189,8 @@ impl Files {
         {
             log::warn!("a rotated file is readable but unfinished: {error}");
         }
+        self.monitor.count(last.writer.closing_len());
+        self.archive.prune(&place);
         Ok(path)
     }
 
@@ -197,7 +203,7 @@ impl Files {
             place.remove(&place.name)?;
             return Ok(None);
         }
-        Ok(Some(self.archive.keep(place, &place.name)?))
+        Ok(Some(self.archive.add(place, &place.name)?))
     }
 
     fn whereabouts(&self) -> Option<PathBuf> {
@@ -315,7 +321,7 @@ impl Output for Files {
         self.journal.end_round();
         if std::mem::take(&mut self.round_has_records)
             && self.state == State::Writing
-            && let Err(short) = self.segment.writer.append(&wire::ROUND)
+            && let Err(short) = self.segment.end_round()
         {
             self.stall(&short.error);
         }
@@ -387,7 +393,11 @@ impl Output for Files {
         finished.with_context(|| format!("cannot finish {}", self.options.path.display()))?;
         let path = match Place::resolve(&self.options.path) {
             // As in perf, the last file of a series is dated too.
-            Ok(place) if self.options.switch != Switch::default() => self.retire(&place)?,
+            Ok(place) if self.options.switch != Switch::default() => {
+                let path = self.retire(&place)?;
+                self.archive.prune(&place);
+                path
+            }
             Ok(place) if place.holds(self.segment.writer.file()) => Some(place.path),
             _ => self.whereabouts(),
         };

@@ -14,7 +14,7 @@ use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::Errno;
 
 use super::{Ending, Monitor, Output, Packing, Short, fitting, refused};
-use crate::perfdata::{BuildIdEntry, Description, EventDesc, stream, wire};
+use crate::perfdata::{BuildIdEntry, Description, EventDesc, Stamper, stream, wire};
 
 /// How long a stop waits for a reader that takes nothing.
 const GRACE: Duration = Duration::from_secs(2);
@@ -112,6 +112,7 @@ pub(super) struct PipeOutput {
     /// Closed on finishing, which the reader sees as the end.
     channel: Option<Channel>,
     monitor: Monitor,
+    stamper: Stamper,
     packing: Packing,
     audience: Audience,
     max_size: Option<u64>,
@@ -167,6 +168,7 @@ impl PipeOutput {
         Ok(Self {
             channel: Some(channel),
             monitor,
+            stamper: Stamper::default(),
             packing: Packing::new(description)?,
             audience,
             max_size,
@@ -199,7 +201,8 @@ impl Output for PipeOutput {
                 continue;
             }
             self.rounds_owed = 2;
-            let sent = self.packing.send(piece, |bytes| channel.send(bytes));
+            let stamped = self.stamper.stamp(piece);
+            let sent = self.packing.send(&stamped, |bytes| channel.send(bytes));
             sent.map_err(|short| short.after(written))?;
             written += piece.len();
         }
@@ -209,6 +212,7 @@ impl Output for PipeOutput {
     fn end_round(&mut self) {
         if self.rounds_owed > 0 && self.send_plain(&wire::ROUND).is_ok() {
             self.rounds_owed -= 1;
+            self.stamper.end_round();
         }
     }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use bytes::BytesMut;
 
 use super::{Monitor, Packing, Short};
-use crate::perfdata::{ClockData, Description, FileWriter, Origin, encode};
+use crate::perfdata::{ClockData, Description, FileWriter, Origin, Stamper, encode, wire};
 use crate::place::{Draft, PRIVATE, Place};
 
 /// The size of a lost record.
@@ -12,6 +12,7 @@ const LOST_LEN: usize = 56;
 
 pub(super) struct Segment {
     pub writer: FileWriter,
+    stamper: Stamper,
     packing: Packing,
     monitor: Monitor,
     /// The size that the monitor knows of.
@@ -30,6 +31,7 @@ impl Segment {
         description.metadata.clock = description.metadata.clock.map(|_| ClockData::now());
         let (draft, file) = place.draft(PRIVATE)?;
         let mut segment = Self {
+            stamper: Stamper::default(),
             packing: Packing::new(&description)?,
             writer: FileWriter::create(file, description)?,
             monitor: monitor.clone(),
@@ -41,10 +43,17 @@ impl Segment {
 
     pub fn append(&mut self, records: &[u8]) -> Result<(), Short> {
         let writer = &mut self.writer;
-        let result = self.packing.send(records, |bytes| writer.append(bytes));
+        let records = self.stamper.stamp(records);
+        let result = self.packing.send(&records, |bytes| writer.append(bytes));
         self.monitor.count(writer.size() - self.counted);
         self.counted = writer.size();
         result
+    }
+
+    pub fn end_round(&mut self) -> Result<(), Short> {
+        self.writer.append(&wire::ROUND)?;
+        self.stamper.end_round();
+        Ok(())
     }
 
     /// Completes the file, even on a full disk, with `losses` as counts by the event's id. Those

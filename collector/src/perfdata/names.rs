@@ -1,0 +1,53 @@
+//! Names for the events of a recording that states none, made from their attributes.
+
+use super::attr::kind;
+use super::{Attr, Flag};
+
+const HARDWARE_NAMES: &str = "cycles instructions cache-references cache-misses branches \
+    branch-misses bus-cycles stalled-cycles-frontend stalled-cycles-backend ref-cycles";
+const SOFTWARE_NAMES: &str = "cpu-clock task-clock page-faults context-switches cpu-migrations \
+    minor-faults major-faults alignment-faults emulation-faults dummy bpf-output cgroup-switches";
+
+pub(super) fn made_up(attr: &Attr) -> String {
+    let nth = |names: &'static str| names.split(' ').nth(attr.config.try_into().ok()?);
+    let name = match attr.kind {
+        kind::HARDWARE if let Some(name) = nth(HARDWARE_NAMES) => name.into(),
+        kind::SOFTWARE if let Some(name) = nth(SOFTWARE_NAMES) => name.into(),
+        kind::TRACEPOINT => format!("tracepoint:{}", attr.config),
+        kind => {
+            let further = [("config1", attr.config1), ("config2", attr.config2)].into_iter();
+            let further = further.filter(|&(_, value)| value != 0);
+            let further: String = further
+                .map(|(term, value)| format!(",{term}={value:#x}"))
+                .collect();
+            format!("type{kind}/config={:#x}{further}/", attr.config)
+        }
+    };
+    with_modifiers(&name, attr)
+}
+
+/// `name` with the modifiers that perf would show, so that `cycles` and `cycles:u` stay apart.
+pub(super) fn with_modifiers(name: &str, attr: &Attr) -> String {
+    let counted = |levels: &[(Flag, char)]| -> String {
+        let levels = levels.iter().filter(|&&(excluded, _)| !attr.has(excluded));
+        levels.map(|&(_, letter)| letter).collect()
+    };
+    let mut letters = counted(&[
+        (Flag::ExcludeKernel, 'k'),
+        (Flag::ExcludeUser, 'u'),
+        (Flag::ExcludeHv, 'h'),
+    ]);
+    if letters == "kuh" {
+        letters.clear();
+    }
+    letters += &"p".repeat(attr.precise_ip().into());
+    // perf leaves guests out of a plain event, and used to count them once it had any modifier.
+    if attr.has(Flag::ExcludeHost) || attr.has(Flag::ExcludeGuest) != letters.is_empty() {
+        letters += &counted(&[(Flag::ExcludeHost, 'H'), (Flag::ExcludeGuest, 'G')]);
+    }
+    if letters.is_empty() || attr.kind == kind::TRACEPOINT {
+        return name.into();
+    }
+    let colon = if name.ends_with('/') { "" } else { ":" };
+    format!("{name}{colon}{letters}")
+}
