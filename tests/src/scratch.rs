@@ -63,9 +63,14 @@ impl Scratch {
             .env("PATH", locate::search_path())
             .env("LC_ALL", "C")
             .env("RUST_LIB_BACKTRACE", "0")
-            .env_remove("DEBUGINFOD_URLS")
+            .env_remove("XDG_CACHE_HOME")
             .env_remove("SUDO_UID")
             .env_remove("SUDO_GID");
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"DEBUGINFOD_") {
+                command.env_remove(name);
+            }
+        }
         Cmd::new(command)
     }
 

@@ -23,13 +23,21 @@ const INSTALLED: &[&str] = &[
     "linux-perf",
     "make",
     "mold",
+    "openssl",
     "python3.11",
     "systemtap-sdt-dev",
+    "xz-utils",
 ];
 
 /// Debian's packages that bring a daemon, each unpacked into a tree of its own with the libraries
 /// that the machine lacks. Tests run them with `Scratch::unpacked`.
-const UNPACKED: &[&str] = &["lttng-tools", "postgresql-15", "prometheus", "systemd"];
+const UNPACKED: &[&str] = &[
+    "debuginfod",
+    "lttng-tools",
+    "postgresql-15",
+    "prometheus",
+    "systemd",
+];
 
 /// Python packages, as `name==version`. Tests find their interpreter at `tool("python")/bin`.
 const PYTHON: &[&str] = &[

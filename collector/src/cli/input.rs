@@ -81,7 +81,7 @@ fn existing(text: &str) -> std::io::Result<PathBuf> {
 
 impl SymbolArgs {
     pub fn options(&self) -> symbols::Options {
-        symbols::Options {
+        let mut options = symbols::Options {
             symfs: self.symfs.clone(),
             kallsyms: self.kallsyms.clone(),
             vmlinux: self.vmlinux.clone(),
@@ -90,6 +90,9 @@ impl SymbolArgs {
                 true => Names::Mangled,
                 false => Names::Demangled,
             },
-        }
+            ..symbols::Options::default()
+        };
+        options.set_online(true);
+        options
     }
 }

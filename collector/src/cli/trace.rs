@@ -32,7 +32,9 @@ pub fn run(args: TraceArgs) -> Result<ExitCode> {
             .settings(Destination::Printer(pipe.into()), true)?
     };
     let closing = args.common.closing()?;
-    let options = args.print.options();
+    let mut options = args.print.options();
+    // Events would be lost while the printer waited for a server.
+    options.symbols.set_online(false);
     let print = move || script::print(Reader::from_stream(records)?, io::stdout().lock(), &options);
     let mut printer = None;
     let outcome = recorder::run(settings, |_| {

@@ -59,6 +59,15 @@ pub fn entry(root: &Path, id: &BuildId, kind: Kind) -> PathBuf {
     link(root, id).join(kind.file_name())
 }
 
+/// Opens or creates the root of a cache, which must be this user's.
+pub fn open_own(root: &Path) -> Result<OwnedFd> {
+    let root = std::path::absolute(root)?;
+    let root = walk(open_at(fs::CWD, "/".as_ref())?, &root, MAX_SYMLINKS)?;
+    let owner = fs::fstat(&root)?.st_uid;
+    ensure!(owner == geteuid().as_raw(), "it belongs to another user");
+    Ok(root)
+}
+
 /// Adds to a cache, up to a budget.
 pub struct Writer {
     root: OwnedFd,
@@ -67,10 +76,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn open(root: &Path, budget: u64) -> Result<Self> {
-        let root = std::path::absolute(root)?;
-        let root = walk(open_at(fs::CWD, "/".as_ref())?, &root, MAX_SYMLINKS)?;
-        let owner = fs::fstat(&root)?.st_uid;
-        ensure!(owner == geteuid().as_raw(), "it belongs to another user");
+        let root = open_own(root)?;
         Ok(Self { root, budget })
     }
 
@@ -97,10 +103,8 @@ impl Writer {
             _ => plain_names(path).join(id.to_string()),
         };
         let dir = self.descend(&home)?;
-        put(&dir, kind.file_name().as_ref(), |temporary| {
-            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let mut file = File::from(fs::openat(&dir, temporary, flags, Mode::from(0o600))?);
-            let copied = io::copy(&mut content.take(size), &mut file)?;
+        put_file(&dir, kind.file_name(), |file| {
+            let copied = io::copy(&mut content.take(size), file)?;
             ensure!(copied == size, "it shrank while being copied");
             Ok(())
         })?;
@@ -149,7 +153,7 @@ fn open_at(dir: impl std::os::fd::AsFd, name: &OsStr) -> rustix::io::Result<Owne
 
 /// Opens the directory `path`, and creates what is missing of it. It follows links to a depth of
 /// `links`, and only those that we or root made.
-fn walk(mut dir: OwnedFd, path: &Path, links: u32) -> Result<OwnedFd> {
+pub fn walk(mut dir: OwnedFd, path: &Path, links: u32) -> Result<OwnedFd> {
     for name in path {
         let next = match open_at(&dir, name) {
             Err(Errno::NOENT) => match fs::mkdirat(&dir, name, Mode::RWXU) {
@@ -176,6 +180,18 @@ fn walk(mut dir: OwnedFd, path: &Path, links: u32) -> Result<OwnedFd> {
         )?;
     }
     Ok(dir)
+}
+
+/// Has `fill` write a file, which takes the place of `name` only if that succeeds.
+pub fn put_file(
+    dir: &OwnedFd,
+    name: &str,
+    fill: impl FnOnce(&mut File) -> Result<()>,
+) -> Result<()> {
+    put(dir, name.as_ref(), |temporary| {
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        fill(&mut fs::openat(dir, temporary, flags, Mode::from(0o600))?.into())
+    })
 }
 
 /// Has `create` make an entry under a temporary name, and then moves it to `name`.

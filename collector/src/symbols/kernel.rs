@@ -48,6 +48,18 @@ struct Anchor<'a> {
     address: u64,
 }
 
+impl Anchor<'_> {
+    /// The image `binary`, moved to where it was loaded.
+    fn place(&self, binary: Elf) -> Option<Files> {
+        let linked = binary.with(|file| Some(file.symbol_by_name_bytes(self.name)?.address()));
+        Some(Files {
+            bias: self.address.wrapping_sub(linked.ok()??),
+            binary,
+            debug: None,
+        })
+    }
+}
+
 pub struct Kernel {
     release: String,
     build_id: Option<BuildId>,
@@ -92,9 +104,9 @@ impl Kernel {
             let (name, address) = (anchor_name(mapping)?, mapping.pgoff);
             (!name.is_empty() && address != 0).then_some(Anchor { name, address })
         });
-        let files = self.vmlinux(anchor.as_ref(), options);
+        let mut files = self.vmlinux(anchor.as_ref(), options);
         let linked = |files: &Files| files.symbols().map_err(Fault::from);
-        let symbols = match &files {
+        let mut symbols = match &files {
             Err(fault) => Err(fault.clone()),
             Ok(Some(files)) if options.vmlinux.is_some() && options.kallsyms.is_none() => {
                 linked(files)
@@ -102,6 +114,16 @@ impl Kernel {
             Ok(files) => (self.listed(anchor.as_ref(), options))
                 .or_else(|fault| files.as_ref().map_or(Err(fault), linked)),
         };
+        // A kernel's debug file is hundreds of megabytes, so it is the last resort.
+        if symbols.is_err()
+            && matches!(files, Ok(None))
+            && let Some(anchor) = &anchor
+            && let Some(binary) = options.served_debug_file(KERNEL.as_ref(), self.build_id.as_ref())
+            && let Some(served) = anchor.place(binary)
+        {
+            symbols = linked(&served);
+            files = Ok(Some(served));
+        }
         let mut module = Module::bare(KERNEL.as_ref(), self.build_id);
         module.files = files.ok().flatten();
         module.with_symbols(symbols, options)
@@ -132,15 +154,7 @@ impl Kernel {
             Some(path) => Some(checked(Elf::open(path), self.build_id.as_ref())?),
             None => (self.build_id).and_then(|id| options.vmlinux(&self.release, &id)),
         };
-        Ok(binary.zip(anchor).and_then(|(binary, anchor)| {
-            let linked =
-                binary.with(|file| Some(file.symbol_by_name_bytes(anchor.name)?.address()));
-            Some(Files {
-                bias: anchor.address.wrapping_sub(linked.ok()??),
-                binary,
-                debug: None,
-            })
-        }))
+        Ok(binary.and_then(|binary| anchor?.place(binary)))
     }
 
     pub fn module(&self, mapping: &Mapping, id: Option<BuildId>, options: &Options) -> Module {

@@ -211,7 +211,15 @@ impl Module {
         let files = self.files.as_ref()?;
         let load = || {
             let mut candidates = files.debug.iter().chain([&files.binary]);
-            let elf = candidates.find(|elf| elf.has_dwarf)?;
+            let served;
+            let elf = match candidates.find(|elf| elf.has_dwarf) {
+                Some(elf) => elf,
+                None => {
+                    served =
+                        options.served_debug_file(self.path.as_ref(), self.build_id.as_ref())?;
+                    &served
+                }
+            };
             let supplement = options.supplement(elf);
             Loader::new_with_sup(elf.path(), supplement.as_ref().map(Elf::path))
                 .inspect_err(|error| log::warn!("cannot read the DWARF of {}: {error}", self.path))

@@ -1,5 +1,7 @@
 //! An address gets the name of the function that ran there, or none.
 
+mod debuginfod;
+
 use perfsieve_tests::{CALL, Scratch};
 
 /// Makes the traced call in place, so that every caller has a frame.

@@ -1,5 +1,8 @@
 //! Where the files of a recording are today. A file with the wrong build id is never used.
 
+mod debuginfod;
+mod download;
+
 use std::ffi::OsStr;
 use std::fmt;
 use std::io;
@@ -8,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use object::Object;
 
+use self::debuginfod::{Artifact, Debuginfod};
 use super::cache::{self, Kind};
 use super::demangle::Names;
 use super::elf::{Elf, same_build};
@@ -26,6 +30,8 @@ pub struct Options {
     /// perf's build-id cache.
     pub cache: Option<PathBuf>,
     pub names: Names,
+    /// Only its cache is read, unless [`Options::set_online`] allows more.
+    pub debuginfod: Option<Debuginfod>,
 }
 
 impl Default for Options {
@@ -36,6 +42,7 @@ impl Default for Options {
             vmlinux: None,
             cache: cache::default_dir(),
             names: Names::default(),
+            debuginfod: Debuginfod::from_env(),
         }
     }
 }
@@ -96,6 +103,22 @@ pub fn checked(elf: anyhow::Result<Elf>, wanted: Option<&BuildId>) -> Result<Elf
 }
 
 impl Options {
+    /// Sets whether a search may wait for debuginfod's servers.
+    pub fn set_online(&mut self, online: bool) {
+        if let Some(debuginfod) = &mut self.debuginfod {
+            debuginfod.online = online;
+        }
+    }
+
+    fn served(&self, artifact: Artifact, id: Option<&BuildId>, path: &Path) -> Option<Elf> {
+        self.debuginfod.as_ref()?.find(artifact, id?, path)
+    }
+
+    /// The debug file that debuginfod has for the build `id` of `path`.
+    pub(super) fn served_debug_file(&self, path: &Path, id: Option<&BuildId>) -> Option<Elf> {
+        self.served(Artifact::Debuginfo, id, path)
+    }
+
     /// A path of the recorded machine, on this one.
     pub(super) fn rooted(&self, path: &Path) -> PathBuf {
         match &self.symfs {
@@ -121,7 +144,8 @@ impl Options {
     pub(super) fn binary(&self, path: &Path, id: Option<&BuildId>) -> Result<Elf, Fault> {
         checked(Elf::open(&self.rooted(path)), id).or_else(|fault| {
             let mut copies = Self::first_of(self.cached(id, Kind::Elf), id);
-            copies.next().ok_or(fault)
+            let served = || self.served(Artifact::Executable, id, path);
+            copies.next().or_else(served).ok_or(fault)
         })
     }
 
@@ -162,6 +186,8 @@ impl Options {
             .filter(|elf| elf.has_dwarf || elf.has_symtab)
             .filter(|elf| elf.path() != binary.path())
             .find(|elf| id.is_some() || linked(elf))
+            // What lacks only DWARF is not worth a download until a source line is wanted.
+            .or_else(|| self.served_debug_file(path, id.filter(|_| !binary.has_symtab)))
     }
 
     /// The file with the DWARF that `dwz` moved out of `elf`.
@@ -176,7 +202,8 @@ impl Options {
             true => self.rooted(&name),
             false => elf.path().canonicalize().ok()?.with_file_name(name),
         };
-        checked(Elf::open(&path), Some(&id)).ok()
+        let local = checked(Elf::open(&path), Some(&id)).ok();
+        local.or_else(|| self.served_debug_file(&path, Some(&id)))
     }
 }
 
