@@ -146,6 +146,11 @@ pub fn switch(instances: &[Instance], position: usize, on: bool) -> io::Result<(
     events.try_for_each(|event| if on { event.enable() } else { event.disable() })
 }
 
+pub fn set_period(instances: &[Instance], position: usize, period: u64) -> io::Result<()> {
+    let mut events = instances.iter().map(|instance| &instance.events[position]);
+    events.try_for_each(|event| event.set_period(period))
+}
+
 pub fn into_descriptors(instances: Vec<Instance>) -> impl Iterator<Item = OwnedFd> {
     instances
         .into_iter()

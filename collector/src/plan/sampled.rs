@@ -4,9 +4,12 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use rustc_hash::FxHashSet;
 
 use super::counters::{Counter, Group, Options, Plan, Sampling, Tracepoints};
 use super::event::{Candidate, Defaults, Event, Source};
+use super::recording;
+use super::rules::Rules;
 use super::scope::Scope;
 use crate::host::pmu::{Limits, Pmus};
 use crate::perfdata::Attr;
@@ -41,6 +44,18 @@ impl Way {
 /// Whether samples hold what a program cannot get: a group's counts, or a copy of the stack.
 pub fn needs_the_kernel(attr: &Attr) -> bool {
     attr.sample_type & (sample::READ | sample::STACK_USER) != 0
+}
+
+/// The names of such events in `rules`, whether or not a rule is on and admits them.
+pub fn named_by(rules: &Rules) -> FxHashSet<&str> {
+    let events = rules
+        .iter()
+        .flat_map(|rule| rule.named.iter())
+        .map(|named| named.event());
+    events
+        .filter(|event| event.source == Source::Sampling)
+        .map(|event| event.name.as_str())
+        .collect()
 }
 
 /// A group, or an event on its own, before the kernel has had its say.
@@ -104,6 +119,20 @@ impl Sampled {
         };
         plan.retain(|counter| wanted(&counter.name));
         plan
+    }
+
+    /// Forgets the groups that `plan` has neither placed nor a rule for, such as those of a change
+    /// that failed. Their names and terms are then free for later rules.
+    pub fn forget_unused(&mut self, plan: &recording::Plan) {
+        let named = named_by(&plan.rules);
+        let is_placed = |name: &str| {
+            let placed = plan.slot_of(name).and_then(|slot| plan.placed(slot));
+            placed.is_some_and(|placed| placed.event.source == Source::Sampling)
+        };
+        self.known.retain(|known| {
+            let mut names = known.events.iter().map(|event| event.name.as_str());
+            names.any(|name| is_placed(name) || named.contains(name))
+        });
     }
 
     /// What planning has had to say. It has been logged.

@@ -26,6 +26,17 @@ pub fn events(plan: &Plan, first: usize, samplers: &Samplers) -> Vec<(Slot, Even
         .collect()
 }
 
+/// The events that a prepared change opens again, with only the ids that the output lacks.
+pub fn reopened(plan: &Plan, samplers: &Samplers) -> Vec<(Slot, EventDesc)> {
+    let again = |slot| {
+        let mut description = describe(slot, &plan.placed(slot)?.event, samplers);
+        description.ids.retain(|&id| id != slot.sample_id());
+        description.group = None;
+        Some((slot, description))
+    };
+    samplers.reopened().filter_map(again).collect()
+}
+
 fn describe(slot: Slot, event: &Event, samplers: &Samplers) -> EventDesc {
     let mut description = EventDesc::new(&event.name, event.attr, vec![slot.sample_id()]);
     samplers.describe(slot, &mut description);

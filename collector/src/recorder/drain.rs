@@ -129,7 +129,8 @@ impl Drain {
         Ok(drain)
     }
 
-    pub fn add(&self, feed: Feed) -> Result<()> {
+    /// A ring of sampling events is drained for as long as the caller holds `feed`, and then once more.
+    pub fn add(&self, feed: Arc<Feed>) -> Result<()> {
         let worker = &self.shared.workers[feed.cpu as usize % self.shared.workers.len()];
         epoll::add(
             &worker.epoll,
@@ -138,7 +139,7 @@ impl Drain {
             EventFlags::IN | EventFlags::ET,
         )?;
         let mut feeds = lock(&worker.feeds);
-        feeds.push(Arc::new(feed));
+        feeds.push(feed);
         feeds.sort_by_key(|feed| feed.cargo);
         Ok(())
     }
@@ -193,6 +194,27 @@ impl Worker {
             feeds: Mutex::default(),
         })
     }
+
+    /// The feeds for a pass. It is the last for a ring whose sampling events have all been closed.
+    fn next_feeds(&self) -> Vec<Arc<Feed>> {
+        let mut feeds = lock(&self.feeds);
+        let mut pass = Vec::with_capacity(feeds.len());
+        for feed in std::mem::take(&mut *feeds) {
+            // Once it is unwrapped, no new event can get hold of it.
+            let abandoned = match feed.cargo {
+                Cargo::Native | Cargo::Throttling(_) => Arc::try_unwrap(feed),
+                Cargo::SideBand | Cargo::Channel(_) => Err(feed),
+            };
+            pass.push(match abandoned {
+                Ok(feed) => Arc::new(feed),
+                Err(feed) => {
+                    feeds.push(Arc::clone(&feed));
+                    feed
+                }
+            });
+        }
+        pass
+    }
 }
 
 impl Shared {
@@ -212,8 +234,7 @@ impl Shared {
         loop {
             let last = self.stopping.load(SeqCst);
             let round = lock(&self.desk).round;
-            let feeds = lock(&worker.feeds).clone();
-            let whole = self.pass(&feeds, &mut batch);
+            let whole = self.pass(&worker.next_feeds(), &mut batch);
             self.end_pass(index, whole.then_some(round));
             if last {
                 return;

@@ -131,6 +131,9 @@ impl Recording {
             self.plan = plan;
             Ok((result, warnings))
         });
+        if changed.is_err() {
+            self.sources.abort();
+        }
         self.sources.settle(&self.plan);
         changed
     }
@@ -141,14 +144,17 @@ impl Recording {
         let events = description::events(plan, self.plan.events().len(), &self.sources.samplers);
         self.declared
             .extend(events.iter().map(|(_, event)| event.clone()));
-        self.drain.mailbox().declare(events);
+        let mailbox = self.drain.mailbox();
+        mailbox.declare(events);
+        mailbox.declare(description::reopened(plan, &self.sources.samplers));
         self.sources.publish(&generation)
     }
 
     fn drain_new_feeds(&mut self) -> Result<()> {
-        self.sources
-            .new_feeds
-            .drain(..)
+        let of_samplers = self.sources.samplers.take_feeds();
+        let feeds = self.sources.new_feeds.drain(..).map(Arc::new);
+        feeds
+            .chain(of_samplers)
             .try_for_each(|feed| self.drain.add(feed))
     }
 

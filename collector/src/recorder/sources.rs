@@ -90,7 +90,7 @@ impl Sources {
         let ring_size = ring_size::choose(settings.ring_size, memory, chosen.len());
         let mut sources = Self {
             ring_size,
-            samplers: Samplers::new(roots, ring_size),
+            samplers: Samplers::new(roots, ring_size, refusals.locked_memory()),
             tracepoints: Tracepoints::new(online.iter().next().unwrap_or(0)),
             probes: Probes::new(&targets, roots, Arc::clone(bpf.marks()), &mut events.probes),
             bpf,
@@ -151,13 +151,12 @@ impl Sources {
         let mut refused =
             self.tracepoints
                 .attach(plan, &mut self.bpf, &mut self.events, &self.refusals)?;
-        refused.extend(self.samplers.attach(
+        refused.extend(self.samplers.prepare(
             plan,
             &self.events.sampled,
             &self.targets,
             &mut self.bpf,
         )?);
-        self.new_feeds.extend(self.samplers.take_feeds());
         refused.extend(self.probes.attach(
             plan,
             &self.events.probes,
@@ -179,13 +178,19 @@ impl Sources {
     /// When it returns, every later hit meets `generation` and every earlier one is in its ring.
     pub fn publish(&mut self, generation: &Generation) -> Result<()> {
         self.bpf.publish(|table| generation.write(table))?;
-        self.samplers.switch()
+        self.samplers.commit();
+        Ok(())
+    }
+
+    /// Drops what a change has prepared, if it is not to be published.
+    pub fn abort(&mut self) {
+        self.samplers.abort();
     }
 
     /// Call it with the plan in force, after a change has been published or has failed.
     pub fn settle(&mut self, plan: &Plan) {
         self.tracepoints.settle(plan);
-        self.samplers.settle(plan);
+        self.events.sampled.forget_unused(plan);
         self.probes.settle(plan, &mut self.events.probes);
     }
 

@@ -1,5 +1,8 @@
 //! `record` with sampling events and groups, where the kernel's version makes no difference.
 
+mod changes;
+mod locked_memory;
+
 use perfsieve_tests::{CALL, Counts, Scratch};
 
 #[test]

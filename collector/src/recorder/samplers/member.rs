@@ -6,7 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use collector_ebpf::table::Slot;
 
-use super::Open;
+use super::group::Open;
+use super::totals::Totals;
 use crate::kernel::bpf::Bpf;
 use crate::kernel::groups::{self, Instance, Watched};
 use crate::perfdata::attr::{read, sample};
@@ -17,7 +18,6 @@ use crate::plan::native_filter;
 use crate::plan::recording::Plan;
 use crate::plan::rule::Origin;
 use crate::plan::sampled::{Way, needs_the_kernel};
-use crate::recorder::ledger::Line;
 
 /// Without a program nothing knows our own tasks. Were the drain's writes recorded, each would
 /// cause the next.
@@ -35,11 +35,18 @@ pub struct Member {
     pub program: Option<usize>,
     /// Counters of all the hits of a tracepoint whose filter or period rejects some.
     pub witnesses: Vec<Instance>,
-    pub wanted: bool,
     running: bool,
     filter: Option<String>,
     /// The fixed period in force, or 0.
     period: u64,
+}
+
+/// What a change asks of an event.
+#[derive(Clone, Copy, Default)]
+pub struct Setting {
+    pub running: bool,
+    /// A period other than the one in force.
+    pub period: Option<u64>,
 }
 
 impl Member {
@@ -62,7 +69,6 @@ impl Member {
             ids: Vec::new(),
             program: None,
             witnesses: Vec::new(),
-            wanted: false,
             running: !counter.attr.has(Flag::Disabled) || counter.attr.has(Flag::EnableOnExec),
             filter: None,
             period: counter.period(),
@@ -109,11 +115,7 @@ impl Member {
                 &both.join(" && "),
             )?;
         }
-        // These count nanoseconds, not hits.
-        let is_weighted = counter
-            .format()
-            .is_some_and(|format| format.name.starts_with("sched_stat_"));
-        if is_weighted || self.filter.is_none() && counter.period() == 1 {
+        if is_weighted(counter) || self.filter.is_none() && counter.period() == 1 {
             return Ok(());
         }
         let mut witness = counter.clone();
@@ -150,84 +152,88 @@ impl Member {
             .filter(|&period| period != self.period)
     }
 
-    /// Applies the plan's period, and fails for a change that the open event cannot make.
-    pub fn follow(&mut self, group: &Group, instances: &[Instance], plan: &mut Plan) -> Result<()> {
+    /// What `plan` asks of the event, which is left as it is. Fails for a change that it cannot make.
+    pub fn prepare(&self, group: &Group, plan: &mut Plan) -> Result<Setting> {
         let counter = &group.members[self.position];
         let name = &counter.name;
-        self.wanted = plan.records(name);
         if self.way == Way::Native {
             ensure!(
                 filter_of(name, plan)?.is_none_or(|filter| filter == self.filter),
                 "{name} is filtered by the kernel itself, which cannot change the filter of an open event"
             );
         }
-        let Some(period) = self.new_period(plan) else {
-            return Ok(());
-        };
-        check_period(counter, self.way)?;
-        let set = instances
-            .iter()
-            .try_for_each(|instance| instance.events[self.position].set_period(period));
-        ensure!(
-            set.is_ok(),
-            "the PMU of {name} does not take the period {period}"
-        );
-        self.period = period;
-        if counter.attr.has(Flag::Inherit) {
-            plan.warn(format!(
-                "threads and children that have inherited {name} already keep its old period"
-            ));
+        let period = self.new_period(plan);
+        if let Some(period) = period {
+            check_period(counter, self.way)?;
+            // Only the PMU knows what it takes, so it is asked about a copy that never runs.
+            let copies = groups::open_as_it_is(group, &Watched::Threads(vec![0]))?;
+            ensure!(
+                groups::set_period(&copies, self.position, period).is_ok(),
+                "the PMU of {name} does not take the period {period}"
+            );
+            if counter.attr.has(Flag::Inherit) {
+                plan.warn(format!(
+                    "threads and children that have inherited {name} already keep its old period"
+                ));
+            }
         }
-        Ok(())
+        Ok(Setting {
+            running: plan.records(name),
+            period,
+        })
     }
 
-    /// The witnesses run for a little longer than the event, so they see every hit that it does.
-    pub fn switch(&mut self, instances: &[Instance]) -> io::Result<()> {
-        if self.running != self.wanted {
+    pub fn apply(&mut self, instances: &[Instance], setting: Setting) -> io::Result<()> {
+        if let Some(period) = setting.period {
+            groups::set_period(instances, self.position, period)?;
+            self.period = period;
+        }
+        if self.running != setting.running {
+            // The witnesses run for a little longer than the event, so they see every hit that it does.
             let mut order = [(&self.witnesses[..], 0), (instances, self.position)];
-            order.rotate_left(usize::from(!self.wanted));
+            order.rotate_left(usize::from(!setting.running));
             order.into_iter().try_for_each(|(instances, position)| {
-                groups::switch(instances, position, self.wanted)
+                groups::switch(instances, position, setting.running)
             })?;
-            self.running = self.wanted;
+            self.running = setting.running;
         }
         Ok(())
     }
 
-    pub fn account(&self, open: &Open, line: &mut Line) {
-        match self.way {
-            Way::Program | Way::Read => {}
-            // The program has counted these as sent.
-            Way::Gated => {
-                let lost = self.lost(open).min(line.pending.unwrap_or(0));
-                line.lost += lost;
-                line.pending = line.pending.map(|pending| pending - lost);
-            }
-            Way::Native => {
-                line.lost += self.lost(open);
-                let hits: u64 = self
-                    .witnesses
-                    .iter()
-                    .map(|witness| word(witness, 0, 0, 1))
-                    .sum();
-                line.filtered = hits.saturating_sub(line.kept + line.lost);
-            }
-        }
-    }
-
-    /// The samples that found perf's ring full.
-    pub fn lost(&self, open: &Open) -> u64 {
+    /// What the kernel has counted since the event was opened, if it writes the samples itself.
+    pub fn totals(&self, open: &Open) -> Option<Totals> {
         // Each event gives its count, id and losses. A group's read starts with their number.
-        let (index, words) = match open.group.members[self.position].attr.read_format & read::GROUP
+        let (first, words) = match open.group.members[self.position].attr.read_format & read::GROUP
         {
-            0 => (2, 3),
-            _ => (3 + 3 * self.position, 1 + 3 * open.members.len()),
+            0 => (0, 3),
+            _ => (1 + 3 * self.position, 1 + 3 * open.members.len()),
         };
-        open.instances
-            .iter()
-            .map(|instance| word(instance, self.position, index, words))
-            .sum()
+        let sum = |index| {
+            let instances = open.instances.iter();
+            instances
+                .map(|instance| word(instance, self.position, first + index, words))
+                .sum()
+        };
+        let hits = match (self.way, &self.witnesses[..]) {
+            (Way::Program | Way::Read, _) => return None,
+            (Way::Gated, _) => 0,
+            (Way::Native, []) => sum(0),
+            (Way::Native, witnesses) => {
+                witnesses.iter().map(|witness| word(witness, 0, 0, 1)).sum()
+            }
+        };
+        Some(Totals {
+            lost: sum(2),
+            hits,
+            is_gated: self.way == Way::Gated,
+            rejects_some: !self.witnesses.is_empty(),
+        })
     }
+}
+
+/// These count nanoseconds, not hits.
+fn is_weighted(counter: &counters::Counter) -> bool {
+    (counter.format()).is_some_and(|format| format.name.starts_with("sched_stat_"))
 }
 
 /// One of the `words` that reading an event gives. A pinned event that lost the PMU gives none.

@@ -1,7 +1,7 @@
-//! perf's own rings, for the records that the kernel writes.
+//! perf's mmap rings, for the records that the kernel writes.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
 use collector_ebpf::table::Slot;
@@ -9,69 +9,115 @@ use rustix::param::page_size;
 
 use super::member::Member;
 use crate::kernel::event::PerfEvent;
+use crate::kernel::groups::Instance;
+use crate::kernel::locked_memory::{self, LockedMemory, RingSet};
 use crate::kernel::ring::Ring;
 use crate::perfdata::{Attr, Flag, wire};
+use crate::plan::recording::Plan;
+use crate::plan::ring_size;
 use crate::plan::sampled::Way;
 use crate::recorder::drain::{Cargo, Feed};
 use crate::recorder::side_band;
 
-/// Each is made when an event first needs it.
+const THROTTLE_RING: usize = 16 << 10;
+
+/// Each is made when an event first needs it. The groups that write to it hold it, and the drain
+/// empties and unmaps it once the last of them has let go.
 pub struct Rings {
     /// Of a ring for samples.
     size: usize,
-
-    /// By CPU, cargo and size.
-    owners: BTreeMap<(u32, Cargo, usize), PerfEvent>,
+    locked_memory: LockedMemory,
+    /// By CPU, cargo and the size that was wanted.
+    mapped: BTreeMap<(u32, Cargo, usize), Weak<Feed>>,
     /// Those that the drain has yet to be given.
-    pub fresh: Vec<Feed>,
+    pub fresh: Vec<Arc<Feed>>,
 }
 
 impl Rings {
-    pub fn new(size: usize) -> Self {
+    pub fn new(size: usize, locked_memory: LockedMemory) -> Self {
         Self {
             size,
-            owners: BTreeMap::new(),
+            locked_memory,
+            mapped: BTreeMap::new(),
             fresh: Vec::new(),
         }
     }
 
+    /// Sends the records of `member` to rings, which must be held for as long as it is open.
     pub fn connect(
         &mut self,
-        event: &PerfEvent,
-        cpu: u32,
+        instances: &[Instance],
         member: &Member,
         attr: &Attr,
-    ) -> Result<()> {
-        let (cargo, size) = match member.way {
-            Way::Read => return Ok(()),
-            Way::Program => (Cargo::Throttling(member.slot), (16 << 10).max(page_size())),
+        plan: &mut Plan,
+    ) -> Result<Vec<Arc<Feed>>> {
+        let stack = attr.sample_stack_user as usize;
+        let (cargo, wanted, least) = match member.way {
+            Way::Read => return Ok(Vec::new()),
+            Way::Program => (
+                Cargo::Throttling(member.slot),
+                THROTTLE_RING.max(page_size()),
+                0,
+            ),
             // A ring that held only a few copies of the stack would lose most.
             Way::Gated | Way::Native => (
                 Cargo::Native,
-                self.size
-                    .max((16 * attr.sample_stack_user as usize).next_power_of_two()),
+                self.size.max((16 * stack).next_power_of_two()),
+                ring_size::least_for_samples(stack),
             ),
         };
-        let owner = match self.owners.entry((cpu, cargo, size)) {
-            Entry::Occupied(owner) => owner.into_mut(),
-            Entry::Vacant(place) => {
-                // It is an event of our own, so that the ring outlives any target.
-                let mut attr = side_band::attr();
-                attr.set(Flag::Disabled, true);
-                attr.set(Flag::Watermark, true);
-                attr.wakeup_events = size as u32 / 4;
-                let owner = PerfEvent::open(&attr, 0, cpu as i32, None, 0)
-                    .context("cannot make a ring for samples")?;
-                let ring = Ring::of_perf(&owner, size)
-                    .context("cannot map a ring for samples; lower -m, raise `ulimit -l`, or grant CAP_IPC_LOCK")?;
-                self.fresh.push(Feed { ring, cpu, cargo });
-                place.insert(owner)
-            }
+        self.mapped.retain(|_, feed| feed.strong_count() > 0);
+        let cpu_of = |instance: &Instance| instance.cpu.unwrap_or(0);
+        let mut lacking: BTreeSet<u32> = instances.iter().map(cpu_of).collect();
+        let existing = |&cpu: &u32| Some((cpu, self.mapped.get(&(cpu, cargo, wanted))?.upgrade()?));
+        let mut feeds: BTreeMap<u32, Arc<Feed>> = lacking.iter().filter_map(existing).collect();
+        lacking.retain(|cpu| !feeds.contains_key(cpu));
+
+        let set = RingSet {
+            cpus: lacking.len(),
+            wanted,
+            least,
         };
-        event
-            .set_output(owner)
-            .context("the kernel will not send its samples to a shared ring")
+        let (made, size) = self.locked_memory.map(set, |size| {
+            let feed = |&cpu| {
+                Ok(Arc::new(Feed {
+                    ring: map(cpu, size)?,
+                    cpu,
+                    cargo,
+                }))
+            };
+            lacking.iter().map(feed).collect::<Result<Vec<_>>>()
+        })?;
+        if cargo == Cargo::Native
+            && let Some(warning) = set.shortfall("samples", size)
+        {
+            plan.warn(warning);
+        }
+        for feed in made {
+            self.mapped
+                .insert((feed.cpu, cargo, wanted), Arc::downgrade(&feed));
+            self.fresh.push(Arc::clone(&feed));
+            feeds.insert(feed.cpu, feed);
+        }
+        for instance in instances {
+            instance.events[member.position]
+                .set_output(&feeds[&cpu_of(instance)].ring)
+                .context("the kernel will not send its samples to a shared ring")?;
+        }
+        Ok(feeds.into_values().collect())
     }
+}
+
+/// The ring belongs to an event of our own, so that it outlives any target.
+fn map(cpu: u32, size: usize) -> Result<Ring> {
+    let mut attr = side_band::attr();
+    attr.set(Flag::Disabled, true);
+    attr.set(Flag::Watermark, true);
+    attr.wakeup_events = size as u32 / 4;
+    let owner =
+        PerfEvent::open(&attr, 0, cpu as i32, None, 0).context("cannot make a ring for samples")?;
+    Ring::of_perf(owner, size)
+        .with_context(|| format!("cannot map a ring for samples; {}", locked_memory::FIX))
 }
 
 /// The throttle records of `batch`, with the id by which the file knows the event in `slot`.
