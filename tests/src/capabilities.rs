@@ -1,10 +1,14 @@
 //! Commands that run with few capabilities, as in a container.
 
+use std::ffi::CString;
+use std::fs::{self, Permissions};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::ptr::null;
 
-use crate::Cmd;
+use crate::{Cmd, Scratch};
 
 /// The kernel's numbers for the capabilities that perfsieve can use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,5 +45,24 @@ impl Cmd {
         // namespace private.
         self.with_tracefs()
             .with(|command| unsafe { command.pre_exec(confine) })
+    }
+
+    /// Has this command alone get `EACCES` for the file `path`, as from a security module. Call it
+    /// after [`Cmd::with_only`], which gives the command its own mounts.
+    pub fn forbidding(self, dir: &Scratch, path: &str) -> Self {
+        let cover = dir.write("forbidden", "");
+        fs::set_permissions(&cover, Permissions::from_mode(0o000)).expect("our own file");
+        let [cover, path] = [cover.as_os_str().as_bytes(), path.as_bytes()]
+            .map(|path| CString::new(path).expect("a path"));
+        let mount = move || {
+            let (cover, path) = (cover.as_ptr(), path.as_ptr());
+            // SAFETY: the paths are terminated, and a bind mount reads no other pointer.
+            match unsafe { libc::mount(cover, path, null(), libc::MS_BIND, null()) } {
+                0 => Ok(()),
+                _ => Err(io::Error::last_os_error()),
+            }
+        };
+        // SAFETY: the closure only makes a system call.
+        self.with(|command| unsafe { command.pre_exec(mount) })
     }
 }

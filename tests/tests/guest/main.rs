@@ -3,6 +3,7 @@
 mod annotate;
 mod counters;
 mod cpus;
+mod hidden;
 mod kprobes;
 mod namespaces;
 mod privileges;

@@ -117,3 +117,8 @@ fn every_configuration_bounds_its_disk_and_the_sidecars_fits_its_volume() {
     let files = 2 * number("switch-output = [\"", "M");
     assert!(budgets + files < 1024 * number("sizeLimit: ", "Gi"));
 }
+
+#[test]
+fn the_daemonset_is_not_confined_to_the_processes_of_its_apparmor_profile() {
+    assert!(text("daemonset.yaml").contains("appArmorProfile: {type: Unconfined}"));
+}

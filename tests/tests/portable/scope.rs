@@ -1,5 +1,7 @@
 //! Whose events are recorded, for the scopes that name our own workloads.
 
+mod tasks;
+
 use std::process::Stdio;
 
 use perfsieve_tests::{CALL, Counts, Event, Scratch, Steps, wait_until};

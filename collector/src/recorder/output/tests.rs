@@ -108,6 +108,61 @@ fn assert_stands_alone(path: &Path) {
     assert_eq!(reader.warnings(), [""; 0]);
 }
 
+/// A thousand tasks with a mapping each come and go, and then the sampled one exits too.
+fn bury(output: &mut dyn Output) {
+    let mut records = BytesMut::new();
+    for pid in (PID + 1..).take(1000).chain([PID]) {
+        let at = |time| Origin {
+            time,
+            ..Origin::default()
+        };
+        let mmap = Mmap {
+            pid,
+            tid: pid,
+            start: 1 << 40,
+            len: 1,
+            path: b"/library",
+            origin: at(4),
+            ..Mmap::default()
+        };
+        encode::mmap2(&mut records, &mmap);
+        let exit = Task {
+            pid,
+            tid: pid,
+            origin: at(5),
+            ..Task::default()
+        };
+        encode::exit(&mut records, &exit);
+    }
+    output.write(&records).unwrap();
+    for round in 10..13 {
+        output.write(&hits(1, round..round + 1)).unwrap();
+        output.end_round();
+    }
+}
+
+#[test]
+fn a_new_file_has_only_the_exited_tasks_that_its_samples_mention() {
+    for window in [None, Some("64K".parse().unwrap())] {
+        let dir = TempDir::new().unwrap();
+        let mut output = start(&OutputOptions {
+            window,
+            ..options(&dir)
+        });
+        introduce(&mut *output);
+        bury(&mut *output);
+        if window.is_none() {
+            output.rotate().unwrap();
+        }
+        output.write(&hits(1, 20..2000)).unwrap();
+        let path = output.finish().unwrap().unwrap();
+        assert_stands_alone(&path);
+        assert_eq!(read_with_both(&path).last(), Some(&1999));
+        let file = fs::read(&path).unwrap();
+        assert_eq!(memchr::memmem::find_iter(&file, b"/library").count(), 1);
+    }
+}
+
 #[test]
 fn a_file_is_private_and_keeps_its_predecessor() {
     let dir = TempDir::new().unwrap();
