@@ -51,6 +51,8 @@ pub struct Names {
     pub lost: u64,
     /// Whether it has lost records since procfs was last read.
     has_gap: bool,
+    /// Whether the next `PERF_RECORD_LOST` is of an overflow that we know of.
+    expects_lost: bool,
     /// No side-band record so far, and no record of an earlier pass, is later than this.
     newest: u64,
     recovered: Option<Instant>,
@@ -69,6 +71,7 @@ impl Names {
             exited: Default::default(),
             lost: 0,
             has_gap: false,
+            expects_lost: false,
             newest: 0,
             recovered: None,
             warned: None,
@@ -149,7 +152,7 @@ impl Names {
 
     /// Hears that a ring of the side band has been full.
     pub fn overflowed(&mut self) {
-        self.has_gap = true;
+        (self.has_gap, self.expects_lost) = (true, true);
         if is_due(&mut self.warned, WARNING_INTERVAL) {
             log::warn!(
                 "the ring of names and mappings has filled up, so tasks that ended meanwhile may \
@@ -267,9 +270,12 @@ impl Names {
             Record::Comm(comm) => (comm.pid as u32, comm.tid as u32),
             Record::Mmap(mmap) => (mmap.pid as u32, mmap.tid as u32),
             Record::Fork(task) | Record::Exit(task) => (task.pid as u32, task.tid as u32),
-            // It comes only with the ring's next record, perhaps long after `overflowed`.
             Record::Lost(lost) => {
                 self.lost += lost.count;
+                if !self.expects_lost {
+                    self.overflowed();
+                }
+                self.expects_lost = false;
                 return false;
             }
             _ => return false,

@@ -161,7 +161,8 @@ impl Writer {
     pub fn write_side_band(&mut self, batch: &[u8], room: usize) {
         self.take_declarations();
         // The kernel tells of a loss only with its next record, which may never come.
-        if room < LONGEST_SIDE_BAND {
+        // The smallest ring holds only two of the longest records.
+        if room < LONGEST_SIDE_BAND.min(batch.len() / 8) {
             self.names.overflowed();
         }
         if let Some(lookout) = &self.lookout {
