@@ -4,6 +4,7 @@
 //! the start for the known targets, and else when a sample first mentions a task. When the side
 //! band overflows, procfs is read again for what it lost.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -51,10 +52,14 @@ pub struct Names {
     pub lost: u64,
     /// Whether it has lost records since procfs was last read.
     has_gap: bool,
+    /// Whether the recovery from that has had to wait.
+    is_put_off: bool,
     /// Whether the next `PERF_RECORD_LOST` is of an overflow that we know of.
     expects_lost: bool,
-    /// No side-band record so far, and no record of an earlier pass, is later than this.
+    /// The time of the newest side-band record.
     newest: u64,
+    /// From the time that the last recovery gave its records, to when it really read them.
+    backdated: Range<u64>,
     recovered: Option<Instant>,
     warned: Option<Instant>,
     hidden: HiddenWarning,
@@ -71,8 +76,10 @@ impl Names {
             exited: Default::default(),
             lost: 0,
             has_gap: false,
+            is_put_off: false,
             expects_lost: false,
             newest: 0,
+            backdated: 0..0,
             recovered: None,
             warned: None,
             hidden: HiddenWarning::new(roots),
@@ -164,21 +171,31 @@ impl Names {
     /// Call it after each pass, and before the round ends. It makes up for what was lost, and
     /// returns whether there was any. The `last` pass cannot put that off.
     pub fn end_pass(&mut self, last: bool, out: &mut BytesMut) -> bool {
-        let now = ClockData::now().time;
-        let recovers = self.has_gap && (is_due(&mut self.recovered, RECOVERY_INTERVAL) || last);
-        if recovers {
-            self.end_the_dead(now, out);
-            // Untimed records would take effect before those that a reader is still sorting.
-            let time = self.newest + 1;
-            for pid in self.procfs.processes() {
-                if self.follows(pid) || self.was_missed(pid) {
-                    self.describe(pid, time, out);
-                }
-            }
-            self.has_gap = false;
+        if !self.has_gap {
+            return false;
         }
-        self.newest = now;
-        recovers
+        let now = ClockData::now().time;
+        if !is_due(&mut self.recovered, RECOVERY_INTERVAL) && !last {
+            // Readers take no record that is older than the rounds that they have delivered.
+            self.is_put_off = true;
+            return false;
+        }
+        self.end_the_dead(now, out);
+        // As early as can be, for the samples in the gap. Untimed records would be undone by those
+        // that a reader is still sorting.
+        let time = if self.is_put_off {
+            now
+        } else {
+            self.newest + 1
+        };
+        self.backdated = time..now;
+        for pid in self.procfs.processes() {
+            if self.follows(pid) || self.was_missed(pid) {
+                self.describe(pid, time, out);
+            }
+        }
+        (self.has_gap, self.is_put_off) = (false, false);
+        true
     }
 
     /// Writes the EXIT records that were lost, so that no later file names those tasks.
@@ -266,6 +283,10 @@ impl Names {
 
     fn wants(&mut self, record: &Record, out: &mut BytesMut) -> bool {
         self.newest = self.newest.max(record.time());
+        // A record that was still in its ring would undo the recovery, so another is due.
+        if self.backdated.contains(&record.time()) {
+            (self.has_gap, self.backdated) = (true, 0..0);
+        }
         let (pid, tid) = match record {
             Record::Comm(comm) => (comm.pid as u32, comm.tid as u32),
             Record::Mmap(mmap) => (mmap.pid as u32, mmap.tid as u32),

@@ -120,7 +120,10 @@ fn debug_files_and_missing_binaries_come_from_debuginfod_and_then_from_its_cache
     let case = Case::new();
     let script = "perfsieve script -F ip,sym > present; rm a
         DEBUGINFOD_PROGRESS=1 perfsieve script -F ip,sym,srcline";
-    let fetched = case.beside_debuginfod(script).ok().prints(" hidden\n  a.c:4");
+    let fetched = case
+        .beside_debuginfod(script)
+        .ok()
+        .prints(" hidden\n  a.c:4");
     fetched.says("fetching the executable of");
     assert!(case.dir.read("present").contains(" hidden\n"));
     assert_eq!(case.cached("debuginfo"), Some(case.file("served/a.debug")));
@@ -145,7 +148,11 @@ fn a_wrong_cut_or_oversized_file_is_not_kept_and_the_next_server_is_asked() {
     ];
     let refused = case.script(&bad.join(" "));
     let refused = refused.env("DEBUGINFOD_MAXSIZE", "99000000").ok();
-    assert_eq!(refused.stderr.matches("cannot fetch").count(), 5, "{refused}");
+    assert_eq!(
+        refused.stderr.matches("cannot fetch").count(),
+        5,
+        "{refused}"
+    );
     assert!(!refused.stdout.contains("hidden"));
     let refused = refused.says(&format!(", not {}", case.id));
     refused.says("DEBUGINFOD_MAXSIZE").says("status 503");
@@ -162,7 +169,8 @@ fn a_miss_is_remembered_for_as_long_as_the_cache_says() {
     assert_eq!(case.cached("debuginfo"), Some(Vec::new()));
     let url = serve_once(case.file("served/a.debug"));
     assert!(!case.script(&url).ok().stdout.contains("hidden"));
-    case.dir.write(".cache/debuginfod_client/cache_miss_s", "0\n");
+    case.dir
+        .write(".cache/debuginfod_client/cache_miss_s", "0\n");
     case.script(&url).ok().prints(" hidden\n");
 }
 
@@ -213,7 +221,11 @@ tls.load_cert_chain('cert', 'key')
 server.socket = tls.wrap_socket(server.socket, server_side=True)
 print(f'https://127.0.0.1:{server.socket.getsockname()[1]}/', flush=True)
 server.serve_forever()";
-    let mut server = case.dir.command("/usr/bin/python3.11 -c").arg(serve).spawn();
+    let mut server = case
+        .dir
+        .command("/usr/bin/python3.11 -c")
+        .arg(serve)
+        .spawn();
     server.wait_for_stdout("/\n");
     let url = server.stdout();
     case.script(&url).ok().says("cannot fetch");

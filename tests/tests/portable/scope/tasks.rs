@@ -99,11 +99,11 @@ fn an_overflow_of_names_is_told_at_once_and_made_up_for() {
     dir.copy_program("family", "second");
     let mut recorder = dir.recorder(&format!("record -e {CALL} -g -m 64K -p {}", work.pid()));
     work.step("child");
-    work.step("sleepers 3");
+    work.step("sleepers 5");
     recorder.process.signal(libc::SIGSTOP);
     wait_for_state(recorder.process.pid(), 'T', true);
     work.step("map 1000");
-    // The ring is full, and hears of none of this. No later record tells of the loss.
+    // Two of their short EXIT records may still fit. Then the ring takes nothing more.
     work.step("end-sleepers");
     work.step("child");
     work.step("exec");
