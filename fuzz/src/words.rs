@@ -12,7 +12,7 @@ use perfsieve::plan::event::{Candidate, Catalog, Defaults, Event, Source};
 use perfsieve::plan::recording::{self, Growth};
 use perfsieve::plan::rules::Rules;
 use perfsieve::spec::rule::{RuleRequest, RuleText};
-use perfsieve::spec::{Item, Pattern, filter as filters, parse_patterns};
+use perfsieve::spec::{Item, Pattern, filter as filters, parse_name, parse_patterns};
 use perfsieve::tracefmt::Format;
 
 use crate::format::FIELDS;
@@ -59,7 +59,7 @@ fn compile(request: &RuleRequest) {
 pub fn events(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     for pattern in explained(parse_patterns(&text)).unwrap_or_default() {
-        assert_eq!(Pattern::parse(pattern.as_str()).as_ref(), Ok(&pattern));
+        assert_eq!(parse_name(pattern.as_str()).as_ref(), Ok(&pattern));
         assert!(pattern.matches(pattern.as_str()) || !pattern.is_literal());
     }
     let Some(request) = explained(RuleText::of(text).parse()) else {

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::rule_words;
 use crate::recorder::command::{Command, EvlistStyle};
 use crate::spec::rule::RuleId;
-use crate::spec::{Pattern, parse_patterns};
+use crate::spec::{parse_name, parse_patterns};
 use crate::text::did_you_mean;
 
 /// Each command, its arguments and what it does.
@@ -79,10 +79,7 @@ fn command(verb: &str, arguments: &[&str]) -> Result<Command> {
     Ok(match (verb, arguments) {
         ("enable" | "disable", [] | [_]) => Command::Switch {
             on: verb == "enable",
-            name: arguments
-                .first()
-                .map(|name| Pattern::parse(name))
-                .transpose()?,
+            name: arguments.first().map(|name| parse_name(name)).transpose()?,
         },
         ("enable-event", _) => rule_words::enable_event(arguments)?,
         ("disable-event", _) => rule_words::disable_event(arguments)?,
@@ -102,7 +99,7 @@ fn command(verb: &str, arguments: &[&str]) -> Result<Command> {
             Command::RemoveRule(RuleId(id))
         }
         ("period", [name, period]) => Command::Period {
-            name: Pattern::parse(name)?,
+            name: parse_name(name)?,
             period: period
                 .parse()
                 .ok()
@@ -146,6 +143,7 @@ mod tests {
 
     use super::*;
     use crate::recorder::command::RuleSet;
+    use crate::spec::Pattern;
     use crate::spec::rule::{Domain, RuleText};
 
     #[track_caller]

@@ -5,7 +5,7 @@ use clap::{Args, Parser};
 
 use crate::recorder::command::{Command, RuleSet};
 use crate::spec::rule::{Domain, RuleText};
-use crate::spec::{Item, Kind, parse_events};
+use crate::spec::{Item, Kind, parse_events, split_list};
 
 /// Which events a command is about.
 #[derive(Args)]
@@ -105,8 +105,8 @@ impl Selection {
         Ok(match self.domain() {
             Domain::Kernel => list,
             Domain::User => {
-                let pieces: Vec<String> = list
-                    .split(',')
+                let pieces: Vec<String> = split_list(&list)
+                    .into_iter()
                     .map(|piece| in_user_space(piece.trim()))
                     .collect();
                 pieces.join(",")

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::cursor::{Cursor, Parsed, number};
+use super::function::name_pattern;
 use super::generic::Generic;
 use super::pattern::has_wildcard;
 use super::terms::Accepts;
@@ -187,11 +188,11 @@ fn prefixed(cursor: &mut Cursor, start: usize, head: &str) -> Parsed<Kind> {
         "uprobe" | "uretprobe" => {
             let path = path(cursor)?;
             cursor.expect(":", &format!("and a function, as in {head}:PATH:FUNCTION"))?;
-            let pattern = pattern(cursor, "a function")?;
+            let pattern = name_pattern(cursor, "a function")?;
             Ok(Kind::Uprobe { path, pattern, ret })
         }
         "kprobe" | "kretprobe" => {
-            let pattern = pattern(cursor, "a kernel function")?;
+            let pattern = name_pattern(cursor, "a kernel function")?;
             Ok(Kind::Kprobe { pattern, ret })
         }
         _ if word(cursor, "").is_empty() => Err(cursor.error(format!(
@@ -253,17 +254,13 @@ fn probes(cursor: &mut Cursor) -> Option<Kind> {
 pub(super) fn exclusion(cursor: &mut Cursor, expected: &str) -> Parsed<Pattern> {
     let start = cursor.at;
     match probes(cursor) {
-        Some(_) => Pattern::within(cursor, start, "", cursor.since(start)),
-        None => pattern(cursor, expected),
-    }
-}
-
-/// A pattern that may hold colons.
-fn pattern(cursor: &mut Cursor, expected: &str) -> Parsed<Pattern> {
-    let start = cursor.at;
-    match word(cursor, ":") {
-        "" => Err(cursor.error(format!("expected {expected}"))),
-        text => Pattern::within(cursor, start, "", text),
+        // `Kind::of_probes` parses the text again, so that need be no valid pattern as a whole.
+        Some(_) => {
+            let text = cursor.since(start);
+            Pattern::within(cursor, start, "", text)
+                .or_else(|_| Pattern::of_name(cursor, start, &Pattern::escape(text)))
+        }
+        None => name_pattern(cursor, expected),
     }
 }
 

@@ -16,6 +16,35 @@ pub fn parse_patterns(text: &str) -> Result<Vec<Pattern>, SyntaxError> {
     })
 }
 
+/// What `enable`, `disable` and `period` take: one exclusion, or else any pattern.
+pub fn parse_name(text: &str) -> Result<Pattern, SyntaxError> {
+    let mut cursor = Cursor::new(text);
+    match exclusion(&mut cursor, "a pattern") {
+        Ok(pattern) if cursor.peek().is_none() => Ok(pattern),
+        _ => Pattern::parse(text),
+    }
+}
+
+/// The pieces of `text` between the commas that are neither in quotes nor after a backslash.
+pub fn split_list(text: &str) -> Vec<&str> {
+    let (mut cursor, mut start, mut pieces) = (Cursor::new(text), 0, Vec::new());
+    while let Some(c) = cursor.peek() {
+        match c {
+            // The parser reports a quote that is never closed.
+            '"' | '\'' => drop(cursor.quoted()),
+            '\\' => drop((cursor.next(), cursor.next())),
+            ',' => {
+                pieces.push(cursor.since(start));
+                cursor.next();
+                start = cursor.at;
+            }
+            _ => drop(cursor.next()),
+        }
+    }
+    pieces.push(cursor.since(start));
+    pieces
+}
+
 /// One or more elements that fill the rest of the text.
 pub(super) fn comma_separated<T>(
     cursor: &mut Cursor,

@@ -4,6 +4,7 @@ mod cursor;
 mod error;
 mod event;
 pub mod filter;
+mod function;
 pub mod generic;
 mod list;
 mod loglevel;
@@ -14,7 +15,7 @@ mod terms;
 
 pub use error::SyntaxError;
 pub use event::{Breakpoint, EventSpec, GroupSpec, Item, Kind};
-pub use list::{parse_events, parse_patterns};
+pub use list::{parse_events, parse_name, parse_patterns, split_list};
 pub use loglevel::LogLevel;
 pub use modifiers::Modifiers;
 pub use pattern::{ByteSet, Pattern, Token};

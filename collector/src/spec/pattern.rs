@@ -51,7 +51,7 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    /// The longest pattern, in bytes.
+    /// The longest pattern, in bytes. A function's name may be longer, if quoted or without wildcards.
     pub const MAX_LEN: usize = 255;
 
     pub fn parse(text: &str) -> Result<Self, SyntaxError> {
@@ -65,10 +65,43 @@ impl Pattern {
         })
     }
 
+    /// The pattern `glob`, which the cursor has just read from `start` on, perhaps with quotes.
+    pub(super) fn of_name(cursor: &Cursor, start: usize, glob: &str) -> Parsed<Self> {
+        let text = cursor.since(start);
+        let compiled = match Self::compile_any(glob) {
+            // Demangled names are long.
+            Ok(pattern) if !pattern.matches_one_name() && !text.contains(['"', '\'']) => {
+                Self::compile(glob)
+            }
+            other => other,
+        };
+        let compiled = compiled.map_err(|(offset, message)| {
+            cursor.error_at(start + if text == glob { offset } else { 0 }, message)
+        });
+        Ok(Self {
+            text: text.to_owned(),
+            ..compiled?
+        })
+    }
+
+    /// The pattern that matches `name` alone.
+    pub(super) fn escape(name: &str) -> String {
+        let escape = |c| {
+            ['\\', c]
+                .into_iter()
+                .skip(usize::from(!WILDCARDS.contains(&c)))
+        };
+        name.chars().flat_map(escape).collect()
+    }
+
     fn compile(text: &str) -> Result<Self, (usize, &'static str)> {
         if text.len() > Self::MAX_LEN {
             return Err((Self::MAX_LEN, "a pattern is limited to 255 bytes"));
         }
+        Self::compile_any(text)
+    }
+
+    fn compile_any(text: &str) -> Result<Self, (usize, &'static str)> {
         let mut tokens = Vec::new();
         let mut rest = text.as_bytes();
         while !rest.is_empty() {
@@ -93,7 +126,14 @@ impl Pattern {
 
     /// Whether the pattern matches its own text and nothing else.
     pub fn is_literal(&self) -> bool {
-        !has_wildcard(&self.text)
+        // Quotes are in the text, but not among the tokens.
+        !has_wildcard(&self.text) && self.tokens.len() == self.text.len()
+    }
+
+    /// Whether it matches one name, however that is quoted or escaped.
+    pub fn matches_one_name(&self) -> bool {
+        let is_one = |set: &ByteSet| set.0.iter().map(|word| word.count_ones()).sum::<u32>() == 1;
+        (self.tokens.iter()).all(|token| matches!(token, Token::Set(set) if is_one(set)))
     }
 
     pub fn matches(&self, name: &str) -> bool {
@@ -123,8 +163,10 @@ impl Pattern {
     }
 }
 
+const WILDCARDS: [char; 4] = ['*', '?', '[', '\\'];
+
 pub(super) fn has_wildcard(word: &str) -> bool {
-    word.contains(['*', '?', '[', '\\'])
+    word.contains(WILDCARDS)
 }
 
 fn next_token(text: &[u8]) -> Result<(Token, &[u8]), &'static str> {

@@ -206,6 +206,18 @@ pub fn function_bounds(parsed: &Parsed) -> Vec<u64> {
 
 /// Adds the functions, variables and labels of both symbol tables.
 pub fn add_symbols(parsed: &Parsed, builder: &mut Builder) {
+    for_each_symbol(parsed, |name, symbol| {
+        if let Some(extent) = extent(parsed, symbol) {
+            builder.add(name, symbol.address(), extent, binding(symbol));
+        }
+    });
+}
+
+/// Visits the symbols of both tables, each with its name.
+pub fn for_each_symbol<'a>(
+    parsed: &Parsed<'a>,
+    mut visit: impl FnMut(&[u8], &object::Symbol<'a, '_, &'a ReadCache<File>>),
+) {
     let strings = |name| {
         let section = parsed.section_by_name(name);
         section.and_then(|section| section.data().ok())
@@ -221,11 +233,11 @@ pub fn add_symbols(parsed: &Parsed, builder: &mut Builder) {
                 .and_then(|offset| strings?.get(offset..))
                 .map(crate::text::until_nul)
                 .or_else(|| symbol.name_bytes().ok());
-            if let (Some(name), Some(extent)) = (name, extent(parsed, &symbol))
+            if let Some(name) = name
                 // Names that start with a dollar mark the kind of code on Arm.
                 && !matches!(name, [] | [b'$', _] | [b'$', _, b'.', ..])
             {
-                builder.add(name, symbol.address(), extent, binding(&symbol));
+                visit(name, &symbol);
             }
         }
     }

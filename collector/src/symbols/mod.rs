@@ -4,6 +4,7 @@
 
 mod cache;
 mod callers;
+mod code;
 mod demangle;
 mod elf;
 mod finder;
@@ -24,7 +25,8 @@ mod table;
 mod unwind;
 
 pub use cache::default_dir as default_cache;
-pub use demangle::Names;
+pub use code::{Code, CodeKind};
+pub use demangle::{Names, readable};
 pub use elf::Machine;
 pub use finder::{Fault, Options, Problem};
 pub use keeper::{Cache, Keeper, Keepsake};

@@ -36,6 +36,8 @@ pub struct Entry {
 struct Probe {
     /// As its file calls it.
     name: String,
+    /// What `report` calls its function, if its event's name does not say so.
+    function: Option<String>,
     /// Those that can be recorded, each with its type where that is known.
     arguments: Vec<String>,
     level: LogLevel,
@@ -61,8 +63,12 @@ impl Probe {
                 None => field.name.clone(),
             }
         };
+        let (probe, demangled) = (&found[0].probe, &found[0].demangled);
+        let function = demangled.as_ref().map_or(&probe.name, |own| &own.name);
+        let is_plain = probe.event.starts_with("sdt_") || format.name.starts_with(function);
         Self {
-            name: found[0].probe.name.clone(),
+            name: probe.name.clone(),
+            function: (!is_plain).then(|| function.clone()),
             arguments: fields::arguments(format).map(argument).collect(),
             level: found[0].level,
             files: found
@@ -78,6 +84,9 @@ impl Probe {
 impl fmt::Display for Probe {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, " ({})", self.arguments.join(", "))?;
+        if let Some(function) = &self.function {
+            write!(f, " {function}")?;
+        }
         if self.level != LogLevel::DEFAULT {
             write!(f, " {}", self.level)?;
         }
@@ -314,6 +323,9 @@ pub fn json(entries: &[Entry], fields: bool) -> Value {
         let mut value = json!({"name": entry.name, "kind": entry.kind});
         if let Some(probe) = &entry.probe {
             value["probe"] = json!(probe.name);
+            if let Some(function) = &probe.function {
+                value["function"] = json!(function);
+            }
             value["arguments"] = json!(probe.arguments);
             value["level"] = json!(probe.level.to_string());
             value["files"] = json!(probe.files);

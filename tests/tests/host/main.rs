@@ -6,6 +6,7 @@ mod attributes;
 mod deploy;
 mod export;
 mod flamegraph;
+mod function_names;
 mod groups;
 mod hostile;
 mod limits;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::fs::{self, File, Metadata};
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -121,6 +122,14 @@ impl Binary {
         let mut byte = [0];
         self.file.read_exact_at(&mut byte, offset)?;
         Ok(byte[0])
+    }
+
+    /// The file's bytes at `offsets`, as far as it reaches.
+    pub fn bytes(&self, offsets: Range<u64>) -> io::Result<Vec<u8>> {
+        let end = offsets.end.min(self.file.metadata()?.len());
+        let mut bytes = vec![0; end.saturating_sub(offsets.start) as usize];
+        self.file.read_exact_at(&mut bytes, offsets.start)?;
+        Ok(bytes)
     }
 
     /// Reads from the parsed file. Only the parts that `read` asks for are loaded.

@@ -1,7 +1,7 @@
 //! The files in a recording's scope, and the probes that an event pattern names in them.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,9 +10,11 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::functions::{Edge, Functions};
+use super::functions::{Demangled, Edge, Functions};
 use super::loader::{Loader, open_real};
 use super::lttng::Lttng;
+use super::names::OtherNames;
+use super::select;
 use super::{Binary, FileId, Probe, Process, usdt};
 use crate::spec::{Kind, LogLevel, Pattern};
 use crate::text::did_you_mean;
@@ -26,6 +28,7 @@ pub struct Found {
     pub probe: Probe,
     /// The file that holds it, unless the kernel does.
     pub file: Option<Arc<Binary>>,
+    pub demangled: Option<Arc<Demangled>>,
     pub on_return: bool,
     pub level: LogLevel,
 }
@@ -36,7 +39,9 @@ struct Source {
     binary: Arc<Binary>,
     probes: Vec<Probe>,
     lttng: Lttng,
-    functions: OnceCell<Functions>,
+    functions: OnceCell<Arc<Functions>>,
+    /// Kept only while rules are being resolved.
+    other_names: OnceCell<OtherNames>,
     search: Search,
     last_mapped: Instant,
 }
@@ -77,7 +82,7 @@ pub struct Catalog {
     seen: HashSet<(FileId, i64)>,
     /// The libraries of the command, which a pattern may name without a directory.
     linked: Vec<PathBuf>,
-    kernel: Option<Functions>,
+    kernel: Option<Arc<Functions>>,
 }
 
 impl Catalog {
@@ -172,6 +177,14 @@ impl Catalog {
         self.sources.retain(|s| !files.contains(&s.binary.id()));
     }
 
+    /// Frees the demangled names and those of debug files. They are large, and a debug file may be
+    /// installed before the next rule comes.
+    pub fn forget_other_names(&mut self) {
+        for source in &mut self.sources {
+            source.other_names.take();
+        }
+    }
+
     /// Whether `path` stands for a file.
     pub fn knows(&self, path: &Path) -> bool {
         self.named.contains_key(path)
@@ -190,7 +203,7 @@ impl Catalog {
             let path = self.procfs.join("kallsyms");
             let text = fs::read_to_string(&path);
             let text = text.with_context(|| format!("cannot read {}", path.display()))?;
-            self.kernel = Some(Functions::of_kernel(&text, traceable().as_deref()));
+            self.kernel = Some(Functions::of_kernel(&text, traceable().as_deref()).into());
         }
         Ok(())
     }
@@ -214,13 +227,14 @@ impl Catalog {
             Kind::Uprobe { path, pattern, ret } => {
                 let index = self.resolve(path)?;
                 let source = &self.sources[index];
-                let file = Some(&source.binary);
-                functions(source.functions()?, file, pattern, edge(ret))
+                let own = source.functions()?;
+                let others = || source.other_names(own, &self.viewers);
+                select::in_file(&source.binary, own, others, pattern, edge(ret))
             }
             Kind::Kprobe { pattern, ret } => {
                 let kernel = self.kernel.as_ref();
                 let kernel = kernel.context("the kernel's functions were not read")?;
-                functions(kernel, None, pattern, edge(ret))
+                select::in_kernel(kernel, pattern, edge(ret))
             }
             _ => Ok(Vec::new()),
         }
@@ -291,6 +305,7 @@ impl Catalog {
             Found {
                 probe: probe.clone(),
                 file: Some(source.binary.clone()),
+                demangled: None,
                 on_return: false,
                 level: level.unwrap_or(LogLevel::DEFAULT),
             }
@@ -365,6 +380,7 @@ impl Source {
             probes: usdt::probes(&binary)?,
             lttng: Lttng::read(&binary)?,
             functions: OnceCell::new(),
+            other_names: OnceCell::new(),
             binary: Arc::new(binary),
             search,
             last_mapped: Instant::now(),
@@ -375,49 +391,22 @@ impl Source {
         self.probes.iter().map(|probe| probe.name.as_str())
     }
 
-    fn functions(&self) -> Result<&Functions> {
+    fn functions(&self) -> Result<&Arc<Functions>> {
         if let Some(functions) = self.functions.get() {
             return Ok(functions);
         }
         let functions = Functions::of_file(&self.binary)?;
-        Ok(self.functions.get_or_init(|| functions))
+        Ok(self.functions.get_or_init(|| functions.into()))
     }
-}
 
-fn functions(
-    functions: &Functions,
-    file: Option<&Arc<Binary>>,
-    pattern: &Pattern,
-    edge: Edge,
-) -> Result<Vec<Found>> {
-    let owner = file.map_or("the kernel".to_owned(), |file| file.to_string());
-    functions.check(edge).context(owner.clone())?;
-    let mut named = Vec::from_iter(functions.names().filter(|name| pattern.matches(name)));
-    // Names of the same code would each record every call. The plainest stands for them all.
-    named.sort_by_key(|name| (name.starts_with('_'), name.len()));
-    let found = named.into_iter().filter_map(|name| {
-        Some(Found {
-            probe: functions.probe(name, edge)?,
-            file: file.cloned(),
-            on_return: edge == Edge::Return,
-            level: LogLevel::DEFAULT,
-        })
-    });
-    let mut seen = BTreeSet::new();
-    let places =
-        |found: &Found| Vec::from_iter(found.probe.sites.iter().map(|site| site.location.clone()));
-    let found: Vec<Found> = found.filter(|found| seen.insert(places(found))).collect();
-    if found.is_empty() {
-        if let Some(why) = functions.ifuncs_in(pattern) {
-            bail!("cannot probe {pattern} in {owner}: {why}");
+    fn other_names(&self, own: &Functions, viewers: &[Process]) -> Result<&OtherNames> {
+        if let Some(names) = self.other_names.get() {
+            return Ok(names);
         }
-        let hint = match functions.names().next() {
-            Some(_) => did_you_mean(pattern.as_str(), functions.names()),
-            None => "; it is stripped of its symbols".to_owned(),
-        };
-        bail!("{owner} has no function {pattern} that can be probed{hint}");
+        let roots = Vec::from_iter(viewers.iter().map(Process::root));
+        let names = OtherNames::read(&self.binary, own, &roots)?;
+        Ok(self.other_names.get_or_init(|| names))
     }
-    Ok(found)
 }
 
 fn without_notes(file: &Binary) -> String {

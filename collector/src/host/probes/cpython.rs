@@ -46,6 +46,7 @@ pub fn mend(image: &Image, probes: &mut [Probe]) -> Option<()> {
         },
         arguments: Vec::new(),
         only_for_semaphore: Some(NOTICE),
+        semaphore_out_of_reach: false,
     });
     Some(())
 }

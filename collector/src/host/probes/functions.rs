@@ -1,6 +1,7 @@
 //! Functions that can be probed: a file's, and the kernel's.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anyhow::{Result, ensure};
 use object::elf::{PF_X, STT_FUNC, STT_GNU_IFUNC};
@@ -8,7 +9,11 @@ use object::elf::{PF_X, STT_FUNC, STT_GNU_IFUNC};
 use super::arch::Arch;
 use super::{Argument, Binary, Location, Operand, Probe, Site, identifier};
 use crate::spec::Pattern;
+use crate::symbols::{Names, readable};
 use crate::text::printable;
+
+/// The most of a demangled name that goes into its event's name.
+const LONGEST_EVENT: usize = 64;
 
 /// Which end of a function is probed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -33,24 +38,25 @@ impl Edge {
         }
     }
 
-    /// A probe on `function`, under the event name that `perf probe` would give it.
-    fn probe(self, system: &str, function: &str, at: impl Iterator<Item = Location>) -> Probe {
+    /// A probe on `function`, whose entries are recorded as `event`.
+    fn probe(self, event: &str, function: &str, at: impl Iterator<Item = Location>) -> Probe {
         let suffix = if self == Self::Return { "__return" } else { "" };
         let site = |location| Site {
             location,
             arguments: self.arguments(),
             only_for_semaphore: None,
+            semaphore_out_of_reach: false,
         };
         Probe {
             name: printable(function.as_bytes()).into_owned(),
-            event: format!("{system}:{}{suffix}", identifier(function)),
+            event: format!("{event}{suffix}"),
             sites: at.map(site).collect(),
         }
     }
 }
 
 /// Functions by name. Static functions and versions of a symbol give one name several places.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Functions {
     /// The system of their events.
     system: String,
@@ -62,6 +68,45 @@ pub struct Functions {
     in_kernel: bool,
     /// Go moves stacks, and dies of a return address that it does not know.
     go: bool,
+    /// For a table of other names than symbols, the table of symbols.
+    symbols: Option<Arc<Functions>>,
+    /// The event names that several functions would get.
+    ambiguous: OnceLock<HashSet<String>>,
+    /// Whether each pattern that was asked about matches a name here.
+    matched: Mutex<HashMap<Pattern, bool>>,
+}
+
+/// What `report` calls a function that was selected by its mangled symbol.
+#[derive(Debug)]
+pub struct Demangled {
+    pub name: String,
+    symbols: Arc<Functions>,
+}
+
+impl Demangled {
+    /// `symbol` is one of `symbols`.
+    pub fn of(symbol: &str, symbols: &Arc<Functions>) -> Option<Self> {
+        let name = readable(symbol.as_bytes(), Names::Demangled);
+        (name != symbol).then(|| Self {
+            name: name.into_owned(),
+            symbols: Arc::clone(symbols),
+        })
+    }
+
+    /// As in a selection, a pattern that matches a symbol of the file means only symbols.
+    pub fn is_matched_by(&self, pattern: &Pattern) -> bool {
+        let is_for_symbols = || {
+            let mut matched = (self.symbols.matched.lock()).unwrap_or_else(PoisonError::into_inner);
+            let search = || self.symbols.names().any(|name| pattern.matches(name));
+            *matched.entry(pattern.clone()).or_insert_with(search)
+        };
+        pattern.matches(&self.name) && !is_for_symbols()
+    }
+}
+
+/// A cold part is jumped to, so it has neither arguments nor a return address.
+pub fn is_cold(symbol: &str) -> bool {
+    symbol.contains(".cold")
 }
 
 impl Functions {
@@ -77,17 +122,14 @@ impl Functions {
             };
             for symbol in image.symbols()? {
                 if symbol.kind == STT_GNU_IFUNC {
-                    functions.ifuncs.insert(symbol.name.into());
+                    functions.add_ifunc(symbol.name);
                 } else if symbol.kind == STT_FUNC
+                    && !is_cold(symbol.name)
                     && let Some(offset) = image.offset(symbol.address, PF_X)
                 {
                     functions.add(symbol.name, offset);
                 }
             }
-            // A plain function of the same name is an old version, which new programs never call.
-            functions
-                .places
-                .retain(|name, _| !functions.ifuncs.contains(name));
             Ok(functions)
         })
     }
@@ -110,18 +152,45 @@ impl Functions {
         let listed = symbols().filter(|&(name, address)| address != 0 && is_listed(name));
         let listed: HashSet<u64> = listed.map(|(_, address)| address).collect();
         for (name, address) in symbols() {
-            if is_listed(name) || listed.contains(&address) {
+            if !is_cold(name) && (is_listed(name) || listed.contains(&address)) {
                 functions.add(name, address);
             }
         }
         functions
     }
 
-    fn add(&mut self, name: &str, place: u64) {
-        // A cold part is jumped to, so it has neither arguments nor a return address.
-        if !name.is_empty() && !name.contains(".cold") {
+    /// A table for the same file, with no names yet.
+    pub fn emptied(&self) -> Self {
+        Self {
+            system: self.system.clone(),
+            entry: self.entry,
+            go: self.go,
+            ..Self::default()
+        }
+    }
+
+    /// Makes it a table of other names for the file that has `symbols`.
+    pub fn beside(self, symbols: &Arc<Self>) -> Self {
+        Self {
+            symbols: Some(Arc::clone(symbols)),
+            ..self
+        }
+    }
+
+    pub fn add(&mut self, name: &str, place: u64) {
+        if !name.is_empty() && !self.ifuncs.contains(name) {
             self.places.entry(name.into()).or_default().insert(place);
         }
+    }
+
+    pub fn add_ifunc(&mut self, name: &str) {
+        // A plain function of the same name is an old version, which new programs never call.
+        self.places.remove(name);
+        self.ifuncs.insert(name.into());
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.places.contains_key(name)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -164,7 +233,45 @@ impl Functions {
                 (true, _) => Location::KernelAddress(place),
             }
         });
-        Some(edge.probe(&self.system, function, locations)).filter(|probe| !probe.sites.is_empty())
+        let probe = edge.probe(&self.event(function), function, locations);
+        Some(probe).filter(|probe| !probe.sites.is_empty())
+    }
+
+    /// The probe at a file's `offset`, which a pattern gave as `address` and spelt as `name`.
+    pub fn probe_at(&self, name: &str, address: u64, offset: u64, edge: Edge) -> Option<Probe> {
+        let event = format!("{}:abs_{address:x}", self.system);
+        let location = Location::File {
+            offset,
+            semaphore: None,
+        };
+        (edge == Edge::Entry || Some(offset) != self.entry)
+            .then(|| edge.probe(&event, name, [location].into_iter()))
+    }
+
+    /// The event that `perf probe` would make of `function`. A checksum keeps it apart from others
+    /// where punctuation alone differs, as in `operator+` and `operator-`, or where it is cut.
+    fn event(&self, function: &str) -> String {
+        let mut name = identifier(function);
+        let is_cut = self.symbols.is_some() && name.len() > LONGEST_EVENT;
+        if is_cut {
+            name.truncate(LONGEST_EVENT);
+        }
+        if is_cut || name != function && !self.in_kernel && self.ambiguous().contains(&name) {
+            name += &format!("_{:08x}", crc32fast::hash(function.as_bytes()));
+        }
+        format!("{}:{name}", self.system)
+    }
+
+    fn ambiguous(&self) -> &HashSet<String> {
+        self.ambiguous.get_or_init(|| {
+            let symbols = self.symbols.iter().flat_map(|symbols| &symbols.places);
+            let mut first = HashMap::new();
+            let names = self.places.iter().chain(symbols);
+            let names = names.map(|(name, places)| (identifier(name), places));
+            let again = names
+                .filter(|(name, places)| first.entry(name.clone()).or_insert(*places) != places);
+            again.map(|(name, _)| name).collect()
+        })
     }
 }
 

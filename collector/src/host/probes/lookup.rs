@@ -248,6 +248,7 @@ impl Lookup {
         self.found.retain(|kind, _| kinds.contains(kind));
         let paths: HashSet<_> = kinds.iter().filter_map(|kind| kind.probe_path()).collect();
         self.catalog.retain_paths(|path| paths.contains(path));
+        self.catalog.forget_other_names();
         self.warnings.clear();
     }
 

@@ -9,13 +9,16 @@ mod image;
 mod loader;
 mod lookup;
 mod lttng;
+mod names;
 pub mod operand;
 mod process;
+mod select;
 mod usdt;
 
 pub use arch::{Arch, Register};
 pub use binary::{Binary, FileId};
 pub use catalog::{Catalog, Found, OpenFile, Search};
+pub use functions::Demangled;
 pub use lookup::{Census, Late, Lookup};
 pub use operand::Operand;
 pub use process::{Process, Raised};
@@ -41,6 +44,9 @@ pub struct Site {
     pub arguments: Vec<Argument>,
     /// For a site that records nothing, why its semaphore is wanted.
     pub only_for_semaphore: Option<&'static str>,
+    /// Whether it has a semaphore that the file does not hold, as in `.bss`. The kernel cannot
+    /// raise that, and if we did, nothing would lower it after a `SIGKILL`.
+    pub semaphore_out_of_reach: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -86,6 +86,11 @@ impl Process {
         live_directory(&self.procfs, self.pid)
     }
 
+    /// Its root directory, as we reach it.
+    pub fn root(&self) -> PathBuf {
+        self.dir().join("root")
+    }
+
     /// The programs and libraries that it runs. One that has ended has none.
     pub fn files(&self) -> Result<Vec<Binary>> {
         let mut seen = HashSet::new();
@@ -119,10 +124,9 @@ impl Process {
     pub fn file(&self, path: &Path) -> Result<Binary> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         // An absolute symbolic link must stay under that root.
-        let found =
-            rustix::fs::open(self.dir().join("root"), flags, Mode::empty()).and_then(|root| {
-                rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT)
-            });
+        let found = rustix::fs::open(self.root(), flags, Mode::empty()).and_then(|root| {
+            rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT)
+        });
         let found = found.map_err(io::Error::from);
         let found = found.with_context(|| format!("cannot read {}", path.display()))?;
         Binary::open_as(

@@ -109,6 +109,7 @@ fn site(image: &Image, note: &Note, symbol: &dyn Fn(&str) -> Result<u64>) -> Opt
             })
             .collect(),
         only_for_semaphore: None,
+        semaphore_out_of_reach: note.semaphore != 0 && semaphore.is_none(),
     })
 }
 

@@ -64,7 +64,7 @@ impl Formats {
                 event: Arc::new(event),
                 period,
                 rate: spec.terms.rate,
-                by_name: pattern.is_literal(),
+                by_name: pattern.matches_one_name(),
             })
         });
         candidates.collect()
@@ -180,7 +180,7 @@ fn check_terms(spec: &EventSpec, pattern: &Pattern) -> Result<()> {
         "{text}: a probe takes no modifiers; remove them"
     );
     ensure!(
-        terms.name.is_none() || pattern.is_literal(),
+        terms.name.is_none() || pattern.matches_one_name(),
         "{text}: a wildcard cannot take name=, since each event needs a name of its own"
     );
     Ok(())

@@ -1,8 +1,9 @@
 //! Knows a probe by the words that select it, such as `uprobe:./app:main`.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use crate::host::probes::Found;
+use crate::host::probes::{Demangled, Found};
 use crate::spec::{Kind, Pattern};
 
 #[derive(Clone, Debug)]
@@ -11,6 +12,7 @@ pub struct Identity {
     kind: Kind,
     /// `provider:name`, or the function.
     name: String,
+    demangled: Option<Arc<Demangled>>,
     files: Vec<PathBuf>,
 }
 
@@ -21,13 +23,19 @@ impl Identity {
         Self {
             kind: kind.clone(),
             name: found[0].probe.name.clone(),
+            demangled: found[0].demangled.clone(),
             files: files.map(|file| file.path().to_owned()).collect(),
         }
     }
 
     pub fn is_named_by(&self, pattern: &Pattern) -> bool {
+        let is_demangled = |pattern: &Pattern| {
+            self.demangled
+                .iter()
+                .any(|name| name.is_matched_by(pattern))
+        };
         let Some(kind) = Kind::of_probes(pattern) else {
-            return false;
+            return is_demangled(pattern);
         };
         let is_its_place = match (&kind, &self.kind) {
             (Kind::Usdt { path, .. }, Kind::Usdt { path: own, .. }) => {
@@ -47,7 +55,7 @@ impl Identity {
         is_its_place
             && kind
                 .probe_pattern()
-                .is_some_and(|name| name.matches(&self.name))
+                .is_some_and(|name| name.matches(&self.name) || is_demangled(name))
     }
 
     /// As in the names of events, a file is known by its name up to the first dot.
@@ -81,6 +89,7 @@ mod tests {
             let identity = Identity {
                 kind: Kind::of_probes(&parse(selected)).unwrap(),
                 name: name.into(),
+                demangled: None,
                 files: vec!["/lib/real.so.1".into()],
             };
             assert_eq!(identity.is_named_by(&parse(pattern)), is_named, "{pattern}");

@@ -57,7 +57,16 @@ impl Breakpoint<'_> {
                 argument.text
             ))
         });
-        dropped.chain(self.site.only_for_semaphore.map(str::to_owned))
+        let file = self.found.file.as_ref();
+        let unraised = file.filter(|_| self.site.semaphore_out_of_reach).map(|file| {
+            format!(
+                "the semaphore of {} in {file} is not raised, so the probe does not fire where the \
+                 program tests it: the kernel raises only one that the file holds, and not one in \
+                 .bss. Define it with __attribute__((section(\".probes\")))",
+                self.found.probe.name
+            )
+        });
+        (dropped.chain(unraised)).chain(self.site.only_for_semaphore.map(str::to_owned))
     }
 }
 

@@ -1,0 +1,108 @@
+//! The functions that a pattern selects, in a file or in the kernel.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+
+use super::functions::{Demangled, Edge, Functions};
+use super::names::OtherNames;
+use super::{Binary, Found, Probe};
+use crate::spec::{LogLevel, Pattern};
+use crate::text::did_you_mean;
+
+/// Names that are this much longer than a pattern are no help, and slow to compare with it.
+const LONGEST_SURPLUS: usize = 100;
+
+pub fn in_kernel(functions: &Arc<Functions>, pattern: &Pattern, edge: Edge) -> Result<Vec<Found>> {
+    let found = matching(functions, None, pattern, edge);
+    match found.is_empty() {
+        true => Err(none_in("the kernel", &[functions], pattern)),
+        false => Ok(found),
+    }
+}
+
+/// A pattern that matches one of the file's `own` symbols means only those. For any other,
+/// `others` reads the remaining names.
+pub fn in_file<'a>(
+    file: &Arc<Binary>,
+    own: &Arc<Functions>,
+    others: impl FnOnce() -> Result<&'a OtherNames>,
+    pattern: &Pattern,
+    edge: Edge,
+) -> Result<Vec<Found>> {
+    own.check(edge).with_context(|| file.to_string())?;
+    let select = |table| Some(matching(table, Some(file), pattern, edge)).filter(|f| !f.is_empty());
+    if let Some(found) = select(own) {
+        return Ok(found);
+    }
+    let others = others()?;
+    if let Some(address) = address(pattern) {
+        let probe = others.probe_at(file, pattern.as_str(), address, edge)?;
+        return Ok(vec![found(probe, Some(file), edge)]);
+    }
+    let tables = Vec::from_iter(others.tables(pattern, edge));
+    if let Some(found) = tables.iter().copied().find_map(select) {
+        return Ok(found);
+    }
+    ensure!(
+        !others.has_label(pattern),
+        "{pattern} in {file} is a label or a cold part, which may have no return address; use \
+         uprobe: instead"
+    );
+    Err(none_in(&file.to_string(), &tables, pattern))
+}
+
+fn address(pattern: &Pattern) -> Option<u64> {
+    u64::from_str_radix(pattern.as_str().strip_prefix("0x")?, 16).ok()
+}
+
+fn found(probe: Probe, file: Option<&Arc<Binary>>, edge: Edge) -> Found {
+    Found {
+        probe,
+        file: file.cloned(),
+        demangled: None,
+        on_return: edge == Edge::Return,
+        level: LogLevel::DEFAULT,
+    }
+}
+
+fn matching(
+    table: &Arc<Functions>,
+    file: Option<&Arc<Binary>>,
+    pattern: &Pattern,
+    edge: Edge,
+) -> Vec<Found> {
+    let mut named = Vec::from_iter(table.names().filter(|name| pattern.matches(name)));
+    // Names of the same code would each record every call. The plainest stands for them all.
+    named.sort_by_key(|name| (name.starts_with('_'), name.len()));
+    let all = named.into_iter().filter_map(|name| {
+        Some(Found {
+            demangled: Demangled::of(name, table).map(Arc::new),
+            ..found(table.probe(name, edge)?, file, edge)
+        })
+    });
+    let mut seen = BTreeSet::new();
+    let places =
+        |found: &Found| Vec::from_iter(found.probe.sites.iter().map(|site| site.location.clone()));
+    all.filter(|found| seen.insert(places(found))).collect()
+}
+
+/// Why `pattern` selects nothing in the `tables` of `owner`.
+fn none_in(owner: &str, tables: &[&Arc<Functions>], pattern: &Pattern) -> Error {
+    if let Some(why) = tables.iter().find_map(|table| table.ifuncs_in(pattern)) {
+        return anyhow!("cannot probe {pattern} in {owner}: {why}");
+    }
+    let wrong = pattern.as_str().trim_matches(['"', '\'']);
+    let names = tables.iter().flat_map(|table| table.names());
+    let hint = match tables[0].names().next() {
+        Some(_) => did_you_mean(
+            wrong,
+            names.filter(|n| n.len() <= wrong.len() + LONGEST_SURPLUS),
+        ),
+        None => {
+            "; it is stripped of its symbols, so install its debug file or give an address".into()
+        }
+    };
+    anyhow!("{owner} has no function {pattern} that can be probed{hint}")
+}
