@@ -11,5 +11,6 @@ pub mod decide;
 pub mod probe;
 pub mod record;
 pub mod scope;
+pub mod segment;
 pub mod state;
 pub mod table;

@@ -5,15 +5,20 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 use crate::decide::Walk;
 use crate::record;
 use crate::scope::{MAX_CGROUPS, MAX_COMM_PATTERNS};
-use crate::table::{Glob, MAX_CHANNELS, Slot, shared};
+use crate::segment::{Address, PAGE_ENTRIES};
+use crate::table::{Glob, MAX_CHANNELS, MAX_EVENTS, Slot, shared};
 
 /// Sampling events in a recording. Each needs an entry point of its own, because a child's copy
 /// of an event loses the attach cookie.
 pub const MAX_SAMPLERS: usize = 32;
 /// Periods and rates in a recording, counting one for each rule and event.
 pub const MAX_GATES: usize = 4096;
-/// Probe programs that can be preempted on one CPU at once before the next hit is lost.
-pub const PROBE_LANES: u32 = 8;
+/// The programs that can be running on one CPU at once. Each nesting level has its own scratch buffer.
+pub const LEVELS: usize = 16;
+/// The level of the programs on perf events and kprobes, which `bpf_prog_active` keeps from nesting.
+pub const CLASSIC_LEVEL: usize = 0;
+/// A uprobe's program can be preempted, and claims any free one of these. With none, the hit is lost.
+pub const UPROBE_LEVELS: core::ops::Range<usize> = 8..LEVELS;
 
 shared! {
     /// Offsets in the running kernel's structures, from its BTF.
@@ -50,10 +55,6 @@ shared! {
         pub scope: u32,
         /// 1 on arm64, 0 on x86-64.
         pub arm64: u32,
-        /// Each CPU's share of the lanes, the tallies and the gates.
-        pub lanes: u32,
-        pub tallies: u32,
-        pub gates: u32,
         /// Where `id` is in the `raw_syscalls` records.
         pub syscall_id_at: u32,
         pub offsets: Offsets,
@@ -102,6 +103,17 @@ shared! {
         pub losses: u64,
         pub rings: [Wakeup; MAX_CHANNELS],
         pub padding: [u64; 5],
+        /// For each nesting level: 1 from before a program reads [`Control::generation`] until it
+        /// has counted the hit.
+        pub busy: [u64; LEVELS],
+        /// Each level's [`ScratchBuffer`].
+        pub scratch: [Address; LEVELS],
+        /// The pages of its [`Tally`] for each event. A CPU that came online and has none yet shares
+        /// those of the entry after the last CPU's, and only adds losses there.
+        pub tallies: [Address; MAX_EVENTS / PAGE_ENTRIES],
+        /// The pages of its [`crate::decide::Gate`]s.
+        pub gates: [Address; MAX_GATES / PAGE_ENTRIES],
+        pub end_padding: [u64; 8],
     }
 }
 
@@ -117,17 +129,14 @@ shared! {
     }
 }
 
-/// Working memory for one running program. A CPU's first lane serves the programs that the kernel
-/// never nests; the others are claimed by user probes, which can be preempted.
+/// Working memory for one running program.
 #[repr(C)]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
-pub struct Lane {
-    /// 1 from before the program reads [`Control::generation`] until it has counted the hit.
-    pub busy: u64,
+pub struct ScratchBuffer {
     pub walk: Walk,
     /// Laid out by [`crate::record`], with room to read a word at the last offset.
-    pub staged: [u64; record::SPAN / 8 + 10],
+    pub staged: [u64; record::SPAN / 8 + 11],
 }
 
 const _: () =
-    assert!(size_of::<Cpu>().is_multiple_of(128) && size_of::<Lane>().is_multiple_of(128));
+    assert!(size_of::<Cpu>().is_multiple_of(128) && size_of::<ScratchBuffer>().is_multiple_of(128));

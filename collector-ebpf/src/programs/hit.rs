@@ -1,17 +1,19 @@
-//! The steps that every source of hits shares: take a lane, decide, write to the ring, count.
+//! The steps that every source of hits shares: take a scratch buffer, decide, write to the ring, count.
 
 use aya_ebpf::bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated as helper;
+use collector_ebpf::decide::Gate;
 use collector_ebpf::record::{
     CPU, MISC_KERNEL, MISC_USER, PERF_RECORD_SAMPLE, RAW, RAW_LIMIT, RAW_SIZE, SampleHead,
 };
-use collector_ebpf::state::{Cpu, Lane, PROBE_LANES, Tally};
+use collector_ebpf::segment::paged;
+use collector_ebpf::state::{CLASSIC_LEVEL, Cpu, LEVELS, ScratchBuffer, Tally, UPROBE_LEVELS};
 use collector_ebpf::table::{
     Admission, MAX_ADMISSIONS, MAX_CHANNELS, MAX_EVENTS, Next, Route, Slot, Table, Test,
 };
 
 use crate::machine::{self, Context, barrier, increment, now_ns, repeat};
-use crate::maps::{CONTROL, CPUS, GATES, LANES, RINGS, TABLES, TALLIES, entry, setting, volatile};
+use crate::maps::{CONTROL, CPUS, RINGS, TABLES, allocated, entry, volatile};
 use crate::staged::{Staged, below};
 use crate::task::Ids;
 
@@ -37,7 +39,8 @@ pub struct Hit<const PREEMPTIBLE: bool> {
     ids: Ids,
     cpu: u32,
     table: &'static Table,
-    lane: &'static mut Lane,
+    state: &'static mut Cpu,
+    scratch: &'static mut ScratchBuffer,
 }
 
 /// Runs `body` on the hit, if its CPU is in scope and `slot` finds an event that is on.
@@ -48,55 +51,56 @@ pub fn handle<const PREEMPTIBLE: bool, T>(
     body: impl FnOnce(&mut Hit<PREEMPTIBLE>) -> Option<T>,
 ) -> Option<T> {
     let cpu = machine::cpu();
-    if entry(&CPUS, cpu)?.left_out != 0 {
+    let state = entry(&CPUS, cpu)?;
+    if state.left_out != 0 {
         return None;
     }
-    let Some(lane) = take_lane::<PREEMPTIBLE>(cpu) else {
+    let Some(level) = claim_level::<PREEMPTIBLE>(state) else {
         let (slot, _) = route(published()?, slot)?;
-        lose(cpu, slot);
+        lose(state, slot);
         return None;
     };
-    let busy = &raw mut lane.busy;
+    let busy = &raw mut state.busy[level];
     barrier();
     let result = published().and_then(
         #[inline(always)]
         |table| {
             let (slot, route) = route(table, slot)?;
+            let Some(scratch) = allocated(state.scratch[level]) else {
+                lose(state, slot);
+                return None;
+            };
             body(&mut Hit {
                 route,
-                staged: Staged::of(lane),
+                staged: Staged::of(scratch),
                 slot,
                 ids: ids.as_we_see_them(),
                 cpu,
                 table,
-                lane,
+                state,
+                scratch,
             })
         },
     );
     barrier();
-    // SAFETY: the lane is still ours.
+    // SAFETY: the level is still ours.
     unsafe { busy.write_volatile(0) };
     result
 }
 
+/// Marks a nesting level of this CPU as busy.
 #[inline(always)]
-fn take_lane<const PREEMPTIBLE: bool>(cpu: u32) -> Option<&'static mut Lane> {
-    let first = cpu * setting!(lanes);
+fn claim_level<const PREEMPTIBLE: bool>(state: &mut Cpu) -> Option<usize> {
     if PREEMPTIBLE {
-        for index in 1..=PROBE_LANES {
-            let lane = entry(&LANES, first + index)?;
-            if machine::claim(&mut lane.busy) {
-                return Some(lane);
-            }
-        }
+        let mut levels = UPROBE_LEVELS;
+        let level = levels.find(|&level| machine::claim(&mut state.busy[level]))?;
+        return Some(below(level, LEVELS));
+    }
+    if state.busy[CLASSIC_LEVEL] != 0 {
         return None;
     }
-    let lane = entry(&LANES, first)?;
-    if lane.busy != 0 {
-        return None;
-    }
-    lane.busy = 1;
-    Some(lane)
+    state.busy[CLASSIC_LEVEL] = 1;
+    Some(CLASSIC_LEVEL)
 }
 
 #[inline(always)]
@@ -115,14 +119,14 @@ fn route(
 }
 
 #[inline(always)]
-fn tally(cpu: u32, slot: Slot) -> Option<&'static mut Tally> {
-    entry(&TALLIES, cpu * setting!(tallies) + u32::from(slot.0))
+fn tally(state: &Cpu, slot: Slot) -> Option<&'static mut Tally> {
+    allocated(paged::<Tally, _>(&state.tallies, slot.index()))
 }
 
 #[inline(never)]
-fn lose(cpu: u32, slot: Slot) -> Option<()> {
-    increment::<true>(&mut tally(cpu, slot)?.lost);
-    increment::<true>(&mut entry(&CPUS, cpu)?.losses);
+fn lose(state: &mut Cpu, slot: Slot) -> Option<()> {
+    increment::<true>(&mut tally(state, slot)?.lost);
+    increment::<true>(&mut state.losses);
     Some(())
 }
 
@@ -142,7 +146,7 @@ impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
         if next.is_test() {
             next = self.filter(next);
             if next.is_test() {
-                lose(self.cpu, self.slot);
+                lose(self.state, self.slot);
                 return None;
             }
         }
@@ -152,10 +156,8 @@ impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
         }
         let admission = &self.table.admissions[below(next.admission_index(), MAX_ADMISSIONS)];
         if admission.owner != 0 {
-            let gate = entry(
-                &GATES,
-                self.cpu * setting!(gates) + u32::from(admission.gate),
-            )?;
+            let address = paged::<Gate, _>(&self.state.gates, admission.gate.into());
+            let gate: &mut Gate = allocated(address)?;
             if !gate.opens(admission, now_ns, increment::<PREEMPTIBLE>) {
                 self.count(|tally| &mut tally.filtered);
                 return None;
@@ -183,13 +185,13 @@ impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
         if self.route.flags & Route::FILTERS_COMM != 0 {
             staged.put_comm();
         }
-        let walk = &mut self.lane.walk;
+        let walk = &mut self.scratch.walk;
         walk.begin(start);
         repeat(MAX_STEPS, move |_| {
             walk.step(table, &staged);
             !walk.at.is_test()
         });
-        self.lane.walk.at
+        self.scratch.walk.at
     }
 
     /// Finishes the sample around the staged record, and writes it to the admission's ring.
@@ -226,8 +228,7 @@ impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
         head.time_ns = now_ns();
 
         let channel = below(admission.channel.into(), MAX_CHANNELS);
-        let state = entry(&CPUS, self.cpu)?;
-        let wakeup = wakeup_flag(state, channel, size as u32);
+        let wakeup = wakeup_flag(self.state, channel, size as u32);
         let written = RINGS
             .get(self.cpu * MAX_CHANNELS as u32 + channel as u32)
             .is_some_and(|ring| {
@@ -240,7 +241,7 @@ impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
         if written {
             self.count(|tally| &mut tally.sent);
         } else {
-            lose(self.cpu, self.slot);
+            lose(self.state, self.slot);
         }
         self.trigger(admission)
     }
@@ -253,16 +254,16 @@ impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
     }
 
     #[inline(always)]
-    fn trigger(&self, admission: &Admission) -> Option<()> {
+    fn trigger(&mut self, admission: &Admission) -> Option<()> {
         if admission.trigger != 0 {
-            increment::<true>(&mut entry(&CPUS, self.cpu)?.triggers);
+            increment::<true>(&mut self.state.triggers);
         }
         Some(())
     }
 
     #[inline(always)]
     fn count(&self, counter: impl FnOnce(&mut Tally) -> &mut u64) {
-        if let Some(tally) = tally(self.cpu, self.slot) {
+        if let Some(tally) = tally(self.state, self.slot) {
             increment::<PREEMPTIBLE>(counter(tally));
         }
     }

@@ -3,11 +3,14 @@
 
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
-use collector_ebpf::decide::Gate;
 use collector_ebpf::probe::Layout;
 use collector_ebpf::scope::{ExitNote, MAX_SEEDS, PID_LIMIT};
-use collector_ebpf::state::{Control, Cpu, Lane, Settings, Tally};
+use collector_ebpf::segment::{Address, SEGMENT_SIZE};
+use collector_ebpf::state::{Control, Cpu, Settings};
 use collector_ebpf::table::Table;
+use zerocopy::FromBytes;
+
+use crate::machine::opaque;
 
 const MMAPABLE: usize = aya_ebpf::bindings::BPF_F_MMAPABLE as usize;
 
@@ -45,15 +48,11 @@ pub static EXITS: Array<ExitNote, 1, MMAPABLE> = Array::new();
 #[btf_map]
 pub static LAYOUTS: Array<Layout, 1, MMAPABLE> = Array::new();
 
-// Each entry of these belongs to one CPU, and no other CPU's program touches it.
+// What is in these belongs to one CPU, and no other CPU's program touches it.
 #[btf_map]
 pub static CPUS: Array<Cpu, 1, MMAPABLE> = Array::new();
 #[btf_map]
-pub static LANES: Array<Lane, 1, MMAPABLE> = Array::new();
-#[btf_map]
-pub static TALLIES: Array<Tally, 1, MMAPABLE> = Array::new();
-#[btf_map]
-pub static GATES: Array<Gate, 1, MMAPABLE> = Array::new();
+pub static SEGMENTS: ArrayOfMaps<Array<[u8; SEGMENT_SIZE], 1, MMAPABLE>, 1> = ArrayOfMaps::new();
 /// The template's size is a multiple of every page size.
 #[btf_map]
 pub static RINGS: ArrayOfMaps<RingBuf<u8, 65536>, 1> = ArrayOfMaps::new();
@@ -68,4 +67,15 @@ pub fn entry<T, const N: usize>(
     // SAFETY: a map outlives its programs. What a program changes is its CPU's alone, is one
     // byte for a task that nothing else is changing, or is one word that is written whole.
     array.get_ptr_mut(index).map(|entry| unsafe { &mut *entry })
+}
+
+/// What the collector has allocated at `address`.
+#[inline(always)]
+pub fn allocated<T: FromBytes>(address: Address) -> Option<&'static mut T> {
+    let segment = SEGMENTS.get_value_ptr_mut(address.segment(), &0)?;
+    // The verifier must see that it is aligned.
+    let offset = opaque(address.0.into()) as usize & (SEGMENT_SIZE - 8);
+    // SAFETY: it is within the segment, any bytes are a `T`, and it is this CPU's alone.
+    (offset <= SEGMENT_SIZE - size_of::<T>())
+        .then(|| unsafe { &mut *segment.byte_add(offset).cast() })
 }

@@ -28,7 +28,7 @@ pub fn record<const USER: bool>(context: Context) -> Option<()> {
     }
     let cookie = ProbeCookie(context.cookie());
     let layout: &Layout = entry(&LAYOUTS, cookie.layout().into())?;
-    // Whatever can sleep comes before the lane is taken, so a change of rules never waits for it.
+    // Whatever can sleep comes before a nesting level is claimed, so a change of rules never waits for it.
     let mut values = [0; MAX_OPERANDS];
     // A plain loop, with a choice of register in each turn, is too much for the verifier of 6.1.
     let places = &mut values;

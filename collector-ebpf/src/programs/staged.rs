@@ -6,7 +6,7 @@ use collector_ebpf::record::{
     CAPTURED_STACKS, COMM, COMM_SIZE, CONTEXT_KERNEL, CONTEXT_USER, MAX_FRAMES, MAX_STRING, RAW,
     RAW_LIMIT, RAW_SIZE, SPAN,
 };
-use collector_ebpf::state::Lane;
+use collector_ebpf::state::ScratchBuffer;
 use collector_ebpf::table::Route;
 
 use crate::machine::{Context, opaque};
@@ -36,8 +36,8 @@ impl Fields for Staged {
 
 impl Staged {
     #[inline(always)]
-    pub fn of(lane: &mut Lane) -> Self {
-        Self(lane.staged.as_mut_ptr().cast())
+    pub fn of(buffer: &mut ScratchBuffer) -> Self {
+        Self(buffer.staged.as_mut_ptr().cast())
     }
 
     #[inline(always)]

@@ -126,8 +126,13 @@ impl Plan {
             .map(|name| name.as_deref().unwrap_or("default"))
     }
 
+    /// One more than the highest index of a gate.
     pub fn gates(&self) -> usize {
-        self.gates.len()
+        let ends = self
+            .gates
+            .values()
+            .map(|&(index, _)| usize::from(index) + 1);
+        ends.max().unwrap_or(0)
     }
 
     /// Gives the present rules their slots, channels and gates, and compiles them.

@@ -5,8 +5,6 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use collector_ebpf::scope::mode;
-use collector_ebpf::state::MAX_GATES;
-use collector_ebpf::table::MAX_EVENTS;
 
 use super::drain::{Cargo, Feed};
 use super::names::Audience;
@@ -21,7 +19,7 @@ use crate::host::events::Events;
 use crate::host::privilege::Need;
 use crate::host::process::Procfs;
 use crate::host::{Roots, btf, cgroup};
-use crate::kernel::bpf::{Bpf, Shape};
+use crate::kernel::bpf::{Bpf, Demand, Shape};
 use crate::kernel::event::PerfEvent;
 use crate::plan::generation::Generation;
 use crate::plan::recording::Plan;
@@ -41,6 +39,8 @@ pub struct Sources {
     pub samplers: Samplers,
     side_band: Vec<PerfEvent>,
     ring_size: usize,
+    /// What the last plan needed on each CPU.
+    demand: Demand,
     /// The CPUs that were online at the last look, and those that have ever been.
     online: CpuSet,
     seen: CpuSet,
@@ -91,6 +91,7 @@ impl Sources {
         let mut sources = Self {
             ring_size,
             samplers: Samplers::new(roots, ring_size, refusals.locked_memory()),
+            demand: Demand::default(),
             tracepoints: Tracepoints::new(online.iter().next().unwrap_or(0)),
             probes: Probes::new(&targets, roots, Arc::clone(bpf.marks()), &mut events.probes),
             bpf,
@@ -171,6 +172,11 @@ impl Sources {
             plan.channels().len().max(self.channels.len()),
             CpuSet::default(),
         );
+        self.demand = Demand {
+            events: plan.events().len(),
+            gates: plan.gates(),
+            probes: plan.rules.iter().any(probes::are_in),
+        };
         self.add_rings()?;
         Ok(generation)
     }
@@ -194,9 +200,11 @@ impl Sources {
         self.probes.settle(plan, &mut self.events.probes);
     }
 
-    /// Gives each channel a ring on each CPU that lacks one.
+    /// Gives each CPU the buffers and counters that it lacks, and a ring for each channel.
     fn add_rings(&mut self) -> Result<()> {
         let wanted = self.targets.scope.cpus.as_ref().unwrap_or(&self.online);
+        let cpus: Vec<u32> = wanted.iter().collect();
+        self.bpf.allocate(&cpus, &self.demand)?;
         for (channel, served) in self.channels.iter_mut().enumerate() {
             let cpus: Vec<u32> = wanted.without(served).iter().collect();
             let rings = self.bpf.add_rings(channel, &cpus, self.ring_size)?;
@@ -282,13 +290,6 @@ fn shape(settings: &Settings, plan: &Plan, events: &mut Events) -> Result<Shape>
             .iter()
             .next_back()
             .map_or(1, |last| last + 1),
-        events: if grows {
-            MAX_EVENTS
-        } else {
-            plan.events().len()
-        },
-        // A change may hold its old gates while it takes new ones.
-        gates: if grows { MAX_GATES } else { plan.gates() },
         probes: grows || plan.rules.iter().any(probes::are_in),
         syscall_id_at: syscall_id_at.unwrap_or(8),
         offsets: btf::offsets(&roots.sysfs)?,

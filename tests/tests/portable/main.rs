@@ -10,6 +10,7 @@ mod disk;
 mod doctor;
 mod faults;
 mod list;
+mod memory;
 mod output;
 mod overwriting;
 mod perf_files;

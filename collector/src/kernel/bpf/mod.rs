@@ -5,17 +5,19 @@ mod members;
 mod programs;
 mod rings;
 mod rules;
+mod segments;
 mod syscall;
 
 use std::sync::Arc;
+use std::thread;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use aya::maps::{Map, MapData};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use collector_ebpf::probe::{Layout, MAX_LAYOUTS};
 use collector_ebpf::scope::{EXIT_NOTES, PID_LIMIT, mode};
-use collector_ebpf::state::{Control, Cpu, Lane, Offsets, PROBE_LANES, Settings, Tally};
+use collector_ebpf::state::{Control, Cpu, Offsets, Settings};
 use collector_ebpf::table::{MAX_CHANNELS, Table};
 use log::LevelFilter;
 use zerocopy::IntoBytes;
@@ -23,6 +25,8 @@ use zerocopy::IntoBytes;
 pub use self::counts::Counts;
 pub use self::members::{CgroupTarget, Marks, Seed};
 pub use self::programs::{Link, Program};
+pub use self::segments::Demand;
+use self::segments::{Allocator, Segments};
 pub use self::syscall::jited_lengths;
 use super::memory::{Access, Mapping};
 
@@ -35,9 +39,6 @@ pub struct Shape {
     pub scope: u32,
     /// One more than the highest number that a CPU can have.
     pub cpus: u32,
-    /// The most events, and the most periods and rates, that the recording can come to have.
-    pub events: usize,
-    pub gates: usize,
     /// Whether it can come to have probes.
     pub probes: bool,
     /// Where `id` is in the `raw_syscalls` records.
@@ -53,7 +54,8 @@ pub struct Bpf {
     cpus: u32,
     control: Mapping,
     tables: Mapping,
-    lanes: Mapping,
+    allocator: Allocator,
+    takes_probes: bool,
     layouts: Mapping,
     /// The layouts so far. Each is written once, before a program can be told of it.
     known_layouts: Vec<Layout>,
@@ -65,14 +67,9 @@ pub struct Bpf {
 
 impl Bpf {
     pub fn load(shape: &Shape) -> Result<Self> {
-        // Whole multiples of 128 bytes, so that two CPUs never share a cache line.
-        let share = |count: usize| count.max(1).next_multiple_of(4) as u32;
         let settings = Settings {
             scope: shape.scope,
             arm64: cfg!(target_arch = "aarch64").into(),
-            lanes: if shape.probes { 1 + PROBE_LANES } else { 1 },
-            tallies: share(shape.events),
-            gates: share(shape.gates),
             syscall_id_at: shape.syscall_id_at,
             offsets: shape.offsets,
         };
@@ -88,6 +85,7 @@ impl Bpf {
             1
         };
         let layouts = if shape.probes { MAX_LAYOUTS as u32 } else { 1 };
+        let segments = Segments::new(cpus);
         let log_level = match log::max_level() {
             LevelFilter::Debug | LevelFilter::Trace => u8::MAX,
             _ => 0,
@@ -100,10 +98,8 @@ impl Bpf {
             .map_max_entries("MARKS", marks)
             .map_max_entries("EXITS", exits)
             .map_max_entries("LAYOUTS", layouts)
-            .map_max_entries("CPUS", cpus)
-            .map_max_entries("LANES", cpus * settings.lanes)
-            .map_max_entries("TALLIES", cpus * settings.tallies)
-            .map_max_entries("GATES", cpus * settings.gates)
+            .map_max_entries("CPUS", cpus + 1)
+            .map_max_entries("SEGMENTS", segments.limit())
             .map_max_entries("RINGS", cpus * MAX_CHANNELS as u32)
             .load(OBJECT)
             .context(
@@ -118,15 +114,15 @@ impl Bpf {
         Ok(Self {
             control: map("CONTROL", size_of::<Control>(), 1)?,
             tables: map("TABLES", size_of::<Table>(), 2)?,
-            lanes: map("LANES", size_of::<Lane>(), cpus * settings.lanes)?,
+            allocator: Allocator::default(),
+            takes_probes: shape.probes,
             layouts: map("LAYOUTS", size_of::<Layout>(), layouts)?,
             known_layouts: Vec::new(),
             marks: Arc::new(Marks(map("MARKS", PID_LIMIT, marks)?)),
             counts: Arc::new(Counts {
-                tallies: map("TALLIES", size_of::<Tally>(), cpus * settings.tallies)?,
-                states: map("CPUS", size_of::<Cpu>(), cpus)?,
+                states: map("CPUS", size_of::<Cpu>(), cpus + 1)?,
+                segments,
                 cpus,
-                share: settings.tallies,
             }),
             loaded: Vec::new(),
             ebpf,
@@ -142,7 +138,7 @@ impl Bpf {
 
     /// Whether its [`Shape`] has room for probes.
     pub fn takes_probes(&self) -> bool {
-        self.settings.lanes > 1
+        self.takes_probes
     }
 
     /// Passes on what the programs have logged.
@@ -156,4 +152,21 @@ fn data<'a>(ebpf: &'a Ebpf, name: &str) -> Result<&'a MapData> {
         Some(Map::Array(data) | Map::ArrayOfMaps(data)) => Ok(data),
         _ => anyhow::bail!("the BPF object has no array {name}"),
     }
+}
+
+/// Runs `insert` on each item in a thread of its own. An insertion into an array of maps waits for
+/// an RCU grace period, and this way they all wait for the same one.
+fn side_by_side<I: Sync, T: Send>(
+    items: &[I],
+    insert: impl Fn(&I) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    thread::scope(|scope| {
+        let insert = &insert;
+        let start = |item| thread::Builder::new().spawn_scoped(scope, move || insert(item));
+        let threads: Vec<_> = items.iter().map(start).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread?.join().map_err(|_| anyhow!("a thread failed"))?)
+            .collect()
+    })
 }

@@ -1,15 +1,14 @@
 //! Creates a channel's rings.
 
-use std::os::fd::{AsFd, BorrowedFd};
-use std::thread;
+use std::os::fd::AsFd;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use aya::maps::MapData;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 use bytesize::ByteSize;
 use collector_ebpf::table::MAX_CHANNELS;
 
-use super::{Bpf, data, syscall};
+use super::{Bpf, data, side_by_side, syscall};
 use crate::kernel::ring::Ring;
 
 /// The reader is woken when this share of a ring has been written, or this many bytes.
@@ -24,30 +23,18 @@ impl Bpf {
         for &cpu in cpus {
             self.counts.set_watermark(cpu, channel, watermark);
         }
-        // Each insertion waits for an RCU grace period. From threads, they all wait for the same.
-        thread::scope(|scope| {
-            let start = |&cpu: &u32| {
-                let index = cpu * MAX_CHANNELS as u32 + channel as u32;
-                thread::Builder::new().spawn_scoped(scope, move || add_ring(outer, index, size))
-            };
-            let threads: Vec<_> = cpus.iter().map(start).collect();
-            threads
-                .into_iter()
-                .map(|thread| thread?.join().map_err(|_| anyhow!("a thread failed"))?)
-                .collect::<Result<_>>()
-        })
-        .with_context(|| {
+        let ring = |&cpu: &u32| {
+            let definition =
+                aya_obj::Map::new_from_params(BPF_MAP_TYPE_RINGBUF as u32, 0, 0, size as u32, 0);
+            let map = MapData::create(definition, "perfsieve_ring", None)?;
+            let ring = Ring::of_bpf(map.fd(), size)?;
+            let index = cpu * MAX_CHANNELS as u32 + channel as u32;
+            syscall::set_inner_map(outer, index, map.fd().as_fd())?;
+            Ok(ring)
+        };
+        side_by_side(cpus, ring).with_context(|| {
             let (count, size) = (cpus.len(), ByteSize(size as u64));
             format!("cannot make {count} rings of {size}; ask for smaller ones with -m")
         })
     }
-}
-
-fn add_ring(outer: BorrowedFd, index: u32, size: usize) -> Result<Ring> {
-    let definition =
-        aya_obj::Map::new_from_params(BPF_MAP_TYPE_RINGBUF as u32, 0, 0, size as u32, 0);
-    let map = MapData::create(definition, "perfsieve_ring", None)?;
-    let ring = Ring::of_bpf(map.fd(), size)?;
-    syscall::set_inner_map(outer, index, map.fd().as_fd())?;
-    Ok(ring)
 }

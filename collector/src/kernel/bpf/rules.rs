@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
 use collector_ebpf::probe::{Layout, MAX_LAYOUTS};
-use collector_ebpf::state::{Control, Lane, MAX_SAMPLERS};
+use collector_ebpf::state::{Control, MAX_SAMPLERS};
 use collector_ebpf::table::{Slot, Table};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -32,17 +32,14 @@ impl Bpf {
         self.wait_for_running_programs()
     }
 
-    /// A program marks its lane busy and then reads the generation, with no barrier between them
+    /// A program marks its nesting level busy and then reads the generation, with no barrier between them
     /// because that would slow every hit. So we make the barrier from here, by interrupting each
     /// CPU. After it, a program either shows as busy or will read the new generation.
     ///
     /// This takes microseconds, where an RCU grace period takes tens of milliseconds.
     fn wait_for_running_programs(&self) -> Result<()> {
         self.fence()?;
-        for lane in 0..(self.cpus * self.settings.lanes) as usize {
-            let busy = self
-                .lanes
-                .u64(lane * size_of::<Lane>() + offset_of!(Lane, busy));
+        for busy in self.counts.busy_flags() {
             // A program on another CPU is done within microseconds. Only one that was preempted
             // is worth giving up our time slice for.
             let start = Instant::now();

@@ -1,0 +1,37 @@
+//! Addresses in the memory that the collector adds while a recording runs.
+//!
+//! A BPF array has its size for life, and a per-CPU one has it for every possible CPU. So scratch
+//! buffers and counters lie in segments instead: arrays of one size, in an array of maps, made as
+//! CPUs come online and rules need them. Nothing in a segment ever moves.
+
+use crate::table::shared;
+
+pub const SEGMENT_SIZE: usize = 256 << 10;
+
+shared! {
+    /// A segment's index and an offset in it. There is no segment 0, so the default leads nowhere.
+    #[derive(Default)]
+    pub struct Address(pub u32);
+}
+
+impl Address {
+    #[inline(always)]
+    pub fn segment(self) -> u32 {
+        self.0 / SEGMENT_SIZE as u32
+    }
+
+    #[inline(always)]
+    pub fn offset(self) -> usize {
+        self.0 as usize % SEGMENT_SIZE
+    }
+}
+
+/// Counters are allocated in pages of this many.
+pub const PAGE_ENTRIES: usize = 128;
+
+/// The address of entry `index` of an array whose pages are at `pages`.
+#[inline(always)]
+pub fn paged<T, const PAGES: usize>(pages: &[Address; PAGES], index: usize) -> Address {
+    let Address(page) = pages[index / PAGE_ENTRIES % PAGES];
+    Address(page + (index % PAGE_ENTRIES * size_of::<T>()) as u32)
+}
