@@ -21,6 +21,7 @@ use super::ledger::Delivered;
 use super::names::Names;
 use super::output::Output;
 use super::probes::Lookout;
+use super::samplers::KernelIds;
 use crate::kernel::bpf::Counts;
 use crate::perfdata::{ClockData, EventDesc, Origin, Words, encode, wire};
 
@@ -69,7 +70,7 @@ pub struct Writer {
     mailbox: Arc<Mailbox>,
     counts: Arc<Counts>,
     /// The slots of the ids that the kernel gave out. The programs' ids hold their slots.
-    kernel_ids: FxHashMap<u64, Slot>,
+    kernel_ids: KernelIds,
     /// An id of each event in the file.
     ids: BTreeMap<Slot, u64>,
     /// Losses that the file does not show yet, by event and CPU.
@@ -106,7 +107,7 @@ impl Writer {
             names,
             binaries,
             mailbox: Arc::default(),
-            kernel_ids: FxHashMap::default(),
+            kernel_ids: KernelIds::default(),
             ids: BTreeMap::new(),
             owed: BTreeMap::new(),
             losses_seen: vec![0; counts.cpus() as usize],
@@ -135,9 +136,10 @@ impl Writer {
         let mut woken = false;
         for (slot, event) in events {
             woken |= self.binaries.wake_for(event);
-            self.ids.extend(event.ids.first().map(|&id| (*slot, id)));
-            self.kernel_ids
-                .extend(event.ids.iter().map(|&id| (id, *slot)));
+            if let Some(&id) = event.ids.first() {
+                self.ids.entry(*slot).or_insert(id);
+            }
+            self.kernel_ids.learn(*slot, &event.ids);
         }
         if woken {
             self.names.repeat(time, &mut self.notes);
@@ -238,7 +240,7 @@ impl Writer {
     }
 
     fn slot_of(&self, id: u64) -> Option<Slot> {
-        Slot::of_sample_id(id).or_else(|| self.kernel_ids.get(&id).copied())
+        Slot::of_sample_id(id).or_else(|| self.kernel_ids.slot_of(id))
     }
 
     fn take_declarations(&mut self) {
@@ -290,6 +292,9 @@ impl Writer {
         self.recover_names(false);
         self.write_notes();
         self.write_losses();
+        if round {
+            self.output.retire_ids(&self.kernel_ids.end_round());
+        }
         let now = Instant::now();
         if round && now - self.last_round >= SHORTEST_ROUND {
             self.last_round = now;

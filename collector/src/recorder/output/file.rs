@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashSet;
 
 use super::archive::Archive;
 use super::journal::{Exited, Journal};
@@ -46,6 +47,8 @@ pub(super) struct Files {
     round_has_records: bool,
     /// Events that the file had no room for. It takes no records until it has them.
     undescribed: Vec<EventDesc>,
+    /// Those that the next file leaves out.
+    retired_ids: FxHashSet<u64>,
     /// Why events that count as kept are in no file. It fails the recording, even after a recovery.
     ruin: Option<String>,
     last_losses: Vec<(u64, u64)>,
@@ -70,6 +73,7 @@ impl Files {
             checked: Instant::now(),
             round_has_records: false,
             undescribed: Vec::new(),
+            retired_ids: FxHashSet::default(),
             ruin: None,
             last_losses: Vec::new(),
         })
@@ -165,7 +169,10 @@ impl Files {
             "it was deleted, and cannot be put back yet"
         );
         let mut description = self.segment.writer.description().clone();
-        description.events.extend_from_slice(&self.undescribed);
+        description.add_events(&self.undescribed);
+        for event in &mut description.events {
+            event.ids.retain(|id| !self.retired_ids.contains(id));
+        }
         let (opening, exited) = self.journal.replay();
         ensure!(
             self.max_size_allows(opening.len()),
@@ -181,6 +188,7 @@ impl Files {
         let mut last = std::mem::replace(&mut self.segment, next);
         self.began = (Instant::now(), self.segment.writer.size());
         (self.state, self.rotation_failed) = (State::Writing, false);
+        self.retired_ids.clear();
         self.undescribed.clear();
         self.exited = exited;
         self.monitor.recover();
@@ -361,6 +369,10 @@ impl Output for Files {
             self.stall(&error);
         }
         Ok(())
+    }
+
+    fn retire_ids(&mut self, ids: &[u64]) {
+        self.retired_ids.extend(ids);
     }
 
     fn set_build_ids(&mut self, build_ids: Vec<BuildIdEntry>) {

@@ -55,6 +55,9 @@ pub trait Output: Send {
     /// Describes further events. Their records may follow once it has succeeded.
     fn add_events(&mut self, events: &[EventDesc]) -> Result<()>;
 
+    /// No further record carries these ids, so the next file need not list them.
+    fn retire_ids(&mut self, _ids: &[u64]) {}
+
     /// Replaces the build ids of the files that are finished from now on.
     fn set_build_ids(&mut self, build_ids: Vec<BuildIdEntry>);
 

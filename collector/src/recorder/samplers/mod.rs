@@ -4,6 +4,7 @@
 
 mod default;
 mod group;
+mod ids;
 mod member;
 mod prepare;
 mod rings;
@@ -18,6 +19,7 @@ use collector_ebpf::table::Slot;
 
 pub use self::default::default_event;
 use self::group::Open;
+pub use self::ids::KernelIds;
 use self::member::Setting;
 use self::rings::Rings;
 pub use self::rings::throttle_records;

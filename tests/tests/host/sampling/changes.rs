@@ -1,6 +1,6 @@
 //! Live changes to sampling events: what a removed one gives back, and what a failed change leaves.
 
-use perfsieve_tests::{CALL, Counts, Recorder, Scratch, wait_until};
+use perfsieve_tests::{CALL, Counts, Recorder, Scratch, first_cpu, wait_until};
 
 const EXIT: &str = "syscalls:sys_exit_getppid";
 
@@ -134,9 +134,9 @@ fn a_change_that_fails_leaves_every_period_as_it_was() {
         "record -N --no-inherit --summary sum {events} -t {}",
         steps.pid()
     );
-    // On one CPU, one counter sees all the calls.
     let mut recorder = dir.recorder(&line);
-    dir.command(&format!("taskset -pc {} {}", any_cpu(), steps.pid()))
+    // On one CPU, one counter sees all the calls.
+    dir.command(&format!("taskset -pc {} {}", first_cpu(), steps.pid()))
         .ok();
     let reply = recorder.send("period e-* 3000000");
     assert!(
@@ -153,12 +153,6 @@ fn a_change_that_fails_leaves_every_period_as_it_was() {
     let mut clock = dir.events("perf.data");
     clock.retain(|event| event.name == "e-clock");
     assert!(!clock.is_empty() && clock.iter().all(|event| event.json["period"] == 1_000_000));
-}
-
-/// One that we may run on.
-fn any_cpu() -> i32 {
-    // SAFETY: the call takes no argument.
-    unsafe { libc::sched_getcpu() }
 }
 
 #[test]
@@ -197,4 +191,45 @@ fn dwarf_stacks_on_an_event_of_two_tasks_come_with_a_warning() {
     );
     assert!(warning("-e {sched:sched_switch,cs}:S").is_some());
     assert_eq!(warning(&format!("-g {events}")), None);
+}
+
+#[test]
+fn the_next_file_lists_only_the_latest_ids() {
+    let dir = Scratch::new();
+    let mut steps = dir.steps();
+    let mut recorder = dir.recorder(&format!("record -N -m 256K -e dummy -p {}", steps.pid()));
+    let mut size_after = |times| {
+        for _ in 0..times {
+            with_rule(&mut recorder, "cs/period=1,call-graph=dwarf/", |_| {
+                steps.calls(1)
+            });
+        }
+        for _ in 0..3 {
+            recorder.ok("rotate");
+        }
+        // The ids of the last event, in the header's table of attrs.
+        let file = std::fs::read(dir.path("perf.data")).unwrap();
+        let word = |at: u64| u64::from_le_bytes(file[at as usize..][..8].try_into().unwrap());
+        word(word(24) + word(32) - 8)
+    };
+    assert_eq!(size_after(1), size_after(20));
+}
+
+#[test]
+fn an_event_that_comes_back_is_traced_and_is_in_snapshots() {
+    let dir = Scratch::new();
+    let mut steps = dir.steps();
+    let mut run = |command: &str| {
+        let mut recorder = dir.recorder(&format!("{command} -m 1M -e dummy -p {}", steps.pid()));
+        for calls in [3, 4] {
+            with_rule(&mut recorder, &format!("{CALL}/call-graph=dwarf/"), |_| {
+                steps.calls(calls)
+            });
+        }
+        recorder.stop().ok().stdout
+    };
+    assert_eq!(run("trace").matches(CALL).count(), 7);
+    run("record -N --overwrite");
+    assert_eq!(dir.census(), format!("{CALL}=7"));
+    assert_eq!(dir.raw_samples("perf.data"), 7);
 }
