@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, lchown, symlink};
+use std::path::PathBuf;
 
 use perfsieve_tests::{CALL, Scratch, program, wait_until};
 
@@ -156,21 +157,30 @@ fn a_killed_export_leaves_the_earlier_file_and_no_other() {
     let dir = Scratch::new();
     let record = format!("record -e {CALL} -o - -- workload calls 9");
     let stream = dir.perfsieve(&record).ok().bytes;
-    dir.write("to/out", "earlier");
+    // Not every file system has O_TMPFILE, and tmpfs does. The shell keeps the mount alive.
+    let (input, _keep) = std::io::pipe().unwrap();
+    let mount = "mkdir to; mount -t tmpfs none to; cd to; echo earlier >out; echo ready; cat";
+    let mut holder = dir.sh(mount).stdin(input).spawn();
+    holder.wait_for_stdout("ready");
+    let to = format!("/proc/{}/cwd", holder.pid());
+    let device = fs::metadata(&to).unwrap().dev();
+
     let (input, mut feed) = std::io::pipe().unwrap();
-    let export = dir.perfsieve("export --format timeline -i - -o to/out");
+    let export = dir.perfsieve(&format!("export --format timeline -i - -o {to}/out"));
     let export = export.stdin(input).spawn();
     feed.write_all(&stream).unwrap();
-    let to = dir.path("to").canonicalize().unwrap();
-    wait_until("the export has a file open", || {
+    wait_until("the export has its output open", || {
         let open = fs::read_dir(format!("/proc/{}/fd", export.pid())).unwrap();
-        let mut open = open.filter_map(|fd| fd.ok()?.path().read_link().ok());
-        // The hidden name is that of the trial of the directory.
-        open.any(|path| path.parent() == Some(&to) && !path.to_string_lossy().contains("/to/."))
+        open.flatten().map(|fd| fd.path()).any(|fd| {
+            // The kernel shows a file that has no name as `#INODE`.
+            let is_output = |path: PathBuf| path.to_string_lossy().contains("/#");
+            fd.metadata().is_ok_and(|file| file.dev() == device)
+                && fd.read_link().is_ok_and(is_output)
+        }) || dir.read(&format!("{to}/out")) != "earlier\n"
     });
     export.stop_by(libc::SIGKILL);
-    assert_eq!(dir.read("to/out"), "earlier");
-    assert_eq!(names(&dir, "to"), ["out"]);
+    assert_eq!(dir.read(&format!("{to}/out")), "earlier\n");
+    assert_eq!(names(&dir, &to), ["out"]);
 }
 
 #[test]
