@@ -10,6 +10,7 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/sdt.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -23,6 +24,7 @@ static pid_t sleepers[MOST_SLEEPERS];
 static int sleeping;
 
 __attribute__((noipa)) void make_calls(long count) {
+    STAP_PROBE(family, calls);
     for (long i = 0; i < count; i++) {
         sum += getppid();
     }

@@ -212,10 +212,10 @@ fn a_child_whose_main_thread_has_exited_is_still_searched_for_probes() {
     wait_for_state(child, 'Z', false);
     // By its reply the recorder has had the main thread's EXIT record.
     recorder.ok("rotate");
-    recorder.ok("enable-event uprobe:second:make_calls");
+    recorder.ok("enable-event usdt:family:calls");
     work.calls(0);
     recorder.stop().ok();
-    assert_eq!(dir.census(), "probe_second:make_calls=1");
+    assert_eq!(dir.events("perf.data").len(), 1);
 }
 
 #[test]
