@@ -1,4 +1,5 @@
-//! One long recording, with rule changes, rotation and short-lived processes.
+//! One long recording, with rule changes, rotation, short-lived processes, libraries that come
+//! and go, and overflows of the side-band ring.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -23,15 +24,38 @@ const PATTERNS: [&str; 6] = [
     "syscalls:sys_exit_wait*",
     "task:task_newtask",
 ];
+/// The sampling rules that come and go: one for each way in which samples travel.
+/// The group is not inherited, since perf 6.1 cannot tell apart the counts of its copies.
+const SAMPLERS: [&str; 4] = [
+    "cpu-clock/period=2000000,name=clock/",
+    "task-clock/period=5000000,call-graph=dwarf,name=dwarf/",
+    "{page-faults/period=50,no-inherit,name=leader/,minor-faults/no-inherit,name=member/}:S",
+    "syscalls:sys_enter_exit_group/call-graph=dwarf/",
+];
+/// It takes no samples, and readers make its events from those of its leader.
+const MEMBER: &str = "member";
+const PROBE: &str = "sdt_loaded:call";
+/// Files are switched at 64 KiB, after a whole batch.
+const LARGEST_FILE: u64 = 512 << 10;
+/// Their FORK and EXIT records are more than the largest side-band ring holds.
+const OVERFLOWING_FORKS: u64 = 5000;
 
 struct Soak {
     rng: Rng,
     recorder: Recorder,
     /// Runs each step as a new process.
     shell: Steps,
+    /// Has many mappings, and forks.
+    family: Steps,
+    plugins: Steps,
     dir: Scratch,
     /// The id of each pattern's rule.
     rules: [Option<u64>; PATTERNS.len()],
+    samplers: [Option<u64>; SAMPLERS.len()],
+    /// How many of perf's rings are mapped while there is no sampling rule.
+    rings: usize,
+    /// Each has hit its probe once.
+    libraries: u64,
     switched_on: bool,
     /// The calls made while their event was on.
     calls: u64,
@@ -44,6 +68,7 @@ struct Soak {
 #[derive(Default)]
 struct Files {
     count: u64,
+    largest: u64,
     events: BTreeMap<String, u64>,
 }
 
@@ -53,15 +78,23 @@ pub fn soak(seed: u64, length: Duration, pause: Duration) {
     let mut soak = Soak::start(seed);
     let (start, mut memory, mut descriptors) = (Instant::now(), 0, 0);
     for lap in 1..=LAPS {
+        // Every lap has every kind of work, so the warm-up has them too.
+        (0..SAMPLERS.len()).for_each(|index| soak.toggle_sampler(index));
         let mut rounds = 0;
         while rounds < 10 || start.elapsed() < length * lap / LAPS {
             soak.round();
             std::thread::sleep(pause);
             rounds += 1;
         }
+        soak.use_library();
+        soak.fork(100);
+        if lap <= WARM_UP || lap % 4 == 2 {
+            soak.overflow_side_band();
+        }
         // Every lap ends in one state, in which nothing waits to be detached.
         (0..PATTERNS.len()).for_each(|index| soak.replace_rule(index));
         soak.switch(true);
+        soak.release();
         soak.rotate();
         let process = &soak.recorder.process;
         // The recorder also opens files for a moment, so the least of several counts is taken.
@@ -95,16 +128,27 @@ pub fn soak(seed: u64, length: Duration, pause: Duration) {
 
 impl Soak {
     fn start(seed: u64) -> Self {
-        let dir = Scratch::new();
+        let dir = Scratch::with_workload("plugins");
+        dir.copy_program("family", "family");
+        let family = dir.start_workload("family", "map 100");
+        let plugins = dir.start_workload("plugins", "idle 0");
         let script = "while read -r line; do workload $line; echo done; done";
         let mut shell = Steps::start(dir.command("sh -ec").arg(script));
         shell.calls(0);
         let flags = "-z -g --switch-output 64K --summary sum.json";
-        let recorder = dir.recorder(&format!("record {flags} -e {CALL} -p {}", shell.pid()));
+        let pids = format!("{},{},{}", shell.pid(), family.pid(), plugins.pid());
+        let recorder = dir.recorder(&format!(
+            "record {flags} -e {CALL} -e usdt:loaded:call -p {pids}"
+        ));
         Self {
+            rings: rings(&recorder),
             rng: Rng::with_seed(seed),
             recorder,
             shell,
+            family,
+            plugins,
+            samplers: [None; SAMPLERS.len()],
+            libraries: 0,
             dir,
             rules: [None; PATTERNS.len()],
             switched_on: true,
@@ -125,11 +169,82 @@ impl Soak {
             12..15 => self.switch(true),
             _ => self.rotate(),
         }
+        match self.rng.usize(..16) {
+            index if index < SAMPLERS.len() => self.toggle_sampler(index),
+            4 => self.use_library(),
+            5 => self.fork(20),
+            _ => {}
+        }
         let (calls, children) = (self.rng.u64(..200), self.rng.u64(..12));
         self.shell
             .step(&format!("calls {calls} --threads 2 --children {children}"));
         self.calls += calls * u64::from(self.switched_on);
         self.processes += 1 + children;
+    }
+
+    fn fork(&mut self, children: u64) {
+        self.family.step(&format!("fork {children}"));
+        self.calls += children * u64::from(self.switched_on);
+        self.processes += children;
+    }
+
+    /// The ring fills while the recorder is stopped, so it never hears of most exits.
+    fn overflow_side_band(&mut self) {
+        self.switch(false);
+        self.family.step("sleepers 50");
+        self.recorder.process.signal(libc::SIGSTOP);
+        self.fork(OVERFLOWING_FORKS);
+        self.family.step("end-sleepers");
+        self.recorder.process.signal(libc::SIGCONT);
+        self.recorder.process.wait_for_stderr("may be unnamed");
+        wait_until("a file without the tasks whose exits were lost", || {
+            self.rotate();
+            let script = self.dir.perf("script --show-task-events").ok();
+            !script.stdout.contains("sleeper")
+        });
+    }
+
+    /// A new library is loaded, probed, unloaded and deleted.
+    fn use_library(&mut self) {
+        let name = format!("plugin{}.so", self.libraries);
+        self.dir.copy_program("libusdt_loaded.so", &name);
+        assert_eq!(self.plugins.step(&format!("load {}", self.libraries)), "0");
+        let attached = format!(
+            "attached 1 probe site in {}",
+            self.dir.path(&name).display()
+        );
+        self.recorder.process.wait_for_stderr(&attached);
+        self.plugins.step("call 1");
+        self.plugins.step("unload 0");
+        fs::remove_file(self.dir.path(name)).expect("our own file");
+        self.libraries += 1;
+    }
+
+    fn toggle_sampler(&mut self, index: usize) {
+        if let Some(id) = self.samplers[index].take() {
+            return self.change(&format!("remove-rule {id}"));
+        }
+        self.changes += 1;
+        let reply = self
+            .recorder
+            .ok(&format!("enable-event {}", SAMPLERS[index]));
+        self.samplers[index] = reply["id"].as_u64();
+    }
+
+    /// Removes the sampling rules, and waits until their rings and the deleted libraries are gone.
+    fn release(&mut self) {
+        for id in std::mem::take(&mut self.samplers).into_iter().flatten() {
+            self.change(&format!("remove-rule {id}"));
+        }
+        wait_until("the rings of removed rules to go", || {
+            rings(&self.recorder) == self.rings
+        });
+        let descriptors = format!("/proc/{}/fd", self.recorder.process.pid());
+        wait_until("the deleted libraries to be released", || {
+            let entries = fs::read_dir(&descriptors).expect("a running recorder");
+            let mut files = entries.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+            !files.any(|file| file.to_string_lossy().ends_with(".so (deleted)"))
+        });
     }
 
     /// A rule never comes twice, so one that was not quite forgotten would pile up.
@@ -169,19 +284,37 @@ impl Soak {
         self.files.collect(&self.dir);
         let summary = self.dir.summary("sum.json");
         assert_eq!(summary.of(CALL), Counts::kept(self.calls));
+        assert_eq!(summary.of(PROBE), Counts::kept(self.libraries));
+        self.files.events.remove(MEMBER);
         for name in summary.names() {
             let in_files = self.files.events.remove(name).unwrap_or(0);
             assert_eq!(summary.of(name).kept, in_files, "{name}");
         }
         assert_eq!(self.files.events, BTreeMap::new());
-        println!("{} calls; {:?}", self.calls, summary.total());
+        println!(
+            "{} calls; {:?}; files of up to {} bytes",
+            self.calls,
+            summary.total(),
+            self.files.largest
+        );
     }
+}
+
+/// How many of perf's rings the recorder has mapped.
+fn rings(recorder: &Recorder) -> usize {
+    let maps = fs::read_to_string(format!("/proc/{}/maps", recorder.process.pid()));
+    maps.expect("a running recorder")
+        .matches("[perf_event]")
+        .count()
 }
 
 impl Files {
     /// Reads the finished files, and deletes them. Stock perf, which is slow, reads every tenth.
     fn collect(&mut self, dir: &Scratch) {
         for file in dir.recordings().iter().filter(|&file| file != "perf.data") {
+            let size = dir.path(file).metadata().expect("our own file").len();
+            assert!(size <= LARGEST_FILE, "{file} has {size} bytes");
+            self.largest = self.largest.max(size);
             let script = dir.perfsieve("script -F event -i").arg(file).ok();
             for name in script.stdout.split_whitespace() {
                 *self
