@@ -62,8 +62,9 @@ pub fn fetch() -> Result<Vec<(&'static str, PathBuf)>> {
 }
 
 /// The further readers of perf.data that only the `oracles` suite needs: the newest perf and samply,
-/// and autofdo, which reads with quipper.
+/// and autofdo, which reads with quipper. strace kills the recorder at a chosen system call.
 pub fn fetch_oracles() -> Result<Vec<(&'static str, PathBuf)>> {
+    apt::install(&["strace"])?;
     let sid = apt::unpack_sid("sid", &["linux-perf", "samply"], &["perf", "samply"])?;
     Ok(vec![("sid", sid), ("autofdo", unpacked("autofdo")?)])
 }

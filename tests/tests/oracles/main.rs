@@ -2,6 +2,8 @@
 
 mod readers;
 
+use std::os::unix::process::ExitStatusExt;
+
 use perfsieve_tests::{CALL, Recorder, Scratch, Steps, wait_until};
 
 use crate::readers::Reader::{Perf, Quipper, Samply};
@@ -168,4 +170,35 @@ fn rotated_files_and_snapshots() {
             check_finished(&dir, &file, readers_of(flags));
         }
     }
+}
+
+#[test]
+fn a_kill_at_any_system_call_that_changes_the_file_leaves_it_readable() {
+    let mut kills = 0;
+    for call in ["pwrite64", "pwritev", "preadv", "ftruncate"] {
+        for nth in 1.. {
+            let dir = Scratch::new();
+            let strace =
+                format!("strace -f -b execve -o log -e inject={call}:signal=KILL:when={nth} -P");
+            let record = format!("perfsieve record -N -o perf.data -e {CALL} -- workload calls 5");
+            let run = dir
+                .command(&strace)
+                .arg(dir.path("perf.data"))
+                .args(record.split(' '))
+                .run();
+            let theirs = newest_perf(&dir, "script -F comm").ok().stdout;
+            assert_eq!(
+                theirs.lines().count(),
+                dir.events("perf.data").len(),
+                "{run}"
+            );
+            if run.status.success() {
+                assert_eq!(theirs.lines().count(), 5);
+                break;
+            }
+            assert_eq!(run.status.signal(), Some(libc::SIGKILL), "{run}");
+            kills += 1;
+        }
+    }
+    assert!(kills >= 4, "{kills}");
 }

@@ -17,6 +17,7 @@ mod perf_files;
 mod perf_habits;
 mod probed_files;
 mod record;
+mod released;
 mod report;
 mod rules;
 mod sampling;
