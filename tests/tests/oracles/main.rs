@@ -9,7 +9,10 @@ use perfsieve_tests::{CALL, Recorder, Scratch, Steps, wait_until};
 use crate::readers::Reader::{Perf, Quipper, Samply};
 use crate::readers::{Reader, check, check_finished, newest_perf};
 
-const CLOCK: &str = "cpu-clock/period=500000/";
+/// In user space alone, so that the file names no BPF programs, which quipper refuses from perf too.
+const CLOCK: &str = "cpu-clock/period=500000/u";
+const CLOCK_WITH_STACKS: &str = "cpu-clock/period=500000,call-graph=fp/u";
+const KERNEL_CLOCK: &str = "cpu-clock/period=500000/";
 const ALL: &[Reader] = &[Perf, Samply, Quipper];
 
 /// quipper knows neither zstd nor `PERF_FORMAT_LOST`, so it refuses such files of perf's too.
@@ -34,9 +37,9 @@ fn work_until_published(dir: &Scratch, steps: &mut Steps, recorder: &mut Recorde
 fn finished_files() {
     for flags in [
         format!("-e {CLOCK}"),
-        format!("-g -e {CLOCK} -e {CALL}"),
+        format!("-e {CLOCK_WITH_STACKS} -e {CALL}"),
         format!("-z -g -e {CLOCK} -e {CALL}"),
-        format!("-e '{{{CLOCK},page-faults}}:S'"),
+        format!("-e '{{{KERNEL_CLOCK},page-faults}}:S'"),
     ] {
         let dir = Scratch::new();
         dir.perfsieve(&format!(
@@ -62,7 +65,7 @@ fn a_file_of_usdt_probes() {
 fn dwarf_stacks() {
     let dir = Scratch::new();
     dir.perfsieve(&format!(
-        "record --call-graph dwarf -e {CLOCK} -e {CALL} -- sh -c 'workload spin 10'"
+        "record --call-graph dwarf -e {KERNEL_CLOCK} -e {CALL} -- sh -c 'workload spin 10'"
     ))
     .ok();
     // quipper does not know `PERF_SAMPLE_REGS_USER`.
@@ -79,9 +82,12 @@ fn dwarf_stacks() {
 fn streams() {
     for (flags, readers) in [
         (format!("-e {CLOCK}"), &[Perf, Quipper][..]),
-        (format!("-g -e {CLOCK} -e {CALL}"), &[Perf, Quipper]),
-        (format!("-e '{{{CLOCK},page-faults}}:S'"), &[Perf]),
-        (format!("-z -e {CLOCK} -e {CALL}"), &[Perf]),
+        (
+            format!("-e {CLOCK_WITH_STACKS} -e {CALL}"),
+            &[Perf, Quipper],
+        ),
+        (format!("-e '{{{KERNEL_CLOCK},page-faults}}:S'"), &[Perf]),
+        (format!("-z -e {KERNEL_CLOCK} -e {CALL}"), &[Perf]),
     ] {
         let dir = Scratch::new();
         let record = dir.perfsieve(&format!("record {flags} -o - -- sh -c 'workload spin 20'"));
@@ -94,7 +100,7 @@ fn streams() {
 fn running_and_killed_files() {
     for (flags, readers) in [
         (format!("-e {CLOCK}"), ALL),
-        (format!("-z -e {CLOCK}"), &[Perf, Samply]),
+        (format!("-z -e {KERNEL_CLOCK}"), &[Perf, Samply]),
         // quipper miscounts the table that an unfinished file with tracepoints has.
         (format!("-e {CALL}"), &[Perf, Samply]),
     ] {
@@ -153,12 +159,12 @@ fn files_that_gained_events() {
 fn rotated_files_and_snapshots() {
     for (flags, command) in [
         ("", "rotate"),
-        ("-z", "rotate"),
+        ("-z -g", "rotate"),
         ("--overwrite", "snapshot"),
     ] {
         let dir = Scratch::new();
         let mut steps = dir.steps();
-        let mut recorder = dir.recorder(&format!("record {flags} -g -e {CALL} -p {}", steps.pid()));
+        let mut recorder = dir.recorder(&format!("record {flags} -e {CALL} -p {}", steps.pid()));
         for _ in 0..2 {
             steps.calls(50);
             recorder.ok(command);

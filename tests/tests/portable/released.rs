@@ -21,15 +21,14 @@ fn the_recordings_of_the_first_release_are_read_whole() {
         let script = dir.perfsieve(SCRIPT).arg(path("data")).ok();
         let expected = std::fs::read_to_string(path("txt")).unwrap();
         assert_eq!(script.stdout, expected, "{name}");
-        let warnings = Vec::from_iter(
-            script
-                .stderr
-                .lines()
-                .map(|line| line.contains("unfinished")),
-        );
-        assert_eq!(
-            warnings,
-            Vec::from_iter((name == "killed").then_some(true)),
+        // The traced program is not here, which is no fault of the file.
+        let warnings = script
+            .stderr
+            .lines()
+            .filter(|line| !line.contains("no symbols"));
+        let unfinished = warnings.map(|line| line.contains("unfinished"));
+        assert!(
+            unfinished.eq((name == "killed").then_some(true)),
             "{script}"
         );
         assert_eq!(
