@@ -46,8 +46,8 @@ pub struct RecordArgs {
     json: bool,
     #[command(flatten)]
     build_ids: BuildIdArgs,
-    /// Accepted as in perf: BPF programs are never described
-    #[arg(long, hide = true)]
+    /// Do not name BPF programs, whose records older readers such as AutoFDO 0.19 refuse
+    #[arg(long)]
     no_bpf_event: bool,
     /// Accepted as in perf: tracepoints always have their raw records
     #[arg(short = 'R', long, hide = true)]
@@ -167,6 +167,7 @@ impl CommonArgs {
             roots: self.roots.roots(),
             destination,
             build_ids: BuildIds::Off,
+            bpf_names: true,
             control: self.control.options(),
             hangup: Hangup::Stop,
             ring_size: self.run.mmap_pages,
@@ -221,6 +222,7 @@ impl RecordArgs {
                 .map(trigger)
                 .collect::<Result<_>>()?,
             prompt: self.no_buffering,
+            bpf_names: !self.no_bpf_event,
             build_ids: self.build_ids.wish(),
             ..match rules {
                 Some(rules) => self.common.settings_with(rules, destination)?,

@@ -89,7 +89,7 @@ impl Recording {
         let names = Names::new(&settings.roots, sources.audience());
         let counts = Arc::clone(sources.bpf.counts());
         let cpus = counts.cpus() as usize;
-        let mut writer = Writer::new(output, &events, names, binaries, counts);
+        let mut writer = Writer::new(output, &events, names, settings.bpf_names, binaries, counts);
         writer.lookout = sources.bpf.takes_probes().then(|| sources.probes.lookout());
         writer.begin(sources.targets.processes());
         let drain = Drain::start(

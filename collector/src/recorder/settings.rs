@@ -28,6 +28,8 @@ pub struct Settings {
     pub roots: Roots,
     pub destination: Destination,
     pub build_ids: BuildIds,
+    /// Whether the file names BPF programs, by `PERF_RECORD_KSYMBOL`.
+    pub bpf_names: bool,
     pub control: control::Options,
     pub hangup: Hangup,
     pub ring_size: Option<RingSize>,

@@ -96,6 +96,7 @@ impl Writer {
         output: Box<dyn Output>,
         events: &[(Slot, EventDesc)],
         names: Names,
+        bpf_names: bool,
         binaries: Binaries,
         counts: Arc<Counts>,
     ) -> Self {
@@ -103,7 +104,7 @@ impl Writer {
             output,
             observers: Vec::new(),
             lookout: None,
-            kernel_names: KernelNames::new(names.procfs().0.clone()),
+            kernel_names: KernelNames::new(names.procfs().0.clone(), bpf_names),
             names,
             binaries,
             mailbox: Arc::default(),

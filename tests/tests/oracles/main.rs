@@ -36,7 +36,7 @@ fn work_until_published(dir: &Scratch, steps: &mut Steps, recorder: &mut Recorde
 #[test]
 fn finished_files() {
     for flags in [
-        format!("-e {CLOCK}"),
+        format!("--no-bpf-event -g -e {KERNEL_CLOCK}"),
         format!("-e {CLOCK_WITH_STACKS} -e {CALL}"),
         format!("-z -g -e {CLOCK} -e {CALL}"),
         format!("-e '{{{KERNEL_CLOCK},page-faults}}:S'"),

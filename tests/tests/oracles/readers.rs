@@ -62,7 +62,7 @@ pub fn check_finished(dir: &Scratch, file: &str, readers: &[Reader]) {
 
 #[track_caller]
 fn perf_agrees(dir: &Scratch, file: &str) {
-    const SCRIPT: &str = "script -F comm,tid,time,period,event --ns -i";
+    const SCRIPT: &str = "script -G -F comm,tid,time,period,event --ns -i";
     let ours = dir.perfsieve(SCRIPT).arg(file).ok();
     let theirs = newest_perf(dir, SCRIPT).arg(file).ok();
     let same = ours

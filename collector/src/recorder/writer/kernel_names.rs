@@ -23,14 +23,17 @@ enum Detail {
 
 pub struct KernelNames {
     procfs: PathBuf,
+    /// False under `--no-bpf-event`.
+    bpf_names: bool,
     wanted: Detail,
     written: Detail,
 }
 
 impl KernelNames {
-    pub fn new(procfs: PathBuf) -> Self {
+    pub fn new(procfs: PathBuf, bpf_names: bool) -> Self {
         Self {
             procfs,
+            bpf_names,
             wanted: Detail::Outline,
             written: Detail::Nothing,
         }
@@ -42,7 +45,7 @@ impl KernelNames {
         mut events: impl Iterator<Item = &'a EventDesc>,
         out: &mut BytesMut,
     ) {
-        if events.any(can_fall_in_bpf) {
+        if self.bpf_names && events.any(can_fall_in_bpf) {
             self.wanted = Detail::Everything;
         }
         if std::mem::replace(&mut self.written, self.wanted) == self.wanted {
