@@ -121,6 +121,7 @@ impl Views {
                 show_tasks: true,
                 show_mmaps: true,
                 show_lost: true,
+                show_switches: true,
                 stacks,
                 max_stack: usize::MAX,
                 inline: Some(true),
