@@ -7,12 +7,14 @@ use clap::ValueEnum;
 
 use crate::tools::process::Run;
 use crate::tools::{apt, cargo, say};
-use crate::{build_ebpf, needs};
+use crate::{build_ebpf, layers, needs};
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Check {
     /// rustfmt
     Format,
+    /// The order of the collector's modules, and circles among its files
+    Layers,
     /// clippy, on all that runs in user space
     Rust,
     /// clippy, on the kernel programs
@@ -56,6 +58,7 @@ impl Check {
         const DENY: [&str; 2] = ["--", "-Dwarnings"];
         match self {
             Self::Format => cargo::command("fmt").args(["--all", "--check"]).run(),
+            Self::Layers => layers::check(),
             // `--all-targets` leaves out the guest tests, which `cargo test` must not run.
             Self::Rust => cargo::command("clippy")
                 .args([

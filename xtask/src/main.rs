@@ -4,6 +4,7 @@ mod bench;
 mod build_ebpf;
 mod dist;
 mod fuzz;
+mod layers;
 mod lint;
 mod needs;
 mod run;
