@@ -1,28 +1,30 @@
 //! The decision for one hit: filters, then the period, then the rate.
 
 use crate::record::RAW;
-use crate::table::{Admission, GLOB_WORDS, Glob, MAX_GLOBS, Next, Table, Test, shared};
+use crate::table::{
+    FilterJump, FilterTest, GLOB_WORDS, GlobAutomaton, MAX_GLOBS, RuleAction, RuleTable, shared,
+};
 
 const SECOND_NS: u64 = 1_000_000_000;
 
 /// The staged record that filters read. [`crate::record`] gives its layout.
-pub trait Fields {
+pub trait RecordFields {
     /// The eight bytes at `offset`, as a little-endian number.
     fn word(&self, offset: u32) -> u64;
 }
 
 shared! {
-    /// How far a [`Glob`] has got through a text.
+    /// How far a [`GlobAutomaton`] has got through a text.
     #[derive(Default)]
-    pub struct Progress([u64; GLOB_WORDS]);
+    pub struct GlobState([u64; GLOB_WORDS]);
 }
 
-impl Progress {
+impl GlobState {
     pub const START: Self = Self([1, 0, 0, 0]);
 
     /// Takes the text's next byte, or NUL at its end. Gives the result as soon as it is certain.
     #[inline(always)]
-    pub fn feed(&mut self, glob: &Glob, byte: u8) -> Option<bool> {
+    pub fn feed(&mut self, glob: &GlobAutomaton, byte: u8) -> Option<bool> {
         let advance = &glob.advance[usize::from(byte)];
         let (mut carry, mut alive, mut ended, mut certain) = (0, 0, 0, 0);
         for (word, state) in self.0.iter_mut().enumerate() {
@@ -43,26 +45,26 @@ impl Progress {
     }
 }
 
-impl Test {
+impl FilterTest {
     /// Where a numeric test leads.
     #[inline(always)]
-    pub fn compare(&self, fields: &impl Fields) -> Next {
+    pub fn compare(&self, fields: &impl RecordFields) -> FilterJump {
         self.compare_with(fields.word(self.offset.into()))
     }
 
     #[inline(always)]
-    pub fn compare_with(&self, value: u64) -> Next {
+    pub fn compare_with(&self, value: u64) -> FilterJump {
         self.follow(value.wrapping_sub(self.low) & self.mask <= self.span)
     }
 
     #[inline(always)]
-    fn follow(&self, holds: bool) -> Next {
+    fn follow(&self, holds: bool) -> FilterJump {
         if holds { self.pass } else { self.fail }
     }
 
     /// The start and the length of a text test's field.
     #[inline(always)]
-    fn text(&self, fields: &impl Fields) -> (u32, u32) {
+    fn text(&self, fields: &impl RecordFields) -> (u32, u32) {
         let offset = u32::from(self.offset);
         if self.kind == Self::FIXED_TEXT {
             return (offset, self.span as u32);
@@ -78,35 +80,35 @@ impl Test {
 
 shared! {
     /// A walk through the tests. In the kernel it lies in a map, where the verifier does not track
-    /// it, so a loop over [`Walk::step`] is checked once and not for each turn.
+    /// it, so a loop over [`FilterState::step`] is checked once and not for each turn.
     #[derive(Default)]
-    pub struct Walk {
-        progress: Progress,
+    pub struct FilterState {
+        progress: GlobState,
         /// The next byte of the text under test, or 0 between tests.
         cursor: u32,
         end: u16,
-        pub at: Next,
+        pub at: FilterJump,
     }
 }
 
-impl Walk {
+impl FilterState {
     #[inline(always)]
-    pub fn begin(&mut self, start: Next) {
+    pub fn begin(&mut self, start: FilterJump) {
         self.at = start;
         self.cursor = 0;
     }
 
     /// Runs one numeric test, or one byte of a text test. Call it while `at` is a test.
     #[inline(always)]
-    pub fn step(&mut self, table: &Table, fields: &impl Fields) {
+    pub fn step(&mut self, table: &RuleTable, fields: &impl RecordFields) {
         let test = &table.tests[self.at.test_index()];
-        if test.kind == Test::NUMBER {
+        if test.kind == FilterTest::NUMBER {
             self.at = test.compare(fields);
             return;
         }
         if self.cursor == 0 {
             let (start, length) = test.text(fields);
-            self.progress = Progress::START;
+            self.progress = GlobState::START;
             self.cursor = start;
             self.end = (start + length) as u16;
         }
@@ -126,7 +128,7 @@ impl Walk {
 shared! {
     /// The period and the rate of one rule, event and CPU.
     #[derive(Default)]
-    pub struct Gate {
+    pub struct Limiter {
         owner: u64,
         hits: u64,
         /// When the present second of the rate limit ends.
@@ -135,25 +137,25 @@ shared! {
     }
 }
 
-impl Gate {
+impl Limiter {
     /// Counts a hit, and says whether it is kept. `increment` adds one and returns the new value.
     #[inline(always)]
-    pub fn opens(
+    pub fn admits(
         &mut self,
-        admission: &Admission,
+        action: &RuleAction,
         now_ns: impl FnOnce() -> u64,
         increment: impl Fn(&mut u64) -> u64,
     ) -> bool {
-        if self.owner != admission.owner.into() {
+        if self.owner != action.owner.into() {
             *self = Self {
-                owner: admission.owner.into(),
+                owner: action.owner.into(),
                 ..Self::default()
             };
         }
-        if admission.period > 1 && !increment(&mut self.hits).is_multiple_of(admission.period) {
+        if action.period > 1 && !increment(&mut self.hits).is_multiple_of(action.period) {
             return false;
         }
-        if admission.rate == 0 {
+        if action.rate == 0 {
             return true;
         }
         let now_ns = now_ns();
@@ -161,6 +163,6 @@ impl Gate {
             self.until_ns = now_ns + SECOND_NS;
             self.spent = 0;
         }
-        increment(&mut self.spent) <= admission.rate.into()
+        increment(&mut self.spent) <= action.rate.into()
     }
 }

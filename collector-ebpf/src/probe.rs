@@ -3,7 +3,7 @@
 //! A probe's raw record has the 8-byte common header, the probe's address, one 8-byte place for
 //! each argument, and then the strings. A string's place starts with its `__data_loc`.
 
-use crate::table::{Slot, shared};
+use crate::table::{EventSlot, shared};
 
 pub const MAX_OPERANDS: usize = 12;
 /// Distinct layouts in a recording. Sites whose arguments lie alike share one.
@@ -13,9 +13,9 @@ pub const FIRST_ARGUMENT_OFFSET: usize = 16;
 
 shared! {
     /// `constant + base + (index << scale)`, or the memory at that address.
-    pub struct Operand {
+    pub struct ProbeOperand {
         pub constant: i64,
-        /// A byte offset in `pt_regs`, or [`Operand::NO_REGISTER`]. The value is the rest of the
+        /// A byte offset in `pt_regs`, or [`ProbeOperand::NO_REGISTER`]. The value is the rest of the
         /// register from there, so `%ah` is the offset of `rax` plus one.
         pub base: u16,
         pub index: u16,
@@ -26,7 +26,7 @@ shared! {
     }
 }
 
-impl Operand {
+impl ProbeOperand {
     pub const NO_REGISTER: u16 = u16::MAX;
 
     pub const MEMORY: u16 = 1 << 0;
@@ -47,11 +47,11 @@ impl Operand {
 }
 
 shared! {
-    pub struct Layout {
+    pub struct ArgumentLayout {
         pub count: u32,
         /// How many of the operands are strings.
         pub strings: u32,
-        pub operands: [Operand; MAX_OPERANDS],
+        pub operands: [ProbeOperand; MAX_OPERANDS],
     }
 }
 
@@ -60,13 +60,13 @@ shared! {
 pub struct ProbeCookie(pub u64);
 
 impl ProbeCookie {
-    pub fn new(slot: Slot, layout: u16) -> Self {
+    pub fn new(slot: EventSlot, layout: u16) -> Self {
         Self(u64::from(slot.0) | u64::from(layout) << 16)
     }
 
     #[inline(always)]
-    pub fn slot(self) -> Slot {
-        Slot(self.0 as u16)
+    pub fn slot(self) -> EventSlot {
+        EventSlot(self.0 as u16)
     }
 
     #[inline(always)]

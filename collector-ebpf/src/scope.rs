@@ -1,6 +1,6 @@
 //! Which tasks are in scope.
 
-use crate::table::{Slot, shared};
+use crate::table::{EventSlot, shared};
 
 /// One more than the highest pid that Linux allows.
 pub const PID_LIMIT: usize = 1 << 22;
@@ -46,9 +46,9 @@ pub const EXIT_NOTES: u32 = 16_381;
 /// A task is known by its address, because its host tid changes if another thread calls exec.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct ExitNote(u64);
+pub struct ExitedIds(u64);
 
-impl ExitNote {
+impl ExitedIds {
     const ID_BITS: u32 = PID_LIMIT.ilog2();
 
     /// Which note is the task's.
@@ -93,7 +93,7 @@ impl PathHash {
     }
 }
 
-/// The bits of [`crate::state::Settings::scope`].
+/// The bits of [`crate::state::LoadConstants::scope`].
 pub mod mode {
     pub const EVERYTHING: u32 = 1 << 0;
     pub const INHERIT: u32 = 1 << 1;
@@ -111,7 +111,7 @@ pub mod mode {
 shared! {
     /// The tasks, besides the current one, that a scheduler event is about.
     #[derive(Default)]
-    pub struct Others {
+    pub struct OtherTasks {
         /// The offsets of their pids in the raw record, ended by 0.
         pub offsets: [u8; 2],
         /// 1 for a context switch. The current task's side of it counts even when the other task
@@ -120,7 +120,7 @@ shared! {
     }
 }
 
-impl Others {
+impl OtherTasks {
     /// Those of `sched_switch` in its usual layout, which has a program of its own.
     pub const USUAL_SWITCH: Self = Self {
         offsets: [56, 0],
@@ -134,20 +134,20 @@ impl Others {
 pub struct TracepointCookie(pub u64);
 
 impl TracepointCookie {
-    pub fn new(slot: Slot, others: Others) -> Self {
+    pub fn new(slot: EventSlot, others: OtherTasks) -> Self {
         let ([low, high], [first, second]) = (slot.0.to_le_bytes(), others.offsets);
         let bytes = [low, high, first, second, others.is_switch, 0, 0, 0];
         Self(u64::from_le_bytes(bytes))
     }
 
     #[inline(always)]
-    pub fn slot(self) -> Slot {
-        Slot(self.0 as u16)
+    pub fn slot(self) -> EventSlot {
+        EventSlot(self.0 as u16)
     }
 
     #[inline(always)]
-    pub fn others(self) -> Others {
-        Others {
+    pub fn others(self) -> OtherTasks {
+        OtherTasks {
             offsets: [(self.0 >> 16) as u8, (self.0 >> 24) as u8],
             is_switch: (self.0 >> 32) as u8,
         }
@@ -167,11 +167,11 @@ mod tests {
             (0xffff_0000_c000_0000, last, last - 1),
         ] {
             let sharer = task + 64 * u64::from(EXIT_NOTES);
-            assert_eq!(ExitNote::index(sharer), ExitNote::index(task));
-            let note = ExitNote::new(task, pid, tid);
+            assert_eq!(ExitedIds::index(sharer), ExitedIds::index(task));
+            let note = ExitedIds::new(task, pid, tid);
             assert_eq!(note.ids_of(task), (pid, tid));
             assert_eq!(note.ids_of(sharer), (REAPED, REAPED));
-            assert_eq!(ExitNote(0).ids_of(task), (REAPED, REAPED));
+            assert_eq!(ExitedIds(0).ids_of(task), (REAPED, REAPED));
         }
     }
 }

@@ -11,10 +11,10 @@ pub const SEGMENT_SIZE: usize = 256 << 10;
 shared! {
     /// A segment's index and an offset in it. There is no segment 0, so the default leads nowhere.
     #[derive(Default)]
-    pub struct Address(pub u32);
+    pub struct SegmentAddress(pub u32);
 }
 
-impl Address {
+impl SegmentAddress {
     #[inline(always)]
     pub fn segment(self) -> u32 {
         self.0 / SEGMENT_SIZE as u32
@@ -31,7 +31,10 @@ pub const PAGE_ENTRIES: usize = 128;
 
 /// The address of entry `index` of an array whose pages are at `pages`.
 #[inline(always)]
-pub fn paged<T, const PAGES: usize>(pages: &[Address; PAGES], index: usize) -> Address {
-    let Address(page) = pages[index / PAGE_ENTRIES % PAGES];
-    Address(page + (index % PAGE_ENTRIES * size_of::<T>()) as u32)
+pub fn paged<T, const PAGES: usize>(
+    pages: &[SegmentAddress; PAGES],
+    index: usize,
+) -> SegmentAddress {
+    let SegmentAddress(page) = pages[index / PAGE_ENTRIES % PAGES];
+    SegmentAddress(page + (index % PAGE_ENTRIES * size_of::<T>()) as u32)
 }

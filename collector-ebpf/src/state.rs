@@ -2,17 +2,17 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::decide::Walk;
+use crate::decide::FilterState;
 use crate::record;
 use crate::scope::{MAX_CGROUPS, MAX_COMM_PATTERNS};
-use crate::segment::{Address, PAGE_ENTRIES};
-use crate::table::{Glob, MAX_CHANNELS, MAX_EVENTS, Slot, shared};
+use crate::segment::{PAGE_ENTRIES, SegmentAddress};
+use crate::table::{EventSlot, GlobAutomaton, MAX_CHANNELS, MAX_EVENTS, shared};
 
 /// Sampling events in a recording. Each needs an entry point of its own, because a child's copy
 /// of an event loses the attach cookie.
 pub const MAX_SAMPLERS: usize = 32;
 /// Periods and rates in a recording, counting one for each rule and event.
-pub const MAX_GATES: usize = 4096;
+pub const MAX_LIMITERS: usize = 4096;
 /// The programs that can be running on one CPU at once. Each nesting level has its own scratch buffer.
 pub const LEVELS: usize = 16;
 /// The level of the programs on perf events and kprobes, which `bpf_prog_active` keeps from nesting.
@@ -23,7 +23,7 @@ pub const UPROBE_LEVELS: core::ops::Range<usize> = 8..LEVELS;
 shared! {
     /// Offsets in the running kernel's structures, from its BTF.
     #[derive(Default)]
-    pub struct Offsets {
+    pub struct KernelOffsets {
         pub task_pid: u32,
         pub task_tgid: u32,
         pub task_comm: u32,
@@ -50,21 +50,21 @@ shared! {
 shared! {
     /// Constants that are set at load, so the verifier deletes the branches that they rule out.
     #[derive(Default)]
-    pub struct Settings {
+    pub struct LoadConstants {
         /// Bits of [`crate::scope::mode`].
         pub scope: u32,
         /// 1 on arm64, 0 on x86-64.
         pub arm64: u32,
         /// Where `id` is in the `raw_syscalls` records.
         pub syscall_id_at: u32,
-        pub offsets: Offsets,
+        pub offsets: KernelOffsets,
     }
 }
 
 /// What the collector and the programs tell each other. A hit only ever reads it.
 #[repr(C)]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
-pub struct Control {
+pub struct ControlBlock {
     /// Which of the two tables is published.
     pub generation: u32,
     /// How deep our PID namespace is, and its address. The seeding program fills in both.
@@ -73,19 +73,19 @@ pub struct Control {
     /// The addresses of our mount namespace and cgroup if we run in a container, or zeroes.
     pub own_container: [u64; 2],
     /// The event that each sampling entry point serves.
-    pub samplers: [Slot; MAX_SAMPLERS],
+    pub samplers: [EventSlot; MAX_SAMPLERS],
     /// The ids of the target cgroups, as the collector last found them. Unused places hold 0.
     pub cgroups: [u64; MAX_CGROUPS],
     /// The hashes of their paths, and the id that a program last saw made at each of those.
     pub cgroup_paths: [u64; MAX_CGROUPS],
     pub cgroups_made: [u64; MAX_CGROUPS],
     /// The patterns for names of processes. Unused places hold zeroes, which match nothing.
-    pub comms: [Glob; MAX_COMM_PATTERNS],
+    pub comms: [GlobAutomaton; MAX_COMM_PATTERNS],
 }
 
 shared! {
     /// When to wake the reader of one ring.
-    pub struct Wakeup {
+    pub struct RingWakeup {
         /// Bytes written since the last wakeup.
         pub unannounced: u32,
         pub watermark: u32,
@@ -94,25 +94,25 @@ shared! {
 
 shared! {
     /// The state of one CPU, in cache lines of its own.
-    pub struct Cpu {
+    pub struct CpuState {
         /// 1 if `-C` leaves this CPU out.
         pub left_out: u64,
         /// Hits that asked for a snapshot.
         pub triggers: u64,
-        /// The sum of its tallies' losses, so that the collector need not read them all to see one.
+        /// The sum of its hit counts' losses, so that the collector need not read them all to see one.
         pub losses: u64,
-        pub rings: [Wakeup; MAX_CHANNELS],
+        pub rings: [RingWakeup; MAX_CHANNELS],
         pub padding: [u64; 5],
-        /// For each nesting level: 1 from before a program reads [`Control::generation`] until it
+        /// For each nesting level: 1 from before a program reads [`ControlBlock::generation`] until it
         /// has counted the hit.
         pub busy: [u64; LEVELS],
         /// Each level's [`ScratchBuffer`].
-        pub scratch: [Address; LEVELS],
-        /// The pages of its [`Tally`] for each event. A CPU that came online and has none yet shares
+        pub scratch: [SegmentAddress; LEVELS],
+        /// The pages of its [`HitCounts`] for each event. A CPU that came online and has none yet shares
         /// those of the entry after the last CPU's, and only adds losses there.
-        pub tallies: [Address; MAX_EVENTS / PAGE_ENTRIES],
-        /// The pages of its [`crate::decide::Gate`]s.
-        pub gates: [Address; MAX_GATES / PAGE_ENTRIES],
+        pub hit_counts: [SegmentAddress; MAX_EVENTS / PAGE_ENTRIES],
+        /// The pages of its [`crate::decide::Limiter`]s.
+        pub limiters: [SegmentAddress; MAX_LIMITERS / PAGE_ENTRIES],
         pub end_padding: [u64; 8],
     }
 }
@@ -120,7 +120,7 @@ shared! {
 shared! {
     /// What became of one event's hits on one CPU.
     #[derive(Default)]
-    pub struct Tally {
+    pub struct HitCounts {
         /// Written to a ring.
         pub sent: u64,
         pub filtered: u64,
@@ -133,10 +133,11 @@ shared! {
 #[repr(C)]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct ScratchBuffer {
-    pub walk: Walk,
+    pub walk: FilterState,
     /// Laid out by [`crate::record`], with room to read a word at the last offset.
     pub staged: [u64; record::SPAN / 8 + 11],
 }
 
-const _: () =
-    assert!(size_of::<Cpu>().is_multiple_of(128) && size_of::<ScratchBuffer>().is_multiple_of(128));
+const _: () = assert!(
+    size_of::<CpuState>().is_multiple_of(128) && size_of::<ScratchBuffer>().is_multiple_of(128)
+);

@@ -4,7 +4,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 pub const MAX_EVENTS: usize = 8192;
 pub const MAX_TESTS: usize = 32768;
-pub const MAX_ADMISSIONS: usize = 8192;
+pub const MAX_ACTIONS: usize = 8192;
 pub const MAX_GLOBS: usize = 128;
 /// System calls with a higher number are not dispatched.
 pub const MAX_SYSCALLS: usize = 1024;
@@ -42,10 +42,10 @@ pub(crate) use shared;
 shared! {
     /// An event's place in a recording. It never changes, and is never given to another event.
     #[derive(PartialOrd, Ord)]
-    pub struct Slot(pub u16);
+    pub struct EventSlot(pub u16);
 }
 
-impl Slot {
+impl EventSlot {
     /// Above any id that the kernel gives to a perf event.
     const FIRST_SAMPLE_ID: u64 = 1 << 48;
 
@@ -66,30 +66,30 @@ impl Slot {
 }
 
 shared! {
-    /// The next stop on the way to a decision: a test, an admission, or an end.
+    /// The next stop on the way to a decision: a test, an action, or an end.
     #[derive(Default)]
-    pub struct Next(u16);
+    pub struct FilterJump(u16);
 }
 
-impl Next {
+impl FilterJump {
     /// The switch is off, or no rule names the event. The hit is not counted.
     pub const OFF: Self = Self(0);
     /// No rule's filter passed.
     pub const REJECT: Self = Self(u16::MAX);
-    const ADMIT: u16 = 1 << 15;
+    const ACTION: u16 = 1 << 15;
 
     /// Test 0 is unused, so that a table of zeroes is off.
     pub fn test(index: u16) -> Self {
         Self(index)
     }
 
-    pub fn admit(index: u16) -> Self {
-        Self(Self::ADMIT | index)
+    pub fn action(index: u16) -> Self {
+        Self(Self::ACTION | index)
     }
 
     #[inline(always)]
     pub fn is_test(self) -> bool {
-        self.0 & Self::ADMIT == 0
+        self.0 & Self::ACTION == 0
     }
 
     #[inline(always)]
@@ -98,15 +98,15 @@ impl Next {
     }
 
     #[inline(always)]
-    pub fn admission_index(self) -> usize {
-        usize::from(self.0) % MAX_ADMISSIONS
+    pub fn action_index(self) -> usize {
+        usize::from(self.0) % MAX_ACTIONS
     }
 }
 
 shared! {
     /// One comparison of a filter. Tests link into a graph without cycles, so `&&`, `||`, `!` and
     /// the order of rules cost nothing but the links.
-    pub struct Test {
+    pub struct FilterTest {
         /// For a number: the test holds when `(field - low) & mask <= span`. That one form covers
         /// every operator, width and sign. For text: the index of the glob.
         pub low: u64,
@@ -116,12 +116,12 @@ shared! {
         /// Where the field is in the staged record.
         pub offset: u16,
         pub kind: u16,
-        pub pass: Next,
-        pub fail: Next,
+        pub pass: FilterJump,
+        pub fail: FilterJump,
     }
 }
 
-impl Test {
+impl FilterTest {
     pub const NUMBER: u16 = 0;
     pub const FIXED_TEXT: u16 = 1;
     pub const DATA_LOC_TEXT: u16 = 2;
@@ -131,7 +131,7 @@ impl Test {
 shared! {
     /// A wildcard pattern as an automaton that takes one step a byte and never backtracks. Bit
     /// `i` of a state says that the first `i` tokens, stars aside, have matched.
-    pub struct Glob {
+    pub struct GlobAutomaton {
         /// For each byte, the states that it advances.
         pub advance: [[u64; GLOB_WORDS]; 256],
         /// The states at a star, which any byte keeps.
@@ -142,14 +142,14 @@ shared! {
 
 shared! {
     /// What a rule does with a hit that passed its filter.
-    pub struct Admission {
+    pub struct RuleAction {
         /// Keep one hit in this many.
         pub period: u64,
         /// Keep at most this many a second on each CPU, or 0 for no limit.
         pub rate: u32,
-        /// Tells this rule's use of its gate from an earlier use. 0 when there is no gate.
+        /// Tells this rule's use of its limiter from an earlier use. 0 when there is no limiter.
         pub owner: u32,
-        pub gate: u16,
+        pub limiter: u16,
         pub channel: u16,
         /// 1 if the hit asks for a snapshot.
         pub trigger: u32,
@@ -160,7 +160,7 @@ shared! {
     /// A system call's field that is filled from the caller's memory. Offsets count from the
     /// start of the raw record.
     #[derive(Default)]
-    pub struct UserField {
+    pub struct UserMemoryField {
         /// The `__data_loc` to fill, or 0 to end the list.
         pub location: u8,
         /// The argument that holds the address, or 0 to leave the field empty.
@@ -175,16 +175,16 @@ shared! {
 shared! {
     /// How to build an event's record, and where its decision starts.
     #[derive(Default)]
-    pub struct Route {
-        pub start: Next,
+    pub struct RecordTemplate {
+        pub start: FilterJump,
         pub flags: u16,
         /// The `ID` of the event's format.
         pub format_id: u16,
         /// The end of the fixed fields.
         pub size: u16,
-        /// The offsets of the dynamic fields, ended by 0. [`Route::RELATIVE`] marks a `__rel_loc`.
+        /// The offsets of the dynamic fields, ended by 0. [`RecordTemplate::RELATIVE`] marks a `__rel_loc`.
         pub dynamic: [u16; MAX_DYNAMIC_FIELDS],
-        pub user: [UserField; MAX_USER_FIELDS],
+        pub user: [UserMemoryField; MAX_USER_FIELDS],
         /// Where a system call's number is. Its arguments start 8 bytes later.
         pub number_at: u16,
         /// How far into the raw record the filters read.
@@ -192,14 +192,14 @@ shared! {
     }
 }
 
-impl Route {
+impl RecordTemplate {
     pub const RELATIVE: u16 = 1 << 15;
 
     pub const KERNEL_STACK: u16 = 1 << 0;
     pub const USER_STACK: u16 = 1 << 1;
     /// A filter reads the task's name.
     pub const FILTERS_COMM: u16 = 1 << 2;
-    /// A filter reads a field in [`Route::user`], so those are fetched before the decision.
+    /// A filter reads a field in [`RecordTemplate::user`], so those are fetched before the decision.
     pub const FILTERS_USER: u16 = 1 << 3;
     /// The kernel writes a kept sample to perf's own ring. The program only decides.
     pub const NATIVE: u16 = 1 << 4;
@@ -208,11 +208,11 @@ impl Route {
 /// A whole generation.
 #[repr(C)]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
-pub struct Table {
+pub struct RuleTable {
     /// For entries and then exits, by the call's number: its slot plus one, or 0.
     pub syscalls: [[u16; MAX_SYSCALLS]; 2],
-    pub routes: [Route; MAX_EVENTS],
-    pub admissions: [Admission; MAX_ADMISSIONS],
-    pub tests: [Test; MAX_TESTS],
-    pub globs: [Glob; MAX_GLOBS],
+    pub templates: [RecordTemplate; MAX_EVENTS],
+    pub actions: [RuleAction; MAX_ACTIONS],
+    pub tests: [FilterTest; MAX_TESTS],
+    pub globs: [GlobAutomaton; MAX_GLOBS],
 }

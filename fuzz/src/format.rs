@@ -1,7 +1,7 @@
 //! A tracepoint's format file, a NUL, and a record to print by it.
 
 use perfsieve::text::until_nul;
-use perfsieve::tracefmt::{ConstantStrings, Format, Kernel, Printer};
+use perfsieve::tracefmt::{ConstantStrings, Format, KernelAddresses, TracepointPrinter};
 
 use crate::{harmless, json};
 
@@ -42,7 +42,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 struct Strings(ConstantStrings);
 
-impl Kernel for Strings {
+impl KernelAddresses for Strings {
     fn symbol(&mut self, address: u64) -> Option<(&str, u64)> {
         Some(("start", address.checked_sub(0x1000)?))
     }
@@ -58,7 +58,7 @@ pub fn run(input: &[u8]) {
     let Ok(format) = Format::parse("demo", &String::from_utf8_lossy(text)) else {
         return;
     };
-    let printer = Printer::new(&format);
+    let printer = TracepointPrinter::new(&format);
     let mut kernel = Strings(ConstantStrings::parse("0x1010 : \"St\x1bart\\n\"\n"));
     let (mut line, mut object) = (Vec::new(), Vec::new());
     printer.print(record, &mut kernel, &mut line);

@@ -1,6 +1,6 @@
 //! Fuzz targets for perfsieve's own parsers. A target takes any bytes, and panics at a fault.
 //!
-//! `cargo xtask fuzz` runs them under libFuzzer. The tests run them on their seeds, on seeded
+//! `kind xtask fuzz` runs them under libFuzzer. The tests run them on their seeds, on seeded
 //! mutations of those, and on every input under `findings/`, each of which once showed a fault.
 
 mod format;

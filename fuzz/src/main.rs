@@ -1,4 +1,4 @@
-//! Gives libFuzzer the target that `PERFSIEVE_FUZZ` names. `cargo xtask fuzz` builds and runs it.
+//! Gives libFuzzer the target that `PERFSIEVE_FUZZ` names. `kind xtask fuzz` builds and runs it.
 
 #![no_main]
 

@@ -4,15 +4,15 @@ use std::fmt::Display;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, bail};
-use perfsieve::control::{Framer, Line, parse_line};
+use perfsieve::control::{CommandLine, LineFramer, parse_line};
 use perfsieve::host::pmu::Pmus;
 use perfsieve::host::probes::{Arch, operand as operands};
-use perfsieve::plan::counters::Plan;
-use perfsieve::plan::event::{Candidate, Catalog, Defaults, Event, Source};
-use perfsieve::plan::recording::{self, Growth};
+use perfsieve::plan::counters::CounterPlan;
+use perfsieve::plan::event::{Event, EventCatalog, EventDefaults, EventSource, MatchedEvent};
+use perfsieve::plan::recording::{self, NewEventPolicy};
 use perfsieve::plan::rules::Rules;
 use perfsieve::spec::rule::{RuleRequest, RuleText};
-use perfsieve::spec::{Item, Pattern, filter as filters, parse_name, parse_patterns};
+use perfsieve::spec::{EventListItem, Pattern, filter as filters, parse_name, parse_patterns};
 use perfsieve::tracefmt::Format;
 
 use crate::format::FIELDS;
@@ -31,14 +31,14 @@ static DEMO: LazyLock<Arc<Format>> =
 /// A host on which every name means the one tracepoint that it has.
 struct Host;
 
-impl Catalog for Host {
-    fn find(&mut self, item: &Item, _: &RuleRequest) -> anyhow::Result<Vec<Candidate>> {
-        let Item::Event(spec) = item else {
+impl EventCatalog for Host {
+    fn find(&mut self, item: &EventListItem, _: &RuleRequest) -> anyhow::Result<Vec<MatchedEvent>> {
+        let EventListItem::Event(spec) = item else {
             bail!("it has no groups");
         };
-        let period = Defaults::default().period_of(spec);
-        let event = Event::with_format(DEMO.clone(), Source::Tracepoint, period, false);
-        Ok(vec![Candidate {
+        let period = EventDefaults::default().period_of(spec);
+        let event = Event::with_format(DEMO.clone(), EventSource::Tracepoint, period, false);
+        Ok(vec![MatchedEvent {
             event: event.into(),
             period,
             rate: spec.terms.rate,
@@ -51,7 +51,7 @@ impl Catalog for Host {
 fn compile(request: &RuleRequest) {
     let mut rules = Rules::new(true);
     if rules.enter(request.clone(), &mut Host).is_ok() {
-        drop(recording::Plan::new(rules, Growth::Free).compile());
+        drop(recording::RecordingPlan::new(rules, NewEventPolicy::Free).compile());
     }
 }
 
@@ -71,7 +71,7 @@ pub fn events(input: &[u8]) {
         Ok(vec![format.context("no such tracepoint")?.clone()])
     };
     let pmus = Pmus::default();
-    if let Ok(plan) = Plan::new(&[request], &pmus, &tracepoints, Default::default()) {
+    if let Ok(plan) = CounterPlan::new(&[request], &pmus, &tracepoints, Default::default()) {
         assert!(plan.groups.iter().all(|group| !group.members.is_empty()));
     }
 }
@@ -104,7 +104,7 @@ pub fn operand(input: &[u8]) {
             .context("no symbol")
     };
     for (arch, last_register) in [(Arch::X86_64, 152), (Arch::Arm64, 256)] {
-        let place = operands::Place {
+        let place = operands::OperandContext {
             arch,
             address: 0x1000,
             symbol: &symbol,
@@ -120,15 +120,15 @@ pub fn operand(input: &[u8]) {
 /// What a control client sends, however its reads fall.
 pub fn control(input: &[u8]) {
     let cut = |size: usize| {
-        let mut framer = Framer::new(true);
-        let mut lines: Vec<Line> = input.chunks(size).flat_map(|b| framer.push(b)).collect();
+        let mut framer = LineFramer::new(true);
+        let mut lines: Vec<CommandLine> = input.chunks(size).flat_map(|b| framer.push(b)).collect();
         lines.extend(framer.finish());
         lines
     };
     let lines = cut(usize::MAX);
     assert_eq!(lines, cut(7));
     for line in lines {
-        if let Line::Whole(line) = line {
+        if let CommandLine::Whole(line) = line {
             explained(parse_line(&line));
         }
     }

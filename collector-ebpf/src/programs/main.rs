@@ -8,18 +8,18 @@
 #![feature(asm_experimental_arch)]
 
 mod exiting;
+mod helpers;
 mod hit;
-mod machine;
 mod maps;
-mod members;
 mod probes;
 mod sampling;
+mod scope;
 mod staged;
 mod syscalls;
 mod task;
 mod tracepoints;
 
-use machine::Context;
+use helpers::Context;
 
 macro_rules! programs {
     ($($section:literal $name:ident($context:pat) $body:block)*) => {$(
@@ -43,13 +43,13 @@ programs! {
     "uprobe.s" user_probe(context) { probes::record::<true>(context); 0 }
     "kprobe" kernel_probe(context) { probes::record::<false>(context); 0 }
 
-    "raw_tp" task_created(context) { members::created(context); 0 }
-    "raw_tp" task_renamed(context) { members::renamed(context); 0 }
-    "raw_tp" task_executed(context) { members::executed(context); 0 }
+    "raw_tp" task_created(context) { scope::created(context); 0 }
+    "raw_tp" task_renamed(context) { scope::renamed(context); 0 }
+    "raw_tp" task_executed(context) { scope::executed(context); 0 }
     "raw_tp" task_exiting(_) { exiting::note(); 0 }
-    "raw_tp" task_moved(context) { members::moved(context); 0 }
-    "raw_tp" cgroup_made(context) { members::cgroup_made(context); 0 }
-    "iter/task" seed(context) { members::seed(context); 0 }
+    "raw_tp" task_moved(context) { scope::moved(context); 0 }
+    "raw_tp" cgroup_made(context) { scope::cgroup_made(context); 0 }
+    "iter/task" seed(context) { scope::seed(context); 0 }
     // Run on a CPU from afar, it is a memory barrier there.
     "raw_tp" fence(_) { 0 }
 }
@@ -76,6 +76,6 @@ static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 fn panic(_: &core::panic::PanicInfo) -> ! {
     // The verifier refuses a program that can get here.
     loop {
-        machine::barrier();
+        helpers::barrier();
     }
 }

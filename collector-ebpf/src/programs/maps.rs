@@ -3,20 +3,20 @@
 
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
-use collector_ebpf::probe::Layout;
-use collector_ebpf::scope::{ExitNote, MAX_SEEDS, PID_LIMIT};
-use collector_ebpf::segment::{Address, SEGMENT_SIZE};
-use collector_ebpf::state::{Control, Cpu, Settings};
-use collector_ebpf::table::Table;
+use collector_ebpf::probe::ArgumentLayout;
+use collector_ebpf::scope::{ExitedIds, MAX_SEEDS, PID_LIMIT};
+use collector_ebpf::segment::{SEGMENT_SIZE, SegmentAddress};
+use collector_ebpf::state::{ControlBlock, CpuState, LoadConstants};
+use collector_ebpf::table::RuleTable;
 use zerocopy::FromBytes;
 
-use crate::machine::opaque;
+use crate::helpers::opaque;
 
 const MMAPABLE: usize = aya_ebpf::bindings::BPF_F_MMAPABLE as usize;
 
 #[unsafe(no_mangle)]
 // SAFETY: any bytes are `Settings`.
-pub static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+pub static SETTINGS: LoadConstants = unsafe { core::mem::zeroed() };
 
 /// One field of [`SETTINGS`], as the loader has set it.
 macro_rules! setting {
@@ -34,23 +34,23 @@ pub fn volatile<T: Copy>(value: &T) -> T {
 }
 
 #[btf_map]
-pub static CONTROL: Array<Control, 1, MMAPABLE> = Array::new();
+pub static CONTROL: Array<ControlBlock, 1, MMAPABLE> = Array::new();
 #[btf_map]
-pub static TABLES: Array<Table, 2, MMAPABLE> = Array::new();
+pub static TABLES: Array<RuleTable, 2, MMAPABLE> = Array::new();
 /// Marks by the host's pids. A dynamic scope has a second entry, by the pids that we see.
 #[btf_map]
-pub static MARKS: Array<[u8; PID_LIMIT], 1, MMAPABLE> = Array::new();
+pub static TASK_SCOPE: Array<[u8; PID_LIMIT], 1, MMAPABLE> = Array::new();
 #[btf_map]
-pub static SEEDS: HashMap<u64, u8, MAX_SEEDS> = HashMap::new();
+pub static TARGETS: HashMap<u64, u8, MAX_SEEDS> = HashMap::new();
 /// Only a collector in a PID namespace keeps these.
 #[btf_map]
-pub static EXITS: Array<ExitNote, 1, MMAPABLE> = Array::new();
+pub static EXITS: Array<ExitedIds, 1, MMAPABLE> = Array::new();
 #[btf_map]
-pub static LAYOUTS: Array<Layout, 1, MMAPABLE> = Array::new();
+pub static LAYOUTS: Array<ArgumentLayout, 1, MMAPABLE> = Array::new();
 
 // What is in these belongs to one CPU, and no other CPU's program touches it.
 #[btf_map]
-pub static CPUS: Array<Cpu, 1, MMAPABLE> = Array::new();
+pub static CPUS: Array<CpuState, 1, MMAPABLE> = Array::new();
 #[btf_map]
 pub static SEGMENTS: ArrayOfMaps<Array<[u8; SEGMENT_SIZE], 1, MMAPABLE>, 1> = ArrayOfMaps::new();
 /// The template's size is a multiple of every page size.
@@ -71,7 +71,7 @@ pub fn entry<T, const N: usize>(
 
 /// What the collector has allocated at `address`.
 #[inline(always)]
-pub fn allocated<T: FromBytes>(address: Address) -> Option<&'static mut T> {
+pub fn allocated<T: FromBytes>(address: SegmentAddress) -> Option<&'static mut T> {
     let segment = SEGMENTS.get_value_ptr_mut(address.segment(), &0)?;
     // The verifier must see that it is aligned.
     let offset = opaque(address.0.into()) as usize & (SEGMENT_SIZE - 8);

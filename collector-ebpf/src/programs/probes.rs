@@ -1,16 +1,16 @@
 //! Records a hit of a USDT probe, a uprobe or a kprobe, from the registers at its site.
 
 use collector_ebpf::probe::{
-    FIRST_ARGUMENT_OFFSET, IP_OFFSET, Layout, MAX_OPERANDS, Operand, ProbeCookie,
+    ArgumentLayout, FIRST_ARGUMENT_OFFSET, IP_OFFSET, MAX_OPERANDS, ProbeCookie, ProbeOperand,
 };
 use collector_ebpf::record::{MAX_STRING, RAW, RAW_LIMIT};
 
-use crate::hit::{self, Sample};
-use crate::machine::{ARM64_IP, Context, X86_IP, read_kernel, read_user_sleeping, repeat};
+use crate::helpers::{ARM64_IP, Context, X86_IP, read_kernel, read_user_sleeping, repeat};
+use crate::hit::{self, SampleFields};
 use crate::maps::{LAYOUTS, entry, setting};
-use crate::members;
-use crate::staged::{Space, Staged, below};
-use crate::task::Ids;
+use crate::scope;
+use crate::staged::{AddressSpace, StagedRecord, below};
+use crate::task::TaskIds;
 
 /// The power of two above [`MAX_OPERANDS`].
 const PLACES: usize = 16;
@@ -22,12 +22,12 @@ const PREFAULT: u64 = 255;
 /// A `USER` probe's program may sleep, and may be preempted.
 #[inline(always)]
 pub fn record<const USER: bool>(context: Context) -> Option<()> {
-    let ids = Ids::current();
-    if !members::in_scope(ids) {
+    let ids = TaskIds::current();
+    if !scope::in_scope(ids) {
         return None;
     }
     let cookie = ProbeCookie(context.cookie());
-    let layout: &Layout = entry(&LAYOUTS, cookie.layout().into())?;
+    let layout: &ArgumentLayout = entry(&LAYOUTS, cookie.layout().into())?;
     // Whatever can sleep comes before a nesting level is claimed, so a change of rules never waits for it.
     let mut values = [0; MAX_OPERANDS];
     // A plain loop, with a choice of register in each turn, is too much for the verifier of 6.1.
@@ -55,21 +55,21 @@ pub fn record<const USER: bool>(context: Context) -> Option<()> {
                 staged.set(RAW + FIRST_ARGUMENT_OFFSET + index * 8, value);
             }
             let raw = put_strings::<USER>(layout, staged);
-            let admission = hit.decide()?;
-            let period = admission.period;
-            hit.send(context, admission, Sample { ip, period, raw })
+            let action = hit.decide()?;
+            let period = action.period;
+            hit.send(context, action, SampleFields { ip, period, raw })
         },
     )
 }
 
 #[inline(never)]
-fn evaluate<const USER: bool>(context: Context, operand: &Operand) -> u64 {
+fn evaluate<const USER: bool>(context: Context, operand: &ProbeOperand) -> u64 {
     let mut value = (operand.constant as u64).wrapping_add(register(context, operand.base));
-    if operand.index != Operand::NO_REGISTER {
+    if operand.index != ProbeOperand::NO_REGISTER {
         let index: u64 = read_kernel(context.address() + u64::from(operand.index));
         value = value.wrapping_add(index.wrapping_shl(operand.scale.into()));
     }
-    if operand.flags & Operand::MEMORY != 0 {
+    if operand.flags & ProbeOperand::MEMORY != 0 {
         value = if USER {
             read_user_sleeping(value, operand.size)
         } else {
@@ -77,7 +77,7 @@ fn evaluate<const USER: bool>(context: Context, operand: &Operand) -> u64 {
         };
     }
     value = operand.extend(value);
-    if USER && operand.flags & Operand::STRING != 0 && value != 0 {
+    if USER && operand.flags & ProbeOperand::STRING != 0 && value != 0 {
         read_user_sleeping(value, 1);
         read_user_sleeping(value.wrapping_add(PREFAULT), 1);
     }
@@ -106,7 +106,7 @@ fn register(context: Context, offset: u16) -> u64 {
 
 /// Replaces the address in each string's place by the string, and returns the record's length.
 #[inline(always)]
-fn put_strings<const USER: bool>(layout: &Layout, staged: Staged) -> usize {
+fn put_strings<const USER: bool>(layout: &ArgumentLayout, staged: StagedRecord) -> usize {
     // The length waits in the raw size's place, where the verifier does not follow it.
     const END: usize = RAW - 4;
     let count = layout.count as usize;
@@ -119,7 +119,7 @@ fn put_strings<const USER: bool>(layout: &Layout, staged: Staged) -> usize {
         let Some(operand) = layout.operands.get(index) else {
             return true;
         };
-        if operand.flags & Operand::STRING != 0 {
+        if operand.flags & ProbeOperand::STRING != 0 {
             let place = FIRST_ARGUMENT_OFFSET + index * 8;
             let (end, address) = (
                 staged.get::<u32>(END) as usize,
@@ -131,9 +131,9 @@ fn put_strings<const USER: bool>(layout: &Layout, staged: Staged) -> usize {
                 MAX_STRING
             };
             let space = if (address as i64) < 0 && !USER {
-                Space::Kernel
+                AddressSpace::Kernel
             } else {
-                Space::User
+                AddressSpace::User
             };
             let length = staged.put_string(end, address, room, space);
             staged.set(RAW + place, 0u64);

@@ -1,13 +1,13 @@
 //! Records an overflow of a sampling event.
 
 use collector_ebpf::state::MAX_SAMPLERS;
-use collector_ebpf::table::Route;
+use collector_ebpf::table::RecordTemplate;
 
-use crate::hit::{self, Sample};
-use crate::machine::{ARM64_IP, Context, X86_IP};
+use crate::helpers::{ARM64_IP, Context, X86_IP};
+use crate::hit::{self, SampleFields};
 use crate::maps::{CONTROL, entry, setting};
-use crate::members;
-use crate::task::Ids;
+use crate::scope;
+use crate::task::TaskIds;
 
 /// The period follows the registers in `bpf_perf_event_data`.
 const X86_PERIOD: usize = 168;
@@ -16,8 +16,8 @@ const ARM64_PERIOD: usize = 272;
 /// Returns 1 if the kernel should write the sample to perf's own ring.
 #[inline(never)]
 pub fn record(context: Context, sampler: usize) -> u32 {
-    let ids = Ids::current();
-    if !members::in_scope(ids) {
+    let ids = TaskIds::current();
+    if !scope::in_scope(ids) {
         return 0;
     }
     let verdict = hit::handle::<false, _>(
@@ -27,16 +27,16 @@ pub fn record(context: Context, sampler: usize) -> u32 {
         |hit| {
             // No raw record is sent, but a filter may read `common_pid`.
             hit.put_common();
-            let admission = hit.decide()?;
-            if hit.route.flags & Route::NATIVE != 0 {
-                hit.leave_to_kernel(admission);
+            let action = hit.decide()?;
+            if hit.template.flags & RecordTemplate::NATIVE != 0 {
+                hit.leave_to_kernel(action);
                 return Some(());
             }
             let (ip, period) = match setting!(arm64) {
                 0 => (context.word::<X86_IP>(), context.word::<X86_PERIOD>()),
                 _ => (context.word::<ARM64_IP>(), context.word::<ARM64_PERIOD>()),
             };
-            hit.send(context, admission, Sample { ip, period, raw: 0 });
+            hit.send(context, action, SampleFields { ip, period, raw: 0 });
             None
         },
     );

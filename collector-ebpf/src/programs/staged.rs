@@ -1,19 +1,19 @@
 //! The buffer in which a hit's record is built. `collector_ebpf::record` gives its layout.
 
 use aya_ebpf::helpers::generated as helper;
-use collector_ebpf::decide::Fields;
+use collector_ebpf::decide::RecordFields;
 use collector_ebpf::record::{
     CAPTURED_STACKS, COMM, COMM_SIZE, CONTEXT_KERNEL, CONTEXT_USER, MAX_FRAMES, MAX_STRING, RAW,
     RAW_LIMIT, RAW_SIZE, SPAN,
 };
 use collector_ebpf::state::ScratchBuffer;
-use collector_ebpf::table::Route;
+use collector_ebpf::table::RecordTemplate;
 
-use crate::machine::{Context, opaque};
+use crate::helpers::{Context, opaque};
 
 /// Whose memory an address is in.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Space {
+pub enum AddressSpace {
     Kernel,
     User,
 }
@@ -25,16 +25,16 @@ pub fn below(value: usize, limit: usize) -> usize {
 }
 
 #[derive(Clone, Copy)]
-pub struct Staged(*mut u8);
+pub struct StagedRecord(*mut u8);
 
-impl Fields for Staged {
+impl RecordFields for StagedRecord {
     #[inline(always)]
     fn word(&self, offset: u32) -> u64 {
         self.get(below(offset as usize, SPAN))
     }
 }
 
-impl Staged {
+impl StagedRecord {
     #[inline(always)]
     pub fn of(buffer: &mut ScratchBuffer) -> Self {
         Self(buffer.staged.as_mut_ptr().cast())
@@ -84,14 +84,16 @@ impl Staged {
     /// Puts the string at `address` at `end` of the raw record, in at most `room` bytes. Returns
     /// its length with the NUL. A string that cannot be read is empty.
     #[inline(always)]
-    pub fn put_string(self, end: usize, address: u64, room: usize, space: Space) -> usize {
+    pub fn put_string(self, end: usize, address: u64, room: usize, space: AddressSpace) -> usize {
         let start = RAW + below(end, RAW_LIMIT);
         let room = below(room.wrapping_sub(1), MAX_STRING) as u32 + 1;
         // SAFETY: the verifier checks the destination, and the helpers the source.
         let length = unsafe {
             match space {
-                Space::User => helper::bpf_probe_read_user_str(self.at(start), room, address as _),
-                Space::Kernel => {
+                AddressSpace::User => {
+                    helper::bpf_probe_read_user_str(self.at(start), room, address as _)
+                }
+                AddressSpace::Kernel => {
                     helper::bpf_probe_read_kernel_str(self.at(start), room, address as _)
                 }
             }
@@ -132,8 +134,8 @@ impl Staged {
         const USER: u64 = aya_ebpf::bindings::BPF_F_USER_STACK as u64;
         let mut size = 8;
         for (wanted, marker, which) in [
-            (Route::KERNEL_STACK, CONTEXT_KERNEL, 0),
-            (Route::USER_STACK, CONTEXT_USER, USER),
+            (RecordTemplate::KERNEL_STACK, CONTEXT_KERNEL, 0),
+            (RecordTemplate::USER_STACK, CONTEXT_USER, USER),
         ] {
             if flags & wanted == 0 {
                 continue;

@@ -1,13 +1,13 @@
 //! Serves every `syscalls:*` event from the two `raw_syscalls` tracepoints.
 
 use collector_ebpf::record::{MAX_BUFFER, MAX_STRING, RAW};
-use collector_ebpf::table::{MAX_SYSCALLS, MAX_USER_FIELDS, Route, Slot};
+use collector_ebpf::table::{EventSlot, MAX_SYSCALLS, MAX_USER_FIELDS, RecordTemplate};
 
-use crate::hit::{self, Sample};
-use crate::machine::{Context, read_kernel};
+use crate::helpers::{Context, read_kernel};
+use crate::hit::{self, SampleFields};
 use crate::maps::setting;
-use crate::members;
-use crate::staged::{Space, Staged, below};
+use crate::scope;
+use crate::staged::{AddressSpace, StagedRecord, below};
 use crate::task::Current;
 
 /// Where `id` is when the common header has its usual size.
@@ -19,7 +19,7 @@ const USUAL_ID_AT: u32 = 8;
 pub fn dispatch<const SIDE: usize, const LENGTH: usize>(context: Context) -> Option<()> {
     let caller = Current::task();
     let ids = caller.ids();
-    if !members::in_scope(ids) {
+    if !scope::in_scope(ids) {
         return None;
     }
     let id_at = setting!(syscall_id_at);
@@ -36,35 +36,35 @@ pub fn dispatch<const SIDE: usize, const LENGTH: usize>(context: Context) -> Opt
         |table| {
             let slot = table.syscalls[SIDE][below(number as usize, MAX_SYSCALLS)].checked_sub(1)?;
             // A 32-bit call has the numbers of another table. The kernel's own events skip it too.
-            (!caller.is_32_bit()).then_some(Slot(slot))
+            (!caller.is_32_bit()).then_some(EventSlot(slot))
         },
         #[inline(always)]
         |hit| {
-            let (route, staged) = (hit.route, hit.staged);
+            let (template, staged) = (hit.template, hit.staged);
             if id_at == USUAL_ID_AT {
                 staged.load_raw::<LENGTH>(context);
             } else {
                 staged.copy_raw(context.address(), 8, id_at as usize + LENGTH - 16);
                 staged.set(RAW + 8, 0u64);
-                staged.set(RAW + below(route.number_at as usize, 64), number as u32);
+                staged.set(RAW + below(template.number_at as usize, 64), number as u32);
             }
             hit.put_common();
 
-            let mut length = usize::from(route.size);
-            let early = SIDE == 0 && route.flags & Route::FILTERS_USER != 0;
+            let mut length = usize::from(template.size);
+            let early = SIDE == 0 && template.flags & RecordTemplate::FILTERS_USER != 0;
             if early {
-                length = fetch_user_fields(route, staged);
+                length = fetch_user_fields(template, staged);
             }
-            let admission = hit.decide()?;
-            if SIDE == 0 && !early && route.user[0].location != 0 {
-                length = fetch_user_fields(route, staged);
+            let action = hit.decide()?;
+            if SIDE == 0 && !early && template.user[0].location != 0 {
+                length = fetch_user_fields(template, staged);
             }
-            let sample = Sample {
+            let sample = SampleFields {
                 ip: caller.ip(),
-                period: admission.period,
+                period: action.period,
                 raw: length,
             };
-            hit.send(context, admission, sample)
+            hit.send(context, action, sample)
         },
     )
 }
@@ -72,11 +72,11 @@ pub fn dispatch<const SIDE: usize, const LENGTH: usize>(context: Context) -> Opt
 /// Fills the fields that hold a call's strings and buffers, and returns the record's length. This
 /// program cannot sleep, so a field on a page that is not in memory stays empty.
 #[inline(never)]
-pub fn fetch_user_fields(route: &Route, staged: Staged) -> usize {
+pub fn fetch_user_fields(template: &RecordTemplate, staged: StagedRecord) -> usize {
     let argument = |offset: u8| staged.get::<u64>(RAW + usize::from(offset));
-    let mut end = usize::from(route.size);
+    let mut end = usize::from(template.size);
     for index in 0..MAX_USER_FIELDS {
-        let field = route.user[index];
+        let field = template.user[index];
         if field.location == 0 {
             break;
         }
@@ -89,9 +89,14 @@ pub fn fetch_user_fields(route: &Route, staged: Staged) -> usize {
         let length = if field.text == 0 {
             staged.put_bytes(end, address, given.min(MAX_BUFFER))
         } else if field.length == 0 {
-            staged.put_string(end, address, MAX_STRING, Space::User)
+            staged.put_string(end, address, MAX_STRING, AddressSpace::User)
         } else {
-            staged.put_string(end, address, given.min(MAX_STRING - 1) + 1, Space::User)
+            staged.put_string(
+                end,
+                address,
+                given.min(MAX_STRING - 1) + 1,
+                AddressSpace::User,
+            )
         };
         staged.locate(field.location.into(), end, length);
         end += length;

@@ -3,10 +3,10 @@
 use aya_ebpf::helpers::generated as helper;
 use collector_ebpf::record::COMM_SIZE;
 use collector_ebpf::scope::{REAPED, mode};
-use collector_ebpf::state::Control;
+use collector_ebpf::state::ControlBlock;
 
 use crate::exiting;
-use crate::machine::{ip_offset, opaque, read_kernel};
+use crate::helpers::{ip_offset, opaque, read_kernel};
 use crate::maps::{CONTROL, entry, setting};
 
 /// The size of `struct upid`: a pid, and then its namespace.
@@ -24,12 +24,12 @@ pub(crate) use field;
 
 /// A process and one of its threads.
 #[derive(Clone, Copy)]
-pub struct Ids {
+pub struct TaskIds {
     pub pid: u32,
     pub tid: u32,
 }
 
-impl Ids {
+impl TaskIds {
     /// The current task's, as the host sees them.
     #[inline(always)]
     pub fn current() -> Self {
@@ -62,9 +62,9 @@ impl Ids {
 
 /// The address of a task.
 #[derive(Clone, Copy)]
-pub struct Task(pub u64);
+pub struct TaskAddress(pub u64);
 
-impl Task {
+impl TaskAddress {
     #[inline(always)]
     pub fn current() -> Self {
         // SAFETY: the helper has no precondition.
@@ -73,8 +73,8 @@ impl Task {
 
     /// As the host sees them.
     #[inline(always)]
-    pub fn ids(self) -> Ids {
-        Ids {
+    pub fn ids(self) -> TaskIds {
+        TaskIds {
             pid: field!(self.0, task_tgid),
             tid: field!(self.0, task_pid),
         }
@@ -100,7 +100,7 @@ impl Task {
 
     /// The task's id in our PID namespace, however deep below it the task is, or 0.
     #[inline(always)]
-    pub fn visible_tid(self, control: &Control) -> u32 {
+    pub fn visible_tid(self, control: &ControlBlock) -> u32 {
         let pid: u64 = field!(self.0, task_thread_pid);
         visible(pid, field!(pid, pid_level), control)
     }
@@ -122,7 +122,7 @@ impl Task {
 
 /// The number that the `struct pid` at `pid`, which is `level` deep, has in our namespace, or 0.
 #[inline(always)]
-fn visible(pid: u64, level: u32, control: &Control) -> u32 {
+fn visible(pid: u64, level: u32, control: &ControlBlock) -> u32 {
     let [number, namespace] = upid(pid, control.pid_level % MAX_PID_LEVELS);
     if level >= control.pid_level && namespace == control.pid_namespace {
         number as u32
@@ -174,8 +174,8 @@ impl Current {
 
     /// As the host sees them.
     #[inline(always)]
-    pub fn ids(self) -> Ids {
-        Ids {
+    pub fn ids(self) -> TaskIds {
+        TaskIds {
             pid: self.load(setting!(offsets.task_tgid)),
             tid: self.load(setting!(offsets.task_pid)),
         }
@@ -183,7 +183,7 @@ impl Current {
 
     /// Our namespace's number for the `struct pid` that the field at `offset` points to.
     #[inline(always)]
-    fn visible_id(self, offset: u32, control: &Control) -> u32 {
+    fn visible_id(self, offset: u32, control: &ControlBlock) -> u32 {
         match self.follow(offset) {
             Some(pid) => visible(pid.0 as u64, pid.load(setting!(offsets.pid_level)), control),
             None => REAPED,

@@ -8,8 +8,8 @@ use clap::{Args, ColorChoice};
 
 use super::input::{InputArgs, SymbolArgs};
 use super::report::{choice, percentage};
-use crate::views::annotate::{self, Figure, Options, PercentType};
-use crate::views::report::Style;
+use crate::views::annotate::{self, AnnotateOptions, ColumnValue, PercentType};
+use crate::views::report::OutputStyle;
 use crate::views::window::TimeWindow;
 
 #[derive(Args, Debug)]
@@ -67,24 +67,24 @@ pub struct AnnotateArgs {
 
 pub fn run(args: AnnotateArgs) -> Result<ExitCode> {
     let suits_colour = stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let options = Options {
+    let options = AnnotateOptions {
         symbol: args.function.or(args.symbol),
         dsos: args.dsos,
         group: choice(args.group, args.no_group),
         percent_limit: args.percent_limit,
         figure: match (args.show_nr_samples, args.show_total_period) {
-            (true, _) => Figure::Samples,
-            (_, true) => Figure::Period,
-            _ => Figure::Percent,
+            (true, _) => ColumnValue::Samples,
+            (_, true) => ColumnValue::Period,
+            _ => ColumnValue::Percent,
         },
         percent_type: args.percent_type,
         with_source: !args.no_source,
         time: args.time,
         style: match args.stdio_color {
-            _ if args.json => Style::Json,
-            ColorChoice::Always => Style::Coloured,
-            ColorChoice::Auto if suits_colour => Style::Coloured,
-            _ => Style::Plain,
+            _ if args.json => OutputStyle::Json,
+            ColorChoice::Always => OutputStyle::Coloured,
+            ColorChoice::Auto if suits_colour => OutputStyle::Coloured,
+            _ => OutputStyle::Plain,
         },
         symbols: args.symbols.options(),
     };

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::recorder::binaries::BuildIds;
+use crate::recorder::binaries::BuildIdMode;
 use crate::recorder::output::parse_size;
-use crate::symbols::{self, Cache};
+use crate::symbols::{self, CacheLocation};
 
 #[derive(Args, Debug)]
 pub struct BuildIdArgs {
@@ -25,14 +25,14 @@ pub struct BuildIdArgs {
 }
 
 impl BuildIdArgs {
-    pub fn wish(&self) -> BuildIds {
+    pub fn wish(&self) -> BuildIdMode {
         match self.buildid_dir.clone().or_else(symbols::default_cache) {
-            _ if self.no_buildid => BuildIds::Off,
-            Some(dir) if !self.no_buildid_cache => BuildIds::Cached(Cache {
+            _ if self.no_buildid => BuildIdMode::Off,
+            Some(dir) if !self.no_buildid_cache => BuildIdMode::Cached(CacheLocation {
                 dir,
                 budget: self.buildid_budget,
             }),
-            _ => BuildIds::Recorded,
+            _ => BuildIdMode::Recorded,
         }
     }
 }

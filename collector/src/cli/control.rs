@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use clap::Args;
 
-use crate::control::{Delay, Endpoint, Options, parse_address};
+use crate::control::{ControlEndpoint, ControlOptions, StartDelay, parse_address};
 
 /// Who may command the run.
 #[derive(Args, Clone, Debug)]
@@ -12,19 +12,19 @@ use crate::control::{Delay, Endpoint, Options, parse_address};
 pub struct ControlArgs {
     /// Take commands on fifo:CTL[,ACK], fd:N[,M] or unix:PATH (may repeat)
     #[arg(long, value_name = "ENDPOINT")]
-    control: Vec<Endpoint>,
+    control: Vec<ControlEndpoint>,
     /// Start with events off: for MS milliseconds, until `enable` (-1), or outside ranges (10-20,30-40)
     #[arg(short = 'D', long, value_name = "MS", allow_negative_numbers = true)]
-    delay: Option<Delay>,
+    delay: Option<StartDelay>,
     /// Serve /metrics, /healthz and /readyz over HTTP at IP:PORT
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     metrics: Option<SocketAddr>,
 }
 
 impl ControlArgs {
-    /// What [`crate::control::Server::start`] takes.
-    pub fn options(&self) -> Options {
-        Options {
+    /// What [`crate::control::ControlServer::start`] takes.
+    pub fn options(&self) -> ControlOptions {
+        ControlOptions {
             endpoints: self.control.clone(),
             delay: self.delay.clone().unwrap_or_default(),
             metrics: self.metrics,

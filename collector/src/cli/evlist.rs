@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::input::InputArgs;
-use crate::views::evlist::{self, Detail};
+use crate::views::evlist::{self, EvlistDetail};
 
 #[derive(Args)]
 pub struct EvlistArgs {
@@ -28,11 +28,11 @@ pub struct EvlistArgs {
 
 pub fn run(args: EvlistArgs) -> Result<ExitCode> {
     let detail = match args {
-        EvlistArgs { verbose: true, .. } => Detail::Attrs,
-        EvlistArgs { freq: true, .. } => Detail::Periods,
-        EvlistArgs { group: true, .. } => Detail::Groups,
-        _ if args.trace_fields => Detail::Fields,
-        _ => Detail::Names,
+        EvlistArgs { verbose: true, .. } => EvlistDetail::Attrs,
+        EvlistArgs { freq: true, .. } => EvlistDetail::Periods,
+        EvlistArgs { group: true, .. } => EvlistDetail::Groups,
+        _ if args.trace_fields => EvlistDetail::Fields,
+        _ => EvlistDetail::Names,
     };
     let text = evlist::describe(args.input.open_quietly()?, detail)?;
     super::print_line(text.trim_end_matches('\n'))?;

@@ -10,14 +10,14 @@ use clap::Args;
 use super::Usage;
 use super::input::{InputArgs, SymbolArgs};
 use super::report::choice;
-use crate::views::export::{self, Format, Measure, Options};
+use crate::views::export::{self, ExportFormat, ExportOptions, StackWeight};
 use crate::views::window::TimeWindow;
 
 #[derive(Args, Debug)]
 pub struct ExportArgs {
     /// What to write
     #[arg(long)]
-    format: Format,
+    format: ExportFormat,
     #[command(flatten)]
     input: InputArgs,
     /// Where to write [default: standard output]
@@ -31,7 +31,7 @@ pub struct ExportArgs {
     time: Option<TimeWindow>,
     /// What a stack counts for
     #[arg(long, default_value = "period")]
-    weight: Measure,
+    weight: StackWeight,
     /// The flame graph's heading [default: the recorded command or target]
     #[arg(long, value_name = "TEXT")]
     title: Option<String>,
@@ -47,12 +47,12 @@ pub struct ExportArgs {
 
 pub fn run(args: ExportArgs) -> Result<ExitCode> {
     let output = args.output.filter(|path| path.as_os_str() != "-");
-    if output.is_none() && args.format != Format::Folded && stdout().is_terminal() {
+    if output.is_none() && args.format != ExportFormat::Folded && stdout().is_terminal() {
         bail!(Usage(
             "this format is not for a terminal; name a file with -o".into()
         ));
     }
-    let options = Options {
+    let options = ExportOptions {
         format: args.format,
         output,
         events: args.event,

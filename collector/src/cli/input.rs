@@ -11,7 +11,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rustix::fs::{FileType, fstat};
 
 use crate::perfdata::Reader;
-use crate::symbols::{self, Names};
+use crate::symbols::{self, NameStyle};
 
 /// A read that is over sooner than this shows no progress.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -80,17 +80,17 @@ fn existing(text: &str) -> std::io::Result<PathBuf> {
 }
 
 impl SymbolArgs {
-    pub fn options(&self) -> symbols::Options {
-        let mut options = symbols::Options {
+    pub fn options(&self) -> symbols::SymbolOptions {
+        let mut options = symbols::SymbolOptions {
             symfs: self.symfs.clone(),
             kallsyms: self.kallsyms.clone(),
             vmlinux: self.vmlinux.clone(),
             cache: self.buildid_dir.clone().or_else(symbols::default_cache),
             names: match self.no_demangle {
-                true => Names::Mangled,
-                false => Names::Demangled,
+                true => NameStyle::Mangled,
+                false => NameStyle::Demangled,
             },
-            ..symbols::Options::default()
+            ..symbols::SymbolOptions::default()
         };
         options.set_online(true);
         options

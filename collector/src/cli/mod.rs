@@ -28,7 +28,7 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use log::LevelFilter;
 
-use crate::host::Roots;
+use crate::host::HostRoots;
 
 /// A Linux event collector that decides in the kernel which events to keep.
 #[derive(Parser)]
@@ -80,13 +80,13 @@ pub struct RootArgs {
 }
 
 impl RootArgs {
-    pub fn roots(&self) -> Roots {
+    pub fn roots(&self) -> HostRoots {
         let Self {
             tracefs,
             sysfs,
             procfs,
         } = self.clone();
-        Roots {
+        HostRoots {
             tracefs,
             sysfs,
             procfs,

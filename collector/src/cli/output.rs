@@ -9,7 +9,7 @@ use clap::Args;
 use rustix::fs::{FileType, fstat};
 
 use super::Usage;
-use crate::recorder::output::{OutputOptions, Switch, Window, parse_size};
+use crate::recorder::output::{FlightWindow, OutputOptions, SwitchOutput, parse_size};
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Output")]
@@ -22,7 +22,7 @@ pub struct OutputArgs {
     compression_level: Option<i32>,
     /// Start a new file after a size (100M), a time (5m), or on SIGUSR2 (signal)
     #[arg(long, value_name = "WHEN", num_args = 0..=1, default_missing_value = "signal")]
-    switch_output: Option<Switch>,
+    switch_output: Option<SwitchOutput>,
     /// Keep only the newest N rotated files or snapshots
     #[arg(long, value_name = "N")]
     switch_max_files: Option<usize>,
@@ -37,7 +37,7 @@ pub struct OutputArgs {
     overwrite: bool,
     /// What --overwrite keeps: a size, a time, or both (30s,64M) [default: 32M]
     #[arg(long, value_name = "SIZE|TIME", requires = "overwrite")]
-    window: Option<Window>,
+    window: Option<FlightWindow>,
     /// The least time between two triggered snapshots [default: 10s]
     #[arg(long, value_name = "TIME", requires = "overwrite", value_parser = humantime::parse_duration)]
     snapshot_cooldown: Option<Duration>,

@@ -14,12 +14,12 @@ use super::control::ControlArgs;
 use super::output::OutputArgs;
 use super::select::{RuleArgs, ScopeArgs, parse_rule};
 use super::{RootArgs, Usage};
-use crate::control::{Endpoint, Hangup};
-use crate::host::pmu::Limits;
-use crate::plan::event::Defaults;
+use crate::control::{ControlEndpoint, SighupAction};
+use crate::host::pmu::PerfSysctls;
+use crate::plan::event::EventDefaults;
 use crate::plan::ring_size::RingSize;
-use crate::recorder::binaries::BuildIds;
-use crate::recorder::closing::Closing;
+use crate::recorder::binaries::BuildIdMode;
+use crate::recorder::closing::FinalReport;
 use crate::recorder::dry_run::DryRun;
 use crate::recorder::samplers::default_event;
 use crate::recorder::{self, Destination, Settings};
@@ -131,9 +131,11 @@ impl CommonArgs {
     fn frequency(&self) -> Result<Option<u64>> {
         let hertz = |frequency| match frequency {
             Frequency::Hertz(hertz) => Ok(hertz.get()),
-            Frequency::Max => Limits::load(&self.roots.procfs).max_sample_rate.context(
-                "cannot read kernel.perf_event_max_sample_rate; give the frequency as a number",
-            ),
+            Frequency::Max => PerfSysctls::load(&self.roots.procfs)
+                .max_sample_rate
+                .context(
+                    "cannot read kernel.perf_event_max_sample_rate; give the frequency as a number",
+                ),
         };
         self.freq.map(hertz).transpose()
     }
@@ -142,7 +144,7 @@ impl CommonArgs {
     pub fn settings(&self, destination: Destination, may_open: bool) -> Result<Settings> {
         let mut settings = self.settings_with(self.rules.requests()?, destination)?;
         // A socket's client adds rules. perf's own clients, on FIFOs, expect its default event.
-        let is_socket = |endpoint| matches!(endpoint, &Endpoint::Socket(_));
+        let is_socket = |endpoint| matches!(endpoint, &ControlEndpoint::Socket(_));
         let waits = self.freq.is_none() && settings.control.endpoints.iter().any(is_socket);
         if settings.rules.is_empty() && !waits {
             let (rule, why) = default_event(&settings.roots, may_open)?;
@@ -156,7 +158,7 @@ impl CommonArgs {
             rules,
             triggers: Vec::new(),
             fallback: None,
-            defaults: Defaults {
+            defaults: EventDefaults {
                 period: self.count.map(NonZeroU64::get),
                 frequency: self.frequency()?,
                 call_graph: self
@@ -166,10 +168,10 @@ impl CommonArgs {
             scope: self.scope.scope()?,
             roots: self.roots.roots(),
             destination,
-            build_ids: BuildIds::Off,
+            build_ids: BuildIdMode::Off,
             bpf_names: true,
             control: self.control.options(),
-            hangup: Hangup::Stop,
+            hangup: SighupAction::Stop,
             ring_size: self.run.mmap_pages,
             prompt: false,
             status_line: !self.run.quiet,
@@ -185,8 +187,8 @@ impl CommonArgs {
         }
     }
 
-    pub fn closing(&self) -> Result<Closing> {
-        Closing::new(self.run.summary.as_deref(), self.run.fail_on_loss)
+    pub fn closing(&self) -> Result<FinalReport> {
+        FinalReport::new(self.run.summary.as_deref(), self.run.fail_on_loss)
     }
 }
 

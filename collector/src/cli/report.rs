@@ -8,7 +8,10 @@ use clap::Args;
 
 use super::input::{InputArgs, SymbolArgs};
 use crate::host::cpus::CpuSet;
-use crate::views::report::{self, Columns, GraphOptions, Header, Key, Only, Options, Order, Style};
+use crate::views::report::{
+    self, GraphOptions, HeaderMode, OutputStyle, ReportColumns, ReportOptions, RowFilter, SortKey,
+    StackOrder,
+};
 use crate::views::window::TimeWindow;
 
 #[derive(Args, Debug)]
@@ -18,11 +21,11 @@ pub struct ReportArgs {
     /// What makes a row: comm, pid (or tid), tgid, cpu, dso, symbol (or sym), srcline, srcfile,
     /// trace, or a tracepoint's [EVENT.]FIELD [default: comm,dso,symbol; trace for tracepoints]
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
-    sort: Vec<Key>,
+    sort: Vec<SortKey>,
     /// The columns, in order: overhead, overhead_children, sample, period and sort keys. A leading
     /// + adds them to the usual ones
     #[arg(short = 'F', long, value_name = "COLUMNS")]
-    fields: Option<Columns>,
+    fields: Option<ReportColumns>,
     /// Show all events in one table, although they were not recorded as a group
     #[arg(long, overrides_with = "no_group")]
     group: bool,
@@ -118,9 +121,9 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
     let coloured = stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let mut graph = args.call_graph.unwrap_or_default();
     if args.inverted {
-        graph.order = Some(Order::Caller);
+        graph.order = Some(StackOrder::Caller);
     }
-    let options = Options {
+    let options = ReportOptions {
         sort: args.sort,
         columns: args.fields.unwrap_or_default(),
         group: choice(args.group, args.no_group),
@@ -131,7 +134,7 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
         time: args.time,
         cpus: args.cpu,
         hide_unresolved: args.hide_unresolved,
-        only: Only {
+        only: RowFilter {
             pids: args.pid,
             tids: args.tid,
             comms: args.comms,
@@ -142,14 +145,14 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
         show_samples: args.show_nr_samples,
         show_period: args.show_total_period,
         header: match (args.header_only, args.header) {
-            (true, _) => Header::Alone,
-            (_, true) => Header::With,
-            _ => Header::Without,
+            (true, _) => HeaderMode::Alone,
+            (_, true) => HeaderMode::With,
+            _ => HeaderMode::Without,
         },
         style: match (args.json, coloured) {
-            (true, _) => Style::Json,
-            (_, true) => Style::Coloured,
-            _ => Style::Plain,
+            (true, _) => OutputStyle::Json,
+            (_, true) => OutputStyle::Coloured,
+            _ => OutputStyle::Plain,
         },
         symbols: args.symbols.options(),
     };

@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::input::{InputArgs, SymbolArgs};
 use crate::host::cpus::CpuSet;
-use crate::views::script::{self, Choice, Epoch, Options, Selection};
+use crate::views::script::{self, FieldsOption, SampleSelection, ScriptOptions, TimeOrigin};
 use crate::views::window::TimeWindow;
 
 #[derive(Args, Debug)]
@@ -43,7 +43,7 @@ pub struct PrintArgs {
     /// time, period, event, trace, addr, ip, sym, symoff, dso, srcline. A prefix of trace:, sw:,
     /// hw:, raw: or break: limits it to such events
     #[arg(long, value_name = "FIELDS", allow_hyphen_values = true)]
-    fields: Vec<Choice>,
+    fields: Vec<FieldsOption>,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
@@ -88,15 +88,15 @@ pub struct PrintArgs {
 }
 
 impl PrintArgs {
-    pub fn options(&self) -> Options {
-        Options {
+    pub fn options(&self) -> ScriptOptions {
+        ScriptOptions {
             fields: self.fields.clone(),
             json: self.json,
             nanoseconds: self.ns,
             epoch: match (self.reltime, self.deltatime) {
-                (true, _) => Epoch::FirstLine,
-                (_, true) => Epoch::PreviousLine,
-                _ => Epoch::Boot,
+                (true, _) => TimeOrigin::FirstLine,
+                (_, true) => TimeOrigin::PreviousLine,
+                _ => TimeOrigin::Boot,
             },
             header: self.header,
             show_tasks: self.show_task_events,
@@ -107,14 +107,14 @@ impl PrintArgs {
             max_stack: self.max_stack.unwrap_or(usize::MAX),
             inline: (self.inline || self.no_inline).then_some(self.inline),
             symbols: self.symbols.options(),
-            only: Selection::default(),
+            only: SampleSelection::default(),
         }
     }
 }
 
 pub fn run(args: ScriptArgs) -> Result<ExitCode> {
-    let options = Options {
-        only: Selection {
+    let options = ScriptOptions {
+        only: SampleSelection {
             time: args.time,
             cpus: args.cpu,
             pids: args.pid,

@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::record::RecordArgs;
 use crate::config::{Config, Reloader};
-use crate::control::Hangup;
+use crate::control::SighupAction;
 use crate::recorder::dry_run::DryRun;
 use crate::recorder::{self, Destination, Settings};
 
@@ -24,7 +24,7 @@ pub struct ServeArgs {
 
 fn settings(config: &Config, args: &RecordArgs) -> Result<Settings> {
     let mut settings = Settings {
-        hangup: Hangup::Reload,
+        hangup: SighupAction::Reload,
         status_line: false,
         ..args.settings(Some(config.rules()))?
     };

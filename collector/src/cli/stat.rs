@@ -14,7 +14,7 @@ use super::control::ControlArgs;
 use super::select::{RuleArgs, ScopeArgs};
 use super::{RootArgs, Usage};
 use crate::spec::rule::RuleText;
-use crate::stat::{self, Layout, Options};
+use crate::stat::{self, StatLayout, StatOptions};
 
 #[derive(Args, Debug)]
 #[command(mut_args = hide_unusable)]
@@ -80,7 +80,7 @@ pub fn run(args: StatArgs) -> Result<ExitCode> {
         log::set_max_level(log::LevelFilter::Debug);
     }
     let milliseconds = |count: Option<u32>| count.map(|count| Duration::from_millis(count.into()));
-    let options = Options {
+    let options = StatOptions {
         rules: match args.null {
             true => vec![RuleText::of("duration_time").parse()?],
             false => args.rules.requests()?,
@@ -95,9 +95,9 @@ pub fn run(args: StatArgs) -> Result<ExitCode> {
         timeout: milliseconds(args.timeout),
         repeat: args.repeat.unwrap_or(1),
         layout: match args.field_separator {
-            Some(separator) => Layout::Csv(separator.replace("\\t", "\t")),
-            None if args.json => Layout::Json,
-            None => Layout::Table,
+            Some(separator) => StatLayout::Csv(separator.replace("\\t", "\t")),
+            None if args.json => StatLayout::Json,
+            None => StatLayout::Table,
         },
         output: args.output.filter(|path| path.as_os_str() != "-"),
         append: args.append,

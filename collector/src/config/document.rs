@@ -10,16 +10,16 @@ use toml::de::{DeTable, DeValue};
 use crate::text::{did_you_mean, printable};
 
 /// The text of a file, and where it came from.
-pub struct Document<'a> {
+pub struct TomlDocument<'a> {
     pub path: &'a Path,
     pub text: &'a str,
 }
 
 /// Where a key stands: `serve.toml:12: output.path`.
 #[derive(Clone, Debug)]
-pub struct Origin(String);
+pub struct KeyLocation(String);
 
-impl Origin {
+impl KeyLocation {
     /// An error about the value there.
     pub fn fault(&self, problem: impl Display) -> Error {
         anyhow!("{}: {problem:#}", self.0)
@@ -27,13 +27,13 @@ impl Origin {
 }
 
 /// A key and its value.
-pub struct Entry<'a> {
+pub struct TomlEntry<'a> {
     pub key: &'a str,
-    pub origin: Origin,
+    pub origin: KeyLocation,
     pub value: &'a DeValue<'a>,
 }
 
-impl<'a> Document<'a> {
+impl<'a> TomlDocument<'a> {
     fn line(&self, offset: usize) -> usize {
         1 + self
             .text
@@ -44,8 +44,8 @@ impl<'a> Document<'a> {
     }
 
     /// The origin of something called `name` at byte `offset`.
-    pub fn origin(&self, offset: usize, name: &str) -> Origin {
-        Origin(format!(
+    pub fn origin(&self, offset: usize, name: &str) -> KeyLocation {
+        KeyLocation(format!(
             "{}:{}: {}",
             self.path.display(),
             self.line(offset),
@@ -70,10 +70,10 @@ impl<'a> Document<'a> {
     }
 
     /// The entries of `table` in the file's order. `prefix` goes before their names in errors.
-    pub fn entries(&self, table: &'a DeTable<'a>, prefix: &str) -> Vec<Entry<'a>> {
+    pub fn entries(&self, table: &'a DeTable<'a>, prefix: &str) -> Vec<TomlEntry<'a>> {
         let mut pairs: Vec<_> = table.iter().collect();
         pairs.sort_by_key(|(key, _)| key.span().start);
-        let entries = pairs.into_iter().map(|(key, value)| Entry {
+        let entries = pairs.into_iter().map(|(key, value)| TomlEntry {
             key: key.get_ref(),
             origin: self.origin(key.span().start, &format!("{prefix}{}", key.get_ref())),
             value: value.get_ref(),
@@ -92,7 +92,7 @@ fn scalar(value: &DeValue) -> Option<String> {
     }
 }
 
-impl<'a> Entry<'a> {
+impl<'a> TomlEntry<'a> {
     fn mistyped(&self, expected: &str) -> Error {
         self.origin.fault(format_args!(
             "expected {expected}, not this {}",

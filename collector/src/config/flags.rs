@@ -8,8 +8,8 @@ use anyhow::{Error, Result, anyhow};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, Command};
 
-use super::document::{Entry, Origin};
-use crate::place::Place;
+use super::document::{KeyLocation, TomlEntry};
+use crate::place::SafePath;
 
 /// How a key's value is passed to its flag.
 #[derive(Clone, Copy)]
@@ -85,7 +85,7 @@ pub const TABLES: [&str; 6] = ["target", "record", "output", "control", "metrics
 /// One key of the file.
 struct Setting {
     name: String,
-    origin: Origin,
+    origin: KeyLocation,
     arguments: Vec<String>,
 }
 
@@ -137,7 +137,7 @@ fn plainly(error: clap::Error) -> Error {
 
 impl Flags {
     /// Takes `entry`, a key of `table`.
-    pub fn add(&mut self, table: &str, entry: Entry) -> Result<()> {
+    pub fn add(&mut self, table: &str, entry: TomlEntry) -> Result<()> {
         let known = KEYS.iter().filter(|known| known.0 == table);
         let Some(&(_, key, flag, shape)) = known.clone().find(|known| known.1 == entry.key) else {
             return Err(entry.unknown(known.map(|known| known.1)));
@@ -204,7 +204,7 @@ impl Flags {
         } in self.0.iter().filter(is_file)
         {
             if let Some((_, path)) = arguments.concat().split_once('=')
-                && let Err(error) = Place::resolve(path.as_ref())
+                && let Err(error) = SafePath::resolve(path.as_ref())
             {
                 log::warn!("{}", origin.fault(error));
             }

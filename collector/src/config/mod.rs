@@ -12,7 +12,7 @@ use std::path::Path;
 use anyhow::{Context, Error, Result, ensure};
 use log::LevelFilter;
 
-use self::document::{Document, Entry};
+use self::document::{TomlDocument, TomlEntry};
 pub use self::flags::Flags;
 pub use self::reload::Reloader;
 use crate::logging::{self, Format};
@@ -26,7 +26,7 @@ pub struct Config {
     pub flags: Flags,
     log_format: Format,
     log_level: LevelFilter,
-    rules: Vec<rules::Rule>,
+    rules: Vec<rules::ConfigRule>,
 }
 
 impl Config {
@@ -40,13 +40,13 @@ impl Config {
             "{} is larger than 1 MiB, the limit for a config file",
             path.display()
         );
-        Self::parse(&Document {
+        Self::parse(&TomlDocument {
             path,
             text: &text.replace("\r\n", "\n"),
         })
     }
 
-    fn parse(document: &Document) -> Result<Self> {
+    fn parse(document: &TomlDocument) -> Result<Self> {
         let mut config = Self {
             flags: Flags::default(),
             log_format: Format::Text,
@@ -82,7 +82,7 @@ impl Config {
         Ok(config)
     }
 
-    fn set_log(&mut self, entry: &Entry) -> Result<()> {
+    fn set_log(&mut self, entry: &TomlEntry) -> Result<()> {
         match entry.key {
             "format" => {
                 self.log_format = match entry.word()?.as_str() {

@@ -10,23 +10,23 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 
 use super::Config;
-use crate::control::Server;
-use crate::host::Roots;
-use crate::host::events::Events;
-use crate::plan::event::Defaults;
-use crate::plan::recording::{Growth, Plan};
-use crate::plan::rule::Origin;
+use crate::control::ControlServer;
+use crate::host::HostRoots;
+use crate::host::events::HostCatalog;
+use crate::plan::event::EventDefaults;
+use crate::plan::recording::{NewEventPolicy, RecordingPlan};
+use crate::plan::rule::RuleOrigin;
 use crate::plan::rules::Rules;
 use crate::plan::scope::Scope;
 use crate::recorder::Settings;
-use crate::recorder::command::{Command, Handle};
+use crate::recorder::command::{Command, CommandSender};
 
 /// A service's file, and what it said at the start.
 pub struct Reloader {
     path: PathBuf,
     first: Config,
-    roots: Roots,
-    defaults: Defaults,
+    roots: HostRoots,
+    defaults: EventDefaults,
     scope: Scope,
     /// Finds the faults in the keys that a reload does not apply, which would stop a restart.
     check: fn(&Config) -> Result<()>,
@@ -64,17 +64,19 @@ impl Reloader {
     }
 
     fn locate_rule(&self, config: &Config, error: &Error) -> Option<Error> {
-        let mut events = Events::of_recording(&self.roots, self.defaults, &self.scope);
+        let mut events = HostCatalog::of_recording(&self.roots, self.defaults, &self.scope);
         let located = config.refused_key(|requests| {
             let mut rules = Rules::new(true);
-            rules.replace(Origin::Start, requests, &mut events)?;
-            Plan::new(rules, Growth::Free).compile().map(drop)
+            rules.replace(RuleOrigin::Start, requests, &mut events)?;
+            RecordingPlan::new(rules, NewEventPolicy::Free)
+                .compile()
+                .map(drop)
         });
         let cause = format!("{error:#}");
         located.filter(|located| located.to_string().ends_with(&cause))
     }
 
-    pub fn follow_hangups(self: &Arc<Self>, server: &Server) -> Result<()> {
+    pub fn follow_hangups(self: &Arc<Self>, server: &ControlServer) -> Result<()> {
         let _inside = server.runtime().enter();
         let mut hangups = signal(SignalKind::hangup()).context("cannot take signals")?;
         let (this, handle) = (Arc::clone(self), server.handle());
@@ -92,7 +94,7 @@ impl Reloader {
     }
 
     /// Files are read off the control thread, so that commands are answered meanwhile.
-    async fn reload(self: Arc<Self>, handle: &Handle) -> Result<()> {
+    async fn reload(self: Arc<Self>, handle: &CommandSender) -> Result<()> {
         let this = Arc::clone(&self);
         let load = move || {
             Config::load(&this.path).and_then(|config| (this.check)(&config).map(|()| config))

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::document::{Entry, Origin};
+use super::document::{KeyLocation, TomlEntry};
 use crate::spec::rule::{RuleRequest, RuleText};
 
 const KEYS: [&str; 6] = [
@@ -15,14 +15,14 @@ const KEYS: [&str; 6] = [
 ];
 
 /// A rule of the file.
-pub struct Rule {
+pub struct ConfigRule {
     pub request: RuleRequest,
     /// The rule as it stood after each key, so that a fault found later can be laid on one of them.
-    pub stages: Vec<(Origin, RuleRequest)>,
+    pub stages: Vec<(KeyLocation, RuleRequest)>,
 }
 
 /// The rule that `entries` describe. Its table starts at `header`.
-pub fn read(mut entries: Vec<Entry>, header: &Origin) -> Result<Rule> {
+pub fn read(mut entries: Vec<TomlEntry>, header: &KeyLocation) -> Result<ConfigRule> {
     if let Some(entry) = entries.iter().find(|entry| !KEYS.contains(&entry.key)) {
         return Err(entry.unknown(KEYS));
     }
@@ -44,5 +44,5 @@ pub fn read(mut entries: Vec<Entry>, header: &Origin) -> Result<Rule> {
         stages.push((entry.origin, request));
     }
     let request = stages.last().ok_or_else(no_events)?.1.clone();
-    Ok(Rule { request, stages })
+    Ok(ConfigRule { request, stages })
 }

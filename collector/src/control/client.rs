@@ -8,27 +8,27 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use rustix::fs::FileType;
 
-use crate::place::Place;
+use crate::place::SafePath;
 use crate::recorder::command::Reply;
 
 /// How often a socket that is not there yet is looked for.
 const RETRY: Duration = Duration::from_millis(10);
 
-enum Attempt {
+enum ConnectAttempt {
     Connected(UnixStream),
     /// Nothing listens there now, but a run that is starting would change that.
     Absent(Error),
 }
 
-fn try_connect(path: &Path) -> Result<Attempt> {
+fn try_connect(path: &Path) -> Result<ConnectAttempt> {
     let is_missing = matches!(path.try_exists(), Ok(false));
-    let place = match Place::resolve(path) {
-        Err(error) if is_missing => return Ok(Attempt::Absent(error)),
+    let place = match SafePath::resolve(path) {
+        Err(error) if is_missing => return Ok(ConnectAttempt::Absent(error)),
         place => place?,
     };
     let missing = || {
         let path = path.display();
-        Attempt::Absent(anyhow!(
+        ConnectAttempt::Absent(anyhow!(
             "it does not exist; start the run with --control unix:{path}"
         ))
     };
@@ -41,11 +41,11 @@ fn try_connect(path: &Path) -> Result<Attempt> {
         Some(_) => bail!("it is not a socket"),
         None => return Ok(missing()),
     }
-    let connected = UnixStream::connect(place.address()).map(Attempt::Connected);
+    let connected = UnixStream::connect(place.address()).map(ConnectAttempt::Connected);
     connected.or_else(|error| match error.kind() {
         // A new run removes a stale socket before it makes its own.
         ErrorKind::NotFound => Ok(missing()),
-        ErrorKind::ConnectionRefused => Ok(Attempt::Absent(anyhow!(
+        ErrorKind::ConnectionRefused => Ok(ConnectAttempt::Absent(anyhow!(
             "the run that listened there has ended"
         ))),
         ErrorKind::PermissionDenied => bail!("only the run's own user and root may control it"),
@@ -58,13 +58,13 @@ fn connect(path: &Path, timeout: Duration) -> Result<UnixStream> {
     let start = Instant::now();
     loop {
         match try_connect(path)? {
-            Attempt::Connected(stream) => return Ok(stream),
-            Attempt::Absent(why) if timeout.is_zero() => return Err(why),
-            Attempt::Absent(why) if start.elapsed() >= timeout => {
+            ConnectAttempt::Connected(stream) => return Ok(stream),
+            ConnectAttempt::Absent(why) if timeout.is_zero() => return Err(why),
+            ConnectAttempt::Absent(why) if start.elapsed() >= timeout => {
                 let timeout = humantime::format_duration(timeout);
                 return Err(why.context(format!("nothing listened within {timeout}")));
             }
-            Attempt::Absent(_) => std::thread::sleep(RETRY),
+            ConnectAttempt::Absent(_) => std::thread::sleep(RETRY),
         }
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use crate::recorder::command::{Command, Handle};
+use crate::recorder::command::{Command, CommandSender};
 
 /// The value of `-D`. Times are milliseconds from the start of the run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Delay {
+pub enum StartDelay {
     #[default]
     None,
     /// `-1`: off until a command switches events on.
@@ -20,7 +20,7 @@ pub enum Delay {
     Ranges(Vec<Range<u32>>),
 }
 
-impl Delay {
+impl StartDelay {
     /// Whether the switches are on at the first instruction.
     pub fn starts_enabled(&self) -> bool {
         match self {
@@ -45,7 +45,7 @@ impl Delay {
     }
 
     /// Works the switches of the run behind `handle`, and says so as perf does.
-    pub(super) async fn follow(self, handle: Handle) {
+    pub(super) async fn follow(self, handle: CommandSender) {
         if !handle.ping().await.ok {
             return;
         }
@@ -87,7 +87,7 @@ fn ranges(text: &str) -> Result<Vec<Range<u32>>, String> {
     Ok(ranges)
 }
 
-impl FromStr for Delay {
+impl FromStr for StartDelay {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -104,7 +104,7 @@ mod tests {
     use super::*;
 
     fn schedule(text: &str) -> (bool, Vec<(u32, Command)>) {
-        let delay: Delay = text.parse().unwrap();
+        let delay: StartDelay = text.parse().unwrap();
         (delay.starts_enabled(), delay.steps())
     }
 
@@ -132,7 +132,7 @@ mod tests {
             ("10-20,20-30", "20-30 must start after"),
             ("10-20,30", "'30' is not a range"),
         ] {
-            let error = text.parse::<Delay>().unwrap_err();
+            let error = text.parse::<StartDelay>().unwrap_err();
             assert!(error.contains(fault), "{error}");
         }
     }

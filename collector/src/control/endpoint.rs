@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 /// Where commands come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Endpoint {
+pub enum ControlEndpoint {
     Fifo {
         control: PathBuf,
         ack: Option<PathBuf>,
@@ -29,7 +29,7 @@ fn pair<T: FromStr>(text: &str) -> Option<(T, Option<T>)> {
     }
 }
 
-impl FromStr for Endpoint {
+impl FromStr for ControlEndpoint {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -52,10 +52,19 @@ mod tests {
     #[test]
     fn each_form_parses() {
         let (control, ack) = ("c".into(), Some("a".into()));
-        assert_eq!("fifo:c,a".parse(), Ok(Endpoint::Fifo { control, ack }));
+        assert_eq!(
+            "fifo:c,a".parse(),
+            Ok(ControlEndpoint::Fifo { control, ack })
+        );
         let (control, ack) = (3, None);
-        assert_eq!("fd:3".parse(), Ok(Endpoint::Descriptor { control, ack }));
-        assert_eq!("unix:a,b".parse(), Ok(Endpoint::Socket("a,b".into())));
+        assert_eq!(
+            "fd:3".parse(),
+            Ok(ControlEndpoint::Descriptor { control, ack })
+        );
+        assert_eq!(
+            "unix:a,b".parse(),
+            Ok(ControlEndpoint::Socket("a,b".into()))
+        );
     }
 
     #[test]
@@ -63,7 +72,7 @@ mod tests {
         for text in [
             "", "ctl", "fifo:", "fifo:c,", "fd:x", "fd:-1", "unix:", "tcp:1",
         ] {
-            assert_eq!(text.parse::<Endpoint>(), Err(FORMS), "{text}");
+            assert_eq!(text.parse::<ControlEndpoint>(), Err(FORMS), "{text}");
         }
     }
 }

@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::metrics::Status;
-use crate::recorder::command::{Command, Handle, Phase};
+use crate::recorder::command::{Command, CommandSender, RunPhase};
 
 /// Idle connections must not use up the descriptors that events need.
 const MAX_CONNECTIONS: usize = 32;
@@ -41,12 +41,12 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 /// A listener that bounds how many connections there are, and how long each lasts.
-pub struct Gate {
+pub struct BoundedListener {
     listener: TcpListener,
     places: Arc<Semaphore>,
 }
 
-impl Gate {
+impl BoundedListener {
     pub fn bind(address: SocketAddr) -> Result<Self> {
         let listener = std::net::TcpListener::bind(address)
             .with_context(|| format!("cannot serve metrics on {address}"))?;
@@ -59,7 +59,7 @@ impl Gate {
     }
 
     /// Answers requests about the run behind `handle`, for as long as the runtime lives.
-    pub async fn serve(self, handle: Handle) -> io::Result<()> {
+    pub async fn serve(self, handle: CommandSender) -> io::Result<()> {
         let pages = Router::new()
             .route("/metrics", get(metrics))
             .route("/healthz", get(health))
@@ -68,7 +68,7 @@ impl Gate {
     }
 }
 
-impl axum::serve::Listener for Gate {
+impl axum::serve::Listener for BoundedListener {
     type Io = DuplexStream;
     type Addr = SocketAddr;
 
@@ -110,15 +110,15 @@ fn page(content_type: &'static str, body: Result<String>) -> Response {
     (code, headers, body).into_response()
 }
 
-fn running(handle: &Handle) -> Result<()> {
+fn running(handle: &CommandSender) -> Result<()> {
     match handle.phase() {
-        Phase::Starting => bail!("not attached yet"),
-        Phase::Running => Ok(()),
-        Phase::Ended => bail!("the run has ended"),
+        RunPhase::Starting => bail!("not attached yet"),
+        RunPhase::Running => Ok(()),
+        RunPhase::Ended => bail!("the run has ended"),
     }
 }
 
-async fn status(handle: &Handle) -> Result<Status> {
+async fn status(handle: &CommandSender) -> Result<Status> {
     running(handle)?;
     let reply = timeout(STATUS_TIME, handle.call(Command::Status)).await;
     let reply = reply.ok().context("the run does not answer")?;
@@ -126,17 +126,17 @@ async fn status(handle: &Handle) -> Result<Status> {
     Ok(serde_json::from_value(reply.data.into())?)
 }
 
-async fn metrics(State(handle): State<Handle>) -> Response {
+async fn metrics(State(handle): State<CommandSender>) -> Response {
     page(
         OPEN_METRICS,
         status(&handle).await.and_then(Status::into_text),
     )
 }
 
-async fn health(State(handle): State<Handle>) -> Response {
+async fn health(State(handle): State<CommandSender>) -> Response {
     let verdict = async {
         // Attaching to thousands of events takes a while, and a restart would not speed it up.
-        if handle.phase() != Phase::Starting
+        if handle.phase() != RunPhase::Starting
             && let Some(error) = status(&handle).await?.output_error
         {
             bail!(error);
@@ -146,6 +146,6 @@ async fn health(State(handle): State<Handle>) -> Response {
     page(PLAIN, verdict.await)
 }
 
-async fn readiness(State(handle): State<Handle>) -> Response {
+async fn readiness(State(handle): State<CommandSender>) -> Response {
     page(PLAIN, running(&handle).map(|()| "ok\n".to_owned()))
 }

@@ -55,13 +55,13 @@ pub fn help() -> String {
 
 /// What a line asks for.
 #[derive(Debug, PartialEq)]
-pub enum Order {
+pub enum ParsedCommand {
     Ping,
     Run(Command),
 }
 
 /// Parses `line`, which has shell-style quoting.
-pub fn parse(line: &[u8]) -> Result<Order> {
+pub fn parse(line: &[u8]) -> Result<ParsedCommand> {
     let is_text = |text: &&str| !text.contains(|c: char| c.is_control() && c != '\t');
     let line = str::from_utf8(line).ok().filter(is_text);
     let line = line.context("a command must be UTF-8 text with no control characters")?;
@@ -69,8 +69,8 @@ pub fn parse(line: &[u8]) -> Result<Order> {
         shlex::split(line).context("the command ends inside quotes or after a backslash")?;
     let words: Vec<&str> = words.iter().map(String::as_str).collect();
     match words[..] {
-        ["ping"] => Ok(Order::Ping),
-        [verb, ref arguments @ ..] => command(verb, arguments).map(Order::Run),
+        ["ping"] => Ok(ParsedCommand::Ping),
+        [verb, ref arguments @ ..] => command(verb, arguments).map(ParsedCommand::Run),
         [] => bail!("the line has only a comment"),
     }
 }
@@ -144,13 +144,13 @@ mod tests {
     use super::*;
     use crate::recorder::command::RuleSet;
     use crate::spec::Pattern;
-    use crate::spec::rule::{Domain, RuleText};
+    use crate::spec::rule::{RuleText, TracingDomain};
 
     #[track_caller]
     fn run(line: &str) -> Command {
         match parse(line.as_bytes()).unwrap() {
-            Order::Run(command) => command,
-            Order::Ping => panic!("{line} is no ping"),
+            ParsedCommand::Run(command) => command,
+            ParsedCommand::Ping => panic!("{line} is no ping"),
         }
     }
 
@@ -160,7 +160,7 @@ mod tests {
 
     #[test]
     fn perfs_commands_parse() {
-        assert_eq!(parse(b"ping").unwrap(), Order::Ping);
+        assert_eq!(parse(b"ping").unwrap(), ParsedCommand::Ping);
         assert_eq!(
             run("enable"),
             Command::Switch {
@@ -210,7 +210,7 @@ mod tests {
 
     #[test]
     fn a_lone_exclusion_binds_the_rules_of_its_domain_and_channel() {
-        let (domain, channel) = (Domain::User, Some("rare".into()));
+        let (domain, channel) = (TracingDomain::User, Some("rare".into()));
         let expected = Command::Exclude {
             patterns: parse_patterns("a:*").unwrap(),
             within: Some(RuleSet { domain, channel }),

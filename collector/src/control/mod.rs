@@ -14,13 +14,13 @@ mod server;
 mod signals;
 mod socket;
 
-pub use delay::Delay;
-pub use endpoint::Endpoint;
-pub use framing::{Framer, Line};
+pub use delay::StartDelay;
+pub use endpoint::ControlEndpoint;
+pub use framing::{CommandLine, LineFramer};
 pub use http::parse_address;
-pub use language::{Order, help, parse as parse_line};
-pub use server::{Options, Server};
-pub use signals::Hangup;
+pub use language::{ParsedCommand, help, parse as parse_line};
+pub use server::{ControlOptions, ControlServer};
+pub use signals::SighupAction;
 
 /// Property tests that are quick, and the same on every run.
 #[cfg(test)]

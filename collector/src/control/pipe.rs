@@ -8,9 +8,9 @@ use rustix::event::PollFlags;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::framing::{Framer, Line};
-use super::port::{Port, poll_now};
-use super::server::Link;
+use super::framing::{CommandLine, LineFramer};
+use super::port::{NonBlockingFd, poll_now};
+use super::server::CommandRouter;
 
 /// perf's clients read exactly this, NUL included.
 const ACK: &[u8] = b"ack\n\0";
@@ -22,15 +22,15 @@ const PAUSE: Duration = Duration::from_millis(50);
 const WHOLE_WORDS: [&[u8]; 5] = [b"enable", b"disable", b"ping", b"snapshot", b"stop"];
 
 /// A command port and its ack port.
-pub struct Pipe {
-    control: Port,
-    ack: Option<Port>,
+pub struct ControlPipe {
+    control: NonBlockingFd,
+    ack: Option<NonBlockingFd>,
     /// Whether clients open the ack port by name, which they can only while we hold it.
     named: bool,
 }
 
-impl Pipe {
-    pub fn new(control: Port, ack: Option<Port>, named: bool) -> Result<Self> {
+impl ControlPipe {
+    pub fn new(control: NonBlockingFd, ack: Option<NonBlockingFd>, named: bool) -> Result<Self> {
         if let Some(ack) = &ack {
             ensure!(
                 !control.is_same_pipe(ack)?,
@@ -45,18 +45,18 @@ impl Pipe {
     }
 
     /// Serves commands until the client hangs up or the run ends.
-    pub async fn serve(self, link: Link) {
+    pub async fn serve(self, link: CommandRouter) {
         // Acks are owed as a count, so a client that reads none costs no memory and delays nobody.
         let (handled, owed) = watch::channel(0);
-        let (stopped, ()) = tokio::join!(self.obey(link, handled), self.acknowledge(owed));
+        let (stopped, ()) = tokio::join!(self.dispatch(link, handled), self.acknowledge(owed));
         if stopped && self.named {
             self.await_reader().await;
         }
     }
 
     /// Applies commands, and counts them in `handled`. Returns whether the last was `stop`.
-    async fn obey(&self, mut link: Link, handled: watch::Sender<u64>) -> bool {
-        let mut framer = Framer::new(true);
+    async fn dispatch(&self, mut link: CommandRouter, handled: watch::Sender<u64>) -> bool {
+        let mut framer = LineFramer::new(true);
         let mut stopped = false;
         loop {
             let lines = tokio::select! {
@@ -68,7 +68,7 @@ impl Pipe {
                 return stopped;
             };
             for line in lines {
-                stopped = matches!(&line, Line::Whole(text) if text == b"stop");
+                stopped = matches!(&line, CommandLine::Whole(text) if text == b"stop");
                 let reply = link.answer(line).await;
                 let prefix = if reply.ok { "" } else { "failed: " };
                 // perf's clients look for its very words, but `-q` must not hide a failure.
@@ -85,7 +85,7 @@ impl Pipe {
     }
 
     /// The commands that the next read completes, or `None` once there can be no more.
-    async fn next_lines(&self, framer: &mut Framer) -> Option<Vec<Line>> {
+    async fn next_lines(&self, framer: &mut LineFramer) -> Option<Vec<CommandLine>> {
         let mut buffer = [0; 4096];
         let is_idle = || poll_now(&self.control, PollFlags::IN).is_empty();
         let size = match framer.partial() {

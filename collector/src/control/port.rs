@@ -12,19 +12,19 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use crate::kernel::{inherited, readiness};
-use crate::place::{Place, is_trusted};
+use crate::place::{SafePath, is_trusted};
 
 /// A descriptor that is read or written without blocking.
 ///
 /// An inherited one shares its `O_NONBLOCK` flag with the client, whose own blocking reads would
 /// begin to fail if we set it. So readiness is confirmed with `poll` before each call instead.
-pub enum Port {
+pub enum NonBlockingFd {
     Watched(AsyncFd<OwnedFd>),
     /// A regular file or `/dev/null`, which epoll refuses.
     AlwaysReady(OwnedFd),
 }
 
-impl AsFd for Port {
+impl AsFd for NonBlockingFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
             Self::Watched(fd) => fd.as_fd(),
@@ -42,8 +42,8 @@ pub fn poll_now(fd: impl AsFd, wanted: PollFlags) -> PollFlags {
 }
 
 fn open_fifo(path: &Path) -> Result<OwnedFd> {
-    let place = Place::resolve(path)?;
-    let Place {
+    let place = SafePath::resolve(path)?;
+    let SafePath {
         dir: directory,
         name,
         ..
@@ -72,7 +72,7 @@ fn open_fifo(path: &Path) -> Result<OwnedFd> {
     Ok(fd)
 }
 
-impl Port {
+impl NonBlockingFd {
     fn new(fd: OwnedFd, interest: Interest) -> Result<Self> {
         match readiness::watch(fd, interest).map_err(|error| error.into_parts()) {
             Ok(fd) => Ok(Self::Watched(fd)),

@@ -4,12 +4,12 @@ use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Args, Parser};
 
 use crate::recorder::command::{Command, RuleSet};
-use crate::spec::rule::{Domain, RuleText};
-use crate::spec::{Item, Kind, parse_events, split_list};
+use crate::spec::rule::{RuleText, TracingDomain};
+use crate::spec::{EventKind, EventListItem, parse_events, split_list};
 
 /// Which events a command is about.
 #[derive(Args)]
-struct Selection {
+struct EventSelection {
     #[arg(short, long, conflicts_with = "userspace")]
     kernel: bool,
     #[arg(short, long)]
@@ -27,7 +27,7 @@ struct Selection {
 #[command(no_binary_name = true, disable_help_flag = true)]
 struct EnableEvent {
     #[command(flatten)]
-    selection: Selection,
+    selection: EventSelection,
     #[arg(short = 'x', long)]
     exclude: Vec<String>,
     #[arg(short, long)]
@@ -42,7 +42,7 @@ struct EnableEvent {
 #[command(no_binary_name = true, disable_help_flag = true)]
 struct DisableEvent {
     #[command(flatten)]
-    selection: Selection,
+    selection: EventSelection,
 }
 
 fn flags<T: Parser>(arguments: &[&str]) -> Result<T> {
@@ -75,9 +75,11 @@ fn in_user_space(piece: &str) -> String {
 }
 
 /// LTTng names a tracepoint without its system, which to `-e` would be an event of some PMU.
-fn in_kernel(item: Item) -> Item {
+fn in_kernel(item: EventListItem) -> EventListItem {
     match &item {
-        Item::Event(event) if matches!(event.kind, Kind::Named(_) | Kind::Pmu(_)) => {
+        EventListItem::Event(event)
+            if matches!(event.kind, EventKind::Named(_) | EventKind::Pmu(_)) =>
+        {
             let tracepoint = parse_events(&format!("*:{}", event.text)).ok();
             tracepoint.and_then(|mut items| items.pop()).unwrap_or(item)
         }
@@ -85,12 +87,12 @@ fn in_kernel(item: Item) -> Item {
     }
 }
 
-impl Selection {
-    fn domain(&self) -> Domain {
+impl EventSelection {
+    fn domain(&self) -> TracingDomain {
         if self.userspace {
-            Domain::User
+            TracingDomain::User
         } else {
-            Domain::Kernel
+            TracingDomain::Kernel
         }
     }
 
@@ -103,8 +105,8 @@ impl Selection {
             (false, true) => bail!("name the events, or give -a for all of them"),
         };
         Ok(match self.domain() {
-            Domain::Kernel => list,
-            Domain::User => {
+            TracingDomain::Kernel => list,
+            TracingDomain::User => {
                 let pieces: Vec<String> = split_list(&list)
                     .into_iter()
                     .map(|piece| in_user_space(piece.trim()))
@@ -134,11 +136,11 @@ pub fn enable_event(arguments: &[&str]) -> Result<Command> {
     }
     .parse()?;
     ensure!(
-        !selection.kernel || rule.domain == Domain::Kernel,
+        !selection.kernel || rule.domain == TracingDomain::Kernel,
         "probes in programs are enabled with -u, not -k"
     );
-    let lone_exclusion = |item: &Item| match item {
-        Item::Exclude(pattern) => Some(pattern.clone()),
+    let lone_exclusion = |item: &EventListItem| match item {
+        EventListItem::Exclude(pattern) => Some(pattern.clone()),
         _ => None,
     };
     let Some(mut patterns) = rule

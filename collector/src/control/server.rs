@@ -10,46 +10,46 @@ use tokio::runtime;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::framing::{Line, MAX_LINE};
-use super::http::Gate;
-use super::language::{self, Order};
-use super::pipe::Pipe;
-use super::port::Port;
-use super::socket::Socket;
-use super::{Delay, Endpoint};
+use super::framing::{CommandLine, MAX_LINE};
+use super::http::BoundedListener;
+use super::language::{self, ParsedCommand};
+use super::pipe::ControlPipe;
+use super::port::NonBlockingFd;
+use super::socket::ControlSocket;
+use super::{ControlEndpoint, StartDelay};
 use crate::kernel::latency;
-use crate::recorder::command::{self, Handle, Inbox, Reply};
+use crate::recorder::command::{self, CommandReceiver, CommandSender, Reply};
 
 /// How long clients have to take their last replies once the run has ended.
 const FAREWELL: Duration = Duration::from_secs(1);
 
 /// Who may command a run.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Options {
-    pub endpoints: Vec<Endpoint>,
-    pub delay: Delay,
+pub struct ControlOptions {
+    pub endpoints: Vec<ControlEndpoint>,
+    pub delay: StartDelay,
     /// Where `/metrics`, `/healthz` and `/readyz` are served.
     pub metrics: Option<SocketAddr>,
 }
 
 /// A transport's way to the run.
 #[derive(Clone)]
-pub(super) struct Link {
-    handle: Handle,
+pub(super) struct CommandRouter {
+    handle: CommandSender,
     closing: watch::Receiver<bool>,
 }
 
-impl Link {
+impl CommandRouter {
     /// Has one line obeyed, or says what is wrong with it.
-    pub async fn answer(&self, line: Line) -> Reply {
+    pub async fn answer(&self, line: CommandLine) -> Reply {
         // A client with thousands of commands waiting takes turns with the others.
         tokio::task::coop::consume_budget().await;
-        let Line::Whole(text) = line else {
+        let CommandLine::Whole(text) = line else {
             return Reply::failed(format_args!("a command may have at most {MAX_LINE} bytes"));
         };
         match language::parse(&text) {
-            Ok(Order::Ping) => self.handle.ping().await,
-            Ok(Order::Run(command)) => self.handle.call(command).await,
+            Ok(ParsedCommand::Ping) => self.handle.ping().await,
+            Ok(ParsedCommand::Run(command)) => self.handle.call(command).await,
             Err(error) => Reply::failed(error),
         }
     }
@@ -61,41 +61,43 @@ impl Link {
 }
 
 /// Opens `endpoint`, and adds the task that serves it.
-fn open(endpoint: &Endpoint, link: Link, tasks: &mut JoinSet<()>) -> Result<()> {
+fn open(endpoint: &ControlEndpoint, link: CommandRouter, tasks: &mut JoinSet<()>) -> Result<()> {
     match endpoint {
-        Endpoint::Fifo { control, ack } => {
-            let control = Port::fifo(control, Interest::READABLE)?;
-            let ack = ack.as_ref().map(|ack| Port::fifo(ack, Interest::WRITABLE));
-            tasks.spawn(Pipe::new(control, ack.transpose()?, true)?.serve(link))
+        ControlEndpoint::Fifo { control, ack } => {
+            let control = NonBlockingFd::fifo(control, Interest::READABLE)?;
+            let ack = ack
+                .as_ref()
+                .map(|ack| NonBlockingFd::fifo(ack, Interest::WRITABLE));
+            tasks.spawn(ControlPipe::new(control, ack.transpose()?, true)?.serve(link))
         }
-        Endpoint::Descriptor { control, ack } => {
-            let control = Port::inherited(*control, Interest::READABLE)?;
-            let ack = ack.map(|ack| Port::inherited(ack, Interest::WRITABLE));
-            tasks.spawn(Pipe::new(control, ack.transpose()?, false)?.serve(link))
+        ControlEndpoint::Descriptor { control, ack } => {
+            let control = NonBlockingFd::inherited(*control, Interest::READABLE)?;
+            let ack = ack.map(|ack| NonBlockingFd::inherited(ack, Interest::WRITABLE));
+            tasks.spawn(ControlPipe::new(control, ack.transpose()?, false)?.serve(link))
         }
-        Endpoint::Socket(path) => tasks.spawn(Socket::bind(path)?.serve(link)),
+        ControlEndpoint::Socket(path) => tasks.spawn(ControlSocket::bind(path)?.serve(link)),
     };
     Ok(())
 }
 
 /// The running transports. Dropping it delivers the replies that are due and removes the sockets,
-/// so drop the [`Inbox`] first.
-pub struct Server {
-    handle: Handle,
+/// so drop the [`CommandReceiver`] first.
+pub struct ControlServer {
+    handle: CommandSender,
     runtime: runtime::Handle,
     closing: watch::Sender<bool>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Server {
+impl ControlServer {
     /// Opens every endpoint. Commands wait until the inbox is first asked for one.
-    pub fn start(options: &Options) -> Result<(Self, Inbox)> {
+    pub fn start(options: &ControlOptions) -> Result<(Self, CommandReceiver)> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.context("cannot start the control loop")?;
         runtime.spawn(crate::stderr::stop_blocking());
         let (handle, inbox) = command::channel();
         let closing = watch::Sender::new(false);
-        let mut link = Link {
+        let mut link = CommandRouter {
             handle: handle.clone(),
             closing: closing.subscribe(),
         };
@@ -106,7 +108,7 @@ impl Server {
                 open(endpoint, link.clone(), &mut transports)?;
             }
             if let Some(address) = options.metrics {
-                runtime.spawn(Gate::bind(address)?.serve(handle.clone()));
+                runtime.spawn(BoundedListener::bind(address)?.serve(handle.clone()));
             }
         }
         if !options.delay.starts_enabled() {
@@ -133,7 +135,7 @@ impl Server {
     }
 
     /// A way to send commands from within this process.
-    pub fn handle(&self) -> Handle {
+    pub fn handle(&self) -> CommandSender {
         self.handle.clone()
     }
 
@@ -148,7 +150,7 @@ impl Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for ControlServer {
     fn drop(&mut self) {
         self.closing.send_replace(true);
         if let Some(thread) = self.thread.take() {
@@ -167,11 +169,11 @@ mod tests {
     fn ping_waits_for_the_start_but_not_for_another_clients_change() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("socket");
-        let options = Options {
-            endpoints: vec![Endpoint::Socket(path.clone())],
-            ..Options::default()
+        let options = ControlOptions {
+            endpoints: vec![ControlEndpoint::Socket(path.clone())],
+            ..ControlOptions::default()
         };
-        let (server, inbox) = Server::start(&options).unwrap();
+        let (server, inbox) = ControlServer::start(&options).unwrap();
         let ask = |line: &str, patience| {
             send(
                 &path,

@@ -9,33 +9,34 @@ use anyhow::{Context, Result};
 use tokio::io::Interest;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::Server;
+use super::ControlServer;
 use crate::host::process::Procfs;
-use crate::kernel::child::Running;
+use crate::kernel::child::RunningCommand;
 use crate::kernel::readiness;
 use crate::recorder::command::Command;
 
 /// What SIGHUP does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hangup {
+pub enum SighupAction {
     /// It ends the run, unless we were started with it ignored, as by `nohup`.
     Stop,
     /// The caller takes it, to reload the rules.
     Reload,
 }
 
-impl Server {
+impl ControlServer {
     /// Has SIGINT and SIGTERM end the run. `asked` is set at once, for whatever may be waiting.
     pub fn stop_on_signals(
         &self,
-        hangup: Hangup,
+        hangup: SighupAction,
         procfs: &Procfs,
         asked: &Arc<AtomicBool>,
     ) -> Result<()> {
         let ignored = procfs
             .status("self", "SigIgn")
             .and_then(|mask| u64::from_str_radix(&mask, 16).ok());
-        let hangup = hangup == Hangup::Stop && ignored.unwrap_or(0) >> (libc::SIGHUP - 1) & 1 == 0;
+        let hangup =
+            hangup == SighupAction::Stop && ignored.unwrap_or(0) >> (libc::SIGHUP - 1) & 1 == 0;
         let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
         let _inside = self.runtime().enter();
         // With a handler, a write beyond `ulimit -f` only fails, as on a full disk.
@@ -69,7 +70,7 @@ impl Server {
         Ok(())
     }
 
-    pub fn stop_when_ended(&self, command: &Running) -> Result<()> {
+    pub fn stop_when_ended(&self, command: &RunningCommand) -> Result<()> {
         let _inside = self.runtime().enter();
         let process = command.as_fd().try_clone_to_owned()?;
         let process =

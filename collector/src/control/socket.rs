@@ -14,19 +14,19 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
-use super::framing::Framer;
+use super::framing::LineFramer;
 use super::port::poll_now;
-use super::server::Link;
-use crate::place::{Place, is_trusted};
+use super::server::CommandRouter;
+use crate::place::{SafePath, is_trusted};
 use crate::recorder::command::Reply;
 
 /// How many clients one socket serves at a time.
 pub const MAX_CLIENTS: usize = 128;
 
 /// A listening socket, whose name is removed when it is dropped.
-pub struct Socket {
+pub struct ControlSocket {
     listener: UnixListener,
-    place: Place,
+    place: SafePath,
     inode: Option<u64>,
 }
 
@@ -41,7 +41,7 @@ fn new_socket() -> io::Result<OwnedFd> {
 }
 
 /// Removes the socket that a dead process left at `place`, and nothing else.
-fn remove_stale(place: &Place, address: &SocketAddrUnix) -> Result<()> {
+fn remove_stale(place: &SafePath, address: &SocketAddrUnix) -> Result<()> {
     let Some(stat) = place.occupant() else {
         return Ok(());
     };
@@ -59,15 +59,15 @@ fn remove_stale(place: &Place, address: &SocketAddrUnix) -> Result<()> {
     }
 }
 
-impl Socket {
+impl ControlSocket {
     /// Listens at `path`, for our user alone.
     pub fn bind(path: &Path) -> Result<Self> {
-        Place::resolve(path)
+        SafePath::resolve(path)
             .and_then(Self::bind_at)
             .with_context(|| format!("cannot listen on {}", path.display()))
     }
 
-    fn bind_at(place: Place) -> Result<Self> {
+    fn bind_at(place: SafePath) -> Result<Self> {
         let address = SocketAddrUnix::new(place.address()).context("choose a shorter name")?;
         remove_stale(&place, &address)?;
         let socket = new_socket()?;
@@ -84,7 +84,7 @@ impl Socket {
     }
 
     /// Serves clients until the run ends and they have their replies.
-    pub async fn serve(self, mut link: Link) {
+    pub async fn serve(self, mut link: CommandRouter) {
         let mut clients = JoinSet::new();
         loop {
             let accepted = tokio::select! {
@@ -113,7 +113,7 @@ impl Socket {
     }
 }
 
-impl Drop for Socket {
+impl Drop for ControlSocket {
     fn drop(&mut self) {
         // Somebody may have removed our socket, and a successor put its own there.
         if self.place.occupant().map(|stat| stat.st_ino) == self.inode {
@@ -141,8 +141,8 @@ fn json_line(reply: &Reply) -> Vec<u8> {
     line
 }
 
-async fn converse(mut stream: UnixStream, mut link: Link) -> io::Result<()> {
-    let mut framer = Framer::new(false);
+async fn converse(mut stream: UnixStream, mut link: CommandRouter) -> io::Result<()> {
+    let mut framer = LineFramer::new(false);
     let mut buffer = vec![0; 4096];
     let mut listening = true;
     loop {

@@ -3,27 +3,27 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 
-use super::{Finding, Host, Status, open_idle, required};
-use crate::host::privilege::Need;
+use super::{CheckStatus, Finding, HostFacts, open_idle, required};
+use crate::host::privilege::PrivilegedAction;
 use crate::kernel::event::ANY;
-use crate::spec::generic::Generic;
+use crate::spec::generic::GenericEvent;
 
 /// The kernel gives the first PID namespace this inode.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
 
-fn allowed(host: &Host, need: Need, detail: &str) -> Finding {
+fn allowed(host: &HostFacts, need: PrivilegedAction, detail: &str) -> Finding {
     match host.privileges.obstacle(need) {
-        Some(obstacle) => Finding::blocked(Status::Warn, obstacle),
+        Some(obstacle) => Finding::blocked(CheckStatus::Warn, obstacle),
         None => Finding::ok(detail),
     }
 }
 
-pub fn pmu(host: &Host) -> Finding {
-    let Generic { kind, config } = Generic::CYCLES;
+pub fn pmu(host: &HostFacts) -> Finding {
+    let GenericEvent { kind, config } = GenericEvent::CYCLES;
     match open_idle(kind, config, 0, ANY, true) {
         Ok(_) => Finding::ok("hardware counters open"),
-        Err(error) => match host.refusal(Need::UserEvents, &error) {
-            Some(obstacle) => Finding::blocked(Status::Warn, obstacle),
+        Err(error) => match host.refusal(PrivilegedAction::UserEvents, &error) {
+            Some(obstacle) => Finding::blocked(CheckStatus::Warn, obstacle),
             None => Finding::warn(
                 "no hardware counters, so sampling falls back to cpu-clock",
                 "in a virtual machine, have the hypervisor expose the PMU",
@@ -32,7 +32,7 @@ pub fn pmu(host: &Host) -> Finding {
     }
 }
 
-fn probes(host: &Host, pmu: &str, need: Need, detail: &str) -> Finding {
+fn probes(host: &HostFacts, pmu: &str, need: PrivilegedAction, detail: &str) -> Finding {
     if host
         .sysfs
         .join("bus/event_source/devices")
@@ -48,25 +48,25 @@ fn probes(host: &Host, pmu: &str, need: Need, detail: &str) -> Finding {
     Finding::warn(format!("the kernel has no {pmu} PMU"), fix)
 }
 
-pub fn uprobes(host: &Host) -> Finding {
+pub fn uprobes(host: &HostFacts) -> Finding {
     probes(
         host,
         "uprobe",
-        Need::Uprobes,
+        PrivilegedAction::Uprobes,
         "usdt: and uprobe: events are available",
     )
 }
 
-pub fn kprobes(host: &Host) -> Finding {
+pub fn kprobes(host: &HostFacts) -> Finding {
     probes(
         host,
         "kprobe",
-        Need::Kprobes,
+        PrivilegedAction::Kprobes,
         "kprobe: events are available",
     )
 }
 
-pub fn kernel_symbols(host: &Host) -> Finding {
+pub fn kernel_symbols(host: &HostFacts) -> Finding {
     let Ok(kallsyms) = File::open(host.procfs.join("kallsyms")) else {
         return Finding::warn(
             "there is no kallsyms",
@@ -80,7 +80,11 @@ pub fn kernel_symbols(host: &Host) -> Finding {
     }
     let fix = match host.sysctl("kptr_restrict").as_deref() {
         Some("2") => "run `sysctl -w kernel.kptr_restrict=1`, and have CAP_SYSLOG".into(),
-        _ => host.privileges.explain(Need::KernelAddresses).fix,
+        _ => {
+            host.privileges
+                .explain(PrivilegedAction::KernelAddresses)
+                .fix
+        }
     };
     Finding::warn(
         "kallsyms hides addresses, so kernel functions get no names",
@@ -88,15 +92,15 @@ pub fn kernel_symbols(host: &Host) -> Finding {
     )
 }
 
-pub fn other_users(host: &Host) -> Finding {
+pub fn other_users(host: &HostFacts) -> Finding {
     allowed(
         host,
-        Need::OtherUsers,
+        PrivilegedAction::OtherUsers,
         "the mappings and files of other users' processes can be read",
     )
 }
 
-pub fn cgroups(host: &Host) -> Finding {
+pub fn cgroups(host: &HostFacts) -> Finding {
     let mounts = fs::read_to_string(host.procfs.join("self/mounts")).unwrap_or_default();
     let unified = mounts
         .lines()
@@ -113,7 +117,7 @@ pub fn cgroups(host: &Host) -> Finding {
     }
 }
 
-pub fn pid_namespace(host: &Host) -> Finding {
+pub fn pid_namespace(host: &HostFacts) -> Finding {
     match fs::read_link(host.procfs.join("self/ns/pid")) {
         Ok(link) if link.as_os_str() == HOST_PID_NAMESPACE => Finding::ok("the host's"),
         Ok(_) => Finding::ok("a container's: pids are given and recorded as it sees them"),
@@ -124,7 +128,7 @@ pub fn pid_namespace(host: &Host) -> Finding {
     }
 }
 
-pub fn missed_hits(host: &Host) -> Finding {
+pub fn missed_hits(host: &HostFacts) -> Finding {
     match required::version(host) >= Some((6, 7)) {
         true => Finding::ok("the kernel counts the hits for which it skips a program"),
         false => Finding::warn(

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::sched_getcpu;
 
-use super::{Finding, Host, open_idle};
+use super::{Finding, HostFacts, open_idle};
 use crate::host::cpus::CpuSet;
 use crate::kernel::attached::{self, MAX_PROGRAMS};
 use crate::kernel::event::ANY;
@@ -36,7 +36,7 @@ const DEFAULT_STACK_COPY: usize = 8192;
 /// perf's default for `-F`, and ours.
 const DEFAULT_FREQUENCY: u64 = 4000;
 
-pub fn tracepoint_programs(host: &Host) -> Finding {
+pub fn tracepoint_programs(host: &HostFacts) -> Finding {
     let count = |name| {
         let id = host.tracefs.as_ref().ok()?.format(name).ok()?.id;
         let event = open_idle(
@@ -65,7 +65,7 @@ pub fn tracepoint_programs(host: &Host) -> Finding {
     }
 }
 
-pub fn descriptors(_: &Host) -> Finding {
+pub fn descriptors(_: &HostFacts) -> Finding {
     match getrlimit(Resource::Nofile).maximum {
         None => Finding::ok("no limit"),
         Some(limit) if limit >= DESCRIPTORS_FOR_ALL => Finding::ok(format!("up to {limit}")),
@@ -79,7 +79,7 @@ pub fn descriptors(_: &Host) -> Finding {
 }
 
 /// Maps rings as a recording with DWARF stacks would, beside whatever else this user runs now.
-pub fn locked_memory(host: &Host) -> Finding {
+pub fn locked_memory(host: &HostFacts) -> Finding {
     let memory = LockedMemory::new(&host.privileges);
     let Some(limit) = memory.limit else {
         return Finding::ok("no limit on perf's own rings");
@@ -132,7 +132,7 @@ pub fn locked_memory(host: &Host) -> Finding {
     }
 }
 
-pub fn sample_rate(host: &Host) -> Finding {
+pub fn sample_rate(host: &HostFacts) -> Finding {
     let fix = format!(
         "run `sysctl -w kernel.perf_event_max_sample_rate={DEFAULT_FREQUENCY}`, or give a lower -F"
     );

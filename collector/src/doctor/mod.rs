@@ -11,15 +11,15 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::host::privilege::{Need, Obstacle, Privileges};
+use crate::host::privilege::{MissingPrivilege, PrivilegedAction, Privileges};
 use crate::host::tracefs::Tracefs;
 use crate::kernel::event::PerfEvent;
-use crate::perfdata::{Attr, Flag};
+use crate::perfdata::{Attr, AttrFlag};
 
 /// How a check came out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Status {
+pub enum CheckStatus {
     Ok,
     /// Some feature is missing, but tracepoints can be recorded.
     Warn,
@@ -29,7 +29,7 @@ pub enum Status {
 
 #[derive(Debug, Serialize)]
 struct Finding {
-    status: Status,
+    status: CheckStatus,
     detail: String,
     fix: Option<String>,
 }
@@ -37,7 +37,7 @@ struct Finding {
 impl Finding {
     fn ok(detail: impl Into<String>) -> Self {
         Self {
-            status: Status::Ok,
+            status: CheckStatus::Ok,
             detail: detail.into(),
             fix: None,
         }
@@ -45,7 +45,7 @@ impl Finding {
 
     fn warn(detail: impl Into<String>, fix: impl Into<String>) -> Self {
         Self {
-            status: Status::Warn,
+            status: CheckStatus::Warn,
             detail: detail.into(),
             fix: Some(fix.into()),
         }
@@ -53,12 +53,12 @@ impl Finding {
 
     fn fail(detail: impl Into<String>, fix: impl Into<String>) -> Self {
         Self {
-            status: Status::Fail,
+            status: CheckStatus::Fail,
             ..Self::warn(detail, fix)
         }
     }
 
-    fn blocked(status: Status, Obstacle { cause, fix }: Obstacle) -> Self {
+    fn blocked(status: CheckStatus, MissingPrivilege { cause, fix }: MissingPrivilege) -> Self {
         Self {
             status,
             ..Self::warn(cause, fix)
@@ -67,14 +67,14 @@ impl Finding {
 }
 
 /// What the checks look at.
-struct Host<'a> {
+struct HostFacts<'a> {
     procfs: &'a Path,
     sysfs: &'a Path,
     tracefs: anyhow::Result<Tracefs>,
     privileges: Privileges,
 }
 
-impl Host<'_> {
+impl HostFacts<'_> {
     /// The value of `kernel.NAME`.
     fn sysctl(&self, name: &str) -> Option<String> {
         let text = std::fs::read_to_string(self.procfs.join("sys/kernel").join(name)).ok()?;
@@ -82,7 +82,7 @@ impl Host<'_> {
     }
 
     /// Why `error` came back, if it is a refusal of `need`.
-    fn refusal(&self, need: Need, error: &io::Error) -> Option<Obstacle> {
+    fn refusal(&self, need: PrivilegedAction, error: &io::Error) -> Option<MissingPrivilege> {
         (error.kind() == ErrorKind::PermissionDenied).then(|| self.privileges.explain(need))
     }
 }
@@ -90,14 +90,14 @@ impl Host<'_> {
 /// Opens an event that is never switched on, and so observes nothing.
 fn open_idle(kind: u32, config: u64, pid: i32, cpu: i32, user_only: bool) -> io::Result<PerfEvent> {
     let mut attr = Attr::new(kind, config);
-    attr.set(Flag::Disabled, true);
-    attr.set(Flag::ExcludeKernel, user_only);
+    attr.set(AttrFlag::Disabled, true);
+    attr.set(AttrFlag::ExcludeKernel, user_only);
     PerfEvent::open(&attr, pid, cpu, None, 0)
 }
 
-type Examination = fn(&Host) -> Finding;
+type CheckFn = fn(&HostFacts) -> Finding;
 
-const CHECKS: [(&str, Examination); 19] = [
+const CHECKS: [(&str, CheckFn); 19] = [
     ("kernel", required::kernel),
     ("btf", required::btf),
     ("capabilities", required::capabilities),
@@ -128,15 +128,15 @@ struct Check {
 
 /// The outcome of every check.
 #[derive(Debug, Serialize)]
-pub struct Report {
+pub struct DoctorReport {
     /// Whether no check failed.
     pub ok: bool,
     checks: Vec<Check>,
 }
 
 /// Runs every check on the host whose trees these are.
-pub fn examine(tracefs: Option<&Path>, sysfs: &Path, procfs: &Path) -> Report {
-    let host = Host {
+pub fn examine(tracefs: Option<&Path>, sysfs: &Path, procfs: &Path) -> DoctorReport {
+    let host = HostFacts {
         procfs,
         sysfs,
         tracefs: Tracefs::open(tracefs, procfs),
@@ -148,17 +148,17 @@ pub fn examine(tracefs: Option<&Path>, sysfs: &Path, procfs: &Path) -> Report {
     }));
     let ok = checks
         .iter()
-        .all(|check| check.finding.status != Status::Fail);
-    Report { ok, checks }
+        .all(|check| check.finding.status != CheckStatus::Fail);
+    DoctorReport { ok, checks }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for DoctorReport {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for Check { name, finding } in &self.checks {
             let status = match finding.status {
-                Status::Ok => "ok",
-                Status::Warn => "warn",
-                Status::Fail => "FAIL",
+                CheckStatus::Ok => "ok",
+                CheckStatus::Warn => "warn",
+                CheckStatus::Fail => "FAIL",
             };
             writeln!(f, "{status:4}  {name:19}  {}", finding.detail)?;
             if let Some(fix) = &finding.fix {

@@ -5,15 +5,15 @@ use aya::programs::{ProgramError, ProgramType};
 use aya::sys::{is_map_supported, is_program_supported};
 use rustix::thread::{CapabilitySet as Caps, sched_getcpu};
 
-use super::{Finding, Host, Status, open_idle};
-use crate::host::privilege::{Need, capability_names};
+use super::{CheckStatus, Finding, HostFacts, open_idle};
+use crate::host::privilege::{PrivilegedAction, capability_names};
 use crate::kernel::event::ANY;
-use crate::spec::generic::Generic;
+use crate::spec::generic::GenericEvent;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
 /// The running kernel's major and minor version.
-pub fn version(host: &Host) -> Option<(u32, u32)> {
+pub fn version(host: &HostFacts) -> Option<(u32, u32)> {
     let release = host.sysctl("osrelease")?;
     let mut numbers = release
         .split(|c: char| !c.is_ascii_digit())
@@ -21,7 +21,7 @@ pub fn version(host: &Host) -> Option<(u32, u32)> {
     numbers.next()?.zip(numbers.next()?)
 }
 
-pub fn kernel(host: &Host) -> Finding {
+pub fn kernel(host: &HostFacts) -> Finding {
     let Some((release, version)) = host.sysctl("osrelease").zip(version(host)) else {
         let detail = format!("{} is not a procfs", host.procfs.display());
         return Finding::fail(detail, "mount one, or say where it is with --procfs");
@@ -37,7 +37,7 @@ pub fn kernel(host: &Host) -> Finding {
     }
 }
 
-pub fn btf(host: &Host) -> Finding {
+pub fn btf(host: &HostFacts) -> Finding {
     let path = host.sysfs.join("kernel/btf/vmlinux");
     match std::fs::File::open(&path) {
         Ok(_) => Finding::ok(path.display().to_string()),
@@ -48,10 +48,10 @@ pub fn btf(host: &Host) -> Finding {
     }
 }
 
-pub fn capabilities(host: &Host) -> Finding {
+pub fn capabilities(host: &HostFacts) -> Finding {
     let useful = Caps::BPF | Caps::PERFMON | Caps::SYS_ADMIN | Caps::SYS_PTRACE | Caps::SYSLOG;
-    match host.privileges.lacking(Need::Programs) {
-        Some(obstacle) => Finding::blocked(Status::Fail, obstacle),
+    match host.privileges.lacking(PrivilegedAction::Programs) {
+        Some(obstacle) => Finding::blocked(CheckStatus::Fail, obstacle),
         None => Finding::ok(capability_names(
             host.privileges.capabilities & useful,
             ", ",
@@ -59,18 +59,18 @@ pub fn capabilities(host: &Host) -> Finding {
     }
 }
 
-pub fn lockdown(host: &Host) -> Finding {
+pub fn lockdown(host: &HostFacts) -> Finding {
     match (
-        host.privileges.locked_down(Need::Programs),
+        host.privileges.locked_down(PrivilegedAction::Programs),
         &host.privileges.lockdown,
     ) {
-        (Some(obstacle), _) => Finding::blocked(Status::Fail, obstacle),
+        (Some(obstacle), _) => Finding::blocked(CheckStatus::Fail, obstacle),
         (None, Some(mode)) => Finding::ok(mode),
         (None, None) => Finding::ok("not reported: no lockdown, or securityfs is not mounted"),
     }
 }
 
-pub fn bpf(host: &Host) -> Finding {
+pub fn bpf(host: &HostFacts) -> Finding {
     let supported = || -> Result<bool, ProgramError> {
         Ok(is_program_supported(ProgramType::TracePoint)?
             && is_program_supported(ProgramType::PerfEvent)?
@@ -78,9 +78,9 @@ pub fn bpf(host: &Host) -> Finding {
     };
     let outcome = supported();
     if let Err(ProgramError::SyscallError(call)) = &outcome
-        && let Some(obstacle) = host.refusal(Need::Programs, &call.io_error)
+        && let Some(obstacle) = host.refusal(PrivilegedAction::Programs, &call.io_error)
     {
-        return Finding::blocked(Status::Fail, obstacle);
+        return Finding::blocked(CheckStatus::Fail, obstacle);
     }
     match outcome {
         Ok(true) => {
@@ -93,8 +93,8 @@ pub fn bpf(host: &Host) -> Finding {
     }
 }
 
-pub fn perf_events(host: &Host) -> Finding {
-    let Generic { kind, config } = Generic::DUMMY;
+pub fn perf_events(host: &HostFacts) -> Finding {
+    let GenericEvent { kind, config } = GenericEvent::DUMMY;
     let level = host
         .privileges
         .paranoid
@@ -103,8 +103,8 @@ pub fn perf_events(host: &Host) -> Finding {
         Ok(_) => Finding::ok(format!(
             "events open on a whole CPU (kernel.perf_event_paranoid is {level})"
         )),
-        Err(error) => match host.refusal(Need::CpuEvents, &error) {
-            Some(obstacle) => Finding::blocked(Status::Fail, obstacle),
+        Err(error) => match host.refusal(PrivilegedAction::CpuEvents, &error) {
+            Some(obstacle) => Finding::blocked(CheckStatus::Fail, obstacle),
             None => Finding::fail(
                 format!("perf_event_open fails: {error}"),
                 "run a kernel built with CONFIG_PERF_EVENTS, outside any sandbox that hides the call",
@@ -113,7 +113,7 @@ pub fn perf_events(host: &Host) -> Finding {
     }
 }
 
-pub fn tracefs(host: &Host) -> Finding {
+pub fn tracefs(host: &HostFacts) -> Finding {
     let fix = "mount tracefs at /sys/kernel/tracing where we may read it; read-only is enough";
     let tracefs = match &host.tracefs {
         Ok(tracefs) => tracefs,

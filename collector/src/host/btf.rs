@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use collector_ebpf::state::Offsets;
+use collector_ebpf::state::KernelOffsets;
 use zerocopy::FromBytes;
 
 use crate::text::until_nul;
@@ -17,7 +17,7 @@ const UNION: u32 = 5;
 const MAX_NESTING: u32 = 8;
 
 /// The offsets that the programs need, for the running kernel.
-pub fn offsets(sysfs: &Path) -> Result<Offsets> {
+pub fn offsets(sysfs: &Path) -> Result<KernelOffsets> {
     let path = sysfs.join("kernel/btf/vmlinux");
     let file = fs::read(&path).with_context(|| {
         format!(
@@ -37,7 +37,7 @@ pub fn offsets(sysfs: &Path) -> Result<Offsets> {
     } else {
         "status"
     };
-    Ok(Offsets {
+    Ok(KernelOffsets {
         task_pid: of("task_struct", "pid")?,
         task_tgid: of("task_struct", "tgid")?,
         task_comm: of("task_struct", "comm")?,

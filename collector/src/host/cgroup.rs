@@ -9,17 +9,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use collector_ebpf::scope::PathHash;
 
-use super::Roots;
+use super::HostRoots;
 
 /// Runtimes show this many characters of a container's id.
 pub const SHORT_ID: usize = 12;
 const ROOT_ID: u64 = 1;
 
 /// The root of the version 2 hierarchy.
-pub struct Hierarchy(PathBuf);
+pub struct CgroupHierarchy(PathBuf);
 
-impl Hierarchy {
-    pub fn find(roots: &Roots) -> Result<Self> {
+impl CgroupHierarchy {
+    pub fn find(roots: &HostRoots) -> Result<Self> {
         let base = roots.sysfs.join("fs/cgroup");
         let root = [base.clone(), base.join("unified")]
             .into_iter()
@@ -84,7 +84,7 @@ pub fn id(directory: &Path) -> Option<u64> {
 }
 
 /// The tightest memory limit on our cgroup or one above it, in either version.
-pub fn memory_limit(roots: &Roots) -> Option<u64> {
+pub fn memory_limit(roots: &HostRoots) -> Option<u64> {
     let own = fs::read_to_string(roots.procfs.join("self/cgroup")).ok()?;
     let base = roots.sysfs.join("fs/cgroup");
     let limits = own.lines().filter_map(|line| {
@@ -140,7 +140,7 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        let roots = Roots {
+        let roots = HostRoots {
             tracefs: None,
             sysfs: root.path().join("sys"),
             procfs: root.path().join("proc"),

@@ -7,39 +7,41 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
-use super::pmu::{Limits, Pmus};
-use super::probes::Lookup;
+use super::pmu::{PerfSysctls, Pmus};
+use super::probes::ProbeCatalog;
 use super::tracefs::Tracefs;
-use super::{Roots, syscalls};
-use crate::plan::event::{Candidate, Catalog, Defaults, Event, Side, Source};
-use crate::plan::sampled::Sampled;
+use super::{HostRoots, syscalls};
+use crate::plan::event::{
+    Event, EventCatalog, EventDefaults, EventSource, MatchedEvent, SyscallSide,
+};
+use crate::plan::sampled::SamplingCatalog;
 use crate::plan::scope::Scope;
 use crate::spec::rule::RuleRequest;
-use crate::spec::{CallGraph, EventSpec, Item, Kind, Pattern};
+use crate::spec::{CallGraph, EventKind, EventListItem, EventSpec, Pattern};
 use crate::text::did_you_mean;
 use crate::tracefmt::Format;
 
 /// Opens tracefs only when a tracepoint is asked for, and reads each format once.
-pub struct Events {
-    pub probes: Lookup,
+pub struct HostCatalog {
+    pub probes: ProbeCatalog,
     tracefs_root: Option<PathBuf>,
     procfs: PathBuf,
     sysfs: PathBuf,
-    pub sampled: Sampled,
-    defaults: Defaults,
+    pub sampled: SamplingCatalog,
+    defaults: EventDefaults,
     tracefs: Option<Arc<Tracefs>>,
     names: Vec<String>,
     formats: FxHashMap<String, Arc<Format>>,
 }
 
-impl Events {
-    pub fn new(roots: &Roots, defaults: Defaults) -> Self {
+impl HostCatalog {
+    pub fn new(roots: &HostRoots, defaults: EventDefaults) -> Self {
         Self {
-            probes: Lookup::new(roots),
+            probes: ProbeCatalog::new(roots),
             tracefs_root: roots.tracefs.clone(),
             procfs: roots.procfs.clone(),
             sysfs: roots.sysfs.clone(),
-            sampled: Sampled::default(),
+            sampled: SamplingCatalog::default(),
             defaults,
             tracefs: None,
             names: Vec::new(),
@@ -49,12 +51,12 @@ impl Events {
 
     /// Has it also find sampling events and groups, planned for `scope`.
     pub fn sampling_in(mut self, scope: &Scope) -> Self {
-        self.sampled = Sampled::new(self.defaults, scope, Limits::load(&self.procfs));
+        self.sampled = SamplingCatalog::new(self.defaults, scope, PerfSysctls::load(&self.procfs));
         self
     }
 
     /// All that a recording of `scope` can name.
-    pub fn of_recording(roots: &Roots, defaults: Defaults, scope: &Scope) -> Self {
+    pub fn of_recording(roots: &HostRoots, defaults: EventDefaults, scope: &Scope) -> Self {
         let mut events = Self::new(roots, defaults).sampling_in(scope);
         events.probes.aim(scope);
         events
@@ -103,11 +105,15 @@ impl Events {
         names.iter().map(|name| self.format(name)).collect()
     }
 
-    fn find_sampled(&mut self, item: &Item, rule: &RuleRequest) -> Result<Vec<Candidate>> {
+    fn find_sampled(
+        &mut self,
+        item: &EventListItem,
+        rule: &RuleRequest,
+    ) -> Result<Vec<MatchedEvent>> {
         let pmus = Pmus::load(&self.sysfs)?;
         let options = self.sampled.options.clone();
         let events = RefCell::new(&mut *self);
-        let plan = Sampled::resolve(
+        let plan = SamplingCatalog::resolve(
             item,
             rule,
             &pmus,
@@ -154,7 +160,7 @@ impl Events {
         }
     }
 
-    fn tracepoints(&mut self, spec: &EventSpec, pattern: &Pattern) -> Result<Vec<Candidate>> {
+    fn tracepoints(&mut self, spec: &EventSpec, pattern: &Pattern) -> Result<Vec<MatchedEvent>> {
         let text = &spec.text;
         ensure!(
             spec.terms.freq.is_none(),
@@ -179,12 +185,12 @@ impl Events {
             let mut event = Event::with_format(format, source, period, stacks);
             if let Some(own) = &spec.terms.name {
                 ensure!(
-                    source == Source::Tracepoint,
+                    source == EventSource::Tracepoint,
                     "{text}: a system call's event cannot be renamed; remove name="
                 );
                 event.alias = Some(std::mem::replace(&mut event.name, own.clone()));
             }
-            candidates.push(Candidate {
+            candidates.push(MatchedEvent {
                 event: Arc::new(event),
                 period,
                 rate: spec.terms.rate,
@@ -195,22 +201,25 @@ impl Events {
     }
 }
 
-fn source(format: &Format) -> Source {
-    let sides = [("sys_enter_", Side::Enter), ("sys_exit_", Side::Exit)];
+fn source(format: &Format) -> EventSource {
+    let sides = [
+        ("sys_enter_", SyscallSide::Enter),
+        ("sys_exit_", SyscallSide::Exit),
+    ];
     let dispatched = sides.into_iter().find_map(|(prefix, side)| {
         let function = format
             .name
             .strip_prefix(prefix)
             .filter(|_| format.system == "syscalls")?;
-        Some(Source::Syscall(side, syscalls::number(function)?))
+        Some(EventSource::Syscall(side, syscalls::number(function)?))
     });
-    dispatched.unwrap_or(Source::Tracepoint)
+    dispatched.unwrap_or(EventSource::Tracepoint)
 }
 
-impl Catalog for Events {
-    fn find(&mut self, item: &Item, rule: &RuleRequest) -> Result<Vec<Candidate>> {
+impl EventCatalog for HostCatalog {
+    fn find(&mut self, item: &EventListItem, rule: &RuleRequest) -> Result<Vec<MatchedEvent>> {
         let spec = match item {
-            Item::Event(spec) if !self.sampled.options.takes(item) => spec,
+            EventListItem::Event(spec) if !self.sampled.options.takes(item) => spec,
             _ => return self.find_sampled(item, rule),
         };
         if let Some(pattern) = spec.kind.probe_pattern() {
@@ -226,7 +235,7 @@ impl Catalog for Events {
                 .candidates((spec, pattern), rule, &self.defaults, traceable);
         }
         match &spec.kind {
-            Kind::Tracepoint(pattern) => {
+            EventKind::Tracepoint(pattern) => {
                 ensure!(
                     rule.loglevel.is_none(),
                     "{}: kernel events have no log level; it applies to usdt: events",

@@ -10,7 +10,7 @@ const PAGE: u64 = 4096;
 const LAST_SYMBOL: u64 = 2 * PAGE;
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Region {
+pub struct CodeRegion {
     pub addresses: Range<u64>,
     /// As perf names it: `[kernel.kallsyms]_text`, `[MODULE]` or `bpf_prog_TAG_NAME`.
     pub name: String,
@@ -19,21 +19,21 @@ pub struct Region {
 /// No two regions overlap.
 #[derive(Debug)]
 pub struct KernelCode {
-    pub image: Region,
-    pub modules: Vec<Region>,
+    pub image: CodeRegion,
+    pub modules: Vec<CodeRegion>,
     /// BPF functions and trampolines. Their ends are estimates.
-    pub bpf: Vec<Region>,
+    pub bpf: Vec<CodeRegion>,
 }
 
 /// A line of `/proc/kallsyms`.
-struct Symbol<'a> {
+struct KallsymsLine<'a> {
     address: u64,
     name: &'a str,
     /// In brackets, or empty in the image.
     module: &'a str,
 }
 
-impl<'a> Symbol<'a> {
+impl<'a> KallsymsLine<'a> {
     fn parse(line: &'a str) -> Option<Self> {
         let mut words = line.split_ascii_whitespace();
         Some(Self {
@@ -51,17 +51,17 @@ impl KernelCode {
         let kallsyms = BufReader::new(File::open(procfs.join("kallsyms")).ok()?);
         let mut lines = kallsyms.lines().map_while(Result::ok);
         let first = lines.find(|line| line.ends_with(" _text") || line.ends_with(" _stext"))?;
-        let first = Symbol::parse(&first).filter(|symbol| symbol.address != 0)?;
+        let first = KallsymsLine::parse(&first).filter(|symbol| symbol.address != 0)?;
         let modules = fs::read_to_string(procfs.join("modules")).unwrap_or_default();
-        let mut modules: Vec<Region> = modules.lines().filter_map(module).collect();
+        let mut modules: Vec<CodeRegion> = modules.lines().filter_map(module).collect();
         modules.sort_by_key(|module| module.addresses.start);
-        let mut image = Region {
+        let mut image = CodeRegion {
             addresses: first.address..u64::MAX,
             name: format!("[kernel.kallsyms]{}", first.name),
         };
         // Since Linux 6.4 a module's size includes its data, which is not next to its text.
         let starts: Vec<u64> = modules.iter().map(|m| m.addresses.start).collect();
-        for Region { addresses, .. } in modules.iter_mut().chain([&mut image]) {
+        for CodeRegion { addresses, .. } in modules.iter_mut().chain([&mut image]) {
             let next = starts.get(starts.partition_point(|&start| start <= addresses.start));
             addresses.end = addresses.end.min(*next.unwrap_or(&u64::MAX));
         }
@@ -77,7 +77,7 @@ impl KernelCode {
         let mut code = Self::outline(procfs)?;
         let text = fs::read(procfs.join("kallsyms")).ok()?;
         let text = String::from_utf8_lossy(&text);
-        let mut symbols: Vec<Symbol> = text.lines().filter_map(Symbol::parse).collect();
+        let mut symbols: Vec<KallsymsLine> = text.lines().filter_map(KallsymsLine::parse).collect();
         symbols.sort_by_key(|symbol| symbol.address);
         trim(&mut code.image.addresses, "", &symbols);
         for module in &mut code.modules {
@@ -86,7 +86,7 @@ impl KernelCode {
         for (index, symbol) in symbols.iter().enumerate() {
             if symbol.module == "[bpf]" {
                 let next = symbols.get(index + 1).map_or(u64::MAX, |next| next.address);
-                code.bpf.push(Region {
+                code.bpf.push(CodeRegion {
                     addresses: symbol.address..next.min(symbol.address.saturating_add(PAGE)),
                     name: symbol.name.to_owned(),
                 });
@@ -97,7 +97,7 @@ impl KernelCode {
 }
 
 /// Ends `addresses` soon after the symbols of `module` in it, and before those of any other.
-fn trim(addresses: &mut Range<u64>, module: &str, symbols: &[Symbol]) {
+fn trim(addresses: &mut Range<u64>, module: &str, symbols: &[KallsymsLine]) {
     let before = |limit| symbols.partition_point(|symbol| symbol.address < limit);
     let inside = &symbols[before(addresses.start)..before(addresses.end)];
     let own = inside.iter().take_while(|s| s.module == module).count();
@@ -109,10 +109,10 @@ fn trim(addresses: &mut Range<u64>, module: &str, symbols: &[Symbol]) {
     addresses.end = limits.into_iter().flatten().fold(addresses.end, u64::min);
 }
 
-fn module(line: &str) -> Option<Region> {
+fn module(line: &str) -> Option<CodeRegion> {
     let words: Vec<&str> = line.split(' ').collect();
     let start = u64::from_str_radix(words.get(5)?.strip_prefix("0x")?, 16).ok()?;
-    Some(Region {
+    Some(CodeRegion {
         addresses: start..start.saturating_add(words.get(1)?.parse().ok()?),
         name: format!("[{}]", words.first()?),
     })

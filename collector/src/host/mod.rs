@@ -17,7 +17,7 @@ use std::path::PathBuf;
 
 /// Where the host's trees are.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Roots {
+pub struct HostRoots {
     /// `None` is wherever it is mounted, or a private mount.
     pub tracefs: Option<PathBuf>,
     pub sysfs: PathBuf,

@@ -20,16 +20,16 @@ pub struct Pmu {
     pub name: String,
     /// The `type` of its events' attributes.
     pub kind: u32,
-    pub place: Place,
+    pub place: PmuKind,
     /// The CPUs on which its events are opened.
     pub cpus: CpuSet,
-    pub formats: BTreeMap<String, BitField>,
-    pub aliases: BTreeMap<String, Alias>,
+    pub formats: BTreeMap<String, PmuFormatField>,
+    pub aliases: BTreeMap<String, PmuEventAlias>,
     pub max_precise: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum PmuKind {
     /// In the CPU's cores. It serves `cycles` and the other generic events.
     Core,
     /// Shared by several CPUs, and read through one of them. It cannot follow a task.
@@ -39,7 +39,7 @@ pub enum Place {
 
 /// Where a term's value goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BitField {
+pub struct PmuFormatField {
     /// 0 for `config`, 1 for `config1` and so on.
     pub word: usize,
     pub mask: u64,
@@ -47,21 +47,21 @@ pub struct BitField {
 
 /// An event that the PMU has a name for.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Alias {
+pub struct PmuEventAlias {
     pub terms: String,
-    pub unit: Unit,
+    pub unit: CountUnit,
 }
 
 /// How a count is shown.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Unit {
+pub struct CountUnit {
     pub name: String,
     pub scale: f64,
     /// The value is a level, so an interval shows it and not its change.
     pub snapshot: bool,
 }
 
-impl Unit {
+impl CountUnit {
     pub fn new(name: &str, scale: f64) -> Self {
         Self {
             name: name.to_owned(),
@@ -87,7 +87,7 @@ impl Pmus {
 
     /// More than one on a hybrid CPU.
     pub fn cores(&self) -> impl Iterator<Item = &Pmu> {
-        let is_usable_core = |pmu: &&Pmu| pmu.place == Place::Core && !pmu.cpus.is_empty();
+        let is_usable_core = |pmu: &&Pmu| pmu.place == PmuKind::Core && !pmu.cpus.is_empty();
         self.all.iter().filter(is_usable_core)
     }
 }
@@ -97,17 +97,17 @@ impl Pmu {
         let name = directory.file_name()?.to_str()?.to_owned();
         let mask = |file| CpuSet::read(&directory.join(file)).ok();
         let (place, cpus) = match (mask("cpus"), mask("cpumask")) {
-            (Some(cpus), _) => (Place::Core, cpus.intersection(online)),
-            (None, Some(cpus)) => (Place::Uncore, cpus.intersection(online)),
-            (None, None) if name == "cpu" => (Place::Core, online.clone()),
-            (None, None) => (Place::Other, online.clone()),
+            (Some(cpus), _) => (PmuKind::Core, cpus.intersection(online)),
+            (None, Some(cpus)) => (PmuKind::Uncore, cpus.intersection(online)),
+            (None, None) if name == "cpu" => (PmuKind::Core, online.clone()),
+            (None, None) => (PmuKind::Other, online.clone()),
         };
         let formats = files(&directory.join("format"));
         let formats = formats.into_iter();
         Some(Self {
             kind: line(&directory.join("type"))?.parse().ok()?,
             formats: formats
-                .filter_map(|(name, text)| Some((name, BitField::parse(&text)?)))
+                .filter_map(|(name, text)| Some((name, PmuFormatField::parse(&text)?)))
                 .collect(),
             aliases: aliases(&files(&directory.join("events"))),
             max_precise: line(&directory.join("caps/max_precise")).and_then(|n| n.parse().ok()),
@@ -118,13 +118,13 @@ impl Pmu {
     }
 
     /// As in perf, case does not matter.
-    pub fn alias(&self, name: &str) -> Option<&Alias> {
+    pub fn alias(&self, name: &str) -> Option<&PmuEventAlias> {
         let mut aliases = self.aliases.iter();
         aliases.find_map(|(known, alias)| known.eq_ignore_ascii_case(name).then_some(alias))
     }
 }
 
-impl BitField {
+impl PmuFormatField {
     /// `config1:0-7,32`
     fn parse(text: &str) -> Option<Self> {
         let (word, ranges) = text.strip_prefix("config")?.split_once(':')?;
@@ -153,20 +153,20 @@ impl BitField {
     }
 }
 
-fn aliases(files: &BTreeMap<String, String>) -> BTreeMap<String, Alias> {
+fn aliases(files: &BTreeMap<String, String>) -> BTreeMap<String, PmuEventAlias> {
     const NOTES: [&str; 4] = [".scale", ".unit", ".per-pkg", ".snapshot"];
     let events = files
         .iter()
         .filter(|(name, _)| !NOTES.iter().any(|note| name.ends_with(note)));
     let alias = |(name, terms): (&String, &String)| {
         let note = |suffix| files.get(&format!("{name}.{suffix}"));
-        let unit = Unit {
+        let unit = CountUnit {
             name: note("unit").cloned().unwrap_or_default(),
             scale: note("scale").and_then(|s| s.parse().ok()).unwrap_or(1.0),
             snapshot: note("snapshot").is_some(),
         };
         let terms = terms.clone();
-        (name.clone(), Alias { terms, unit })
+        (name.clone(), PmuEventAlias { terms, unit })
     };
     events.map(alias).collect()
 }
@@ -185,12 +185,12 @@ fn line(file: &Path) -> Option<String> {
 
 /// The sysctls that bound what may be opened. `None` where one cannot be read.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Limits {
+pub struct PerfSysctls {
     pub max_sample_rate: Option<u64>,
     pub paranoid: Option<i32>,
 }
 
-impl Limits {
+impl PerfSysctls {
     pub fn load(procfs: &Path) -> Self {
         let sysctl = |name| line(&procfs.join(format!("sys/kernel/perf_event_{name}")));
         Self {

@@ -11,7 +11,7 @@ use rustix::thread::{CapabilitySet as Caps, capabilities};
 
 /// Something that the kernel allows only to some.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Need {
+pub enum PrivilegedAction {
     /// Loading eBPF programs and making their maps.
     Programs,
     /// Opening an event on a process of our own user, for its user-space part alone.
@@ -32,7 +32,7 @@ pub enum Need {
     SwitchUser,
 }
 
-impl Need {
+impl PrivilegedAction {
     fn activity(self) -> &'static str {
         match self {
             Self::Programs => "loading eBPF programs",
@@ -77,18 +77,18 @@ impl Need {
 
 /// Why something is refused, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Obstacle {
+pub struct MissingPrivilege {
     pub cause: String,
     pub fix: String,
 }
 
-impl fmt::Display for Obstacle {
+impl fmt::Display for MissingPrivilege {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}; {}", self.cause, self.fix)
     }
 }
 
-impl std::error::Error for Obstacle {}
+impl std::error::Error for MissingPrivilege {}
 
 /// The facts that the kernel's checks read.
 #[derive(Clone, Debug)]
@@ -133,8 +133,8 @@ impl Privileges {
     }
 
     /// Why the kernel has just refused `need` with `EPERM` or `EACCES`.
-    pub fn explain(&self, need: Need) -> Obstacle {
-        self.obstacle(need).unwrap_or_else(|| Obstacle {
+    pub fn explain(&self, need: PrivilegedAction) -> MissingPrivilege {
+        self.obstacle(need).unwrap_or_else(|| MissingPrivilege {
             cause: format!(
                 "the kernel refuses {}, though we have the privileges",
                 need.activity()
@@ -150,33 +150,38 @@ impl Privileges {
     }
 
     /// What is known to stand in the way of `need`.
-    pub fn obstacle(&self, need: Need) -> Option<Obstacle> {
+    pub fn obstacle(&self, need: PrivilegedAction) -> Option<MissingPrivilege> {
         self.locked_down(need)
             .or_else(|| self.too_paranoid(need))
             .or_else(|| self.lacking(need))
     }
 
     /// Kernel lockdown, if it forbids `need`.
-    pub fn locked_down(&self, need: Need) -> Option<Obstacle> {
-        let reads_kernel = matches!(need, Need::Programs | Need::Kprobes);
-        (reads_kernel && self.lockdown.as_deref() == Some("confidentiality")).then(|| Obstacle {
-            cause: format!(
-                "kernel lockdown is at confidentiality, which forbids {}",
-                need.activity()
-            ),
-            fix: "boot with lockdown=integrity".into(),
+    pub fn locked_down(&self, need: PrivilegedAction) -> Option<MissingPrivilege> {
+        let reads_kernel = matches!(need, PrivilegedAction::Programs | PrivilegedAction::Kprobes);
+        (reads_kernel && self.lockdown.as_deref() == Some("confidentiality")).then(|| {
+            MissingPrivilege {
+                cause: format!(
+                    "kernel lockdown is at confidentiality, which forbids {}",
+                    need.activity()
+                ),
+                fix: "boot with lockdown=integrity".into(),
+            }
         })
     }
 
     /// Debian and Ubuntu add levels above 2, at which CAP_PERFMON is not enough.
-    fn too_paranoid(&self, need: Need) -> Option<Obstacle> {
+    fn too_paranoid(&self, need: PrivilegedAction) -> Option<MissingPrivilege> {
         let level = self.paranoid.filter(|&level| level > 2)?;
         let held = self.held(need);
-        if !need.opens_events() || need == Need::Uprobes || held.contains(Caps::SYS_ADMIN) {
+        if !need.opens_events()
+            || need == PrivilegedAction::Uprobes
+            || held.contains(Caps::SYS_ADMIN)
+        {
             return None;
         }
         let lower = "sysctl -w kernel.perf_event_paranoid=2";
-        let fix = match held.contains(Caps::PERFMON) || need == Need::UserEvents {
+        let fix = match held.contains(Caps::PERFMON) || need == PrivilegedAction::UserEvents {
             true => format!("run `{lower}` on the host, or grant CAP_SYS_ADMIN"),
             false => format!("run with sudo, or grant CAP_PERFMON and run `{lower}` on the host"),
         };
@@ -184,13 +189,13 @@ impl Privileges {
             "kernel.perf_event_paranoid is {level}, at which Debian's kernels keep {} to CAP_SYS_ADMIN",
             need.activity()
         );
-        Some(Obstacle { cause, fix })
+        Some(MissingPrivilege { cause, fix })
     }
 
     /// The capabilities that count towards `need`.
-    fn held(&self, need: Need) -> Caps {
+    fn held(&self, need: PrivilegedAction) -> Caps {
         match need {
-            Need::OtherUsers | Need::SwitchUser => self.capabilities,
+            PrivilegedAction::OtherUsers | PrivilegedAction::SwitchUser => self.capabilities,
             _ if self.in_user_namespace => Caps::empty(),
             _ if self.capabilities.contains(Caps::SYS_ADMIN) => {
                 self.capabilities | Caps::BPF | Caps::PERFMON
@@ -200,7 +205,7 @@ impl Privileges {
     }
 
     /// The capabilities that `need` takes and we do not hold.
-    pub fn lacking(&self, need: Need) -> Option<Obstacle> {
+    pub fn lacking(&self, need: PrivilegedAction) -> Option<MissingPrivilege> {
         let missing = need.capabilities() - self.held(need);
         let levels = need.open_to_all_at().zip(self.paranoid);
         if missing.is_empty() || levels.is_some_and(|(allowed, level)| level <= allowed) {
@@ -217,7 +222,7 @@ impl Privileges {
             cause += &format!(" while kernel.perf_event_paranoid is {level}");
             fix += &format!(", or run `sysctl -w kernel.perf_event_paranoid={allowed}`");
         }
-        Some(Obstacle { cause, fix })
+        Some(MissingPrivilege { cause, fix })
     }
 }
 
@@ -236,7 +241,7 @@ mod tests {
     }
 
     #[track_caller]
-    fn says(privileges: &Privileges, need: Need, words: &str) {
+    fn says(privileges: &Privileges, need: PrivilegedAction, words: &str) {
         let text = privileges.explain(need).to_string();
         assert!(text.contains(words), "{text}");
     }
@@ -245,35 +250,59 @@ mod tests {
     fn only_what_is_missing_is_named() {
         says(
             &holding(Caps::empty(), 2),
-            Need::Programs,
+            PrivilegedAction::Programs,
             "needs CAP_BPF and CAP_PERFMON;",
         );
-        says(&holding(Caps::PERFMON, 2), Need::Programs, "needs CAP_BPF;");
-        says(&holding(Caps::empty(), 2), Need::CpuEvents, "paranoid=0");
-        assert_eq!(holding(Caps::SYS_ADMIN, 3).obstacle(Need::Programs), None);
-        assert_eq!(holding(Caps::empty(), 2).obstacle(Need::UserEvents), None);
-        assert_eq!(holding(Caps::PERFMON, 2).obstacle(Need::CpuEvents), None);
+        says(
+            &holding(Caps::PERFMON, 2),
+            PrivilegedAction::Programs,
+            "needs CAP_BPF;",
+        );
+        says(
+            &holding(Caps::empty(), 2),
+            PrivilegedAction::CpuEvents,
+            "paranoid=0",
+        );
+        assert_eq!(
+            holding(Caps::SYS_ADMIN, 3).obstacle(PrivilegedAction::Programs),
+            None
+        );
+        assert_eq!(
+            holding(Caps::empty(), 2).obstacle(PrivilegedAction::UserEvents),
+            None
+        );
+        assert_eq!(
+            holding(Caps::PERFMON, 2).obstacle(PrivilegedAction::CpuEvents),
+            None
+        );
     }
 
     #[test]
     fn level_three_is_blamed_in_spite_of_perfmon() {
         says(
             &holding(Caps::PERFMON, 3),
-            Need::CpuEvents,
+            PrivilegedAction::CpuEvents,
             "paranoid=2` on the host, or grant CAP_SYS_ADMIN",
         );
-        assert_eq!(holding(Caps::SYS_ADMIN, 3).obstacle(Need::CpuEvents), None);
+        assert_eq!(
+            holding(Caps::SYS_ADMIN, 3).obstacle(PrivilegedAction::CpuEvents),
+            None
+        );
     }
 
     #[test]
     fn with_every_capability_the_cause_lies_elsewhere() {
         let mut root = holding(Caps::all(), 2);
-        says(&root, Need::Programs, "SELinux");
+        says(&root, PrivilegedAction::Programs, "SELinux");
         root.seccomp = true;
-        says(&root, Need::Programs, "seccomp");
+        says(&root, PrivilegedAction::Programs, "seccomp");
         root.in_user_namespace = true;
-        says(&root, Need::Programs, "outside the user namespace");
+        says(
+            &root,
+            PrivilegedAction::Programs,
+            "outside the user namespace",
+        );
         root.lockdown = Some("confidentiality".into());
-        says(&root, Need::Programs, "lockdown=integrity");
+        says(&root, PrivilegedAction::Programs, "lockdown=integrity");
     }
 }

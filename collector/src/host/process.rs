@@ -38,7 +38,7 @@ pub fn exists(tid: u32) -> bool {
 
 /// The process runs, but we may not look into it.
 #[derive(Debug)]
-pub struct Hidden;
+pub struct ProcessAccessDenied;
 
 /// A thread of the process `pid` that still runs: its main thread, unless that has exited.
 pub fn live_thread(procfs: &Path, pid: u32) -> u32 {
@@ -137,12 +137,16 @@ impl Procfs {
         root.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
     }
 
-    pub fn executable_regions(&self, pid: u32) -> Result<Vec<Region>, Hidden> {
+    pub fn executable_regions(&self, pid: u32) -> Result<Vec<Region>, ProcessAccessDenied> {
         let file = match fs::read(live_directory(&self.0, pid).join("maps")) {
             Ok(file) => file,
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(Hidden),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                return Err(ProcessAccessDenied);
+            }
             // procfs is mounted with `hidepid`.
-            Err(_) if !self.0.join(pid.to_string()).exists() && exists(pid) => return Err(Hidden),
+            Err(_) if !self.0.join(pid.to_string()).exists() && exists(pid) => {
+                return Err(ProcessAccessDenied);
+            }
             Err(_) => Vec::new(),
         };
         let lines = file.split(|&byte| byte == b'\n');

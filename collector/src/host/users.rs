@@ -5,10 +5,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::kernel::child::User;
+use crate::kernel::child::RunAsUser;
 
 /// The account `USER[:GROUP]`, where each is a name or a number.
-pub fn find(etc: &Path, text: &str) -> Result<User> {
+pub fn find(etc: &Path, text: &str) -> Result<RunAsUser> {
     let (user, group) = text
         .split_once(':')
         .map_or((text, None), |(user, group)| (user, Some(group)));
@@ -34,7 +34,7 @@ pub fn find(etc: &Path, text: &str) -> Result<User> {
             .as_ref()
             .is_some_and(|account| row[3].split(',').any(|name| name == account[0]))
     };
-    Ok(User {
+    Ok(RunAsUser {
         uid: id(&account, 2, user)?,
         gid: match group {
             Some(group) => id(&row(&groups, group), 2, group)?,

@@ -37,7 +37,7 @@ pub fn raise_descriptor_limit() -> u64 {
 
 /// Whom a command runs as.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct User {
+pub struct RunAsUser {
     pub uid: u32,
     pub gid: u32,
     /// The supplementary groups.
@@ -45,10 +45,10 @@ pub struct User {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct LaunchOptions {
     /// For when our own standard output carries data.
     pub stdout_to_stderr: bool,
-    pub user: Option<User>,
+    pub user: Option<RunAsUser>,
 }
 
 /// The file that a shell would run for `name`.
@@ -75,8 +75,8 @@ pub fn find_program(name: &OsStr) -> Result<PathBuf> {
 
 /// A forked command that has not reached `exec`. If this is dropped, or we die, it never does.
 #[derive(Debug)]
-pub struct Held {
-    process: Option<Running>,
+pub struct SuspendedCommand {
+    process: Option<RunningCommand>,
     pid: u32,
     program: PathBuf,
     /// The child sends an errno when it is ready, waits for a byte, and sends another errno if
@@ -84,8 +84,8 @@ pub struct Held {
     gate: UnixStream,
 }
 
-impl Held {
-    pub fn spawn(argv: &[impl AsRef<OsStr>], options: &Options) -> Result<Self> {
+impl SuspendedCommand {
+    pub fn spawn(argv: &[impl AsRef<OsStr>], options: &LaunchOptions) -> Result<Self> {
         let program = find_program(argv.first().context("the command is empty")?.as_ref())?;
         let file = CString::new(program.as_os_str().as_bytes())?;
         let words = argv
@@ -107,7 +107,7 @@ impl Held {
         let pidfd = pidfd_open(pid, PidfdFlags::empty()).context("cannot watch the command")?;
         let status = None;
         let mut held = Self {
-            process: Some(Running { pid, pidfd, status }),
+            process: Some(RunningCommand { pid, pidfd, status }),
             pid: pid.as_raw_pid() as u32,
             program,
             gate,
@@ -127,7 +127,7 @@ impl Held {
     }
 
     /// Lets the command go, and returns once it has passed `exec`.
-    pub fn release(mut self) -> Result<Running> {
+    pub fn release(mut self) -> Result<RunningCommand> {
         let started = self.gate.write_all(&[1]).and_then(|()| self.verdict());
         started.with_context(|| format!("cannot run {}", self.program.display()))?;
         self.process
@@ -146,7 +146,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for SuspendedCommand {
     fn drop(&mut self) {
         if let Some(process) = &mut self.process {
             process.signal(Signal::KILL);
@@ -157,7 +157,12 @@ impl Drop for Held {
 }
 
 /// The child's side. Other threads may have held locks at the fork, so this makes only plain calls.
-fn hold_and_exec(gate: RawFd, file: &CString, argv: &[*const c_char], options: &Options) -> ! {
+fn hold_and_exec(
+    gate: RawFd,
+    file: &CString,
+    argv: &[*const c_char],
+    options: &LaunchOptions,
+) -> ! {
     let errno = || {
         io::Error::last_os_error()
             .raw_os_error()
@@ -182,7 +187,7 @@ fn hold_and_exec(gate: RawFd, file: &CString, argv: &[*const c_char], options: &
 }
 
 /// Undoes what this process changed for itself, and applies `options`. On failure errno says why.
-fn prepare(options: &Options) -> bool {
+fn prepare(options: &LaunchOptions) -> bool {
     if let Some(&limit) = ORIGINAL_LIMIT.get() {
         // Lowering a limit cannot fail.
         let _ = setrlimit(Resource::Nofile, limit);
@@ -203,13 +208,13 @@ fn prepare(options: &Options) -> bool {
 
 /// A command that has started. Its descriptor becomes readable when it ends.
 #[derive(Debug)]
-pub struct Running {
+pub struct RunningCommand {
     pid: Pid,
     pidfd: OwnedFd,
     status: Option<ExitStatus>,
 }
 
-impl Running {
+impl RunningCommand {
     pub fn pid(&self) -> u32 {
         self.pid.as_raw_pid() as u32
     }
@@ -241,13 +246,13 @@ impl Running {
     }
 }
 
-impl AsFd for Running {
+impl AsFd for RunningCommand {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.pidfd.as_fd()
     }
 }
 
-impl AsRawFd for Running {
+impl AsRawFd for RunningCommand {
     fn as_raw_fd(&self) -> RawFd {
         self.pidfd.as_raw_fd()
     }

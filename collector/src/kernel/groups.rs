@@ -7,12 +7,12 @@ use anyhow::{Context, Result, ensure};
 
 use super::child::raise_descriptor_limit;
 use super::event::{ANY, PID_IS_CGROUP, PerfEvent};
-use crate::host::pmu::Place;
-use crate::plan::counters::{Group, Plan, Refusal};
+use crate::host::pmu::PmuKind;
+use crate::plan::counters::{CounterGroup, CounterPlan, OpenFailure};
 
 /// Whom the events watch.
 #[derive(Debug)]
-pub enum Watched {
+pub enum PerfTargets {
     Cpus,
     /// Their directories.
     Cgroups(Vec<OwnedFd>),
@@ -21,7 +21,7 @@ pub enum Watched {
 
 /// One group on one target.
 #[derive(Debug)]
-pub struct Instance {
+pub struct GroupInstance {
     /// `None` follows a thread to any CPU.
     pub cpu: Option<u32>,
     /// Like the group's members.
@@ -30,17 +30,17 @@ pub struct Instance {
 
 /// The arguments of `perf_event_open` that say where.
 #[derive(Clone, Copy)]
-struct Site {
+struct OpenTarget {
     pid: i32,
     cpu: Option<u32>,
     flags: u64,
 }
 
-impl Watched {
-    fn sites(&self, group: &Group, by_cpu: bool) -> Vec<Site> {
+impl PerfTargets {
+    fn sites(&self, group: &CounterGroup, by_cpu: bool) -> Vec<OpenTarget> {
         let (pids, flags, by_cpu): (Vec<i32>, _, _) = match self {
             _ if !group.opens() => return Vec::new(),
-            _ if group.leader().place == Place::Uncore => (vec![ANY], 0, true),
+            _ if group.leader().place == PmuKind::Uncore => (vec![ANY], 0, true),
             Self::Cpus => (vec![ANY], 0, true),
             Self::Cgroups(all) => (
                 all.iter().map(AsRawFd::as_raw_fd).collect(),
@@ -53,7 +53,7 @@ impl Watched {
             true => group.cpus().iter().map(Some).collect(),
             false => vec![None],
         };
-        let on = |pid| cpus.iter().map(move |&cpu| Site { pid, cpu, flags });
+        let on = |pid| cpus.iter().map(move |&cpu| OpenTarget { pid, cpu, flags });
         pids.into_iter().flat_map(on).collect()
     }
 }
@@ -61,11 +61,11 @@ impl Watched {
 /// Returns the plan that the kernel accepted, and the instances of each of its groups.
 /// `by_cpu` says which groups are opened on each CPU even when they follow threads.
 pub fn open(
-    mut plan: Plan,
-    watched: &Watched,
-    by_cpu: impl Fn(&Group) -> bool,
-) -> Result<(Plan, Vec<Vec<Instance>>)> {
-    let sites = |group: &Group| watched.sites(group, by_cpu(group));
+    mut plan: CounterPlan,
+    watched: &PerfTargets,
+    by_cpu: impl Fn(&CounterGroup) -> bool,
+) -> Result<(CounterPlan, Vec<Vec<GroupInstance>>)> {
+    let sites = |group: &CounterGroup| watched.sites(group, by_cpu(group));
     let needed = plan
         .groups
         .iter()
@@ -81,7 +81,7 @@ pub fn open(
             Ok(instances) => opened.push(instances),
             Err((member, error)) => {
                 let (group, errno) = (opened.len(), error.raw_os_error().unwrap_or(libc::EINVAL));
-                plan = plan.refused(Refusal {
+                plan = plan.refused(OpenFailure {
                     group,
                     member,
                     errno,
@@ -93,7 +93,7 @@ pub fn open(
 }
 
 /// Opens a group on each CPU, with no second try.
-pub fn open_as_it_is(group: &Group, watched: &Watched) -> Result<Vec<Instance>> {
+pub fn open_as_it_is(group: &CounterGroup, watched: &PerfTargets) -> Result<Vec<GroupInstance>> {
     let opened = open_group(group, &watched.sites(group, true));
     opened
         .map_err(|(_, error)| error)
@@ -101,7 +101,10 @@ pub fn open_as_it_is(group: &Group, watched: &Watched) -> Result<Vec<Instance>> 
 }
 
 /// The error has the position of the member that was refused. A thread that has ended is passed over.
-fn open_group(group: &Group, sites: &[Site]) -> Result<Vec<Instance>, (usize, io::Error)> {
+fn open_group(
+    group: &CounterGroup,
+    sites: &[OpenTarget],
+) -> Result<Vec<GroupInstance>, (usize, io::Error)> {
     let opened = sites.iter().map(|&site| open_at(group, site));
     let has_ended = |error: &io::Error| error.raw_os_error() == Some(libc::ESRCH);
     opened
@@ -109,14 +112,14 @@ fn open_group(group: &Group, sites: &[Site]) -> Result<Vec<Instance>, (usize, io
         .collect()
 }
 
-fn open_at(group: &Group, site: Site) -> Result<Instance, (usize, io::Error)> {
+fn open_at(group: &CounterGroup, site: OpenTarget) -> Result<GroupInstance, (usize, io::Error)> {
     let cpu = site.cpu.map_or(ANY, |cpu| cpu as i32);
     let mut events = Vec::new();
     for (position, member) in group.members.iter().enumerate() {
         let event = PerfEvent::open(&member.attr, site.pid, cpu, events.first(), site.flags);
         events.push(event.map_err(|error| (position, error))?);
     }
-    Ok(Instance {
+    Ok(GroupInstance {
         cpu: site.cpu,
         events,
     })
@@ -124,8 +127,8 @@ fn open_at(group: &Group, site: Site) -> Result<Instance, (usize, io::Error)> {
 
 /// Gives the tracepoint at `position` in `group` a filter, which the kernel itself then applies.
 pub fn set_filter(
-    group: &Group,
-    instances: &[Instance],
+    group: &CounterGroup,
+    instances: &[GroupInstance],
     position: usize,
     filter: &str,
 ) -> Result<()> {
@@ -141,17 +144,17 @@ pub fn set_filter(
 }
 
 /// Starts or stops the member at `position`. A leader takes its group with it.
-pub fn switch(instances: &[Instance], position: usize, on: bool) -> io::Result<()> {
+pub fn switch(instances: &[GroupInstance], position: usize, on: bool) -> io::Result<()> {
     let mut events = instances.iter().map(|instance| &instance.events[position]);
     events.try_for_each(|event| if on { event.enable() } else { event.disable() })
 }
 
-pub fn set_period(instances: &[Instance], position: usize, period: u64) -> io::Result<()> {
+pub fn set_period(instances: &[GroupInstance], position: usize, period: u64) -> io::Result<()> {
     let mut events = instances.iter().map(|instance| &instance.events[position]);
     events.try_for_each(|event| event.set_period(period))
 }
 
-pub fn into_descriptors(instances: Vec<Instance>) -> impl Iterator<Item = OwnedFd> {
+pub fn into_descriptors(instances: Vec<GroupInstance>) -> impl Iterator<Item = OwnedFd> {
     instances
         .into_iter()
         .flat_map(|instance| instance.events)

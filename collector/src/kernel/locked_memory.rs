@@ -12,10 +12,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet as Caps;
 
 use super::event::{ANY, PerfEvent};
-use super::memory::{Access, Mapping};
+use super::memory::{MmapAccess, SharedMmap};
 use crate::host::privilege::Privileges;
-use crate::perfdata::{Attr, Flag};
-use crate::spec::generic::Generic;
+use crate::perfdata::{Attr, AttrFlag};
+use crate::spec::generic::GenericEvent;
 
 pub const FIX: &str = "raise `ulimit -l` or kernel.perf_event_mlock_kb, or grant CAP_IPC_LOCK";
 
@@ -29,7 +29,7 @@ pub struct RingSet {
 }
 
 /// Rings that nothing writes to, and that count against the limit until they are dropped.
-pub struct Reservation(#[expect(dead_code)] Vec<Mapping>);
+pub struct LockedMemoryReservation(#[expect(dead_code)] Vec<SharedMmap>);
 
 #[derive(Clone, Copy, Debug)]
 pub struct LockedMemory {
@@ -95,19 +95,19 @@ impl RingSet {
 }
 
 /// `None` if the limit does not allow `count` rings of `size`.
-pub fn reserve(count: usize, size: usize) -> io::Result<Option<Reservation>> {
-    let mut attr = Attr::new(Generic::DUMMY.kind, Generic::DUMMY.config);
-    attr.set(Flag::Disabled, true);
-    attr.set(Flag::ExcludeKernel, true);
+pub fn reserve(count: usize, size: usize) -> io::Result<Option<LockedMemoryReservation>> {
+    let mut attr = Attr::new(GenericEvent::DUMMY.kind, GenericEvent::DUMMY.config);
+    attr.set(AttrFlag::Disabled, true);
+    attr.set(AttrFlag::ExcludeKernel, true);
     let mut rings = Vec::new();
     for _ in 0..count {
         let event = PerfEvent::open(&attr, 0, ANY, None, 0)?;
-        match Mapping::new(event, 0, page_size() + size, Access::ReadWrite) {
+        match SharedMmap::new(event, 0, page_size() + size, MmapAccess::ReadWrite) {
             Err(error) if is_over_limit(&error) => return Ok(None),
             ring => rings.push(ring?),
         }
     }
-    Ok(Some(Reservation(rings)))
+    Ok(Some(LockedMemoryReservation(rings)))
 }
 
 fn is_over_limit(error: &io::Error) -> bool {

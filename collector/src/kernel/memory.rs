@@ -18,27 +18,32 @@ pub fn release_free_heap() {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Access {
+pub enum MmapAccess {
     Read,
     ReadWrite,
 }
 
 /// A shared mapping of a descriptor. Every offset is checked against its length.
-pub struct Mapping {
+pub struct SharedMmap {
     start: NonNull<u8>,
     length: usize,
 }
 
 // SAFETY: the safe methods give out only atomics.
-unsafe impl Send for Mapping {}
+unsafe impl Send for SharedMmap {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Mapping {}
+unsafe impl Sync for SharedMmap {}
 
-impl Mapping {
-    pub fn new(of: impl AsFd, offset: usize, length: usize, access: Access) -> io::Result<Self> {
+impl SharedMmap {
+    pub fn new(
+        of: impl AsFd,
+        offset: usize,
+        length: usize,
+        access: MmapAccess,
+    ) -> io::Result<Self> {
         let protection = match access {
-            Access::Read => ProtFlags::READ,
-            Access::ReadWrite => ProtFlags::READ | ProtFlags::WRITE,
+            MmapAccess::Read => ProtFlags::READ,
+            MmapAccess::ReadWrite => ProtFlags::READ | ProtFlags::WRITE,
         };
         let (anywhere, offset) = (ptr::null_mut(), offset as u64);
         // SAFETY: the kernel picks an unused address.
@@ -89,7 +94,7 @@ impl Mapping {
     }
 }
 
-impl Drop for Mapping {
+impl Drop for SharedMmap {
     fn drop(&mut self) {
         // SAFETY: nothing borrows from the mapping any more.
         let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.length) };

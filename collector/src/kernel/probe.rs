@@ -10,8 +10,8 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 
 use super::event::{ANY, PerfEvent};
-use crate::host::probes::{Binary, Location};
-use crate::perfdata::{Attr, Flag};
+use crate::host::probes::{ProbeLocation, ProbedFile};
+use crate::perfdata::{Attr, AttrFlag};
 
 /// In `config`, for both PMUs.
 const ON_RETURN: u64 = 1;
@@ -42,23 +42,23 @@ impl ProbePmu {
     /// Sets a breakpoint in the process `pid`, or in [`ANY`]. The event records nothing itself.
     pub fn open(
         self,
-        file: Option<&Binary>,
-        location: &Location,
+        file: Option<&ProbedFile>,
+        location: &ProbeLocation,
         on_return: bool,
         pid: i32,
     ) -> io::Result<PerfEvent> {
         let mut attr = Attr::new(self.0, if on_return { ON_RETURN } else { 0 });
-        attr.set(Flag::Disabled, true);
+        attr.set(AttrFlag::Disabled, true);
         let name = match location {
-            Location::File { offset, semaphore } => {
+            ProbeLocation::File { offset, semaphore } => {
                 let semaphore = semaphore.map_or(0, |semaphore| semaphore.offset);
                 attr.config |= u64::from(u32::try_from(semaphore).map_err(io::Error::other)?)
                     << SEMAPHORE_SHIFT;
                 attr.config2 = *offset;
-                file.map(Binary::route)
+                file.map(ProbedFile::route)
             }
-            Location::KernelSymbol(name) => Some(name.into()),
-            Location::KernelAddress(address) => {
+            ProbeLocation::KernelSymbol(name) => Some(name.into()),
+            ProbeLocation::KernelAddress(address) => {
                 attr.config2 = *address;
                 None
             }
@@ -67,7 +67,7 @@ impl ProbePmu {
     }
 
     /// Has the kernel stop the process `pid` with `SIGSTOP` when it gets to `offset` in `file`.
-    pub fn stop_at(self, file: &Binary, offset: u64, pid: i32) -> io::Result<PerfEvent> {
+    pub fn stop_at(self, file: &ProbedFile, offset: u64, pid: i32) -> io::Result<PerfEvent> {
         let mut attr = Attr::new(self.0, 0);
         (attr.config2, attr.sample_period, attr.wakeup_events) = (offset, 1, 1);
         let event = open_named(attr, Some(file.route()), pid)?;

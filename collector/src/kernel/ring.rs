@@ -9,11 +9,11 @@ use bytes::BytesMut;
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 use rustix::param::page_size;
 
-use super::memory::{Access, Mapping};
+use super::memory::{MmapAccess, SharedMmap};
 
 /// How far [`Ring::take`] got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Taken {
+pub enum DrainProgress {
     /// To the position asked for.
     All,
     /// The batch is full.
@@ -26,16 +26,16 @@ pub enum Taken {
 pub struct Ring {
     descriptor: OwnedFd,
     size: usize,
-    memory: Memory,
+    memory: RingMemory,
 }
 
-enum Memory {
+enum RingMemory {
     /// The data is mapped twice in a row, so a record never wraps.
     Bpf {
-        consumer: Mapping,
-        producer: Mapping,
+        consumer: SharedMmap,
+        producer: SharedMmap,
     },
-    Perf(Mapping),
+    Perf(SharedMmap),
 }
 
 const BPF_HEADER: usize = 8;
@@ -48,20 +48,20 @@ impl Ring {
     /// Maps a BPF ring buffer of `size` bytes.
     pub fn of_bpf(map: impl AsFd, size: usize) -> io::Result<Self> {
         let page = page_size();
-        let memory = Memory::Bpf {
-            consumer: Mapping::new(&map, 0, page, Access::ReadWrite)?,
-            producer: Mapping::new(&map, page, page + 2 * size, Access::Read)?,
+        let memory = RingMemory::Bpf {
+            consumer: SharedMmap::new(&map, 0, page, MmapAccess::ReadWrite)?,
+            producer: SharedMmap::new(&map, page, page + 2 * size, MmapAccess::Read)?,
         };
         Self::new(map, size, memory)
     }
 
     /// Gives a perf event a ring of `size` bytes, a power of two of pages.
     pub fn of_perf(event: impl AsFd, size: usize) -> io::Result<Self> {
-        let mapping = Mapping::new(&event, 0, page_size() + size, Access::ReadWrite)?;
-        Self::new(event, size, Memory::Perf(mapping))
+        let mapping = SharedMmap::new(&event, 0, page_size() + size, MmapAccess::ReadWrite)?;
+        Self::new(event, size, RingMemory::Perf(mapping))
     }
 
-    fn new(descriptor: impl AsFd, size: usize, memory: Memory) -> io::Result<Self> {
+    fn new(descriptor: impl AsFd, size: usize, memory: RingMemory) -> io::Result<Self> {
         Ok(Self {
             descriptor: descriptor.as_fd().try_clone_to_owned()?,
             size,
@@ -76,15 +76,15 @@ impl Ring {
     /// How many bytes have ever been written.
     pub fn head(&self) -> u64 {
         match &self.memory {
-            Memory::Bpf { producer, .. } => producer.u64(0).load(Acquire),
-            Memory::Perf(mapping) => mapping.u64(PERF_HEAD).load(Acquire),
+            RingMemory::Bpf { producer, .. } => producer.u64(0).load(Acquire),
+            RingMemory::Perf(mapping) => mapping.u64(PERF_HEAD).load(Acquire),
         }
     }
 
     fn tail(&self) -> &std::sync::atomic::AtomicU64 {
         match &self.memory {
-            Memory::Bpf { consumer, .. } => consumer.u64(0),
-            Memory::Perf(mapping) => mapping.u64(PERF_TAIL),
+            RingMemory::Bpf { consumer, .. } => consumer.u64(0),
+            RingMemory::Perf(mapping) => mapping.u64(PERF_TAIL),
         }
     }
 
@@ -96,23 +96,23 @@ impl Ring {
 
     /// Moves whole perf records to `batch`, until the position `head` or until the batch holds
     /// `limit` bytes.
-    pub fn take(&self, head: u64, batch: &mut BytesMut, limit: usize) -> Taken {
+    pub fn take(&self, head: u64, batch: &mut BytesMut, limit: usize) -> DrainProgress {
         let mut tail = self.tail().load(Relaxed);
         let data = page_size();
         let taken = loop {
             if tail >= head {
-                break Taken::All;
+                break DrainProgress::All;
             }
             if batch.len() >= limit {
-                break Taken::Some;
+                break DrainProgress::Some;
             }
             let at = tail as usize & (self.size - 1);
             let length = match &self.memory {
-                Memory::Bpf { producer, .. } => take_bpf(producer, data + at, batch),
-                Memory::Perf(mapping) => take_perf(mapping, data, self.size, at, batch),
+                RingMemory::Bpf { producer, .. } => take_bpf(producer, data + at, batch),
+                RingMemory::Perf(mapping) => take_perf(mapping, data, self.size, at, batch),
             };
             match length {
-                0 => break Taken::UpToUnfinished,
+                0 => break DrainProgress::UpToUnfinished,
                 _ => tail += length as u64,
             }
         };
@@ -122,7 +122,7 @@ impl Ring {
 }
 
 /// Returns how many bytes of the ring the record took, or 0 if it is unfinished.
-fn take_bpf(mapping: &Mapping, at: usize, batch: &mut BytesMut) -> usize {
+fn take_bpf(mapping: &SharedMmap, at: usize, batch: &mut BytesMut) -> usize {
     // The page is read-only, where only a relaxed load is allowed.
     let header = mapping.u32(at).load(Relaxed);
     std::sync::atomic::fence(Acquire);
@@ -138,7 +138,7 @@ fn take_bpf(mapping: &Mapping, at: usize, batch: &mut BytesMut) -> usize {
 }
 
 fn take_perf(
-    mapping: &Mapping,
+    mapping: &SharedMmap,
     data: usize,
     size: usize,
     at: usize,

@@ -12,13 +12,13 @@ use std::os::fd::AsRawFd;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 
 /// A writable, shared mapping of the pages that hold a range of a file.
-struct Window {
+struct MappedFileRange {
     pages: *mut c_void,
     len: usize,
     range: libc::iovec,
 }
 
-impl Window {
+impl MappedFileRange {
     fn of(file: &File, range: &Range<u64>) -> io::Result<Self> {
         let lead = range.start % rustix::param::page_size() as u64;
         let (start, access) = (range.start - lead, ProtFlags::READ | ProtFlags::WRITE);
@@ -46,7 +46,7 @@ impl Window {
     }
 }
 
-impl Drop for Window {
+impl Drop for MappedFileRange {
     fn drop(&mut self) {
         // SAFETY: `of` mapped exactly this, and nothing refers to it any more.
         let _ = unsafe { munmap(self.pages, self.len) };
@@ -58,8 +58,8 @@ impl Drop for Window {
 /// It fails where the file cannot be mapped for writing, as on some FUSE file systems.
 pub fn copy_within(file: &File, source: u64, targets: [Range<u64>; 2]) -> io::Result<()> {
     let windows = [
-        Window::of(file, &targets[0])?,
-        Window::of(file, &targets[1])?,
+        MappedFileRange::of(file, &targets[0])?,
+        MappedFileRange::of(file, &targets[1])?,
     ];
     let ranges = [windows[0].range, windows[1].range];
     // SAFETY: both ranges lie in mappings that outlive the call and that Rust never reads.

@@ -10,12 +10,12 @@ pub struct Attr {
     pub kind: u32,
     pub size: u32,
     pub config: u64,
-    /// The period, or the frequency under [`Flag::Freq`].
+    /// The period, or the frequency under [`AttrFlag::Freq`].
     pub sample_period: u64,
     pub sample_type: u64,
     pub read_format: u64,
     pub flags: u64,
-    /// Events per wakeup, or bytes under [`Flag::Watermark`].
+    /// Events per wakeup, or bytes under [`AttrFlag::Watermark`].
     pub wakeup_events: u32,
     pub bp_type: u32,
     /// Also a breakpoint's address, and a probe's path or function.
@@ -37,7 +37,7 @@ pub struct Attr {
 
 /// A one-bit field of [`Attr::flags`], by its position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flag {
+pub enum AttrFlag {
     Disabled = 0,
     Inherit,
     Pinned,
@@ -90,11 +90,11 @@ impl Attr {
         }
     }
 
-    pub fn has(&self, flag: Flag) -> bool {
+    pub fn has(&self, flag: AttrFlag) -> bool {
         self.flags >> flag as u32 & 1 != 0
     }
 
-    pub fn set(&mut self, flag: Flag, on: bool) {
+    pub fn set(&mut self, flag: AttrFlag, on: bool) {
         self.flags = self.flags & !(1 << flag as u32) | u64::from(on) << flag as u32;
     }
 

@@ -4,7 +4,10 @@ use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
 use super::attr::{kind, sample as field};
-use super::{Attr, EventDesc, Flag, FormatText, Group, Metadata, TracingHeaders, Words, names};
+use super::{
+    Attr, AttrFlag, EventDesc, FormatText, GroupDesc, Metadata, TracingHeaders, UnalignedWords,
+    names,
+};
 
 /// The size of the first published `perf_event_attr`.
 pub(super) const MIN_ATTR_LEN: usize = 64;
@@ -13,7 +16,7 @@ const MAX_WARNINGS: usize = 16;
 const MAX_COPIED: usize = 4 << 20;
 
 #[derive(Clone, Default)]
-pub(super) struct Catalog {
+pub(super) struct FileEvents {
     pub events: Vec<EventDesc>,
     pub metadata: Metadata,
     pub warnings: Vec<String>,
@@ -31,7 +34,7 @@ pub(super) fn parse_attr(bytes: &[u8]) -> Attr {
     attr
 }
 
-impl Catalog {
+impl FileEvents {
     pub fn warn(&mut self, warning: impl Into<String>) {
         let warning = warning.into();
         if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
@@ -41,7 +44,7 @@ impl Catalog {
 
     /// Adds an event that has yet to be named.
     pub fn add(&mut self, attr: Attr, ids: &[u8]) {
-        let (index, ids) = (self.events.len(), Words::new(ids));
+        let (index, ids) = (self.events.len(), UnalignedWords::new(ids));
         self.by_id.extend(ids.iter().map(|id| (id, index as u32)));
         if attr.kind == kind::TRACEPOINT {
             self.formatless.entry(attr.config).or_default().push(index);
@@ -65,7 +68,7 @@ impl Catalog {
     }
 
     /// Fails if the members would run past the last event.
-    pub fn set_group(&mut self, leader: usize, group: Group) -> Option<()> {
+    pub fn set_group(&mut self, leader: usize, group: GroupDesc) -> Option<()> {
         let members = self.events.get_mut(leader..leader + group.size as usize)?;
         members.first_mut()?.group = Some(group);
         Some(())
@@ -117,13 +120,13 @@ impl Catalog {
         } else {
             return (self.events.len() == 1).then_some(0);
         };
-        self.event_of_id(Words::new(record).get(1 + word as usize)?)
+        self.event_of_id(UnalignedWords::new(record).get(1 + word as usize)?)
     }
 
     /// The `sample_type` that shaped the trailer of a record that is not a sample.
     pub fn trailer_fields(&self, record: &[u8]) -> u64 {
         let first = self.events.first().map(|event| &event.attr);
-        let Some(first) = first.filter(|attr| attr.has(Flag::SampleIdAll)) else {
+        let Some(first) = first.filter(|attr| attr.has(AttrFlag::SampleIdAll)) else {
             return 0;
         };
         let fields = first.sample_type;
@@ -134,7 +137,9 @@ impl Catalog {
         } else {
             return fields;
         };
-        let id = Words::new(record).iter().nth_back(from_end as usize);
+        let id = UnalignedWords::new(record)
+            .iter()
+            .nth_back(from_end as usize);
         id.and_then(|id| self.event_of_id(id))
             .map_or(fields, |event| self.events[event].attr.sample_type)
     }

@@ -3,9 +3,9 @@
 use crate::text::until_nul;
 
 #[derive(Clone, Copy)]
-pub(super) struct Cursor<'a>(pub &'a [u8]);
+pub(super) struct ByteCursor<'a>(pub &'a [u8]);
 
-impl<'a> Cursor<'a> {
+impl<'a> ByteCursor<'a> {
     #[inline]
     pub fn take(&mut self, len: u64) -> Option<&'a [u8]> {
         self.0.split_off(..usize::try_from(len).ok()?)

@@ -18,7 +18,7 @@ pub struct EventDesc {
     /// A tracepoint's format, whose `ID` is `attr.config`.
     pub format: Option<FormatText>,
     /// Set on a group's leader. The members follow it directly.
-    pub group: Option<Group>,
+    pub group: Option<GroupDesc>,
 }
 
 impl EventDesc {
@@ -41,7 +41,7 @@ pub struct FormatText {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Group {
+pub struct GroupDesc {
     pub name: Option<String>,
     /// The number of events, the leader included.
     pub size: u32,

@@ -12,32 +12,32 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 
-use super::catalog::Catalog;
-use super::frames::{End, Frames};
+use super::catalog::FileEvents;
+use super::frames::{RecordSplitter, StreamEnd};
 use super::wire::{self, kind};
 use super::{record, sample};
 
 pub(super) const HEADER_FILE: &str = "data";
 
 /// The name of the first file that did not end cleanly, once it has been read.
-pub(super) type Flawed = Arc<OnceLock<String>>;
+pub(super) type DamagedFile = Arc<OnceLock<String>>;
 
 /// The records of all the files as one stream, oldest head first.
 ///
 /// A thread that drains several rings writes them in runs, so this is only nearly in time order.
-pub(super) struct Merged {
-    catalog: Catalog,
-    files: Vec<(String, Frames)>,
+pub(super) struct MergedFiles {
+    catalog: FileEvents,
+    files: Vec<(String, RecordSplitter)>,
     /// The time of each file's current record, and the file's index.
     heads: BinaryHeap<Reverse<(u64, usize)>>,
     /// How much of the oldest head has been read.
     taken: usize,
-    pub flawed: Flawed,
+    pub flawed: DamagedFile,
 }
 
-impl Merged {
+impl MergedFiles {
     /// `first` is the data of the file with the header.
-    pub fn open(directory: &Path, first: Frames, catalog: Catalog) -> Result<Self> {
+    pub fn open(directory: &Path, first: RecordSplitter, catalog: FileEvents) -> Result<Self> {
         let mut numbers = Vec::new();
         for entry in fs::read_dir(directory)? {
             let name = entry?.file_name();
@@ -50,14 +50,14 @@ impl Merged {
         for name in numbers.iter().map(|number| format!("data.{number}")) {
             let file = File::open(directory.join(&name));
             let file = file.with_context(|| format!("cannot open its file {name}"))?;
-            files.push((name, Frames::new(Box::new(file), false)));
+            files.push((name, RecordSplitter::new(Box::new(file), false)));
         }
         let mut merged = Self {
             catalog,
             files,
             heads: BinaryHeap::new(),
             taken: 0,
-            flawed: Flawed::default(),
+            flawed: DamagedFile::default(),
         };
         (0..merged.files.len()).try_for_each(|index| merged.advance(index))?;
         Ok(merged)
@@ -80,14 +80,14 @@ impl Merged {
             self.heads.push(Reverse((time, index)));
             return Ok(());
         }
-        if frames.end != Some(End::Clean) {
+        if frames.end != Some(StreamEnd::Clean) {
             self.flawed.get_or_init(|| name.clone());
         }
         Ok(())
     }
 }
 
-impl Read for Merged {
+impl Read for MergedFiles {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut filled = 0;
         while filled < buffer.len()

@@ -5,7 +5,7 @@
 use bytes::{BufMut, BytesMut};
 
 use super::wire::{self, kind, misc};
-use super::{Comm, Ksymbol, Mmap, Origin, Task};
+use super::{Comm, Ksymbol, Mmap, SampleIdTrailer, Task};
 
 const PATH_MAX: usize = 4096;
 
@@ -30,7 +30,7 @@ pub(super) fn put_text(out: &mut BytesMut, text: &[u8]) {
 fn record(
     out: &mut BytesMut,
     (kind, misc): (u32, u16),
-    origin: Origin,
+    origin: SampleIdTrailer,
     body: impl FnOnce(&mut BytesMut),
 ) {
     framed(out, kind, misc, |out| {
@@ -93,7 +93,7 @@ pub fn kernel_mmap(
     start: u64,
     len: u64,
     pgoff: u64,
-    origin: Origin,
+    origin: SampleIdTrailer,
 ) {
     record(out, (kind::MMAP, misc::KERNEL), origin, |out| {
         out.put_i32_le(-1);
@@ -134,7 +134,7 @@ fn task(out: &mut BytesMut, header: (u32, u16), task: &Task) {
 }
 
 /// `count` records of the event `origin.id` found their ring full.
-pub fn lost(out: &mut BytesMut, count: u64, origin: Origin) {
+pub fn lost(out: &mut BytesMut, count: u64, origin: SampleIdTrailer) {
     record(out, (kind::LOST, 0), origin, |out| {
         out.put_u64_le(origin.id);
         out.put_u64_le(count);
@@ -142,7 +142,7 @@ pub fn lost(out: &mut BytesMut, count: u64, origin: Origin) {
 }
 
 /// `count` samples of the event `origin.id` were dropped.
-pub fn lost_samples(out: &mut BytesMut, count: u64, origin: Origin) {
+pub fn lost_samples(out: &mut BytesMut, count: u64, origin: SampleIdTrailer) {
     record(out, (kind::LOST_SAMPLES, 0), origin, |out| {
         out.put_u64_le(count);
     });

@@ -3,10 +3,10 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use super::catalog::Catalog;
-use super::cursor::Cursor;
+use super::catalog::FileEvents;
+use super::cursor::ByteCursor;
 use super::wire::{self, misc};
-use super::{BuildId, BuildIdEntry, ClockData, CpuMode, Group};
+use super::{BuildId, BuildIdEntry, ClockData, CpuMode, GroupDesc};
 use crate::text::until_nul;
 
 /// perf never sets this bit, and ignores its section.
@@ -59,15 +59,15 @@ pub(super) fn is_understood(feature: u32) -> bool {
 }
 
 /// Adds what a feature says to `catalog`, with a warning if it is damaged.
-pub(super) fn parse(catalog: &mut Catalog, feature: u32, bytes: &[u8]) {
-    if try_parse(catalog, feature, Cursor(bytes)).is_none() {
+pub(super) fn parse(catalog: &mut FileEvents, feature: u32, bytes: &[u8]) {
+    if try_parse(catalog, feature, ByteCursor(bytes)).is_none() {
         catalog.warn(format!(
             "section {feature} of its header is damaged, and is ignored"
         ));
     }
 }
 
-fn try_parse(catalog: &mut Catalog, feature: u32, mut data: Cursor) -> Option<()> {
+fn try_parse(catalog: &mut FileEvents, feature: u32, mut data: ByteCursor) -> Option<()> {
     let metadata = &mut catalog.metadata;
     match feature {
         TRACING_DATA => {
@@ -86,7 +86,7 @@ fn try_parse(catalog: &mut Catalog, feature: u32, mut data: Cursor) -> Option<()
         CPU_COUNTS => (metadata.cpus_available, metadata.cpus_online) = (data.u32()?, data.u32()?),
         CPU_DESCRIPTION => metadata.cpu_description = data.string()?,
         CPUID => metadata.cpuid = data.string()?,
-        CMDLINE => metadata.cmdline = list(data, Cursor::string)?,
+        CMDLINE => metadata.cmdline = list(data, ByteCursor::string)?,
         PMU_MAPPINGS => metadata.pmus = list(data, |data| data.u32().zip(data.string()))?,
         CLOCK_DATA => {
             data.u32()
@@ -115,15 +115,15 @@ fn try_parse(catalog: &mut Catalog, feature: u32, mut data: Cursor) -> Option<()
 
 /// Items that follow their u32 count. The count reserves no memory.
 fn list<'a, T>(
-    mut data: Cursor<'a>,
-    item: impl Fn(&mut Cursor<'a>) -> Option<T>,
+    mut data: ByteCursor<'a>,
+    item: impl Fn(&mut ByteCursor<'a>) -> Option<T>,
 ) -> Option<Vec<T>> {
     (0..data.u32()?).map(|_| item(&mut data)).collect()
 }
 
 pub(super) fn parse_build_id(record: &[u8]) -> Option<BuildIdEntry> {
     let bits = wire::misc_of(record);
-    let mut body = Cursor(&record[wire::HEADER_LEN..]);
+    let mut body = ByteCursor(&record[wire::HEADER_LEN..]);
     let _pid = body.i32()?;
     let id = body.take(24)?;
     let len = match bits & misc::BUILD_ID_SIZE {
@@ -137,7 +137,7 @@ pub(super) fn parse_build_id(record: &[u8]) -> Option<BuildIdEntry> {
     })
 }
 
-fn parse_names(catalog: &mut Catalog, mut data: Cursor) -> Option<()> {
+fn parse_names(catalog: &mut FileEvents, mut data: ByteCursor) -> Option<()> {
     let (count, attr_len) = (data.u32()?, data.u32()?);
     for index in 0..count as usize {
         data.take(attr_len.into())?;
@@ -149,13 +149,13 @@ fn parse_names(catalog: &mut Catalog, mut data: Cursor) -> Option<()> {
     Some(())
 }
 
-fn parse_groups(catalog: &mut Catalog, data: Cursor) -> Option<()> {
+fn parse_groups(catalog: &mut FileEvents, data: ByteCursor) -> Option<()> {
     let groups = list(data, |data| {
         Some((data.string()?, data.u32()?, data.u32()?))
     })?;
     for (name, leader, size) in groups {
         let name = Some(name).filter(|name| name != ANONYMOUS_GROUP);
-        catalog.set_group(leader as usize, Group { name, size })?;
+        catalog.set_group(leader as usize, GroupDesc { name, size })?;
     }
     Some(())
 }

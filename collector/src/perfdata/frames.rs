@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use zstd::stream::raw::{Decoder, Operation};
 
-use super::cursor::Cursor;
+use super::cursor::ByteCursor;
 use super::wire::{self, kind};
 
 /// Several records of the largest size, yet small enough to stay in the CPU's cache.
@@ -18,18 +18,18 @@ pub(super) type Progress = Box<dyn FnMut(u64) + Send>;
 
 /// Why there are no more records.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum End {
+pub(super) enum StreamEnd {
     Clean,
     MidRecord,
     Damaged(&'static str),
 }
 
-struct Buffer {
+struct ReadBuffer {
     bytes: Box<[u8]>,
     unread: Range<usize>,
 }
 
-impl Buffer {
+impl ReadBuffer {
     fn new() -> Self {
         Self {
             bytes: vec![0; BUFFER_LEN].into(),
@@ -39,9 +39,11 @@ impl Buffer {
 
     /// Consumes the next record, if all of it is here.
     #[inline]
-    fn cut(&mut self) -> Result<Option<Range<usize>>, End> {
+    fn cut(&mut self) -> Result<Option<Range<usize>>, StreamEnd> {
         match wire::len_of(&self.bytes[self.unread.clone()]) {
-            Some(..wire::HEADER_LEN) => Err(End::Damaged("a record is shorter than its header")),
+            Some(..wire::HEADER_LEN) => {
+                Err(StreamEnd::Damaged("a record is shorter than its header"))
+            }
             Some(len) if len <= self.unread.len() => {
                 self.unread.start += len;
                 Ok(Some(self.unread.start - len..self.unread.start))
@@ -59,15 +61,15 @@ impl Buffer {
 }
 
 /// One zstd stream runs through all the compressed records, and a record may straddle two of them.
-struct Unpacker {
+struct Decompressor {
     decoder: Decoder<'static>,
     /// What is left of the compressed record, in the input buffer.
     packed: Range<usize>,
-    output: Buffer,
+    output: ReadBuffer,
 }
 
-impl Unpacker {
-    fn next(&mut self, input: &[u8]) -> Result<Option<Range<usize>>, End> {
+impl Decompressor {
+    fn next(&mut self, input: &[u8]) -> Result<Option<Range<usize>>, StreamEnd> {
         loop {
             if let Some(record) = self.output.cut()? {
                 return Ok(Some(record));
@@ -75,7 +77,7 @@ impl Unpacker {
             let step = self
                 .decoder
                 .run_on_buffers(&input[self.packed.clone()], self.output.spare())
-                .map_err(|_| End::Damaged("compressed data does not unpack"))?;
+                .map_err(|_| StreamEnd::Damaged("compressed data does not unpack"))?;
             self.packed.start += step.bytes_read;
             self.output.unread.end += step.bytes_written;
             if step.bytes_read == 0 && step.bytes_written == 0 {
@@ -85,26 +87,26 @@ impl Unpacker {
     }
 }
 
-pub(super) struct Frames {
+pub(super) struct RecordSplitter {
     source: Box<dyn Read + Send>,
     /// The source is a pipe.
     pub may_block: bool,
-    input: Buffer,
-    unpacker: Option<Unpacker>,
+    input: ReadBuffer,
+    unpacker: Option<Decompressor>,
     /// `current` is in the unpacker's buffer, which may hold more.
     unpacking: bool,
     current: Range<usize>,
     bytes_read: u64,
     pub progress: Option<Progress>,
-    pub end: Option<End>,
+    pub end: Option<StreamEnd>,
 }
 
-impl Frames {
+impl RecordSplitter {
     pub fn new(source: Box<dyn Read + Send>, may_block: bool) -> Self {
         Self {
             source,
             may_block,
-            input: Buffer::new(),
+            input: ReadBuffer::new(),
             unpacker: None,
             unpacking: false,
             current: 0..0,
@@ -114,7 +116,7 @@ impl Frames {
         }
     }
 
-    /// The record that [`Frames::advance`] last found.
+    /// The record that [`RecordSplitter::advance`] last found.
     #[inline]
     pub fn current(&self) -> &[u8] {
         match &self.unpacker {
@@ -128,7 +130,7 @@ impl Frames {
         self.bytes_read - self.input.unread.len() as u64
     }
 
-    /// Makes the next [`Frames::advance`] find the current record again.
+    /// Makes the next [`RecordSplitter::advance`] find the current record again.
     pub fn step_back(&mut self) {
         match &mut self.unpacker {
             Some(unpacker) if self.unpacking => unpacker.output.unread.start = self.current.start,
@@ -153,7 +155,7 @@ impl Frames {
     }
 
     #[inline]
-    fn cut(&mut self) -> Result<Option<Range<usize>>, End> {
+    fn cut(&mut self) -> Result<Option<Range<usize>>, StreamEnd> {
         loop {
             if self.unpacking
                 && let Some(unpacker) = &mut self.unpacker
@@ -172,20 +174,23 @@ impl Frames {
         }
     }
 
-    fn unpack(&mut self, kind: u32, record: Range<usize>) -> Result<(), End> {
+    fn unpack(&mut self, kind: u32, record: Range<usize>) -> Result<(), StreamEnd> {
         let mut packed = record.start + wire::HEADER_LEN..record.end;
         if kind == kind::COMPRESSED2 {
             // This kind is padded, so it states the length of its data.
-            let data = Cursor(&self.input.bytes[packed.clone()]).sized64();
-            let data = data.ok_or(End::Damaged("a compressed record overstates its size"))?;
+            let data = ByteCursor(&self.input.bytes[packed.clone()]).sized64();
+            let data = data.ok_or(StreamEnd::Damaged(
+                "a compressed record overstates its size",
+            ))?;
             packed = packed.start + 8..packed.start + 8 + data.len();
         }
         self.unpacker = Some(match self.unpacker.take() {
-            Some(unpacker) => Unpacker { packed, ..unpacker },
-            None => Unpacker {
-                decoder: Decoder::new().map_err(|_| End::Damaged("no memory to unpack it"))?,
+            Some(unpacker) => Decompressor { packed, ..unpacker },
+            None => Decompressor {
+                decoder: Decoder::new()
+                    .map_err(|_| StreamEnd::Damaged("no memory to unpack it"))?,
                 packed,
-                output: Buffer::new(),
+                output: ReadBuffer::new(),
             },
         });
         self.unpacking = true;
@@ -211,7 +216,11 @@ impl Frames {
             let mut unpackers = self.unpacker.iter();
             let whole =
                 self.input.unread.is_empty() && unpackers.all(|u| u.output.unread.is_empty());
-            self.end = Some(if whole { End::Clean } else { End::MidRecord });
+            self.end = Some(if whole {
+                StreamEnd::Clean
+            } else {
+                StreamEnd::MidRecord
+            });
         }
         Ok(())
     }
@@ -219,7 +228,7 @@ impl Frames {
     /// Passes on, in pieces, the `len` bytes that follow the current record outside its stated size.
     pub fn payload(&mut self, mut len: u64, mut piece: impl FnMut(&[u8])) -> Result<()> {
         if self.unpacking {
-            self.end = Some(End::Damaged("a compressed record claims a payload"));
+            self.end = Some(StreamEnd::Damaged("a compressed record claims a payload"));
         }
         self.current = 0..0;
         while len > 0 && self.end.is_none() {
@@ -229,7 +238,7 @@ impl Frames {
             len -= here as u64;
             if len > 0 {
                 self.refill(&mut || Ok(()))?;
-                self.end = self.end.map(|_| End::MidRecord);
+                self.end = self.end.map(|_| StreamEnd::MidRecord);
             }
         }
         Ok(())

@@ -7,23 +7,23 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result, bail, ensure};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::catalog::{Catalog, MIN_ATTR_LEN, parse_attr};
+use super::catalog::{FileEvents, MIN_ATTR_LEN, parse_attr};
 use super::features;
 use super::wire::{self, kind};
 
 pub(super) const MAGIC: [u8; 8] = *b"PERFILE2";
 /// The magic and a size, which is all the header that the pipe layout has.
 pub(super) const PIPE_HEADER_LEN: usize = 16;
-pub(super) const SECTION_LEN: u64 = size_of::<Section>() as u64;
+pub(super) const SECTION_LEN: u64 = size_of::<FileSection>() as u64;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable)]
-pub(super) struct Section {
+pub(super) struct FileSection {
     pub offset: u64,
     pub len: u64,
 }
 
-impl Section {
+impl FileSection {
     pub fn end(&self) -> u64 {
         self.offset.saturating_add(self.len)
     }
@@ -31,24 +31,24 @@ impl Section {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
-pub(super) struct Header {
+pub(super) struct FileHeader {
     pub magic: [u8; 8],
     pub len: u64,
     /// The size of an attr and the section of its ids.
     pub attr_entry_len: u64,
-    pub attrs: Section,
-    pub data: Section,
-    /// Obsolete. We keep [`Header::UNFINISHED`] here.
-    pub event_types: Section,
+    pub attrs: FileSection,
+    pub data: FileSection,
+    /// Obsolete. We keep [`FileHeader::UNFINISHED`] here.
+    pub event_types: FileSection,
     /// A bit for each entry of the table that follows the data.
     pub features: [u64; 4],
 }
 
-impl Header {
+impl FileHeader {
     pub const LEN: u64 = size_of::<Self>() as u64;
 
     /// An empty `event_types` at a place where perf never put one.
-    pub const UNFINISHED: Section = Section {
+    pub const UNFINISHED: FileSection = FileSection {
         offset: Self::LEN,
         len: 0,
     };
@@ -68,13 +68,13 @@ impl Header {
 }
 
 #[derive(PartialEq)]
-pub(super) enum Layout {
+pub(super) enum FileLayout {
     Seekable,
     Pipe,
 }
 
 /// Tells the layout from the first bytes, or names what else they are.
-pub(super) fn identify(start: &[u8]) -> Result<Layout> {
+pub(super) fn identify(start: &[u8]) -> Result<FileLayout> {
     ensure!(!start.is_empty(), "it is empty");
     match start.first_chunk() {
         Some(&MAGIC) => {}
@@ -85,21 +85,21 @@ pub(super) fn identify(start: &[u8]) -> Result<Layout> {
     }
     let len = start.get(8..PIPE_HEADER_LEN);
     match len.context("it is truncated inside its header")? {
-        len if len == (PIPE_HEADER_LEN as u64).to_le_bytes() => Ok(Layout::Pipe),
-        _ => Ok(Layout::Seekable),
+        len if len == (PIPE_HEADER_LEN as u64).to_le_bytes() => Ok(FileLayout::Pipe),
+        _ => Ok(FileLayout::Seekable),
     }
 }
 
 /// A file whose sections are read only if it holds them.
-struct Sections<'a> {
+struct SectionReader<'a> {
     file: &'a File,
     file_len: u64,
     /// Sections do not overlap, so together they are no larger than the file.
     budget: u64,
 }
 
-impl Sections<'_> {
-    fn read(&mut self, section: Section) -> io::Result<Option<Vec<u8>>> {
+impl SectionReader<'_> {
+    fn read(&mut self, section: FileSection) -> io::Result<Option<Vec<u8>>> {
         if section.len > 0 && (section.end() > self.file_len || section.len > self.budget) {
             return Ok(None);
         }
@@ -111,14 +111,14 @@ impl Sections<'_> {
         Ok(Some(bytes))
     }
 
-    fn header_at(&mut self, offset: u64) -> io::Result<Option<Header>> {
-        let len = Header::LEN;
-        let bytes = self.read(Section { offset, len })?;
-        let header = bytes.and_then(|bytes| Header::read_from_bytes(&bytes).ok());
+    fn header_at(&mut self, offset: u64) -> io::Result<Option<FileHeader>> {
+        let len = FileHeader::LEN;
+        let bytes = self.read(FileSection { offset, len })?;
+        let header = bytes.and_then(|bytes| FileHeader::read_from_bytes(&bytes).ok());
         Ok(header.filter(|header| header.magic == MAGIC))
     }
 
-    fn events(&mut self, header: &Header, catalog: &mut Catalog) -> io::Result<bool> {
+    fn events(&mut self, header: &FileHeader, catalog: &mut FileEvents) -> io::Result<bool> {
         let attr_len = header.attr_entry_len.saturating_sub(SECTION_LEN) as usize;
         let entries = self.read(header.attrs)?;
         let whole = header.attrs.len.is_multiple_of(header.attr_entry_len);
@@ -127,7 +127,8 @@ impl Sections<'_> {
         };
         for entry in entries.chunks_exact(header.attr_entry_len as usize) {
             let (attr, ids) = entry.split_at(attr_len);
-            let Some(ids) = self.read(Section::read_from_bytes(ids).unwrap_or_default())? else {
+            let Some(ids) = self.read(FileSection::read_from_bytes(ids).unwrap_or_default())?
+            else {
                 return Ok(false);
             };
             catalog.add(parse_attr(attr), &ids);
@@ -136,14 +137,19 @@ impl Sections<'_> {
     }
 
     /// Reads the features in the table at `offset`, and tells whether they were all there.
-    fn features(&mut self, header: &Header, offset: u64, into: &mut Catalog) -> io::Result<bool> {
+    fn features(
+        &mut self,
+        header: &FileHeader,
+        offset: u64,
+        into: &mut FileEvents,
+    ) -> io::Result<bool> {
         let len = header.features().count() as u64 * SECTION_LEN;
-        let Some(table) = self.read(Section { offset, len })? else {
+        let Some(table) = self.read(FileSection { offset, len })? else {
             return Ok(false);
         };
         let mut whole = true;
         for (feature, entry) in header.features().zip(table.chunks(SECTION_LEN as usize)) {
-            let section = Section::read_from_bytes(entry).unwrap_or_default();
+            let section = FileSection::read_from_bytes(entry).unwrap_or_default();
             if header.is_unfinished() && is_retired(entry) {
                 continue;
             }
@@ -164,19 +170,19 @@ fn is_retired(entry: &[u8]) -> bool {
     wire::kind_of(entry) == kind::EVENT_TYPE && wire::len_of(entry) != Some(0)
 }
 
-pub(super) struct Loaded {
-    pub catalog: Catalog,
+pub(super) struct LoadedHeader {
+    pub catalog: FileEvents,
     /// The part of the data that the file holds.
-    pub data: Section,
+    pub data: FileSection,
     pub truncated: bool,
     /// Further records are in files beside this one.
     pub has_siblings: bool,
 }
 
-pub(super) fn load(file: &File) -> Result<Loaded> {
-    let sections = || -> io::Result<Sections> {
+pub(super) fn load(file: &File) -> Result<LoadedHeader> {
+    let sections = || -> io::Result<SectionReader> {
         let file_len = file.metadata()?.len();
-        Ok(Sections {
+        Ok(SectionReader {
             file,
             file_len,
             budget: file_len,
@@ -186,7 +192,7 @@ pub(super) fn load(file: &File) -> Result<Loaded> {
     let header = header.context("it is truncated inside its header")?;
     // The length is taken after the header, since a file that is being recorded only grows.
     let mut main = sections()?;
-    let mut catalog = Catalog::default();
+    let mut catalog = FileEvents::default();
     let mut has_events = main.events(&header, &mut catalog)?;
     let mut data = header.data;
     let mut truncated = false;
@@ -205,11 +211,11 @@ pub(super) fn load(file: &File) -> Result<Loaded> {
         }
     }
     // Our files start with a spare header and table, which describe the events of that moment.
-    if truncated && let Some(spare) = sections()?.header_at(Header::LEN)? {
+    if truncated && let Some(spare) = sections()?.header_at(FileHeader::LEN)? {
         let mut front = sections()?;
-        catalog = Catalog::default();
+        catalog = FileEvents::default();
         has_events = front.events(&spare, &mut catalog)?;
-        front.features(&spare, 2 * Header::LEN, &mut catalog)?;
+        front.features(&spare, 2 * FileHeader::LEN, &mut catalog)?;
     }
     ensure!(
         has_events,
@@ -217,7 +223,7 @@ pub(super) fn load(file: &File) -> Result<Loaded> {
     );
     data.offset = data.offset.min(main.file_len);
     data.len = data.len.min(main.file_len - data.offset);
-    Ok(Loaded {
+    Ok(LoadedHeader {
         catalog,
         data,
         truncated,

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 
-use super::{Ksymbol, Origin, encode};
+use super::{Ksymbol, SampleIdTrailer, encode};
 
 /// One function that the kernel generated.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Generated {
+pub struct GeneratedFunction {
     pub start: u64,
     pub len: u32,
     pub name: Arc<[u8]>,
@@ -18,7 +18,7 @@ pub struct Generated {
 
 /// The functions that are registered now, by their start. They do not overlap.
 #[derive(Clone, Default)]
-pub struct Ksymbols(BTreeMap<u64, Generated>);
+pub struct Ksymbols(BTreeMap<u64, GeneratedFunction>);
 
 impl Ksymbols {
     pub(super) fn observe(&mut self, record: &Ksymbol) {
@@ -31,7 +31,7 @@ impl Ksymbols {
             self.0.remove(&old);
         }
         if !record.unregister && len > 0 {
-            let function = Generated {
+            let function = GeneratedFunction {
                 start,
                 len,
                 name: record.name.into(),
@@ -41,7 +41,7 @@ impl Ksymbols {
         }
     }
 
-    pub fn find(&self, address: u64) -> Option<&Generated> {
+    pub fn find(&self, address: u64) -> Option<&GeneratedFunction> {
         let (start, function) = self.0.range(..=address).next_back()?;
         (address - start < function.len.into()).then_some(function)
     }
@@ -54,7 +54,7 @@ impl Ksymbols {
                 kind: function.kind,
                 unregister: false,
                 name: &function.name,
-                origin: Origin::default(),
+                origin: SampleIdTrailer::default(),
             };
             encode::ksymbol(out, &record);
         }

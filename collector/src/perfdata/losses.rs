@@ -4,13 +4,13 @@ use super::{Lost, LostKind};
 
 /// What a recording says that it lost, up to the record last read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Losses {
+pub struct LossTotals {
     records: u64,
     samples: u64,
     summary: u64,
 }
 
-impl Losses {
+impl LossTotals {
     /// The number of lost events, with none counted twice.
     pub fn total(&self) -> u64 {
         self.records.max(self.summary).saturating_add(self.samples)

@@ -35,20 +35,20 @@ mod tracing;
 pub mod wire;
 mod writer;
 
-pub use attr::{Attr, Flag};
+pub use attr::{Attr, AttrFlag};
 pub use describe::{
-    BuildId, BuildIdEntry, ClockData, EventDesc, FormatText, Group, Metadata, TracingHeaders,
+    BuildId, BuildIdEntry, ClockData, EventDesc, FormatText, GroupDesc, Metadata, TracingHeaders,
 };
-pub use ksymbols::{Generated, Ksymbols};
-pub use losses::Losses;
-pub use packer::Packer;
+pub use ksymbols::{GeneratedFunction, Ksymbols};
+pub use losses::LossTotals;
+pub use packer::RecordCompressor;
 pub use reader::Reader;
 pub use record::{
-    Comm, CpuMode, Inode, Ksymbol, Lost, LostKind, Mmap, Origin, Record, Switch, SwitchKind, Task,
-    Throttle,
+    Comm, CpuMode, Inode, Ksymbol, Lost, LostKind, Mmap, Record, SampleIdTrailer, Switch,
+    SwitchKind, Task, Throttle,
 };
-pub use sample::{Sample, Words};
-pub use sections::Description;
-pub use stamper::Stamper;
+pub use sample::{Sample, UnalignedWords};
+pub use sections::FileDescription;
+pub use stamper::SynthesizedTimes;
 pub use tasks::{FileId, MappedFile, Mapping, Tasks};
-pub use writer::{FileWriter, Short};
+pub use writer::{FileWriter, ShortWrite};

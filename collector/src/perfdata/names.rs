@@ -1,7 +1,7 @@
 //! Names for the events of a recording that states none, made from their attributes.
 
 use super::attr::kind;
-use super::{Attr, Flag};
+use super::{Attr, AttrFlag};
 
 const HARDWARE_NAMES: &str = "cycles instructions cache-references cache-misses branches \
     branch-misses bus-cycles stalled-cycles-frontend stalled-cycles-backend ref-cycles";
@@ -28,22 +28,22 @@ pub(super) fn made_up(attr: &Attr) -> String {
 
 /// `name` with the modifiers that perf would show, so that `cycles` and `cycles:u` stay apart.
 pub(super) fn with_modifiers(name: &str, attr: &Attr) -> String {
-    let counted = |levels: &[(Flag, char)]| -> String {
+    let counted = |levels: &[(AttrFlag, char)]| -> String {
         let levels = levels.iter().filter(|&&(excluded, _)| !attr.has(excluded));
         levels.map(|&(_, letter)| letter).collect()
     };
     let mut letters = counted(&[
-        (Flag::ExcludeKernel, 'k'),
-        (Flag::ExcludeUser, 'u'),
-        (Flag::ExcludeHv, 'h'),
+        (AttrFlag::ExcludeKernel, 'k'),
+        (AttrFlag::ExcludeUser, 'u'),
+        (AttrFlag::ExcludeHv, 'h'),
     ]);
     if letters == "kuh" {
         letters.clear();
     }
     letters += &"p".repeat(attr.precise_ip().into());
     // perf leaves guests out of a plain event, and used to count them once it had any modifier.
-    if attr.has(Flag::ExcludeHost) || attr.has(Flag::ExcludeGuest) != letters.is_empty() {
-        letters += &counted(&[(Flag::ExcludeHost, 'H'), (Flag::ExcludeGuest, 'G')]);
+    if attr.has(AttrFlag::ExcludeHost) || attr.has(AttrFlag::ExcludeGuest) != letters.is_empty() {
+        letters += &counted(&[(AttrFlag::ExcludeHost, 'H'), (AttrFlag::ExcludeGuest, 'G')]);
     }
     if letters.is_empty() || attr.kind == kind::TRACEPOINT {
         return name.into();

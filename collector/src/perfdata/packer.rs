@@ -12,7 +12,7 @@ const MAX_UNPACKED_LEN: usize = 63 << 10;
 pub(super) const UNPACKING_ROOM: usize = MAX_UNPACKED_LEN.next_multiple_of(4096);
 
 /// Each compressed record is a zstd frame of whole records, so any of them can be the last.
-pub struct Packer {
+pub struct RecordCompressor {
     compressor: Compressor<'static>,
     frame: Vec<u8>,
     packed: Vec<u8>,
@@ -20,7 +20,7 @@ pub struct Packer {
     ends: Vec<(usize, usize)>,
 }
 
-impl Packer {
+impl RecordCompressor {
     pub fn new(level: i32) -> io::Result<Self> {
         Ok(Self {
             compressor: Compressor::new(level)?,

@@ -10,17 +10,17 @@ use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::attr::{read, sample as field};
-use super::catalog::Catalog;
-use super::directory::{self, Flawed, Merged};
-use super::frames::{BeforeWait, End, Frames};
-use super::header::{self, Layout, Loaded, PIPE_HEADER_LEN};
-use super::scanner::{Batch, Content, Scanner};
-use super::supply::Supply;
+use super::catalog::FileEvents;
+use super::directory::{self, DamagedFile, MergedFiles};
+use super::frames::{BeforeWait, RecordSplitter, StreamEnd};
+use super::header::{self, FileLayout, LoadedHeader, PIPE_HEADER_LEN};
+use super::scanner::{BatchEntry, RecordBatch, RecordScanner};
+use super::supply::BatchSource;
 use super::wire::{self, kind};
-use super::{EventDesc, Losses, Metadata, Record, Sample, features, record, stream};
+use super::{EventDesc, LossTotals, Metadata, Record, Sample, features, record, stream};
 
 /// A counter's share of a sample that read its whole group.
-struct Share {
+struct GroupReadValue {
     event: usize,
     id: u64,
     period: u64,
@@ -29,23 +29,23 @@ struct Share {
 /// A recording being read. Damage ends it early with a warning, which it logs at the end.
 pub struct Reader {
     name: String,
-    layout: Layout,
+    layout: FileLayout,
     data_len: Option<u64>,
     truncated: bool,
-    flawed: Flawed,
-    catalog: Catalog,
-    supply: Supply,
-    batch: Batch,
+    flawed: DamagedFile,
+    catalog: FileEvents,
+    supply: BatchSource,
+    batch: RecordBatch,
     /// How many of the batch's entries have been taken.
     taken: usize,
     /// The last of them, and where it is in the batch.
-    current: (Content, Range<usize>),
+    current: (BatchEntry, Range<usize>),
     warned: bool,
     /// What is left to deliver of the current sample, last first.
-    shares: Vec<Share>,
+    shares: Vec<GroupReadValue>,
     /// The last total of each counter, by thread and id.
     totals: FxHashMap<i32, FxHashMap<u64, u64>>,
-    losses: Losses,
+    losses: LossTotals,
     malformed: u64,
     orphans: u64,
 }
@@ -79,7 +79,7 @@ impl Reader {
         }
         let layout = identify(&mut file)?;
         file.rewind()?;
-        if layout == Layout::Pipe {
+        if layout == FileLayout::Pipe {
             return Self::from_pipe(name, Box::new(file), Some(status.len()));
         }
         let (mut loaded, frames) = load(file)?;
@@ -99,30 +99,43 @@ impl Reader {
         )?;
         identify(&mut file)?;
         let (loaded, first) = load(file)?;
-        let merged = Merged::open(path, first, loaded.catalog.clone())?;
+        let merged = MergedFiles::open(path, first, loaded.catalog.clone())?;
         Ok(Self {
             flawed: merged.flawed.clone(),
-            ..Self::seekable(name, loaded, Frames::new(Box::new(merged), false), None)
+            ..Self::seekable(
+                name,
+                loaded,
+                RecordSplitter::new(Box::new(merged), false),
+                None,
+            )
         })
     }
 
-    fn seekable(name: String, loaded: Loaded, frames: Frames, data_len: Option<u64>) -> Self {
-        let scanner = Scanner::new(frames, loaded.catalog.clone());
+    fn seekable(
+        name: String,
+        loaded: LoadedHeader,
+        frames: RecordSplitter,
+        data_len: Option<u64>,
+    ) -> Self {
+        let scanner = RecordScanner::new(frames, loaded.catalog.clone());
         Self {
             catalog: loaded.catalog,
             truncated: loaded.truncated,
-            supply: Supply::Here(Box::new(scanner)),
-            ..Self::new(name, Layout::Seekable, data_len)
+            supply: BatchSource::Here(Box::new(scanner)),
+            ..Self::new(name, FileLayout::Seekable, data_len)
         }
     }
 
     fn from_pipe(name: String, mut source: Box<dyn Read + Send>, len: Option<u64>) -> Result<Self> {
-        if identify(&mut source)? == Layout::Seekable {
+        if identify(&mut source)? == FileLayout::Seekable {
             bail!("it is a file's layout, which a pipe cannot carry; name the file with -i");
         }
         let data_len = len.map(|len| len.saturating_sub(PIPE_HEADER_LEN as u64));
-        let mut scanner = Scanner::new(Frames::new(source, len.is_none()), Catalog::default());
-        let mut reader = Self::new(name, Layout::Pipe, data_len);
+        let mut scanner = RecordScanner::new(
+            RecordSplitter::new(source, len.is_none()),
+            FileEvents::default(),
+        );
+        let mut reader = Self::new(name, FileLayout::Pipe, data_len);
         let mut more = true;
         while more {
             more = scanner.opening(&mut reader.batch)?;
@@ -131,7 +144,7 @@ impl Reader {
                 reader.account();
             }
         }
-        reader.supply = Supply::Here(Box::new(scanner));
+        reader.supply = BatchSource::Here(Box::new(scanner));
         ensure!(
             reader.batch.findings.end.is_none() || !reader.events().is_empty(),
             "it ends before it describes any event"
@@ -139,22 +152,22 @@ impl Reader {
         Ok(reader)
     }
 
-    fn new(name: String, layout: Layout, data_len: Option<u64>) -> Self {
+    fn new(name: String, layout: FileLayout, data_len: Option<u64>) -> Self {
         Self {
             name,
             layout,
             data_len,
             truncated: false,
-            flawed: Flawed::default(),
-            catalog: Catalog::default(),
-            supply: Supply::Spent,
-            batch: Batch::default(),
+            flawed: DamagedFile::default(),
+            catalog: FileEvents::default(),
+            supply: BatchSource::Spent,
+            batch: RecordBatch::default(),
             taken: 0,
-            current: (Content::SideBand, 0..0),
+            current: (BatchEntry::SideBand, 0..0),
             warned: false,
             shares: Vec::new(),
             totals: FxHashMap::default(),
-            losses: Losses::default(),
+            losses: LossTotals::default(),
             malformed: 0,
             orphans: 0,
         }
@@ -163,7 +176,7 @@ impl Reader {
     /// Gives records in the order of the file, which is faster and holds nothing back. A sample may
     /// then come before the name or the mapping that it needs.
     pub fn unordered(mut self) -> Self {
-        if let Supply::Here(scanner) = &mut self.supply {
+        if let BatchSource::Here(scanner) = &mut self.supply {
             scanner.ordered = false;
         }
         self
@@ -175,7 +188,7 @@ impl Reader {
         mut report: impl FnMut(u64, Option<u64>) + Send + 'static,
     ) -> Self {
         let total = self.data_len;
-        if let Supply::Here(scanner) = &mut self.supply {
+        if let BatchSource::Here(scanner) = &mut self.supply {
             scanner.frames.progress = Some(Box::new(move |read| report(read, total)));
         }
         self
@@ -191,17 +204,17 @@ impl Reader {
     }
 
     pub fn is_pipe(&self) -> bool {
-        self.layout == Layout::Pipe
+        self.layout == FileLayout::Pipe
     }
 
-    pub fn losses(&self) -> Losses {
+    pub fn losses(&self) -> LossTotals {
         self.losses
     }
 
     /// What is wrong with the recording, as far as it has been read.
     pub fn warnings(&self) -> Vec<String> {
         let (mut warnings, found) = (self.catalog.warnings.clone(), self.batch.findings);
-        if self.truncated || found.end == Some(End::MidRecord) {
+        if self.truncated || found.end == Some(StreamEnd::MidRecord) {
             warnings.push("it is truncated; every whole record is read".into());
         }
         if let Some(file) = self.flawed.get() {
@@ -209,7 +222,7 @@ impl Reader {
                 "its file {file} is truncated or damaged, and is read in part"
             ));
         }
-        if let Some(End::Damaged(cause)) = found.end {
+        if let Some(StreamEnd::Damaged(cause)) = found.end {
             let position = found.position;
             warnings.push(format!(
                 "it is damaged {position} bytes into its data ({cause}); the rest is not read"
@@ -256,15 +269,15 @@ impl Reader {
             &self.batch.bytes[self.current.1.clone()],
             &self.catalog.events,
         );
-        let Content::Sample(event) = self.current.0 else {
+        let BatchEntry::Sample(event) = self.current.0 else {
             return Ok(side_band(&self.catalog, bytes));
         };
         let Some(mut sample) = Sample::parse(bytes, event as usize, &events[event as usize]) else {
             self.malformed += 1;
-            let (kind, origin) = (kind::SAMPLE, record::Origin::default());
+            let (kind, origin) = (kind::SAMPLE, record::SampleIdTrailer::default());
             return Ok(Some(Record::Other { kind, origin }));
         };
-        if let Some(Share { event, id, period }) = share {
+        if let Some(GroupReadValue { event, id, period }) = share {
             (sample.event, sample.desc) = (event, &events[event]);
             (sample.id, sample.period) = (id, period);
         }
@@ -319,16 +332,16 @@ impl Reader {
     fn account(&mut self) -> bool {
         let bytes = &self.batch.bytes[self.current.1.clone()];
         let event = match self.current.0 {
-            Content::Sample(event) => event as usize,
-            Content::Description => {
+            BatchEntry::Sample(event) => event as usize,
+            BatchEntry::Description => {
                 self.malformed += u64::from(stream::learn(&mut self.catalog, bytes).is_none());
                 return false;
             }
-            Content::TracingData => {
+            BatchEntry::TracingData => {
                 features::parse(&mut self.catalog, features::TRACING_DATA, bytes);
                 return false;
             }
-            Content::SideBand => {
+            BatchEntry::SideBand => {
                 let record = side_band(&self.catalog, bytes);
                 match &record {
                     Some(Record::Lost(lost)) => self.losses.add(lost),
@@ -359,7 +372,7 @@ impl Reader {
             };
             let period = total.wrapping_sub(totals.insert(id, total).unwrap_or(0));
             if period != 0 {
-                self.shares.push(Share { event, id, period });
+                self.shares.push(GroupReadValue { event, id, period });
             }
         }
         self.shares.reverse();
@@ -368,14 +381,14 @@ impl Reader {
 }
 
 /// The description of a file in the seekable layout, and its data.
-fn load(mut file: File) -> Result<(Loaded, Frames)> {
+fn load(mut file: File) -> Result<(LoadedHeader, RecordSplitter)> {
     let loaded = header::load(&file)?;
     file.seek(SeekFrom::Start(loaded.data.offset))?;
-    let frames = Frames::new(Box::new(file.take(loaded.data.len)), false);
+    let frames = RecordSplitter::new(Box::new(file.take(loaded.data.len)), false);
     Ok((loaded, frames))
 }
 
-fn identify(source: &mut impl Read) -> Result<Layout> {
+fn identify(source: &mut impl Read) -> Result<FileLayout> {
     let mut start = Vec::new();
     source
         .take(PIPE_HEADER_LEN as u64)
@@ -383,7 +396,7 @@ fn identify(source: &mut impl Read) -> Result<Layout> {
     header::identify(&start)
 }
 
-fn side_band<'a>(catalog: &Catalog, bytes: &'a [u8]) -> Option<Record<'a>> {
+fn side_band<'a>(catalog: &FileEvents, bytes: &'a [u8]) -> Option<Record<'a>> {
     Record::parse(bytes, catalog.trailer_fields(bytes), |id| {
         catalog.event_of_id(id)
     })

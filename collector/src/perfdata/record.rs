@@ -1,7 +1,7 @@
 //! Records as readers see them, and the parsing of all but samples.
 
 use super::attr::sample as field;
-use super::cursor::Cursor;
+use super::cursor::ByteCursor;
 use super::wire::{self, kind, misc};
 use super::{BuildId, Sample};
 use crate::text::until_nul;
@@ -21,7 +21,7 @@ pub enum Record<'a> {
     /// A record from the kernel that no view interprets.
     Other {
         kind: u32,
-        origin: Origin,
+        origin: SampleIdTrailer,
     },
 }
 
@@ -52,7 +52,7 @@ impl CpuMode {
 
 /// The trailer of a record that is not a sample. What the event does not sample is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Origin {
+pub struct SampleIdTrailer {
     pub pid: i32,
     pub tid: i32,
     /// Readers do not sort a record whose time is 0: it takes effect where it stands.
@@ -69,7 +69,7 @@ pub struct Comm<'a> {
     pub tid: i32,
     pub name: &'a [u8],
     pub exec: bool,
-    pub origin: Origin,
+    pub origin: SampleIdTrailer,
 }
 
 /// A process, or the kernel, mapped a file.
@@ -88,7 +88,7 @@ pub struct Mmap<'a> {
     /// What an MMAP2 record states when it has no build id.
     pub inode: Option<Inode>,
     pub path: &'a [u8],
-    pub origin: Origin,
+    pub origin: SampleIdTrailer,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -107,7 +107,7 @@ pub struct Ksymbol<'a> {
     pub kind: u16,
     pub unregister: bool,
     pub name: &'a [u8],
-    pub origin: Origin,
+    pub origin: SampleIdTrailer,
 }
 
 impl Ksymbol<'_> {
@@ -124,7 +124,7 @@ pub struct Task {
     pub ptid: i32,
     /// The task was already running, so it does not start with its parent's mappings.
     pub synthesized: bool,
-    pub origin: Origin,
+    pub origin: SampleIdTrailer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,7 +133,7 @@ pub struct Lost {
     pub kind: LostKind,
     /// The index of the event, if the record names one that is known.
     pub event: Option<usize>,
-    pub origin: Origin,
+    pub origin: SampleIdTrailer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -152,7 +152,7 @@ pub enum LostKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Throttle {
     pub throttled: bool,
-    pub origin: Origin,
+    pub origin: SampleIdTrailer,
 }
 
 /// `PERF_RECORD_SWITCH`: a task left or got a CPU, under `perf record --switch-events`.
@@ -161,7 +161,7 @@ pub struct Switch {
     pub kind: SwitchKind,
     /// The pid and tid of the task on the other side, in `PERF_RECORD_SWITCH_CPU_WIDE`.
     pub other: Option<(i32, i32)>,
-    pub origin: Origin,
+    pub origin: SampleIdTrailer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -175,17 +175,17 @@ const TRAILER_FIELDS: u64 =
     field::TID | field::TIME | field::ID | field::STREAM_ID | field::CPU | field::IDENTIFIER;
 
 /// Splits a record into its body and the trailer that `sample_type` gives it.
-pub(super) fn split_trailer(record: &[u8], sample_type: u64) -> Option<(&[u8], Origin)> {
+pub(super) fn split_trailer(record: &[u8], sample_type: u64) -> Option<(&[u8], SampleIdTrailer)> {
     let has = |bit| sample_type & bit != 0;
     let len = 8 * (sample_type & TRAILER_FIELDS).count_ones() as usize;
     let body = record.get(wire::HEADER_LEN..)?;
     let (body, trailer) = body.split_at(body.len().checked_sub(len)?);
-    let mut trailer = Cursor(trailer);
+    let mut trailer = ByteCursor(trailer);
     let task = trailer.u64_if(has(field::TID))?;
     let time = trailer.u64_if(has(field::TIME))?;
     let id = trailer.u64_if(has(field::ID))?;
     trailer.u64_if(has(field::STREAM_ID))?;
-    let origin = Origin {
+    let origin = SampleIdTrailer {
         pid: task as i32,
         tid: (task >> 32) as i32,
         time,
@@ -208,7 +208,7 @@ impl<'a> Record<'a> {
     ) -> Option<Self> {
         let (body, origin) = split_trailer(record, sample_type)?;
         let (kind, bits) = (wire::kind_of(record), wire::misc_of(record));
-        let mut body = Cursor(body);
+        let mut body = ByteCursor(body);
         Some(match kind {
             kind::COMM => Self::Comm(Comm {
                 pid: body.i32()?,
@@ -284,7 +284,7 @@ impl<'a> Record<'a> {
     }
 }
 
-fn parse_task(mut body: Cursor, bits: u16, origin: Origin) -> Option<Task> {
+fn parse_task(mut body: ByteCursor, bits: u16, origin: SampleIdTrailer) -> Option<Task> {
     Some(Task {
         pid: body.i32()?,
         ppid: body.i32()?,
@@ -295,7 +295,12 @@ fn parse_task(mut body: Cursor, bits: u16, origin: Origin) -> Option<Task> {
     })
 }
 
-fn parse_mmap(mut body: Cursor<'_>, kind: u32, bits: u16, origin: Origin) -> Option<Mmap<'_>> {
+fn parse_mmap(
+    mut body: ByteCursor<'_>,
+    kind: u32,
+    bits: u16,
+    origin: SampleIdTrailer,
+) -> Option<Mmap<'_>> {
     let mut mmap = Mmap {
         pid: body.i32()?,
         tid: body.i32()?,

@@ -1,8 +1,8 @@
 //! PERF_RECORD_SAMPLE, whose fields depend on the event's `sample_type`.
 
 use super::attr::{read, sample as field};
-use super::cursor::Cursor;
-use super::{CpuMode, EventDesc, Flag, wire};
+use super::cursor::ByteCursor;
+use super::{AttrFlag, CpuMode, EventDesc, wire};
 
 /// `PERF_SAMPLE_BRANCH_HW_INDEX`: a word precedes the branch entries.
 const BRANCH_HW_INDEX: u64 = 1 << 17;
@@ -15,9 +15,9 @@ const USER_DEFERRED: u64 = -640i64 as u64;
 
 /// An array of u64 that may be unaligned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Words<'a>(&'a [[u8; 8]]);
+pub struct UnalignedWords<'a>(&'a [[u8; 8]]);
 
-impl<'a> Words<'a> {
+impl<'a> UnalignedWords<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
         Self(bytes.as_chunks().0)
@@ -60,16 +60,16 @@ pub struct Sample<'a> {
     /// since the last reading.
     pub period: u64,
     /// Leaf first, with the kernel's context markers. [`Sample::frames`] interprets them.
-    pub callchain: Words<'a>,
+    pub callchain: UnalignedWords<'a>,
     /// A tracepoint's record, with its padding.
     pub raw: &'a [u8],
     /// The user registers in `sample_regs_user`. Empty for a kernel thread.
-    pub regs: Words<'a>,
+    pub regs: UnalignedWords<'a>,
     /// The registers are those of a 32-bit task.
     pub regs_32_bit: bool,
     /// The user stack from its pointer up, as far as the kernel could copy it.
     pub stack: &'a [u8],
-    counters: Words<'a>,
+    counters: UnalignedWords<'a>,
 }
 
 impl<'a> Sample<'a> {
@@ -78,7 +78,7 @@ impl<'a> Sample<'a> {
     pub(super) fn parse(record: &'a [u8], event: usize, desc: &'a EventDesc) -> Option<Self> {
         let attr = &desc.attr;
         let has = |bit| attr.sample_type & bit != 0;
-        let mut body = Cursor(record.get(wire::HEADER_LEN..)?);
+        let mut body = ByteCursor(record.get(wire::HEADER_LEN..)?);
         let identifier = body.u64_if(has(field::IDENTIFIER))?;
         let ip = body.u64_if(has(field::IP))?;
         let task = if has(field::TID) { body.u64()? } else { !0 };
@@ -102,19 +102,19 @@ impl<'a> Sample<'a> {
                 true => body.u64()?,
                 false => attr.sample_period,
             },
-            callchain: Words::default(),
+            callchain: UnalignedWords::default(),
             raw: &[],
-            regs: Words::default(),
+            regs: UnalignedWords::default(),
             regs_32_bit: false,
             stack: &[],
-            counters: Words::default(),
+            counters: UnalignedWords::default(),
         };
         if has(field::READ) {
             sample.counters = take_counters(&mut body, attr.read_format)?;
         }
         if has(field::CALLCHAIN) {
             let depth = body.u64()?;
-            sample.callchain = Words::new(body.words(depth)?);
+            sample.callchain = UnalignedWords::new(body.words(depth)?);
         }
         if has(field::RAW) {
             sample.raw = body.sized32()?;
@@ -126,7 +126,7 @@ impl<'a> Sample<'a> {
     }
 
     #[inline(always)]
-    fn parse_user_state(&mut self, mut body: Cursor<'a>) -> Option<()> {
+    fn parse_user_state(&mut self, mut body: ByteCursor<'a>) -> Option<()> {
         let attr = &self.desc.attr;
         if attr.sample_type & field::BRANCH_STACK != 0 {
             let entries = body.u64()?;
@@ -136,13 +136,13 @@ impl<'a> Sample<'a> {
         }
         let abi = body.u64_if(attr.sample_type & field::REGS_USER != 0)?;
         if abi != 0 {
-            self.regs = Words::new(body.words(attr.sample_regs_user.count_ones().into())?);
+            self.regs = UnalignedWords::new(body.words(attr.sample_regs_user.count_ones().into())?);
             self.regs_32_bit = abi == 1;
         }
         if attr.sample_type & field::STACK_USER != 0 {
             let stack = body.sized64()?;
             let filled = body.u64_if(!stack.is_empty())?;
-            self.stack = Cursor(stack).take(filled)?;
+            self.stack = ByteCursor(stack).take(filled)?;
         }
         Some(())
     }
@@ -185,14 +185,14 @@ impl<'a> Sample<'a> {
             _ => (1 + extras(format), 1),
         };
         self.counters.0.chunks(stride).filter_map(move |counter| {
-            let counter = Words(counter);
+            let counter = UnalignedWords(counter);
             counter.get(id_at).zip(counter.get(0))
         })
     }
 
     /// The thread whose own totals [`Sample::counters`] gives, or -1 if threads share them.
     pub(super) fn counter_owner(&self) -> i32 {
-        match self.desc.attr.has(Flag::Inherit) {
+        match self.desc.attr.has(AttrFlag::Inherit) {
             true => self.tid,
             false => -1,
         }
@@ -207,14 +207,15 @@ fn extras(format: u64) -> usize {
     (format & (read::ID | read::LOST)).count_ones() as usize
 }
 
-fn take_counters<'a>(body: &mut Cursor<'a>, format: u64) -> Option<Words<'a>> {
+fn take_counters<'a>(body: &mut ByteCursor<'a>, format: u64) -> Option<UnalignedWords<'a>> {
     let (times, each) = (times(format) as u64, 1 + extras(format) as u64);
     if format & read::GROUP == 0 {
-        return body.words(times + each).map(Words::new);
+        return body.words(times + each).map(UnalignedWords::new);
     }
     let members = body.u64()?;
     body.words(times)?;
-    body.words(members.checked_mul(each)?).map(Words::new)
+    body.words(members.checked_mul(each)?)
+        .map(UnalignedWords::new)
 }
 
 /// The time of a sample, or 0, without parsing the rest.
@@ -224,5 +225,7 @@ pub(super) fn time_of(record: &[u8], sample_type: u64) -> u64 {
         return 0;
     }
     let before = (sample_type & (field::IDENTIFIER | field::IP | field::TID)).count_ones();
-    Words::new(record).get(1 + before as usize).unwrap_or(0)
+    UnalignedWords::new(record)
+        .get(1 + before as usize)
+        .unwrap_or(0)
 }

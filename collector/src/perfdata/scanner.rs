@@ -2,10 +2,10 @@
 
 use anyhow::{Error, Result};
 
-use super::catalog::Catalog;
-use super::cursor::Cursor;
-use super::frames::{BeforeWait, End, Frames};
-use super::sorter::Sorter;
+use super::catalog::FileEvents;
+use super::cursor::ByteCursor;
+use super::frames::{BeforeWait, RecordSplitter, StreamEnd};
+use super::sorter::RoundSorter;
 use super::wire::{self, kind};
 use super::{record, sample, simpleperf, stream};
 
@@ -18,7 +18,7 @@ const SIDE_BAND: u32 = u32::MAX;
 
 /// What an entry of a batch holds.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Content {
+pub(super) enum BatchEntry {
     /// Of the event with this index.
     Sample(u32),
     SideBand,
@@ -28,7 +28,7 @@ pub(super) enum Content {
     TracingData,
 }
 
-impl Content {
+impl BatchEntry {
     #[inline]
     fn tagged(tag: u32) -> Self {
         match tag {
@@ -40,26 +40,26 @@ impl Content {
 
 /// How far the scan has come, and what was wrong on the way.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Findings {
+pub(super) struct ScanStatus {
     pub position: u64,
-    pub end: Option<End>,
+    pub end: Option<StreamEnd>,
     pub orphans: u64,
     pub out_of_order: u64,
 }
 
 #[derive(Default)]
-pub(super) struct Batch {
+pub(super) struct RecordBatch {
     pub bytes: Vec<u8>,
     /// Each entry, and where its bytes end.
-    pub entries: Vec<(Content, usize)>,
-    pub findings: Findings,
+    pub entries: Vec<(BatchEntry, usize)>,
+    pub findings: ScanStatus,
     /// No batch follows.
     pub last: bool,
     /// What stopped the scan after these entries.
     pub error: Option<Error>,
 }
 
-impl Batch {
+impl RecordBatch {
     fn clear(&mut self) {
         self.bytes.clear();
         self.entries.clear();
@@ -70,41 +70,41 @@ impl Batch {
     }
 
     #[inline]
-    fn push(&mut self, content: Content, bytes: &[u8]) {
+    fn push(&mut self, content: BatchEntry, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
         self.entries.push((content, self.bytes.len()));
     }
 }
 
-pub(super) struct Scanner {
-    pub frames: Frames,
+pub(super) struct RecordScanner {
+    pub frames: RecordSplitter,
     /// Whether records are sorted by time.
     pub ordered: bool,
     /// Its own copy, to find each record's event and time.
-    catalog: Catalog,
-    sorter: Sorter,
+    catalog: FileEvents,
+    sorter: RoundSorter,
     latest: u64,
     /// The pieces so far of a long record of simpleperf's.
     split: Vec<u8>,
-    findings: Findings,
+    findings: ScanStatus,
 }
 
-impl Scanner {
-    pub fn new(frames: Frames, catalog: Catalog) -> Self {
+impl RecordScanner {
+    pub fn new(frames: RecordSplitter, catalog: FileEvents) -> Self {
         Self {
             frames,
             ordered: true,
             catalog,
-            sorter: Sorter::default(),
+            sorter: RoundSorter::default(),
             latest: 0,
             split: Vec::new(),
-            findings: Findings::default(),
+            findings: ScanStatus::default(),
         }
     }
 
     /// Replaces `batch` with the next of the descriptions that a stream starts with, and tells
     /// whether more may follow.
-    pub fn opening(&mut self, batch: &mut Batch) -> Result<bool> {
+    pub fn opening(&mut self, batch: &mut RecordBatch) -> Result<bool> {
         batch.clear();
         while !batch.is_full() && self.frames.advance(&mut || Ok(()))? {
             match wire::kind_of(self.frames.current()) {
@@ -122,7 +122,7 @@ impl Scanner {
     }
 
     /// Replaces `batch` with the next records. It never waits for a recorder with one in hand.
-    pub fn fill(&mut self, batch: &mut Batch, before_wait: BeforeWait) {
+    pub fn fill(&mut self, batch: &mut RecordBatch, before_wait: BeforeWait) {
         batch.clear();
         let more = self.gather(batch, before_wait);
         batch.findings = self.findings();
@@ -130,8 +130,8 @@ impl Scanner {
         batch.error = more.err();
     }
 
-    fn findings(&self) -> Findings {
-        Findings {
+    fn findings(&self) -> ScanStatus {
+        ScanStatus {
             position: self.frames.position(),
             end: self.frames.end,
             ..self.findings
@@ -139,13 +139,13 @@ impl Scanner {
     }
 
     /// Tells whether more may follow.
-    fn gather(&mut self, batch: &mut Batch, before_wait: BeforeWait) -> Result<bool> {
+    fn gather(&mut self, batch: &mut RecordBatch, before_wait: BeforeWait) -> Result<bool> {
         while !batch.is_full() {
             if let Some((time, tag, bytes)) = self.sorter.take() {
                 let late = time < self.latest && tag != SIDE_BAND;
                 self.findings.out_of_order += u64::from(late);
                 self.latest = time;
-                batch.push(Content::tagged(tag), bytes);
+                batch.push(BatchEntry::tagged(tag), bytes);
             } else if self.frames.end.is_some() {
                 if !self.sorter.end() {
                     return Ok(false);
@@ -161,7 +161,7 @@ impl Scanner {
 
     /// Gives the current record to the sorter, or to `batch` if it needs no sorting.
     #[inline]
-    fn admit(&mut self, batch: &mut Batch) -> Result<()> {
+    fn admit(&mut self, batch: &mut RecordBatch) -> Result<()> {
         let bytes = self.frames.current();
         let (tag, time) = match wire::kind_of(bytes) {
             kind::SAMPLE => {
@@ -183,18 +183,18 @@ impl Scanner {
             }
         };
         if !self.ordered || time == 0 || time == u64::MAX {
-            batch.push(Content::tagged(tag), bytes);
+            batch.push(BatchEntry::tagged(tag), bytes);
         } else {
             self.sorter.push(time, tag, bytes);
         }
         Ok(())
     }
 
-    fn describe(&mut self, kind: u32, batch: &mut Batch) -> Result<()> {
+    fn describe(&mut self, kind: u32, batch: &mut RecordBatch) -> Result<()> {
         let record = self.frames.current();
-        let mut body = Cursor(&record[wire::HEADER_LEN..]);
+        let mut body = ByteCursor(&record[wire::HEADER_LEN..]);
         if let Some(data) = simpleperf::tracing_data(record) {
-            batch.push(Content::TracingData, data);
+            batch.push(BatchEntry::TracingData, data);
             return Ok(());
         } else if kind == simpleperf::SPLIT {
             let room = MAX_SPLIT_LEN - self.split.len();
@@ -203,7 +203,7 @@ impl Scanner {
             return Ok(());
         } else if kind == simpleperf::SPLIT_END {
             if let Some(data) = simpleperf::tracing_data(&std::mem::take(&mut self.split)) {
-                batch.push(Content::TracingData, data);
+                batch.push(BatchEntry::TracingData, data);
             }
             return Ok(());
         } else if kind == kind::TRACING_DATA {
@@ -211,14 +211,14 @@ impl Scanner {
             let keep = |piece: &[u8]| batch.bytes.extend_from_slice(piece);
             self.frames.payload(len.into(), keep)?;
             if self.frames.end.is_none() {
-                batch.push(Content::TracingData, &[]);
+                batch.push(BatchEntry::TracingData, &[]);
             } else {
                 let whole = batch.entries.last().map_or(0, |&(_, end)| end);
                 batch.bytes.truncate(whole);
             }
             return Ok(());
         }
-        batch.push(Content::Description, record);
+        batch.push(BatchEntry::Description, record);
         // The reader learns the same, and counts it if it is malformed.
         stream::learn(&mut self.catalog, record);
         if kind == kind::AUXTRACE {

@@ -13,14 +13,14 @@ use super::{Attr, BuildIdEntry, EventDesc, Metadata, packer, tracing};
 
 /// Everything about a recording but its records.
 #[derive(Clone, Debug, Default)]
-pub struct Description {
+pub struct FileDescription {
     pub metadata: Metadata,
     pub events: Vec<EventDesc>,
     /// The zstd level of its compressed records.
     pub compression: Option<i32>,
 }
 
-impl Description {
+impl FileDescription {
     /// One with the name and the layout of a known event is that event opened again, and only
     /// adds its ids.
     pub fn add_events(&mut self, events: &[EventDesc]) {
@@ -39,7 +39,7 @@ impl Description {
 }
 
 /// The bytes of each feature, by its number.
-pub(super) type Sections = BTreeMap<u32, BytesMut>;
+pub(super) type FeatureSections = BTreeMap<u32, BytesMut>;
 
 /// An attr as files store it: perf rejects one that claims to be larger than its own.
 pub(super) fn put_attr(out: &mut BytesMut, attr: &Attr) {
@@ -67,9 +67,9 @@ fn list<T>(items: &[T], put: impl Fn(&mut BytesMut, &T)) -> BytesMut {
     out
 }
 
-impl Description {
+impl FileDescription {
     /// The features that there is something to say in.
-    pub(super) fn sections(&self) -> Sections {
+    pub(super) fn sections(&self) -> FeatureSections {
         let mut sections = host_sections(&self.metadata);
         let tracing_data = tracing::encode(&self.metadata.tracing, &self.events);
         sections.insert(feature::TRACING_DATA, tracing_data);
@@ -86,8 +86,8 @@ impl Description {
     }
 }
 
-fn host_sections(host: &Metadata) -> Sections {
-    let mut sections = Sections::new();
+fn host_sections(host: &Metadata) -> FeatureSections {
+    let mut sections = FeatureSections::new();
     let texts = [
         (feature::HOSTNAME, &host.hostname),
         (feature::OS_RELEASE, &host.os_release),

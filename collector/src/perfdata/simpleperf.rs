@@ -1,7 +1,7 @@
 //! Where Android's simpleperf departs from perf's format.
 
-use super::catalog::Catalog;
-use super::cursor::{Cursor, lossy};
+use super::catalog::FileEvents;
+use super::cursor::{ByteCursor, lossy};
 use super::wire::{self, kind};
 
 /// A piece of a record that is too long for a header's size.
@@ -13,13 +13,13 @@ pub(super) const TRACING_DATA: u32 = 32777;
 
 /// The formats inside `record`. perf puts them after its `PERF_RECORD_HEADER_TRACING_DATA` instead.
 pub(super) fn tracing_data(record: &[u8]) -> Option<&[u8]> {
-    let mut body = Cursor(record.get(wire::HEADER_LEN..)?);
+    let mut body = ByteCursor(record.get(wire::HEADER_LEN..)?);
     let is_tracing_data = matches!(wire::kind_of(record), kind::TRACING_DATA | TRACING_DATA);
     body.sized32()
         .filter(|data| is_tracing_data && data.starts_with(super::tracing::MAGIC))
 }
 
-pub(super) fn learn_ids(catalog: &mut Catalog, mut body: Cursor) -> Option<()> {
+pub(super) fn learn_ids(catalog: &mut FileEvents, mut body: ByteCursor) -> Option<()> {
     for _ in 0..body.u64()? {
         catalog.add_id(body.u64()?.try_into().ok()?, body.u64()?)?;
     }
@@ -27,7 +27,7 @@ pub(super) fn learn_ids(catalog: &mut Catalog, mut body: Cursor) -> Option<()> {
 }
 
 /// Names the events from the feature `META_INFO`, whose keys and values each end in a NUL.
-pub(super) fn learn_names(catalog: &mut Catalog, mut data: Cursor) -> Option<()> {
+pub(super) fn learn_names(catalog: &mut FileEvents, mut data: ByteCursor) -> Option<()> {
     while !data.0.is_empty() {
         if let (b"event_type_info", value) = (data.terminated()?, data.terminated()?) {
             // A line for each event, in their order: `NAME,TYPE,CONFIG`.

@@ -8,7 +8,7 @@ const MAX_ROUND_BYTES: usize = 256 << 20;
 
 /// Where a held record is.
 #[derive(Clone, Copy)]
-struct Held {
+struct QueuedRecord {
     time: u64,
     /// The arena in the top bit, and the offset in it.
     place: u32,
@@ -17,12 +17,12 @@ struct Held {
 }
 
 #[derive(Default)]
-pub(super) struct Sorter {
+pub(super) struct RoundSorter {
     arenas: [Vec<u8>; 2],
     current: usize,
     /// The current arena still holds a round that has been released.
     stale: bool,
-    held: Vec<Held>,
+    held: Vec<QueuedRecord>,
     /// `held[taken..released]` may be delivered.
     taken: usize,
     released: usize,
@@ -30,7 +30,7 @@ pub(super) struct Sorter {
     horizon: u64,
 }
 
-impl Sorter {
+impl RoundSorter {
     /// Holds a copy of `record`. Every released record must have been taken.
     #[inline]
     pub fn push(&mut self, time: u64, tag: u32, record: &[u8]) {
@@ -40,7 +40,7 @@ impl Sorter {
         let arena = &mut self.arenas[self.current];
         let place = (self.current << 31 | arena.len()) as u32;
         arena.extend_from_slice(record);
-        self.held.push(Held { time, place, tag });
+        self.held.push(QueuedRecord { time, place, tag });
         if arena.len() >= MAX_ROUND_BYTES {
             self.end_round();
         }

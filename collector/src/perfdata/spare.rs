@@ -5,12 +5,12 @@
 use bytes::{BufMut, BytesMut};
 use zerocopy::IntoBytes;
 
-use super::catalog::{Catalog, parse_attr};
-use super::cursor::Cursor;
+use super::catalog::{FileEvents, parse_attr};
+use super::cursor::ByteCursor;
 use super::encode::framed;
 use super::sections::{put_attr, put_string};
 use super::wire::{self, kind};
-use super::{Attr, EventDesc, FormatText, Words};
+use super::{Attr, EventDesc, FormatText, UnalignedWords};
 
 const MAGIC: &[u8] = b"perfsieve event\0";
 
@@ -31,13 +31,13 @@ pub(super) fn put(out: &mut BytesMut, event: &EventDesc) {
 }
 
 /// Adds the event that `body` describes, if it is such a description and the event is not known.
-pub(super) fn learn(catalog: &mut Catalog, body: Cursor) -> Option<()> {
-    let Some(mut body) = body.0.strip_prefix(MAGIC).map(Cursor) else {
+pub(super) fn learn(catalog: &mut FileEvents, body: ByteCursor) -> Option<()> {
+    let Some(mut body) = body.0.strip_prefix(MAGIC).map(ByteCursor) else {
         return Some(());
     };
     let attr = parse_attr(body.take(Attr::SIZE as u64)?);
     let (ids, name) = (body.sized64()?, body.string()?);
-    let first_id = Words::new(ids).get(0);
+    let first_id = UnalignedWords::new(ids).get(0);
     if first_id.is_some_and(|id| catalog.event_of_id(id).is_none()) {
         catalog.add(attr, ids);
         let event = catalog.events.last_mut()?;

@@ -14,7 +14,7 @@ const TIME_FROM_END: usize = 24;
 
 /// Follows a recording's records as a reader's sorter will.
 #[derive(Default)]
-pub struct Stamper {
+pub struct SynthesizedTimes {
     newest: u64,
     /// The newest time when the last `FINISHED_ROUND` came.
     last_round: u64,
@@ -22,7 +22,7 @@ pub struct Stamper {
     delivered: u64,
 }
 
-impl Stamper {
+impl SynthesizedTimes {
     /// The next `records` of the recording, with no time of 0 once a reader is past it.
     pub fn stamp<'a>(&mut self, records: &'a [u8]) -> Cow<'a, [u8]> {
         let (mut stamped, mut end) = (Cow::Borrowed(records), 0);
@@ -52,7 +52,7 @@ impl Stamper {
         stamped
     }
 
-    /// Call it for a `FINISHED_ROUND` that does not pass through [`Stamper::stamp`].
+    /// Call it for a `FINISHED_ROUND` that does not pass through [`SynthesizedTimes::stamp`].
     pub fn end_round(&mut self) {
         self.delivered = std::mem::replace(&mut self.last_round, self.newest);
     }
@@ -98,7 +98,7 @@ mod tests {
                 }
                 records.put_slice(&wire::ROUND);
             }
-            let (times, order) = delivered(&Stamper::default().stamp(&records));
+            let (times, order) = delivered(&SynthesizedTimes::default().stamp(&records));
             prop_assert!(times.is_sorted());
             prop_assert_eq!(order, delivered(&records).1);
         }

@@ -3,12 +3,12 @@
 use bytes::{BufMut, BytesMut};
 use zerocopy::IntoBytes;
 
-use super::catalog::{Catalog, MIN_ATTR_LEN, parse_attr};
-use super::cursor::{Cursor, lossy};
+use super::catalog::{FileEvents, MIN_ATTR_LEN, parse_attr};
+use super::cursor::{ByteCursor, lossy};
 use super::encode::{framed, put_text};
 use super::header::{MAGIC, PIPE_HEADER_LEN};
 use super::wire::{self, kind};
-use super::{Attr, BuildIdEntry, Description, EventDesc, TracingHeaders};
+use super::{Attr, BuildIdEntry, EventDesc, FileDescription, TracingHeaders};
 use super::{features, sections, simpleperf, tracing};
 
 /// The kind of EVENT_UPDATE that carries a name.
@@ -18,7 +18,7 @@ const UPDATE_NAME: u64 = 2;
 pub const MAX_IDS: usize = (wire::MAX_LEN - wire::HEADER_LEN - Attr::SIZE) / 8;
 
 /// All that precedes the data. No event may have more than [`MAX_IDS`] ids.
-pub fn opening(description: &Description) -> BytesMut {
+pub fn opening(description: &FileDescription) -> BytesMut {
     let mut out = BytesMut::from(&MAGIC[..]);
     out.put_u64_le(PIPE_HEADER_LEN as u64);
     put_attrs(&mut out, &description.events);
@@ -87,8 +87,8 @@ fn put_tracing_data(out: &mut BytesMut, data: &[u8]) {
 }
 
 /// Takes in a record of the description. Kinds that are not known are skipped.
-pub(super) fn learn(catalog: &mut Catalog, record: &[u8]) -> Option<()> {
-    let mut body = Cursor(&record[wire::HEADER_LEN..]);
+pub(super) fn learn(catalog: &mut FileEvents, record: &[u8]) -> Option<()> {
+    let mut body = ByteCursor(&record[wire::HEADER_LEN..]);
     match wire::kind_of(record) {
         kind::ATTR => {
             let len = parse_attr(body.0).size.max(MIN_ATTR_LEN as u32);

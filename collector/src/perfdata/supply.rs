@@ -6,22 +6,22 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result};
 
 use super::frames::BeforeWait;
-use super::scanner::{Batch, Scanner};
+use super::scanner::{RecordBatch, RecordScanner};
 
 /// How many batches the thread may be ahead.
 const LEAD: usize = 8;
 const STACK_SIZE: usize = 256 << 10;
 
-pub(super) enum Supply {
+pub(super) enum BatchSource {
     /// At the start, and throughout for a pipe: its reader must know when a read may wait.
-    Here(Box<Scanner>),
-    Ahead(Ahead),
+    Here(Box<RecordScanner>),
+    Ahead(ReadAhead),
     Spent,
 }
 
-impl Supply {
+impl BatchSource {
     /// Replaces `batch` with the next, or tells that there is none.
-    pub fn refill(&mut self, batch: &mut Batch, before_wait: BeforeWait) -> Result<bool> {
+    pub fn refill(&mut self, batch: &mut RecordBatch, before_wait: BeforeWait) -> Result<bool> {
         match self {
             Self::Here(scanner) => scanner.fill(batch, before_wait),
             Self::Ahead(ahead) => ahead.swap(batch)?,
@@ -29,30 +29,30 @@ impl Supply {
         }
         *self = match std::mem::replace(self, Self::Spent) {
             _ if batch.last => Self::Spent,
-            Self::Here(scanner) if !scanner.frames.may_block => Ahead::start(scanner),
+            Self::Here(scanner) if !scanner.frames.may_block => ReadAhead::start(scanner),
             same => same,
         };
         Ok(true)
     }
 }
 
-pub(super) struct Ahead {
-    empty: Sender<Batch>,
-    full: Receiver<Batch>,
+pub(super) struct ReadAhead {
+    empty: Sender<RecordBatch>,
+    full: Receiver<RecordBatch>,
     /// Dropped after the channels, whose closing ends the thread.
-    _thread: Joined,
+    _thread: JoinOnDrop,
 }
 
-impl Ahead {
+impl ReadAhead {
     /// The scanner stays here if no thread is to be had, as in a container at its limit of tasks.
-    fn start(scanner: Box<Scanner>) -> Supply {
+    fn start(scanner: Box<RecordScanner>) -> BatchSource {
         let ((empty, to_fill), (filled, full)) = (channel(), channel());
-        let (hand_over, handed) = channel::<Box<Scanner>>();
+        let (hand_over, handed) = channel::<Box<RecordScanner>>();
         let scan = move || {
             let Ok(mut scanner) = handed.recv() else {
                 return;
             };
-            let fresh = std::iter::repeat_with(Batch::default).take(LEAD);
+            let fresh = std::iter::repeat_with(RecordBatch::default).take(LEAD);
             for mut batch in fresh.chain(to_fill) {
                 scanner.fill(&mut batch, &mut || Ok(()));
                 let last = batch.last;
@@ -64,16 +64,16 @@ impl Ahead {
         let builder = thread::Builder::new().name("scan".into());
         let thread = builder.stack_size(STACK_SIZE).spawn(scan).ok();
         match hand_over.send(scanner) {
-            Ok(()) => Supply::Ahead(Self {
+            Ok(()) => BatchSource::Ahead(Self {
                 empty,
                 full,
-                _thread: Joined(thread),
+                _thread: JoinOnDrop(thread),
             }),
-            Err(SendError(scanner)) => Supply::Here(scanner),
+            Err(SendError(scanner)) => BatchSource::Here(scanner),
         }
     }
 
-    fn swap(&mut self, batch: &mut Batch) -> Result<()> {
+    fn swap(&mut self, batch: &mut RecordBatch) -> Result<()> {
         let next = self
             .full
             .recv()
@@ -85,9 +85,9 @@ impl Ahead {
 }
 
 /// Waits for the thread, so that its progress display is gone before anything else is printed.
-struct Joined(Option<JoinHandle<()>>);
+struct JoinOnDrop(Option<JoinHandle<()>>);
 
-impl Drop for Joined {
+impl Drop for JoinOnDrop {
     fn drop(&mut self) {
         self.0.take().map(JoinHandle::join);
     }

@@ -11,7 +11,7 @@ use bytes::BytesMut;
 use rpds::RedBlackTreeMapSync;
 use rustc_hash::FxHashMap;
 
-use super::{BuildId, Comm, Ksymbols, Mmap, Origin, Record, Task, encode};
+use super::{BuildId, Comm, Ksymbols, Mmap, Record, SampleIdTrailer, Task, encode};
 use crate::text::printable;
 
 /// A task still has events after its EXIT record, so it is forgotten only this many exits later.
@@ -208,7 +208,7 @@ impl Tasks {
     /// Appends untimed records from which a reader learns of the kernel and the running tasks.
     /// Returns the tasks that it left out, for [`Tasks::replay_thread`].
     pub fn replay(&self, out: &mut BytesMut) -> Self {
-        let origin = Origin::default();
+        let origin = SampleIdTrailer::default();
         for mapping in self.kernel_mappings() {
             let (name, len) = (mapping.file.path.as_os_str(), mapping.end - mapping.start);
             encode::kernel_mmap(

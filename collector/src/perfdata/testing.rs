@@ -9,7 +9,8 @@ use super::attr::{kind, sample};
 use super::encode::framed;
 use super::wire::{self, misc};
 use super::{
-    Attr, Description, EventDesc, Flag, FormatText, Metadata, Reader, Record, TracingHeaders,
+    Attr, AttrFlag, EventDesc, FileDescription, FormatText, Metadata, Reader, Record,
+    TracingHeaders,
 };
 
 pub const PID: i32 = 7;
@@ -30,7 +31,7 @@ pub fn seeded() -> proptest::test_runner::Config {
 pub fn tracepoint(id: u64) -> EventDesc {
     let mut attr = Attr::new(kind::TRACEPOINT, id);
     attr.sample_type = sample::COMMON | sample::PERIOD | sample::RAW;
-    attr.set(Flag::SampleIdAll, true);
+    attr.set(AttrFlag::SampleIdAll, true);
     let text = format!(
         "name: e{id}\nID: {id}\nformat:\n\
          \tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\
@@ -56,8 +57,8 @@ pub fn metadata() -> Metadata {
     }
 }
 
-pub fn description(events: Vec<EventDesc>) -> Description {
-    Description {
+pub fn description(events: Vec<EventDesc>) -> FileDescription {
+    FileDescription {
         metadata: metadata(),
         events,
         compression: None,

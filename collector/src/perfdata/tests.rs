@@ -14,7 +14,7 @@ use super::testing::*;
 use super::wire::kind;
 use super::*;
 
-fn create(description: Description) -> (TempDir, PathBuf, FileWriter) {
+fn create(description: FileDescription) -> (TempDir, PathBuf, FileWriter) {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("perf.data");
     let writer = FileWriter::create(File::create_new(&path).unwrap(), description).unwrap();
@@ -35,7 +35,7 @@ fn warns(reader: &Reader, text: &str) -> bool {
 fn both_layouts_keep_the_description() {
     let mut described = description(vec![tracepoint(1), tracepoint(2), tracepoint(3)]);
     described.events[1].name = "renamed".into();
-    described.events[1].group = Some(Group {
+    described.events[1].group = Some(GroupDesc {
         name: None,
         size: 2,
     });
@@ -230,10 +230,10 @@ fn a_group_read_becomes_a_sample_for_each_counter_that_changed() {
 
 #[test]
 fn a_loss_that_perf_repeats_in_its_summary_counts_once() {
-    let at = |time| Origin {
+    let at = |time| SampleIdTrailer {
         time,
         id: 1,
-        ..Origin::default()
+        ..SampleIdTrailer::default()
     };
     let mut records = BytesMut::new();
     encode::lost(&mut records, 5, at(1));
@@ -294,8 +294,15 @@ fn varied_recordings() -> [Vec<u8>; 2] {
     let mut records = hits(1, 1..4);
     encode::fork(&mut records, &child(2));
     encode::comm(&mut records, &Comm::default());
-    encode::kernel_mmap(&mut records, b"[kernel]", 1, 2, 3, Origin::default());
-    records.put_slice(Packer::new(1).unwrap().pack(&hits(1, 4..9)));
+    encode::kernel_mmap(
+        &mut records,
+        b"[kernel]",
+        1,
+        2,
+        3,
+        SampleIdTrailer::default(),
+    );
+    records.put_slice(RecordCompressor::new(1).unwrap().pack(&hits(1, 4..9)));
     let (_dir, path, mut writer) = create(description(vec![tracepoint(1)]));
     writer.append(&records).unwrap();
     writer.add_events(&[tracepoint(2)]).unwrap();

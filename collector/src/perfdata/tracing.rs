@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::{BufMut, BytesMut};
 
-use super::cursor::{Cursor, lossy};
+use super::cursor::{ByteCursor, lossy};
 use super::{EventDesc, FormatText, TracingHeaders};
 
 pub(super) const MAGIC: &[u8] = b"\x17\x08\x44tracing";
@@ -55,7 +55,7 @@ fn put_file(out: &mut BytesMut, text: &str) {
 }
 
 pub(super) fn parse(bytes: &[u8]) -> Option<(TracingHeaders, Vec<FormatText>)> {
-    let mut data = Cursor(bytes.strip_prefix(MAGIC)?);
+    let mut data = ByteCursor(bytes.strip_prefix(MAGIC)?);
     let _version = data.terminated()?;
     let _endian_long_and_page_size = data.take(6)?;
     let mut named = |name: &[u8]| {
@@ -78,7 +78,7 @@ pub(super) fn parse(bytes: &[u8]) -> Option<(TracingHeaders, Vec<FormatText>)> {
     Some((headers, formats))
 }
 
-fn parse_system(data: &mut Cursor, system: &[u8], formats: &mut Vec<FormatText>) -> Option<()> {
+fn parse_system(data: &mut ByteCursor, system: &[u8], formats: &mut Vec<FormatText>) -> Option<()> {
     // The name is copied for each format, so it must not be longer than a file's name can be.
     let system = Some(system).filter(|name| name.len() <= 255)?;
     for _ in 0..data.u32()? {

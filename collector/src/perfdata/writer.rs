@@ -18,31 +18,31 @@ use std::os::unix::fs::FileExt;
 use bytes::{BufMut, BytesMut};
 use zerocopy::IntoBytes;
 
-use super::header::{Header, MAGIC, SECTION_LEN, Section};
-use super::sections::Sections;
+use super::header::{FileHeader, FileSection, MAGIC, SECTION_LEN};
+use super::sections::FeatureSections;
 use super::wire::{self, kind};
-use super::{Attr, BuildIdEntry, Description, EventDesc, features, sections, spare};
+use super::{Attr, BuildIdEntry, EventDesc, FileDescription, features, sections, spare};
 use crate::kernel::scatter;
 
 /// Written after all data, so that even on a full disk there is room for a checkpoint's table, the
 /// last records and the final table.
 const RESERVE: &[u8] = &[0; 2 * MAX_TABLE + FileWriter::LAST_ROOM];
 const MAX_TABLE: usize = 320;
-const SPARE_TABLE: u64 = 2 * Header::LEN;
+const SPARE_TABLE: u64 = 2 * FileHeader::LEN;
 /// Where a checkpoint puts the header of a record and the file's, to copy them to their places.
 const STAGING: u64 = SPARE_TABLE + MAX_TABLE as u64;
-const FRONT_DESCRIPTION: u64 = STAGING + wire::HEADER_LEN as u64 + Header::LEN;
+const FRONT_DESCRIPTION: u64 = STAGING + wire::HEADER_LEN as u64 + FileHeader::LEN;
 /// A late description is parked at least this far ahead of the data, beyond a hole.
 const MIN_GAP: u64 = 4 << 20;
 
 /// Only the first `written` bytes, which are whole records, got out.
 #[derive(Debug)]
-pub struct Short {
+pub struct ShortWrite {
     pub written: usize,
     pub error: io::Error,
 }
 
-impl Short {
+impl ShortWrite {
     /// The same failure in a longer write, whose first `earlier` bytes had already got out.
     pub fn after(self, earlier: usize) -> Self {
         let written = earlier + self.written;
@@ -52,47 +52,47 @@ impl Short {
 
 /// Where the parts of a description are.
 #[derive(Clone, Default)]
-struct Index {
-    attrs: Section,
-    features: BTreeMap<u32, Section>,
+struct DescriptionOffsets {
+    attrs: FileSection,
+    features: BTreeMap<u32, FileSection>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Progress {
+enum FileState {
     Unfinished,
     Finished,
 }
 
-impl Index {
+impl DescriptionOffsets {
     /// The entries of the table, by feature.
     ///
     /// The next checkpoint overwrites the first, perhaps just as a reader gets to it. perf cannot do
     /// without the tracing data, so the reserved feature goes before that. It is not always there,
     /// because quipper does not count its entry.
-    fn entries(&self, progress: Progress) -> impl Iterator<Item = (u32, Section)> {
-        let shield =
-            progress == Progress::Unfinished && self.features.contains_key(&features::TRACING_DATA);
-        let shield = shield.then_some((features::RESERVED, Header::UNFINISHED));
+    fn entries(&self, progress: FileState) -> impl Iterator<Item = (u32, FileSection)> {
+        let shield = progress == FileState::Unfinished
+            && self.features.contains_key(&features::TRACING_DATA);
+        let shield = shield.then_some((features::RESERVED, FileHeader::UNFINISHED));
         shield.into_iter().chain(self.features.clone())
     }
 
-    fn header(&self, data: Section, progress: Progress) -> Header {
+    fn header(&self, data: FileSection, progress: FileState) -> FileHeader {
         let bits = self.entries(progress).map(|(feature, _)| 1 << feature);
-        Header {
+        FileHeader {
             magic: MAGIC,
-            len: Header::LEN,
+            len: FileHeader::LEN,
             attr_entry_len: Attr::SIZE as u64 + SECTION_LEN,
             attrs: self.attrs,
             data,
             event_types: match progress {
-                Progress::Unfinished => Header::UNFINISHED,
-                Progress::Finished => Section::default(),
+                FileState::Unfinished => FileHeader::UNFINISHED,
+                FileState::Finished => FileSection::default(),
             },
             features: [bits.sum(), 0, 0, 0],
         }
     }
 
-    fn table(&self, progress: Progress) -> Vec<u8> {
+    fn table(&self, progress: FileState) -> Vec<u8> {
         let entries: Vec<_> = self.entries(progress).map(|(_, entry)| entry).collect();
         entries.as_bytes().to_vec()
     }
@@ -100,36 +100,36 @@ impl Index {
 
 /// The table that the header refers to.
 #[derive(Clone, Copy)]
-struct Table {
-    extent: Section,
+struct FeatureTable {
+    extent: FileSection,
     first_word: [u8; 8],
 }
 
 /// Bytes that are destined for `offset` in the file.
-struct Block {
+struct PendingWrite {
     offset: u64,
     bytes: BytesMut,
 }
 
-impl Block {
+impl PendingWrite {
     fn at(offset: u64) -> Self {
         let bytes = BytesMut::new();
         Self { offset, bytes }
     }
 
-    fn extent(&self) -> Section {
+    fn extent(&self) -> FileSection {
         let (offset, len) = (self.offset, self.bytes.len() as u64);
-        Section { offset, len }
+        FileSection { offset, len }
     }
 
-    fn add(&mut self, bytes: &[u8]) -> Section {
+    fn add(&mut self, bytes: &[u8]) -> FileSection {
         let (offset, len) = (self.extent().end(), bytes.len() as u64);
         self.bytes.put_slice(bytes);
         self.bytes.resize(self.bytes.len().next_multiple_of(8), 0);
-        Section { offset, len }
+        FileSection { offset, len }
     }
 
-    fn add_attrs(&mut self, events: &[EventDesc]) -> Section {
+    fn add_attrs(&mut self, events: &[EventDesc]) -> FileSection {
         let mut attrs = BytesMut::new();
         for event in events {
             sections::put_attr(&mut attrs, &event.attr);
@@ -138,32 +138,32 @@ impl Block {
         self.add(&attrs)
     }
 
-    fn add_features(&mut self, sections: Sections) -> BTreeMap<u32, Section> {
+    fn add_features(&mut self, sections: FeatureSections) -> BTreeMap<u32, FileSection> {
         let sections = sections.into_iter();
         sections
             .map(|(feature, bytes)| (feature, self.add(&bytes)))
             .collect()
     }
 
-    fn describe(offset: u64, description: &Description) -> (Self, Index) {
+    fn describe(offset: u64, description: &FileDescription) -> (Self, DescriptionOffsets) {
         let mut block = Self::at(offset);
         let attrs = block.add_attrs(&description.events);
         let features = block.add_features(description.sections());
-        (block, Index { attrs, features })
+        (block, DescriptionOffsets { attrs, features })
     }
 }
 
 pub struct FileWriter {
     file: File,
-    description: Description,
-    index: Index,
+    description: FileDescription,
+    index: DescriptionOffsets,
     data_start: u64,
     /// Where the next record goes.
     end: u64,
     /// The description that replaced the one in front, once events have been added.
-    parked: Option<Section>,
+    parked: Option<FileSection>,
     unpublished: bool,
-    table: Option<Table>,
+    table: Option<FeatureTable>,
 }
 
 impl FileWriter {
@@ -171,11 +171,11 @@ impl FileWriter {
     pub const LAST_ROOM: usize = 448;
 
     /// Makes the empty `file` a recording without records.
-    pub fn create(file: File, description: Description) -> io::Result<Self> {
-        let (block, index) = Block::describe(FRONT_DESCRIPTION, &description);
-        let spare = index.header(Section::default(), Progress::Finished);
-        file.write_all_at(spare.as_bytes(), Header::LEN)?;
-        file.write_all_at(&index.table(Progress::Finished), SPARE_TABLE)?;
+    pub fn create(file: File, description: FileDescription) -> io::Result<Self> {
+        let (block, index) = PendingWrite::describe(FRONT_DESCRIPTION, &description);
+        let spare = index.header(FileSection::default(), FileState::Finished);
+        file.write_all_at(spare.as_bytes(), FileHeader::LEN)?;
+        file.write_all_at(&index.table(FileState::Finished), SPARE_TABLE)?;
         file.write_all_at(&block.bytes, block.offset)?;
         let mut writer = Self {
             file,
@@ -197,19 +197,19 @@ impl FileWriter {
         &self.file
     }
 
-    pub fn description(&self) -> &Description {
+    pub fn description(&self) -> &FileDescription {
         &self.description
     }
 
     /// Whether somebody has emptied the file. Its length cannot tell, as the next write restores
     /// that. But the spare header is written only once.
     pub fn was_emptied(&self) -> bool {
-        self.lacks(&MAGIC, Header::LEN)
+        self.lacks(&MAGIC, FileHeader::LEN)
     }
 
     /// Whether somebody has cut off anything up to the last checkpoint.
     pub fn was_cut(&self) -> bool {
-        let lost = |table: Table| self.lacks(&table.first_word, table.extent.offset);
+        let lost = |table: FeatureTable| self.lacks(&table.first_word, table.extent.offset);
         self.was_emptied() || self.table.is_some_and(lost)
     }
 
@@ -232,9 +232,9 @@ impl FileWriter {
     }
 
     /// Adds whole records, which readers see after the next checkpoint.
-    pub fn append(&mut self, records: &[u8]) -> Result<(), Short> {
+    pub fn append(&mut self, records: &[u8]) -> Result<(), ShortWrite> {
         let room = self.make_room(records.len() as u64);
-        room.map_err(|error| Short { written: 0, error })?;
+        room.map_err(|error| ShortWrite { written: 0, error })?;
         let mut result = self.write_with_reserve(records);
         let mut kept = records.len();
         if let Err(short) = &mut result {
@@ -254,7 +254,7 @@ impl FileWriter {
     }
 
     /// On failure `written` counts bytes, not yet whole records.
-    fn write_with_reserve(&self, records: &[u8]) -> Result<(), Short> {
+    fn write_with_reserve(&self, records: &[u8]) -> Result<(), ShortWrite> {
         let mut slices = &mut [IoSlice::new(records), IoSlice::new(RESERVE)][..];
         let mut written = 0;
         while !slices.is_empty() {
@@ -268,7 +268,7 @@ impl FileWriter {
                 Err(rustix::io::Errno::INTR) => continue,
                 Err(errno) => errno.into(),
             };
-            return Err(Short { written, error });
+            return Err(ShortWrite { written, error });
         }
         Ok(())
     }
@@ -282,21 +282,21 @@ impl FileWriter {
     /// Lets readers see all that has been appended. With nothing new it writes nothing.
     pub fn checkpoint(&mut self) -> io::Result<()> {
         match self.unpublished {
-            true => self.publish(self.index.clone(), Progress::Unfinished),
+            true => self.publish(self.index.clone(), FileState::Unfinished),
             false => Ok(()),
         }
     }
 
-    fn publish(&mut self, index: Index, progress: Progress) -> io::Result<()> {
+    fn publish(&mut self, index: DescriptionOffsets, progress: FileState) -> io::Result<()> {
         let (offset, len) = (self.data_start, self.end - self.data_start);
-        let header = index.header(Section { offset, len }, progress);
+        let header = index.header(FileSection { offset, len }, progress);
         let table = index.table(progress);
         debug_assert!(table.len() <= MAX_TABLE);
         self.file.write_all_at(&table, self.end)?;
         self.switch_to(&header)?;
         let (offset, len) = (self.end, table.len() as u64);
-        self.table = table.first_chunk().map(|&first_word| Table {
-            extent: Section { offset, len },
+        self.table = table.first_chunk().map(|&first_word| FeatureTable {
+            extent: FileSection { offset, len },
             first_word,
         });
         self.end += len;
@@ -306,21 +306,21 @@ impl FileWriter {
     }
 
     /// Installs `header`, and turns the table of the old one into a record.
-    fn switch_to(&mut self, header: &Header) -> io::Result<()> {
-        if let Some(Table { extent, .. }) = self.table {
+    fn switch_to(&mut self, header: &FileHeader) -> io::Result<()> {
+        if let Some(FeatureTable { extent, .. }) = self.table {
             let skip = wire::header(kind::EVENT_TYPE, 0, extent.len as u16);
             self.file
                 .write_all_at(&[&skip, header.as_bytes()].concat(), STAGING)?;
             let targets = [
                 extent.offset..extent.offset + skip.len() as u64,
-                0..Header::LEN,
+                0..FileHeader::LEN,
             ];
             if scatter::copy_within(&self.file, STAGING, targets).is_ok() {
                 return Ok(());
             }
             // The file cannot be mapped. Between these two writes, only perf 6 and we can read it.
             self.file.write_all_at(&skip, extent.offset)?;
-            self.table = Some(Table {
+            self.table = Some(FeatureTable {
                 extent,
                 first_word: skip,
             });
@@ -361,7 +361,7 @@ impl FileWriter {
     /// Writes the description well ahead of the next `len` bytes. No record could hold it, and the
     /// gap keeps the cost of moving it a small share of all that is written.
     fn park(&mut self, len: u64) -> io::Result<()> {
-        let size = Block::describe(0, &self.description).0.extent().len;
+        let size = PendingWrite::describe(0, &self.description).0.extent().len;
         let mut offset = (self.end + len + MIN_GAP.max(32 * size)).next_multiple_of(8);
         if let Some(old) = self.parked
             && offset < old.end()
@@ -369,9 +369,9 @@ impl FileWriter {
         {
             offset = old.end();
         }
-        let (block, index) = Block::describe(offset, &self.description);
+        let (block, index) = PendingWrite::describe(offset, &self.description);
         self.file.write_all_at(&block.bytes, offset)?;
-        self.publish(index, Progress::Unfinished)?;
+        self.publish(index, FileState::Unfinished)?;
         self.parked = Some(block.extent());
         Ok(())
     }
@@ -392,12 +392,12 @@ impl FileWriter {
             self.index.clone()
         });
         // Perfetto refuses even padding after the last section.
-        let last = index.features.values().map(Section::end).max();
-        self.publish(index, Progress::Finished)?;
+        let last = index.features.values().map(FileSection::end).max();
+        self.publish(index, FileState::Finished)?;
         self.file.set_len(last.unwrap_or(0).max(self.end))
     }
 
-    fn write_closing_block(&mut self) -> io::Result<Index> {
+    fn write_closing_block(&mut self) -> io::Result<DescriptionOffsets> {
         if self.parked.is_some() {
             self.make_room(self.closing_block().0.extent().len)?;
         }
@@ -407,14 +407,14 @@ impl FileWriter {
     }
 
     /// What follows the final table: the attrs if those in front are outdated, and the features.
-    fn closing_block(&self) -> (Block, Index) {
+    fn closing_block(&self) -> (PendingWrite, DescriptionOffsets) {
         let sections = self.description.sections();
-        let mut block = Block::at(self.end + sections.len() as u64 * SECTION_LEN);
+        let mut block = PendingWrite::at(self.end + sections.len() as u64 * SECTION_LEN);
         let attrs = match self.parked {
             Some(_) => block.add_attrs(&self.description.events),
             None => self.index.attrs,
         };
         let features = block.add_features(sections);
-        (block, Index { attrs, features })
+        (block, DescriptionOffsets { attrs, features })
     }
 }

@@ -10,14 +10,14 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::{Place, invoker, is_trusted, kind, same_file};
+use super::{SafePath, invoker, is_trusted, kind, same_file};
 
 /// A mode for the owner alone.
 pub const PRIVATE: Mode = Mode::from_raw_mode(0o600);
 /// A mode that leaves it to the umask.
 pub const PUBLIC: Mode = Mode::from_raw_mode(0o666);
 
-impl Place {
+impl SafePath {
     /// Opens a FIFO, a device or a descriptor's link, or gives `None` if a file belongs here.
     pub fn open_stream(&self, stop: &AtomicBool) -> Result<Option<OwnedFd>> {
         let Some(stat) = self.occupant() else {
@@ -72,8 +72,8 @@ impl Place {
     }
 
     /// A new file under a hidden name, so that nobody sees it before it is valid.
-    pub fn draft(&self, mode: Mode) -> Result<(Draft<'_>, File)> {
-        let draft = Draft::reserve(self);
+    pub fn draft(&self, mode: Mode) -> Result<(TemporaryFile<'_>, File)> {
+        let draft = TemporaryFile::reserve(self);
         let file = draft.create(mode)?;
         give_to_invoker(&file);
         Ok((draft, file))
@@ -93,14 +93,14 @@ pub(super) fn give_to_invoker(file: &File) {
 }
 
 /// The hidden name of a new file, which is removed unless the file gets a proper one.
-pub struct Draft<'a> {
-    place: &'a Place,
+pub struct TemporaryFile<'a> {
+    place: &'a SafePath,
     pub name: OsString,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> TemporaryFile<'a> {
     /// A name that no file has yet.
-    pub(super) fn reserve(place: &'a Place) -> Self {
+    pub(super) fn reserve(place: &'a SafePath) -> Self {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
         let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -135,7 +135,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-impl Drop for Draft<'_> {
+impl Drop for TemporaryFile<'_> {
     fn drop(&mut self) {
         // It has no such name any more if it was put to use.
         let _ = self.place.remove(&self.name);

@@ -10,11 +10,11 @@ use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, Stat, StatxFla
 use rustix::io::Errno;
 
 use super::create::give_to_invoker;
-use super::{Draft, PRIVATE, PUBLIC, Place, is_trusted, kind};
+use super::{PRIVATE, PUBLIC, SafePath, TemporaryFile, is_trusted, kind};
 
 /// Who may read a document.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
+pub enum ReadPermission {
     /// Its owner alone.
     Private,
     /// Whoever could read the file that it replaces. For a new one, the umask decides.
@@ -22,28 +22,28 @@ pub enum Access {
 }
 
 /// An output that is known to be writable. Whatever has its name is untouched until
-/// [`Document::write`].
-pub struct Document(Target);
+/// [`OutputDocument::write`].
+pub struct OutputDocument(Target);
 
 enum Target {
     /// A FIFO, a device, a descriptor or the end of a file.
     Stream(File),
     /// A name that a new file takes.
-    Name(Place, Access),
+    Name(SafePath, ReadPermission),
     /// A file whose name cannot be given to another.
     InPlace(File),
 }
 
-impl Document {
+impl OutputDocument {
     /// An output that replaces a file by name, or else is a stream.
-    pub fn new(path: &Path, access: Access) -> Result<Self> {
+    pub fn new(path: &Path, access: ReadPermission) -> Result<Self> {
         Self::open(path, &AtomicBool::new(false), |place| {
             place.draft(PRIVATE)?;
             Ok(Target::Name(place, access))
         })
     }
 
-    /// As [`Document::new`], but an existing file must be writable, and is written into if it is a
+    /// As [`OutputDocument::new`], but an existing file must be writable, and is written into if it is a
     /// mount point or its directory is not writable. `stop` ends the wait for a FIFO's reader.
     pub fn writable(path: &Path, stop: &AtomicBool) -> Result<Self> {
         Self::open(path, stop, |place| {
@@ -54,7 +54,7 @@ impl Document {
                 Some(file) if drafted.is_err() || place.is_mount_point() => {
                     Ok(Target::InPlace(file))
                 }
-                _ => drafted.map(|()| Target::Name(place, Access::Inherited)),
+                _ => drafted.map(|()| Target::Name(place, ReadPermission::Inherited)),
             }
         })
     }
@@ -75,9 +75,9 @@ impl Document {
     fn open(
         path: &Path,
         stop: &AtomicBool,
-        file: impl FnOnce(Place) -> Result<Target>,
+        file: impl FnOnce(SafePath) -> Result<Target>,
     ) -> Result<Self> {
-        let place = Place::resolve(path)?;
+        let place = SafePath::resolve(path)?;
         place.check_document_may_replace()?;
         let Some(stream) = place.open_stream(stop)? else {
             return file(place).map(Self);
@@ -107,7 +107,7 @@ fn link_of(file: &File) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
-impl Place {
+impl SafePath {
     /// Whether another user may have put `file` here for us to write into: as their own, or as a
     /// hard link to somebody else's.
     fn is_planted(&self, file: &Stat) -> bool {
@@ -144,18 +144,18 @@ impl Place {
 
     fn replace_whole(
         &self,
-        access: Access,
+        access: ReadPermission,
         fill: impl FnOnce(&mut File) -> Result<()>,
     ) -> Result<File> {
         let old = self.occupant().filter(|old| {
             let is_file = kind(old) == FileType::RegularFile;
-            access == Access::Inherited && is_file && !self.is_planted(old)
+            access == ReadPermission::Inherited && is_file && !self.is_planted(old)
         });
         let mode = match (access, old) {
-            (Access::Inherited, None) => PUBLIC,
+            (ReadPermission::Inherited, None) => PUBLIC,
             _ => PRIVATE,
         };
-        let draft = Draft::reserve(self);
+        let draft = TemporaryFile::reserve(self);
         let (mut file, is_named) = match self.unnamed_file(mode) {
             Some(file) => (file, false),
             None => (draft.create(mode)?, true),

@@ -20,8 +20,8 @@ use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, Stat, Uid};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-pub use self::create::{Draft, PRIVATE, PUBLIC};
-pub use self::document::{Access, Document};
+pub use self::create::{PRIVATE, PUBLIC, TemporaryFile};
+pub use self::document::{OutputDocument, ReadPermission};
 
 /// The kernel's limit too.
 const MAX_LINKS: usize = 40;
@@ -64,14 +64,14 @@ fn steps(path: &Path) -> impl Iterator<Item = OsString> {
 }
 
 /// A name in an open directory.
-pub struct Place {
+pub struct SafePath {
     pub dir: OwnedFd,
     pub name: OsString,
     /// How to show it to the user.
     pub path: PathBuf,
 }
 
-impl Place {
+impl SafePath {
     /// Follows only links that belong to root, to us, or to the user who ran sudo.
     pub fn resolve(given: &Path) -> Result<Self> {
         ensure!(

@@ -7,18 +7,18 @@ use std::io::Read;
 use anyhow::{Result, bail};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 
-use super::{PRIVATE, Place, kind};
+use super::{PRIVATE, SafePath, kind};
 
 const EXECUTABLE: u32 = 0o111;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Precious {
+enum ProtectedFile {
     /// With the reason to think so.
     Program(&'static str),
     Recording,
 }
 
-impl Place {
+impl SafePath {
     /// Refuses to let a recording take this name, if that would cost a program. An earlier
     /// recording is kept as `.old`, which replaces what had that name.
     pub fn check_recording_may_replace(&self) -> Result<()> {
@@ -31,7 +31,7 @@ impl Place {
 
     /// Refuses to let any other output take this name, if a program or a recording has it.
     pub(super) fn check_document_may_replace(&self) -> Result<()> {
-        if self.precious(&self.name) == Some(Precious::Recording) {
+        if self.precious(&self.name) == Some(ProtectedFile::Recording) {
             let path = self.path.display();
             bail!("{path} is a recording, and is not overwritten; name another file");
         }
@@ -40,7 +40,7 @@ impl Place {
 
     fn refuse_program(&self, name: &OsStr) -> Result<()> {
         match self.precious(name) {
-            Some(Precious::Program(reason)) => bail!(
+            Some(ProtectedFile::Program(reason)) => bail!(
                 "{} is a program ({reason}), and is not overwritten; the word after the flag \
                  names the file to write, so name another or remove this one first",
                 self.path.with_file_name(name).display()
@@ -49,7 +49,7 @@ impl Place {
         }
     }
 
-    fn precious(&self, name: &OsStr) -> Option<Precious> {
+    fn precious(&self, name: &OsStr) -> Option<ProtectedFile> {
         // Only a descriptor's link is written through. Any other would merely lose its name.
         let (at, open) = match self.is_in_proc() {
             true => (AtFlags::empty(), OFlags::empty()),
@@ -66,11 +66,11 @@ impl Place {
             let _ = File::from(file).take(8).read_to_end(&mut head);
         }
         match &head[..] {
-            b"PERFILE2" | b"2ELIFREP" => Some(Precious::Recording),
-            [0x7f, b'E', b'L', b'F', ..] => Some(Precious::Program("an ELF file")),
-            [b'#', b'!', ..] => Some(Precious::Program("a script")),
+            b"PERFILE2" | b"2ELIFREP" => Some(ProtectedFile::Recording),
+            [0x7f, b'E', b'L', b'F', ..] => Some(ProtectedFile::Program("an ELF file")),
+            [b'#', b'!', ..] => Some(ProtectedFile::Program("a script")),
             _ if stat.st_mode & EXECUTABLE != 0 && self.keeps_modes() => {
-                Some(Precious::Program("it is executable"))
+                Some(ProtectedFile::Program("it is executable"))
             }
             _ => None,
         }

@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::probes::Identity;
+use super::probes::ProbeSelector;
 use crate::perfdata::attr::{kind, sample};
-use crate::perfdata::{Attr, Flag};
+use crate::perfdata::{Attr, AttrFlag};
 use crate::spec::rule::RuleRequest;
-use crate::spec::{CallGraph, EventSpec, Item, LogLevel, Pattern};
+use crate::spec::{CallGraph, EventListItem, EventSpec, LogLevel, Pattern};
 use crate::tracefmt::Format;
 
 /// How an event's hits reach the programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum EventSource {
     Tracepoint,
     /// Dispatched from `raw_syscalls` by its number.
-    Syscall(Side, u16),
+    Syscall(SyscallSide, u16),
     /// A USDT probe, a uprobe or a kprobe.
     Probe,
     /// The overflow of a counter. The kernel applies its period.
@@ -24,7 +24,7 @@ pub enum Source {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Side {
+pub enum SyscallSide {
     Enter,
     Exit,
 }
@@ -36,8 +36,8 @@ pub struct Event {
     /// Another name that exclusions and switches know it by, such as a probe's `provider:name`.
     pub alias: Option<String>,
     /// They also know a probe by the words that select it.
-    pub probe: Option<Identity>,
-    pub source: Source,
+    pub probe: Option<ProbeSelector>,
+    pub source: EventSource,
     /// The layout of its raw record, if it has one.
     pub format: Option<Arc<Format>>,
     pub level: LogLevel,
@@ -47,15 +47,20 @@ pub struct Event {
 
 impl Event {
     /// An event whose samples the programs build around a raw record of this format.
-    pub fn with_format(format: Arc<Format>, source: Source, period: u64, stacks: bool) -> Self {
+    pub fn with_format(
+        format: Arc<Format>,
+        source: EventSource,
+        period: u64,
+        stacks: bool,
+    ) -> Self {
         let mut attr = Attr::new(kind::TRACEPOINT, format.id.into());
         attr.sample_period = period;
         attr.sample_type = sample::COMMON | sample::PERIOD | sample::RAW;
         if stacks {
             attr.sample_type |= sample::CALLCHAIN;
         }
-        attr.set(Flag::SampleIdAll, true);
-        attr.set(Flag::UseClockid, true);
+        attr.set(AttrFlag::SampleIdAll, true);
+        attr.set(AttrFlag::UseClockid, true);
         attr.clockid = libc::CLOCK_MONOTONIC;
         Self {
             name: format.full_name(),
@@ -86,7 +91,7 @@ impl Event {
 
 /// What the command line says for the events that have no term of their own.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Defaults {
+pub struct EventDefaults {
     /// `-c`
     pub period: Option<u64>,
     /// `-F`
@@ -95,7 +100,7 @@ pub struct Defaults {
     pub call_graph: Option<CallGraph>,
 }
 
-impl Defaults {
+impl EventDefaults {
     /// The period that the programs apply to an event written as `spec`.
     pub fn period_of(&self, spec: &EventSpec) -> u64 {
         spec.terms.period.or(self.period).unwrap_or(1)
@@ -111,7 +116,7 @@ impl Defaults {
 
 /// An event that an entry of an event list names.
 #[derive(Clone, Debug)]
-pub struct Candidate {
+pub struct MatchedEvent {
     pub event: Arc<Event>,
     /// The programs keep one hit in this many. It is 1 where the kernel applies the period.
     pub period: u64,
@@ -122,10 +127,10 @@ pub struct Candidate {
 }
 
 /// The host's events, as the planner asks for them. Tests supply their own.
-pub trait Catalog {
+pub trait EventCatalog {
     /// The events that `item` of `rule` names, in order. It fails if there are none and can be none
     /// later.
-    fn find(&mut self, item: &Item, rule: &RuleRequest) -> Result<Vec<Candidate>>;
+    fn find(&mut self, item: &EventListItem, rule: &RuleRequest) -> Result<Vec<MatchedEvent>>;
 
     /// What the entries found since the last call should tell their author.
     fn take_warnings(&mut self) -> Vec<String> {

@@ -5,12 +5,12 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 
-use super::rule::{Rule, Verdict};
+use super::rule::{Rule, RuleVerdict};
 use super::rules::Rules;
 use crate::spec::Pattern;
 
 /// Each event that a rule names, with what every such rule makes of it.
-fn verdicts(rules: &Rules) -> BTreeMap<&str, Vec<(&Rule, Verdict<'_>)>> {
+fn verdicts(rules: &Rules) -> BTreeMap<&str, Vec<(&Rule, RuleVerdict<'_>)>> {
     let mut events: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for rule in rules.iter() {
         for named in rule.named.iter() {
@@ -23,10 +23,10 @@ fn verdicts(rules: &Rules) -> BTreeMap<&str, Vec<(&Rule, Verdict<'_>)>> {
     events
 }
 
-fn is_recorded(verdicts: &[(&Rule, Verdict)]) -> bool {
+fn is_recorded(verdicts: &[(&Rule, RuleVerdict)]) -> bool {
     verdicts
         .iter()
-        .any(|(_, verdict)| matches!(verdict, Verdict::Admitted(_)))
+        .any(|(_, verdict)| matches!(verdict, RuleVerdict::Admitted(_)))
 }
 
 /// A rule, how many events it admits, and the periods that commands have given them.
@@ -89,11 +89,11 @@ pub fn events_as_text(rules: &Rules) -> String {
 }
 
 pub fn events_as_json(rules: &Rules) -> Value {
-    let reason = |(rule, verdict): &(&Rule, Verdict)| {
-        let admits = matches!(verdict, Verdict::Admitted(_));
+    let reason = |(rule, verdict): &(&Rule, RuleVerdict)| {
+        let admits = matches!(verdict, RuleVerdict::Admitted(_));
         json!({"id": rule.id.0, "admits": admits, "reason": verdict.to_string()})
     };
-    let describe = |(name, verdicts): (&&str, &Vec<(&Rule, Verdict)>)| {
+    let describe = |(name, verdicts): (&&str, &Vec<(&Rule, RuleVerdict)>)| {
         let rules: Vec<Value> = verdicts.iter().map(reason).collect();
         json!({"name": name, "recorded": is_recorded(verdicts), "rules": rules})
     };

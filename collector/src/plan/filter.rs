@@ -1,11 +1,11 @@
 //! Binds a filter to one event's fields, as the tests that the programs run.
 
 use collector_ebpf::record::{COMM, COMM_SIZE, CPU, RAW};
-use collector_ebpf::table::{Glob, Next, Test};
+use collector_ebpf::table::{FilterJump, FilterTest, GlobAutomaton};
 use zerocopy::FromZeros;
 
-use crate::spec::filter::{Expr, Op, Value, field_name};
-use crate::spec::{ByteSet, Pattern, Token};
+use crate::spec::filter::{FilterExpr, FilterOp, FilterValue, field_name};
+use crate::spec::{ByteSet, Pattern, PatternToken};
 use crate::text::did_you_mean;
 use crate::tracefmt::{Field, FieldKind, Format};
 
@@ -15,17 +15,17 @@ const COMMON_PID_OFFSET: usize = 4;
 
 /// A filter whose fields are offsets. The links of its tests are not set yet.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Bound {
-    And(Box<Bound>, Box<Bound>),
-    Or(Box<Bound>, Box<Bound>),
-    Not(Box<Bound>),
+pub enum BoundFilter {
+    And(Box<BoundFilter>, Box<BoundFilter>),
+    Or(Box<BoundFilter>, Box<BoundFilter>),
+    Not(Box<BoundFilter>),
     Always,
-    Number(Test),
-    Text(Test, Vec<Token>),
+    Number(FilterTest),
+    Text(FilterTest, Vec<PatternToken>),
 }
 
 /// Where a field is in the staged record, and how to read it.
-enum Place {
+enum FieldLocation {
     Number {
         offset: usize,
         size: usize,
@@ -38,33 +38,33 @@ enum Place {
     },
 }
 
-impl Bound {
+impl BoundFilter {
     /// The error says why the filter does not fit the event.
-    pub fn new(expr: &Expr, format: Option<&Format>) -> Result<Self, String> {
+    pub fn new(expr: &FilterExpr, format: Option<&Format>) -> Result<Self, String> {
         let bind = |expr| Self::new(expr, format).map(Box::new);
         match expr {
-            Expr::And(left, right) => Ok(Self::And(bind(left)?, bind(right)?)),
-            Expr::Or(left, right) => Ok(Self::Or(bind(left)?, bind(right)?)),
-            Expr::Not(inner) => Ok(Self::Not(bind(inner)?)),
-            Expr::Test { field, op: Op::Lt, value: Value::Number(0) } if field == "retval" && is_probe(format) => Err(
+            FilterExpr::And(left, right) => Ok(Self::And(bind(left)?, bind(right)?)),
+            FilterExpr::Or(left, right) => Ok(Self::Or(bind(left)?, bind(right)?)),
+            FilterExpr::Not(inner) => Ok(Self::Not(bind(inner)?)),
+            FilterExpr::Test { field, op: FilterOp::Lt, value: FilterValue::Number(0) } if field == "retval" && is_probe(format) => Err(
                 "retval is a whole register with no sign; 'retval & 0x80000000' finds a negative int".into()
             ),
-            Expr::Test { field, op, value } => match (place(field_name(field), value, format)?, value) {
+            FilterExpr::Test { field, op, value } => match (place(field_name(field), value, format)?, value) {
                 (
-                    Place::Number {
+                    FieldLocation::Number {
                         offset,
                         size,
                         signed,
                     },
-                    Value::Number(number),
-                ) if *op != Op::Glob => Ok(compare(offset, size, signed, *op, *number)),
-                (Place::Number { .. }, Value::Text(_)) if is_probe(format) => Err(format!(
+                    FilterValue::Number(number),
+                ) if *op != FilterOp::Glob => Ok(compare(offset, size, signed, *op, *number)),
+                (FieldLocation::Number { .. }, FilterValue::Text(_)) if is_probe(format) => Err(format!(
                     "{field} is a number; to compare the string that it points to, add /str={}/ to the event", field_name(field)
                 )),
-                (Place::Number { .. }, _) => Err(format!(
+                (FieldLocation::Number { .. }, _) => Err(format!(
                     "{field} is a number, and cannot be compared with {value}"
                 )),
-                (Place::Text { offset, size, kind }, _) => {
+                (FieldLocation::Text { offset, size, kind }, _) => {
                     let test = unlinked(kind, offset, 0, 0, size as u64);
                     match_text(test, *op, value).map_err(|why| format!("{field} is text, {why}"))
                 }
@@ -73,7 +73,7 @@ impl Bound {
     }
 
     /// Whether any of its text tests is one that `wanted` picks.
-    pub fn has_text(&self, wanted: &impl Fn(&Test) -> bool) -> bool {
+    pub fn has_text(&self, wanted: &impl Fn(&FilterTest) -> bool) -> bool {
         match self {
             Self::And(left, right) | Self::Or(left, right) => {
                 left.has_text(wanted) || right.has_text(wanted)
@@ -96,7 +96,7 @@ impl Bound {
                 test,
                 (u64::BITS - test.mask.leading_zeros()).div_ceil(8) as u16,
             ),
-            Self::Text(test, _) if test.kind == Test::FIXED_TEXT => (test, test.span as u16),
+            Self::Text(test, _) if test.kind == FilterTest::FIXED_TEXT => (test, test.span as u16),
             Self::Text(..) => return u16::MAX,
         };
         test.offset.saturating_add(size).saturating_sub(RAW as u16)
@@ -111,26 +111,30 @@ fn is_probe(format: Option<&Format>) -> bool {
     format.is_some_and(|format| format.field("__probe_ip").is_some())
 }
 
-fn place(name: &str, value: &Value, format: Option<&Format>) -> Result<Place, String> {
+fn place(
+    name: &str,
+    value: &FilterValue,
+    format: Option<&Format>,
+) -> Result<FieldLocation, String> {
     let own = || format.into_iter().flat_map(Format::own_fields);
     // A system call's string is in a field of its own, but users write the argument's name.
     let string = format!("__{name}_val");
-    let string = own().find(|field| field.name == string && matches!(value, Value::Text(_)));
+    let string = own().find(|field| field.name == string && matches!(value, FilterValue::Text(_)));
     if let Some(field) = string.or_else(|| own().find(|field| field.name == name)) {
         return place_of(field, value);
     }
     let number = |offset| {
-        Ok(Place::Number {
+        Ok(FieldLocation::Number {
             offset,
             size: 4,
             signed: true,
         })
     };
     match name {
-        "comm" | "COMM" | "common_comm" => Ok(Place::Text {
+        "comm" | "COMM" | "common_comm" => Ok(FieldLocation::Text {
             offset: COMM,
             size: COMM_SIZE,
-            kind: Test::FIXED_TEXT,
+            kind: FilterTest::FIXED_TEXT,
         }),
         "cpu" | "CPU" | "common_cpu" => number(CPU),
         "common_pid" => number(RAW + COMMON_PID_OFFSET),
@@ -153,26 +157,28 @@ fn place(name: &str, value: &Value, format: Option<&Format>) -> Result<Place, St
     }
 }
 
-fn place_of(field: &Field, value: &Value) -> Result<Place, String> {
+fn place_of(field: &Field, value: &FilterValue) -> Result<FieldLocation, String> {
     let (offset, size) = (RAW + field.offset, field.size);
-    let text = |kind| Ok(Place::Text { offset, size, kind });
+    let text = |kind| Ok(FieldLocation::Text { offset, size, kind });
     match field.kind {
         // A system call's `int` lies in an unsigned word, whose upper half means nothing.
-        FieldKind::Integer if field.c_type == "int" && matches!(value, Value::Number(..0)) => {
-            Ok(Place::Number {
+        FieldKind::Integer
+            if field.c_type == "int" && matches!(value, FilterValue::Number(..0)) =>
+        {
+            Ok(FieldLocation::Number {
                 offset,
                 size: size.min(4),
                 signed: true,
             })
         }
-        FieldKind::Integer => Ok(Place::Number {
+        FieldKind::Integer => Ok(FieldLocation::Number {
             offset,
             size,
             signed: field.signed,
         }),
-        FieldKind::String => text(Test::FIXED_TEXT),
-        FieldKind::DataLoc { string: true } => text(Test::DATA_LOC_TEXT),
-        FieldKind::RelLoc { string: true } => text(Test::REL_LOC_TEXT),
+        FieldKind::String => text(FilterTest::FIXED_TEXT),
+        FieldKind::DataLoc { string: true } => text(FilterTest::DATA_LOC_TEXT),
+        FieldKind::RelLoc { string: true } => text(FilterTest::REL_LOC_TEXT),
         _ => Err(format!(
             "{} is an array, which a filter cannot compare",
             field.name
@@ -180,20 +186,20 @@ fn place_of(field: &Field, value: &Value) -> Result<Place, String> {
     }
 }
 
-fn unlinked(kind: u16, offset: usize, low: u64, mask: u64, span: u64) -> Test {
-    Test {
+fn unlinked(kind: u16, offset: usize, low: u64, mask: u64, span: u64) -> FilterTest {
+    FilterTest {
         low,
         mask,
         span,
         offset: offset as u16,
         kind,
-        pass: Next::OFF,
-        fail: Next::OFF,
+        pass: FilterJump::OFF,
+        fail: FilterJump::OFF,
     }
 }
 
 /// Turns a comparison into a range of the field's values.
-fn compare(offset: usize, size: usize, signed: bool, op: Op, mut value: i128) -> Bound {
+fn compare(offset: usize, size: usize, signed: bool, op: FilterOp, mut value: i128) -> BoundFilter {
     let count = 1i128 << (size * 8);
     let mask = (count - 1) as u64;
     let (min, max) = if signed {
@@ -206,9 +212,9 @@ fn compare(offset: usize, size: usize, signed: bool, op: Op, mut value: i128) ->
         value = (value - min).rem_euclid(count) + min;
     }
     let within = |low: i128, high: i128| match (low.max(min), high.min(max)) {
-        (low, high) if low > high => Bound::Always.negated(),
-        (low, high) => Bound::Number(unlinked(
-            Test::NUMBER,
+        (low, high) if low > high => BoundFilter::Always.negated(),
+        (low, high) => BoundFilter::Number(unlinked(
+            FilterTest::NUMBER,
             offset,
             low as u64,
             mask,
@@ -216,39 +222,44 @@ fn compare(offset: usize, size: usize, signed: bool, op: Op, mut value: i128) ->
         )),
     };
     match op {
-        Op::Eq | Op::Glob => within(value, value),
-        Op::Ne => within(value, value).negated(),
-        Op::Lt => within(min, value - 1),
-        Op::Le => within(min, value),
-        Op::Gt => within(value + 1, max),
-        Op::Ge => within(value, max),
-        Op::BitAnd => {
-            Bound::Number(unlinked(Test::NUMBER, offset, 0, value as u64 & mask, 0)).negated()
-        }
+        FilterOp::Eq | FilterOp::Glob => within(value, value),
+        FilterOp::Ne => within(value, value).negated(),
+        FilterOp::Lt => within(min, value - 1),
+        FilterOp::Le => within(min, value),
+        FilterOp::Gt => within(value + 1, max),
+        FilterOp::Ge => within(value, max),
+        FilterOp::BitAnd => BoundFilter::Number(unlinked(
+            FilterTest::NUMBER,
+            offset,
+            0,
+            value as u64 & mask,
+            0,
+        ))
+        .negated(),
     }
 }
 
-fn match_text(test: Test, op: Op, value: &Value) -> Result<Bound, String> {
-    let Value::Text(text) = value else {
+fn match_text(test: FilterTest, op: FilterOp, value: &FilterValue) -> Result<BoundFilter, String> {
+    let FilterValue::Text(text) = value else {
         return Err(format!("so write the value in quotes: \"{value}\""));
     };
     let literal = || {
-        Bound::Text(
+        BoundFilter::Text(
             test,
             text.bytes()
-                .map(|byte| Token::Set(ByteSet::of(byte)))
+                .map(|byte| PatternToken::Set(ByteSet::of(byte)))
                 .collect(),
         )
     };
     match op {
-        Op::Eq => Ok(literal()),
-        Op::Ne => Ok(literal().negated()),
+        FilterOp::Eq => Ok(literal()),
+        FilterOp::Ne => Ok(literal().negated()),
         // As in perf, a pattern that starts with `!` matches what the rest does not.
-        Op::Glob if text.starts_with('!') && !text.starts_with("!!") => {
-            match_text(test, op, &Value::Text(text[1..].into())).map(Bound::negated)
+        FilterOp::Glob if text.starts_with('!') && !text.starts_with("!!") => {
+            match_text(test, op, &FilterValue::Text(text[1..].into())).map(BoundFilter::negated)
         }
-        Op::Glob => match Pattern::parse(text) {
-            Ok(pattern) => Ok(Bound::Text(test, pattern.tokens().to_vec())),
+        FilterOp::Glob => match Pattern::parse(text) {
+            Ok(pattern) => Ok(BoundFilter::Text(test, pattern.tokens().to_vec())),
             Err(error) => Err(format!("and its pattern is malformed: {error}")),
         },
         _ => Err("which takes only ==, != and ~".into()),
@@ -256,14 +267,14 @@ fn match_text(test: Test, op: Op, value: &Value) -> Result<Bound, String> {
 }
 
 /// The automaton for a pattern of at most [`Pattern::MAX_LEN`] tokens.
-pub fn glob(tokens: &[Token]) -> Glob {
-    let mut glob = Glob::new_zeroed();
+pub fn glob(tokens: &[PatternToken]) -> GlobAutomaton {
+    let mut glob = GlobAutomaton::new_zeroed();
     let mut state = 0;
     let set = |words: &mut [u64], state: usize| words[state / 64] |= 1 << (state % 64);
     for token in tokens.iter().take(Pattern::MAX_LEN) {
         match token {
-            Token::Star => set(&mut glob.stars, state),
-            Token::Set(bytes) => {
+            PatternToken::Star => set(&mut glob.stars, state),
+            PatternToken::Set(bytes) => {
                 for byte in (1..=u8::MAX).filter(|&byte| bytes.contains(byte)) {
                     set(&mut glob.advance[usize::from(byte)], state);
                 }

@@ -3,63 +3,64 @@
 use anyhow::Result;
 use collector_ebpf::record::COMM;
 use collector_ebpf::table::{
-    Admission, MAX_ADMISSIONS, MAX_GLOBS, MAX_SYSCALLS, Next, Route, Slot, Table, Test,
+    EventSlot, FilterJump, FilterTest, MAX_ACTIONS, MAX_GLOBS, MAX_SYSCALLS, RecordTemplate,
+    RuleAction, RuleTable,
 };
 
-use super::event::{Event, Source};
-use super::filter::{self, Bound};
-use super::graph::{Graph, Pool};
-use super::route;
-use crate::spec::Token;
+use super::event::{Event, EventSource};
+use super::filter::{self, BoundFilter};
+use super::graph::{FilterGraph, Interner};
+use super::template;
+use crate::spec::PatternToken;
 
-/// The contents of one [`Table`].
+/// The contents of one [`RuleTable`].
 #[derive(Default)]
-pub struct Generation {
+pub struct CompiledRules {
     /// By slot.
-    routes: Vec<Route>,
-    syscalls: Vec<(usize, usize, Slot)>,
-    admissions: Pool<Admission>,
-    tests: Graph,
-    globs: Pool<Vec<Token>>,
+    templates: Vec<RecordTemplate>,
+    syscalls: Vec<(usize, usize, EventSlot)>,
+    actions: Interner<RuleAction>,
+    tests: FilterGraph,
+    globs: Interner<Vec<PatternToken>>,
 }
 
-impl Generation {
+impl CompiledRules {
     /// Adds the event in the next slot, with its rules in the order that they are tried.
     pub(super) fn add(
         &mut self,
-        slot: Slot,
+        slot: EventSlot,
         event: &Event,
-        rules: &[(&Bound, Admission)],
+        rules: &[(&BoundFilter, RuleAction)],
     ) -> Result<()> {
         if rules.is_empty() {
-            self.routes.push(Route::default());
+            self.templates.push(RecordTemplate::default());
             return Ok(());
         }
-        let mut route = route::of(event)?;
+        let mut template = template::of(event)?;
         // Nothing after a rule with no filter can be reached.
         let last = rules
             .iter()
-            .position(|(filter, _)| **filter == Bound::Always);
-        route.start = Next::REJECT;
-        for (filter, admission) in rules[..last.map_or(rules.len(), |last| last + 1)]
+            .position(|(filter, _)| **filter == BoundFilter::Always);
+        template.start = FilterJump::REJECT;
+        for (filter, action) in rules[..last.map_or(rules.len(), |last| last + 1)]
             .iter()
             .rev()
         {
             let index = self
-                .admissions
-                .index(*admission, MAX_ADMISSIONS, "periods and rates")?;
-            route.start = self.link(filter, Next::admit(index), route.start)?;
-            route.reach = route.reach.max(filter.reach());
+                .actions
+                .index(*action, MAX_ACTIONS, "periods and rates")?;
+            template.start = self.link(filter, FilterJump::action(index), template.start)?;
+            template.reach = template.reach.max(filter.reach());
             if filter.has_text(&|test| usize::from(test.offset) == COMM) {
-                route.flags |= Route::FILTERS_COMM;
+                template.flags |= RecordTemplate::FILTERS_COMM;
             }
-            if filter.has_text(&|test| test.kind == Test::DATA_LOC_TEXT) {
-                route.flags |= Route::FILTERS_USER;
+            if filter.has_text(&|test| test.kind == FilterTest::DATA_LOC_TEXT) {
+                template.flags |= RecordTemplate::FILTERS_USER;
             }
         }
-        route.start = self.tests.finish(route.start)?;
-        self.routes.push(route);
-        if let Source::Syscall(side, number) = event.source {
+        template.start = self.tests.finish(template.start)?;
+        self.templates.push(template);
+        if let EventSource::Syscall(side, number) = event.source {
             self.syscalls
                 .push((side as usize, usize::from(number) % MAX_SYSCALLS, slot));
         }
@@ -67,20 +68,25 @@ impl Generation {
     }
 
     /// Returns the start of tests that lead to `pass` if the filter holds, and else to `fail`.
-    fn link(&mut self, filter: &Bound, pass: Next, fail: Next) -> Result<Next> {
+    fn link(
+        &mut self,
+        filter: &BoundFilter,
+        pass: FilterJump,
+        fail: FilterJump,
+    ) -> Result<FilterJump> {
         let test = match filter {
-            Bound::Always => return Ok(pass),
-            Bound::Not(inner) => return self.link(inner, fail, pass),
-            Bound::And(left, right) => {
+            BoundFilter::Always => return Ok(pass),
+            BoundFilter::Not(inner) => return self.link(inner, fail, pass),
+            BoundFilter::And(left, right) => {
                 let right = self.link(right, pass, fail)?;
                 return self.link(left, right, fail);
             }
-            Bound::Or(left, right) => {
+            BoundFilter::Or(left, right) => {
                 let right = self.link(right, pass, fail)?;
                 return self.link(left, pass, right);
             }
-            Bound::Number(test) => *test,
-            Bound::Text(test, tokens) => Test {
+            BoundFilter::Number(test) => *test,
+            BoundFilter::Text(test, tokens) => FilterTest {
                 low: self
                     .globs
                     .index(tokens.clone(), MAX_GLOBS, "strings in filters")?
@@ -88,18 +94,18 @@ impl Generation {
                 ..*test
             },
         };
-        self.tests.draft(Test { pass, fail, ..test })
+        self.tests.draft(FilterTest { pass, fail, ..test })
     }
 
     /// Overwrites as much of `table` as this generation can reach.
-    pub fn write(&self, table: &mut Table) {
-        table.routes[..self.routes.len()].copy_from_slice(&self.routes);
+    pub fn write(&self, table: &mut RuleTable) {
+        table.templates[..self.templates.len()].copy_from_slice(&self.templates);
         table.syscalls = [[0; MAX_SYSCALLS]; 2];
         for &(side, number, slot) in &self.syscalls {
             table.syscalls[side][number] = slot.0 + 1;
         }
-        let (admissions, tests) = (self.admissions.values(), self.tests.finished());
-        table.admissions[..admissions.len()].copy_from_slice(admissions);
+        let (actions, tests) = (self.actions.values(), self.tests.finished());
+        table.actions[..actions.len()].copy_from_slice(actions);
         table.tests[1..=tests.len()].copy_from_slice(tests);
         for (glob, tokens) in table.globs.iter_mut().zip(self.globs.values()) {
             *glob = filter::glob(tokens);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::hash::Hash;
 
 use anyhow::{Result, ensure};
-use collector_ebpf::table::{MAX_TESTS, Next, Test};
+use collector_ebpf::table::{FilterJump, FilterTest, MAX_TESTS};
 use rustc_hash::FxHashMap;
 
 /// A shorter run is as quick as a search.
@@ -14,12 +14,12 @@ const SHORTEST_RUN: usize = 4;
 const LONGEST_RUN: usize = 256;
 
 /// Distinct values, each with its index. Events with alike fields and rules share their tests.
-pub struct Pool<T> {
+pub struct Interner<T> {
     values: Vec<T>,
     indices: FxHashMap<T, u16>,
 }
 
-impl<T> Default for Pool<T> {
+impl<T> Default for Interner<T> {
     fn default() -> Self {
         Self {
             values: Vec::new(),
@@ -28,7 +28,7 @@ impl<T> Default for Pool<T> {
     }
 }
 
-impl<T: Hash + Eq + Clone> Pool<T> {
+impl<T: Hash + Eq + Clone> Interner<T> {
     pub fn index(&mut self, value: T, limit: usize, what: &str) -> Result<u16> {
         if let Some(&index) = self.indices.get(&value) {
             return Ok(index);
@@ -48,47 +48,47 @@ impl<T: Hash + Eq + Clone> Pool<T> {
     }
 }
 
-impl Pool<Test> {
-    fn add(&mut self, test: Test) -> Result<Next> {
-        Ok(Next::test(
+impl Interner<FilterTest> {
+    fn add(&mut self, test: FilterTest) -> Result<FilterJump> {
+        Ok(FilterJump::test(
             self.index(test, MAX_TESTS - 1, "comparisons")? + 1,
         ))
     }
 
-    fn get(&self, next: Next) -> Option<Test> {
+    fn get(&self, next: FilterJump) -> Option<FilterTest> {
         next.is_test().then(|| self.values[next.test_index() - 1])
     }
 }
 
 /// What a test of the draft is replaced by. Its links are still those of the draft.
-enum Step {
-    Test(Test),
+enum Replacement {
+    Test(FilterTest),
     /// The field's ranges, each with its lowest value and where it leads.
-    Search(Test, Vec<(u64, Next)>),
+    Search(FilterTest, Vec<(u64, FilterJump)>),
 }
 
 #[derive(Default)]
-pub struct Graph {
-    draft: Pool<Test>,
-    finished: Pool<Test>,
-    replacements: FxHashMap<Next, Next>,
+pub struct FilterGraph {
+    draft: Interner<FilterTest>,
+    finished: Interner<FilterTest>,
+    replacements: FxHashMap<FilterJump, FilterJump>,
 }
 
-impl Graph {
+impl FilterGraph {
     /// Adds a test as it was written.
-    pub fn draft(&mut self, test: Test) -> Result<Next> {
+    pub fn draft(&mut self, test: FilterTest) -> Result<FilterJump> {
         self.draft.add(test)
     }
 
     /// The tests that the programs run, from number 1 on.
-    pub fn finished(&self) -> &[Test] {
+    pub fn finished(&self) -> &[FilterTest] {
         self.finished.values()
     }
 
     /// The start of finished tests that decide as the draft's do from `start`.
-    pub fn finish(&mut self, start: Next) -> Result<Next> {
+    pub fn finish(&mut self, start: FilterJump) -> Result<FilterJump> {
         // A chain can be too long for recursion. A step waits here until what it leads to is done.
-        let mut waiting: Vec<(Next, Option<Step>)> = vec![(start, None)];
+        let mut waiting: Vec<(FilterJump, Option<Replacement>)> = vec![(start, None)];
         while let Some((next, step)) = waiting.pop() {
             let Some(test) = self
                 .draft
@@ -98,19 +98,19 @@ impl Graph {
                 continue;
             };
             let replacement = match step {
-                Some(Step::Test(test)) => self.finished.add(Test {
+                Some(Replacement::Test(test)) => self.finished.add(FilterTest {
                     pass: self.replacement(test.pass),
                     fail: self.replacement(test.fail),
                     ..test
                 })?,
-                Some(Step::Search(field, ranges)) => self.search(field, &ranges)?,
+                Some(Replacement::Search(field, ranges)) => self.search(field, &ranges)?,
                 None => {
                     let (step, exits) = match self.ranges(next, test) {
                         Some(ranges) => (
-                            Step::Search(test, ranges.clone()),
+                            Replacement::Search(test, ranges.clone()),
                             ranges.iter().map(|range| range.1).collect(),
                         ),
-                        None => (Step::Test(test), vec![test.pass, test.fail]),
+                        None => (Replacement::Test(test), vec![test.pass, test.fail]),
                     };
                     waiting.push((next, Some(step)));
                     waiting.extend(exits.into_iter().map(|exit| (exit, None)));
@@ -122,18 +122,19 @@ impl Graph {
         Ok(self.replacement(start))
     }
 
-    fn replacement(&self, next: Next) -> Next {
+    fn replacement(&self, next: FilterJump) -> FilterJump {
         self.replacements.get(&next).copied().unwrap_or(next)
     }
 
     /// Where each range of `first`'s field leaves the run of tests on it, if the run is long.
-    fn ranges(&self, start: Next, first: Test) -> Option<Vec<(u64, Next)>> {
+    fn ranges(&self, start: FilterJump, first: FilterTest) -> Option<Vec<(u64, FilterJump)>> {
         let is_range = first.mask & first.mask.wrapping_add(1) == 0;
-        let alike = |test: &Test| {
+        let alike = |test: &FilterTest| {
             is_range
-                && (test.kind, test.offset, test.mask) == (Test::NUMBER, first.offset, first.mask)
+                && (test.kind, test.offset, test.mask)
+                    == (FilterTest::NUMBER, first.offset, first.mask)
         };
-        let mut run: FxHashMap<Next, Test> = FxHashMap::default();
+        let mut run: FxHashMap<FilterJump, FilterTest> = FxHashMap::default();
         let mut unseen = vec![start];
         while let Some(next) = unseen.pop().filter(|_| run.len() < LONGEST_RUN) {
             if let Some(test) = self.draft.get(next).filter(alike)
@@ -145,7 +146,8 @@ impl Graph {
         if run.len() < SHORTEST_RUN {
             return None;
         }
-        let edges = |test: &Test| [test.low, test.low.wrapping_add(test.span).wrapping_add(1)];
+        let edges =
+            |test: &FilterTest| [test.low, test.low.wrapping_add(test.span).wrapping_add(1)];
         let lows: BTreeSet<u64> = run
             .values()
             .flat_map(edges)
@@ -159,18 +161,18 @@ impl Graph {
             }
             (value, next)
         };
-        let mut ranges: Vec<(u64, Next)> = lows.into_iter().map(leave).collect();
+        let mut ranges: Vec<(u64, FilterJump)> = lows.into_iter().map(leave).collect();
         ranges.dedup_by_key(|range| range.1);
         Some(ranges)
     }
 
-    fn search(&mut self, field: Test, ranges: &[(u64, Next)]) -> Result<Next> {
+    fn search(&mut self, field: FilterTest, ranges: &[(u64, FilterJump)]) -> Result<FilterJump> {
         if let [(_, exit)] = ranges {
             return Ok(self.replacement(*exit));
         }
         let (lower, upper) = ranges.split_at(ranges.len() / 2);
         let (pass, fail) = (self.search(field, lower)?, self.search(field, upper)?);
-        self.finished.add(Test {
+        self.finished.add(FilterTest {
             low: 0,
             span: upper[0].0 - 1,
             pass,

@@ -10,11 +10,11 @@ pub mod native_filter;
 pub mod probes;
 pub mod recording;
 pub mod ring_size;
-pub mod route;
 pub mod rule;
 pub mod rules;
 pub mod sampled;
 pub mod scope;
+pub mod template;
 
 #[cfg(test)]
 mod tests;

@@ -4,20 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use collector_ebpf::state::MAX_GATES;
-use collector_ebpf::table::{Admission, MAX_CHANNELS, MAX_EVENTS, Slot};
+use collector_ebpf::state::MAX_LIMITERS;
+use collector_ebpf::table::{EventSlot, MAX_CHANNELS, MAX_EVENTS, RuleAction};
 use rustc_hash::FxHashMap;
 
-use super::event::{Candidate, Event, Source};
-use super::filter::Bound;
-use super::generation::Generation;
-use super::rule::{Origin, Rule};
+use super::event::{Event, EventSource, MatchedEvent};
+use super::filter::BoundFilter;
+use super::generation::CompiledRules;
+use super::rule::{Rule, RuleOrigin};
 use super::rules::Rules;
 use crate::spec::rule::RuleId;
 
 /// Whether the output can take events that it did not start with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Growth {
+pub enum NewEventPolicy {
     Free,
     /// A stream that has not begun. It declares every event that a pattern names.
     DeclaringAll,
@@ -27,15 +27,15 @@ pub enum Growth {
 
 /// An event that has a slot.
 #[derive(Clone, Debug)]
-pub struct Placed {
+pub struct PlannedEvent {
     pub event: Arc<Event>,
-    pub standing: Standing,
+    pub state: EventState,
     /// How far into its record the filters read, as last compiled.
     pub reach: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum EventState {
     /// Only declared, in case a later rule admits it.
     Declared,
     /// A rule that is on admits it, so it must be attached.
@@ -47,67 +47,67 @@ pub enum Standing {
 }
 
 /// An event that the kernel would not attach, and why.
-pub type Refused = (Slot, String);
+pub type RefusedEvent = (EventSlot, String);
 
 /// One rule's period and rate on one event. A change of either starts a new count.
-type GateKey = (RuleId, Slot, u64, u32);
+type LimiterKey = (RuleId, EventSlot, u64, u32);
 
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub struct RecordingPlan {
     pub rules: Rules,
-    pub growth: Growth,
+    pub growth: NewEventPolicy,
     /// By slot.
-    events: Vec<Placed>,
-    slots: FxHashMap<String, Slot>,
+    events: Vec<PlannedEvent>,
+    slots: FxHashMap<String, EventSlot>,
     /// The names of the channels, by number. The default one is `None`.
     channels: Vec<Option<String>>,
-    /// Each gate's place, and its owner's serial number.
-    gates: BTreeMap<GateKey, (u16, u32)>,
+    /// Each limiter's place, and its owner's serial number.
+    limiters: BTreeMap<LimiterKey, (u16, u32)>,
     last_owner: u32,
     warnings: Vec<String>,
 }
 
-impl Plan {
-    pub fn new(rules: Rules, growth: Growth) -> Self {
+impl RecordingPlan {
+    pub fn new(rules: Rules, growth: NewEventPolicy) -> Self {
         Self {
             rules,
             growth,
             events: Vec::new(),
             slots: FxHashMap::default(),
             channels: vec![None],
-            gates: BTreeMap::new(),
+            limiters: BTreeMap::new(),
             last_owner: 0,
             warnings: Vec::new(),
         }
     }
 
-    pub fn events(&self) -> impl ExactSizeIterator<Item = (Slot, &Placed)> {
+    pub fn events(&self) -> impl ExactSizeIterator<Item = (EventSlot, &PlannedEvent)> {
         self.events
             .iter()
             .enumerate()
-            .map(|(index, placed)| (Slot(index as u16), placed))
+            .map(|(index, placed)| (EventSlot(index as u16), placed))
     }
 
     /// The events that must be attached.
-    pub fn wanted(&self) -> impl Iterator<Item = (Slot, &Arc<Event>)> {
+    pub fn wanted(&self) -> impl Iterator<Item = (EventSlot, &Arc<Event>)> {
         let wanted = self
             .events()
-            .filter(|(_, placed)| placed.standing == Standing::Wanted);
+            .filter(|(_, placed)| placed.state == EventState::Wanted);
         wanted.map(|(slot, placed)| (slot, &placed.event))
     }
 
-    pub fn slot_of(&self, name: &str) -> Option<Slot> {
+    pub fn slot_of(&self, name: &str) -> Option<EventSlot> {
         self.slots.get(name).copied()
     }
 
-    pub fn placed(&self, slot: Slot) -> Option<&Placed> {
+    pub fn placed(&self, slot: EventSlot) -> Option<&PlannedEvent> {
         self.events.get(slot.index())
     }
 
     /// The event of this name, if it must be attached.
     pub fn wanted_event(&self, name: &str) -> Option<&Arc<Event>> {
         let placed = self.placed(self.slot_of(name)?)?;
-        (placed.standing == Standing::Wanted).then_some(&placed.event)
+        (placed.state == EventState::Wanted).then_some(&placed.event)
     }
 
     /// Whether the event of this name is wanted, and its switch is on.
@@ -126,17 +126,17 @@ impl Plan {
             .map(|name| name.as_deref().unwrap_or("default"))
     }
 
-    /// One more than the highest index of a gate.
-    pub fn gates(&self) -> usize {
+    /// One more than the highest index of a limiter.
+    pub fn limiters(&self) -> usize {
         let ends = self
-            .gates
+            .limiters
             .values()
             .map(|&(index, _)| usize::from(index) + 1);
         ends.max().unwrap_or(0)
     }
 
-    /// Gives the present rules their slots, channels and gates, and compiles them.
-    pub fn compile(&mut self) -> Result<Generation> {
+    /// Gives the present rules their slots, channels and limiters, and compiles them.
+    pub fn compile(&mut self) -> Result<CompiledRules> {
         let rules = self.rules.clone();
         self.place_events(&rules)?;
         self.place_channels(&rules)?;
@@ -145,23 +145,23 @@ impl Plan {
         let mut order: Vec<&Rule> = rules.iter().filter(|rule| rule.on).collect();
         order.sort_by_key(|rule| {
             (
-                rule.origin != Origin::Trigger,
+                rule.origin != RuleOrigin::Trigger,
                 rule.request.channel.is_none(),
             )
         });
-        let mut chains: Vec<Vec<(&Bound, Admission)>> = vec![Vec::new(); self.events.len()];
-        let old_gates = std::mem::take(&mut self.gates);
-        let taken: BTreeSet<u16> = old_gates.values().map(|&(place, _)| place).collect();
-        let mut free = (0..MAX_GATES as u16).filter(|place| !taken.contains(place));
+        let mut chains: Vec<Vec<(&BoundFilter, RuleAction)>> = vec![Vec::new(); self.events.len()];
+        let old_limiters = std::mem::take(&mut self.limiters);
+        let taken: BTreeSet<u16> = old_limiters.values().map(|&(place, _)| place).collect();
+        let mut free = (0..MAX_LIMITERS as u16).filter(|place| !taken.contains(place));
         for rule in order {
             for (candidate, filter) in rule.admitted() {
                 let slot = self.slots[&candidate.event.name];
-                let mut admission = self.admission(rule, candidate);
-                if admission.period > 1 || admission.rate != 0 {
-                    let key = (rule.id, slot, admission.period, admission.rate);
-                    (admission.gate, admission.owner) = self.gate(key, &old_gates, &mut free)?;
+                let mut action = self.action(rule, candidate);
+                if action.period > 1 || action.rate != 0 {
+                    let key = (rule.id, slot, action.period, action.rate);
+                    (action.limiter, action.owner) = self.limiter(key, &old_limiters, &mut free)?;
                 }
-                chains[slot.index()].push((filter, admission));
+                chains[slot.index()].push((filter, action));
             }
         }
 
@@ -172,67 +172,67 @@ impl Plan {
                 .max()
                 .unwrap_or(0);
         }
-        let mut generation = Generation::default();
+        let mut generation = CompiledRules::default();
         for ((slot, placed), chain) in self.events().zip(chains) {
-            let on = placed.standing == Standing::Wanted && rules.is_switched_on(&placed.event);
+            let on = placed.state == EventState::Wanted && rules.is_switched_on(&placed.event);
             generation.add(slot, &placed.event, if on { &chain } else { &[] })?;
         }
         Ok(generation)
     }
 
-    fn admission(&self, rule: &Rule, candidate: &Candidate) -> Admission {
+    fn action(&self, rule: &Rule, candidate: &MatchedEvent) -> RuleAction {
         let changed = rule.periods.get(&candidate.event.name).copied();
         let channel = self
             .channels
             .iter()
             .position(|name| *name == rule.request.channel);
-        Admission {
+        RuleAction {
             period: changed
-                .filter(|_| candidate.event.source != Source::Sampling)
+                .filter(|_| candidate.event.source != EventSource::Sampling)
                 .unwrap_or(candidate.period),
             rate: candidate
                 .rate
                 .map_or(0, |rate| rate.try_into().unwrap_or(u32::MAX)),
             owner: 0,
-            gate: 0,
+            limiter: 0,
             channel: channel.unwrap_or(0) as u16,
-            trigger: (rule.origin == Origin::Trigger).into(),
+            trigger: (rule.origin == RuleOrigin::Trigger).into(),
         }
     }
 
-    /// A gate that the last generation had keeps its place, and so its count.
-    fn gate(
+    /// A limiter that the last generation had keeps its place, and so its count.
+    fn limiter(
         &mut self,
-        key: GateKey,
-        old: &BTreeMap<GateKey, (u16, u32)>,
+        key: LimiterKey,
+        old: &BTreeMap<LimiterKey, (u16, u32)>,
         free: &mut impl Iterator<Item = u16>,
     ) -> Result<(u16, u32)> {
-        let gate = match old.get(&key) {
-            Some(&gate) => gate,
+        let limiter = match old.get(&key) {
+            Some(&limiter) => limiter,
             None => {
                 let Some(place) = free.next() else {
                     bail!(
-                        "a recording is limited to {MAX_GATES} periods and rates, one for each rule and event; put them on fewer events"
+                        "a recording is limited to {MAX_LIMITERS} periods and rates, one for each rule and event; put them on fewer events"
                     );
                 };
                 self.last_owner = self.last_owner.checked_add(1).unwrap_or(1);
                 (place, self.last_owner)
             }
         };
-        self.gates.insert(key, gate);
-        Ok(gate)
+        self.limiters.insert(key, limiter);
+        Ok(limiter)
     }
 
     fn place_events(&mut self, rules: &Rules) -> Result<()> {
         for placed in self
             .events
             .iter_mut()
-            .filter(|placed| placed.standing == Standing::Wanted)
+            .filter(|placed| placed.state == EventState::Wanted)
         {
-            placed.standing = Standing::Retired;
+            placed.state = EventState::Retired;
         }
         for rule in rules.iter().filter(|rule| rule.on) {
-            if self.growth == Growth::DeclaringAll {
+            if self.growth == NewEventPolicy::DeclaringAll {
                 rule.named
                     .iter()
                     .try_for_each(|named| self.place(named.event()).map(drop))?;
@@ -241,31 +241,31 @@ impl Plan {
                 let placed = self.place(&candidate.event)?;
                 let name = &placed.event.name;
                 ensure!(
-                    (placed.event.source == Source::Sampling)
-                        == (candidate.event.source == Source::Sampling),
+                    (placed.event.source == EventSource::Sampling)
+                        == (candidate.event.source == EventSource::Sampling),
                     "{name} is named both for the eBPF program and for a group or DWARF stacks; exclude one, or rename the one in the group or with DWARF stacks by /name=…/"
                 );
                 ensure!(
                     placed.event.has_stacks() || !candidate.event.has_stacks(),
                     "{name} is recorded without stacks already, and an event has one layout; give each of its rules the same call-graph"
                 );
-                match placed.standing {
-                    Standing::Refused => {
+                match placed.state {
+                    EventState::Refused => {
                         ensure!(!candidate.by_name, "the kernel has refused {name}")
                     }
-                    _ => placed.standing = Standing::Wanted,
+                    _ => placed.state = EventState::Wanted,
                 }
             }
         }
         Ok(())
     }
 
-    fn place(&mut self, event: &Arc<Event>) -> Result<&mut Placed> {
+    fn place(&mut self, event: &Arc<Event>) -> Result<&mut PlannedEvent> {
         if let Some(slot) = self.slot_of(&event.name) {
             return Ok(&mut self.events[slot.index()]);
         }
         ensure!(
-            self.growth != Growth::Closed,
+            self.growth != NewEventPolicy::Closed,
             "a stream cannot gain the event {}; record to a file, or reserve it at the start with -e EVENTS --exclude EVENTS",
             event.name
         );
@@ -274,10 +274,11 @@ impl Plan {
             index < MAX_EVENTS,
             "a recording is limited to {MAX_EVENTS} events; use narrower patterns"
         );
-        self.slots.insert(event.name.clone(), Slot(index as u16));
-        self.events.push(Placed {
+        self.slots
+            .insert(event.name.clone(), EventSlot(index as u16));
+        self.events.push(PlannedEvent {
             event: Arc::clone(event),
-            standing: Standing::Declared,
+            state: EventState::Declared,
             reach: 0,
         });
         Ok(&mut self.events[index])
@@ -310,17 +311,17 @@ impl Plan {
 
     /// Takes the kernel's refusals. A wildcard goes on without such events, with a warning; for a
     /// rule that asks for one by name, or has nothing else, the cause is the error.
-    pub fn refuse(&mut self, refused: &[Refused]) -> Result<()> {
+    pub fn refuse(&mut self, refused: &[RefusedEvent]) -> Result<()> {
         let mut causes: BTreeMap<&str, &str> = BTreeMap::new();
         for (slot, _) in refused {
-            self.events[slot.index()].standing = Standing::Refused;
+            self.events[slot.index()].state = EventState::Refused;
         }
         for (slot, cause) in refused {
             causes.insert(&self.events[slot.index()].event.name, cause);
         }
         let is_refused = |event: &Event| {
             self.slot_of(&event.name)
-                .is_some_and(|slot| self.events[slot.index()].standing == Standing::Refused)
+                .is_some_and(|slot| self.events[slot.index()].state == EventState::Refused)
         };
         for rule in self.rules.iter().filter(|rule| rule.on) {
             let has_nothing = rule

@@ -56,14 +56,14 @@ impl FromStr for RingSize {
 
 /// The memory that a default must fit in.
 #[derive(Clone, Copy, Debug)]
-pub struct Memory {
+pub struct AvailableMemory {
     pub page: u64,
     pub host: u64,
     pub cgroup_limit: Option<u64>,
 }
 
 /// The size in bytes, a power of two of pages.
-pub fn choose(asked: Option<RingSize>, memory: Memory, cpus: usize) -> usize {
+pub fn choose(asked: Option<RingSize>, memory: AvailableMemory, cpus: usize) -> usize {
     let bytes = match asked {
         Some(RingSize::Pages(pages)) => (pages * memory.page).next_power_of_two(),
         Some(RingSize::Bytes(bytes)) => bytes.next_power_of_two(),
@@ -94,7 +94,7 @@ pub fn least_for_samples(stack: usize) -> usize {
 mod tests {
     use super::*;
 
-    const HOST: Memory = Memory {
+    const HOST: AvailableMemory = AvailableMemory {
         page: 4096,
         host: 1 << 40,
         cgroup_limit: None,
@@ -119,7 +119,7 @@ mod tests {
         assert_eq!(
             choose(
                 None,
-                Memory {
+                AvailableMemory {
                     cgroup_limit: Some(128 << 20),
                     ..HOST
                 },

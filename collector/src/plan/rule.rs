@@ -7,14 +7,14 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::event::{Candidate, Catalog, Event};
-use super::filter::Bound;
-use crate::spec::rule::{LevelTest, RuleId, RuleRequest};
-use crate::spec::{Item, Pattern};
+use super::event::{Event, EventCatalog, MatchedEvent};
+use super::filter::BoundFilter;
+use crate::spec::rule::{LogLevelCondition, RuleId, RuleRequest};
+use crate::spec::{EventListItem, Pattern};
 
 /// Who entered a rule, and for what.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum RuleOrigin {
     /// The command line or the config file. A reload replaces it.
     Start,
     /// A control command.
@@ -28,28 +28,28 @@ pub struct Rule {
     pub id: RuleId,
     /// The rule as first entered, which is its identity.
     pub request: Arc<RuleRequest>,
-    pub origin: Origin,
+    pub origin: RuleOrigin,
     pub on: bool,
     /// Exclusions added since.
     pub added: Vec<Pattern>,
     /// Periods set since, by event.
     pub periods: BTreeMap<String, u64>,
     /// The events that its patterns name, excluded or not.
-    pub named: Arc<[Named]>,
+    pub named: Arc<[RuleMatch]>,
 }
 
 /// An event that a rule's patterns name.
 #[derive(Debug)]
-pub struct Named {
-    pub candidate: Candidate,
+pub struct RuleMatch {
+    pub candidate: MatchedEvent,
     /// The rule's filter on this event, or why it does not fit.
-    pub filter: Result<Bound, String>,
+    pub filter: Result<BoundFilter, String>,
 }
 
 /// What a rule makes of an event that it names.
 #[derive(Debug)]
-pub enum Verdict<'a> {
-    Admitted(&'a Bound),
+pub enum RuleVerdict<'a> {
+    Admitted(&'a BoundFilter),
     Excluded(&'a Pattern),
     OtherLevel,
     FilterDoesNotFit(&'a str),
@@ -59,8 +59,8 @@ impl Rule {
     pub fn new(
         id: RuleId,
         request: RuleRequest,
-        origin: Origin,
-        catalog: &mut dyn Catalog,
+        origin: RuleOrigin,
+        catalog: &mut dyn EventCatalog,
     ) -> Result<Self> {
         Ok(Self {
             id,
@@ -74,7 +74,7 @@ impl Rule {
     }
 
     /// Asks `catalog` again, for events that have appeared since.
-    pub fn refresh(&mut self, catalog: &mut dyn Catalog) -> Result<()> {
+    pub fn refresh(&mut self, catalog: &mut dyn EventCatalog) -> Result<()> {
         self.named = resolve(&self.request, catalog)?;
         Ok(())
     }
@@ -91,33 +91,33 @@ impl Rule {
         self.request.exclusions.iter().chain(&self.added)
     }
 
-    pub fn verdict<'a>(&'a self, named: &'a Named) -> Verdict<'a> {
+    pub fn verdict<'a>(&'a self, named: &'a RuleMatch) -> RuleVerdict<'a> {
         let event = named.event();
         if let Some(pattern) = self
             .exclusions()
             .find(|pattern| event.is_matched_by(pattern))
         {
-            return Verdict::Excluded(pattern);
+            return RuleVerdict::Excluded(pattern);
         }
         if self
             .request
             .loglevel
             .is_some_and(|test| !test.admits(event.level))
         {
-            return Verdict::OtherLevel;
+            return RuleVerdict::OtherLevel;
         }
         match &named.filter {
-            Ok(filter) => Verdict::Admitted(filter),
-            Err(why) => Verdict::FilterDoesNotFit(why),
+            Ok(filter) => RuleVerdict::Admitted(filter),
+            Err(why) => RuleVerdict::FilterDoesNotFit(why),
         }
     }
 
     /// The events that it admits while it is on, each with its filter.
-    pub fn admitted(&self) -> impl Iterator<Item = (&Candidate, &Bound)> {
+    pub fn admitted(&self) -> impl Iterator<Item = (&MatchedEvent, &BoundFilter)> {
         self.named
             .iter()
             .filter_map(|named| match self.verdict(named) {
-                Verdict::Admitted(filter) => Some((&named.candidate, filter)),
+                RuleVerdict::Admitted(filter) => Some((&named.candidate, filter)),
                 _ => None,
             })
     }
@@ -129,7 +129,7 @@ impl Rule {
     }
 
     fn is_all_excluded(&self) -> bool {
-        let is_excluded = |named| matches!(self.verdict(named), Verdict::Excluded(_));
+        let is_excluded = |named| matches!(self.verdict(named), RuleVerdict::Excluded(_));
         !self.named.is_empty() && self.named.iter().all(is_excluded)
     }
 
@@ -138,7 +138,7 @@ impl Rule {
         let verdicts = || self.named.iter().map(|named| (named, self.verdict(named)));
         let admits_none = self.admitted().next().is_none();
         let unfit = verdicts().find_map(|(named, verdict)| match verdict {
-            Verdict::FilterDoesNotFit(why) if admits_none || named.candidate.by_name => {
+            RuleVerdict::FilterDoesNotFit(why) if admits_none || named.candidate.by_name => {
                 Some((named, why))
             }
             _ => None,
@@ -171,7 +171,7 @@ impl Rule {
                 self.events_text()
             ));
         }
-        let is_other = |named: &&Named| matches!(self.verdict(named), Verdict::OtherLevel);
+        let is_other = |named: &&RuleMatch| matches!(self.verdict(named), RuleVerdict::OtherLevel);
         let event = self.named.iter().find(is_other)?.event();
         self.admitted().next().is_none().then(|| {
             format!(
@@ -186,15 +186,15 @@ impl Rule {
     /// Its event list, without exclusions.
     pub fn events_text(&self) -> String {
         let texts = self.request.items.iter().map(|item| match item {
-            Item::Event(spec) => spec.text.clone(),
-            Item::Group(group) => group.text.clone(),
-            Item::Exclude(pattern) => format!("!{pattern}"),
+            EventListItem::Event(spec) => spec.text.clone(),
+            EventListItem::Group(group) => group.text.clone(),
+            EventListItem::Exclude(pattern) => format!("!{pattern}"),
         });
         texts.collect::<Vec<_>>().join(",")
     }
 }
 
-impl Named {
+impl RuleMatch {
     pub fn event(&self) -> &Arc<Event> {
         &self.candidate.event
     }
@@ -211,8 +211,8 @@ impl fmt::Display for Rule {
             write!(f, " --filter '{}'", filter.text)?;
         }
         match self.request.loglevel {
-            Some(LevelTest::AtLeast(level)) => write!(f, " --loglevel {level}")?,
-            Some(LevelTest::Only(level)) => write!(f, " --loglevel-only {level}")?,
+            Some(LogLevelCondition::AtLeast(level)) => write!(f, " --loglevel {level}")?,
+            Some(LogLevelCondition::Only(level)) => write!(f, " --loglevel-only {level}")?,
             None => {}
         }
         match &self.request.channel {
@@ -222,7 +222,7 @@ impl fmt::Display for Rule {
     }
 }
 
-impl fmt::Display for Verdict<'_> {
+impl fmt::Display for RuleVerdict<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Admitted(_) => write!(f, "admits it"),
@@ -236,7 +236,7 @@ impl fmt::Display for Verdict<'_> {
     }
 }
 
-fn resolve(request: &RuleRequest, catalog: &mut dyn Catalog) -> Result<Arc<[Named]>> {
+fn resolve(request: &RuleRequest, catalog: &mut dyn EventCatalog) -> Result<Arc<[RuleMatch]>> {
     let mut seen = FxHashSet::default();
     let mut named = Vec::new();
     for item in &request.items {
@@ -249,10 +249,10 @@ fn resolve(request: &RuleRequest, catalog: &mut dyn Catalog) -> Result<Arc<[Name
                 .filter
                 .as_ref()
                 .filter(|_| candidate.event.attr.sample_period != 0);
-            let filter = filter.map_or(Ok(Bound::Always), |filter| {
-                Bound::new(&filter.expr, candidate.event.format.as_deref())
+            let filter = filter.map_or(Ok(BoundFilter::Always), |filter| {
+                BoundFilter::new(&filter.expr, candidate.event.format.as_deref())
             });
-            named.push(Named { candidate, filter });
+            named.push(RuleMatch { candidate, filter });
         }
     }
     Ok(named.into())
@@ -265,7 +265,7 @@ pub fn normalize(requests: impl IntoIterator<Item = RuleRequest>) -> Result<Vec<
     for mut request in requests {
         for item in std::mem::take(&mut request.items) {
             match item {
-                Item::Exclude(pattern) => request.exclusions.push(pattern),
+                EventListItem::Exclude(pattern) => request.exclusions.push(pattern),
                 item => request.items.push(item),
             }
         }

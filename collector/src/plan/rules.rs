@@ -7,11 +7,11 @@ mod by_event;
 use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
-use super::event::{Catalog, Event};
+use super::event::{Event, EventCatalog};
 use super::probes;
-use super::rule::{Origin, Rule, normalize};
-use crate::spec::rule::{Domain, RuleId, RuleRequest};
-use crate::spec::{Item, Pattern};
+use super::rule::{Rule, RuleOrigin, normalize};
+use crate::spec::rule::{RuleId, RuleRequest, TracingDomain};
+use crate::spec::{EventListItem, Pattern};
 use crate::text::did_you_mean;
 
 pub const MAX_RULES: usize = 256;
@@ -34,7 +34,7 @@ pub struct Rules {
 
 /// What entering a rule did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Entered {
+pub enum AddRuleOutcome {
     Added,
     /// An identical rule was off, or had gained exclusions or periods.
     Restored,
@@ -74,9 +74,9 @@ impl Rules {
     /// Makes `requests` the rules of `origin`. One that is there already stays as it is.
     pub fn replace(
         &mut self,
-        origin: Origin,
+        origin: RuleOrigin,
         requests: &[RuleRequest],
-        catalog: &mut dyn Catalog,
+        catalog: &mut dyn EventCatalog,
     ) -> Result<()> {
         let (mut old, others) = self
             .rules
@@ -100,35 +100,35 @@ impl Rules {
     pub fn enter(
         &mut self,
         request: RuleRequest,
-        catalog: &mut dyn Catalog,
-    ) -> Result<(RuleId, Entered)> {
+        catalog: &mut dyn EventCatalog,
+    ) -> Result<(RuleId, AddRuleOutcome)> {
         let Some(request) = normalize([request])?.pop() else {
             bail!("a rule needs an event");
         };
         let identical =
-            |rule: &&mut Rule| rule.origin != Origin::Trigger && *rule.request == request;
+            |rule: &&mut Rule| rule.origin != RuleOrigin::Trigger && *rule.request == request;
         if let Some(rule) = self.rules.iter_mut().find(identical) {
             let changed = rule.reset_periods(&self.periods) || !rule.on || !rule.added.is_empty();
             (rule.on, rule.added) = (true, Vec::new());
             return Ok((
                 rule.id,
                 if changed {
-                    Entered::Restored
+                    AddRuleOutcome::Restored
                 } else {
-                    Entered::AlreadyThere
+                    AddRuleOutcome::AlreadyThere
                 },
             ));
         }
-        let id = self.add(request, Origin::Live, catalog)?;
+        let id = self.add(request, RuleOrigin::Live, catalog)?;
         self.warn_of_idle_exclusions(&[id]);
-        Ok((id, Entered::Added))
+        Ok((id, AddRuleOutcome::Added))
     }
 
     fn add(
         &mut self,
         request: RuleRequest,
-        origin: Origin,
-        catalog: &mut dyn Catalog,
+        origin: RuleOrigin,
+        catalog: &mut dyn EventCatalog,
     ) -> Result<RuleId> {
         self.last_id += 1;
         let id = RuleId(self.last_id);
@@ -185,7 +185,7 @@ impl Rules {
     }
 
     /// Resolves again the rules that name probes, for the files that have appeared since.
-    pub fn refresh(&mut self, catalog: &mut dyn Catalog) -> Result<()> {
+    pub fn refresh(&mut self, catalog: &mut dyn EventCatalog) -> Result<()> {
         loop {
             let mut rules = self.rules.iter_mut().filter(|rule| probes::are_in(rule));
             rules.try_for_each(|rule| rule.refresh(catalog))?;
@@ -200,19 +200,19 @@ impl Rules {
     /// `disable-event`. Returns the rules that it found, and whether any was on.
     pub fn switch_off(
         &mut self,
-        domain: Domain,
+        domain: TracingDomain,
         channel: Option<&str>,
-        items: Option<&[Item]>,
+        items: Option<&[EventListItem]>,
     ) -> Result<(Vec<RuleId>, bool)> {
-        let same = |a: &Item, b: &Item| match (a, b) {
-            (Item::Event(a), Item::Event(b)) => a.kind == b.kind,
+        let same = |a: &EventListItem, b: &EventListItem| match (a, b) {
+            (EventListItem::Event(a), EventListItem::Event(b)) => a.kind == b.kind,
             _ => a == b,
         };
         let (mut found, mut changed) = (Vec::new(), false);
         for rule in self
             .rules
             .iter_mut()
-            .filter(|rule| rule.origin != Origin::Trigger)
+            .filter(|rule| rule.origin != RuleOrigin::Trigger)
         {
             let request = &rule.request;
             let named = match items {
@@ -243,7 +243,7 @@ impl Rules {
         patterns: &[Pattern],
         within: impl Fn(&RuleRequest) -> bool,
     ) -> Result<usize> {
-        let chosen = |rule: &Rule| rule.origin != Origin::Trigger && within(&rule.request);
+        let chosen = |rule: &Rule| rule.origin != RuleOrigin::Trigger && within(&rule.request);
         ensure!(
             self.iter().any(chosen),
             "there is no rule to add the exclusion to; add one with enable-event first"

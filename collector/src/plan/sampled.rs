@@ -6,37 +6,39 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashSet;
 
-use super::counters::{Counter, Group, Options, Plan, Sampling, Tracepoints};
-use super::event::{Candidate, Defaults, Event, Source};
+use super::counters::{
+    Counter, CounterGroup, CounterOptions, CounterPlan, SamplingOptions, TracepointLookup,
+};
+use super::event::{Event, EventDefaults, EventSource, MatchedEvent};
 use super::recording;
 use super::rules::Rules;
 use super::scope::Scope;
-use crate::host::pmu::{Limits, Pmus};
+use crate::host::pmu::{PerfSysctls, Pmus};
 use crate::perfdata::Attr;
 use crate::perfdata::attr::{kind, sample};
 use crate::spec::rule::RuleRequest;
-use crate::spec::{CallGraph, Item, Kind, LogLevel};
+use crate::spec::{CallGraph, EventKind, EventListItem, LogLevel};
 
 /// How an event's samples reach the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum SampleTransport {
     /// The program builds them, and writes them to its own ring.
-    Program,
+    BpfRing,
     /// The program decides, and the kernel writes them to perf's ring.
-    Gated,
+    PerfRingAfterProgram,
     /// A tracepoint with no program. The kernel filters it, and writes to perf's ring.
-    Native,
+    PerfRing,
     /// It has none: another member of its group reads it.
-    Read,
+    GroupRead,
 }
 
-impl Way {
+impl SampleTransport {
     pub fn of(attr: &Attr) -> Self {
         match attr.kind {
-            _ if attr.sample_period == 0 => Self::Read,
-            kind::TRACEPOINT => Self::Native,
-            _ if needs_the_kernel(attr) => Self::Gated,
-            _ => Self::Program,
+            _ if attr.sample_period == 0 => Self::GroupRead,
+            kind::TRACEPOINT => Self::PerfRing,
+            _ if needs_the_kernel(attr) => Self::PerfRingAfterProgram,
+            _ => Self::BpfRing,
         }
     }
 }
@@ -53,15 +55,15 @@ pub fn named_by(rules: &Rules) -> FxHashSet<&str> {
         .flat_map(|rule| rule.named.iter())
         .map(|named| named.event());
     events
-        .filter(|event| event.source == Source::Sampling)
+        .filter(|event| event.source == EventSource::Sampling)
         .map(|event| event.name.as_str())
         .collect()
 }
 
 /// A group, or an event on its own, before the kernel has had its say.
-struct Known {
+struct KnownGroup {
     /// With the names that its events have in the recording.
-    group: Group,
+    group: CounterGroup,
     /// As it was resolved, by which a later rule finds it again.
     written: Vec<(String, Attr)>,
     events: Vec<Arc<Event>>,
@@ -69,21 +71,21 @@ struct Known {
 
 /// Every such event that a rule has named.
 #[derive(Default)]
-pub struct Sampled {
-    pub options: Options,
-    known: Vec<Known>,
+pub struct SamplingCatalog {
+    pub options: CounterOptions,
+    known: Vec<KnownGroup>,
     warnings: Vec<String>,
 }
 
-impl Sampled {
-    pub fn new(defaults: Defaults, scope: &Scope, limits: Limits) -> Self {
-        let Defaults {
+impl SamplingCatalog {
+    pub fn new(defaults: EventDefaults, scope: &Scope, limits: PerfSysctls) -> Self {
+        let EventDefaults {
             period,
             frequency: freq,
             call_graph,
         } = defaults;
-        let options = Options {
-            sampling: Some(Sampling {
+        let options = CounterOptions {
+            sampling: Some(SamplingOptions {
                 period,
                 freq,
                 call_graph,
@@ -101,18 +103,18 @@ impl Sampled {
         }
     }
 
-    pub fn groups(&self) -> impl Iterator<Item = &Group> {
+    pub fn groups(&self) -> impl Iterator<Item = &CounterGroup> {
         self.known.iter().map(|known| &known.group)
     }
 
     /// The plan of `groups`, cut down to the events that `wanted` picks by name.
     pub fn plan<'a>(
         &self,
-        groups: impl IntoIterator<Item = &'a Group>,
+        groups: impl IntoIterator<Item = &'a CounterGroup>,
         wanted: impl Fn(&str) -> bool,
-    ) -> Plan {
+    ) -> CounterPlan {
         let groups = groups.into_iter().cloned().collect();
-        let mut plan = Plan {
+        let mut plan = CounterPlan {
             groups,
             warnings: Vec::new(),
             options: self.options.clone(),
@@ -123,11 +125,11 @@ impl Sampled {
 
     /// Forgets the groups that `plan` has neither placed nor a rule for, such as those of a change
     /// that failed. Their names and terms are then free for later rules.
-    pub fn forget_unused(&mut self, plan: &recording::Plan) {
+    pub fn forget_unused(&mut self, plan: &recording::RecordingPlan) {
         let named = named_by(&plan.rules);
         let is_placed = |name: &str| {
             let placed = plan.slot_of(name).and_then(|slot| plan.placed(slot));
-            placed.is_some_and(|placed| placed.event.source == Source::Sampling)
+            placed.is_some_and(|placed| placed.event.source == EventSource::Sampling)
         };
         self.known.retain(|known| {
             let mut names = known.events.iter().map(|event| event.name.as_str());
@@ -140,14 +142,14 @@ impl Sampled {
         &self.warnings
     }
 
-    /// Plans an item that [`Options::takes`]. Exclusions and filters are left to its rule.
+    /// Plans an item that [`CounterOptions::takes`]. Exclusions and filters are left to its rule.
     pub fn resolve(
-        item: &Item,
+        item: &EventListItem,
         rule: &RuleRequest,
         pmus: &Pmus,
-        tracepoints: Tracepoints,
-        options: Options,
-    ) -> Result<Plan> {
+        tracepoints: TracepointLookup,
+        options: CounterOptions,
+    ) -> Result<CounterPlan> {
         ensure!(
             rule.loglevel.is_none(),
             "sampling events and groups have no log level; it applies to usdt: events"
@@ -158,22 +160,22 @@ impl Sampled {
             filter: None,
             ..rule.clone()
         };
-        Plan::new(&[bare], pmus, tracepoints, options)
+        CounterPlan::new(&[bare], pmus, tracepoints, options)
     }
 
     /// The events of an item's plan.
     pub fn admit(
         &mut self,
-        mut plan: Plan,
-        item: &Item,
+        mut plan: CounterPlan,
+        item: &EventListItem,
         rule: &RuleRequest,
-    ) -> Result<Vec<Candidate>> {
+    ) -> Result<Vec<MatchedEvent>> {
         plan.warnings
             .retain(|warning| !self.warnings.contains(warning));
         plan.log_warnings(0);
         self.warnings.append(&mut plan.warnings);
         let by_name = match item {
-            Item::Event(event) if let Kind::Tracepoint(pattern) = &event.kind => {
+            EventListItem::Event(event) if let EventKind::Tracepoint(pattern) = &event.kind => {
                 pattern.is_literal()
             }
             _ => true,
@@ -185,11 +187,12 @@ impl Sampled {
             .collect();
         let candidate = |event: Arc<Event>| {
             ensure!(
-                rule.channel.is_none() || Way::of(&event.attr) == Way::Program,
+                rule.channel.is_none()
+                    || SampleTransport::of(&event.attr) == SampleTransport::BpfRing,
                 "{} travels by perf's own ring, so it cannot have a channel; remove the channel",
                 event.name
             );
-            Ok(Candidate {
+            Ok(MatchedEvent {
                 event,
                 period: 1,
                 rate: None,
@@ -199,14 +202,14 @@ impl Sampled {
         events.into_iter().map(candidate).collect()
     }
 
-    fn learn(&mut self, mut group: Group) -> Vec<Arc<Event>> {
+    fn learn(&mut self, mut group: CounterGroup) -> Vec<Arc<Event>> {
         let written: Vec<_> = group
             .members
             .iter()
             .map(|c| (c.name.clone(), c.attr))
             .collect();
         // A lone tracepoint is one event on whatever terms: its first rule supplies them.
-        let is_same = |known: &&Known| match (&known.written[..], &group.members[..]) {
+        let is_same = |known: &&KnownGroup| match (&known.written[..], &group.members[..]) {
             ([(name, _)], [new]) if new.format().is_some() => *name == new.name,
             _ => known.written == written,
         };
@@ -228,7 +231,7 @@ impl Sampled {
                 .unwrap_or_default();
             events.push(Arc::new(self.event(counter)));
         }
-        self.known.push(Known {
+        self.known.push(KnownGroup {
             group,
             written,
             events: events.clone(),
@@ -238,7 +241,7 @@ impl Sampled {
 
     fn event(&self, counter: &Counter) -> Event {
         let mut attr = counter.attr;
-        if Way::of(&attr) == Way::Program {
+        if SampleTransport::of(&attr) == SampleTransport::BpfRing {
             let call_graph = counter
                 .terms
                 .call_graph
@@ -254,7 +257,7 @@ impl Sampled {
             name: counter.name.clone(),
             alias: counter.plain_name(),
             probe: None,
-            source: Source::Sampling,
+            source: EventSource::Sampling,
             format: counter.format().cloned(),
             level: LogLevel::DEFAULT,
             attr,

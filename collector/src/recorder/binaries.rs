@@ -16,14 +16,14 @@ use std::time::{Duration, UNIX_EPOCH};
 use bytes::BytesMut;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::data_mappings::Segments;
-use super::hidden::HiddenWarning;
-use crate::host::Roots;
+use super::data_mappings::LoadSegments;
+use super::hidden::AccessDeniedWarning;
+use crate::host::HostRoots;
 use crate::host::process::Procfs;
 use crate::perfdata::attr::sample;
 use crate::perfdata::wire::{self, kind, misc};
 use crate::perfdata::{BuildId, BuildIdEntry, ClockData, EventDesc, Mmap, Record, encode};
-use crate::symbols::{Binary, Cache, Keeper, Keepsake, open_mapped};
+use crate::symbols::{BinaryArchiver, CacheLocation, CacheableCode, OpenMappedFile, open_mapped};
 
 /// The most files that wait, open, to be copied.
 const QUEUE: usize = 512;
@@ -33,32 +33,32 @@ const MOST_REMEMBERED: usize = 1 << 14;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum BuildIds {
+pub enum BuildIdMode {
     Off,
     Recorded,
     /// The files are also copied.
-    Cached(Cache),
+    Cached(CacheLocation),
 }
 
 /// It does nothing until the recording has an event whose samples are looked up in binaries.
-pub struct Binaries {
-    wish: BuildIds,
-    roots: Roots,
+pub struct BuildIdTracker {
+    wish: BuildIdMode,
+    roots: HostRoots,
     awake: bool,
     /// Whether an event has DWARF stacks.
     unwinds: bool,
-    hidden: HiddenWarning,
+    hidden: AccessDeniedWarning,
     /// `None` for a path with several builds, or an unknown one: a header could only misname it.
     by_path: BTreeMap<PathBuf, Option<BuildId>>,
     changed: bool,
-    copier: Option<Copier>,
+    copier: Option<CacheThread>,
 }
 
-impl Binaries {
-    pub fn new(wish: BuildIds, roots: Roots) -> Self {
+impl BuildIdTracker {
+    pub fn new(wish: BuildIdMode, roots: HostRoots) -> Self {
         Self {
             wish,
-            hidden: HiddenWarning::new(&roots),
+            hidden: AccessDeniedWarning::new(&roots),
             roots,
             awake: false,
             unwinds: false,
@@ -75,15 +75,15 @@ impl Binaries {
         self.unwinds |= starts_unwinding;
         let has_stacks = event.attr.sample_type & (sample::CALLCHAIN | sample::STACK_USER) != 0;
         let is_plain_tracepoint = event.format.is_some() && !has_stacks;
-        if self.awake || self.wish == BuildIds::Off || is_plain_tracepoint {
+        if self.awake || self.wish == BuildIdMode::Off || is_plain_tracepoint {
             return starts_unwinding;
         }
         self.awake = true;
-        if let BuildIds::Cached(cache) = &self.wish {
+        if let BuildIdMode::Cached(cache) = &self.wish {
             let warn = |error: &_| log::warn!("binaries are not kept: {error}");
-            self.copier = Copier::start(cache.clone()).inspect_err(warn).ok();
+            self.copier = CacheThread::start(cache.clone()).inspect_err(warn).ok();
         }
-        let kernel = Keepsake::of_this_kernel(&self.roots.procfs, &self.roots.sysfs);
+        let kernel = CacheableCode::of_this_kernel(&self.roots.procfs, &self.roots.sysfs);
         kernel.for_each(|part| self.adopt(part));
         true
     }
@@ -117,7 +117,7 @@ impl Binaries {
     }
 
     /// The build id and the segments of a mapped file, as far as the recording needs them.
-    fn examine(&mut self, mmap: &Mmap) -> (Option<BuildId>, Segments) {
+    fn examine(&mut self, mmap: &Mmap) -> (Option<BuildId>, LoadSegments) {
         let now = ClockData::now();
         let wall = match mmap.origin.time {
             0 => now.wall,
@@ -131,14 +131,17 @@ impl Binaries {
         {
             self.hidden.give(mmap.pid as u32, "files");
         }
-        let segments = file.as_ref().filter(|_| self.unwinds).map(Segments::read);
+        let segments = file
+            .as_ref()
+            .filter(|_| self.unwinds)
+            .map(LoadSegments::read);
         let id = self.awake.then(|| self.identify(mmap, file));
         (id.flatten(), segments.unwrap_or_default())
     }
 
     fn identify(&mut self, mmap: &Mmap, file: Option<File>) -> Option<BuildId> {
         let path = Path::new(OsStr::from_bytes(mmap.path));
-        let Some(mut binary) = file.and_then(|file| Binary::new(file, path)) else {
+        let Some(mut binary) = file.and_then(|file| OpenMappedFile::new(file, path)) else {
             self.note(path, None);
             return None;
         };
@@ -150,11 +153,11 @@ impl Binaries {
         {
             binary.open_debug_file(&self.roots.procfs, mmap.pid);
         }
-        self.adopt(Keepsake::File(binary));
+        self.adopt(CacheableCode::File(binary));
         Some(id)
     }
 
-    fn adopt(&mut self, keepsake: Keepsake) {
+    fn adopt(&mut self, keepsake: CacheableCode) {
         let (path, id) = keepsake.name();
         self.note(path, Some(id));
         if let Some(copier) = &mut self.copier {
@@ -186,7 +189,7 @@ impl Binaries {
 
     /// Waits for the copies under way.
     pub fn finish(&mut self) {
-        let Some(Copier { queue, ended, .. }) = self.copier.take() else {
+        let Some(CacheThread { queue, ended, .. }) = self.copier.take() else {
             return;
         };
         drop(queue);
@@ -203,19 +206,19 @@ fn without_claimed_id(record: &[u8]) -> Vec<u8> {
 }
 
 /// The thread that copies, so that no disk holds up the drain.
-struct Copier {
-    queue: SyncSender<Keepsake>,
+struct CacheThread {
+    queue: SyncSender<CacheableCode>,
     queued: FxHashSet<BuildId>,
     /// Disconnects when the thread ends.
     ended: Receiver<()>,
 }
 
-impl Copier {
-    fn start(cache: Cache) -> io::Result<Self> {
+impl CacheThread {
+    fn start(cache: CacheLocation) -> io::Result<Self> {
         let (queue, keepsakes) = mpsc::sync_channel(QUEUE);
         let (alive, ended) = mpsc::channel();
         let copy = move || {
-            match Keeper::open(&cache) {
+            match BinaryArchiver::open(&cache) {
                 Ok(mut keeper) => keepsakes.iter().for_each(|next| keeper.keep(&next)),
                 Err(error) => log::warn!(
                     "binaries are not kept in {}: {error:#}; choose a cache with --buildid-dir, \
@@ -236,7 +239,7 @@ impl Copier {
     }
 
     /// A file that finds the queue full gets another chance when it is mapped again.
-    fn offer(&mut self, keepsake: Keepsake) {
+    fn offer(&mut self, keepsake: CacheableCode) {
         let (_, id) = keepsake.name();
         if self.queued.len() >= MOST_REMEMBERED {
             self.queued.clear();
@@ -255,7 +258,7 @@ mod tests {
     use crate::perfdata::{Attr, Inode};
 
     /// The id that a mapping of `path` gets, although another tracer has marked its record.
-    fn stamped(binaries: &mut Binaries, path: &Path, number: u64) -> Option<BuildId> {
+    fn stamped(binaries: &mut BuildIdTracker, path: &Path, number: u64) -> Option<BuildId> {
         let mut record = BytesMut::new();
         let mmap = Mmap {
             path: path.as_os_str().as_bytes(),
@@ -279,15 +282,15 @@ mod tests {
     fn a_path_is_in_the_header_only_while_it_has_one_build() {
         let shell = std::fs::canonicalize("/bin/sh").unwrap();
         let inode = shell.metadata().unwrap().ino();
-        let roots = Roots {
+        let roots = HostRoots {
             tracefs: None,
             sysfs: "/sys".into(),
             procfs: "/proc".into(),
         };
-        let mut binaries = Binaries::new(BuildIds::Recorded, roots);
+        let mut binaries = BuildIdTracker::new(BuildIdMode::Recorded, roots);
         assert_eq!(stamped(&mut binaries, &shell, inode), None);
         assert!(binaries.wake_for(&EventDesc::new("cycles", Attr::new(0, 0), vec![1])));
-        let listed = |binaries: &mut Binaries| {
+        let listed = |binaries: &mut BuildIdTracker| {
             let mut header = binaries.take_header().unwrap().into_iter();
             header
                 .find(|entry| entry.path == shell)

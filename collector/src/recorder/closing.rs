@@ -7,33 +7,33 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
-use super::output::Ending;
-use super::recording::Recorded;
-use crate::place::{Access, Document};
+use super::output::OutputEnd;
+use super::recording::RecordingResult;
+use crate::place::{OutputDocument, ReadPermission};
 
-pub struct Outcome {
-    pub(super) recorded: Recorded,
+pub struct RunOutcome {
+    pub(super) recorded: RecordingResult,
     /// The launched command's.
     pub(super) status: ExitCode,
 }
 
-impl Outcome {
+impl RunOutcome {
     /// Whether the output took all that it was given.
     pub fn is_complete(&self) -> bool {
         self.recorded.output.is_ok()
     }
 }
 
-pub struct Closing {
-    summary: Option<Document>,
+pub struct FinalReport {
+    summary: Option<OutputDocument>,
     fail_on_loss: bool,
 }
 
-impl Closing {
+impl FinalReport {
     /// A bad path for the summary shows now, but an old summary stays until there is a new one.
     pub fn new(summary: Option<&Path>, fail_on_loss: bool) -> Result<Self> {
         let create = |path: &Path| {
-            Document::new(path, Access::Private)
+            OutputDocument::new(path, ReadPermission::Private)
                 .with_context(|| format!("cannot write the summary to {}", path.display()))
         };
         Ok(Self {
@@ -42,8 +42,8 @@ impl Closing {
         })
     }
 
-    pub fn report(self, Outcome { recorded, status }: Outcome) -> Result<ExitCode> {
-        let Recorded {
+    pub fn report(self, RunOutcome { recorded, status }: RunOutcome) -> Result<ExitCode> {
+        let RecordingResult {
             ledger,
             bytes,
             output,
@@ -75,8 +75,8 @@ impl Closing {
             "events were"
         };
         let advice = match ending {
-            Some(Ending::MaxSize) => " as --max-size was reached",
-            Some(Ending::Closed) => " as the output's reader left",
+            Some(OutputEnd::MaxSize) => " as --max-size was reached",
+            Some(OutputEnd::Closed) => " as the output's reader left",
             _ => {
                 "; unless the output failed, larger rings (-m), a faster output, or a filter, period or rate would help"
             }

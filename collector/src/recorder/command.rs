@@ -1,6 +1,6 @@
 //! The commands that a running recording or count obeys, and the queue that carries them to it.
 //!
-//! Callers hold a [`Handle`] and live on tokio. The one [`Inbox`] belongs to the thread that owns
+//! Callers hold a [`CommandSender`] and live on tokio. The one [`CommandReceiver`] belongs to the thread that owns
 //! the recording, which applies commands one at a time, in the order they came.
 
 use std::fmt;
@@ -15,11 +15,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::sync::{oneshot, watch};
 
-use super::output::Monitor;
-use crate::spec::rule::{Domain, RuleId, RuleRequest};
-use crate::spec::{Item, Pattern};
+use super::output::OutputMonitor;
+use crate::spec::rule::{RuleId, RuleRequest, TracingDomain};
+use crate::spec::{EventListItem, Pattern};
 
-/// Everything that can be asked of a running recording. `ping` is [`Handle::ping`].
+/// Everything that can be asked of a running recording. `ping` is [`CommandSender::ping`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {
     /// perf's `enable` and `disable`: sets the switch of the events named, or every switch.
@@ -28,10 +28,10 @@ pub enum Command {
     EnableEvent(RuleRequest),
     /// Switches off the rules of a domain that have these events; with `None`, all of them.
     DisableEvent {
-        domain: Domain,
+        domain: TracingDomain,
         /// `None` means any channel, and the default one is called `default`.
         channel: Option<String>,
-        items: Option<Vec<Item>>,
+        items: Option<Vec<EventListItem>>,
     },
     /// Adds exclusions to every present rule, or to those of one domain and channel.
     Exclude {
@@ -61,7 +61,7 @@ pub enum Command {
 /// The rules of one domain and channel.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RuleSet {
-    pub domain: Domain,
+    pub domain: TracingDomain,
     /// `None` is the default channel.
     pub channel: Option<String>,
 }
@@ -122,7 +122,7 @@ impl From<anyhow::Result<Reply>> for Reply {
 
 /// How far the run is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
+pub enum RunPhase {
     /// Not attached yet: commands wait.
     Starting,
     Running,
@@ -152,16 +152,16 @@ const STALL: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 20 });
 
 /// Sends commands to a run.
 #[derive(Clone)]
-pub struct Handle {
+pub struct CommandSender {
     requests: mpsc::Sender<Option<Request>>,
-    phase: watch::Receiver<Phase>,
+    phase: watch::Receiver<RunPhase>,
     /// The answer to every `stop`, once the output is complete.
     verdict: watch::Receiver<Option<Reply>>,
     stopping: Arc<AtomicBool>,
-    output: Arc<OnceLock<Monitor>>,
+    output: Arc<OnceLock<OutputMonitor>>,
 }
 
-impl Handle {
+impl CommandSender {
     /// Has `command` applied, and returns once it has been.
     pub async fn call(&self, command: Command) -> Reply {
         let needs_output = matches!(command, Command::Stop | Command::Snapshot | Command::Rotate);
@@ -176,7 +176,7 @@ impl Handle {
     }
 
     async fn stalled(&self) {
-        let bytes = || self.output.get().map(Monitor::bytes);
+        let bytes = || self.output.get().map(OutputMonitor::bytes);
         loop {
             let before = bytes();
             tokio::time::sleep(STALL).await;
@@ -209,14 +209,14 @@ impl Handle {
     /// Returns once the run is attached, without queueing behind other commands.
     pub async fn ping(&self) -> Reply {
         let mut phase = self.phase.clone();
-        match phase.wait_for(|&phase| phase != Phase::Starting).await {
-            Ok(phase) if *phase == Phase::Running => Reply::ok(""),
+        match phase.wait_for(|&phase| phase != RunPhase::Starting).await {
+            Ok(phase) if *phase == RunPhase::Running => Reply::ok(""),
             _ => Reply::failed(ENDED),
         }
     }
 
     /// How far the run is.
-    pub fn phase(&self) -> Phase {
+    pub fn phase(&self) -> RunPhase {
         *self.phase.borrow()
     }
 }
@@ -224,34 +224,34 @@ impl Handle {
 /// Receives commands on a thread that may block.
 ///
 /// The first wait declares the run attached: from then on `ping` is answered and `-D` counts.
-pub struct Inbox {
+pub struct CommandReceiver {
     requests: mpsc::Receiver<Option<Request>>,
-    bell: Bell,
-    phase: watch::Sender<Phase>,
+    waker: Waker,
+    phase: watch::Sender<RunPhase>,
     verdict: watch::Sender<Option<Reply>>,
     /// Set as soon as a stop is asked for, for whatever may be waiting.
     pub stopping: Arc<AtomicBool>,
-    output: Arc<OnceLock<Monitor>>,
+    output: Arc<OnceLock<OutputMonitor>>,
 }
 
-/// Ends the wait of an [`Inbox`] early, with no command.
+/// Ends the wait of an [`CommandReceiver`] early, with no command.
 #[derive(Clone)]
-pub struct Bell(mpsc::Sender<Option<Request>>);
+pub struct Waker(mpsc::Sender<Option<Request>>);
 
-impl Bell {
+impl Waker {
     pub fn ring(&self) {
         // Once the run has ended, nobody waits.
         let _ = self.0.send(None);
     }
 }
 
-impl Inbox {
-    pub fn bell(&self) -> Bell {
-        self.bell.clone()
+impl CommandReceiver {
+    pub fn waker(&self) -> Waker {
+        self.waker.clone()
     }
 
     /// Has the commands that need the output answered even if it stalls.
-    pub fn watch_output(&self, monitor: Monitor) {
+    pub fn watch_output(&self, monitor: OutputMonitor) {
         let _ = self.output.set(monitor);
     }
 
@@ -263,31 +263,32 @@ impl Inbox {
 
     /// The next command, or `None` if there is none within `timeout`, which may be zero.
     pub fn next(&self, timeout: Duration) -> Option<Request> {
-        self.phase
-            .send_if_modified(|phase| std::mem::replace(phase, Phase::Running) != Phase::Running);
+        self.phase.send_if_modified(|phase| {
+            std::mem::replace(phase, RunPhase::Running) != RunPhase::Running
+        });
         self.requests.recv_timeout(timeout).ok()?
     }
 }
 
-impl Drop for Inbox {
+impl Drop for CommandReceiver {
     fn drop(&mut self) {
-        self.phase.send_replace(Phase::Ended);
+        self.phase.send_replace(RunPhase::Ended);
     }
 }
 
 /// A new queue. Every caller waits for its reply, so the queue is no longer than they are many.
-pub fn channel() -> (Handle, Inbox) {
+pub fn channel() -> (CommandSender, CommandReceiver) {
     let (sender, requests) = mpsc::channel();
-    let (phase, watcher) = watch::channel(Phase::Starting);
-    let inbox = Inbox {
+    let (phase, watcher) = watch::channel(RunPhase::Starting);
+    let inbox = CommandReceiver {
         requests,
-        bell: Bell(sender.clone()),
+        waker: Waker(sender.clone()),
         phase,
         verdict: watch::Sender::new(None),
         stopping: Arc::default(),
         output: Arc::default(),
     };
-    let handle = Handle {
+    let handle = CommandSender {
         requests: sender,
         phase: watcher,
         verdict: inbox.verdict.subscribe(),
@@ -304,7 +305,7 @@ mod tests {
     #[tokio::test]
     async fn while_the_output_is_being_finished_only_stop_waits_and_not_for_ever() {
         let (handle, inbox) = channel();
-        inbox.watch_output(Monitor::default());
+        inbox.watch_output(OutputMonitor::default());
         let answer = inbox.close();
         assert_eq!(handle.call(Command::Status).await, Reply::failed(ENDED));
         let stalled = handle.call(Command::Stop).await;

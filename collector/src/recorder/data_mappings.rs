@@ -18,14 +18,14 @@ const MOST_SEGMENTS: usize = 16;
 
 /// The pages of a `PT_LOAD` segment that come from the file.
 #[derive(Clone, Copy, Debug)]
-struct Segment {
+struct LoadSegment {
     address: u64,
     len: u64,
     offset: u64,
     prot: u32,
 }
 
-impl Segment {
+impl LoadSegment {
     fn is_code(&self) -> bool {
         self.prot & libc::PROT_EXEC as u32 != 0
     }
@@ -37,9 +37,9 @@ impl Segment {
 
 /// How a loader maps a file. It is empty for one that is not ELF.
 #[derive(Default)]
-pub struct Segments(Vec<Segment>);
+pub struct LoadSegments(Vec<LoadSegment>);
 
-impl Segments {
+impl LoadSegments {
     pub fn read(file: &File) -> Self {
         let data = ReadCache::new(file);
         let segments = loadable::<FileHeader64<Endianness>>(&data)
@@ -50,11 +50,11 @@ impl Segments {
     /// The data mappings that a loader makes along with `code`. There are none unless `code` is
     /// exactly one of the file's segments, since a program can also map any part of it by hand.
     pub fn around<'a>(&self, code: Mmap<'a>) -> impl Iterator<Item = Mmap<'a>> {
-        let is_mapped = |segment: &&Segment| {
+        let is_mapped = |segment: &&LoadSegment| {
             segment.is_code() && (segment.offset, segment.len) == (code.pgoff, code.len)
         };
         let bias = (self.0.iter().find(is_mapped)).map(|s| code.start.wrapping_sub(s.address));
-        let is_data = |segment: &&Segment| {
+        let is_data = |segment: &&LoadSegment| {
             !(self.0.iter()).any(|other| other.is_code() && other.overlaps(segment))
         };
         self.0.iter().filter(is_data).filter_map(move |segment| {
@@ -69,7 +69,7 @@ impl Segments {
     }
 }
 
-fn loadable<Elf: FileHeader>(data: &ReadCache<&File>) -> Option<Vec<Segment>> {
+fn loadable<Elf: FileHeader>(data: &ReadCache<&File>) -> Option<Vec<LoadSegment>> {
     let page = rustix::param::page_size() as u64;
     let header = Elf::parse(data).ok()?;
     let endian = header.endian().ok()?;
@@ -85,7 +85,7 @@ fn loadable<Elf: FileHeader>(data: &ReadCache<&File>) -> Option<Vec<Segment>> {
         ];
         let granted = (rights.iter()).filter(|(flag, _)| header.p_flags(endian) & flag != 0);
         let address = first - first % page;
-        Some(Segment {
+        Some(LoadSegment {
             address,
             len: end - address,
             offset: offset - offset % page,
@@ -105,7 +105,7 @@ mod tests {
     #[test]
     fn they_are_where_the_kernel_has_them_and_a_mapping_by_hand_brings_none() {
         let path = std::env::current_exe().unwrap();
-        let segments = Segments::read(&File::open(&path).unwrap());
+        let segments = LoadSegments::read(&File::open(&path).unwrap());
         let regions = Procfs("/proc".into()).executable_regions(std::process::id());
         let mut regions = regions.unwrap().into_iter();
         let code = regions.find(|region| region.path == path.as_os_str().as_bytes());

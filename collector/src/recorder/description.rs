@@ -1,33 +1,37 @@
 //! What the output says about the events and the host.
 
 use anyhow::Result;
-use collector_ebpf::table::Slot;
+use collector_ebpf::table::EventSlot;
 
 use super::samplers::Samplers;
 use super::side_band;
-use crate::host::Roots;
+use crate::host::HostRoots;
 use crate::host::cpus::CpuSet;
-use crate::host::events::Events;
+use crate::host::events::HostCatalog;
 use crate::host::pmu::Pmus;
 use crate::perfdata::{EventDesc, FormatText, Metadata, TracingHeaders};
 use crate::plan::event::Event;
-use crate::plan::recording::{Plan, Standing};
+use crate::plan::recording::{EventState, RecordingPlan};
 
 /// No event of the programs has it, and the kernel's ids never get this far.
 const DUMMY_ID: u64 = 1 << 62;
 
 /// The events of `plan` from the slot `first` on, which the output must know before their hits.
-pub fn events(plan: &Plan, first: usize, samplers: &Samplers) -> Vec<(Slot, EventDesc)> {
+pub fn events(
+    plan: &RecordingPlan,
+    first: usize,
+    samplers: &Samplers,
+) -> Vec<(EventSlot, EventDesc)> {
     let new = plan
         .events()
         .skip(first)
-        .filter(|(_, placed)| placed.standing != Standing::Refused);
+        .filter(|(_, placed)| placed.state != EventState::Refused);
     new.map(|(slot, placed)| (slot, describe(slot, &placed.event, samplers)))
         .collect()
 }
 
 /// The events that a prepared change opens again, with only the ids that the output lacks.
-pub fn reopened(plan: &Plan, samplers: &Samplers) -> Vec<(Slot, EventDesc)> {
+pub fn reopened(plan: &RecordingPlan, samplers: &Samplers) -> Vec<(EventSlot, EventDesc)> {
     let again = |slot| {
         let mut description = describe(slot, &plan.placed(slot)?.event, samplers);
         description.ids.retain(|&id| id != slot.sample_id());
@@ -37,7 +41,7 @@ pub fn reopened(plan: &Plan, samplers: &Samplers) -> Vec<(Slot, EventDesc)> {
     samplers.reopened().filter_map(again).collect()
 }
 
-fn describe(slot: Slot, event: &Event, samplers: &Samplers) -> EventDesc {
+fn describe(slot: EventSlot, event: &Event, samplers: &Samplers) -> EventDesc {
     let mut description = EventDesc::new(&event.name, event.attr, vec![slot.sample_id()]);
     samplers.describe(slot, &mut description);
     description.format = event.format.as_ref().map(|format| FormatText {
@@ -49,7 +53,7 @@ fn describe(slot: Slot, event: &Event, samplers: &Samplers) -> EventDesc {
 
 /// The events that an output starts with. Names and mappings are ascribed to the first, so there
 /// must be one.
-pub fn opening(events: &[(Slot, EventDesc)]) -> Vec<EventDesc> {
+pub fn opening(events: &[(EventSlot, EventDesc)]) -> Vec<EventDesc> {
     let mut events: Vec<EventDesc> = events.iter().map(|(_, event)| event.clone()).collect();
     match events.first_mut() {
         Some(first) => side_band::track(&mut first.attr),
@@ -59,7 +63,7 @@ pub fn opening(events: &[(Slot, EventDesc)]) -> Vec<EventDesc> {
 }
 
 /// `traces` says that the recording has tracepoints, and so cannot do without tracefs.
-pub fn metadata(roots: &Roots, events: &mut Events, traces: bool) -> Result<Metadata> {
+pub fn metadata(roots: &HostRoots, events: &mut HostCatalog, traces: bool) -> Result<Metadata> {
     let mut metadata = Metadata::of_this_host();
     metadata.cpus_online = CpuSet::online(&roots.sysfs)?.len() as u32;
     metadata.cpus_available = CpuSet::possible(&roots.sysfs)?
@@ -76,7 +80,7 @@ pub fn metadata(roots: &Roots, events: &mut Events, traces: bool) -> Result<Meta
     Ok(metadata)
 }
 
-fn tracing_headers(events: &mut Events) -> Result<TracingHeaders> {
+fn tracing_headers(events: &mut HostCatalog) -> Result<TracingHeaders> {
     let tracefs = events.tracefs()?;
     Ok(TracingHeaders {
         header_page: tracefs.header_page()?,

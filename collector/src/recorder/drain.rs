@@ -12,13 +12,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::BytesMut;
-use collector_ebpf::table::Slot;
+use collector_ebpf::table::EventSlot;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 
 use super::samplers::throttle_records;
-use super::writer::{Mailbox, Writer};
-use crate::kernel::ring::{Ring, Taken};
+use super::writer::{RecordWriter, WriterMailbox};
+use crate::kernel::ring::{DrainProgress, Ring};
 
 /// Small enough to be still in the cache when the kernel copies it to the output.
 const BATCH: usize = 256 << 10;
@@ -26,7 +26,7 @@ const CPUS_PER_THREAD: usize = 32;
 
 /// What a ring carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cargo {
+pub enum RingKind {
     /// Names and mappings. They are drained first, since samples refer to them.
     SideBand,
     /// A channel's samples, from the programs.
@@ -34,31 +34,31 @@ pub enum Cargo {
     /// Samples and their throttle records, from the kernel itself.
     Native,
     /// The throttle records of an event whose samples the programs write.
-    Throttling(Slot),
+    Throttling(EventSlot),
 }
 
-pub struct Feed {
+pub struct CpuRing {
     pub ring: Ring,
     pub cpu: u32,
-    pub cargo: Cargo,
+    pub kind: RingKind,
 }
 
 /// The writer, and which threads have yet to finish a pass in this round.
-struct Desk {
-    writer: Writer,
+struct SharedWriter {
+    writer: RecordWriter,
     round: u64,
     awaited: Vec<bool>,
 }
 
-struct Worker {
+struct DrainThread {
     epoll: OwnedFd,
-    bell: OwnedFd,
-    feeds: Mutex<Vec<Arc<Feed>>>,
+    waker: OwnedFd,
+    feeds: Mutex<Vec<Arc<CpuRing>>>,
 }
 
-struct Shared {
-    desk: Mutex<Desk>,
-    workers: Vec<Worker>,
+struct DrainState {
+    shared_writer: Mutex<SharedWriter>,
+    workers: Vec<DrainThread>,
     round_ended: Condvar,
     stopping: AtomicBool,
     /// The longest that a record waits in a ring.
@@ -66,48 +66,50 @@ struct Shared {
 }
 
 pub struct Drain {
-    shared: Arc<Shared>,
-    mailbox: Arc<Mailbox>,
+    shared: Arc<DrainState>,
+    mailbox: Arc<WriterMailbox>,
     threads: Vec<JoinHandle<()>>,
 }
 
 /// Reaches the writer from another thread. It waits for the output, so control must not use it.
 #[derive(Clone)]
-pub struct WriterHandle(Arc<Shared>);
+pub struct WriterHandle(Arc<DrainState>);
 
 impl WriterHandle {
     /// Returns once the writer has had what the rings hold now.
     pub fn catch_up(&self) {
-        let mut desk = lock(&self.0.desk);
+        let mut shared_writer = lock(&self.0.shared_writer);
         // The present round's passes may have begun already.
-        let wanted = desk.round + 2;
-        while desk.round < wanted && !self.0.stopping.load(SeqCst) {
+        let wanted = shared_writer.round + 2;
+        while shared_writer.round < wanted && !self.0.stopping.load(SeqCst) {
             self.0.wake();
-            desk = self
+            shared_writer = self
                 .0
                 .round_ended
-                .wait_timeout(desk, self.0.interval)
+                .wait_timeout(shared_writer, self.0.interval)
                 .unwrap_or_else(PoisonError::into_inner)
                 .0;
         }
     }
 
-    pub fn with<T>(&self, act: impl FnOnce(&mut Writer) -> T) -> T {
-        act(&mut lock(&self.0.desk).writer)
+    pub fn with<T>(&self, act: impl FnOnce(&mut RecordWriter) -> T) -> T {
+        act(&mut lock(&self.0.shared_writer).writer)
     }
 }
 
 impl Drain {
-    pub fn start(writer: Writer, cpus: usize, interval: Duration) -> Result<Self> {
+    pub fn start(writer: RecordWriter, cpus: usize, interval: Duration) -> Result<Self> {
         let count = cpus.div_ceil(CPUS_PER_THREAD).max(1);
         let mailbox = Arc::clone(writer.mailbox());
-        let shared = Arc::new(Shared {
-            desk: Mutex::new(Desk {
+        let shared = Arc::new(DrainState {
+            shared_writer: Mutex::new(SharedWriter {
                 writer,
                 round: 0,
                 awaited: vec![true; count],
             }),
-            workers: (0..count).map(|_| Worker::new()).collect::<Result<_>>()?,
+            workers: (0..count)
+                .map(|_| DrainThread::new())
+                .collect::<Result<_>>()?,
             round_ended: Condvar::new(),
             stopping: AtomicBool::new(false),
             interval,
@@ -130,7 +132,7 @@ impl Drain {
     }
 
     /// A ring of sampling events is drained for as long as the caller holds `feed`, and then once more.
-    pub fn add(&self, feed: Arc<Feed>) -> Result<()> {
+    pub fn add(&self, feed: Arc<CpuRing>) -> Result<()> {
         let worker = &self.shared.workers[feed.cpu as usize % self.shared.workers.len()];
         epoll::add(
             &worker.epoll,
@@ -140,11 +142,11 @@ impl Drain {
         )?;
         let mut feeds = lock(&worker.feeds);
         feeds.push(feed);
-        feeds.sort_by_key(|feed| feed.cargo);
+        feeds.sort_by_key(|feed| feed.kind);
         Ok(())
     }
 
-    pub fn feeds(&self) -> Vec<Arc<Feed>> {
+    pub fn feeds(&self) -> Vec<Arc<CpuRing>> {
         self.shared
             .workers
             .iter()
@@ -152,7 +154,7 @@ impl Drain {
             .collect()
     }
 
-    pub fn mailbox(&self) -> &Mailbox {
+    pub fn mailbox(&self) -> &WriterMailbox {
         &self.mailbox
     }
 
@@ -176,34 +178,34 @@ impl Drop for Drain {
     }
 }
 
-impl Worker {
+impl DrainThread {
     fn new() -> Result<Self> {
-        let (epoll, bell) = (
+        let (epoll, waker) = (
             epoll::create(CreateFlags::CLOEXEC)?,
             eventfd(0, EventfdFlags::CLOEXEC)?,
         );
         epoll::add(
             &epoll,
-            &bell,
+            &waker,
             EventData::new_u64(0),
             EventFlags::IN | EventFlags::ET,
         )?;
         Ok(Self {
             epoll,
-            bell,
+            waker,
             feeds: Mutex::default(),
         })
     }
 
     /// The feeds for a pass. It is the last for a ring whose sampling events have all been closed.
-    fn next_feeds(&self) -> Vec<Arc<Feed>> {
+    fn next_feeds(&self) -> Vec<Arc<CpuRing>> {
         let mut feeds = lock(&self.feeds);
         let mut pass = Vec::with_capacity(feeds.len());
         for feed in std::mem::take(&mut *feeds) {
             // Once it is unwrapped, no new event can get hold of it.
-            let abandoned = match feed.cargo {
-                Cargo::Native | Cargo::Throttling(_) => Arc::try_unwrap(feed),
-                Cargo::SideBand | Cargo::Channel(_) => Err(feed),
+            let abandoned = match feed.kind {
+                RingKind::Native | RingKind::Throttling(_) => Arc::try_unwrap(feed),
+                RingKind::SideBand | RingKind::Channel(_) => Err(feed),
             };
             pass.push(match abandoned {
                 Ok(feed) => Arc::new(feed),
@@ -217,12 +219,12 @@ impl Worker {
     }
 }
 
-impl Shared {
+impl DrainState {
     /// Has every thread make a pass now.
     fn wake(&self) {
         for worker in &self.workers {
             // It fails only if the count is full, and then the thread is awake.
-            let _ = rustix::io::write(&worker.bell, &1u64.to_ne_bytes());
+            let _ = rustix::io::write(&worker.waker, &1u64.to_ne_bytes());
         }
     }
 
@@ -233,7 +235,7 @@ impl Shared {
         let interval = Timespec::try_from(self.interval).ok();
         loop {
             let last = self.stopping.load(SeqCst);
-            let round = lock(&self.desk).round;
+            let round = lock(&self.shared_writer).round;
             let whole = self.pass(&worker.next_feeds(), &mut batch);
             self.end_pass(index, whole.then_some(round));
             if last {
@@ -251,15 +253,15 @@ impl Shared {
 
     /// Takes what the rings held when it began, a batch from each in turn so that none starves.
     /// Returns whether it got all of that.
-    fn pass(&self, feeds: &[Arc<Feed>], batch: &mut BytesMut) -> bool {
+    fn pass(&self, feeds: &[Arc<CpuRing>], batch: &mut BytesMut) -> bool {
         // The side band's positions are read last, so it has the fork of every sample's task.
-        let mut waiting: Vec<(&Feed, u64)> = feeds
+        let mut waiting: Vec<(&CpuRing, u64)> = feeds
             .iter()
             .rev()
             .map(|feed| (&**feed, feed.ring.head()))
             .collect();
         waiting.reverse();
-        lock(&self.desk).writer.begin_pass();
+        lock(&self.shared_writer).writer.begin_pass();
         let mut whole = true;
         while !waiting.is_empty() {
             waiting.retain(|&(feed, head)| {
@@ -268,18 +270,18 @@ impl Shared {
                 if !batch.is_empty() {
                     let held = feed.ring.used() as usize + batch.len();
                     let room = feed.ring.size().saturating_sub(held);
-                    let writer = &mut lock(&self.desk).writer;
-                    match feed.cargo {
-                        Cargo::SideBand => writer.write_side_band(batch, room),
-                        Cargo::Channel(_) => writer.write_samples(batch),
-                        Cargo::Native => writer.write_native(batch),
-                        Cargo::Throttling(slot) => {
+                    let writer = &mut lock(&self.shared_writer).writer;
+                    match feed.kind {
+                        RingKind::SideBand => writer.write_side_band(batch, room),
+                        RingKind::Channel(_) => writer.write_samples(batch),
+                        RingKind::Native => writer.write_native(batch),
+                        RingKind::Throttling(slot) => {
                             writer.write_native(&throttle_records(batch, slot))
                         }
                     }
                 }
-                whole &= taken != Taken::UpToUnfinished;
-                taken == Taken::Some
+                whole &= taken != DrainProgress::UpToUnfinished;
+                taken == DrainProgress::Some
             });
         }
         whole
@@ -287,16 +289,16 @@ impl Shared {
 
     /// `round` is the round in which the pass began, if the pass was whole.
     fn end_pass(&self, index: usize, round: Option<u64>) {
-        let mut desk = lock(&self.desk);
-        if round == Some(desk.round) {
-            desk.awaited[index] = false;
+        let mut shared_writer = lock(&self.shared_writer);
+        if round == Some(shared_writer.round) {
+            shared_writer.awaited[index] = false;
         }
-        let complete = !desk.awaited.contains(&true);
-        desk.writer.end_pass(complete);
+        let complete = !shared_writer.awaited.contains(&true);
+        shared_writer.writer.end_pass(complete);
         // Whether or not it was marked, the next round needs passes that begin from now.
         if complete {
-            desk.round += 1;
-            desk.awaited.fill(true);
+            shared_writer.round += 1;
+            shared_writer.awaited.fill(true);
             self.round_ended.notify_all();
         }
     }

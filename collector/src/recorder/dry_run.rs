@@ -7,15 +7,15 @@ use serde_json::{Value, json};
 
 use super::Settings;
 use crate::host::cpus::CpuSet;
-use crate::plan::event::Source;
+use crate::plan::event::EventSource;
 use crate::plan::probes::{self, Breakpoint};
-use crate::plan::recording::Plan;
+use crate::plan::recording::RecordingPlan;
 use crate::plan::{counters, explain};
 
 pub struct DryRun {
-    plan: Plan,
+    plan: RecordingPlan,
     /// The events that are opened as perf opens them.
-    groups: counters::Plan,
+    groups: counters::CounterPlan,
     cpus: CpuSet,
     warnings: Vec<String>,
 }
@@ -60,7 +60,7 @@ impl DryRun {
 
     pub fn json(&self) -> Value {
         let cpus: Vec<u32> = self.cpus.iter().collect();
-        let groups = self.plan.wanted().filter(|(_, event)| event.source != Source::Sampling).map(|(_, event)| {
+        let groups = self.plan.wanted().filter(|(_, event)| event.source != EventSource::Sampling).map(|(_, event)| {
             let attr = &event.attr;
             json!([{"name": event.name, "type": attr.kind, "config": attr.config, "period": attr.sample_period, "freq": 0, "cpus": cpus}])
         });

@@ -1,18 +1,18 @@
 //! Warns of processes whose mappings or files we may not read.
 
-use crate::host::Roots;
-use crate::host::privilege::{Need, Privileges};
+use crate::host::HostRoots;
+use crate::host::privilege::{PrivilegedAction, Privileges};
 
 /// Warns of the first such process only: under `-a` the cause is the same for hundreds.
-pub struct HiddenWarning {
+pub struct AccessDeniedWarning {
     /// The cause and the fix, until they have been given.
     advice: Option<String>,
 }
 
-impl HiddenWarning {
-    pub fn new(roots: &Roots) -> Self {
+impl AccessDeniedWarning {
+    pub fn new(roots: &HostRoots) -> Self {
         let privileges = Privileges::read(&roots.procfs, &roots.sysfs);
-        let advice = match privileges.lacking(Need::OtherUsers) {
+        let advice = match privileges.lacking(PrivilegedAction::OtherUsers) {
             Some(obstacle) => obstacle.to_string(),
             None => "we have CAP_SYS_PTRACE, so look for a denial by AppArmor or SELinux in the \
                      audit log; in Kubernetes, set appArmorProfile to Unconfined"

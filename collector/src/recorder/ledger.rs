@@ -4,22 +4,22 @@ use std::fmt::{self, Write};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use collector_ebpf::table::{MAX_EVENTS, Slot};
+use collector_ebpf::table::{EventSlot, MAX_EVENTS};
 use serde::Serialize;
 
 use super::samplers::Samplers;
-use crate::kernel::bpf::Counts;
-use crate::plan::recording::{Plan, Standing};
+use crate::kernel::bpf::KernelCounts;
+use crate::plan::recording::{EventState, RecordingPlan};
 
 /// What became of the samples that were taken from the rings. The writer counts; anyone may read.
-pub struct Delivered {
+pub struct WriterCounts {
     kept: Vec<AtomicU64>,
     /// Samples that the output did not take.
     dropped: Vec<AtomicU64>,
     throttled: Vec<AtomicU64>,
 }
 
-impl Default for Delivered {
+impl Default for WriterCounts {
     fn default() -> Self {
         let zeroes = || (0..MAX_EVENTS).map(|_| AtomicU64::new(0)).collect();
         Self {
@@ -30,22 +30,22 @@ impl Default for Delivered {
     }
 }
 
-impl Delivered {
-    pub fn keep(&self, slot: Slot, count: u64) {
+impl WriterCounts {
+    pub fn keep(&self, slot: EventSlot, count: u64) {
         self.kept[slot.index()].fetch_add(count, Release);
     }
 
-    pub fn throttle(&self, slot: Slot) {
+    pub fn throttle(&self, slot: EventSlot) {
         self.throttled[slot.index()].fetch_add(1, Release);
     }
 
-    pub fn drop_samples(&self, slot: Slot, count: u64) {
+    pub fn drop_samples(&self, slot: EventSlot, count: u64) {
         self.dropped[slot.index()].fetch_add(count, Release);
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Line {
+pub struct LedgerRow {
     pub name: String,
     pub kept: u64,
     pub filtered: u64,
@@ -60,7 +60,7 @@ pub struct Line {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Ledger {
-    pub events: Vec<Line>,
+    pub events: Vec<LedgerRow>,
     /// Hits of any task that the kernel hid from our programs, or `None` where it does not count.
     pub missed: Option<u64>,
 }
@@ -68,25 +68,25 @@ pub struct Ledger {
 impl Ledger {
     /// The figures at this moment.
     pub fn read(
-        plan: &Plan,
-        counts: &Counts,
-        delivered: &Delivered,
+        plan: &RecordingPlan,
+        counts: &KernelCounts,
+        delivered: &WriterCounts,
         samplers: &Samplers,
         missed: Option<u64>,
     ) -> Self {
         let listed = plan
             .events()
-            .filter(|(_, placed)| matches!(placed.standing, Standing::Wanted | Standing::Retired));
+            .filter(|(_, placed)| matches!(placed.state, EventState::Wanted | EventState::Retired));
         let events = listed.map(|(slot, placed)| {
             let [kept, dropped] =
                 [&delivered.kept, &delivered.dropped].map(|c| c[slot.index()].load(Acquire));
-            let tally = counts.tally(slot);
-            let mut line = Line {
+            let hit_counts = counts.hit_counts(slot);
+            let mut line = LedgerRow {
                 name: placed.event.name.clone(),
                 kept,
-                filtered: tally.filtered,
-                lost: tally.lost + dropped,
-                pending: Some(tally.sent.saturating_sub(kept + dropped)),
+                filtered: hit_counts.filtered,
+                lost: hit_counts.lost + dropped,
+                pending: Some(hit_counts.sent.saturating_sub(kept + dropped)),
                 throttled: Some(delivered.throttled[slot.index()].load(Acquire))
                     .filter(|&times| times > 0),
             };
@@ -107,9 +107,9 @@ impl Ledger {
         self
     }
 
-    pub fn total(&self) -> Line {
-        let sum = |of: fn(&Line) -> u64| self.events.iter().map(of).sum();
-        Line {
+    pub fn total(&self) -> LedgerRow {
+        let sum = |of: fn(&LedgerRow) -> u64| self.events.iter().map(of).sum();
+        LedgerRow {
             name: "total".into(),
             throttled: None,
             kept: sum(|line| line.kept),
@@ -125,7 +125,7 @@ impl Ledger {
 
     /// A warning for each event that was throttled.
     pub fn throttling(&self) -> impl Iterator<Item = String> {
-        self.events.iter().filter_map(|Line { name, throttled, .. }| {
+        self.events.iter().filter_map(|LedgerRow { name, throttled, .. }| {
             let times = (*throttled)?;
             Some(format!("the kernel throttled {name} {times} times, and took no samples meanwhile; sample less often, or raise kernel.perf_event_max_sample_rate"))
         })
@@ -134,7 +134,8 @@ impl Ledger {
     /// A table of the events that had a hit, and their total.
     pub fn table(&self) -> String {
         let total = self.total();
-        let hits = |line: &Line| line.kept + line.filtered + line.lost + line.pending.unwrap_or(0);
+        let hits =
+            |line: &LedgerRow| line.kept + line.filtered + line.lost + line.pending.unwrap_or(0);
         let width = hits(&total).to_string().len().max("filtered".len());
         let row = |text: &mut String,
                    cells: [&dyn fmt::Display; 3],
@@ -145,7 +146,7 @@ impl Ledger {
             }
             let _ = writeln!(text, "{name}");
         };
-        let line = |text: &mut String, line: &Line| {
+        let line = |text: &mut String, line: &LedgerRow| {
             let pending = line
                 .pending
                 .as_ref()
@@ -164,7 +165,7 @@ impl Ledger {
             total.pending.map(|_| &"pending" as _),
             "event",
         );
-        let (busy, quiet): (Vec<&Line>, Vec<&Line>) = self
+        let (busy, quiet): (Vec<&LedgerRow>, Vec<&LedgerRow>) = self
             .events
             .iter()
             .partition(|line| hits(line) > 0 || self.events.len() == 1);
@@ -175,7 +176,7 @@ impl Ledger {
                 1 => "total (1 event had no hit)".into(),
                 count => format!("total ({count} events had no hit)"),
             };
-            line(&mut text, &Line { name, ..total });
+            line(&mut text, &LedgerRow { name, ..total });
         }
         text + &match self.missed {
             Some(missed) => format!("missed by the kernel, in any task: {missed}"),

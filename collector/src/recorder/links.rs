@@ -8,18 +8,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::kernel::bpf::Link;
+use crate::kernel::bpf::BpfLink;
 
 /// The lock is held while the link closes, so a program is never in one place twice.
-type Attachment = Arc<Mutex<State>>;
+type Attachment = Arc<Mutex<LinkState>>;
 
 #[derive(Default)]
-struct State {
-    link: Option<Link>,
+struct LinkState {
+    link: Option<BpfLink>,
     wanted: bool,
 }
 
-pub struct Links<K> {
+pub struct LinkTable<K> {
     attachments: BTreeMap<K, Attachment>,
     wanted: BTreeSet<K>,
     idle_since: BTreeMap<K, Instant>,
@@ -28,7 +28,7 @@ pub struct Links<K> {
     closer: Option<Sender<Attachment>>,
 }
 
-impl<K: Ord + Clone> Links<K> {
+impl<K: Ord + Clone> LinkTable<K> {
     pub fn new(linger: Duration) -> Self {
         Self {
             attachments: BTreeMap::new(),
@@ -49,7 +49,7 @@ impl<K: Ord + Clone> Links<K> {
     pub fn want(
         &mut self,
         key: K,
-        open: impl FnOnce() -> Result<Result<Link, String>>,
+        open: impl FnOnce() -> Result<Result<BpfLink, String>>,
     ) -> Result<Result<(), String>> {
         if self.wanted.contains(&key) {
             return Ok(Ok(()));
@@ -105,7 +105,7 @@ impl<K: Ord + Clone> Links<K> {
     }
 
     /// The links that are still open.
-    pub fn into_open(self) -> impl Iterator<Item = (K, Link)> {
+    pub fn into_open(self) -> impl Iterator<Item = (K, BpfLink)> {
         let attachments = self.attachments.into_iter();
         attachments.filter_map(|(key, attachment)| Some((key, lock(&attachment).link.take()?)))
     }
@@ -125,6 +125,6 @@ fn start_closer() -> Sender<Attachment> {
     sender
 }
 
-fn lock(attachment: &Attachment) -> MutexGuard<'_, State> {
+fn lock(attachment: &Attachment) -> MutexGuard<'_, LinkState> {
     attachment.lock().unwrap_or_else(PoisonError::into_inner)
 }

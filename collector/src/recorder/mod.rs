@@ -1,7 +1,6 @@
 //! Owns a running recording, and applies commands to it.
 
 pub mod binaries;
-mod chores;
 pub mod closing;
 pub mod command;
 mod data_mappings;
@@ -14,6 +13,7 @@ mod links;
 mod names;
 mod obey;
 pub mod output;
+mod output_jobs;
 mod probes;
 mod recording;
 pub mod refusal;

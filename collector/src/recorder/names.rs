@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 use bytes::BytesMut;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::hidden::HiddenWarning;
-use crate::host::Roots;
+use super::hidden::AccessDeniedWarning;
+use crate::host::HostRoots;
 use crate::host::process::{self, Procfs};
-use crate::kernel::bpf::Marks;
-use crate::perfdata::{ClockData, Comm, Mmap, Origin, Record, Task, encode, wire};
+use crate::kernel::bpf::TaskScopeMap;
+use crate::perfdata::{ClockData, Comm, Mmap, Record, SampleIdTrailer, Task, encode, wire};
 
 /// The sets are emptied when they reach this size, and procfs is read again as needed.
 const MOST_REMEMBERED: usize = 1 << 18;
@@ -28,18 +28,18 @@ const UNTIMED: u64 = 0;
 const MOST_ANCESTORS: usize = 64;
 
 /// Whose mappings the file needs.
-pub enum Audience {
+pub enum MappingScope {
     /// The side band follows the targets alone. Any other task is the far end of a scheduler
     /// event, and needs only a name. It has the marks if the targets' new children join them.
-    Targets(Option<Arc<Marks>>),
+    Targets(Option<Arc<TaskScopeMap>>),
     Everyone,
     /// The side band has every task, and the marks say which are in scope.
-    Marked(Arc<Marks>),
+    Marked(Arc<TaskScopeMap>),
 }
 
-pub struct Names {
+pub struct TaskTracker {
     procfs: Procfs,
-    audience: Audience,
+    audience: MappingScope,
     /// Threads whose names the file has, or will get from the side band, with their processes.
     named: FxHashMap<u32, u32>,
     /// Threads outside the side band. Their names are read again now and then, as pids are reused.
@@ -62,11 +62,11 @@ pub struct Names {
     backdated: Range<u64>,
     recovered: Option<Instant>,
     warned: Option<Instant>,
-    hidden: HiddenWarning,
+    hidden: AccessDeniedWarning,
 }
 
-impl Names {
-    pub fn new(roots: &Roots, audience: Audience) -> Self {
+impl TaskTracker {
+    pub fn new(roots: &HostRoots, audience: MappingScope) -> Self {
         Self {
             procfs: Procfs(roots.procfs.clone()),
             audience,
@@ -82,7 +82,7 @@ impl Names {
             backdated: 0..0,
             recovered: None,
             warned: None,
-            hidden: HiddenWarning::new(roots),
+            hidden: AccessDeniedWarning::new(roots),
         }
     }
 
@@ -93,7 +93,7 @@ impl Names {
     /// Describes the targets that exist now.
     pub fn begin(&mut self, targets: &[u32], out: &mut BytesMut) {
         let processes = match &self.audience {
-            Audience::Targets(_) => targets.to_vec(),
+            MappingScope::Targets(_) => targets.to_vec(),
             _ => self.procfs.processes(),
         };
         for pid in processes {
@@ -112,15 +112,15 @@ impl Names {
 
     fn follows(&self, pid: u32) -> bool {
         match &self.audience {
-            Audience::Targets(_) => self.mapped.contains(&pid),
-            Audience::Everyone => true,
-            Audience::Marked(marks) => marks.has_process(pid) || self.mapped.contains(&pid),
+            MappingScope::Targets(_) => self.mapped.contains(&pid),
+            MappingScope::Everyone => true,
+            MappingScope::Marked(marks) => marks.has_process(pid) || self.mapped.contains(&pid),
         }
     }
 
     /// Whether a process may be a child of the targets whose FORK record was lost.
     fn was_missed(&self, pid: u32) -> bool {
-        let Audience::Targets(Some(marks)) = &self.audience else {
+        let MappingScope::Targets(Some(marks)) = &self.audience else {
             return false;
         };
         if !self.has_gap || !process::exists(pid) {
@@ -308,7 +308,7 @@ impl Names {
                 self.mapped.remove(&pid);
             }
         }
-        if pid == 0 || !matches!(self.audience, Audience::Targets(_)) && !self.follows(pid) {
+        if pid == 0 || !matches!(self.audience, MappingScope::Targets(_)) && !self.follows(pid) {
             return false;
         }
         match record {
@@ -372,8 +372,8 @@ fn is_due(last: &mut Option<Instant>, interval: Duration) -> bool {
     due
 }
 
-fn origin(pid: u32, tid: u32, time: u64) -> Origin {
-    Origin {
+fn origin(pid: u32, tid: u32, time: u64) -> SampleIdTrailer {
+    SampleIdTrailer {
         pid: pid as i32,
         tid: tid as i32,
         time,

@@ -5,35 +5,35 @@ use std::ops::ControlFlow;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::chores::Chore;
 use super::command::{Command, EvlistStyle, Reply, Request, RuleSet};
-use super::drain::Cargo;
-use super::output::Cause;
+use super::drain::RingKind;
+use super::output::SnapshotCause;
+use super::output_jobs::OutputJob;
 use super::recording::Recording;
-use crate::host::events::Events;
+use crate::host::events::HostCatalog;
 use crate::plan::explain;
-use crate::plan::rule::{Origin, Rule};
-use crate::plan::rules::{Entered, Rules};
+use crate::plan::rule::{Rule, RuleOrigin};
+use crate::plan::rules::{AddRuleOutcome, Rules};
 use crate::spec::Pattern;
 use crate::spec::rule::{RuleId, RuleRequest};
-use crate::views::evlist::{self, Detail};
+use crate::views::evlist::{self, EvlistDetail};
 
 impl Recording {
     /// Breaks if the command is `stop`, which is answered once the run has ended.
-    pub fn obey(&mut self, Request { command, responder }: Request) -> ControlFlow<()> {
+    pub fn dispatch(&mut self, Request { command, responder }: Request) -> ControlFlow<()> {
         let reply = match command {
             Command::Stop => return ControlFlow::Break(()),
-            // Refused here, because a chore would wait for the stream's reader.
+            // Refused here, because a job would wait for the stream's reader.
             Command::Snapshot | Command::Rotate if self.is_stream => Reply::failed(
                 "the output is a stream, which has no files to rotate and no snapshots; record to a file",
             ),
             Command::Snapshot | Command::Rotate => {
-                let chore = if command == Command::Rotate {
-                    Chore::Rotate
+                let job = if command == Command::Rotate {
+                    OutputJob::Rotate
                 } else {
-                    Chore::Snapshot(Cause::Request)
+                    OutputJob::Snapshot(SnapshotCause::Request)
                 };
-                self.chores.queue(chore, Some(responder));
+                self.output_jobs.queue(job, Some(responder));
                 return ControlFlow::Continue(());
             }
             Command::Rules => self.rules(),
@@ -71,7 +71,7 @@ impl Recording {
                 Ok(Reply::ok(format!("Event {name} has the period {period}")))
             }),
             Command::Reload(requests) => self.edit(|rules, events| {
-                rules.replace(Origin::Start, &requests, events)?;
+                rules.replace(RuleOrigin::Start, &requests, events)?;
                 Ok(Reply::ok("Rules reloaded"))
             }),
         };
@@ -79,7 +79,7 @@ impl Recording {
         ControlFlow::Continue(())
     }
 
-    fn edit(&mut self, edit: impl FnOnce(&mut Rules, &mut Events) -> Result<Reply>) -> Reply {
+    fn edit(&mut self, edit: impl FnOnce(&mut Rules, &mut HostCatalog) -> Result<Reply>) -> Reply {
         match self.change(edit) {
             Ok((reply, warnings)) if warnings.is_empty() => reply,
             Ok((mut reply, warnings)) => {
@@ -109,7 +109,7 @@ impl Recording {
         let channels: Vec<&str> = self.plan.channels().collect();
         let feeds = self.drain.feeds();
         let rings = feeds.iter().filter_map(|feed| {
-            let Cargo::Channel(channel) = feed.cargo else {
+            let RingKind::Channel(channel) = feed.kind else {
                 return None;
             };
             let (size, used) = (feed.ring.size(), feed.ring.used());
@@ -159,12 +159,12 @@ fn switch(rules: &mut Rules, on: bool, name: Option<Pattern>) -> Result<Reply> {
     Ok(Reply::ok(format!("{subject} {}{state}", already(changed))))
 }
 
-fn enter(rules: &mut Rules, request: RuleRequest, events: &mut Events) -> Result<Reply> {
+fn enter(rules: &mut Rules, request: RuleRequest, events: &mut HostCatalog) -> Result<Reply> {
     let (id, entered) = rules.enter(request, events)?;
     let verb = match entered {
-        Entered::Added => "added",
-        Entered::Restored => "enabled",
-        Entered::AlreadyThere => "already there",
+        AddRuleOutcome::Added => "added",
+        AddRuleOutcome::Restored => "enabled",
+        AddRuleOutcome::AlreadyThere => "already there",
     };
     let mut message = format!("Rule {id} {verb}");
     if let Some(rule) = rules.iter().find(|rule| rule.id == id) {
@@ -202,7 +202,7 @@ fn exclude(rules: &mut Rules, patterns: &[Pattern], within: Option<RuleSet>) -> 
     }))
 }
 
-impl From<EvlistStyle> for Detail {
+impl From<EvlistStyle> for EvlistDetail {
     fn from(style: EvlistStyle) -> Self {
         match style {
             EvlistStyle::Names => Self::Names,

@@ -8,20 +8,20 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::binaries::Binaries;
-use super::chores::{Chore, Chores};
+use super::binaries::BuildIdTracker;
 use super::drain::Drain;
 use super::ledger::Ledger;
-use super::names::Names;
-use super::output::{self, Cause, Ending, Monitor};
+use super::names::TaskTracker;
+use super::output::{self, OutputEnd, OutputMonitor, SnapshotCause};
+use super::output_jobs::{OutputJob, OutputJobs};
 use super::sources::Sources;
-use super::writer::Writer;
+use super::writer::RecordWriter;
 use super::{Destination, Settings, description};
-use crate::host::events::Events;
+use crate::host::events::HostCatalog;
 use crate::kernel::teardown;
 use crate::perfdata::EventDesc;
 
-use crate::plan::recording::{Growth, Plan};
+use crate::plan::recording::{NewEventPolicy, RecordingPlan};
 use crate::plan::rules::Rules;
 
 /// The longest that a record waits in its ring, without and with `--no-buffering`.
@@ -29,11 +29,11 @@ const DRAIN_INTERVAL: Duration = Duration::from_millis(100);
 const PROMPT_DRAIN_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Recording {
-    pub plan: Plan,
+    pub plan: RecordingPlan,
     pub sources: Sources,
     pub drain: Drain,
-    pub chores: Chores,
-    pub monitor: Monitor,
+    pub output_jobs: OutputJobs,
+    pub monitor: OutputMonitor,
     pub is_stream: bool,
     /// The events that the output has.
     pub declared: Vec<EventDesc>,
@@ -44,20 +44,20 @@ pub struct Recording {
 }
 
 /// What a recording came to.
-pub struct Recorded {
+pub struct RecordingResult {
     pub ledger: Ledger,
     pub bytes: u64,
     /// The file, if the output is one.
     pub output: Result<Option<PathBuf>>,
     /// Why the output ended first, if it did.
-    pub ending: Option<Ending>,
+    pub ending: Option<OutputEnd>,
 }
 
 impl Recording {
     /// When it returns, hits are being recorded. The output is not touched until all else has worked.
     pub fn start(
         settings: Settings,
-        mut plan: Plan,
+        mut plan: RecordingPlan,
         mut sources: Sources,
         stopping: Arc<AtomicBool>,
     ) -> Result<Self> {
@@ -79,18 +79,22 @@ impl Recording {
             Destination::Printer(pipe) => output::open_growable(pipe, metadata, opening, stop)?,
         };
         plan.growth = if output.can_add_events() {
-            Growth::Free
+            NewEventPolicy::Free
         } else {
-            Growth::Closed
+            NewEventPolicy::Closed
         };
         let monitor = output.monitor();
 
-        let binaries = Binaries::new(settings.build_ids, settings.roots.clone());
-        let names = Names::new(&settings.roots, sources.audience());
+        let binaries = BuildIdTracker::new(settings.build_ids, settings.roots.clone());
+        let names = TaskTracker::new(&settings.roots, sources.audience());
         let counts = Arc::clone(sources.bpf.counts());
         let cpus = counts.cpus() as usize;
-        let mut writer = Writer::new(output, &events, names, settings.bpf_names, binaries, counts);
-        writer.lookout = sources.bpf.takes_probes().then(|| sources.probes.lookout());
+        let mut writer =
+            RecordWriter::new(output, &events, names, settings.bpf_names, binaries, counts);
+        writer.mapping_watcher = sources
+            .bpf
+            .takes_probes()
+            .then(|| sources.probes.mapping_watcher());
         writer.begin(sources.targets.processes());
         let drain = Drain::start(
             writer,
@@ -102,8 +106,8 @@ impl Recording {
             },
         )?;
         let mut recording = Self {
-            chores: Chores::new(drain.writer()),
-            is_stream: printed || plan.growth == Growth::Closed,
+            output_jobs: OutputJobs::new(drain.writer()),
+            is_stream: printed || plan.growth == NewEventPolicy::Closed,
             declared: events.into_iter().map(|(_, event)| event).collect(),
             plan,
             sources,
@@ -122,7 +126,7 @@ impl Recording {
     /// result, and the warnings.
     pub fn change<T>(
         &mut self,
-        edit: impl FnOnce(&mut Rules, &mut Events) -> Result<T>,
+        edit: impl FnOnce(&mut Rules, &mut HostCatalog) -> Result<T>,
     ) -> Result<(T, Vec<String>)> {
         let mut plan = self.plan.clone();
         let changed = edit(&mut plan.rules, &mut self.sources.events).and_then(|result| {
@@ -138,7 +142,7 @@ impl Recording {
         changed
     }
 
-    fn apply(&mut self, plan: &mut Plan) -> Result<()> {
+    fn apply(&mut self, plan: &mut RecordingPlan) -> Result<()> {
         let generation = self.sources.prepare(plan)?;
         self.drain_new_feeds()?;
         let events = description::events(plan, self.plan.events().len(), &self.sources.samplers);
@@ -165,7 +169,8 @@ impl Recording {
         }
         let triggers = self.sources.bpf.counts().triggers();
         if std::mem::replace(&mut self.triggers_seen, triggers) != triggers {
-            self.chores.queue(Chore::Snapshot(Cause::Trigger), None);
+            self.output_jobs
+                .queue(OutputJob::Snapshot(SnapshotCause::Trigger), None);
         }
     }
 
@@ -186,26 +191,26 @@ impl Recording {
     }
 
     /// Completes the output, and only then detaches, which is slow.
-    pub fn finish(mut self) -> Recorded {
+    pub fn finish(mut self) -> RecordingResult {
         if let Err(error) = self.change(|rules, _| Ok(rules.switch_all(false))) {
             log::warn!("{error:#}");
         }
         self.stopping.store(true, SeqCst);
         // The hit that ended the run may also have asked for a snapshot.
         self.tick();
-        self.chores.finish();
+        self.output_jobs.finish();
         self.drain.stop();
         let losses = self.sources.samplers.losses();
         self.drain
             .writer()
             .with(|writer| writer.owe_native_losses(&losses));
-        let recorded = Recorded {
-            output: self.drain.writer().with(Writer::finish),
+        let recorded = RecordingResult {
+            output: self.drain.writer().with(RecordWriter::finish),
             ledger: self.ledger().closed(),
             bytes: self.monitor.bytes(),
             ending: self.monitor.ended(),
         };
-        drop((self.chores, self.drain));
+        drop((self.output_jobs, self.drain));
         let descriptors = self.sources.into_descriptors();
         if !self.wait_teardown {
             teardown::close_in_background(descriptors);

@@ -4,17 +4,17 @@ use std::io;
 
 use anyhow::anyhow;
 
-use crate::host::Roots;
-use crate::host::privilege::{Need, Privileges};
+use crate::host::HostRoots;
+use crate::host::privilege::{PrivilegedAction, Privileges};
 use crate::kernel::locked_memory::LockedMemory;
 
-pub struct Refusals {
+pub struct KernelErrorExplainer {
     privileges: Privileges,
     descriptor_limit: u64,
 }
 
-impl Refusals {
-    pub fn new(roots: &Roots, descriptor_limit: u64) -> Self {
+impl KernelErrorExplainer {
+    pub fn new(roots: &HostRoots, descriptor_limit: u64) -> Self {
         Self {
             privileges: Privileges::read(&roots.procfs, &roots.sysfs),
             descriptor_limit,
@@ -26,7 +26,7 @@ impl Refusals {
     }
 
     /// Fails, naming the privilege, if `need` is known not to be met.
-    pub fn check(&self, need: Need) -> anyhow::Result<()> {
+    pub fn check(&self, need: PrivilegedAction) -> anyhow::Result<()> {
         self.privileges
             .obstacle(need)
             .map_or(Ok(()), |obstacle| Err(obstacle.into()))
@@ -46,7 +46,7 @@ impl Refusals {
     }
 
     /// The cause and the fix of a failed call that has `need`.
-    pub fn explain(&self, error: io::Error, need: Need) -> anyhow::Error {
+    pub fn explain(&self, error: io::Error, need: PrivilegedAction) -> anyhow::Error {
         match error.raw_os_error() {
             Some(libc::EPERM | libc::EACCES) => self.privileges.explain(need).into(),
             Some(libc::EMFILE) => anyhow!(

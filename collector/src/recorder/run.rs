@@ -8,17 +8,17 @@ use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Signal;
 
-use super::closing::Outcome;
-use super::command::{Command, Inbox, Reply};
+use super::closing::RunOutcome;
+use super::command::{Command, CommandReceiver, Reply};
 use super::recording::Recording;
-use super::refusal::Refusals;
+use super::refusal::KernelErrorExplainer;
 use super::sources::Sources;
 use super::status_line::StatusLine;
 use super::targets::Targets;
 use super::{Destination, Settings};
-use crate::control::Server;
+use crate::control::ControlServer;
 use crate::host::process::Procfs;
-use crate::kernel::child::{self, Held, Running};
+use crate::kernel::child::{self, RunningCommand, SuspendedCommand};
 use crate::kernel::latency;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -30,15 +30,18 @@ const COMMAND_GRACE: Timespec = Timespec {
 
 /// Records until told to stop, or until the targets end. `prepare` may add tasks to the server,
 /// and is the first place where the caller may start a thread.
-pub fn run(settings: Settings, prepare: impl FnOnce(&Server) -> Result<()>) -> Result<Outcome> {
-    let refusals = Refusals::new(&settings.roots, child::raise_descriptor_limit());
+pub fn run(
+    settings: Settings,
+    prepare: impl FnOnce(&ControlServer) -> Result<()>,
+) -> Result<RunOutcome> {
+    let refusals = KernelErrorExplainer::new(&settings.roots, child::raise_descriptor_limit());
     refusals.check_descriptors(0)?;
     let targets = Targets::new(&settings.scope, &settings.roots, settings.stdout_has_data())?;
     let mut events = settings.events();
     let mut plan = settings.plan(&mut events)?;
     plan.compile()?;
 
-    let (server, inbox) = Server::start(&settings.control)?;
+    let (server, inbox) = ControlServer::start(&settings.control)?;
     let stopping = Arc::clone(&inbox.stopping);
     server.stop_on_signals(
         settings.hangup,
@@ -54,7 +57,7 @@ pub fn run(settings: Settings, prepare: impl FnOnce(&Server) -> Result<()>) -> R
 
     let mut status_line = StatusLine::new(settings.status_line);
     let mut sources = Sources::new(&settings, &plan, events, targets, refusals)?;
-    sources.probes.lookout().ring_on_news(inbox.bell());
+    sources.probes.mapping_watcher().ring_on_news(inbox.waker());
     // Only now has the kernel told which processes such a scope has.
     if settings.scope.is_dynamic() && sources.events.probes.forget_search() {
         plan = settings.plan(&mut sources.events)?;
@@ -82,23 +85,27 @@ pub fn run(settings: Settings, prepare: impl FnOnce(&Server) -> Result<()>) -> R
             .map_or_else(Reply::failed, |_| Reply::ok("")),
     );
     let status = command?.map_or(Ok(ExitCode::SUCCESS), end)?;
-    Ok(Outcome { recorded, status })
+    Ok(RunOutcome { recorded, status })
 }
 
-fn launch(held: Held, sources: &mut Sources, server: &Server) -> Result<Running> {
+fn launch(
+    held: SuspendedCommand,
+    sources: &mut Sources,
+    server: &ControlServer,
+) -> Result<RunningCommand> {
     (sources.probes).prepare_command(held.pid(), &sources.events.probes)?;
     let command = held.release()?;
     server.stop_when_ended(&command)?;
     Ok(command)
 }
 
-fn serve(recording: &mut Recording, inbox: &Inbox, status_line: &mut StatusLine) {
+fn serve(recording: &mut Recording, inbox: &CommandReceiver, status_line: &mut StatusLine) {
     latency::prefer_short_slices();
     let mut due = Instant::now() + TICK;
     loop {
         let wait = due.saturating_duration_since(Instant::now());
         let request = inbox.next(wait.min(recording.sources.probes.patience()));
-        if request.is_some_and(|request| recording.obey(request).is_break()) {
+        if request.is_some_and(|request| recording.dispatch(request).is_break()) {
             return;
         }
         recording.follow_files();
@@ -114,7 +121,7 @@ fn serve(recording: &mut Recording, inbox: &Inbox, status_line: &mut StatusLine)
 }
 
 /// As in perf, a command that outlives the recording is told to end. That is no failure of its own.
-pub fn end(mut command: Running) -> Result<ExitCode> {
+pub fn end(mut command: RunningCommand) -> Result<ExitCode> {
     if let Some(status) = command.try_wait()? {
         return Ok(child::exit_code(status));
     }

@@ -4,15 +4,15 @@ use std::os::fd::OwnedFd;
 
 use anyhow::Result;
 
-use super::binaries::BuildIds;
+use super::binaries::BuildIdMode;
 use super::output::OutputOptions;
-use crate::control::{self, Hangup};
-use crate::host::Roots;
-use crate::host::events::Events;
-use crate::plan::event::{Catalog, Defaults};
-use crate::plan::recording::{Growth, Plan};
+use crate::control::{self, SighupAction};
+use crate::host::HostRoots;
+use crate::host::events::HostCatalog;
+use crate::plan::event::{EventCatalog, EventDefaults};
+use crate::plan::recording::{NewEventPolicy, RecordingPlan};
 use crate::plan::ring_size::RingSize;
-use crate::plan::rule::{Origin, Rule};
+use crate::plan::rule::{Rule, RuleOrigin};
 use crate::plan::rules::Rules;
 use crate::plan::scope::Scope;
 use crate::spec::rule::RuleRequest;
@@ -21,17 +21,17 @@ pub struct Settings {
     pub rules: Vec<RuleRequest>,
     /// `--snapshot-on`
     pub triggers: Vec<RuleRequest>,
-    pub defaults: Defaults,
+    pub defaults: EventDefaults,
     /// Why the default event is not `cycles`.
     pub fallback: Option<String>,
     pub scope: Scope,
-    pub roots: Roots,
+    pub roots: HostRoots,
     pub destination: Destination,
-    pub build_ids: BuildIds,
+    pub build_ids: BuildIdMode,
     /// Whether the file names BPF programs, by `PERF_RECORD_KSYMBOL`.
     pub bpf_names: bool,
-    pub control: control::Options,
-    pub hangup: Hangup,
+    pub control: control::ControlOptions,
+    pub hangup: SighupAction,
     pub ring_size: Option<RingSize>,
     /// Whether records go to the output within milliseconds.
     pub prompt: bool,
@@ -49,20 +49,20 @@ pub enum Destination {
 
 impl Settings {
     /// Where its rules are looked up.
-    pub fn events(&self) -> Events {
-        Events::of_recording(&self.roots, self.defaults, &self.scope)
+    pub fn events(&self) -> HostCatalog {
+        HostCatalog::of_recording(&self.roots, self.defaults, &self.scope)
     }
 
     /// The plan of the rules that the recording starts with.
-    pub fn plan(&self, catalog: &mut dyn Catalog) -> Result<Plan> {
+    pub fn plan(&self, catalog: &mut dyn EventCatalog) -> Result<RecordingPlan> {
         let growth = match &self.destination {
-            Destination::Output(options) if options.is_stream() => Growth::DeclaringAll,
-            _ => Growth::Free,
+            Destination::Output(options) if options.is_stream() => NewEventPolicy::DeclaringAll,
+            _ => NewEventPolicy::Free,
         };
         let mut rules = Rules::new(self.control.delay.starts_enabled());
-        rules.may_reserve = growth == Growth::DeclaringAll;
-        rules.replace(Origin::Start, &self.rules, catalog)?;
-        rules.replace(Origin::Trigger, &self.triggers, catalog)?;
+        rules.may_reserve = growth == NewEventPolicy::DeclaringAll;
+        rules.replace(RuleOrigin::Start, &self.rules, catalog)?;
+        rules.replace(RuleOrigin::Trigger, &self.triggers, catalog)?;
         let is_tracepoint = |rule: &Rule| {
             rule.admitted()
                 .any(|(candidate, _)| candidate.event.format.is_some())
@@ -76,14 +76,14 @@ impl Settings {
                 false => log::info!("No rules yet: add one with enable-event"),
             }
         }
-        let mut plan = Plan::new(rules, growth);
+        let mut plan = RecordingPlan::new(rules, growth);
         self.fallback.iter().for_each(|why| plan.warn(why.clone()));
         Ok(plan)
     }
 
     /// Whether rules can be added once it runs.
     pub fn can_change(&self) -> bool {
-        !self.control.endpoints.is_empty() || self.hangup == Hangup::Reload
+        !self.control.endpoints.is_empty() || self.hangup == SighupAction::Reload
     }
 
     pub fn stdout_has_data(&self) -> bool {

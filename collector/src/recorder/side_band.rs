@@ -6,15 +6,15 @@ use std::collections::btree_map::Entry;
 
 use anyhow::{Context, Result};
 
-use super::drain::{Cargo, Feed};
-use super::refusal::Refusals;
+use super::drain::{CpuRing, RingKind};
+use super::refusal::KernelErrorExplainer;
 use super::targets::Targets;
-use crate::host::privilege::Need;
+use crate::host::privilege::PrivilegedAction;
 use crate::kernel::event::{ANY, PerfEvent};
 use crate::kernel::locked_memory::{FIX, RingSet};
 use crate::kernel::ring::Ring;
 use crate::perfdata::attr::{kind, sample};
-use crate::perfdata::{Attr, Flag};
+use crate::perfdata::{Attr, AttrFlag};
 use crate::plan::ring_size;
 
 const PERF_COUNT_SW_DUMMY: u64 = 9;
@@ -32,10 +32,10 @@ fn dummy() -> Attr {
     attr.sample_type = sample::COMMON;
     attr.clockid = libc::CLOCK_MONOTONIC;
     for flag in [
-        Flag::SampleIdAll,
-        Flag::UseClockid,
-        Flag::ExcludeKernel,
-        Flag::ExcludeHv,
+        AttrFlag::SampleIdAll,
+        AttrFlag::UseClockid,
+        AttrFlag::ExcludeKernel,
+        AttrFlag::ExcludeHv,
     ] {
         attr.set(flag, true);
     }
@@ -45,17 +45,17 @@ fn dummy() -> Attr {
 /// Marks `attr` as the one that names and mappings come from.
 pub fn track(attr: &mut Attr) {
     for flag in [
-        Flag::Mmap,
-        Flag::Mmap2,
-        Flag::Comm,
-        Flag::CommExec,
-        Flag::Task,
+        AttrFlag::Mmap,
+        AttrFlag::Mmap2,
+        AttrFlag::Comm,
+        AttrFlag::CommExec,
+        AttrFlag::Task,
     ] {
         attr.set(flag, true);
     }
 }
 
-pub struct Options {
+pub struct SideBandOptions {
     /// The size of the other rings, which this one need not exceed.
     pub ring_size: usize,
     /// Whether each record wakes the drain at once.
@@ -66,9 +66,9 @@ pub struct Options {
 pub fn open(
     targets: &Targets,
     cpus: &[u32],
-    options: &Options,
-    refusals: &Refusals,
-) -> Result<(Vec<PerfEvent>, Vec<Feed>)> {
+    options: &SideBandOptions,
+    refusals: &KernelErrorExplainer,
+) -> Result<(Vec<PerfEvent>, Vec<CpuRing>)> {
     let set = RingSet {
         cpus: cpus.len(),
         wanted: ring_size::side_band(options.ring_size),
@@ -86,17 +86,17 @@ fn open_with_size(
     targets: &Targets,
     cpus: &[u32],
     size: usize,
-    options: &Options,
-    refusals: &Refusals,
-) -> Result<(Vec<PerfEvent>, Vec<Feed>)> {
+    options: &SideBandOptions,
+    refusals: &KernelErrorExplainer,
+) -> Result<(Vec<PerfEvent>, Vec<CpuRing>)> {
     let mut attr = attr();
-    attr.set(Flag::Watermark, true);
+    attr.set(AttrFlag::Watermark, true);
     attr.wakeup_events = if options.prompt { 1 } else { size as u32 / 8 };
     targets.configure(&mut attr);
-    attr.set(Flag::Ksymbol, targets.scope.is_per_cpu());
+    attr.set(AttrFlag::Ksymbol, targets.scope.is_per_cpu());
 
     let mut events = Vec::new();
-    let mut feeds: BTreeMap<u32, Feed> = BTreeMap::new();
+    let mut feeds: BTreeMap<u32, CpuRing> = BTreeMap::new();
     targets.for_each_task(|task| {
         for &cpu in cpus {
             let event = match PerfEvent::open(&attr, task, cpu as i32, None, 0) {
@@ -104,11 +104,11 @@ fn open_with_size(
                 // The thread has ended since it was listed.
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
                 Err(error) => {
-                    refusals.check(Need::UserEvents)?;
+                    refusals.check(PrivilegedAction::UserEvents)?;
                     let need = if task == ANY {
-                        Need::CpuEvents
+                        PrivilegedAction::CpuEvents
                     } else {
-                        Need::OtherUsers
+                        PrivilegedAction::OtherUsers
                     };
                     return Err(refusals.explain(error, need))
                         .context("cannot follow the targets' names and mappings");
@@ -120,10 +120,10 @@ fn open_with_size(
                     let ring = Ring::of_perf(&event, size).with_context(|| {
                         format!("cannot map a ring for names and mappings; {FIX}")
                     })?;
-                    place.insert(Feed {
+                    place.insert(CpuRing {
                         ring,
                         cpu,
-                        cargo: Cargo::SideBand,
+                        kind: RingKind::SideBand,
                     });
                 }
             }
@@ -131,7 +131,7 @@ fn open_with_size(
         }
         Ok(())
     })?;
-    if !attr.has(Flag::Ksymbol) {
+    if !attr.has(AttrFlag::Ksymbol) {
         match feeds
             .values()
             .map(follow_ksymbols)
@@ -148,9 +148,9 @@ fn open_with_size(
 
 /// A BPF program can run in a target whichever task loaded it, and only an event on the whole CPU
 /// gets that task's `PERF_RECORD_KSYMBOL`. This one reports nothing else.
-fn follow_ksymbols(feed: &Feed) -> Result<PerfEvent> {
+fn follow_ksymbols(feed: &CpuRing) -> Result<PerfEvent> {
     let mut attr = dummy();
-    attr.set(Flag::Ksymbol, true);
+    attr.set(AttrFlag::Ksymbol, true);
     let event = PerfEvent::open(&attr, ANY, feed.cpu as i32, None, 0)?;
     event.set_output(&feed.ring)?;
     Ok(event)

@@ -6,41 +6,41 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use collector_ebpf::scope::mode;
 
-use super::drain::{Cargo, Feed};
-use super::names::Audience;
+use super::drain::{CpuRing, RingKind};
+use super::names::MappingScope;
 use super::probes::Probes;
-use super::refusal::Refusals;
+use super::refusal::KernelErrorExplainer;
 use super::samplers::Samplers;
 use super::targets::Targets;
 use super::tracepoints::Tracepoints;
 use super::{Settings, side_band};
 use crate::host::cpus::CpuSet;
-use crate::host::events::Events;
-use crate::host::privilege::Need;
+use crate::host::events::HostCatalog;
+use crate::host::privilege::PrivilegedAction;
 use crate::host::process::Procfs;
-use crate::host::{Roots, btf, cgroup};
-use crate::kernel::bpf::{Bpf, Demand, Shape};
+use crate::host::{HostRoots, btf, cgroup};
+use crate::kernel::bpf::{LoadOptions, LoadedBpf, PerCpuNeeds};
 use crate::kernel::event::PerfEvent;
-use crate::plan::generation::Generation;
-use crate::plan::recording::Plan;
-use crate::plan::ring_size::{self, Memory};
+use crate::plan::generation::CompiledRules;
+use crate::plan::recording::RecordingPlan;
+use crate::plan::ring_size::{self, AvailableMemory};
 use crate::plan::{filter, probes};
 
 pub struct Sources {
-    pub bpf: Bpf,
-    pub events: Events,
+    pub bpf: LoadedBpf,
+    pub events: HostCatalog,
     pub targets: Targets,
     pub probes: Probes,
     /// Rings that have been made, and that nobody drains yet.
-    pub new_feeds: Vec<Feed>,
-    roots: Roots,
-    refusals: Refusals,
+    pub new_feeds: Vec<CpuRing>,
+    roots: HostRoots,
+    refusals: KernelErrorExplainer,
     tracepoints: Tracepoints,
     pub samplers: Samplers,
     side_band: Vec<PerfEvent>,
     ring_size: usize,
     /// What the last plan needed on each CPU.
-    demand: Demand,
+    demand: PerCpuNeeds,
     /// The CPUs that were online at the last look, and those that have ever been.
     online: CpuSet,
     seen: CpuSet,
@@ -52,10 +52,10 @@ impl Sources {
     /// Loads the programs and starts to follow the targets. No event is attached yet.
     pub fn new(
         settings: &Settings,
-        plan: &Plan,
-        mut events: Events,
+        plan: &RecordingPlan,
+        mut events: HostCatalog,
         mut targets: Targets,
-        refusals: Refusals,
+        refusals: KernelErrorExplainer,
     ) -> Result<Self> {
         let (roots, scope) = (&settings.roots, &settings.scope);
         let online = CpuSet::online(&roots.sysfs)?;
@@ -66,8 +66,8 @@ impl Sources {
             "CPU {offline} is not online; -C can name {online}"
         );
 
-        refusals.check(Need::Programs)?;
-        let mut bpf = Bpf::load(&shape(settings, plan, &mut events)?)?;
+        refusals.check(PrivilegedAction::Programs)?;
+        let mut bpf = LoadedBpf::load(&shape(settings, plan, &mut events)?)?;
         if let Some(cpus) = &scope.cpus {
             bpf.counts().choose_cpus(|cpu| cpus.contains(cpu));
         }
@@ -82,7 +82,7 @@ impl Sources {
 
         let page = rustix::param::page_size() as u64;
         let system = rustix::system::sysinfo();
-        let memory = Memory {
+        let memory = AvailableMemory {
             page,
             host: system.totalram * u64::from(system.mem_unit),
             cgroup_limit: cgroup::memory_limit(roots),
@@ -91,7 +91,7 @@ impl Sources {
         let mut sources = Self {
             ring_size,
             samplers: Samplers::new(roots, ring_size, refusals.locked_memory()),
-            demand: Demand::default(),
+            demand: PerCpuNeeds::default(),
             tracepoints: Tracepoints::new(online.iter().next().unwrap_or(0)),
             probes: Probes::new(&targets, roots, Arc::clone(bpf.marks()), &mut events.probes),
             bpf,
@@ -110,15 +110,15 @@ impl Sources {
         Ok(sources)
     }
 
-    pub fn audience(&self) -> Audience {
+    pub fn audience(&self) -> MappingScope {
         match &self.targets.scope {
-            scope if scope.is_everything() => Audience::Everyone,
-            scope if scope.is_dynamic() => Audience::Marked(Arc::clone(self.bpf.marks())),
-            scope => Audience::Targets(scope.inherits().then(|| Arc::clone(self.bpf.marks()))),
+            scope if scope.is_everything() => MappingScope::Everyone,
+            scope if scope.is_dynamic() => MappingScope::Marked(Arc::clone(self.bpf.marks())),
+            scope => MappingScope::Targets(scope.inherits().then(|| Arc::clone(self.bpf.marks()))),
         }
     }
 
-    fn check_descriptors(&self, plan: &Plan) -> Result<()> {
+    fn check_descriptors(&self, plan: &RecordingPlan) -> Result<()> {
         let tasks = match self.targets.scope.is_per_cpu() {
             true => 1,
             false => self.targets.threads().len(),
@@ -131,7 +131,7 @@ impl Sources {
 
     fn open_side_band(&mut self, cpus: &CpuSet) -> Result<()> {
         let cpus: Vec<u32> = cpus.iter().collect();
-        let options = side_band::Options {
+        let options = side_band::SideBandOptions {
             ring_size: self.ring_size,
             // The sooner we hear of a new file, the fewer of its hits are missed.
             prompt: self.events.probes.names_usdt(),
@@ -144,7 +144,7 @@ impl Sources {
 
     /// Attaches what `plan` wants, and changes it for what the kernel refuses, with a warning.
     /// Nothing takes effect until the result is published.
-    pub fn prepare(&mut self, plan: &mut Plan) -> Result<Generation> {
+    pub fn prepare(&mut self, plan: &mut RecordingPlan) -> Result<CompiledRules> {
         let mut generation = plan.compile()?;
         if Tracepoints::count(plan) > self.tracepoints.len() {
             self.check_descriptors(plan)?;
@@ -172,9 +172,9 @@ impl Sources {
             plan.channels().len().max(self.channels.len()),
             CpuSet::default(),
         );
-        self.demand = Demand {
+        self.demand = PerCpuNeeds {
             events: plan.events().len(),
-            gates: plan.gates(),
+            limiters: plan.limiters(),
             probes: plan.rules.iter().any(probes::are_in),
         };
         self.add_rings()?;
@@ -182,7 +182,7 @@ impl Sources {
     }
 
     /// When it returns, every later hit meets `generation` and every earlier one is in its ring.
-    pub fn publish(&mut self, generation: &Generation) -> Result<()> {
+    pub fn publish(&mut self, generation: &CompiledRules) -> Result<()> {
         self.bpf.publish(|table| generation.write(table))?;
         self.samplers.commit();
         Ok(())
@@ -194,7 +194,7 @@ impl Sources {
     }
 
     /// Call it with the plan in force, after a change has been published or has failed.
-    pub fn settle(&mut self, plan: &Plan) {
+    pub fn settle(&mut self, plan: &RecordingPlan) {
         self.tracepoints.settle(plan);
         self.events.sampled.forget_unused(plan);
         self.probes.settle(plan, &mut self.events.probes);
@@ -209,13 +209,13 @@ impl Sources {
             let cpus: Vec<u32> = wanted.without(served).iter().collect();
             let rings = self.bpf.add_rings(channel, &cpus, self.ring_size)?;
             *served = served.iter().chain(cpus.iter().copied()).collect();
-            let cargo = Cargo::Channel(channel);
+            let kind = RingKind::Channel(channel);
             self.new_feeds
                 .extend(
                     rings
                         .into_iter()
                         .zip(cpus)
-                        .map(|(ring, cpu)| Feed { ring, cpu, cargo }),
+                        .map(|(ring, cpu)| CpuRing { ring, cpu, kind }),
                 );
         }
         Ok(())
@@ -277,14 +277,18 @@ impl Sources {
     }
 }
 
-fn shape(settings: &Settings, plan: &Plan, events: &mut Events) -> Result<Shape> {
+fn shape(
+    settings: &Settings,
+    plan: &RecordingPlan,
+    events: &mut HostCatalog,
+) -> Result<LoadOptions> {
     let roots = &settings.roots;
     let namespaced = !Procfs(roots.procfs.clone()).is_host_pid_namespace();
     let grows = settings.can_change() || events.probes.is_searching();
     // The header that every record starts with is 8 bytes, except in some vendors' kernels.
     let syscalls = events.format("raw_syscalls:sys_enter").ok();
     let syscall_id_at = syscalls.and_then(|format| Some(format.field("id")?.offset as u32));
-    Ok(Shape {
+    Ok(LoadOptions {
         scope: settings.scope.mode() | if namespaced { mode::NAMESPACED } else { 0 },
         cpus: CpuSet::possible(&roots.sysfs)?
             .iter()

@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::getpgrp;
 use rustix::termios::{tcgetpgrp, tcgetwinsize};
 
-use super::ledger::Line;
+use super::ledger::LedgerRow;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const SAVE_CURSOR: &str = "\x1b7";
@@ -37,7 +37,7 @@ impl StatusLine {
     }
 
     /// `figures` gives the ledger's total and the bytes written.
-    pub fn show(&mut self, figures: impl FnOnce() -> (Line, u64)) {
+    pub fn show(&mut self, figures: impl FnOnce() -> (LedgerRow, u64)) {
         if !self.wanted || self.last_shown.unwrap_or(self.started).elapsed() < INTERVAL {
             return;
         }
@@ -45,7 +45,7 @@ impl StatusLine {
             return;
         };
         let (
-            Line {
+            LedgerRow {
                 kept,
                 filtered,
                 lost,

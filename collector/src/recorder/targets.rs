@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use collector_ebpf::scope::MAX_SEEDS;
 
-use crate::host::cgroup::{self, Hierarchy};
-use crate::host::privilege::{Need, Privileges};
+use crate::host::cgroup::{self, CgroupHierarchy};
+use crate::host::privilege::{PrivilegedAction, Privileges};
 use crate::host::process::{self, Procfs};
-use crate::host::{Roots, users};
-use crate::kernel::bpf::{CgroupTarget, Seed};
-use crate::kernel::child::{self, Held};
+use crate::host::{HostRoots, users};
+use crate::kernel::bpf::{CgroupTarget, ScopeTarget};
+use crate::kernel::child::{self, SuspendedCommand};
 use crate::kernel::event::ANY;
-use crate::perfdata::{Attr, Flag};
+use crate::perfdata::{Attr, AttrFlag};
 use crate::plan::scope::Scope;
 use crate::text::printable;
 
@@ -29,17 +29,17 @@ pub struct Targets {
     pub scope: Scope,
     procfs: Procfs,
     /// The command, until it is released.
-    pub held: Option<Held>,
+    pub held: Option<SuspendedCommand>,
     pub command_pid: Option<u32>,
     /// The processes of `-p`, `-t` and `--with-children`, in order.
     processes: Vec<u32>,
     /// The tasks that `-p` and `-t` name, with their start times.
-    started: Vec<(Seed, u64)>,
-    cgroups: Option<Cgroups>,
+    started: Vec<(ScopeTarget, u64)>,
+    cgroups: Option<TargetCgroups>,
 }
 
-struct Cgroups {
-    hierarchy: Hierarchy,
+struct TargetCgroups {
+    hierarchy: CgroupHierarchy,
     /// Each target's directory, once it is known, and its id while it exists.
     targets: Vec<(String, Option<PathBuf>, Option<u64>)>,
     last_search: Option<Instant>,
@@ -47,7 +47,7 @@ struct Cgroups {
 
 impl Targets {
     /// It forks, so call it before any thread is started.
-    pub fn new(scope: &Scope, roots: &Roots, stdout_has_data: bool) -> Result<Self> {
+    pub fn new(scope: &Scope, roots: &HostRoots, stdout_has_data: bool) -> Result<Self> {
         scope.check()?;
         let procfs = Procfs(roots.procfs.clone());
         let (mut processes, mut started) = (Vec::new(), Vec::new());
@@ -73,9 +73,9 @@ impl Targets {
                 "{id} is a thread of process {pid}; use -t {id} or -p {pid}"
             );
             let seed = if whole {
-                Seed::Process(id)
+                ScopeTarget::Process(id)
             } else {
-                Seed::Thread(id)
+                ScopeTarget::Thread(id)
             };
             started.push((seed, start_time(&procfs, seed).with_context(missing)?));
             processes.push(pid);
@@ -84,10 +84,13 @@ impl Targets {
         processes.dedup();
 
         let privileges = Privileges::read(&roots.procfs, &roots.sysfs);
-        if let (Some(_), Some(obstacle)) = (&scope.user, privileges.lacking(Need::SwitchUser)) {
+        if let (Some(_), Some(obstacle)) = (
+            &scope.user,
+            privileges.lacking(PrivilegedAction::SwitchUser),
+        ) {
             return Err(obstacle.into());
         }
-        let options = child::Options {
+        let options = child::LaunchOptions {
             stdout_to_stderr: stdout_has_data,
             user: scope
                 .user
@@ -97,14 +100,14 @@ impl Targets {
         };
         let cgroups = scope
             .has_cgroups()
-            .then(|| Cgroups::new(scope, roots))
+            .then(|| TargetCgroups::new(scope, roots))
             .transpose()?;
         let held = (!scope.command.is_empty())
-            .then(|| Held::spawn(&scope.command, &options))
+            .then(|| SuspendedCommand::spawn(&scope.command, &options))
             .transpose()?;
         let mut targets = Self {
             scope: scope.clone(),
-            command_pid: held.as_ref().map(Held::pid),
+            command_pid: held.as_ref().map(SuspendedCommand::pid),
             held,
             procfs,
             processes,
@@ -148,10 +151,10 @@ impl Targets {
     }
 
     /// Makes targets of [`Targets::other_children`], and gives their seeds.
-    fn adopt_children(&mut self) -> Result<Vec<Seed>> {
+    fn adopt_children(&mut self) -> Result<Vec<ScopeTarget>> {
         let mut seeds = Vec::new();
         for pid in self.other_children() {
-            let seed = Seed::Process(pid);
+            let seed = ScopeTarget::Process(pid);
             if let Some(time) = start_time(&self.procfs, seed) {
                 self.started.push((seed, time));
                 self.processes.push(pid);
@@ -172,7 +175,7 @@ impl Targets {
     /// those that were born between our first look and then.
     pub fn adopt_late_children(
         &mut self,
-        mut mark: impl FnMut(&[Seed]) -> Result<()>,
+        mut mark: impl FnMut(&[ScopeTarget]) -> Result<()>,
     ) -> Result<()> {
         if !self.scope.with_children {
             return Ok(());
@@ -192,11 +195,11 @@ impl Targets {
         &self.processes
     }
 
-    pub fn seeds(&self) -> Vec<Seed> {
+    pub fn seeds(&self) -> Vec<ScopeTarget> {
         let command = self
             .command_pid
             .filter(|_| self.scope.is_command())
-            .map(Seed::Held);
+            .map(ScopeTarget::Held);
         self.started
             .iter()
             .map(|&(seed, _)| seed)
@@ -208,14 +211,14 @@ impl Targets {
     /// program, which must never be inherited.
     pub fn configure(&self, attr: &mut Attr) {
         attr.set(
-            Flag::Inherit,
+            AttrFlag::Inherit,
             !self.scope.is_per_cpu() && self.scope.inherits(),
         );
         attr.set(
-            Flag::Disabled,
+            AttrFlag::Disabled,
             self.scope.is_command() && self.held.is_some(),
         );
-        attr.set(Flag::EnableOnExec, attr.has(Flag::Disabled));
+        attr.set(AttrFlag::EnableOnExec, attr.has(AttrFlag::Disabled));
     }
 
     /// Calls `open` with each `pid` argument that `perf_event_open` needs to cover the targets.
@@ -231,8 +234,8 @@ impl Targets {
     /// The threads that perf events are opened on, unless they are opened on whole CPUs.
     pub fn threads(&self) -> BTreeSet<u32> {
         let threads = self.seeds().into_iter().flat_map(|seed| match seed {
-            Seed::Process(pid) => self.procfs.threads(pid),
-            Seed::Thread(tid) | Seed::Held(tid) => vec![tid],
+            ScopeTarget::Process(pid) => self.procfs.threads(pid),
+            ScopeTarget::Thread(tid) | ScopeTarget::Held(tid) => vec![tid],
         });
         threads.collect()
     }
@@ -241,7 +244,7 @@ impl Targets {
     pub fn have_ended(&mut self) -> bool {
         let procfs = &self.procfs;
         self.started.retain(|&(seed, time)| {
-            let (Seed::Process(id) | Seed::Thread(id) | Seed::Held(id)) = seed;
+            let (ScopeTarget::Process(id) | ScopeTarget::Thread(id) | ScopeTarget::Held(id)) = seed;
             // A file that cannot be read for want of a descriptor says nothing of its task.
             let unreadable = || procfs.start_time(id).is_none() && process::exists(id);
             start_time(procfs, seed) == Some(time) || unreadable()
@@ -256,17 +259,17 @@ impl Targets {
 }
 
 /// A process lives while any of its threads does, and an `exec` keeps its start time.
-fn start_time(procfs: &Procfs, seed: Seed) -> Option<u64> {
-    let (Seed::Process(id) | Seed::Thread(id) | Seed::Held(id)) = seed;
+fn start_time(procfs: &Procfs, seed: ScopeTarget) -> Option<u64> {
+    let (ScopeTarget::Process(id) | ScopeTarget::Thread(id) | ScopeTarget::Held(id)) = seed;
     let (time, alive) = procfs.start_time(id)?;
     // A thread that calls `exec` may take the dead leader's place between any two of these looks.
     let has_heir = || procfs.threads(id).len() > 1 || procfs.start_time(id) == Some((time, true));
-    (alive || matches!(seed, Seed::Process(_)) && has_heir()).then_some(time)
+    (alive || matches!(seed, ScopeTarget::Process(_)) && has_heir()).then_some(time)
 }
 
-impl Cgroups {
-    fn new(scope: &Scope, roots: &Roots) -> Result<Self> {
-        let hierarchy = Hierarchy::find(roots)?;
+impl TargetCgroups {
+    fn new(scope: &Scope, roots: &HostRoots) -> Result<Self> {
+        let hierarchy = CgroupHierarchy::find(roots)?;
         let named = scope.cgroups.iter().map(|path| {
             (
                 path.display().to_string(),

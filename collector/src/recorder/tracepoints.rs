@@ -4,62 +4,62 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use collector_ebpf::scope::{Others, TracepointCookie};
-use collector_ebpf::table::{DIRECT_LENGTHS, Slot};
+use collector_ebpf::scope::{OtherTasks, TracepointCookie};
+use collector_ebpf::table::{DIRECT_LENGTHS, EventSlot};
 
-use super::links::Links;
-use super::refusal::Refusals;
-use crate::host::events::Events;
-use crate::host::privilege::Need;
-use crate::kernel::bpf::{Bpf, Link, Program};
+use super::links::LinkTable;
+use super::refusal::KernelErrorExplainer;
+use crate::host::events::HostCatalog;
+use crate::host::privilege::PrivilegedAction;
+use crate::kernel::bpf::{BpfLink, BpfProgram, LoadedBpf};
 use crate::kernel::event::{ANY, PerfEvent};
 use crate::perfdata::attr::kind;
-use crate::perfdata::{Attr, Flag};
-use crate::plan::event::{Event, Side, Source};
-use crate::plan::recording::{Plan, Refused};
-use crate::plan::route;
+use crate::perfdata::{Attr, AttrFlag};
+use crate::plan::event::{Event, EventSource, SyscallSide};
+use crate::plan::recording::{RecordingPlan, RefusedEvent};
+use crate::plan::template;
 
 /// An unwanted tracepoint stays attached for this long, so that turning it back on is quick.
 const LINGER: Duration = Duration::from_secs(2);
 
 /// A tracepoint with one of our programs on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Point {
-    Event(Slot),
-    Syscalls(Side),
+enum AttachPoint {
+    Event(EventSlot),
+    Syscalls(SyscallSide),
 }
 
 pub struct Tracepoints {
     /// The programs run on every CPU. Their perf events only have to be somewhere.
     anchor_cpu: u32,
-    links: Links<Point>,
+    links: LinkTable<AttachPoint>,
 }
 
-fn point(slot: Slot, event: &Event) -> Option<Point> {
+fn point(slot: EventSlot, event: &Event) -> Option<AttachPoint> {
     match event.source {
-        Source::Tracepoint => Some(Point::Event(slot)),
-        Source::Syscall(side, _) => Some(Point::Syscalls(side)),
-        Source::Probe | Source::Sampling => None,
+        EventSource::Tracepoint => Some(AttachPoint::Event(slot)),
+        EventSource::Syscall(side, _) => Some(AttachPoint::Syscalls(side)),
+        EventSource::Probe | EventSource::Sampling => None,
     }
 }
 
 /// Any of the programs that fit an event records it alike. This is the quickest for its filters.
-fn program(event: &Event, others: Others, reach: u16) -> Program {
+fn program(event: &Event, others: OtherTasks, reach: u16) -> BpfProgram {
     let size = event
         .format
         .as_ref()
         .map_or(0, |format| format.fixed_size());
     let fits = |length: &usize| (usize::from(reach)..=size).contains(length);
     match others {
-        Others::USUAL_SWITCH if size >= 64 => Program::ContextSwitch,
-        Others {
+        OtherTasks::USUAL_SWITCH if size >= 64 => BpfProgram::ContextSwitch,
+        OtherTasks {
             offsets: [0, _], ..
-        } => Program::Tracepoint(DIRECT_LENGTHS.into_iter().find(fits).unwrap_or(8)),
-        _ => Program::Scheduler,
+        } => BpfProgram::Tracepoint(DIRECT_LENGTHS.into_iter().find(fits).unwrap_or(8)),
+        _ => BpfProgram::Scheduler,
     }
 }
 
-fn points(plan: &Plan) -> BTreeSet<Point> {
+fn points(plan: &RecordingPlan) -> BTreeSet<AttachPoint> {
     plan.wanted()
         .filter_map(|(slot, event)| point(slot, event))
         .collect()
@@ -69,12 +69,12 @@ impl Tracepoints {
     pub fn new(anchor_cpu: u32) -> Self {
         Self {
             anchor_cpu,
-            links: Links::new(LINGER),
+            links: LinkTable::new(LINGER),
         }
     }
 
     /// How many descriptors `plan` needs.
-    pub fn count(plan: &Plan) -> usize {
+    pub fn count(plan: &RecordingPlan) -> usize {
         points(plan).len()
     }
 
@@ -86,11 +86,11 @@ impl Tracepoints {
     /// Attaches what `plan` wants. Until its table is published, the programs ignore the new events.
     pub fn attach(
         &mut self,
-        plan: &Plan,
-        bpf: &mut Bpf,
-        events: &mut Events,
-        refusals: &Refusals,
-    ) -> Result<Vec<Refused>> {
+        plan: &RecordingPlan,
+        bpf: &mut LoadedBpf,
+        events: &mut HostCatalog,
+        refusals: &KernelErrorExplainer,
+    ) -> Result<Vec<RefusedEvent>> {
         let mut refused = Vec::new();
         for (slot, event) in plan.wanted() {
             let Some(point) = point(slot, event) else {
@@ -111,19 +111,19 @@ impl Tracepoints {
     /// The outer error would meet any event. The inner one is this event's own.
     fn link(
         anchor_cpu: u32,
-        point: Point,
+        point: AttachPoint,
         event: &Event,
         reach: u16,
-        bpf: &mut Bpf,
-        events: &mut Events,
-        refusals: &Refusals,
-    ) -> Result<Result<Link, String>> {
+        bpf: &mut LoadedBpf,
+        events: &mut HostCatalog,
+        refusals: &KernelErrorExplainer,
+    ) -> Result<Result<BpfLink, String>> {
         let (program, id, cookie) = match point {
-            Point::Event(slot) => {
+            AttachPoint::Event(slot) => {
                 let others = event
                     .format
                     .as_deref()
-                    .map(route::others)
+                    .map(template::others)
                     .unwrap_or_default();
                 (
                     program(event, others, reach),
@@ -131,19 +131,19 @@ impl Tracepoints {
                     TracepointCookie::new(slot, others).0,
                 )
             }
-            Point::Syscalls(Side::Enter) => (
-                Program::SyscallEnter,
+            AttachPoint::Syscalls(SyscallSide::Enter) => (
+                BpfProgram::SyscallEnter,
                 events.format("raw_syscalls:sys_enter")?.id.into(),
                 0,
             ),
-            Point::Syscalls(Side::Exit) => (
-                Program::SyscallExit,
+            AttachPoint::Syscalls(SyscallSide::Exit) => (
+                BpfProgram::SyscallExit,
                 events.format("raw_syscalls:sys_exit")?.id.into(),
                 0,
             ),
         };
         let mut attr = Attr::new(kind::TRACEPOINT, id);
-        attr.set(Flag::Disabled, true);
+        attr.set(AttrFlag::Disabled, true);
         let attached = match PerfEvent::open(&attr, ANY, anchor_cpu as i32, None, 0) {
             Ok(anchor) => bpf.attach(program, anchor, cookie)?,
             Err(error) => Err(error),
@@ -159,18 +159,18 @@ impl Tracepoints {
             Some(libc::EINVAL) => "the kernel does not let BPF attach to it".into(),
             Some(libc::ENOENT | libc::ENODEV) => "it is gone, or its device is absent".into(),
             Some(libc::EACCES | libc::EMFILE | libc::ENFILE | libc::ENOMEM) => {
-                return Err(refusals.explain(error, Need::CpuEvents));
+                return Err(refusals.explain(error, PrivilegedAction::CpuEvents));
             }
             _ => format!("the kernel refuses it: {error}"),
         }))
     }
 
     /// Call it with the plan in force, after a change has been applied or has failed.
-    pub fn settle(&mut self, plan: &Plan) {
+    pub fn settle(&mut self, plan: &RecordingPlan) {
         let wanted = points(plan);
         let slots = plan.events().len();
         // A failed change took such a slot, and another event will get it.
-        let is_void = |point: &Point| matches!(point, Point::Event(slot) if slot.index() >= slots);
+        let is_void = |point: &AttachPoint| matches!(point, AttachPoint::Event(slot) if slot.index() >= slots);
         self.links.settle(|point| wanted.contains(point), is_void);
     }
 
@@ -179,7 +179,7 @@ impl Tracepoints {
         self.links.close_idle();
     }
 
-    pub fn into_links(self) -> impl Iterator<Item = Link> {
+    pub fn into_links(self) -> impl Iterator<Item = BpfLink> {
         self.links.into_open().map(|(_, link)| link)
     }
 }

@@ -11,19 +11,19 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use bytes::BytesMut;
 use collector_ebpf::record::SampleHead;
-use collector_ebpf::table::Slot;
+use collector_ebpf::table::EventSlot;
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
 use self::kernel_names::KernelNames;
-use super::binaries::Binaries;
-use super::ledger::Delivered;
-use super::names::Names;
+use super::binaries::BuildIdTracker;
+use super::ledger::WriterCounts;
+use super::names::TaskTracker;
 use super::output::Output;
-use super::probes::Lookout;
+use super::probes::MappingWatcher;
 use super::samplers::KernelIds;
-use crate::kernel::bpf::Counts;
-use crate::perfdata::{ClockData, EventDesc, Origin, Words, encode, wire};
+use crate::kernel::bpf::KernelCounts;
+use crate::perfdata::{ClockData, EventDesc, SampleIdTrailer, UnalignedWords, encode, wire};
 
 /// A hit takes its time before it takes its place in the ring. Rounds are at least this far apart,
 /// so that one held up between the two still falls within the rounds that a reader sorts.
@@ -34,21 +34,21 @@ const AGING: Duration = Duration::from_secs(1);
 
 /// What the recording's thread and the writer tell each other, without waiting for the output.
 #[derive(Default)]
-pub struct Mailbox {
+pub struct WriterMailbox {
     /// Events for the file. They are posted before their first hit can be.
-    declared: Mutex<Declared>,
-    pub delivered: Delivered,
+    declared: Mutex<DeclaredEvents>,
+    pub delivered: WriterCounts,
 }
 
 #[derive(Default)]
-struct Declared {
-    events: Vec<(Slot, EventDesc)>,
+struct DeclaredEvents {
+    events: Vec<(EventSlot, EventDesc)>,
     /// When the first of them was posted.
     time: u64,
 }
 
-impl Mailbox {
-    pub fn declare(&self, events: Vec<(Slot, EventDesc)>) {
+impl WriterMailbox {
+    pub fn declare(&self, events: Vec<(EventSlot, EventDesc)>) {
         let mut declared = self.declared.lock().unwrap_or_else(PoisonError::into_inner);
         if declared.events.is_empty() {
             declared.time = ClockData::now().time;
@@ -58,30 +58,30 @@ impl Mailbox {
 }
 
 /// Sees every batch of names and mappings, on a drain thread. It must not block.
-pub type Observer = Box<dyn FnMut(&[u8]) + Send>;
+pub type SideBandObserver = Box<dyn FnMut(&[u8]) + Send>;
 
-pub struct Writer {
+pub struct RecordWriter {
     pub output: Box<dyn Output>,
-    pub observers: Vec<Observer>,
-    pub lookout: Option<Lookout>,
-    names: Names,
+    pub observers: Vec<SideBandObserver>,
+    pub mapping_watcher: Option<MappingWatcher>,
+    names: TaskTracker,
     kernel_names: KernelNames,
-    pub binaries: Binaries,
-    mailbox: Arc<Mailbox>,
-    counts: Arc<Counts>,
+    pub binaries: BuildIdTracker,
+    mailbox: Arc<WriterMailbox>,
+    counts: Arc<KernelCounts>,
     /// The slots of the ids that the kernel gave out. The programs' ids hold their slots.
     kernel_ids: KernelIds,
     /// An id of each event in the file.
-    ids: BTreeMap<Slot, u64>,
+    ids: BTreeMap<EventSlot, u64>,
     /// Losses that the file does not show yet, by event and CPU.
-    owed: BTreeMap<(Slot, u32), u64>,
+    owed: BTreeMap<(EventSlot, u32), u64>,
     /// The kernel's losses that have been owed so far: by CPU, and by event and CPU.
     losses_seen: Vec<u64>,
-    lost_seen: FxHashMap<(Slot, u32), u64>,
+    lost_seen: FxHashMap<(EventSlot, u32), u64>,
     /// The sum of the lost records that the kernel wrote itself.
     native_losses: u64,
     /// The samples of the batch in hand, as runs of one event.
-    runs: Vec<(Slot, u64)>,
+    runs: Vec<(EventSlot, u64)>,
     notes: BytesMut,
     /// Declared events that the output has yet to take. No sample may be written before it has.
     undescribed: Vec<EventDesc>,
@@ -90,20 +90,20 @@ pub struct Writer {
     last_aging: Instant,
 }
 
-impl Writer {
+impl RecordWriter {
     /// `events` are those that `output` was opened with.
     pub fn new(
         output: Box<dyn Output>,
-        events: &[(Slot, EventDesc)],
-        names: Names,
+        events: &[(EventSlot, EventDesc)],
+        names: TaskTracker,
         bpf_names: bool,
-        binaries: Binaries,
-        counts: Arc<Counts>,
+        binaries: BuildIdTracker,
+        counts: Arc<KernelCounts>,
     ) -> Self {
         let mut writer = Self {
             output,
             observers: Vec::new(),
-            lookout: None,
+            mapping_watcher: None,
             kernel_names: KernelNames::new(names.procfs().0.clone(), bpf_names),
             names,
             binaries,
@@ -126,12 +126,12 @@ impl Writer {
         writer
     }
 
-    pub fn mailbox(&self) -> &Arc<Mailbox> {
+    pub fn mailbox(&self) -> &Arc<WriterMailbox> {
         &self.mailbox
     }
 
     /// No sample of `events` is earlier than `time`.
-    fn learn_ids(&mut self, events: &[(Slot, EventDesc)], time: u64) {
+    fn learn_ids(&mut self, events: &[(EventSlot, EventDesc)], time: u64) {
         let described = events.iter().map(|(_, event)| event);
         self.kernel_names.describe(described, &mut self.notes);
         let mut woken = false;
@@ -168,8 +168,8 @@ impl Writer {
         if room < LONGEST_SIDE_BAND.min(batch.len() / 8) {
             self.names.overflowed();
         }
-        if let Some(lookout) = &self.lookout {
-            lookout.observe(batch);
+        if let Some(mapping_watcher) = &self.mapping_watcher {
+            mapping_watcher.observe(batch);
         }
         self.kernel_names.sift(batch, &mut self.notes);
         self.names.sift(batch, &mut self.notes);
@@ -203,12 +203,12 @@ impl Writer {
         }
     }
 
-    /// As [`Writer::write_samples`], for a batch that may also tell of throttling and of losses.
+    /// As [`RecordWriter::write_samples`], for a batch that may also tell of throttling and of losses.
     pub fn write_native(&mut self, batch: &[u8]) {
         self.write_samples(batch);
         for record in wire::records(batch) {
             // The one has its id there, and the other its count.
-            let word = Words::new(record).get(2).unwrap_or(0);
+            let word = UnalignedWords::new(record).get(2).unwrap_or(0);
             match (wire::kind_of(record), self.slot_of(word)) {
                 (wire::kind::THROTTLE, Some(slot)) => self.mailbox.delivered.throttle(slot),
                 (wire::kind::LOST, _) => self.native_losses += word,
@@ -219,7 +219,7 @@ impl Writer {
 
     /// The kernel reports a loss only with its next record. This owes the file the last ones, given
     /// each event's total.
-    pub fn owe_native_losses(&mut self, totals: &[(Slot, u64)]) {
+    pub fn owe_native_losses(&mut self, totals: &[(EventSlot, u64)]) {
         for &(slot, total) in totals {
             let reported = total.min(self.native_losses);
             self.native_losses -= reported;
@@ -240,8 +240,8 @@ impl Writer {
         }
     }
 
-    fn slot_of(&self, id: u64) -> Option<Slot> {
-        Slot::of_sample_id(id).or_else(|| self.kernel_ids.slot_of(id))
+    fn slot_of(&self, id: u64) -> Option<EventSlot> {
+        EventSlot::of_sample_id(id).or_else(|| self.kernel_ids.slot_of(id))
     }
 
     fn take_declarations(&mut self) {
@@ -310,9 +310,9 @@ impl Writer {
 
     fn recover_names(&mut self, last: bool) {
         if self.names.end_pass(last, &mut self.notes)
-            && let Some(lookout) = &self.lookout
+            && let Some(mapping_watcher) = &self.mapping_watcher
         {
-            lookout.overflowed();
+            mapping_watcher.overflowed();
         }
     }
 
@@ -341,7 +341,7 @@ impl Writer {
             encode::lost(
                 &mut record,
                 count,
-                Origin {
+                SampleIdTrailer {
                     pid: -1,
                     tid: -1,
                     time,
@@ -380,20 +380,20 @@ impl Writer {
 }
 
 /// What the account needs of a sample. All our events start their samples alike.
-struct Sample {
+struct SampleOwner {
     id: u64,
     pid: u32,
     tid: u32,
     cpu: u32,
 }
 
-fn samples(batch: &[u8]) -> impl Iterator<Item = Sample> {
+fn samples(batch: &[u8]) -> impl Iterator<Item = SampleOwner> {
     wire::records(batch)
         .filter(|record| wire::kind_of(record) == wire::kind::SAMPLE)
         .filter_map(|record| {
             let word = |offset: usize| Some(u64::read_from_prefix(record.get(offset..)?).ok()?.0);
             let task = word(offset_of!(SampleHead, pid))?;
-            Some(Sample {
+            Some(SampleOwner {
                 id: word(offset_of!(SampleHead, id))?,
                 pid: task as u32,
                 tid: (task >> 32) as u32,

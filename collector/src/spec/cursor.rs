@@ -2,15 +2,15 @@
 
 use super::SyntaxError;
 
-pub(super) type Parsed<T> = Result<T, SyntaxError>;
+pub(super) type ParseResult<T> = Result<T, SyntaxError>;
 
 #[derive(Clone, Copy)]
-pub(super) struct Cursor<'a> {
+pub(super) struct TextCursor<'a> {
     text: &'a str,
     pub at: usize,
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> TextCursor<'a> {
     pub fn new(text: &'a str) -> Self {
         Self { text, at: 0 }
     }
@@ -50,7 +50,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Text between single or double quotes, if a quote comes next. There are no escapes.
-    pub fn quoted(&mut self) -> Parsed<Option<&'a str>> {
+    pub fn quoted(&mut self) -> ParseResult<Option<&'a str>> {
         let Some(quote @ ('"' | '\'')) = self.peek() else {
             return Ok(None);
         };
@@ -63,7 +63,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    pub fn expect(&mut self, token: &str, purpose: &str) -> Parsed<()> {
+    pub fn expect(&mut self, token: &str, purpose: &str) -> ParseResult<()> {
         if self.eat(token) {
             return Ok(());
         }

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::cursor::{Cursor, Parsed, number};
+use super::cursor::{ParseResult, TextCursor, number};
 use super::function::name_pattern;
-use super::generic::Generic;
+use super::generic::GenericEvent;
 use super::pattern::has_wildcard;
-use super::terms::Accepts;
+use super::terms::AcceptedTerms;
 use super::{Modifiers, Pattern, Terms};
 
 /// What the name of a probe starts with, before a colon.
@@ -14,7 +14,7 @@ const PROBES: [&str; 5] = ["usdt", "uprobe", "uretprobe", "kprobe", "kretprobe"]
 
 /// An entry of an event list.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Item {
+pub enum EventListItem {
     Event(EventSpec),
     Group(GroupSpec),
     /// `!pattern`
@@ -35,13 +35,13 @@ pub struct GroupSpec {
 pub struct EventSpec {
     /// As written, with terms and modifiers.
     pub text: String,
-    pub kind: Kind,
+    pub kind: EventKind,
     pub terms: Terms,
     pub modifiers: Modifiers,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum EventKind {
     /// Over `system:name`. A wildcard with no colon, such as `sched_*`, is taken in every system.
     Tracepoint(Pattern),
     /// Over `provider:name`.
@@ -59,29 +59,32 @@ pub enum Kind {
         ret: bool,
     },
     /// `cycles`, `LLC-loads`, `cpu-clock`.
-    Generic(Generic),
+    Generic(GenericEvent),
     /// Any other bare word, which some PMU may have an event for.
     Named(String),
     /// `r1a8`
     Raw(u64),
-    Breakpoint(Breakpoint),
+    Breakpoint(HardwareBreakpoint),
     /// The part before the slash in `pmu/terms/`. It may also be an event of some PMU.
     Pmu(Pattern),
 }
 
 /// `mem:ADDRESS[/LENGTH][:rwx]`, with the defaults filled in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Breakpoint {
+pub struct HardwareBreakpoint {
     pub address: u64,
     pub length: u64,
     /// The kernel's `bp_type`: 1 for reads, 2 for writes and 4 for execution.
     pub access: u32,
 }
 
-impl Kind {
+impl EventKind {
     /// Whether a PMU counts the event. The others are chosen by rules.
     pub fn is_counter(&self) -> bool {
-        matches!(self.accepts(), Accepts::Config | Accepts::Anything)
+        matches!(
+            self.accepts(),
+            AcceptedTerms::Config | AcceptedTerms::Anything
+        )
     }
 
     /// The pattern over probes, if it names probes.
@@ -105,7 +108,7 @@ impl Kind {
 
     /// The probes that an exclusion or a command names, if it is written as `-e` would have them.
     pub fn of_probes(pattern: &Pattern) -> Option<Self> {
-        probes(&mut Cursor::new(pattern.as_str()))
+        probes(&mut TextCursor::new(pattern.as_str()))
     }
 
     /// The number in `r1a8` or `r0x1a8`.
@@ -115,18 +118,18 @@ impl Kind {
         u64::from_str_radix(digits, 16).ok().filter(|_| is_hex)
     }
 
-    fn accepts(&self) -> Accepts {
+    fn accepts(&self) -> AcceptedTerms {
         match self {
-            Self::Tracepoint(_) => Accepts::Nothing,
-            Self::Usdt { .. } | Self::Uprobe { .. } | Self::Kprobe { .. } => Accepts::Strings,
-            Self::Generic(_) | Self::Raw(_) | Self::Breakpoint(_) => Accepts::Config,
-            Self::Named(_) | Self::Pmu(_) => Accepts::Anything,
+            Self::Tracepoint(_) => AcceptedTerms::Nothing,
+            Self::Usdt { .. } | Self::Uprobe { .. } | Self::Kprobe { .. } => AcceptedTerms::Strings,
+            Self::Generic(_) | Self::Raw(_) | Self::Breakpoint(_) => AcceptedTerms::Config,
+            Self::Named(_) | Self::Pmu(_) => AcceptedTerms::Anything,
         }
     }
 }
 
 impl EventSpec {
-    pub(super) fn parse(cursor: &mut Cursor) -> Parsed<Self> {
+    pub(super) fn parse(cursor: &mut TextCursor) -> ParseResult<Self> {
         let start = cursor.at;
         let kind = kind(cursor)?;
         let has_terms = cursor.peek() == Some('/');
@@ -146,54 +149,54 @@ impl EventSpec {
     }
 }
 
-fn kind(cursor: &mut Cursor) -> Parsed<Kind> {
+fn kind(cursor: &mut TextCursor) -> ParseResult<EventKind> {
     let start = cursor.at;
     let head = word(cursor, "");
     if head.is_empty() {
         return Err(cursor.error("expected an event"));
     }
-    if let Some(generic) = Generic::named(head) {
-        return Ok(Kind::Generic(generic));
+    if let Some(generic) = GenericEvent::named(head) {
+        return Ok(EventKind::Generic(generic));
     }
     if cursor.peek() == Some(':') && !is_modified_name(head, *cursor) {
         cursor.next();
         return prefixed(cursor, start, head);
     }
     let has_terms = cursor.peek() == Some('/');
-    Ok(if let Some(config) = Kind::raw_code(head) {
-        Kind::Raw(config)
+    Ok(if let Some(config) = EventKind::raw_code(head) {
+        EventKind::Raw(config)
     } else if has_terms && head != "*" {
-        Kind::Pmu(Pattern::within(cursor, start, "", head)?)
+        EventKind::Pmu(Pattern::within(cursor, start, "", head)?)
     } else if has_wildcard(head) {
-        Kind::Tracepoint(Pattern::within(cursor, start, "*:", head)?)
+        EventKind::Tracepoint(Pattern::within(cursor, start, "*:", head)?)
     } else {
-        Kind::Named(head.to_owned())
+        EventKind::Named(head.to_owned())
     })
 }
 
 /// Tells `slots:u` from `system:name`. The cursor is at the colon.
-fn is_modified_name(head: &str, mut cursor: Cursor) -> bool {
+fn is_modified_name(head: &str, mut cursor: TextCursor) -> bool {
     let is_name = !has_wildcard(head) && head != "mem" && !PROBES.contains(&head);
     cursor.next();
     is_name && Modifiers::parse(&mut cursor).is_ok() && word(&mut cursor, ":/").is_empty()
 }
 
 /// What follows `head:`.
-fn prefixed(cursor: &mut Cursor, start: usize, head: &str) -> Parsed<Kind> {
+fn prefixed(cursor: &mut TextCursor, start: usize, head: &str) -> ParseResult<EventKind> {
     const SDT: &str = "sdt_";
     let ret = head.ends_with("retprobe");
     match head {
-        "mem" => breakpoint(cursor).map(Kind::Breakpoint),
+        "mem" => breakpoint(cursor).map(EventKind::Breakpoint),
         "usdt" => usdt(cursor),
         "uprobe" | "uretprobe" => {
             let path = path(cursor)?;
             cursor.expect(":", &format!("and a function, as in {head}:PATH:FUNCTION"))?;
             let pattern = name_pattern(cursor, "a function")?;
-            Ok(Kind::Uprobe { path, pattern, ret })
+            Ok(EventKind::Uprobe { path, pattern, ret })
         }
         "kprobe" | "kretprobe" => {
             let pattern = name_pattern(cursor, "a kernel function")?;
-            Ok(Kind::Kprobe { pattern, ret })
+            Ok(EventKind::Kprobe { pattern, ret })
         }
         _ if word(cursor, "").is_empty() => Err(cursor.error(format!(
             "expected a tracepoint's name; '{head}:*' is all of them"
@@ -202,17 +205,17 @@ fn prefixed(cursor: &mut Cursor, start: usize, head: &str) -> Parsed<Kind> {
         _ if head.len() > SDT.len() && head.starts_with(SDT) => {
             let start = start + SDT.len();
             let pattern = Pattern::within(cursor, start, "", cursor.since(start))?;
-            Ok(Kind::Usdt {
+            Ok(EventKind::Usdt {
                 path: None,
                 pattern,
             })
         }
-        _ => Pattern::within(cursor, start, "", cursor.since(start)).map(Kind::Tracepoint),
+        _ => Pattern::within(cursor, start, "", cursor.since(start)).map(EventKind::Tracepoint),
     }
 }
 
 /// `usdt:[PATH:][PROVIDER:]NAME`, or `usdt:PATH` for all the probes of a file.
-fn usdt(cursor: &mut Cursor) -> Parsed<Kind> {
+fn usdt(cursor: &mut TextCursor) -> ParseResult<EventKind> {
     let mut ahead = *cursor;
     let first = ahead.take_while(|c| !":,}".contains(c));
     let is_path = first.starts_with(['"', '\''])
@@ -229,11 +232,11 @@ fn usdt(cursor: &mut Cursor) -> Parsed<Kind> {
     let any_provider = names == "*" || !names.contains(':') && !has_wildcard(names);
     let prefix = if any_provider { "*:" } else { "" };
     let pattern = Pattern::within(cursor, start, prefix, names)?;
-    Ok(Kind::Usdt { path, pattern })
+    Ok(EventKind::Usdt { path, pattern })
 }
 
 /// A path ends at a colon or a comma, unless it is quoted.
-fn path(cursor: &mut Cursor) -> Parsed<PathBuf> {
+fn path(cursor: &mut TextCursor) -> ParseResult<PathBuf> {
     let quoted = cursor.quoted()?;
     match quoted.unwrap_or_else(|| cursor.take_while(|c| !":,}".contains(c))) {
         "" => Err(cursor.error("expected the path of a program or a library")),
@@ -242,7 +245,7 @@ fn path(cursor: &mut Cursor) -> Parsed<PathBuf> {
 }
 
 /// Steps over an event if it names probes.
-fn probes(cursor: &mut Cursor) -> Option<Kind> {
+fn probes(cursor: &mut TextCursor) -> Option<EventKind> {
     let (head, _) = cursor.rest().split_once(':')?;
     let mut ahead = Some(*cursor).filter(|_| PROBES.contains(&head))?;
     let kind = EventSpec::parse(&mut ahead).ok()?.kind;
@@ -251,7 +254,7 @@ fn probes(cursor: &mut Cursor) -> Option<Kind> {
 }
 
 /// A pattern over the names of events, or probes as `-e` would have them.
-pub(super) fn exclusion(cursor: &mut Cursor, expected: &str) -> Parsed<Pattern> {
+pub(super) fn exclusion(cursor: &mut TextCursor, expected: &str) -> ParseResult<Pattern> {
     let start = cursor.at;
     match probes(cursor) {
         // `Kind::of_probes` parses the text again, so that need be no valid pattern as a whole.
@@ -265,7 +268,7 @@ pub(super) fn exclusion(cursor: &mut Cursor, expected: &str) -> Parsed<Pattern> 
 }
 
 /// A name that may have wildcards, and any of the separators in `allowed`.
-pub(super) fn word<'a>(cursor: &mut Cursor<'a>, allowed: &str) -> &'a str {
+pub(super) fn word<'a>(cursor: &mut TextCursor<'a>, allowed: &str) -> &'a str {
     let start = cursor.at;
     let ends = |c: char| c.is_whitespace() || c.is_control() || ":/,{}!=\"'".contains(c);
     while let Some(c) = cursor.peek().filter(|&c| !ends(c) || allowed.contains(c)) {
@@ -279,7 +282,7 @@ pub(super) fn word<'a>(cursor: &mut Cursor<'a>, allowed: &str) -> &'a str {
     cursor.since(start)
 }
 
-fn breakpoint(cursor: &mut Cursor) -> Parsed<Breakpoint> {
+fn breakpoint(cursor: &mut TextCursor) -> ParseResult<HardwareBreakpoint> {
     const EXECUTE: u32 = 4;
     let start = cursor.at;
     let address = number(word(cursor, ""))
@@ -298,14 +301,14 @@ fn breakpoint(cursor: &mut Cursor) -> Parsed<Breakpoint> {
         *cursor = ahead;
     }
     let on_code = access == EXECUTE && cfg!(target_arch = "x86_64");
-    Ok(Breakpoint {
+    Ok(HardwareBreakpoint {
         address,
         length: length.unwrap_or(if on_code { 8 } else { 4 }),
         access: if access == 0 { 3 } else { access },
     })
 }
 
-fn breakpoint_length(cursor: &mut Cursor) -> Parsed<Option<u64>> {
+fn breakpoint_length(cursor: &mut TextCursor) -> ParseResult<Option<u64>> {
     let mut ahead = *cursor;
     if !ahead.eat("/") || !ahead.peek().is_some_and(|c| c.is_ascii_digit()) {
         return Ok(None);

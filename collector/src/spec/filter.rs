@@ -3,7 +3,7 @@
 use std::fmt;
 use std::num::IntErrorKind;
 
-use super::cursor::{Cursor, Parsed};
+use super::cursor::{ParseResult, TextCursor};
 use super::{Pattern, SyntaxError};
 
 /// The most comparisons in one filter.
@@ -23,15 +23,19 @@ pub fn field_name(field: &str) -> &str {
 
 /// It displays in a form that both [`parse`] and the kernel read.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Expr {
-    And(Box<Expr>, Box<Expr>),
-    Or(Box<Expr>, Box<Expr>),
-    Not(Box<Expr>),
-    Test { field: String, op: Op, value: Value },
+pub enum FilterExpr {
+    And(Box<FilterExpr>, Box<FilterExpr>),
+    Or(Box<FilterExpr>, Box<FilterExpr>),
+    Not(Box<FilterExpr>),
+    Test {
+        field: String,
+        op: FilterOp,
+        value: FilterValue,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Op {
+pub enum FilterOp {
     Eq,
     Ne,
     Lt,
@@ -44,18 +48,18 @@ pub enum Op {
 }
 
 /// Longer symbols come before their prefixes.
-const OPERATORS: [Op; 8] = [
-    Op::Eq,
-    Op::Ne,
-    Op::Le,
-    Op::Lt,
-    Op::Ge,
-    Op::Gt,
-    Op::BitAnd,
-    Op::Glob,
+const OPERATORS: [FilterOp; 8] = [
+    FilterOp::Eq,
+    FilterOp::Ne,
+    FilterOp::Le,
+    FilterOp::Lt,
+    FilterOp::Ge,
+    FilterOp::Gt,
+    FilterOp::BitAnd,
+    FilterOp::Glob,
 ];
 
-impl Op {
+impl FilterOp {
     pub fn symbol(self) -> &'static str {
         match self {
             Self::Eq => "==",
@@ -71,13 +75,13 @@ impl Op {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Value {
+pub enum FilterValue {
     /// From `i64::MIN` to `u64::MAX`.
     Number(i128),
     Text(String),
 }
 
-impl Expr {
+impl FilterExpr {
     /// The field of each comparison, from left to right.
     pub fn fields(&self) -> Vec<&str> {
         match self {
@@ -90,7 +94,7 @@ impl Expr {
     }
 }
 
-impl fmt::Display for Expr {
+impl fmt::Display for FilterExpr {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let bracketed = |expr: &Self, needed| match needed {
             true => format!("({expr})"),
@@ -112,7 +116,7 @@ impl fmt::Display for Expr {
     }
 }
 
-impl fmt::Display for Value {
+impl fmt::Display for FilterValue {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Number(number) => write!(f, "{number}"),
@@ -122,9 +126,9 @@ impl fmt::Display for Value {
     }
 }
 
-pub fn parse(text: &str) -> Result<Expr, SyntaxError> {
-    let mut parser = Parser {
-        cursor: Cursor::new(text),
+pub fn parse(text: &str) -> Result<FilterExpr, SyntaxError> {
+    let mut parser = FilterParser {
+        cursor: TextCursor::new(text),
         tests: 0,
     };
     let expr = parser.any(0)?;
@@ -137,40 +141,40 @@ pub fn parse(text: &str) -> Result<Expr, SyntaxError> {
     }
 }
 
-struct Parser<'a> {
-    cursor: Cursor<'a>,
+struct FilterParser<'a> {
+    cursor: TextCursor<'a>,
     tests: usize,
 }
 
-impl Parser<'_> {
+impl FilterParser<'_> {
     fn eat(&mut self, token: &str) -> bool {
         self.cursor.skip_spaces();
         self.cursor.eat(token)
     }
 
-    fn any(&mut self, depth: usize) -> Parsed<Expr> {
+    fn any(&mut self, depth: usize) -> ParseResult<FilterExpr> {
         let mut expr = self.all(depth)?;
         while self.eat("||") {
-            expr = Expr::Or(expr.into(), self.all(depth)?.into());
+            expr = FilterExpr::Or(expr.into(), self.all(depth)?.into());
         }
         Ok(expr)
     }
 
-    fn all(&mut self, depth: usize) -> Parsed<Expr> {
+    fn all(&mut self, depth: usize) -> ParseResult<FilterExpr> {
         let mut expr = self.operand(depth)?;
         while self.eat("&&") {
-            expr = Expr::And(expr.into(), self.operand(depth)?.into());
+            expr = FilterExpr::And(expr.into(), self.operand(depth)?.into());
         }
         Ok(expr)
     }
 
-    fn operand(&mut self, depth: usize) -> Parsed<Expr> {
+    fn operand(&mut self, depth: usize) -> ParseResult<FilterExpr> {
         if depth > MAX_DEPTH {
             let message = format!("a filter is limited to {MAX_DEPTH} levels of nesting");
             return Err(self.cursor.error(message));
         }
         if self.eat("!") {
-            return Ok(Expr::Not(self.operand(depth + 1)?.into()));
+            return Ok(FilterExpr::Not(self.operand(depth + 1)?.into()));
         }
         if !self.eat("(") {
             return self.test();
@@ -180,7 +184,7 @@ impl Parser<'_> {
         Ok(inner)
     }
 
-    fn test(&mut self) -> Parsed<Expr> {
+    fn test(&mut self) -> ParseResult<FilterExpr> {
         self.tests += 1;
         if self.tests > MAX_TESTS {
             let message = format!("a filter is limited to {MAX_TESTS} comparisons");
@@ -206,19 +210,19 @@ impl Parser<'_> {
         };
         cursor.skip_spaces();
         let (field, value) = (field.to_owned(), value(cursor, op)?);
-        Ok(Expr::Test { field, op, value })
+        Ok(FilterExpr::Test { field, op, value })
     }
 }
 
-fn value(cursor: &mut Cursor, op: Op) -> Parsed<Value> {
+fn value(cursor: &mut TextCursor, op: FilterOp) -> ParseResult<FilterValue> {
     let start = cursor.at;
     let quoted = cursor.quoted()?;
     let text = quoted
         .unwrap_or_else(|| cursor.take_while(|c| !c.is_whitespace() && !"()&|=<>\"'".contains(c)));
     let fault = |message: &str| Err(cursor.error_at(start, message));
-    if quoted.is_none() && op != Op::Glob {
+    if quoted.is_none() && op != FilterOp::Glob {
         match integer(text) {
-            Ok(number) => return Ok(Value::Number(number)),
+            Ok(number) => return Ok(FilterValue::Number(number)),
             Err(IntErrorKind::PosOverflow) => return fault("this number does not fit 64 bits"),
             Err(_) => {}
         }
@@ -239,10 +243,10 @@ fn value(cursor: &mut Cursor, op: Op) -> Parsed<Value> {
     if text.contains('\0') {
         return fault("a string in a filter cannot hold a NUL");
     }
-    if op == Op::Glob {
+    if op == FilterOp::Glob {
         Pattern::within(cursor, start + usize::from(quoted.is_some()), "", text)?;
     }
-    Ok(Value::Text(text.to_owned()))
+    Ok(FilterValue::Text(text.to_owned()))
 }
 
 /// An integer as C writes it: a leading 0 makes it octal.

@@ -1,13 +1,13 @@
 //! The name of a function as it is written in an event: with wildcards, punctuation and quotes.
 
 use super::Pattern;
-use super::cursor::{Cursor, Parsed};
+use super::cursor::{ParseResult, TextCursor};
 use super::event::word;
 
 const QUOTING: &str = r#"put a name with spaces, commas or braces in quotes, as in "f<a, b>""#;
 
 /// A pattern over names. What stands in quotes is taken literally, and may be joined to the rest.
-pub(super) fn name_pattern(cursor: &mut Cursor, expected: &str) -> Parsed<Pattern> {
+pub(super) fn name_pattern(cursor: &mut TextCursor, expected: &str) -> ParseResult<Pattern> {
     let (start, mut glob) = (cursor.at, String::new());
     loop {
         let before = cursor.at;
@@ -32,7 +32,7 @@ pub(super) fn name_pattern(cursor: &mut Cursor, expected: &str) -> Parsed<Patter
 }
 
 /// Tells `/str=arg1/` from the slashes of `net/http.Get`. The cursor is at a slash.
-fn opens_terms(mut cursor: Cursor) -> bool {
+fn opens_terms(mut cursor: TextCursor) -> bool {
     cursor.next();
     cursor.skip_spaces();
     let term = cursor.take_while(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
@@ -65,11 +65,13 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use crate::spec::{EventSpec, Item, Kind, parse_events, parse_name, parse_patterns};
+    use crate::spec::{
+        EventKind, EventListItem, EventSpec, parse_events, parse_name, parse_patterns,
+    };
 
     fn first(text: &str) -> EventSpec {
         match parse_events(text).unwrap().remove(0) {
-            Item::Event(spec) => spec,
+            EventListItem::Event(spec) => spec,
             other => panic!("{other:?}"),
         }
     }
@@ -130,7 +132,7 @@ mod tests {
             let event = format!("uprobe:\"./a:[,\":\"{name}\"");
             let selected = first(&format!("{event},cycles")).kind;
             let excluded = parse_patterns(&format!("\"{name}\",{event}")).unwrap();
-            prop_assert_eq!(Kind::of_probes(&excluded[1]), Some(selected.clone()));
+            prop_assert_eq!(EventKind::of_probes(&excluded[1]), Some(selected.clone()));
             prop_assert_eq!(&parse_name(&event).unwrap(), &excluded[1]);
             for pattern in [selected.probe_pattern().unwrap(), &excluded[0]] {
                 prop_assert!(pattern.matches(&name) && pattern.matches_one_name());

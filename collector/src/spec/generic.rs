@@ -59,12 +59,12 @@ const RESULTS: [Spellings; 2] = [&["refs", "Reference", "ops", "access"], &["mis
 
 /// An event by the `type` and `config` of its attribute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Generic {
+pub struct GenericEvent {
     pub kind: u32,
     pub config: u64,
 }
 
-impl Generic {
+impl GenericEvent {
     pub const CYCLES: Self = Self::new(kind::HARDWARE, 0);
     pub const CPU_CLOCK: Self = Self::new(kind::SOFTWARE, 0);
     pub const TASK_CLOCK: Self = Self::new(kind::SOFTWARE, 1);
@@ -109,7 +109,7 @@ impl Generic {
 }
 
 /// `CACHE[-OPERATION][-RESULT]`, with the last two in either order.
-fn cache_event(name: &str) -> Option<Generic> {
+fn cache_event(name: &str) -> Option<GenericEvent> {
     let (cache, mut rest) = leading(&CACHES.map(|(names, _)| names), name)?;
     let (mut operation, mut result) = (None, None);
     while !rest.is_empty() {
@@ -125,7 +125,7 @@ fn cache_event(name: &str) -> Option<Generic> {
     let operation = operation.unwrap_or(0);
     let config = cache | operation << 8 | result.unwrap_or(0) << 16;
     let exists = CACHES[cache as usize].1.contains(&operation);
-    exists.then_some(Generic::new(kind::HW_CACHE, config))
+    exists.then_some(GenericEvent::new(kind::HW_CACHE, config))
 }
 
 /// The entry of `table` that `text` starts with, and what follows its dash.

@@ -1,24 +1,24 @@
 //! Lists of events, groups and exclusions.
 
-use super::cursor::{Cursor, Parsed};
+use super::cursor::{ParseResult, TextCursor};
 use super::event::{exclusion, word};
-use super::{EventSpec, GroupSpec, Item, Modifiers, Pattern, SyntaxError};
+use super::{EventListItem, EventSpec, GroupSpec, Modifiers, Pattern, SyntaxError};
 
 /// What `-e` takes.
-pub fn parse_events(text: &str) -> Result<Vec<Item>, SyntaxError> {
-    comma_separated(&mut Cursor::new(text), item)
+pub fn parse_events(text: &str) -> Result<Vec<EventListItem>, SyntaxError> {
+    comma_separated(&mut TextCursor::new(text), item)
 }
 
 /// What `--exclude` takes.
 pub fn parse_patterns(text: &str) -> Result<Vec<Pattern>, SyntaxError> {
-    comma_separated(&mut Cursor::new(text), |cursor| {
+    comma_separated(&mut TextCursor::new(text), |cursor| {
         exclusion(cursor, "a pattern")
     })
 }
 
 /// What `enable`, `disable` and `period` take: one exclusion, or else any pattern.
 pub fn parse_name(text: &str) -> Result<Pattern, SyntaxError> {
-    let mut cursor = Cursor::new(text);
+    let mut cursor = TextCursor::new(text);
     match exclusion(&mut cursor, "a pattern") {
         Ok(pattern) if cursor.peek().is_none() => Ok(pattern),
         _ => Pattern::parse(text),
@@ -27,7 +27,7 @@ pub fn parse_name(text: &str) -> Result<Pattern, SyntaxError> {
 
 /// The pieces of `text` between the commas that are neither in quotes nor after a backslash.
 pub fn split_list(text: &str) -> Vec<&str> {
-    let (mut cursor, mut start, mut pieces) = (Cursor::new(text), 0, Vec::new());
+    let (mut cursor, mut start, mut pieces) = (TextCursor::new(text), 0, Vec::new());
     while let Some(c) = cursor.peek() {
         match c {
             // The parser reports a quote that is never closed.
@@ -47,9 +47,9 @@ pub fn split_list(text: &str) -> Vec<&str> {
 
 /// One or more elements that fill the rest of the text.
 pub(super) fn comma_separated<T>(
-    cursor: &mut Cursor,
-    element: fn(&mut Cursor) -> Parsed<T>,
-) -> Parsed<Vec<T>> {
+    cursor: &mut TextCursor,
+    element: fn(&mut TextCursor) -> ParseResult<T>,
+) -> ParseResult<Vec<T>> {
     let list = elements(cursor, element)?;
     match cursor.peek() {
         None => Ok(list),
@@ -58,7 +58,10 @@ pub(super) fn comma_separated<T>(
     }
 }
 
-fn elements<T>(cursor: &mut Cursor, element: fn(&mut Cursor) -> Parsed<T>) -> Parsed<Vec<T>> {
+fn elements<T>(
+    cursor: &mut TextCursor,
+    element: fn(&mut TextCursor) -> ParseResult<T>,
+) -> ParseResult<Vec<T>> {
     let mut list = Vec::new();
     loop {
         cursor.skip_spaces();
@@ -70,22 +73,22 @@ fn elements<T>(cursor: &mut Cursor, element: fn(&mut Cursor) -> Parsed<T>) -> Pa
     }
 }
 
-fn item(cursor: &mut Cursor) -> Parsed<Item> {
+fn item(cursor: &mut TextCursor) -> ParseResult<EventListItem> {
     if cursor.eat("!") {
-        return exclusion(cursor, "a pattern to exclude").map(Item::Exclude);
+        return exclusion(cursor, "a pattern to exclude").map(EventListItem::Exclude);
     }
     if opens_group(*cursor) {
-        return group(cursor).map(Item::Group);
+        return group(cursor).map(EventListItem::Group);
     }
-    EventSpec::parse(cursor).map(Item::Event)
+    EventSpec::parse(cursor).map(EventListItem::Event)
 }
 
-fn opens_group(mut cursor: Cursor) -> bool {
+fn opens_group(mut cursor: TextCursor) -> bool {
     word(&mut cursor, "");
     cursor.eat("{")
 }
 
-fn group(cursor: &mut Cursor) -> Parsed<GroupSpec> {
+fn group(cursor: &mut TextCursor) -> ParseResult<GroupSpec> {
     let start = cursor.at;
     let name = word(cursor, "");
     cursor.next();
@@ -103,7 +106,7 @@ fn group(cursor: &mut Cursor) -> Parsed<GroupSpec> {
     })
 }
 
-fn member(cursor: &mut Cursor) -> Parsed<EventSpec> {
+fn member(cursor: &mut TextCursor) -> ParseResult<EventSpec> {
     if opens_group(*cursor) {
         return Err(cursor.error("groups cannot be nested; list the events in one group"));
     }

@@ -14,9 +14,9 @@ pub mod rule;
 mod terms;
 
 pub use error::SyntaxError;
-pub use event::{Breakpoint, EventSpec, GroupSpec, Item, Kind};
+pub use event::{EventKind, EventListItem, EventSpec, GroupSpec, HardwareBreakpoint};
 pub use list::{parse_events, parse_name, parse_patterns, split_list};
 pub use loglevel::LogLevel;
 pub use modifiers::Modifiers;
-pub use pattern::{ByteSet, Pattern, Token};
+pub use pattern::{ByteSet, Pattern, PatternToken};
 pub use terms::{CallGraph, PmuTerm, TermValue, Terms, parse_pmu_terms};

@@ -1,6 +1,6 @@
 //! The letters after an event or a group.
 
-use super::cursor::{Cursor, Parsed};
+use super::cursor::{ParseResult, TextCursor};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Modifiers {
@@ -61,7 +61,7 @@ impl Modifiers {
         }
     }
 
-    pub(super) fn parse(cursor: &mut Cursor) -> Parsed<Self> {
+    pub(super) fn parse(cursor: &mut TextCursor) -> ParseResult<Self> {
         let start = cursor.at;
         let letters = cursor.take_while(|c| c.is_ascii_alphabetic());
         if letters.is_empty() {

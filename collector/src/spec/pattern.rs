@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use super::SyntaxError;
-use super::cursor::{Cursor, Parsed};
+use super::cursor::{ParseResult, TextCursor};
 
 /// A set of bytes. Byte `b` is bit `b % 64` of word `b / 64`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -37,7 +37,7 @@ impl ByteSet {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Token {
+pub enum PatternToken {
     /// Any run of bytes. Two never follow each other.
     Star,
     /// One byte from the set.
@@ -47,7 +47,7 @@ pub enum Token {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Pattern {
     text: String,
-    tokens: Vec<Token>,
+    tokens: Vec<PatternToken>,
 }
 
 impl Pattern {
@@ -59,14 +59,19 @@ impl Pattern {
     }
 
     /// `prefix` and then `word`, which stands at `start` in the cursor's text.
-    pub(super) fn within(cursor: &Cursor, start: usize, prefix: &str, word: &str) -> Parsed<Self> {
+    pub(super) fn within(
+        cursor: &TextCursor,
+        start: usize,
+        prefix: &str,
+        word: &str,
+    ) -> ParseResult<Self> {
         Self::compile(&format!("{prefix}{word}")).map_err(|(offset, message)| {
             cursor.error_at(start + offset.saturating_sub(prefix.len()), message)
         })
     }
 
     /// The pattern `glob`, which the cursor has just read from `start` on, perhaps with quotes.
-    pub(super) fn of_name(cursor: &Cursor, start: usize, glob: &str) -> Parsed<Self> {
+    pub(super) fn of_name(cursor: &TextCursor, start: usize, glob: &str) -> ParseResult<Self> {
         let text = cursor.since(start);
         let compiled = match Self::compile_any(glob) {
             // Demangled names are long.
@@ -108,7 +113,7 @@ impl Pattern {
             let offset = text.len() - rest.len();
             let token;
             (token, rest) = next_token(rest).map_err(|message| (offset, message))?;
-            if token != Token::Star || tokens.last() != Some(&Token::Star) {
+            if token != PatternToken::Star || tokens.last() != Some(&PatternToken::Star) {
                 tokens.push(token);
             }
         }
@@ -120,7 +125,7 @@ impl Pattern {
         &self.text
     }
 
-    pub fn tokens(&self) -> &[Token] {
+    pub fn tokens(&self) -> &[PatternToken] {
         &self.tokens
     }
 
@@ -133,7 +138,7 @@ impl Pattern {
     /// Whether it matches one name, however that is quoted or escaped.
     pub fn matches_one_name(&self) -> bool {
         let is_one = |set: &ByteSet| set.0.iter().map(|word| word.count_ones()).sum::<u32>() == 1;
-        (self.tokens.iter()).all(|token| matches!(token, Token::Set(set) if is_one(set)))
+        (self.tokens.iter()).all(|token| matches!(token, PatternToken::Set(set) if is_one(set)))
     }
 
     pub fn matches(&self, name: &str) -> bool {
@@ -145,11 +150,11 @@ impl Pattern {
         let (mut token, mut byte, mut last_star) = (0, 0, None);
         while byte < name.len() {
             match (self.tokens.get(token), last_star) {
-                (Some(Token::Star), _) => {
+                (Some(PatternToken::Star), _) => {
                     token += 1;
                     last_star = Some((token, byte));
                 }
-                (Some(Token::Set(set)), _) if set.contains(name[byte]) => {
+                (Some(PatternToken::Set(set)), _) if set.contains(name[byte]) => {
                     (token, byte) = (token + 1, byte + 1);
                 }
                 (_, Some((after_star, swallowed))) => {
@@ -159,7 +164,7 @@ impl Pattern {
                 (_, None) => return false,
             }
         }
-        matches!(self.tokens[token..], [] | [Token::Star])
+        matches!(self.tokens[token..], [] | [PatternToken::Star])
     }
 }
 
@@ -169,9 +174,9 @@ pub(super) fn has_wildcard(word: &str) -> bool {
     word.contains(WILDCARDS)
 }
 
-fn next_token(text: &[u8]) -> Result<(Token, &[u8]), &'static str> {
+fn next_token(text: &[u8]) -> Result<(PatternToken, &[u8]), &'static str> {
     let (set, rest) = match text {
-        [b'*', rest @ ..] => return Ok((Token::Star, rest)),
+        [b'*', rest @ ..] => return Ok((PatternToken::Star, rest)),
         [b'?', rest @ ..] => (ByteSet::ALL, rest),
         [b'[', b'!' | b'^', rest @ ..] => {
             let (set, rest) = class(rest)?;
@@ -181,7 +186,7 @@ fn next_token(text: &[u8]) -> Result<(Token, &[u8]), &'static str> {
         [b'\\'] | [] => return Err("nothing follows this backslash"),
         [b'\\', byte, rest @ ..] | [byte, rest @ ..] => (ByteSet::of(*byte), rest),
     };
-    Ok((Token::Set(set), rest))
+    Ok((PatternToken::Set(set), rest))
 }
 
 /// The inside of `[...]`. As in the shell, a `]` that comes first is a member.

@@ -5,8 +5,8 @@ use std::fmt;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::filter::{self, Expr};
-use super::{EventSpec, Item, Kind, LogLevel, Pattern, parse_events, parse_patterns};
+use super::filter::{self, FilterExpr};
+use super::{EventKind, EventListItem, EventSpec, LogLevel, Pattern, parse_events, parse_patterns};
 
 /// The longest name of a channel, in bytes.
 pub const MAX_CHANNEL_NAME: usize = 64;
@@ -23,22 +23,22 @@ impl fmt::Display for RuleId {
 
 /// LTTng's `-k` and `-u`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Domain {
+pub enum TracingDomain {
     Kernel,
     User,
 }
 
-impl Domain {
+impl TracingDomain {
     /// Probes in programs are user space's, and every other event is the kernel's.
     pub fn of(event: &EventSpec) -> Self {
         match event.kind {
-            Kind::Usdt { .. } | Kind::Uprobe { .. } => Self::User,
+            EventKind::Usdt { .. } | EventKind::Uprobe { .. } => Self::User,
             _ => Self::Kernel,
         }
     }
 }
 
-impl fmt::Display for Domain {
+impl fmt::Display for TracingDomain {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.pad(match self {
             Self::Kernel => "kernel",
@@ -51,7 +51,7 @@ impl fmt::Display for Domain {
 #[derive(Clone, Debug)]
 pub struct Filter {
     pub text: String,
-    pub expr: Expr,
+    pub expr: FilterExpr,
 }
 
 /// Spacing does not make a filter another one.
@@ -63,14 +63,14 @@ impl PartialEq for Filter {
 
 /// A rule's condition on log levels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum LevelTest {
+pub enum LogLevelCondition {
     /// `--loglevel`: this severe or more.
     AtLeast(LogLevel),
     /// `--loglevel-only`
     Only(LogLevel),
 }
 
-impl LevelTest {
+impl LogLevelCondition {
     pub fn admits(self, level: LogLevel) -> bool {
         match self {
             Self::AtLeast(limit) => level <= limit,
@@ -83,11 +83,11 @@ impl LevelTest {
 #[derive(Clone, Debug, PartialEq)]
 pub struct RuleRequest {
     /// `User` when every event named is a probe in a program.
-    pub domain: Domain,
-    pub items: Vec<Item>,
+    pub domain: TracingDomain,
+    pub items: Vec<EventListItem>,
     pub exclusions: Vec<Pattern>,
     pub filter: Option<Filter>,
-    pub loglevel: Option<LevelTest>,
+    pub loglevel: Option<LogLevelCondition>,
     /// `None` is the default channel.
     pub channel: Option<String>,
 }
@@ -114,16 +114,16 @@ pub fn parse_channel(name: &str) -> Result<Option<String>> {
     Ok((name != "default").then(|| name.to_owned()))
 }
 
-fn domain_of(items: &[Item]) -> Domain {
+fn domain_of(items: &[EventListItem]) -> TracingDomain {
     let events = items.iter().flat_map(|item| match item {
-        Item::Event(event) => std::slice::from_ref(event),
-        Item::Group(group) => &group.members,
-        Item::Exclude(_) => &[],
+        EventListItem::Event(event) => std::slice::from_ref(event),
+        EventListItem::Group(group) => &group.members,
+        EventListItem::Exclude(_) => &[],
     });
     let all_user = events
-        .map(Domain::of)
-        .reduce(|a, b| if a == b { a } else { Domain::Kernel });
-    all_user.unwrap_or(Domain::Kernel)
+        .map(TracingDomain::of)
+        .reduce(|a, b| if a == b { a } else { TracingDomain::Kernel });
+    all_user.unwrap_or(TracingDomain::Kernel)
 }
 
 impl RuleText {
@@ -155,12 +155,12 @@ impl RuleText {
         })
     }
 
-    fn level_test(&self) -> Result<Option<LevelTest>> {
+    fn level_test(&self) -> Result<Option<LogLevelCondition>> {
         let level = |text: &str| text.parse().map_err(|error: String| anyhow!(error));
         Ok(match (&self.loglevel, &self.loglevel_only) {
             (Some(_), Some(_)) => bail!("a rule takes loglevel or loglevel-only, not both"),
-            (Some(text), None) => Some(LevelTest::AtLeast(level(text)?)),
-            (None, Some(text)) => Some(LevelTest::Only(level(text)?)),
+            (Some(text), None) => Some(LogLevelCondition::AtLeast(level(text)?)),
+            (None, Some(text)) => Some(LogLevelCondition::Only(level(text)?)),
             (None, None) => None,
         })
     }

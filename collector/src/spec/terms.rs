@@ -4,7 +4,7 @@ use std::num::IntErrorKind;
 use std::str::FromStr;
 
 use super::SyntaxError;
-use super::cursor::{Cursor, Parsed, number};
+use super::cursor::{ParseResult, TextCursor, number};
 use crate::text::did_you_mean;
 
 /// How stacks are taken.
@@ -76,14 +76,14 @@ pub struct Terms {
 
 /// What an event takes besides the terms that all events have.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Accepts {
+pub(super) enum AcceptedTerms {
     Nothing,
     Strings,
     Config,
     Anything,
 }
 
-impl Accepts {
+impl AcceptedTerms {
     fn names(self) -> Vec<&'static str> {
         let own: &[&str] = match self {
             Self::Nothing => &["rate"],
@@ -98,7 +98,11 @@ impl Accepts {
 
 impl Terms {
     /// Reads from the opening slash to the closing one. `event` is for messages.
-    pub(super) fn parse(cursor: &mut Cursor, event: &str, accepts: Accepts) -> Parsed<Self> {
+    pub(super) fn parse(
+        cursor: &mut TextCursor,
+        event: &str,
+        accepts: AcceptedTerms,
+    ) -> ParseResult<Self> {
         let mut terms = Self::default();
         if !cursor.eat("/") || cursor.eat("/") {
             return Ok(terms);
@@ -124,9 +128,9 @@ impl Terms {
         }
     }
 
-    fn add(&mut self, term: PmuTerm, accepts: Accepts) -> Result<(), String> {
+    fn add(&mut self, term: PmuTerm, accepts: AcceptedTerms) -> Result<(), String> {
         let (name, known) = (term.name.as_str(), accepts.names());
-        if !known.contains(&name) && accepts != Accepts::Anything {
+        if !known.contains(&name) && accepts != AcceptedTerms::Anything {
             let hint = match did_you_mean(name, known.iter().copied()) {
                 near if near.is_empty() => format!("; its terms are {}", known.join(", ")),
                 near => near,
@@ -184,7 +188,7 @@ impl PmuTerm {
     }
 }
 
-fn term(cursor: &mut Cursor) -> Parsed<PmuTerm> {
+fn term(cursor: &mut TextCursor) -> ParseResult<PmuTerm> {
     let name = cursor.take_while(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
     if name.is_empty() {
         return Err(cursor.error("expected a term, such as period=1000"));
@@ -199,7 +203,7 @@ fn term(cursor: &mut Cursor) -> Parsed<PmuTerm> {
     Ok(PmuTerm { name, value })
 }
 
-fn value(cursor: &mut Cursor, name: &str) -> Parsed<TermValue> {
+fn value(cursor: &mut TextCursor, name: &str) -> ParseResult<TermValue> {
     cursor.skip_spaces();
     let start = cursor.at;
     if let Some(text) = cursor.quoted()? {
@@ -218,5 +222,5 @@ fn value(cursor: &mut Cursor, name: &str) -> Parsed<TermValue> {
 
 /// The terms of an event in a PMU's `events` directory, such as `event=0x3c,umask=0x1`.
 pub fn parse_pmu_terms(text: &str) -> Result<Vec<PmuTerm>, SyntaxError> {
-    super::list::comma_separated(&mut Cursor::new(text), term)
+    super::list::comma_separated(&mut TextCursor::new(text), term)
 }

@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::{Counters, Layout, Row, Summary, Times};
-use crate::perfdata::{self, EventDesc, Flag};
-use crate::plan::counters::{Counter, Group};
+use super::{CountRow, OpenCounters, StatLayout, StatSummary, ToolTimes};
+use crate::perfdata::{self, AttrFlag, EventDesc};
+use crate::plan::counters::{Counter, CounterGroup};
 use crate::recorder::command::{Command, Reply};
 use crate::spec::Pattern;
 use crate::views::evlist;
 
-pub struct Count {
-    pub counters: Counters,
+pub struct RunningCount {
+    pub counters: OpenCounters,
     /// One for each group.
     pub switches: Vec<bool>,
     /// The time for which any switch has been on, up to `since`.
@@ -21,11 +21,11 @@ pub struct Count {
     since: Option<Instant>,
 }
 
-impl Count {
+impl RunningCount {
     /// Starts the groups whose switch is on, unless the command's `exec` will.
-    pub fn start(counters: Counters, switches: Vec<bool>) -> Result<Self> {
+    pub fn start(counters: OpenCounters, switches: Vec<bool>) -> Result<Self> {
         for (index, group) in counters.plan().groups.iter().enumerate() {
-            if switches[index] && !group.leader().attr.has(Flag::EnableOnExec) {
+            if switches[index] && !group.leader().attr.has(AttrFlag::EnableOnExec) {
                 counters.switch(index, true)?;
             }
         }
@@ -49,13 +49,13 @@ impl Count {
     }
 
     /// The totals so far. `command` is its user and system time.
-    pub fn summary(&self, command: Option<[Duration; 2]>) -> Result<Summary> {
+    pub fn summary(&self, command: Option<[Duration; 2]>) -> Result<StatSummary> {
         let elapsed = self.elapsed + self.since.map_or(Duration::ZERO, |since| since.elapsed());
-        let times = Times { elapsed, command };
-        Ok(Summary::new(self.counters.read(times)?, times))
+        let times = ToolTimes { elapsed, command };
+        Ok(StatSummary::new(self.counters.read(times)?, times))
     }
 
-    pub fn obey(&mut self, command: Command) -> Result<Reply> {
+    pub fn dispatch(&mut self, command: Command) -> Result<Reply> {
         match command {
             Command::Switch { on, name } => self.switch(on, name.as_ref()),
             Command::Status => self.status(),
@@ -101,7 +101,7 @@ impl Count {
 
     fn status(&self) -> Result<Reply> {
         let summary = self.summary(None)?;
-        let counter = |row: &Row| {
+        let counter = |row: &CountRow| {
             let is_whole = row.counter.unit.scale == 1.0;
             json!({
                 "name": row.name(),
@@ -113,7 +113,10 @@ impl Count {
             })
         };
         let counters: Value = summary.rows.iter().map(counter).collect();
-        Ok(Reply::ok(Layout::Table.lines(&summary, None).trim_end()).with("counters", counters))
+        Ok(
+            Reply::ok(StatLayout::Table.lines(&summary, None).trim_end())
+                .with("counters", counters),
+        )
     }
 }
 
@@ -125,12 +128,12 @@ fn is_called(counter: &Counter, pattern: &Pattern) -> bool {
     names.any(|name| pattern.as_str() == name || pattern.matches(&name))
 }
 
-fn described(group: &Group) -> Vec<EventDesc> {
+fn described(group: &CounterGroup) -> Vec<EventDesc> {
     let members = group.members.iter();
     let mut events: Vec<_> = members
         .map(|member| EventDesc::new(&member.name, member.attr, Vec::new()))
         .collect();
-    events[0].group = Some(perfdata::Group {
+    events[0].group = Some(perfdata::GroupDesc {
         name: group.name.clone(),
         size: events.len() as u32,
     });

@@ -5,20 +5,20 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::host::pmu::Place;
-use crate::kernel::groups::{self, Instance, Watched};
+use crate::host::pmu::PmuKind;
+use crate::kernel::groups::{self, GroupInstance, PerfTargets};
 use crate::kernel::teardown;
-use crate::plan::counters::{Counter, Group, Plan, Role, Tool};
+use crate::plan::counters::{Counter, CounterGroup, CounterPlan, CounterRole, ToolEvent};
 
 /// A count, and for how many nanoseconds it was wanted and was on the PMU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Reading {
+pub struct CounterReading {
     pub count: u64,
     pub enabled: u64,
     pub running: u64,
 }
 
-impl Sub for Reading {
+impl Sub for CounterReading {
     type Output = Self;
 
     fn sub(self, earlier: Self) -> Self {
@@ -32,7 +32,7 @@ impl Sub for Reading {
 
 /// The times that `stat` measures itself.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Times {
+pub struct ToolTimes {
     /// While any counter was switched on.
     pub elapsed: Duration,
     /// The command's user and system time, once it has ended.
@@ -41,23 +41,23 @@ pub struct Times {
 
 /// One line of output: an event over all its targets, or on one CPU.
 #[derive(Clone, Debug)]
-pub struct Row {
+pub struct CountRow {
     /// The first of the counters that it adds up.
     pub counter: Counter,
     pub cpu: Option<u32>,
-    pub reading: Reading,
+    pub reading: CounterReading,
     /// The standard error of the mean over several runs, in percent.
     pub noise: Option<f64>,
 }
 
-impl Row {
+impl CountRow {
     pub fn name(&self) -> &str {
         &self.counter.total.1
     }
 
     /// The count as if the event had been on the PMU throughout. `None` if it never was.
     pub fn scaled(&self) -> Option<u64> {
-        let Reading {
+        let CounterReading {
             count,
             enabled,
             running,
@@ -74,7 +74,7 @@ impl Row {
 
     pub fn percent_running(&self) -> f64 {
         match self.reading {
-            Reading {
+            CounterReading {
                 enabled, running, ..
             } if running < enabled => 100.0 * running as f64 / enabled as f64,
             _ => 100.0,
@@ -95,15 +95,15 @@ impl Row {
 }
 
 /// The groups of a plan, open and at first disabled.
-pub struct Counters {
-    plan: Plan,
-    opened: Vec<Vec<Instance>>,
+pub struct OpenCounters {
+    plan: CounterPlan,
+    opened: Vec<Vec<GroupInstance>>,
     /// Whether each CPU has rows of its own.
     by_cpu: bool,
 }
 
-impl Counters {
-    pub fn open(plan: Plan, watched: &Watched, by_cpu: bool) -> Result<Self> {
+impl OpenCounters {
+    pub fn open(plan: CounterPlan, watched: &PerfTargets, by_cpu: bool) -> Result<Self> {
         let is_narrowed = plan.options.cpus.is_some();
         let known = plan.warnings.len();
         let (plan, opened) = groups::open(plan, watched, |_| by_cpu || is_narrowed)?;
@@ -123,7 +123,7 @@ impl Counters {
     }
 
     /// As the kernel accepted it.
-    pub fn plan(&self) -> &Plan {
+    pub fn plan(&self) -> &CounterPlan {
         &self.plan
     }
 
@@ -134,8 +134,8 @@ impl Counters {
     }
 
     /// The totals so far. Every call gives the same rows in the same order.
-    pub fn read(&self, times: Times) -> Result<Vec<Row>> {
-        let mut rows: Vec<Row> = Vec::new();
+    pub fn read(&self, times: ToolTimes) -> Result<Vec<CountRow>> {
+        let mut rows: Vec<CountRow> = Vec::new();
         let mut places = rustc_hash::FxHashMap::default();
         for (group, instances) in self.plan.groups.iter().zip(&self.opened) {
             let readings = instances
@@ -149,12 +149,12 @@ impl Counters {
                     parts.push((group.cpus().iter().next(), unopened(counter, times)));
                 }
                 // The copies of an event for each kind of core take turns in one task's time.
-                let takes_turns = self.plan.options.per_task && counter.place != Place::Uncore;
+                let takes_turns = self.plan.options.per_task && counter.place != PmuKind::Uncore;
                 for (cpu, sum) in sums(parts, self.by_cpu) {
                     let place = *places.entry((&counter.total, cpu)).or_insert(rows.len());
                     match rows.get_mut(place) {
                         Some(row) => row.reading = added(row.reading, sum, takes_turns),
-                        None => rows.push(Row {
+                        None => rows.push(CountRow {
                             counter: counter.clone(),
                             cpu,
                             reading: sum,
@@ -168,19 +168,23 @@ impl Counters {
     }
 
     /// One reading for each member, all taken at the same instant.
-    fn read_instance(&self, group: &Group, instance: &Instance) -> Result<Vec<Reading>> {
+    fn read_instance(
+        &self,
+        group: &CounterGroup,
+        instance: &GroupInstance,
+    ) -> Result<Vec<CounterReading>> {
         let size = group.members.len();
         let mut words = vec![0; 3 + 2 * size];
         let words = instance.events[0]
             .read(&mut words)
             .with_context(|| format!("cannot read {group}"))?;
         let &[first, enabled, running, ref pairs @ ..] = words else {
-            return Ok(vec![Reading::default(); size]);
+            return Ok(vec![CounterReading::default(); size]);
         };
         // The time that a task spent on other CPUs is not time that the event missed.
         let is_confined = self.plan.options.per_task
             && instance.cpu.is_some()
-            && group.leader().place != Place::Uncore;
+            && group.leader().place != PmuKind::Uncore;
         let enabled = if is_confined { running } else { enabled };
         let count = |member: usize| {
             if size == 1 {
@@ -190,7 +194,7 @@ impl Counters {
             }
         };
         Ok((0..size)
-            .map(|member| Reading {
+            .map(|member| CounterReading {
                 count: count(member),
                 enabled,
                 running,
@@ -211,16 +215,16 @@ impl Counters {
     }
 }
 
-fn unopened(counter: &Counter, times: Times) -> Reading {
+fn unopened(counter: &Counter, times: ToolTimes) -> CounterReading {
     let time = match counter.role {
-        Role::Tool(Tool::Duration) => Some(times.elapsed),
-        Role::Tool(Tool::User) => times.command.map(|[user, _]| user),
-        Role::Tool(Tool::System) => times.command.map(|[_, system]| system),
+        CounterRole::Tool(ToolEvent::Duration) => Some(times.elapsed),
+        CounterRole::Tool(ToolEvent::User) => times.command.map(|[user, _]| user),
+        CounterRole::Tool(ToolEvent::System) => times.command.map(|[_, system]| system),
         _ => None,
     };
     let running = time.map_or(0, |_| times.elapsed.as_nanos() as u64);
     let count = time.unwrap_or_default().as_nanos() as u64;
-    Reading {
+    CounterReading {
         count,
         enabled: running,
         running,
@@ -229,9 +233,9 @@ fn unopened(counter: &Counter, times: Times) -> Reading {
 
 /// The parts added up: all together, or for each CPU.
 fn sums(
-    parts: Vec<(Option<u32>, Reading)>,
+    parts: Vec<(Option<u32>, CounterReading)>,
     by_cpu: bool,
-) -> impl Iterator<Item = (Option<u32>, Reading)> {
+) -> impl Iterator<Item = (Option<u32>, CounterReading)> {
     let mut sums = std::collections::BTreeMap::new();
     for (cpu, part) in parts {
         let sum = sums.entry(cpu.filter(|_| by_cpu)).or_default();
@@ -240,8 +244,8 @@ fn sums(
     sums.into_iter()
 }
 
-fn added(a: Reading, b: Reading, take_turns: bool) -> Reading {
-    Reading {
+fn added(a: CounterReading, b: CounterReading, take_turns: bool) -> CounterReading {
+    CounterReading {
         count: a.count.saturating_add(b.count),
         enabled: if take_turns {
             a.enabled.max(b.enabled)

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::Row;
+use super::CountRow;
 use crate::perfdata::attr::kind;
-use crate::plan::counters::Role;
-use crate::spec::generic::Generic;
+use crate::plan::counters::CounterRole;
+use crate::spec::generic::GenericEvent;
 
 /// By position in the metrics register. The first four are level 1, and add up to all the slots.
 const TOPDOWN: [&str; 8] = [
@@ -31,14 +31,14 @@ const CACHES: [&str; 5] = [
 const MISSES: u64 = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Figure {
+pub struct DerivedMetric {
     pub value: f64,
     pub decimals: usize,
     pub is_percent: bool,
     pub unit: &'static str,
 }
 
-impl Figure {
+impl DerivedMetric {
     fn plain(value: f64, decimals: usize, unit: &'static str) -> Self {
         Self {
             value,
@@ -56,57 +56,64 @@ impl Figure {
     }
 }
 
-pub fn figure(row: &Row, rows: &[Row], elapsed: Duration) -> Option<Figure> {
+pub fn figure(row: &CountRow, rows: &[CountRow], elapsed: Duration) -> Option<DerivedMetric> {
     let count = row.scaled()? as f64;
     let per = |total: f64| (total > 0.0).then(|| count / total);
-    let peer = |wanted: Generic| {
+    let peer = |wanted: GenericEvent| {
         total(
             peers(row, rows),
-            |role| matches!(role, Role::Generic(event) if *event == wanted),
+            |role| matches!(role, CounterRole::Generic(event) if *event == wanted),
         )
     };
-    let hardware = |config| peer(Generic::new(kind::HARDWARE, config));
+    let hardware = |config| peer(GenericEvent::new(kind::HARDWARE, config));
     let ratio = match row.counter.role {
-        Role::Generic(event) if event.is_clock() => {
-            return Some(Figure::plain(
+        CounterRole::Generic(event) if event.is_clock() => {
+            return Some(DerivedMetric::plain(
                 per(elapsed.as_nanos() as f64)?,
                 3,
                 "CPUs utilized",
             ));
         }
-        Role::Generic(Generic {
+        CounterRole::Generic(GenericEvent {
             kind: kind::HARDWARE,
             config,
         }) => match config {
-            0 => per(clock(row, rows)).map(|ghz| Figure::plain(ghz, 3, "GHz")),
-            1 => per(hardware(0)).map(|ipc| Figure::plain(ipc, 2, "insn per cycle")),
-            3 => per(hardware(2)).map(|share| Figure::percent(share, 2, "of all cache refs")),
-            5 => per(hardware(4)).map(|share| Figure::percent(share, 2, "of all branches")),
-            7 => per(hardware(0)).map(|share| Figure::percent(share, 2, "frontend cycles idle")),
-            8 => per(hardware(0)).map(|share| Figure::percent(share, 2, "backend cycles idle")),
+            0 => per(clock(row, rows)).map(|ghz| DerivedMetric::plain(ghz, 3, "GHz")),
+            1 => per(hardware(0)).map(|ipc| DerivedMetric::plain(ipc, 2, "insn per cycle")),
+            3 => {
+                per(hardware(2)).map(|share| DerivedMetric::percent(share, 2, "of all cache refs"))
+            }
+            5 => per(hardware(4)).map(|share| DerivedMetric::percent(share, 2, "of all branches")),
+            7 => per(hardware(0))
+                .map(|share| DerivedMetric::percent(share, 2, "frontend cycles idle")),
+            8 => per(hardware(0))
+                .map(|share| DerivedMetric::percent(share, 2, "backend cycles idle")),
             _ => None,
         },
-        Role::Generic(Generic {
+        CounterRole::Generic(GenericEvent {
             kind: kind::HW_CACHE,
             config,
         }) if config & MISSES != 0 => {
-            let share = per(peer(Generic::new(kind::HW_CACHE, config & !MISSES)));
+            let share = per(peer(GenericEvent::new(kind::HW_CACHE, config & !MISSES)));
             let unit = CACHES.get((config & 0xff) as usize);
             share
                 .zip(unit)
-                .map(|(share, unit)| Figure::percent(share, 2, unit))
+                .map(|(share, unit)| DerivedMetric::percent(share, 2, unit))
         }
-        Role::Tool(_) => return None,
-        Role::Topdown(metric) => per(slots(row, rows))
-            .map(|share| Figure::percent(share, 1, TOPDOWN[usize::from(metric)])),
+        CounterRole::Tool(_) => return None,
+        CounterRole::Topdown(metric) => per(slots(row, rows))
+            .map(|share| DerivedMetric::percent(share, 1, TOPDOWN[usize::from(metric)])),
         _ => None,
     };
     ratio.or_else(|| Some(rate(per(clock(row, rows))? * row.counter.unit.scale * 1e9)))
 }
 
 /// The rows that were counted on the same CPU and PMU, in the same privilege levels.
-fn peers<'a>(row: &'a Row, rows: &'a [Row]) -> impl Iterator<Item = &'a Row> + Clone {
-    let setting = |row: &'a Row| {
+fn peers<'a>(
+    row: &'a CountRow,
+    rows: &'a [CountRow],
+) -> impl Iterator<Item = &'a CountRow> + Clone {
+    let setting = |row: &'a CountRow| {
         let given = row.counter.modifiers;
         let levels = [
             given.user,
@@ -123,36 +130,40 @@ fn peers<'a>(row: &'a Row, rows: &'a [Row]) -> impl Iterator<Item = &'a Row> + C
 }
 
 /// The count of the first row in this role, or 0.
-fn total<'a>(rows: impl Iterator<Item = &'a Row>, wanted: impl Fn(&Role) -> bool) -> f64 {
+fn total<'a>(
+    rows: impl Iterator<Item = &'a CountRow>,
+    wanted: impl Fn(&CounterRole) -> bool,
+) -> f64 {
     let mut found = rows.filter(|row| wanted(&row.counter.role));
-    found.find_map(Row::scaled).unwrap_or(0) as f64
+    found.find_map(CountRow::scaled).unwrap_or(0) as f64
 }
 
 /// The nanoseconds of CPU time in which the row was counted.
-fn clock(row: &Row, rows: &[Row]) -> f64 {
+fn clock(row: &CountRow, rows: &[CountRow]) -> f64 {
     let same_cpu = rows.iter().filter(|other| other.cpu == row.cpu);
     total(
         same_cpu,
-        |role| matches!(role, Role::Generic(event) if event.is_clock()),
+        |role| matches!(role, CounterRole::Generic(event) if event.is_clock()),
     )
 }
 
 /// The four level 1 counts are rounded by the hardware, so their own sum is the better whole.
-fn slots(row: &Row, rows: &[Row]) -> f64 {
+fn slots(row: &CountRow, rows: &[CountRow]) -> f64 {
     let metric = |wanted| {
-        peers(row, rows)
-            .find(|peer| matches!(peer.counter.role, Role::Topdown(found) if found == wanted))
+        peers(row, rows).find(
+            |peer| matches!(peer.counter.role, CounterRole::Topdown(found) if found == wanted),
+        )
     };
     let level_1: Option<u64> = (0..4).map(|wanted| metric(wanted)?.scaled()).sum();
     level_1.map_or_else(
-        || total(peers(row, rows), |role| matches!(role, Role::Slots)),
+        || total(peers(row, rows), |role| matches!(role, CounterRole::Slots)),
         |sum| sum as f64,
     )
 }
 
-fn rate(per_second: f64) -> Figure {
+fn rate(per_second: f64) -> DerivedMetric {
     let steps = [(1e9, "G/sec"), (1e6, "M/sec"), (1e3, "K/sec")];
     let step = steps.into_iter().find(|&(size, _)| per_second > size);
     let (size, unit) = step.unwrap_or((1.0, "/sec"));
-    Figure::plain(per_second / size, 3, unit)
+    DerivedMetric::plain(per_second / size, 3, unit)
 }

@@ -4,10 +4,10 @@ use std::cell::RefCell;
 
 use anyhow::{Result, ensure};
 
-use super::Options;
-use crate::host::events::Events;
-use crate::host::pmu::{Limits, Pmus};
-use crate::plan::counters::{self, Plan};
+use super::StatOptions;
+use crate::host::events::HostCatalog;
+use crate::host::pmu::{PerfSysctls, Pmus};
+use crate::plan::counters::{self, CounterPlan};
 use crate::plan::rule::normalize;
 use crate::spec::rule::RuleText;
 
@@ -34,8 +34,8 @@ fn defaults(pmus: &Pmus, per_task: bool) -> String {
 }
 
 /// The plan, before the kernel has had its say. Its warnings are logged.
-pub fn plan(options: &Options) -> Result<Plan> {
-    let Options { scope, roots, .. } = options;
+pub fn plan(options: &StatOptions) -> Result<CounterPlan> {
+    let StatOptions { scope, roots, .. } = options;
     let pmus = Pmus::load(&roots.sysfs)?;
     let offline = scope
         .cpus
@@ -61,17 +61,17 @@ pub fn plan(options: &Options) -> Result<Plan> {
     for events in DETAILS.into_iter().take(options.detailed.into()) {
         rules.push(RuleText::of(events).parse()?);
     }
-    let settings = counters::Options {
+    let settings = counters::CounterOptions {
         sampling: None,
         per_task,
         cpus: scope.cpus.clone(),
         inherit: scope.inherits(),
         enable_on_exec: scope.is_command() && options.control.delay.starts_enabled(),
         defaults: options.rules.is_empty(),
-        limits: Limits::load(&roots.procfs),
+        limits: PerfSysctls::load(&roots.procfs),
     };
-    let events = RefCell::new(Events::new(roots, Default::default()));
-    let plan = Plan::new(
+    let events = RefCell::new(HostCatalog::new(roots, Default::default()));
+    let plan = CounterPlan::new(
         &rules,
         &pmus,
         &|pattern| events.borrow_mut().formats(pattern),

@@ -4,23 +4,23 @@ use std::time::Duration;
 
 use serde_json::{Map, json};
 
-use super::derived::{Figure, figure};
-use super::{Row, Summary};
+use super::derived::{DerivedMetric, figure};
+use super::{CountRow, StatSummary};
 
 /// An interval's table repeats its heading after this many intervals.
 const HEADING_EVERY: usize = 25;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Layout {
+pub enum StatLayout {
     Table,
     /// With this separator.
     Csv(String),
     Json,
 }
 
-impl Layout {
+impl StatLayout {
     /// The final result. `subject` is what was counted, as in `'make -j8'`.
-    pub fn summary(&self, subject: &str, summary: &Summary) -> String {
+    pub fn summary(&self, subject: &str, summary: &StatSummary) -> String {
         let lines = self.lines(summary, None);
         if *self != Self::Table {
             return lines;
@@ -36,7 +36,7 @@ impl Layout {
     }
 
     /// The interval with this number, from 0, which ended `at` after the start.
-    pub fn interval(&self, number: usize, at: Duration, summary: &Summary) -> String {
+    pub fn interval(&self, number: usize, at: Duration, summary: &StatSummary) -> String {
         let heading = match summary.rows.first() {
             Some(first) if *self == Self::Table && number.is_multiple_of(HEADING_EVERY) => {
                 let cpu = first.cpu.map_or("", |_| " CPU       ");
@@ -51,11 +51,11 @@ impl Layout {
         heading + &self.lines(summary, Some(at))
     }
 
-    pub(super) fn lines(&self, summary: &Summary, at: Option<Duration>) -> String {
+    pub(super) fn lines(&self, summary: &StatSummary, at: Option<Duration>) -> String {
         let rows = &summary.rows;
         let unit_width = unit_width(rows);
         let line = |row| {
-            let line = Line {
+            let line = StatLine {
                 row,
                 at,
                 figure: figure(row, rows, summary.times.elapsed),
@@ -70,19 +70,19 @@ impl Layout {
     }
 }
 
-fn unit_width(rows: &[Row]) -> usize {
+fn unit_width(rows: &[CountRow]) -> usize {
     rows.iter()
         .map(|row| row.counter.unit.name.len())
         .fold("unit".len(), usize::max)
 }
 
-struct Line<'a> {
-    row: &'a Row,
+struct StatLine<'a> {
+    row: &'a CountRow,
     at: Option<Duration>,
-    figure: Option<Figure>,
+    figure: Option<DerivedMetric>,
 }
 
-impl Line<'_> {
+impl StatLine<'_> {
     fn time(&self) -> Option<String> {
         self.at
             .map(|at| format!("{:6}.{:09}", at.as_secs(), at.subsec_nanos()))
@@ -109,7 +109,7 @@ impl Line<'_> {
             .map(|cpu| format!("CPU{cpu:<7} "))
             .unwrap_or_default();
         let figure = self.figure.map(
-            |Figure {
+            |DerivedMetric {
                  value,
                  decimals,
                  is_percent,
@@ -197,7 +197,7 @@ fn noise_note(noise: f64) -> String {
     format!("  ( +-{noise:6.2}% )")
 }
 
-fn footer(summary: &Summary) -> String {
+fn footer(summary: &StatSummary) -> String {
     let elapsed = summary.times.elapsed.as_secs_f64();
     let mut footer = match summary.noise {
         None => format!(" {elapsed:17.9} seconds time elapsed\n"),
@@ -221,7 +221,7 @@ fn footer(summary: &Summary) -> String {
 }
 
 /// Why events are not supported: each cause once, with its events.
-fn causes(rows: &[Row]) -> String {
+fn causes(rows: &[CountRow]) -> String {
     let mut causes: Vec<(&str, Vec<&str>)> = Vec::new();
     for row in rows {
         let Some(cause) = row.counter.unsupported.as_deref() else {

@@ -14,24 +14,24 @@ mod tests;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use self::counters::{Counters, Reading, Row, Times};
+pub use self::counters::{CountRow, CounterReading, OpenCounters, ToolTimes};
 pub use self::events::plan;
-pub use self::layout::Layout;
+pub use self::layout::StatLayout;
 pub use self::run::run;
-pub use self::summary::{Runs, Summary};
+pub use self::summary::{RepeatedRuns, StatSummary};
 use crate::control;
-use crate::host::Roots;
+use crate::host::HostRoots;
 use crate::plan::scope::Scope;
 use crate::spec::rule::RuleRequest;
 
-pub struct Options {
+pub struct StatOptions {
     /// With none, the default events are counted.
     pub rules: Vec<RuleRequest>,
     /// Adds the events of the data caches.
     pub detailed: u8,
     pub scope: Scope,
-    pub roots: Roots,
-    pub control: control::Options,
+    pub roots: HostRoots,
+    pub control: control::ControlOptions,
     /// Whether each CPU has rows of its own.
     pub by_cpu: bool,
     pub interval: Option<Duration>,
@@ -40,7 +40,7 @@ pub struct Options {
     pub timeout: Option<Duration>,
     /// How often the command is run. 0 is until we are stopped.
     pub repeat: usize,
-    pub layout: Layout,
+    pub layout: StatLayout,
     /// `None` is standard error.
     pub output: Option<PathBuf>,
     pub append: bool,

@@ -8,25 +8,25 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
-use super::{Layout, Options};
-use crate::place::Document;
+use super::{StatLayout, StatOptions};
+use crate::place::OutputDocument;
 
 pub struct OutputFile {
     /// The document and its first lines, until there are counts to replace the old file with.
-    pending: Option<(Document, String)>,
+    pending: Option<(OutputDocument, String)>,
     file: Option<File>,
 }
 
 impl OutputFile {
     /// `stop` ends the wait for a FIFO's reader.
-    pub fn open(path: &Path, options: &Options, stop: &AtomicBool) -> Result<Self> {
+    pub fn open(path: &Path, options: &StatOptions, stop: &AtomicBool) -> Result<Self> {
         let context = || format!("cannot write the counts to {}", path.display());
         let document = match options.append {
-            true => Document::appended(path, stop),
-            false => Document::writable(path, stop),
+            true => OutputDocument::appended(path, stop),
+            false => OutputDocument::writable(path, stop),
         };
         let heading = match options.layout {
-            Layout::Json => String::new(),
+            StatLayout::Json => String::new(),
             _ => format!(
                 "# started on {}\n\n",
                 humantime::format_rfc3339_seconds(SystemTime::now())

@@ -9,16 +9,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result};
 
-use super::commands::Count;
+use super::commands::RunningCount;
 use super::output::OutputFile;
-use super::{Counters, Options, Runs, Summary};
-use crate::control::{Hangup, Server};
+use super::{OpenCounters, RepeatedRuns, StatOptions, StatSummary};
+use crate::control::{ControlServer, SighupAction};
 use crate::host::process::Procfs;
-use crate::kernel::child::{self, Held, Running};
-use crate::perfdata::Flag;
-use crate::plan::counters::Plan;
+use crate::kernel::child::{self, RunningCommand, SuspendedCommand};
+use crate::perfdata::AttrFlag;
+use crate::plan::counters::CounterPlan;
 use crate::plan::scope::Scope;
-use crate::recorder::command::{Command, Inbox, Reply, Request, Responder};
+use crate::recorder::command::{Command, CommandReceiver, Reply, Request, Responder};
 use crate::recorder::end_command;
 use crate::recorder::samplers::watched;
 use crate::recorder::targets::Targets;
@@ -27,10 +27,10 @@ use crate::recorder::targets::Targets;
 const TICK: Duration = Duration::from_millis(100);
 
 struct Session<'a> {
-    options: &'a Options,
+    options: &'a StatOptions,
     // The inbox must go before the server does.
-    inbox: Inbox,
-    server: Server,
+    inbox: CommandReceiver,
+    server: ControlServer,
     /// Set by a signal.
     interrupted: Arc<AtomicBool>,
     output: Option<OutputFile>,
@@ -38,9 +38,9 @@ struct Session<'a> {
 
 /// How one run ended.
 struct Ended {
-    count: Count,
-    summary: Summary,
-    command: Option<Running>,
+    count: RunningCount,
+    summary: StatSummary,
+    command: Option<RunningCommand>,
     /// Who asked for the stop, unless the command ended by itself.
     stopper: Option<Responder>,
 }
@@ -50,15 +50,15 @@ struct Intervals {
     start: Instant,
     printed: usize,
     at: Duration,
-    last: Option<Summary>,
+    last: Option<StatSummary>,
 }
 
-pub fn run(options: &Options) -> Result<ExitCode> {
+pub fn run(options: &StatOptions) -> Result<ExitCode> {
     let plan = super::plan(options)?;
-    let (server, inbox) = Server::start(&options.control)?;
+    let (server, inbox) = ControlServer::start(&options.control)?;
     let interrupted = Arc::default();
     server.stop_on_signals(
-        Hangup::Stop,
+        SighupAction::Stop,
         &Procfs(options.roots.procfs.clone()),
         &interrupted,
     )?;
@@ -72,7 +72,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 
     let switches = vec![options.control.delay.starts_enabled()];
     let mut ended = session.count(plan, &switches)?;
-    let mut runs = Runs::default();
+    let mut runs = RepeatedRuns::default();
     runs.add(ended.summary.clone());
     while ended.stopper.is_none()
         && runs.count() != options.repeat
@@ -102,13 +102,16 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     written.map(|()| status)
 }
 
-impl Count {
+impl RunningCount {
     /// The plan for the next run, whose command starts the groups that are on now.
-    fn again(&self) -> Plan {
+    fn again(&self) -> CounterPlan {
         let mut plan = self.counters.plan().clone();
         for (group, &on) in plan.groups.iter_mut().zip(&self.switches) {
             let attr = &mut group.members[0].attr;
-            attr.set(Flag::EnableOnExec, on && attr.has(Flag::EnableOnExec));
+            attr.set(
+                AttrFlag::EnableOnExec,
+                on && attr.has(AttrFlag::EnableOnExec),
+            );
         }
         plan
     }
@@ -116,28 +119,33 @@ impl Count {
 
 impl Session<'_> {
     /// One run. The last of `switches` also stands for the groups beyond it.
-    fn count(&mut self, plan: Plan, switches: &[bool]) -> Result<Ended> {
-        let Options {
+    fn count(&mut self, plan: CounterPlan, switches: &[bool]) -> Result<Ended> {
+        let StatOptions {
             scope,
             roots,
             by_cpu,
             ..
         } = self.options;
         let mut targets = Targets::new(scope, roots, false)?;
-        let counters = Counters::open(plan, &watched::exactly(&targets, roots, None)?, *by_cpu)?;
+        let counters =
+            OpenCounters::open(plan, &watched::exactly(&targets, roots, None)?, *by_cpu)?;
         self.open_output()?;
         let mut switches = switches.to_vec();
         switches.resize(counters.plan().groups.len(), switches.last() == Some(&true));
 
         let before = child::children_times();
-        let mut count = Count::start(counters, switches)?;
+        let mut count = RunningCount::start(counters, switches)?;
         let mut intervals = Intervals {
             start: Instant::now(),
             printed: 0,
             at: Duration::ZERO,
             last: None,
         };
-        let mut command = targets.held.take().map(Held::release).transpose()?;
+        let mut command = targets
+            .held
+            .take()
+            .map(SuspendedCommand::release)
+            .transpose()?;
         command
             .iter()
             .try_for_each(|command| self.server.stop_when_ended(command))?;
@@ -150,7 +158,7 @@ impl Session<'_> {
 
         let has_ended = command
             .as_mut()
-            .map(Running::try_wait)
+            .map(RunningCommand::try_wait)
             .transpose()?
             .flatten()
             .is_some();
@@ -175,11 +183,11 @@ impl Session<'_> {
     /// Returns who asked for the stop, if anyone did.
     fn serve(
         &mut self,
-        count: &mut Count,
+        count: &mut RunningCount,
         targets: &mut Targets,
         intervals: &mut Intervals,
     ) -> Result<Option<Responder>> {
-        let Options {
+        let StatOptions {
             interval,
             interval_count,
             timeout,
@@ -200,7 +208,7 @@ impl Session<'_> {
                     command: Command::Stop,
                     responder,
                 }) => return Ok(Some(responder)),
-                Some(Request { command, responder }) => responder.send(count.obey(command)),
+                Some(Request { command, responder }) => responder.send(count.dispatch(command)),
                 None => {}
             }
             let now = intervals.start.elapsed();
@@ -216,7 +224,7 @@ impl Session<'_> {
         }
     }
 
-    fn write_interval(&mut self, intervals: &mut Intervals, totals: Summary) -> Result<()> {
+    fn write_interval(&mut self, intervals: &mut Intervals, totals: StatSummary) -> Result<()> {
         intervals.at = intervals.start.elapsed();
         let change = intervals
             .last

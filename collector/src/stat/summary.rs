@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use super::{Reading, Row, Times};
+use super::{CountRow, CounterReading, ToolTimes};
 
 #[derive(Clone, Debug)]
-pub struct Summary {
-    pub rows: Vec<Row>,
-    pub times: Times,
+pub struct StatSummary {
+    pub rows: Vec<CountRow>,
+    pub times: ToolTimes,
     pub runs: usize,
     /// The standard error of the elapsed time, in percent.
     pub noise: Option<f64>,
 }
 
-impl Summary {
-    pub fn new(rows: Vec<Row>, times: Times) -> Self {
+impl StatSummary {
+    pub fn new(rows: Vec<CountRow>, times: ToolTimes) -> Self {
         Self {
             rows,
             times,
@@ -33,7 +33,7 @@ impl Summary {
         let elapsed = self.times.elapsed.saturating_sub(earlier.times.elapsed);
         Self::new(
             rows.collect(),
-            Times {
+            ToolTimes {
                 elapsed,
                 command: None,
             },
@@ -43,13 +43,13 @@ impl Summary {
 
 /// A running mean and variance, by Welford's method.
 #[derive(Clone, Copy, Default)]
-struct Spread {
+struct MeanAndVariance {
     count: f64,
     mean: f64,
     squares: f64,
 }
 
-impl Spread {
+impl MeanAndVariance {
     fn add(&mut self, value: f64) {
         self.count += 1.0;
         let step = value - self.mean;
@@ -68,15 +68,15 @@ impl Spread {
 
 /// Takes runs with the same rows, in constant memory.
 #[derive(Default)]
-pub struct Runs {
-    last: Option<Summary>,
-    elapsed: Spread,
+pub struct RepeatedRuns {
+    last: Option<StatSummary>,
+    elapsed: MeanAndVariance,
     /// For each row: its scaled count, and its enabled and running times.
-    rows: Vec<[Spread; 3]>,
+    rows: Vec<[MeanAndVariance; 3]>,
 }
 
-impl Runs {
-    pub fn add(&mut self, run: Summary) {
+impl RepeatedRuns {
+    pub fn add(&mut self, run: StatSummary) {
         self.elapsed.add(run.times.elapsed.as_secs_f64());
         self.rows.resize(run.rows.len(), Default::default());
         for (row, [count, enabled, running]) in run.rows.iter().zip(&mut self.rows) {
@@ -93,7 +93,7 @@ impl Runs {
         self.elapsed.count as usize
     }
 
-    pub fn mean(self) -> Option<Summary> {
+    pub fn mean(self) -> Option<StatSummary> {
         let mut summary = self.last?;
         summary.runs = self.elapsed.count as usize;
         if summary.runs == 1 {
@@ -104,14 +104,14 @@ impl Runs {
             let raw = count.mean * running.mean / enabled.mean.max(1.0);
             let [count_mean, enabled, running] =
                 [raw, enabled.mean, running.mean].map(|mean| mean.round() as u64);
-            row.reading = Reading {
+            row.reading = CounterReading {
                 count: count_mean,
                 enabled,
                 running,
             };
             row.noise = Some(count.noise());
         }
-        summary.times = Times {
+        summary.times = ToolTimes {
             elapsed: Duration::from_secs_f64(self.elapsed.mean),
             command: None,
         };

@@ -8,23 +8,24 @@ use crate::plan::counters::tests::planned;
 const SECOND: u64 = 1_000_000_000;
 
 /// A second in which each event had this count, and the PMU for this share of the time.
-fn summary(events: &str, readings: &[(u64, f64)]) -> Summary {
+fn summary(events: &str, readings: &[(u64, f64)]) -> StatSummary {
     let plan = planned(events, Default::default());
-    let row = |(counter, &(count, share)): (&crate::plan::counters::Counter, &(u64, f64))| Row {
-        counter: counter.clone(),
-        cpu: None,
-        reading: Reading {
-            count,
-            enabled: SECOND,
-            running: (SECOND as f64 * share) as u64,
-        },
-        noise: None,
-    };
-    let times = Times {
+    let row =
+        |(counter, &(count, share)): (&crate::plan::counters::Counter, &(u64, f64))| CountRow {
+            counter: counter.clone(),
+            cpu: None,
+            reading: CounterReading {
+                count,
+                enabled: SECOND,
+                running: (SECOND as f64 * share) as u64,
+            },
+            noise: None,
+        };
+    let times = ToolTimes {
         elapsed: Duration::from_secs(1),
         command: None,
     };
-    Summary::new(plan.counters().zip(readings).map(row).collect(), times)
+    StatSummary::new(plan.counters().zip(readings).map(row).collect(), times)
 }
 
 #[test]
@@ -48,11 +49,11 @@ fn multiplexed_counts_are_scaled_and_say_by_how_much() {
         "2.00,Joules,power/energy-pkg/,1000000000,100.00,4.000,/sec",
     ];
     assert_eq!(
-        Layout::Csv(",".into()).lines(&summary, None),
+        StatLayout::Csv(",".into()).lines(&summary, None),
         expected.join("\n") + "\n"
     );
     let line = "        3000000000        instructions                     #    2.00  insn per cycle           (25.00%)\n";
-    let table = Layout::Table.summary("'x'", &summary);
+    let table = StatLayout::Table.summary("'x'", &summary);
     assert!(table.contains(line), "{table}");
 }
 
@@ -63,7 +64,7 @@ fn topdown_level_1_shares_out_the_slots() {
         events,
         &[1000, 400, 100, 200, 300].map(|count| (count, 1.0)),
     );
-    let table = Layout::Table.summary("'x'", &summary);
+    let table = StatLayout::Table.summary("'x'", &summary);
     for share in [
         "40.0% Retiring",
         "10.0% Bad Speculation",
@@ -78,7 +79,7 @@ fn topdown_level_1_shares_out_the_slots() {
 fn a_name_with_the_separator_is_quoted() {
     let summary = summary("cpu/event=1,umask=2/", &[(5, 1.0)]);
     assert!(
-        Layout::Csv(",".into())
+        StatLayout::Csv(",".into())
             .lines(&summary, None)
             .starts_with("5,,\"cpu/event=1,umask=2/\",")
     );

@@ -25,14 +25,14 @@ const MAX_SYMLINKS: u32 = 8;
 const RESERVE: u64 = 256 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum CachedFileKind {
     Elf,
     Debug,
     Vdso,
     Kallsyms,
 }
 
-impl Kind {
+impl CachedFileKind {
     fn file_name(self) -> &'static str {
         match self {
             Self::Elf => "elf",
@@ -55,7 +55,7 @@ pub fn link(root: &Path, id: &BuildId) -> PathBuf {
     root.join(LINKS).join(first).join(rest)
 }
 
-pub fn entry(root: &Path, id: &BuildId, kind: Kind) -> PathBuf {
+pub fn entry(root: &Path, id: &BuildId, kind: CachedFileKind) -> PathBuf {
     link(root, id).join(kind.file_name())
 }
 
@@ -69,18 +69,18 @@ pub fn open_own(root: &Path) -> Result<OwnedFd> {
 }
 
 /// Adds to a cache, up to a budget.
-pub struct Writer {
+pub struct BuildIdCacheWriter {
     root: OwnedFd,
     budget: u64,
 }
 
-impl Writer {
+impl BuildIdCacheWriter {
     pub fn open(root: &Path, budget: u64) -> Result<Self> {
         let root = open_own(root)?;
         Ok(Self { root, budget })
     }
 
-    pub fn has(&self, id: &BuildId, kind: Kind) -> bool {
+    pub fn has(&self, id: &BuildId, kind: CachedFileKind) -> bool {
         fs::statat(&self.root, entry("".as_ref(), id, kind), AtFlags::empty()).is_ok()
     }
 
@@ -89,7 +89,7 @@ impl Writer {
         &mut self,
         path: &Path,
         id: &BuildId,
-        kind: Kind,
+        kind: CachedFileKind,
         content: impl Read,
         size: u64,
     ) -> Result<()> {
@@ -97,7 +97,7 @@ impl Writer {
         let link = link("".as_ref(), id);
         let home = match fs::readlinkat(&self.root, &link, Vec::new()) {
             // It joins its binary, which may have come by another path.
-            Ok(home) if kind == Kind::Debug => {
+            Ok(home) if kind == CachedFileKind::Debug => {
                 plain_names(OsStr::from_bytes(home.as_bytes()).as_ref())
             }
             _ => plain_names(path).join(id.to_string()),
@@ -216,7 +216,13 @@ mod tests {
     }
 
     fn store(root: &Path, budget: u64, path: &str) -> Result<()> {
-        Writer::open(root, budget)?.store(path.as_ref(), &id(), Kind::Elf, &b"code"[..], 4)
+        BuildIdCacheWriter::open(root, budget)?.store(
+            path.as_ref(),
+            &id(),
+            CachedFileKind::Elf,
+            &b"code"[..],
+            4,
+        )
     }
 
     #[test]
@@ -227,7 +233,11 @@ mod tests {
         assert!(root.join("bin/x/abcdef/elf").is_file());
         let copy = std::fs::read(root.join(".build-id/ab/cdef/elf")).unwrap();
         assert_eq!(copy, b"code");
-        assert!(Writer::open(&root, 0).unwrap().has(&id(), Kind::Elf));
+        assert!(
+            BuildIdCacheWriter::open(&root, 0)
+                .unwrap()
+                .has(&id(), CachedFileKind::Elf)
+        );
     }
 
     #[test]

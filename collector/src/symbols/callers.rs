@@ -4,7 +4,7 @@
 //! the address itself. But a call chain also holds addresses that no call left there.
 
 use super::elf::Machine;
-use super::{Location, Symbolizer};
+use super::{CodeLocation, Symbolizer};
 
 /// The longest call instruction without its prefixes, on x86-64.
 const LONGEST_CALL: u64 = 7;
@@ -25,13 +25,13 @@ const INTERRUPT_ENTRIES: [&str; 3] = ["asm_", "el1h_64_", "el1t_64_"];
 /// A frame of a call chain other than the first.
 #[derive(Clone, Copy)]
 pub(super) struct Caller {
-    pub location: Location,
+    pub location: CodeLocation,
     /// The address is just past the end of the function that `location` names.
     pub past_end: bool,
 }
 
-impl From<Location> for Caller {
-    fn from(location: Location) -> Self {
+impl From<CodeLocation> for Caller {
+    fn from(location: CodeLocation) -> Self {
         Self {
             location,
             past_end: false,
@@ -47,7 +47,7 @@ impl Symbolizer {
         if past_end && !self.is_call(before, at) {
             return at.into();
         }
-        let location = Location {
+        let location = CodeLocation {
             ip,
             address: before.address.wrapping_add(1),
             offset: before.offset.wrapping_add(1),
@@ -58,11 +58,11 @@ impl Symbolizer {
     }
 
     /// Whether the frame outside `inner` was interrupted, and so is at its own instruction.
-    pub(super) fn is_interrupt_entry(&self, inner: Location) -> bool {
+    pub(super) fn is_interrupt_entry(&self, inner: CodeLocation) -> bool {
         self.is_kernel_function(inner, &INTERRUPT_ENTRIES)
     }
 
-    fn is_kernel_function(&self, at: Location, prefixes: &[&str]) -> bool {
+    fn is_kernel_function(&self, at: CodeLocation, prefixes: &[&str]) -> bool {
         let name = at
             .symbol
             .filter(|_| at.kernel)
@@ -72,7 +72,7 @@ impl Symbolizer {
 
     /// Whether a call ends with the byte at `last`, which `next` follows. None does before the
     /// return address of a signal handler, or of a function that `makecontext` started.
-    fn is_call(&self, last: Location, next: Location) -> bool {
+    fn is_call(&self, last: CodeLocation, next: CodeLocation) -> bool {
         let module = self.module(last.module);
         if let Some(machine) = module.machine().filter(|_| !last.kernel)
             && let end = last.address.saturating_add(1)

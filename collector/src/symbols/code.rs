@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolFlags, elf};
 
-use super::demangle::Names;
-use super::elf::{Elf, Parsed, function_bounds};
-use super::finder::Options;
-use super::table::Builder;
+use super::demangle::NameStyle;
+use super::elf::{Elf, ParsedElf, function_bounds};
+use super::finder::SymbolOptions;
+use super::table::SymbolTableBuilder;
 use super::{minidebuginfo, plt};
 use crate::text::printable;
 
@@ -31,7 +31,7 @@ pub struct CodeSymbol {
 
 /// What is known of a file's code, by link-time address.
 #[derive(Debug, Default)]
-pub struct Code {
+pub struct FileCode {
     /// Aliases are all there, and a symbol may come twice.
     pub symbols: Vec<CodeSymbol>,
     /// Where `.eh_frame` has a function start or end.
@@ -40,7 +40,7 @@ pub struct Code {
     pub sections: Vec<u64>,
 }
 
-impl Code {
+impl FileCode {
     /// Reads the file at `route`, which its users know as `path`. Its debug file may be on this
     /// machine, or under one of `roots`.
     pub fn read(route: &Path, path: &Path, roots: &[PathBuf]) -> Result<Self> {
@@ -48,9 +48,9 @@ impl Code {
         let mut code = Self::default();
         let mut trees = roots.iter().cloned().map(Some).chain([None]);
         let debug = trees.find_map(|symfs| {
-            let options = Options {
+            let options = SymbolOptions {
                 symfs,
-                ..Options::default()
+                ..SymbolOptions::default()
             };
             options
                 .debug_file(path, &binary)
@@ -76,7 +76,7 @@ impl Code {
         Ok(code)
     }
 
-    fn add_symbols(&mut self, parsed: &Parsed) {
+    fn add_symbols(&mut self, parsed: &ParsedElf) {
         super::elf::for_each_symbol(parsed, |name, symbol| {
             let SymbolFlags::Elf { st_info, .. } = symbol.flags() else {
                 return;
@@ -97,12 +97,12 @@ impl Code {
         });
     }
 
-    fn add_stubs(&mut self, parsed: &Parsed, binary: &Elf) {
-        let mut stubs = Builder::default();
+    fn add_stubs(&mut self, parsed: &ParsedElf, binary: &Elf) {
+        let mut stubs = SymbolTableBuilder::default();
         if let Some(machine) = binary.machine {
             plt::add_stubs(parsed, machine, &mut stubs);
         }
-        let stubs = stubs.finish(Names::Mangled);
+        let stubs = stubs.finish(NameStyle::Mangled);
         self.symbols
             .extend((0..stubs.len()).map(|index| CodeSymbol {
                 name: stubs.name(index).to_owned(),

@@ -11,16 +11,16 @@ use crate::text::printable;
 const MAX_DEMANGLED: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Names {
+pub enum NameStyle {
     #[default]
     Demangled,
     Mangled,
 }
 
 /// `raw` fit for a terminal. As in perf, C++ names lose their parameters and Rust names their hash.
-pub fn readable(raw: &[u8], names: Names) -> Cow<'_, str> {
+pub fn readable(raw: &[u8], names: NameStyle) -> Cow<'_, str> {
     let text = printable(raw);
-    if names == Names::Mangled || !(text.starts_with("_Z") || text.starts_with("_R")) {
+    if names == NameStyle::Mangled || !(text.starts_with("_Z") || text.starts_with("_R")) {
         return text;
     }
     // A version, or `@plt`, is no part of the mangling.
@@ -33,7 +33,7 @@ pub fn readable(raw: &[u8], names: Names) -> Cow<'_, str> {
 
 fn rust(mangled: &str) -> Option<String> {
     let name = rustc_demangle::try_demangle(mangled).ok()?;
-    let mut out = Bounded::default();
+    let mut out = BoundedString::default();
     fmt::write(&mut out, format_args!("{name:#}")).ok()?;
     Some(out.0)
 }
@@ -42,7 +42,7 @@ fn cpp(mangled: &str) -> Option<String> {
     // What follows a dot names a compiler's clone of the function, such as `.isra.0`.
     let original = mangled.split('.').next()?;
     let options = DemangleOptions::new().no_params().no_return_type();
-    let mut out = Bounded::default();
+    let mut out = BoundedString::default();
     cpp_demangle::Symbol::new(original)
         .ok()?
         .structured_demangle(&mut out, &options)
@@ -51,9 +51,9 @@ fn cpp(mangled: &str) -> Option<String> {
 }
 
 #[derive(Default)]
-struct Bounded(String);
+struct BoundedString(String);
 
-impl fmt::Write for Bounded {
+impl fmt::Write for BoundedString {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         if self.0.len() + text.len() > MAX_DEMANGLED {
             return Err(fmt::Error);
@@ -78,8 +78,8 @@ mod tests {
             ("_Zbroken", "_Zbroken"),
             ("a\x1b[2J", r"a\x1b[2J"),
         ] {
-            assert_eq!(readable(raw.as_bytes(), Names::Demangled), name);
+            assert_eq!(readable(raw.as_bytes(), NameStyle::Demangled), name);
         }
-        assert_eq!(readable(b"_Z4spinl", Names::Mangled), "_Z4spinl");
+        assert_eq!(readable(b"_Z4spinl", NameStyle::Mangled), "_Z4spinl");
     }
 }

@@ -13,11 +13,11 @@ use object::{
     SegmentFlags, SymbolFlags, elf,
 };
 
-use super::table::{Binding, Builder, Extent};
+use super::table::{SymbolBinding, SymbolExtent, SymbolTableBuilder};
 use crate::perfdata::BuildId;
 
 /// A parsed file, of which only the parts asked for are read.
-pub type Parsed<'a> = object::File<'a, &'a ReadCache<File>>;
+pub type ParsedElf<'a> = object::File<'a, &'a ReadCache<File>>;
 
 /// An instruction set that we can unwind and disassemble.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl Machine {
     }
 }
 
-struct Segment {
+struct ElfSegment {
     offsets: Range<u64>,
     address: u64,
     executable: bool,
@@ -50,7 +50,7 @@ pub struct Elf {
     path: PathBuf,
     /// An image without a name lives as long as its descriptor.
     _anonymous: Option<File>,
-    segments: Vec<Segment>,
+    segments: Vec<ElfSegment>,
     pub build_id: Option<BuildId>,
     pub machine: Option<Machine>,
     pub has_symtab: bool,
@@ -68,13 +68,13 @@ pub fn open_regular(path: &Path) -> Result<File> {
     Ok(file)
 }
 
-fn parse<T>(file: File, read: impl FnOnce(&Parsed) -> T) -> Result<T> {
+fn parse<T>(file: File, read: impl FnOnce(&ParsedElf) -> T) -> Result<T> {
     let data = ReadCache::new(file);
     let parsed = object::File::parse(&data).context("not a valid ELF file")?;
     Ok(read(&parsed))
 }
 
-fn build_id(parsed: &Parsed) -> Option<BuildId> {
+fn build_id(parsed: &ParsedElf) -> Option<BuildId> {
     Some(BuildId::new(parsed.build_id().ok()??))
 }
 
@@ -126,7 +126,7 @@ impl Elf {
         Ok(file)
     }
 
-    pub fn with<T>(&self, read: impl FnOnce(&Parsed) -> T) -> Result<T> {
+    pub fn with<T>(&self, read: impl FnOnce(&ParsedElf) -> T) -> Result<T> {
         self.reopen()
             .and_then(|file| parse(file, read))
             .with_context(|| format!("cannot read {}", self.path.display()))
@@ -159,23 +159,23 @@ impl Elf {
     }
 }
 
-fn segments(parsed: &Parsed) -> Vec<Segment> {
+fn segments(parsed: &ParsedElf) -> Vec<ElfSegment> {
     let describe = |segment: object::Segment<_>| {
         let (offset, size) = segment.file_range();
-        Segment {
+        ElfSegment {
             offsets: offset..offset.saturating_add(size),
             address: segment.address(),
             executable: matches!(segment.flags(), SegmentFlags::Elf { p_flags } if p_flags & elf::PF_X != 0),
         }
     };
-    let mut segments: Vec<Segment> = parsed.segments().map(describe).collect();
+    let mut segments: Vec<ElfSegment> = parsed.segments().map(describe).collect();
     // The files of `perf inject --jit` have no program header before perf 6.1, and then a wrong one.
     if let Some(text) = parsed.section_by_name(".text")
         && let Some((offset, size)) = text.file_range()
         && let end = offset.saturating_add(size)
         && !(segments.iter()).any(|s| s.offsets.start <= offset && end <= s.offsets.end)
     {
-        segments = vec![Segment {
+        segments = vec![ElfSegment {
             offsets: offset..end,
             address: text.address(),
             executable: true,
@@ -185,7 +185,7 @@ fn segments(parsed: &Parsed) -> Vec<Segment> {
 }
 
 /// The addresses at which `.eh_frame` has a function start or end, in order. Stripping keeps them.
-pub fn function_bounds(parsed: &Parsed) -> Vec<u64> {
+pub fn function_bounds(parsed: &ParsedElf) -> Vec<u64> {
     let Some(section) = parsed.section_by_name(".eh_frame") else {
         return Vec::new();
     };
@@ -205,7 +205,7 @@ pub fn function_bounds(parsed: &Parsed) -> Vec<u64> {
 }
 
 /// Adds the functions, variables and labels of both symbol tables.
-pub fn add_symbols(parsed: &Parsed, builder: &mut Builder) {
+pub fn add_symbols(parsed: &ParsedElf, builder: &mut SymbolTableBuilder) {
     for_each_symbol(parsed, |name, symbol| {
         if let Some(extent) = extent(parsed, symbol) {
             builder.add(name, symbol.address(), extent, binding(symbol));
@@ -215,7 +215,7 @@ pub fn add_symbols(parsed: &Parsed, builder: &mut Builder) {
 
 /// Visits the symbols of both tables, each with its name.
 pub fn for_each_symbol<'a>(
-    parsed: &Parsed<'a>,
+    parsed: &ParsedElf<'a>,
     mut visit: impl FnMut(&[u8], &object::Symbol<'a, '_, &'a ReadCache<File>>),
 ) {
     let strings = |name| {
@@ -243,7 +243,7 @@ pub fn for_each_symbol<'a>(
     }
 }
 
-fn name_offset(parsed: &Parsed, dynamic: bool, index: object::SymbolIndex) -> Option<usize> {
+fn name_offset(parsed: &ParsedElf, dynamic: bool, index: object::SymbolIndex) -> Option<usize> {
     let object::File::Elf64(file) = parsed else {
         return None;
     };
@@ -254,16 +254,16 @@ fn name_offset(parsed: &Parsed, dynamic: bool, index: object::SymbolIndex) -> Op
     Some(table.symbol(index).ok()?.st_name.get(file.endian()) as usize)
 }
 
-fn binding<'a>(symbol: &impl ObjectSymbol<'a>) -> Binding {
+fn binding<'a>(symbol: &impl ObjectSymbol<'a>) -> SymbolBinding {
     match (symbol.is_weak(), symbol.is_local()) {
-        (true, _) => Binding::Weak,
-        (_, true) => Binding::Local,
-        _ => Binding::Global,
+        (true, _) => SymbolBinding::Weak,
+        (_, true) => SymbolBinding::Local,
+        _ => SymbolBinding::Global,
     }
 }
 
 /// How far `symbol` reaches, or `None` if it names nothing in memory.
-fn extent<'a>(parsed: &Parsed, symbol: &impl ObjectSymbol<'a>) -> Option<Extent> {
+fn extent<'a>(parsed: &ParsedElf, symbol: &impl ObjectSymbol<'a>) -> Option<SymbolExtent> {
     let SymbolFlags::Elf { st_info, st_other } = symbol.flags() else {
         return None;
     };
@@ -276,8 +276,8 @@ fn extent<'a>(parsed: &Parsed, symbol: &impl ObjectSymbol<'a>) -> Option<Extent>
     let loaded = matches!(section.flags(), SectionFlags::Elf { sh_flags } if sh_flags & u64::from(elf::SHF_ALLOC) != 0);
     let section_end = section.address().saturating_add(section.size());
     (named && loaded && symbol.address() < section_end).then(|| match symbol.size() {
-        0 => Extent::Until(section_end),
-        size => Extent::Sized(size),
+        0 => SymbolExtent::Until(section_end),
+        size => SymbolExtent::Sized(size),
     })
 }
 
@@ -288,16 +288,16 @@ mod tests {
     use proptest::sample::Index;
     use proptest::test_runner::RngSeed;
 
-    use super::super::{Module, Names, Options, running};
+    use super::super::{Module, NameStyle, SymbolOptions, running};
     use super::*;
 
     #[test]
     fn our_own_functions_are_found_with_their_code() {
         let elf = Elf::open(Path::new("/proc/self/exe")).unwrap();
-        let mut builder = Builder::default();
+        let mut builder = SymbolTableBuilder::default();
         elf.with(|parsed| add_symbols(parsed, &mut builder))
             .unwrap();
-        let table = builder.finish(Names::Mangled);
+        let table = builder.finish(NameStyle::Mangled);
         let main = (0..table.len()).find(|&i| table.name(i) == "main").unwrap();
         let range = table.range(main);
         assert_eq!(table.find(range.end - 1), Some(main));
@@ -321,7 +321,7 @@ mod tests {
                 file.write_all_at(&[byte], place.index(size) as u64).unwrap();
             }
             let binary = Elf::from_anonymous(file).map_err(Into::into);
-            let module = Module::of_file("/x".as_ref(), None, binary, &Options::default());
+            let module = Module::of_file("/x".as_ref(), None, binary, &SymbolOptions::default());
             for index in 0..module.table.len() {
                 prop_assert!(!module.table.name(index).contains(char::is_control));
                 let code = module.code(module.table.range(index)).unwrap_or_default();

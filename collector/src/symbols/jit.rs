@@ -8,10 +8,10 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::elf::open_regular;
-use super::table::{Binding, Builder, Extent};
+use super::table::{SymbolBinding, SymbolExtent, SymbolTableBuilder};
 
 /// Anybody can write to `/tmp`, so root trusts any map and other users their own and root's.
-pub fn read(path: &Path) -> Result<Builder> {
+pub fn read(path: &Path) -> Result<SymbolTableBuilder> {
     let mut file = open_regular(path)?;
     let (owner, user) = (file.metadata()?.uid(), rustix::process::geteuid());
     ensure!(
@@ -23,7 +23,7 @@ pub fn read(path: &Path) -> Result<Builder> {
     Ok(parse(&text))
 }
 
-fn parse(text: &[u8]) -> Builder {
+fn parse(text: &[u8]) -> SymbolTableBuilder {
     let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
     // Code buffers are reused: a later line replaces the earlier ones that it overlaps.
     let mut live: BTreeMap<u64, (u64, &[u8])> = BTreeMap::new();
@@ -35,9 +35,14 @@ fn parse(text: &[u8]) -> Builder {
         }
         live.insert(start, (end, name));
     }
-    let mut builder = Builder::default();
+    let mut builder = SymbolTableBuilder::default();
     for (start, (end, name)) in live {
-        builder.add(name, start, Extent::Sized(end - start), Binding::Global);
+        builder.add(
+            name,
+            start,
+            SymbolExtent::Sized(end - start),
+            SymbolBinding::Global,
+        );
     }
     builder
 }
@@ -54,13 +59,13 @@ fn parse_line(line: &[u8]) -> Option<(u64, u64, &[u8])> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::demangle::Names;
+    use super::super::demangle::NameStyle;
     use super::*;
 
     #[test]
     fn later_code_replaces_earlier_and_junk_is_skipped() {
         let text = "\u{feff}100 10 a b\r\n\njunk\n200 20 old\n0x210 0x20 new\nffffffffffffffff 9 x";
-        let table = parse(text.as_bytes()).finish(Names::Demangled);
+        let table = parse(text.as_bytes()).finish(NameStyle::Demangled);
         let name = |address| table.find(address).map(|index| table.name(index));
         assert_eq!(name(0x10f), Some("a b"));
         assert_eq!(name(0x200), None);

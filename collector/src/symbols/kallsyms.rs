@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::table::{Binding, Builder, Extent};
+use super::table::{SymbolBinding, SymbolExtent, SymbolTableBuilder};
 
 const PAGE: u64 = 4096;
 /// No gap inside one image is this wide, so the symbol before such a gap is the last of its part.
@@ -13,7 +13,7 @@ const END_MARKS: [&[u8]; 2] = [b"_etext", b"_einittext"];
 
 /// The symbols of the kernel image or of one module.
 #[derive(Default)]
-pub struct Part {
+pub struct KallsymsPart {
     /// The address, the type letter and where the name is in the text.
     symbols: Vec<(u64, u8, std::ops::Range<usize>)>,
 }
@@ -22,15 +22,15 @@ pub struct Kallsyms {
     text: Vec<u8>,
     /// Those of all parts, in order. No symbol reaches past the next.
     addresses: Vec<u64>,
-    image: Part,
+    image: KallsymsPart,
     /// By name, in brackets.
-    modules: FxHashMap<Vec<u8>, Part>,
+    modules: FxHashMap<Vec<u8>, KallsymsPart>,
 }
 
 impl Kallsyms {
     pub fn parse(text: Vec<u8>) -> Result<Self> {
-        let mut image = Part::default();
-        let mut modules: FxHashMap<Vec<u8>, Part> = FxHashMap::default();
+        let mut image = KallsymsPart::default();
+        let mut modules: FxHashMap<Vec<u8>, KallsymsPart> = FxHashMap::default();
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', &text).chain([text.len()]) {
             if let Some((address, kind, name, module)) = parse_line(&text[start..end]) {
@@ -75,13 +75,13 @@ impl Kallsyms {
     }
 
     /// The image's symbols, moved by `shift`.
-    pub fn image(&self, shift: u64) -> Builder {
+    pub fn image(&self, shift: u64) -> SymbolTableBuilder {
         self.builder(&self.image, shift)
     }
 
     /// The symbols of `[name]`, provided that its code starts in the page at `start`. Modules move
     /// independently, so a list from another boot says nothing about them.
-    pub fn module(&self, name: &[u8], start: u64) -> Option<Builder> {
+    pub fn module(&self, name: &[u8], start: u64) -> Option<SymbolTableBuilder> {
         let part = self.modules.get(name)?;
         let at_start = |&(address, kind, _): &(u64, u8, _)| {
             kind.eq_ignore_ascii_case(&b't') && address.wrapping_sub(start) < PAGE
@@ -89,8 +89,8 @@ impl Kallsyms {
         (part.symbols.iter().any(at_start)).then(|| self.builder(part, 0))
     }
 
-    fn builder(&self, part: &Part, shift: u64) -> Builder {
-        let mut builder = Builder::default();
+    fn builder(&self, part: &KallsymsPart, shift: u64) -> SymbolTableBuilder {
+        let mut builder = SymbolTableBuilder::default();
         let mut own = Vec::from_iter(part.symbols.iter().map(|&(address, ..)| address));
         own.sort();
         for (address, kind, name) in &part.symbols {
@@ -108,12 +108,12 @@ impl Kallsyms {
             let address = address.wrapping_add(shift);
             let limit = address.saturating_add(size);
             let binding = match kind {
-                b'W' => Binding::Weak,
-                b'A'..=b'Z' => Binding::Global,
-                _ => Binding::Local,
+                b'W' => SymbolBinding::Weak,
+                b'A'..=b'Z' => SymbolBinding::Global,
+                _ => SymbolBinding::Local,
             };
             let name = &self.text[name.clone()];
-            builder.add(name, address, Extent::Until(limit), binding);
+            builder.add(name, address, SymbolExtent::Until(limit), binding);
         }
         builder
     }
@@ -135,15 +135,15 @@ fn parse_line(line: &[u8]) -> Option<(u64, u8, std::ops::Range<usize>, &[u8])> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::demangle::Names;
+    use super::super::demangle::NameStyle;
     use super::*;
 
     const TEXT: &str = "ffffffff81000000 T _text\r\nffffffff81000000 T startup\n\n\
         ffffffff81000100 t second\nffffffff81000180 r constant\n\
         ffffffffc0001040 t xfs_b\t[xfs]\nffffffffc0001000 t xfs_a\t[xfs]";
 
-    fn name_at(builder: Builder, address: u64) -> Option<String> {
-        let table = builder.finish(Names::Mangled);
+    fn name_at(builder: SymbolTableBuilder, address: u64) -> Option<String> {
+        let table = builder.finish(NameStyle::Mangled);
         table.find(address).map(|index| table.name(index).into())
     }
 

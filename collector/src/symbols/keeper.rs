@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::cache::{Kind, Writer};
+use super::cache::{BuildIdCacheWriter, CachedFileKind};
 use super::elf::build_id_of;
 use super::kallsyms::Kallsyms;
-use super::mapped::Binary;
+use super::mapped::OpenMappedFile;
 use super::running::{self, KERNEL, VDSO};
 use crate::perfdata::BuildId;
 use crate::text::printable;
@@ -19,16 +19,16 @@ const ALLOWANCE: u64 = 1 << 30;
 
 /// Where binaries are kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Cache {
+pub struct CacheLocation {
     pub dir: PathBuf,
     /// The most that it may hold, with what it has already.
     pub budget: Option<u64>,
 }
 
 /// Code that a recording may fall in.
-pub enum Keepsake {
-    File(Binary),
-    Vdso(Binary),
+pub enum CacheableCode {
+    File(OpenMappedFile),
+    Vdso(OpenMappedFile),
     /// Only its list of symbols is kept.
     Kernel {
         id: BuildId,
@@ -36,12 +36,12 @@ pub enum Keepsake {
     },
 }
 
-impl Keepsake {
+impl CacheableCode {
     /// The running kernel and its vDSO, if they have build ids.
     pub fn of_this_kernel(procfs: &Path, sysfs: &Path) -> impl Iterator<Item = Self> + use<> {
         let vdso = running::vdso().ok().and_then(|file| {
             let (path, id) = (VDSO.into(), build_id_of(&file)?);
-            Some(Self::Vdso(Binary {
+            Some(Self::Vdso(OpenMappedFile {
                 file,
                 path,
                 id,
@@ -62,25 +62,28 @@ impl Keepsake {
     }
 }
 
-pub struct Keeper(Writer);
+pub struct BinaryArchiver(BuildIdCacheWriter);
 
-impl Keeper {
-    pub fn open(cache: &Cache) -> Result<Self> {
+impl BinaryArchiver {
+    pub fn open(cache: &CacheLocation) -> Result<Self> {
         let left = |budget: u64| budget.saturating_sub(size_of_tree(&cache.dir));
-        Writer::open(&cache.dir, cache.budget.map_or(ALLOWANCE, left)).map(Self)
+        BuildIdCacheWriter::open(&cache.dir, cache.budget.map_or(ALLOWANCE, left)).map(Self)
     }
 
     /// Copies `keepsake`, unless the cache has it. A failure is a warning.
-    pub fn keep(&mut self, keepsake: &Keepsake) {
+    pub fn keep(&mut self, keepsake: &CacheableCode) {
         let (path, id) = keepsake.name();
         let kept = match keepsake {
-            Keepsake::File(binary) => self.copy(binary, &binary.file, Kind::Elf).and_then(|()| {
-                let mut debug = binary.debug.iter();
-                let kept = debug.try_for_each(|file| self.copy(binary, file, Kind::Debug));
-                kept.context("its debug file")
-            }),
-            Keepsake::Vdso(binary) => self.copy(binary, &binary.file, Kind::Vdso),
-            Keepsake::Kernel { kallsyms, .. } => self.list(kallsyms, id),
+            CacheableCode::File(binary) => self
+                .copy(binary, &binary.file, CachedFileKind::Elf)
+                .and_then(|()| {
+                    let mut debug = binary.debug.iter();
+                    let kept =
+                        debug.try_for_each(|file| self.copy(binary, file, CachedFileKind::Debug));
+                    kept.context("its debug file")
+                }),
+            CacheableCode::Vdso(binary) => self.copy(binary, &binary.file, CachedFileKind::Vdso),
+            CacheableCode::Kernel { kallsyms, .. } => self.list(kallsyms, id),
         };
         if let Err(error) = kept {
             let path = printable(path.as_os_str().as_encoded_bytes());
@@ -88,7 +91,12 @@ impl Keeper {
         }
     }
 
-    fn copy(&mut self, Binary { path, id, .. }: &Binary, file: &File, kind: Kind) -> Result<()> {
+    fn copy(
+        &mut self,
+        OpenMappedFile { path, id, .. }: &OpenMappedFile,
+        file: &File,
+        kind: CachedFileKind,
+    ) -> Result<()> {
         if self.0.has(id, kind) {
             return Ok(());
         }
@@ -100,7 +108,7 @@ impl Keeper {
     }
 
     fn list(&mut self, kallsyms: &Path, id: BuildId) -> Result<()> {
-        if self.0.has(&id, Kind::Kallsyms) {
+        if self.0.has(&id, CachedFileKind::Kallsyms) {
             return Ok(());
         }
         let text = std::fs::read(kallsyms)?;
@@ -109,7 +117,13 @@ impl Keeper {
             return Ok(());
         }
         let size = text.len() as u64;
-        (self.0).store(KERNEL.as_ref(), &id, Kind::Kallsyms, &text[..], size)
+        (self.0).store(
+            KERNEL.as_ref(),
+            &id,
+            CachedFileKind::Kallsyms,
+            &text[..],
+            size,
+        )
     }
 }
 

@@ -8,24 +8,24 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use object::{Object, ObjectSymbol};
 
-use super::cache::Kind;
+use super::cache::CachedFileKind;
 use super::elf::{Elf, same_build};
-use super::finder::{Fault, Options, checked};
+use super::finder::{FileProblem, SymbolOptions, checked};
 use super::kallsyms::Kallsyms;
-use super::module::{Files, Module};
+use super::module::{Module, ModuleFiles};
 use super::running::{self, KERNEL};
-use super::table::Builder;
+use super::table::SymbolTableBuilder;
 use crate::perfdata::{BuildId, Mapping};
 
 const LIVE: &str = "/proc/kallsyms";
 const SYSFS: &str = "/sys";
 
-type Load = Box<dyn FnOnce() -> anyhow::Result<Kallsyms> + Send>;
+type LoadState = Box<dyn FnOnce() -> anyhow::Result<Kallsyms> + Send>;
 
 /// A list of the recorded kernel's symbols. It is long, so it is read only if needed.
 struct Source {
     live: bool,
-    list: LazyCell<anyhow::Result<Kallsyms>, Load>,
+    list: LazyCell<anyhow::Result<Kallsyms>, LoadState>,
 }
 
 impl Source {
@@ -43,16 +43,16 @@ impl Source {
 }
 
 /// A symbol of the image and where it was in the recording, which undoes address randomization.
-struct Anchor<'a> {
+struct RelocationSymbol<'a> {
     name: &'a [u8],
     address: u64,
 }
 
-impl Anchor<'_> {
+impl RelocationSymbol<'_> {
     /// The image `binary`, moved to where it was loaded.
-    fn place(&self, binary: Elf) -> Option<Files> {
+    fn place(&self, binary: Elf) -> Option<ModuleFiles> {
         let linked = binary.with(|file| Some(file.symbol_by_name_bytes(self.name)?.address()));
-        Some(Files {
+        Some(ModuleFiles {
             bias: self.address.wrapping_sub(linked.ok()??),
             binary,
             debug: None,
@@ -60,7 +60,7 @@ impl Anchor<'_> {
     }
 }
 
-pub struct Kernel {
+pub struct KernelSymbols {
     release: String,
     build_id: Option<BuildId>,
     /// Best first.
@@ -81,13 +81,13 @@ pub fn is_running(release: &str, build_id: Option<BuildId>) -> bool {
     }
 }
 
-impl Kernel {
-    pub fn new(release: &str, build_id: Option<BuildId>, options: &Options) -> Self {
+impl KernelSymbols {
+    pub fn new(release: &str, build_id: Option<BuildId>, options: &SymbolOptions) -> Self {
         let paths = if let Some(path) = &options.kallsyms {
             vec![path.clone()]
         } else {
             // A copy reads several times faster than the kernel can produce the original.
-            let mut paths = options.cached(build_id.as_ref(), Kind::Kallsyms);
+            let mut paths = options.cached(build_id.as_ref(), CachedFileKind::Kallsyms);
             paths.retain(|path| path.is_file());
             paths.extend(is_running(release, build_id).then(|| LIVE.into()));
             paths
@@ -99,13 +99,13 @@ impl Kernel {
         }
     }
 
-    pub fn image(&self, mapping: Option<&Mapping>, options: &Options) -> Module {
+    pub fn image(&self, mapping: Option<&Mapping>, options: &SymbolOptions) -> Module {
         let anchor = mapping.and_then(|mapping| {
             let (name, address) = (anchor_name(mapping)?, mapping.pgoff);
-            (!name.is_empty() && address != 0).then_some(Anchor { name, address })
+            (!name.is_empty() && address != 0).then_some(RelocationSymbol { name, address })
         });
         let mut files = self.vmlinux(anchor.as_ref(), options);
-        let linked = |files: &Files| files.symbols().map_err(Fault::from);
+        let linked = |files: &ModuleFiles| files.symbols().map_err(FileProblem::from);
         let mut symbols = match &files {
             Err(fault) => Err(fault.clone()),
             Ok(Some(files)) if options.vmlinux.is_some() && options.kallsyms.is_none() => {
@@ -129,7 +129,11 @@ impl Kernel {
         module.with_symbols(symbols, options)
     }
 
-    fn listed(&self, anchor: Option<&Anchor>, options: &Options) -> Result<Builder, Fault> {
+    fn listed(
+        &self,
+        anchor: Option<&RelocationSymbol>,
+        options: &SymbolOptions,
+    ) -> Result<SymbolTableBuilder, FileProblem> {
         let mut why = "it is not the running kernel".to_owned();
         for source in &self.sources {
             match (&*source.list, anchor) {
@@ -146,10 +150,14 @@ impl Kernel {
             }
         }
         let advice = "--kallsyms or --vmlinux can name the recorded kernel's symbols";
-        Err(Fault::Unusable(format!("{why}; {advice}")))
+        Err(FileProblem::Unusable(format!("{why}; {advice}")))
     }
 
-    fn vmlinux(&self, anchor: Option<&Anchor>, options: &Options) -> Result<Option<Files>, Fault> {
+    fn vmlinux(
+        &self,
+        anchor: Option<&RelocationSymbol>,
+        options: &SymbolOptions,
+    ) -> Result<Option<ModuleFiles>, FileProblem> {
         let binary = match &options.vmlinux {
             Some(path) => Some(checked(Elf::open(path), self.build_id.as_ref())?),
             None => (self.build_id).and_then(|id| options.vmlinux(&self.release, &id)),
@@ -157,7 +165,12 @@ impl Kernel {
         Ok(binary.and_then(|binary| anchor?.place(binary)))
     }
 
-    pub fn module(&self, mapping: &Mapping, id: Option<BuildId>, options: &Options) -> Module {
+    pub fn module(
+        &self,
+        mapping: &Mapping,
+        id: Option<BuildId>,
+        options: &SymbolOptions,
+    ) -> Module {
         let name = module_name(&mapping.file.path);
         let bracketed = format!("[{name}]");
         let replaced = || {
@@ -171,7 +184,7 @@ impl Kernel {
             .find_map(|list| list.module(bracketed.as_bytes(), mapping.start))
             .ok_or_else(|| {
                 let why = "it is not loaded where it was; give the recorded boot's --kallsyms";
-                Fault::Unusable(why.into())
+                FileProblem::Unusable(why.into())
             });
         let module = Module::bare(&mapping.file.path, id).named(bracketed);
         module.with_symbols(symbols, options)

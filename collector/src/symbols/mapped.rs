@@ -16,7 +16,7 @@ use crate::host::process::live_directory;
 use crate::perfdata::{BuildId, Mmap};
 
 /// A mapped file, held open so that it outlives its process and its container.
-pub struct Binary {
+pub struct OpenMappedFile {
     pub(super) file: File,
     /// As the process saw it.
     pub path: PathBuf,
@@ -56,7 +56,7 @@ pub fn open_mapped(procfs: &Path, mmap: &Mmap, when: SystemTime) -> Option<File>
     })
 }
 
-impl Binary {
+impl OpenMappedFile {
     /// A file that was mapped from `path`, if it has a build id.
     pub fn new(file: File, path: &Path) -> Option<Self> {
         Some(Self {

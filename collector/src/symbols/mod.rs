@@ -1,6 +1,6 @@
 //! Names the addresses in a recording. `docs/symbols.md` describes where names come from.
 //!
-//! [`Symbolizer`] is for readers. [`Keeper`] is for the recorder, and saves what they will need.
+//! [`Symbolizer`] is for readers. [`BinaryArchiver`] is for the recorder, and saves what they will need.
 
 mod cache;
 mod callers;
@@ -25,12 +25,12 @@ mod table;
 mod unwind;
 
 pub use cache::default_dir as default_cache;
-pub use code::{Code, CodeKind};
-pub use demangle::{Names, readable};
+pub use code::{CodeKind, FileCode};
+pub use demangle::{NameStyle, readable};
 pub use elf::Machine;
-pub use finder::{Fault, Options, Problem};
-pub use keeper::{Cache, Keeper, Keepsake};
-pub use mapped::{Binary, open_mapped};
+pub use finder::{FileProblem, ModuleProblem, SymbolOptions};
+pub use keeper::{BinaryArchiver, CacheLocation, CacheableCode};
+pub use mapped::{OpenMappedFile, open_mapped};
 pub use module::{Module, ModuleId};
 pub use source::{SourceFrame, SourceLine};
-pub use symbolizer::{Location, Symbol, SymbolId, Symbolizer};
+pub use symbolizer::{CodeLocation, Symbol, SymbolId, Symbolizer};

@@ -8,10 +8,10 @@ use addr2line::Loader;
 use anyhow::{Context, Result, bail};
 
 use super::elf::{self, Elf, Machine};
-use super::finder::{Fault, Options, Problem};
-use super::table::{Binding, Builder, Extent, Table};
+use super::finder::{FileProblem, ModuleProblem, SymbolOptions};
+use super::table::{SymbolBinding, SymbolExtent, SymbolTable, SymbolTableBuilder};
 use super::{jit, minidebuginfo, plt};
-use crate::perfdata::{BuildId, Generated};
+use crate::perfdata::{BuildId, GeneratedFunction};
 use crate::text::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -27,16 +27,16 @@ impl ModuleId {
 }
 
 /// The ELF files behind a module.
-pub(super) struct Files {
+pub(super) struct ModuleFiles {
     pub binary: Elf,
     pub debug: Option<Elf>,
     /// Added to the files' addresses to give the module's. Only the kernel has one.
     pub bias: u64,
 }
 
-impl Files {
-    pub fn symbols(&self) -> Result<Builder> {
-        let mut builder = Builder::default();
+impl ModuleFiles {
+    pub fn symbols(&self) -> Result<SymbolTableBuilder> {
+        let mut builder = SymbolTableBuilder::default();
         if let Some(debug) = &self.debug {
             debug.with(|parsed| elf::add_symbols(parsed, &mut builder))?;
         }
@@ -64,7 +64,7 @@ impl Files {
 
 /// What a module's addresses are.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Addressing {
+enum AddressKind {
     /// Those of its ELF file, wherever that was mapped.
     Linked,
     /// Those at which it ran.
@@ -75,10 +75,10 @@ pub struct Module {
     path: String,
     name: String,
     build_id: Option<BuildId>,
-    problem: Option<Problem>,
-    addressing: Addressing,
-    pub(super) table: Table,
-    pub(super) files: Option<Files>,
+    problem: Option<ModuleProblem>,
+    addressing: AddressKind,
+    pub(super) table: SymbolTable,
+    pub(super) files: Option<ModuleFiles>,
     dwarf: OnceCell<Option<Loader>>,
 }
 
@@ -94,8 +94,8 @@ impl Module {
             name: text(path.file_name().map_or(path, Path::new)),
             build_id,
             problem: None,
-            addressing: Addressing::Absolute,
-            table: Table::default(),
+            addressing: AddressKind::Absolute,
+            table: SymbolTable::default(),
             files: None,
             dwarf: OnceCell::new(),
         }
@@ -105,11 +105,15 @@ impl Module {
         Self { name, ..self }
     }
 
-    pub(super) fn with_symbols(mut self, symbols: Result<Builder, Fault>, how: &Options) -> Self {
+    pub(super) fn with_symbols(
+        mut self,
+        symbols: Result<SymbolTableBuilder, FileProblem>,
+        how: &SymbolOptions,
+    ) -> Self {
         match symbols {
             Ok(builder) => self.table = builder.finish(how.names),
             Err(fault) => {
-                self.problem = Some(Problem {
+                self.problem = Some(ModuleProblem {
                     path: self.path.clone(),
                     build_id: self.build_id,
                     fault,
@@ -123,16 +127,16 @@ impl Module {
     pub(super) fn of_file(
         path: &Path,
         recorded: Option<BuildId>,
-        binary: Result<Elf, Fault>,
-        options: &Options,
+        binary: Result<Elf, FileProblem>,
+        options: &SymbolOptions,
     ) -> Self {
         let mut module = Self::bare(path, recorded);
-        module.addressing = Addressing::Linked;
+        module.addressing = AddressKind::Linked;
         let symbols = binary.and_then(|binary| {
             module.build_id = binary.build_id;
             let complete = binary.has_symtab && binary.has_dwarf;
             let debug = (!complete).then(|| options.debug_file(path, &binary));
-            let files = module.files.insert(Files {
+            let files = module.files.insert(ModuleFiles {
                 binary,
                 debug: debug.flatten(),
                 bias: 0,
@@ -143,17 +147,25 @@ impl Module {
     }
 
     /// The code that process `pid` generated.
-    pub(super) fn of_jit(pid: i32, options: &Options) -> Self {
+    pub(super) fn of_jit(pid: i32, options: &SymbolOptions) -> Self {
         let path = PathBuf::from(format!("/tmp/perf-{pid}.map"));
-        let symbols = jit::read(&options.rooted(&path)).map_err(Fault::from);
+        let symbols = jit::read(&options.rooted(&path)).map_err(FileProblem::from);
         let module = Self::bare(&path, None).named(format!("[JIT] tid {pid}"));
         module.with_symbols(symbols, options)
     }
 
     /// A function that the kernel generated. As in perf, it is a module of the same name.
-    pub(super) fn of_ksymbol(function: &Generated, options: &Options) -> Self {
-        let (mut symbols, extent) = (Builder::default(), Extent::Sized(function.len.into()));
-        symbols.add(&function.name, function.start, extent, Binding::Global);
+    pub(super) fn of_ksymbol(function: &GeneratedFunction, options: &SymbolOptions) -> Self {
+        let (mut symbols, extent) = (
+            SymbolTableBuilder::default(),
+            SymbolExtent::Sized(function.len.into()),
+        );
+        symbols.add(
+            &function.name,
+            function.start,
+            extent,
+            SymbolBinding::Global,
+        );
         let name = printable(&function.name);
         Self::bare(Path::new(&*name), None).with_symbols(Ok(symbols), options)
     }
@@ -173,7 +185,7 @@ impl Module {
     }
 
     /// Why it has no symbols.
-    pub fn problem(&self) -> Option<&Problem> {
+    pub fn problem(&self) -> Option<&ModuleProblem> {
         self.problem.as_ref()
     }
 
@@ -186,13 +198,13 @@ impl Module {
     pub(super) fn place(&self, ip: u64, file_offset: u64) -> (u64, Option<u64>) {
         let linked = || self.files.as_ref()?.binary.address_of(file_offset);
         match self.addressing {
-            Addressing::Absolute => (ip, Some(ip)),
-            Addressing::Linked => (file_offset, linked()),
+            AddressKind::Absolute => (ip, Some(ip)),
+            AddressKind::Linked => (file_offset, linked()),
         }
     }
 
     pub(super) fn code(&self, addresses: Range<u64>) -> Result<Vec<u8>> {
-        let Some(Files { binary, bias, .. }) = &self.files else {
+        let Some(ModuleFiles { binary, bias, .. }) = &self.files else {
             match &self.problem {
                 Some(problem) => bail!("{problem}"),
                 None if self.name == super::running::KERNEL => {
@@ -207,7 +219,7 @@ impl Module {
     }
 
     /// The module's debug information, and `address` as that knows it.
-    pub(super) fn dwarf(&self, address: u64, options: &Options) -> Option<(&Loader, u64)> {
+    pub(super) fn dwarf(&self, address: u64, options: &SymbolOptions) -> Option<(&Loader, u64)> {
         let files = self.files.as_ref()?;
         let load = || {
             let mut candidates = files.debug.iter().chain([&files.binary]);

@@ -6,18 +6,18 @@
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use rustc_hash::FxHashMap;
 
-use super::elf::{Machine, Parsed};
-use super::table::{Binding, Builder, Extent};
+use super::elf::{Machine, ParsedElf};
+use super::table::{SymbolBinding, SymbolExtent, SymbolTableBuilder};
 
 const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 const STUB_SIZE: u64 = 16;
 
-struct Stub {
+struct PltStub {
     address: u64,
     slot: u64,
 }
 
-pub fn add_stubs(parsed: &Parsed, machine: Machine, builder: &mut Builder) {
+pub fn add_stubs(parsed: &ParsedElf, machine: Machine, builder: &mut SymbolTableBuilder) {
     let slots: FxHashMap<u64, _> = parsed.dynamic_relocations().into_iter().flatten().collect();
     let name_of = |slot| {
         let relocation = slots.get(&slot)?;
@@ -38,7 +38,12 @@ pub fn add_stubs(parsed: &Parsed, machine: Machine, builder: &mut Builder) {
         for stub in stubs {
             if let Some(name) = name_of(stub.slot) {
                 let limit = end.min(stub.address.saturating_add(STUB_SIZE));
-                builder.add(&name, stub.address, Extent::Until(limit), Binding::Global);
+                builder.add(
+                    &name,
+                    stub.address,
+                    SymbolExtent::Until(limit),
+                    SymbolBinding::Global,
+                );
             }
         }
     }
@@ -46,7 +51,7 @@ pub fn add_stubs(parsed: &Parsed, machine: Machine, builder: &mut Builder) {
 
 /// A stub is `jmp *slot(%rip)` at a multiple of 8, perhaps after `endbr64`, mold's
 /// `mov $index,%r11d` and a `bnd` prefix.
-fn x86_stubs(base: u64, code: &[u8]) -> Vec<Stub> {
+fn x86_stubs(base: u64, code: &[u8]) -> Vec<PltStub> {
     let mut stubs = Vec::new();
     let mut at = 0;
     while let Some(mut rest) = code.get(at..) {
@@ -65,7 +70,7 @@ fn x86_stubs(base: u64, code: &[u8]) -> Vec<Stub> {
         };
         let next = code.len() - rest.len() + 6;
         let distance = i32::from_le_bytes([a, b, c, d]).into();
-        stubs.push(Stub {
+        stubs.push(PltStub {
             address: base.wrapping_add(at as u64),
             slot: base.wrapping_add(next as u64).wrapping_add_signed(distance),
         });
@@ -75,7 +80,7 @@ fn x86_stubs(base: u64, code: &[u8]) -> Vec<Stub> {
 }
 
 /// A stub is `adrp x16, page` and `ldr x17, [x16, offset]`, perhaps after `bti c`.
-fn arm_stubs(base: u64, code: &[u8]) -> Vec<Stub> {
+fn arm_stubs(base: u64, code: &[u8]) -> Vec<PltStub> {
     const BTI_C: u32 = 0xd503_245f;
     let words = code.as_chunks().0.iter();
     let words: Vec<u32> = words.map(|&word| u32::from_le_bytes(word)).collect();
@@ -87,7 +92,7 @@ fn arm_stubs(base: u64, code: &[u8]) -> Vec<Stub> {
         let pages = ((adrp >> 5 & 0x7_ffff) << 2 | adrp >> 29 & 3) << 11;
         let page = (address & !0xfff).wrapping_add_signed(i64::from(pages as i32) << 1);
         let guarded = index > 0 && words[index - 1] == BTI_C;
-        Some(Stub {
+        Some(PltStub {
             address: address.wrapping_sub(if guarded { 4 } else { 0 }),
             slot: page.wrapping_add(u64::from(ldr >> 10 & 0xfff) * 8),
         })
@@ -99,7 +104,7 @@ fn arm_stubs(base: u64, code: &[u8]) -> Vec<Stub> {
 mod tests {
     use super::*;
 
-    fn pairs(stubs: Vec<Stub>) -> Vec<(u64, u64)> {
+    fn pairs(stubs: Vec<PltStub>) -> Vec<(u64, u64)> {
         stubs.iter().map(|s| (s.address, s.slot)).collect()
     }
 

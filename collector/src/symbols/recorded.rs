@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use rustc_hash::FxHashMap;
 
 use super::elf::Elf;
-use super::finder::{Fault, Options};
+use super::finder::{FileProblem, SymbolOptions};
 use super::kernel;
 use super::mapped::{is_inode, written_since};
 use super::module::Module;
@@ -28,28 +28,28 @@ const ANONYMOUS: [&str; 8] = [
 
 /// What makes two user mappings one module.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Origin {
+pub enum ModuleKey {
     File(PathBuf, Option<BuildId>),
     Jit(i32),
 }
 
 /// The last mapping of a file that has no build id.
-struct Sighting {
+struct LastMapping {
     when: Option<SystemTime>,
     inode: Option<u64>,
 }
 
-pub struct Recorded {
+pub struct RecordedModules {
     pub release: String,
     build_ids: FxHashMap<PathBuf, BuildId>,
     /// The recording was made here, so the times and numbers of files mean something.
     here: bool,
     clock: Option<ClockData>,
-    sightings: FxHashMap<Vec<u8>, Sighting>,
+    new_mappings: FxHashMap<Vec<u8>, LastMapping>,
 }
 
-impl Recorded {
-    pub fn new(metadata: &Metadata, options: &Options) -> Self {
+impl RecordedModules {
+    pub fn new(metadata: &Metadata, options: &SymbolOptions) -> Self {
         let host = rustix::system::uname();
         let here = options.symfs.is_none() && host.nodename().to_str() == Ok(&metadata.hostname);
         let build_ids = metadata.build_ids.iter();
@@ -58,7 +58,7 @@ impl Recorded {
             build_ids: build_ids.map(|file| (file.path.clone(), file.id)).collect(),
             here,
             clock: metadata.clock,
-            sightings: FxHashMap::default(),
+            new_mappings: FxHashMap::default(),
         }
     }
 
@@ -70,12 +70,12 @@ impl Recorded {
             // A mapping without a time was there when the recording began.
             let wall = |clock: ClockData| clock.wall_ns(mmap.origin.time.max(clock.time));
             let when = (self.clock).map(|clock| UNIX_EPOCH + Duration::from_nanos(wall(clock)));
-            let earlier = self.sightings.get(mmap.path).and_then(|last| last.when);
-            let sighting = Sighting {
+            let earlier = self.new_mappings.get(mmap.path).and_then(|last| last.when);
+            let new_mapping = LastMapping {
                 when: when.max(earlier),
                 inode: mmap.inode.map(|inode| inode.number).filter(|&n| n != 0),
             };
-            self.sightings.insert(mmap.path.to_vec(), sighting);
+            self.new_mappings.insert(mmap.path.to_vec(), new_mapping);
         }
     }
 
@@ -89,19 +89,19 @@ impl Recorded {
         self.build_ids.get(Path::new(KERNEL)).copied()
     }
 
-    pub fn origin(&self, pid: i32, mapping: &Mapping) -> Origin {
+    pub fn origin(&self, pid: i32, mapping: &Mapping) -> ModuleKey {
         let (path, id) = (&mapping.file.path, self.build_id(mapping));
         let starts_with = |name: &str| path.as_os_str().as_bytes().starts_with(name.as_bytes());
         match id.is_none() && ANONYMOUS.into_iter().any(starts_with) {
-            true => Origin::Jit(pid),
-            false => Origin::File(path.clone(), id),
+            true => ModuleKey::Jit(pid),
+            false => ModuleKey::File(path.clone(), id),
         }
     }
 
-    pub fn load(&self, origin: &Origin, options: &Options) -> Module {
+    pub fn load(&self, origin: &ModuleKey, options: &SymbolOptions) -> Module {
         let (path, id) = match *origin {
-            Origin::Jit(pid) => return Module::of_jit(pid, options),
-            Origin::File(ref path, id) => (path, id),
+            ModuleKey::Jit(pid) => return Module::of_jit(pid, options),
+            ModuleKey::File(ref path, id) => (path, id),
         };
         let binary = match id {
             _ if path == Path::new(VDSO) => {
@@ -118,9 +118,9 @@ impl Recorded {
     }
 
     /// Without a build id, only its inode and its time tell that a file is not the recorded one.
-    fn unchanged(&self, elf: Elf) -> Result<Elf, Fault> {
-        let sighting = self.sightings.get(elf.path().as_os_str().as_bytes());
-        let changed = sighting
+    fn unchanged(&self, elf: Elf) -> Result<Elf, FileProblem> {
+        let new_mapping = self.new_mappings.get(elf.path().as_os_str().as_bytes());
+        let changed = new_mapping
             .zip(elf.path().metadata().ok())
             .is_some_and(|(then, now)| {
                 then.inode.is_some_and(|inode| !is_inode(&now, inode))
@@ -128,7 +128,7 @@ impl Recorded {
                         && then.when.is_some_and(|when| written_since(&now, when))
             });
         if changed {
-            Err(Fault::Changed)
+            Err(FileProblem::Changed)
         } else {
             Ok(elf)
         }

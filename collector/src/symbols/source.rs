@@ -2,7 +2,7 @@
 
 use addr2line::Loader;
 
-use super::demangle::{Names, readable};
+use super::demangle::{NameStyle, readable};
 
 /// A line of source. The path is as the compiler wrote it, so it is not yet safe to print.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -30,7 +30,7 @@ pub fn line(dwarf: &Loader, address: u64) -> Option<SourceLine> {
 }
 
 /// Innermost first.
-pub fn frames(dwarf: &Loader, address: u64, names: Names) -> Vec<SourceFrame> {
+pub fn frames(dwarf: &Loader, address: u64, names: NameStyle) -> Vec<SourceFrame> {
     let Ok(mut found) = dwarf.find_frames(address) else {
         return Vec::new();
     };

@@ -1,7 +1,7 @@
 //! From a sample to its stack.
 
-use super::unwind::Cursor;
-use super::{Location, ModuleId, Symbolizer};
+use super::unwind::UnwindCursor;
+use super::{CodeLocation, ModuleId, Symbolizer};
 use crate::perfdata::{CpuMode, Sample};
 
 /// The deepest stack that is given. Its outer frames are cut.
@@ -10,12 +10,12 @@ const MAX_FRAMES: usize = 1024;
 impl Symbolizer {
     /// Replaces `frames` with the stack of `sample`, leaf first: its call chain, and then what its
     /// copy of the user stack unwinds to. A sample with neither has one frame.
-    pub fn stack(&mut self, sample: &Sample, frames: &mut Vec<Location>) {
+    pub fn stack(&mut self, sample: &Sample, frames: &mut Vec<CodeLocation>) {
         frames.clear();
         let copied = self.machine.filter(|_| !sample.regs_32_bit);
         let cursor = copied
             .filter(|_| !sample.stack.is_empty())
-            .and_then(|machine| Cursor::new(machine, |n| sample.user_reg(n), sample.stack));
+            .and_then(|machine| UnwindCursor::new(machine, |n| sample.user_reg(n), sample.stack));
         let mut previous = None;
         for (mode, ip) in sample.frames().take(MAX_FRAMES) {
             if mode == CpuMode::User && cursor.is_some() {
@@ -36,7 +36,7 @@ impl Symbolizer {
         }
     }
 
-    fn unwind(&mut self, pid: i32, mut cursor: Cursor, frames: &mut Vec<Location>) {
+    fn unwind(&mut self, pid: i32, mut cursor: UnwindCursor, frames: &mut Vec<CodeLocation>) {
         while frames.len() < MAX_FRAMES {
             let at = self.locate(pid, false, cursor.place());
             if at.module == ModuleId::UNKNOWN && !cursor.interrupted {

@@ -8,13 +8,15 @@ use rustc_hash::FxHashMap;
 
 use super::callers::Caller;
 use super::elf::Machine;
-use super::finder::Options;
-use super::kernel::{self, Kernel};
+use super::finder::SymbolOptions;
+use super::kernel::{self, KernelSymbols};
 use super::module::{Module, ModuleId};
-use super::recorded::{Origin, Recorded};
+use super::recorded::{ModuleKey, RecordedModules};
 use super::source::{self, SourceFrame, SourceLine};
 use super::unwind::Unwinder;
-use crate::perfdata::{CpuMode, FileId, Generated, Mapping, Metadata, Record, Sample, Tasks};
+use crate::perfdata::{
+    CpuMode, FileId, GeneratedFunction, Mapping, Metadata, Record, Sample, Tasks,
+};
 
 const RECENT_BITS: u32 = 13;
 
@@ -38,7 +40,7 @@ pub struct Symbol<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Location {
+pub struct CodeLocation {
     /// As the task saw it.
     pub ip: u64,
     pub module: ModuleId,
@@ -52,7 +54,7 @@ pub struct Location {
     pub after_call: bool,
 }
 
-impl Location {
+impl CodeLocation {
     fn unknown(ip: u64, kernel: bool) -> Self {
         Self {
             ip,
@@ -78,17 +80,17 @@ struct Recent {
 
 /// Give it every record that is not a sample, in order. A module is read when it is first hit.
 pub struct Symbolizer {
-    options: Options,
-    recorded: Recorded,
+    options: SymbolOptions,
+    recorded: RecordedModules,
     pub(super) machine: Option<Machine>,
     tasks: Tasks,
     pub(super) modules: Vec<Module>,
     /// The id of each module's first symbol.
     first_symbols: Vec<u32>,
-    by_origin: FxHashMap<Origin, ModuleId>,
+    by_origin: FxHashMap<ModuleKey, ModuleId>,
     by_file: FxHashMap<FileId, ModuleId>,
-    by_ksymbol: FxHashMap<Generated, ModuleId>,
-    kernel: Option<(Kernel, ModuleId)>,
+    by_ksymbol: FxHashMap<GeneratedFunction, ModuleId>,
+    kernel: Option<(KernelSymbols, ModuleId)>,
     recent: Vec<Recent>,
     epoch: u64,
     inlined: FxHashMap<(ModuleId, u64), Arc<[SourceFrame]>>,
@@ -96,15 +98,15 @@ pub struct Symbolizer {
 }
 
 impl Symbolizer {
-    pub fn new(options: Options, metadata: &Metadata) -> Self {
+    pub fn new(options: SymbolOptions, metadata: &Metadata) -> Self {
         let stale = Recent {
             epoch: 0,
             pid: 0,
             returns: false,
-            answer: Location::unknown(0, false).into(),
+            answer: CodeLocation::unknown(0, false).into(),
         };
         Self {
-            recorded: Recorded::new(metadata, &options),
+            recorded: RecordedModules::new(metadata, &options),
             options,
             machine: Machine::named(&metadata.arch),
             tasks: Tasks::default(),
@@ -141,26 +143,26 @@ impl Symbolizer {
 
     /// Where `sample` was taken.
     #[inline]
-    pub fn sample(&mut self, sample: &Sample) -> Location {
+    pub fn sample(&mut self, sample: &Sample) -> CodeLocation {
         self.locate_in(sample.pid, sample.mode, sample.ip)
     }
 
     #[inline]
-    pub(super) fn locate_in(&mut self, pid: i32, mode: CpuMode, ip: u64) -> Location {
+    pub(super) fn locate_in(&mut self, pid: i32, mode: CpuMode, ip: u64) -> CodeLocation {
         match mode {
             CpuMode::Kernel | CpuMode::User => self.locate(pid, mode == CpuMode::Kernel, ip),
-            _ => Location::unknown(ip, mode == CpuMode::GuestKernel),
+            _ => CodeLocation::unknown(ip, mode == CpuMode::GuestKernel),
         }
     }
 
     #[inline]
-    pub fn locate(&mut self, pid: i32, kernel: bool, ip: u64) -> Location {
+    pub fn locate(&mut self, pid: i32, kernel: bool, ip: u64) -> CodeLocation {
         self.recall(pid, kernel, ip, false).location
     }
 
     /// Where the frame is that `inner` returns to, at `ip`.
     #[inline]
-    pub(super) fn locate_caller(&mut self, pid: i32, inner: Location, ip: u64) -> Location {
+    pub(super) fn locate_caller(&mut self, pid: i32, inner: CodeLocation, ip: u64) -> CodeLocation {
         let caller = self.recall(pid, inner.kernel, ip, true);
         match caller.past_end && self.is_interrupt_entry(inner) {
             true => self.locate(pid, inner.kernel, ip),
@@ -193,17 +195,17 @@ impl Symbolizer {
         answer
     }
 
-    pub(super) fn search(&mut self, pid: i32, kernel: bool, ip: u64) -> Location {
+    pub(super) fn search(&mut self, pid: i32, kernel: bool, ip: u64) -> CodeLocation {
         let location = match kernel {
             true => self.search_kernel(ip),
             false => self.search_user(pid, ip),
         };
-        location.unwrap_or(Location::unknown(ip, kernel))
+        location.unwrap_or(CodeLocation::unknown(ip, kernel))
     }
 
     /// The functions that `location` is in, innermost first. All but the last were inlined. There
     /// are none without debug information.
-    pub fn inlined(&mut self, location: Location) -> Arc<[SourceFrame]> {
+    pub fn inlined(&mut self, location: CodeLocation) -> Arc<[SourceFrame]> {
         let address = location.address.wrapping_sub(location.after_call.into());
         let frames = self.inlined.entry((location.module, address));
         let frames = frames.or_insert_with(|| {
@@ -270,7 +272,7 @@ impl Symbolizer {
         Some((symbol.name, address - symbol.start))
     }
 
-    fn search_user(&mut self, pid: i32, ip: u64) -> Option<Location> {
+    fn search_user(&mut self, pid: i32, ip: u64) -> Option<CodeLocation> {
         let mapping = self.tasks.mapping(pid, ip)?;
         let file_offset = (ip - mapping.start).wrapping_add(mapping.pgoff);
         let module = match self.by_file.get(&mapping.file.id) {
@@ -280,7 +282,7 @@ impl Symbolizer {
         Some(self.place(module, ip, file_offset, false))
     }
 
-    fn search_kernel(&mut self, ip: u64) -> Option<Location> {
+    fn search_kernel(&mut self, ip: u64) -> Option<CodeLocation> {
         let Some(function) = self.tasks.ksymbols().find(ip).cloned() else {
             return self.in_kernel_files(ip);
         };
@@ -293,7 +295,7 @@ impl Symbolizer {
 
     /// Where `ip` is in the kernel's image or modules. Unlike BPF programs, they stay where they
     /// are, so this may be asked at any point of a recording.
-    pub fn in_kernel_files(&mut self, ip: u64) -> Option<Location> {
+    pub fn in_kernel_files(&mut self, ip: u64) -> Option<CodeLocation> {
         let image = self.kernel_image();
         let Some(mapping) = self.tasks.kernel_mapping(ip) else {
             // The image's mapping leaves out its data, and code that ran only at boot.
@@ -313,14 +315,14 @@ impl Symbolizer {
         Some(self.place(module, ip, ip, true))
     }
 
-    fn place(&self, module: ModuleId, ip: u64, file_offset: u64, kernel: bool) -> Location {
+    fn place(&self, module: ModuleId, ip: u64, file_offset: u64, kernel: bool) -> CodeLocation {
         let (offset, address) = self.module(module).place(ip, file_offset);
-        Location {
+        CodeLocation {
             module,
             address: address.unwrap_or(offset),
             offset,
             symbol: address.and_then(|address| self.symbol_at(module, address)),
-            ..Location::unknown(ip, kernel)
+            ..CodeLocation::unknown(ip, kernel)
         }
     }
 
@@ -329,7 +331,7 @@ impl Symbolizer {
             return image;
         }
         let id = self.recorded.kernel_build_id();
-        let kernel = Kernel::new(&self.recorded.release, id, &self.options);
+        let kernel = KernelSymbols::new(&self.recorded.release, id, &self.options);
         let is_image = |mapping: &&Mapping| kernel::anchor_name(mapping).is_some();
         let mapping = self.tasks.kernel_mappings().find(is_image);
         let image = self.add(kernel.image(mapping, &self.options));
@@ -342,7 +344,7 @@ impl Symbolizer {
         let known = self.by_origin.get(&origin).copied();
         let module = known.unwrap_or_else(|| self.add(self.recorded.load(&origin, &self.options)));
         // All processes' anonymous memory is one file to `Tasks`.
-        if !matches!(origin, Origin::Jit(_)) {
+        if !matches!(origin, ModuleKey::Jit(_)) {
             self.by_file.insert(mapping.file.id, module);
         }
         self.by_origin.insert(origin, module);
@@ -390,9 +392,9 @@ mod tests {
         let list = tempfile::NamedTempFile::new().unwrap();
         let text = "1000 T _text\n1100 T schedule\n9000 t nat_in\t[nf_nat]\n";
         std::fs::write(&list, text).unwrap();
-        let options = Options {
+        let options = SymbolOptions {
             kallsyms: Some(list.path().into()),
-            ..Options::default()
+            ..SymbolOptions::default()
         };
         let mut symbolizer = Symbolizer::new(options, &Metadata::default());
         map(&mut symbolizer, "[kernel.kallsyms]_text", 0x5000, true);
@@ -453,9 +455,9 @@ mod tests {
     fn with_kallsyms(text: &str) -> Symbolizer {
         let list = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&list, text).unwrap();
-        let options = Options {
+        let options = SymbolOptions {
             kallsyms: Some(list.path().into()),
-            ..Options::default()
+            ..SymbolOptions::default()
         };
         let mut symbolizer = Symbolizer::new(options, &Metadata::default());
         symbolizer.kernel_image();
@@ -464,9 +466,9 @@ mod tests {
 
     #[test]
     fn a_kernel_image_gives_symbols_and_code_wherever_it_was_loaded() {
-        let options = Options {
+        let options = SymbolOptions {
             vmlinux: Some("/proc/self/exe".into()),
-            ..Options::default()
+            ..SymbolOptions::default()
         };
         let mut symbolizer = Symbolizer::new(options, &Metadata::default());
         let start = 0xffff_ffff_8100_0000;
@@ -479,7 +481,7 @@ mod tests {
 
     #[test]
     fn an_address_follows_what_is_mapped_there_now() {
-        let mut symbolizer = Symbolizer::new(Options::default(), &Metadata::default());
+        let mut symbolizer = Symbolizer::new(SymbolOptions::default(), &Metadata::default());
         assert_eq!(names(&mut symbolizer, false, 0x1004), "[unknown] ?");
         map(&mut symbolizer, "/missing/a.so", 0x1000, false);
         assert_eq!(names(&mut symbolizer, false, 0x1004), "a.so ?");
@@ -489,7 +491,7 @@ mod tests {
 
     #[test]
     fn it_can_move_to_another_thread() {
-        let symbolizer = Symbolizer::new(Options::default(), &Metadata::default());
+        let symbolizer = Symbolizer::new(SymbolOptions::default(), &Metadata::default());
         let modules = std::thread::spawn(move || symbolizer.modules().count());
         assert_eq!(modules.join().unwrap(), 1);
     }

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::demangle::{Names, readable};
+use super::demangle::{NameStyle, readable};
 
 /// How widely a symbol is visible. Among aliases the greatest wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Binding {
+pub enum SymbolBinding {
     Weak,
     Local,
     Global,
@@ -16,31 +16,31 @@ pub enum Binding {
 
 /// How far a symbol reaches.
 #[derive(Clone, Copy, Debug)]
-pub enum Extent {
+pub enum SymbolExtent {
     Sized(u64),
     /// To the next symbol, but never past this address.
     Until(u64),
 }
 
-struct Candidate {
+struct UnsortedSymbol {
     start: u64,
-    extent: Extent,
-    binding: Binding,
+    extent: SymbolExtent,
+    binding: SymbolBinding,
     name: Range<usize>,
 }
 
 /// Collects symbols in any order.
 #[derive(Default)]
-pub struct Builder {
-    candidates: Vec<Candidate>,
+pub struct SymbolTableBuilder {
+    candidates: Vec<UnsortedSymbol>,
     text: Vec<u8>,
 }
 
-impl Builder {
-    pub fn add(&mut self, name: &[u8], start: u64, extent: Extent, binding: Binding) {
+impl SymbolTableBuilder {
+    pub fn add(&mut self, name: &[u8], start: u64, extent: SymbolExtent, binding: SymbolBinding) {
         let at = self.text.len();
         self.text.extend_from_slice(name);
-        self.candidates.push(Candidate {
+        self.candidates.push(UnsortedSymbol {
             start,
             extent,
             binding,
@@ -50,8 +50,8 @@ impl Builder {
 
     /// Lets no symbol without a size reach past one of `bounds`, which are sorted.
     pub fn end_at(&mut self, bounds: &[u64]) {
-        for Candidate { start, extent, .. } in &mut self.candidates {
-            if let Extent::Until(limit) = extent
+        for UnsortedSymbol { start, extent, .. } in &mut self.candidates {
+            if let SymbolExtent::Until(limit) = extent
                 && let Some(&bound) = bounds.get(bounds.partition_point(|bound| bound <= start))
             {
                 *limit = bound.min(*limit);
@@ -63,20 +63,20 @@ impl Builder {
     pub fn shift(&mut self, distance: u64) {
         for candidate in &mut self.candidates {
             candidate.start = candidate.start.wrapping_add(distance);
-            if let Extent::Until(limit) = &mut candidate.extent {
+            if let SymbolExtent::Until(limit) = &mut candidate.extent {
                 *limit = limit.wrapping_add(distance);
             }
         }
     }
 
     /// Keeps one name for each address: the one that perf shows.
-    pub fn finish(self, names: Names) -> Table {
+    pub fn finish(self, names: NameStyle) -> SymbolTable {
         let Self {
             mut candidates,
             text,
         } = self;
         candidates.sort_by_key(|candidate| candidate.start);
-        let mut entries: Vec<Entry> = Vec::with_capacity(candidates.len());
+        let mut entries: Vec<SymbolEntry> = Vec::with_capacity(candidates.len());
         let mut groups = candidates.chunk_by(|a, b| a.start == b.start).peekable();
         let mut reach = 0;
         while let Some(aliases) = groups.next() {
@@ -84,21 +84,21 @@ impl Builder {
             let next = groups.peek().map_or(u64::MAX, |group| group[0].start);
             // A label takes the size of its alias, or ends with the function that it is in.
             let mut extents = [best].into_iter().chain(aliases).map(|alias| alias.extent);
-            let sized = extents.find(|extent| matches!(extent, Extent::Sized(_)));
+            let sized = extents.find(|extent| matches!(extent, SymbolExtent::Sized(_)));
             let end = match sized.unwrap_or(best.extent) {
-                Extent::Until(limit) if reach > best.start => limit.min(next).min(reach),
-                Extent::Sized(size) => best.start.saturating_add(size),
-                Extent::Until(limit) => limit.min(next).max(best.start),
+                SymbolExtent::Until(limit) if reach > best.start => limit.min(next).min(reach),
+                SymbolExtent::Sized(size) => best.start.saturating_add(size),
+                SymbolExtent::Until(limit) => limit.min(next).max(best.start),
             };
             reach = end.max(reach);
-            entries.push(Entry {
+            entries.push(SymbolEntry {
                 range: best.start..end,
                 reach,
                 raw: best.name.clone(),
                 name: OnceLock::new(),
             });
         }
-        Table {
+        SymbolTable {
             entries,
             text,
             names,
@@ -108,16 +108,20 @@ impl Builder {
 
 /// Prefers a symbol with a size, then the widest binding, the fewest leading underscores, the
 /// longest name and the first listed. Of several without a size, only the last listed competes.
-fn best_alias<'a>(aliases: &'a [Candidate], text: &[u8], names: Names) -> &'a Candidate {
+fn best_alias<'a>(
+    aliases: &'a [UnsortedSymbol],
+    text: &[u8],
+    names: NameStyle,
+) -> &'a UnsortedSymbol {
     let (last, others) = aliases.split_last().expect("a group is never empty");
     let mut rivals = others
         .iter()
-        .filter(|alias| matches!(alias.extent, Extent::Sized(_)))
+        .filter(|alias| matches!(alias.extent, SymbolExtent::Sized(_)))
         .peekable();
     if rivals.peek().is_none() {
         return last;
     }
-    let rank = |alias: &&Candidate| {
+    let rank = |alias: &&UnsortedSymbol| {
         let name = readable(&text[alias.name.clone()], names);
         let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
         (Reverse(alias.binding), underscores, Reverse(name.len()))
@@ -125,7 +129,7 @@ fn best_alias<'a>(aliases: &'a [Candidate], text: &[u8], names: Names) -> &'a Ca
     rivals.chain([last]).min_by_key(rank).unwrap_or(last)
 }
 
-struct Entry {
+struct SymbolEntry {
     range: Range<u64>,
     /// The greatest end so far, which bounds the search for an enclosing symbol.
     reach: u64,
@@ -135,13 +139,13 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub struct Table {
-    entries: Vec<Entry>,
+pub struct SymbolTable {
+    entries: Vec<SymbolEntry>,
     text: Vec<u8>,
-    names: Names,
+    names: NameStyle,
 }
 
-impl Table {
+impl SymbolTable {
     pub fn len(&self) -> usize {
         self.entries.len()
     }
@@ -171,22 +175,25 @@ impl Table {
 
 #[cfg(test)]
 mod tests {
-    use super::Binding::*;
-    use super::Extent::*;
+    use super::SymbolBinding::*;
+    use super::SymbolExtent::*;
     use super::*;
 
-    fn name_at(symbols: &[(&str, u64, Extent, Binding)], address: u64) -> Option<String> {
-        let mut builder = Builder::default();
+    fn name_at(
+        symbols: &[(&str, u64, SymbolExtent, SymbolBinding)],
+        address: u64,
+    ) -> Option<String> {
+        let mut builder = SymbolTableBuilder::default();
         for &(name, start, extent, binding) in symbols {
             builder.add(name.as_bytes(), start, extent, binding);
         }
-        let table = builder.finish(Names::Demangled);
+        let table = builder.finish(NameStyle::Demangled);
         table.find(address).map(|index| table.name(index).into())
     }
 
     #[test]
     fn aliases_rank_by_binding_then_underscores_then_length() {
-        let best = |a: (&str, Binding), b: (&str, Binding)| {
+        let best = |a: (&str, SymbolBinding), b: (&str, SymbolBinding)| {
             name_at(&[(a.0, 8, Sized(4), a.1), (b.0, 8, Sized(4), b.1)], 9).unwrap()
         };
         assert_eq!(best(("read", Weak), ("__read", Local)), "__read");

@@ -11,9 +11,9 @@ use framehop::{ExplicitModuleSectionInfo, FrameAddress, Unwinder as _};
 use object::{Object, ObjectSection};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::elf::{Elf, Machine, Parsed};
-use super::module::Files;
-use super::{Location, ModuleId};
+use super::elf::{Elf, Machine, ParsedElf};
+use super::module::ModuleFiles;
+use super::{CodeLocation, ModuleId};
 
 /// The room that each module has, which is all that framehop can address in one.
 const SLOT: u64 = 1 << 32;
@@ -36,12 +36,12 @@ fn arm_registers(lr: u64, sp: u64, fp: u64) -> Registers {
 }
 
 #[derive(Clone, Copy)]
-struct Stack<'a> {
+struct StackCopy<'a> {
     base: u64,
     bytes: &'a [u8],
 }
 
-impl Stack<'_> {
+impl StackCopy<'_> {
     fn word(self, address: u64) -> Option<u64> {
         let rest = self.bytes.get(address.checked_sub(self.base)? as usize..)?;
         rest.first_chunk().copied().map(u64::from_le_bytes)
@@ -49,15 +49,15 @@ impl Stack<'_> {
 }
 
 /// One frame of a sample's stack.
-pub struct Cursor<'a> {
+pub struct UnwindCursor<'a> {
     ip: u64,
     /// The frame was stopped at `ip`, by the sample or by a signal. Otherwise it returns there.
     pub interrupted: bool,
     registers: Registers,
-    stack: Stack<'a>,
+    stack: StackCopy<'a>,
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> UnwindCursor<'a> {
     /// `register` gives a value by perf's number for the register.
     pub fn new(
         machine: Machine,
@@ -78,7 +78,7 @@ impl<'a> Cursor<'a> {
             ip,
             interrupted: true,
             registers,
-            stack: Stack { base, bytes },
+            stack: StackCopy { base, bytes },
         })
     }
 
@@ -128,7 +128,7 @@ fn slot(module: ModuleId) -> u64 {
     (module.index() as u64 + 1) * SLOT
 }
 
-fn section(parsed: &Parsed, name: &str) -> (Option<Range<u64>>, Option<Vec<u8>>) {
+fn section(parsed: &ParsedElf, name: &str) -> (Option<Range<u64>>, Option<Vec<u8>>) {
     let Some(section) = parsed.section_by_name(name) else {
         return (None, None);
     };
@@ -140,7 +140,12 @@ fn section(parsed: &Parsed, name: &str) -> (Option<Range<u64>>, Option<Vec<u8>>)
 impl Unwinder {
     /// Moves `cursor`, which is `at` a module with these `files`, to the caller. Where there is no
     /// rule for the address, the frame pointer is followed.
-    pub fn step(&mut self, cursor: &mut Cursor, at: Location, files: Option<&Files>) -> Option<()> {
+    pub fn step(
+        &mut self,
+        cursor: &mut UnwindCursor,
+        at: CodeLocation,
+        files: Option<&ModuleFiles>,
+    ) -> Option<()> {
         let next = at.address.saturating_add((!cursor.interrupted).into());
         if let Some(files) = files {
             if self.added.insert(at.module) {
@@ -181,7 +186,7 @@ impl Unwinder {
         })
     }
 
-    fn add(&mut self, module: ModuleId, Files { binary, debug, .. }: &Files) {
+    fn add(&mut self, module: ModuleId, ModuleFiles { binary, debug, .. }: &ModuleFiles) {
         let mut info = ExplicitModuleSectionInfo::default();
         let read = binary.with(|parsed| {
             (info.eh_frame_svma, info.eh_frame) = section(parsed, ".eh_frame");

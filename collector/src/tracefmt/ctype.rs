@@ -4,13 +4,13 @@ use super::field::{read_unsigned, sign_extend};
 use super::{Field, FieldKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Integer {
+pub struct IntegerType {
     /// 1, 2, 4 or 8 bytes.
     pub size: usize,
     pub signed: bool,
 }
 
-impl Integer {
+impl IntegerType {
     pub const BYTE: Self = Self::unsigned(1);
     pub const INT: Self = Self::signed(4);
     pub const UNSIGNED_LONG: Self = Self::unsigned(8);

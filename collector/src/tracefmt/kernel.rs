@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 /// Resolves the kernel addresses that records hold.
-pub trait Kernel {
+pub trait KernelAddresses {
     /// The function that holds `address`, and the offset into it.
     fn symbol(&mut self, address: u64) -> Option<(&str, u64)>;
     /// The constant string at `address`.

@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::ctype::Integer;
+use super::ctype::IntegerType;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Token<'a> {
+pub enum CToken<'a> {
     Word(&'a str),
-    Number(u64, Integer),
+    Number(u64, IntegerType),
     /// A string literal, unescaped, and joined with any that follow it.
     String(Vec<u8>),
     Mark(&'a str),
@@ -16,22 +16,22 @@ pub enum Token<'a> {
 
 const PAIRS: [&str; 9] = ["->", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||"];
 
-pub fn tokenize(text: &str) -> Result<Vec<Token<'_>>> {
+pub fn tokenize(text: &str) -> Result<Vec<CToken<'_>>> {
     let mut tokens = Vec::new();
     let mut rest = text.trim_start();
     while let Some(first) = rest.chars().next() {
         let (token, len) = match first {
             '"' | '\'' => quoted(rest.as_bytes())?,
             '0'..='9' => (number(word(rest))?, word(rest).len()),
-            'a'..='z' | 'A'..='Z' | '_' => (Token::Word(word(rest)), word(rest).len()),
+            'a'..='z' | 'A'..='Z' | '_' => (CToken::Word(word(rest)), word(rest).len()),
             _ => {
                 let pair = PAIRS.iter().any(|pair| rest.starts_with(pair));
                 let len = if pair { 2 } else { first.len_utf8() };
-                (Token::Mark(&rest[..len]), len)
+                (CToken::Mark(&rest[..len]), len)
             }
         };
         match (tokens.last_mut(), token) {
-            (Some(Token::String(head)), Token::String(tail)) => head.extend(tail),
+            (Some(CToken::String(head)), CToken::String(tail)) => head.extend(tail),
             (_, token) => tokens.push(token),
         }
         rest = rest[len..].trim_start();
@@ -44,7 +44,7 @@ fn word(text: &str) -> &str {
     &text[..end.unwrap_or(text.len())]
 }
 
-fn number(word: &str) -> Result<Token<'static>> {
+fn number(word: &str) -> Result<CToken<'static>> {
     let digits = word.trim_end_matches(['u', 'U', 'l', 'L']);
     let suffix = &word[digits.len()..];
     let (digits, radix) = match digits.as_bytes() {
@@ -58,11 +58,11 @@ fn number(word: &str) -> Result<Token<'static>> {
     let long = suffix.contains(['l', 'L']) || value > u32::MAX.into();
     let size = if long { 8 } else { 4 };
     let signed = !suffix.contains(['u', 'U']) && value >> (8 * size - 1) == 0;
-    Ok(Token::Number(value, Integer { size, signed }))
+    Ok(CToken::Number(value, IntegerType { size, signed }))
 }
 
 /// The string or character constant that starts `text`, and its length there.
-fn quoted(text: &[u8]) -> Result<(Token<'static>, usize)> {
+fn quoted(text: &[u8]) -> Result<(CToken<'static>, usize)> {
     let mut bytes = Vec::new();
     let mut rest = &text[1..];
     loop {
@@ -81,8 +81,8 @@ fn quoted(text: &[u8]) -> Result<(Token<'static>, usize)> {
         };
     }
     let token = match (text[0], &bytes[..]) {
-        (b'"', _) => Token::String(bytes),
-        (_, &[byte]) => Token::Number(byte.into(), Integer::INT),
+        (b'"', _) => CToken::String(bytes),
+        (_, &[byte]) => CToken::Number(byte.into(), IntegerType::INT),
         _ => bail!("a character constant is not one byte"),
     };
     Ok((token, text.len() - rest.len() + 1))

@@ -22,5 +22,5 @@ mod values;
 
 pub use field::{Field, FieldKind};
 pub use format::Format;
-pub use kernel::{ConstantStrings, Kernel};
-pub use printer::Printer;
+pub use kernel::{ConstantStrings, KernelAddresses};
+pub use printer::TracepointPrinter;

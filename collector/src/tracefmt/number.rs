@@ -1,10 +1,10 @@
 //! Integer expressions over a record. Constant parts are folded as the tree is built.
 
-use super::ctype::Integer;
+use super::ctype::IntegerType;
 use super::{Field, FieldKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Op {
+pub enum BinaryOp {
     Multiply,
     Divide,
     Remainder,
@@ -25,7 +25,7 @@ pub enum Op {
     Or,
 }
 
-impl Op {
+impl BinaryOp {
     /// The binary operator that `mark` spells, and how tightly it binds.
     pub fn parse(mark: &str) -> Option<(Self, u8)> {
         Some(match mark {
@@ -52,7 +52,7 @@ impl Op {
     }
 
     /// Division by zero and overlong shifts, which C leaves undefined, give 0.
-    fn apply(self, kind: Integer, left: u64, right: u64) -> u64 {
+    fn apply(self, kind: IntegerType, left: u64, right: u64) -> u64 {
         let wide = |value| match kind.convert(value) {
             value if kind.signed => i128::from(value as i64),
             value => i128::from(value),
@@ -83,13 +83,13 @@ impl Op {
 
 /// An expression and its C type.
 #[derive(Clone, Debug)]
-pub struct Number {
-    pub kind: Integer,
-    node: Node,
+pub struct IntegerExpr {
+    pub kind: IntegerType,
+    node: ExprNode,
 }
 
 #[derive(Clone, Debug)]
-enum Node {
+enum ExprNode {
     Constant(u64),
     /// The integer at this offset.
     Load(usize),
@@ -97,67 +97,68 @@ enum Node {
     Item(usize),
     /// The length in bytes of a dynamic field.
     Length(Box<Field>),
-    Element(Box<(Field, Number)>),
-    Cast(Box<Number>),
+    Element(Box<(Field, IntegerExpr)>),
+    Cast(Box<IntegerExpr>),
     /// An operator, the type it works in, and its operands.
-    Binary(Op, Integer, Box<[Number; 2]>),
+    Binary(BinaryOp, IntegerType, Box<[IntegerExpr; 2]>),
     /// A condition, and the values when it holds and when not.
-    Choice(Box<[Number; 3]>),
+    Choice(Box<[IntegerExpr; 3]>),
 }
 
-impl Number {
-    fn new(kind: Integer, node: Node) -> Self {
+impl IntegerExpr {
+    fn new(kind: IntegerType, node: ExprNode) -> Self {
         Self { kind, node }
     }
 
-    pub fn constant(value: u64, kind: Integer) -> Self {
-        Self::new(kind, Node::Constant(value))
+    pub fn constant(value: u64, kind: IntegerType) -> Self {
+        Self::new(kind, ExprNode::Constant(value))
     }
 
     pub fn int(value: i32) -> Self {
-        Self::constant(value as u64, Integer::INT)
+        Self::constant(value as u64, IntegerType::INT)
     }
 
     pub fn load(field: &Field) -> Self {
-        Self::new(Integer::of(field), Node::Load(field.offset))
+        Self::new(IntegerType::of(field), ExprNode::Load(field.offset))
     }
 
     pub fn length(field: Field) -> Self {
-        Self::new(Integer::unsigned(4), Node::Length(field.into()))
+        Self::new(IntegerType::unsigned(4), ExprNode::Length(field.into()))
     }
 
-    pub fn element(array: Field, kind: Integer, index: Self) -> Self {
+    pub fn element(array: Field, kind: IntegerType, index: Self) -> Self {
         let count = (array.size / kind.size.max(1)) as u64;
         match index.as_constant() {
-            Some(index) if array.kind == FieldKind::Array && index < count => {
-                Self::new(kind, Node::Item(array.offset + index as usize * kind.size))
-            }
-            _ => Self::new(kind, Node::Element((array, index).into())),
+            Some(index) if array.kind == FieldKind::Array && index < count => Self::new(
+                kind,
+                ExprNode::Item(array.offset + index as usize * kind.size),
+            ),
+            _ => Self::new(kind, ExprNode::Element((array, index).into())),
         }
     }
 
-    pub fn cast(self, kind: Integer) -> Self {
+    pub fn cast(self, kind: IntegerType) -> Self {
         match self.node {
-            Node::Constant(value) => Self::constant(kind.convert(value), kind),
-            Node::Load(_) if self.kind.size == kind.size => Self::new(kind, self.node),
-            _ => Self::new(kind, Node::Cast(self.into())),
+            ExprNode::Constant(value) => Self::constant(kind.convert(value), kind),
+            ExprNode::Load(_) if self.kind.size == kind.size => Self::new(kind, self.node),
+            _ => Self::new(kind, ExprNode::Cast(self.into())),
         }
     }
 
-    pub fn binary(self, op: Op, right: Self) -> Self {
-        use Op::*;
+    pub fn binary(self, op: BinaryOp, right: Self) -> Self {
+        use BinaryOp::*;
         let within = match op {
-            ShiftLeft | ShiftRight => self.kind.common(Integer::INT),
+            ShiftLeft | ShiftRight => self.kind.common(IntegerType::INT),
             _ => self.kind.common(right.kind),
         };
         let kind = match op {
-            Less | LessOrEqual | Greater | GreaterOrEqual => Integer::INT,
-            Equal | NotEqual | And | Or => Integer::INT,
+            Less | LessOrEqual | Greater | GreaterOrEqual => IntegerType::INT,
+            Equal | NotEqual | And | Or => IntegerType::INT,
             _ => within,
         };
         match self.as_constant().zip(right.as_constant()) {
             Some((left, right)) => Self::constant(op.apply(within, left, right), kind),
-            None => Self::new(kind, Node::Binary(op, within, [self, right].into())),
+            None => Self::new(kind, ExprNode::Binary(op, within, [self, right].into())),
         }
     }
 
@@ -166,17 +167,17 @@ impl Number {
         match self.as_constant() {
             Some(0) => otherwise.cast(kind),
             Some(_) => then.cast(kind),
-            None => Self::new(kind, Node::Choice([self, then, otherwise].into())),
+            None => Self::new(kind, ExprNode::Choice([self, then, otherwise].into())),
         }
     }
 
     pub fn is_field(&self) -> bool {
-        matches!(self.node, Node::Load(_))
+        matches!(self.node, ExprNode::Load(_))
     }
 
     pub fn as_constant(&self) -> Option<u64> {
         match self.node {
-            Node::Constant(value) => Some(value),
+            ExprNode::Constant(value) => Some(value),
             _ => None,
         }
     }
@@ -185,28 +186,28 @@ impl Number {
     #[inline]
     pub fn eval(&self, record: &[u8]) -> Option<u64> {
         match self.node {
-            Node::Load(offset) | Node::Item(offset) => self.kind.read(record, offset),
-            Node::Constant(value) => Some(value),
+            ExprNode::Load(offset) | ExprNode::Item(offset) => self.kind.read(record, offset),
+            ExprNode::Constant(value) => Some(value),
             _ => self.compute(record),
         }
     }
 
     fn compute(&self, record: &[u8]) -> Option<u64> {
         match &self.node {
-            Node::Constant(_) | Node::Load(_) | Node::Item(_) => self.eval(record),
-            Node::Length(field) => Some(field.bytes(record)?.len() as u64),
-            Node::Element(element) => {
+            ExprNode::Constant(_) | ExprNode::Load(_) | ExprNode::Item(_) => self.eval(record),
+            ExprNode::Length(field) => Some(field.bytes(record)?.len() as u64),
+            ExprNode::Element(element) => {
                 let (array, index) = &**element;
                 let offset = (index.eval(record)? as usize).checked_mul(self.kind.size)?;
                 // Formats test the first byte of a string that may have none.
                 Some(self.kind.read(array.bytes(record)?, offset).unwrap_or(0))
             }
-            Node::Cast(inner) => Some(self.kind.convert(inner.eval(record)?)),
-            Node::Binary(op, within, operands) => {
+            ExprNode::Cast(inner) => Some(self.kind.convert(inner.eval(record)?)),
+            ExprNode::Binary(op, within, operands) => {
                 let [left, right] = &**operands;
                 Some(op.apply(*within, left.eval(record)?, right.eval(record)?))
             }
-            Node::Choice(parts) => match parts[0].eval(record)? {
+            ExprNode::Choice(parts) => match parts[0].eval(record)? {
                 0 => parts[2].eval(record),
                 _ => parts[1].eval(record),
             },

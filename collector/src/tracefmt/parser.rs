@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::ctype::Integer;
-use super::lexer::{Token, tokenize};
-use super::number::{Number, Op};
-use super::put::Snippet;
-use super::string::Text;
+use super::ctype::IntegerType;
+use super::lexer::{CToken, tokenize};
+use super::number::{BinaryOp, IntegerExpr};
+use super::put::ShortText;
+use super::string::StringExpr;
 use super::{Field, FieldKind, Format};
 use crate::text::printable;
 
@@ -16,15 +16,15 @@ const MAX_DEPTH: usize = 100;
 const MAX_OPERATIONS: usize = 1024;
 
 /// What an expression gives.
-pub enum Value {
-    Number(Number),
+pub enum ExprValue {
+    Number(IntegerExpr),
     /// A field taken as an array of this type.
-    Array(Field, Integer),
-    Text(Text),
+    Array(Field, IntegerType),
+    Text(StringExpr),
 }
 
-impl Value {
-    pub fn number(self) -> Result<Number> {
+impl ExprValue {
+    pub fn number(self) -> Result<IntegerExpr> {
         match self {
             Self::Number(number) => Ok(number),
             _ => bail!("an array or a string is used as a number"),
@@ -38,34 +38,34 @@ impl Value {
         }
     }
 
-    pub fn text(self) -> Text {
+    pub fn text(self) -> StringExpr {
         match self {
-            Self::Number(address) => Text::Pointer(address),
-            Self::Array(field, _) => Text::Field(field),
+            Self::Number(address) => StringExpr::Pointer(address),
+            Self::Array(field, _) => StringExpr::Field(field),
             Self::Text(text) => text,
         }
     }
 
-    fn index(self, index: Number) -> Result<Self> {
+    fn index(self, index: IntegerExpr) -> Result<Self> {
         let Self::Array(field, element) = self else {
             bail!("it indexes memory that is not a field of the record");
         };
-        Ok(Self::Number(Number::element(field, element, index)))
+        Ok(Self::Number(IntegerExpr::element(field, element, index)))
     }
 }
 
 /// The type in a cast or a `sizeof`.
-pub enum Type {
+pub enum CastType {
     Bool,
-    Integer(Integer),
-    Pointer(Option<Integer>),
+    Integer(IntegerType),
+    Pointer(Option<IntegerType>),
     /// A typedef or structure that the format does not describe.
     Unknown,
 }
 
-pub struct Parser<'a> {
+pub struct PrintFmtParser<'a> {
     format: &'a Format,
-    tokens: Vec<Token<'a>>,
+    tokens: Vec<CToken<'a>>,
     next: usize,
     depth: usize,
     operations: usize,
@@ -73,7 +73,7 @@ pub struct Parser<'a> {
     pub unknown_names: usize,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> PrintFmtParser<'a> {
     pub fn new(format: &'a Format) -> Result<Self> {
         Ok(Self {
             format,
@@ -85,18 +85,18 @@ impl<'a> Parser<'a> {
         })
     }
 
-    pub fn peek(&self, ahead: usize) -> &Token<'a> {
-        self.tokens.get(self.next + ahead).unwrap_or(&Token::End)
+    pub fn peek(&self, ahead: usize) -> &CToken<'a> {
+        self.tokens.get(self.next + ahead).unwrap_or(&CToken::End)
     }
 
-    pub fn take(&mut self) -> Token<'a> {
+    pub fn take(&mut self) -> CToken<'a> {
         let token = self.peek(0).clone();
         self.next += 1;
         token
     }
 
     pub fn accept(&mut self, mark: &str) -> bool {
-        let found = *self.peek(0) == Token::Mark(mark);
+        let found = *self.peek(0) == CToken::Mark(mark);
         self.next += usize::from(found);
         found
     }
@@ -111,48 +111,50 @@ impl<'a> Parser<'a> {
 
     pub fn string(&mut self) -> Result<Vec<u8>> {
         match self.take() {
-            Token::String(bytes) => Ok(bytes),
+            CToken::String(bytes) => Ok(bytes),
             _ => bail!("a string is missing"),
         }
     }
 
     /// The expression after a comma.
-    pub fn argument(&mut self) -> Result<Value> {
+    pub fn argument(&mut self) -> Result<ExprValue> {
         self.expect(",")?;
         self.expression()
     }
 
     pub fn field(&mut self) -> Result<&'a Field> {
-        let Token::Word(name) = self.take() else {
+        let CToken::Word(name) = self.take() else {
             bail!("a field's name is missing");
         };
         // In the kernel's own structure, the common fields are the members of `ent`.
         let member = (name == "ent" && self.accept(".")).then(|| self.take());
         let field = match member {
-            Some(Token::Word(member)) => self.format.field(&format!("common_{member}")),
+            Some(CToken::Word(member)) => self.format.field(&format!("common_{member}")),
             _ => self.format.field(name),
         };
         field.with_context(|| format!("it names `{name}`, which is not a field"))
     }
 
-    pub fn expression(&mut self) -> Result<Value> {
+    pub fn expression(&mut self) -> Result<ExprValue> {
         let condition = self.binary(0)?;
         if !self.accept("?") {
             return Ok(condition);
         }
         let condition = match condition {
-            Value::Array(..) => Number::int(1),
+            ExprValue::Array(..) => IntegerExpr::int(1),
             other => other.number()?,
         };
         let then = self.nested(Self::expression)?;
         self.expect(":")?;
         Ok(match (then, self.nested(Self::expression)?) {
-            (Value::Number(a), Value::Number(b)) => Value::Number(condition.choose(a, b)),
-            (a, b) => Value::Text(Text::Choice(condition, [a.text(), b.text()].into())),
+            (ExprValue::Number(a), ExprValue::Number(b)) => {
+                ExprValue::Number(condition.choose(a, b))
+            }
+            (a, b) => ExprValue::Text(StringExpr::Choice(condition, [a.text(), b.text()].into())),
         })
     }
 
-    fn nested(&mut self, parse: impl FnOnce(&mut Self) -> Result<Value>) -> Result<Value> {
+    fn nested(&mut self, parse: impl FnOnce(&mut Self) -> Result<ExprValue>) -> Result<ExprValue> {
         ensure!(
             self.depth < MAX_DEPTH,
             "it nests deeper than the limit of {MAX_DEPTH}"
@@ -163,8 +165,8 @@ impl<'a> Parser<'a> {
         self.counted(value)
     }
 
-    fn counted(&mut self, value: Value) -> Result<Value> {
-        if matches!(&value, Value::Number(number) if number.as_constant().is_none()) {
+    fn counted(&mut self, value: ExprValue) -> Result<ExprValue> {
+        if matches!(&value, ExprValue::Number(number) if number.as_constant().is_none()) {
             self.operations += 1;
         }
         ensure!(
@@ -175,82 +177,86 @@ impl<'a> Parser<'a> {
     }
 
     /// Operands joined by operators that bind more tightly than `floor`.
-    fn binary(&mut self, floor: u8) -> Result<Value> {
+    fn binary(&mut self, floor: u8) -> Result<ExprValue> {
         let mut left = self.nested(Self::unary)?;
-        while let Token::Mark(mark) = self.peek(0)
-            && let Some((op, strength)) = Op::parse(mark)
+        while let CToken::Mark(mark) = self.peek(0)
+            && let Some((op, strength)) = BinaryOp::parse(mark)
             && strength > floor
         {
             self.next += 1;
             let right = self.nested(|parser| parser.binary(strength))?.number()?;
-            left = self.counted(Value::Number(left.number()?.binary(op, right)))?;
+            left = self.counted(ExprValue::Number(left.number()?.binary(op, right)))?;
         }
         Ok(left)
     }
 
-    fn unary(&mut self) -> Result<Value> {
+    fn unary(&mut self) -> Result<ExprValue> {
         if let Some(kind) = self.cast_type() {
             return Ok(cast(self.nested(Self::unary)?, kind));
         }
-        let &Token::Mark(mark @ ("!" | "~" | "-" | "+" | "*" | "&")) = self.peek(0) else {
+        let &CToken::Mark(mark @ ("!" | "~" | "-" | "+" | "*" | "&")) = self.peek(0) else {
             return self.postfix();
         };
         self.next += 1;
         if mark == "&" {
-            ensure!(self.take() == Token::Word("REC"), "it takes an address");
+            ensure!(self.take() == CToken::Word("REC"), "it takes an address");
             self.expect("->")?;
             return Ok(array(self.field()?));
         }
         let operand = self.nested(Self::unary)?;
-        Ok(Value::Number(match mark {
-            "*" => return operand.index(Number::int(0)),
-            "!" => operand.number()?.binary(Op::Equal, Number::int(0)),
-            "~" => operand.number()?.binary(Op::BitXor, Number::int(-1)),
-            "-" => Number::int(0).binary(Op::Subtract, operand.number()?),
+        Ok(ExprValue::Number(match mark {
+            "*" => return operand.index(IntegerExpr::int(0)),
+            "!" => operand
+                .number()?
+                .binary(BinaryOp::Equal, IntegerExpr::int(0)),
+            "~" => operand
+                .number()?
+                .binary(BinaryOp::BitXor, IntegerExpr::int(-1)),
+            "-" => IntegerExpr::int(0).binary(BinaryOp::Subtract, operand.number()?),
             _ => operand.number()?,
         }))
     }
 
     /// Takes `(TYPE)` if that comes next. An unknown word counts as a type when an operand follows.
-    fn cast_type(&mut self) -> Option<Type> {
-        if *self.peek(0) != Token::Mark("(") {
+    fn cast_type(&mut self) -> Option<CastType> {
+        if *self.peek(0) != CToken::Mark("(") {
             return None;
         }
         let (kind, len) = self.type_at(1)?;
         let operand_follows = match self.peek(len + 2) {
-            Token::Mark(mark) => matches!(*mark, "(" | "~" | "!"),
-            token => *token != Token::End,
+            CToken::Mark(mark) => matches!(*mark, "(" | "~" | "!"),
+            token => *token != CToken::End,
         };
-        (operand_follows || len > 1 || !matches!(kind, Type::Unknown)).then(|| {
+        (operand_follows || len > 1 || !matches!(kind, CastType::Unknown)).then(|| {
             self.next += len + 2;
             kind
         })
     }
 
     /// The type that starts `ahead` tokens on and ends before a `)`, and its length in tokens.
-    pub fn type_at(&self, ahead: usize) -> Option<(Type, usize)> {
+    pub fn type_at(&self, ahead: usize) -> Option<(CastType, usize)> {
         let words: Vec<&str> = (ahead..)
             .map_while(|at| match self.peek(at) {
-                Token::Word(word) => Some(*word),
+                CToken::Word(word) => Some(*word),
                 _ => None,
             })
             .collect();
         let after = ahead + words.len();
-        let stars = (after..).take_while(|&at| *self.peek(at) == Token::Mark("*"));
+        let stars = (after..).take_while(|&at| *self.peek(at) == CToken::Mark("*"));
         let stars = stars.count();
-        if words.is_empty() || *self.peek(after + stars) != Token::Mark(")") {
+        if words.is_empty() || *self.peek(after + stars) != CToken::Mark(")") {
             return None;
         }
-        let kind = match (stars, Integer::named(words.iter().copied())) {
-            (0, _) if matches!(words[..], ["bool" | "_Bool"]) => Type::Bool,
-            (0, named) => named.map_or(Type::Unknown, Type::Integer),
-            (1, named) => Type::Pointer(named),
-            _ => Type::Pointer(Some(Integer::UNSIGNED_LONG)),
+        let kind = match (stars, IntegerType::named(words.iter().copied())) {
+            (0, _) if matches!(words[..], ["bool" | "_Bool"]) => CastType::Bool,
+            (0, named) => named.map_or(CastType::Unknown, CastType::Integer),
+            (1, named) => CastType::Pointer(named),
+            _ => CastType::Pointer(Some(IntegerType::UNSIGNED_LONG)),
         };
         Some((kind, words.len() + stars))
     }
 
-    fn postfix(&mut self) -> Result<Value> {
+    fn postfix(&mut self) -> Result<ExprValue> {
         let value = self.primary()?;
         if !self.accept("[") {
             return Ok(value);
@@ -260,59 +266,67 @@ impl<'a> Parser<'a> {
         value.index(index)
     }
 
-    fn primary(&mut self) -> Result<Value> {
+    fn primary(&mut self) -> Result<ExprValue> {
         Ok(match self.take() {
-            Token::Number(value, kind) => Value::Number(Number::constant(value, kind)),
-            Token::String(bytes) => Value::Text(Text::Literal(literal(&bytes))),
-            Token::Word("REC") => {
+            CToken::Number(value, kind) => ExprValue::Number(IntegerExpr::constant(value, kind)),
+            CToken::String(bytes) => ExprValue::Text(StringExpr::Literal(literal(&bytes))),
+            CToken::Word("REC") => {
                 self.expect("->")?;
                 match self.field()? {
-                    field if field.kind == FieldKind::Integer => Value::Number(Number::load(field)),
+                    field if field.kind == FieldKind::Integer => {
+                        ExprValue::Number(IntegerExpr::load(field))
+                    }
                     field => array(field),
                 }
             }
-            Token::Word(name) if self.accept("(") => {
+            CToken::Word(name) if self.accept("(") => {
                 let value = self.call(name)?;
                 self.expect(")")?;
                 value
             }
-            Token::Word(name) => {
+            CToken::Word(name) => {
                 self.unknown_names += usize::from(!matches!(name, "true" | "false"));
                 let value = (name == "true").into();
-                Value::Number(Number::constant(value, Integer::signed(8)))
+                ExprValue::Number(IntegerExpr::constant(value, IntegerType::signed(8)))
             }
-            Token::Mark("(") if self.accept("{") => bail!("it has C statements"),
-            Token::Mark("(") => {
+            CToken::Mark("(") if self.accept("{") => bail!("it has C statements"),
+            CToken::Mark("(") => {
                 let value = self.expression()?;
                 self.expect(")")?;
                 value
             }
-            Token::Mark(_) | Token::End => bail!("an operand is missing"),
+            CToken::Mark(_) | CToken::End => bail!("an operand is missing"),
         })
     }
 }
 
-pub fn array(field: &Field) -> Value {
-    Value::Array(field.clone(), Integer::of(field))
+pub fn array(field: &Field) -> ExprValue {
+    ExprValue::Array(field.clone(), IntegerType::of(field))
 }
 
-fn cast(value: Value, kind: Type) -> Value {
+fn cast(value: ExprValue, kind: CastType) -> ExprValue {
     match (value, kind) {
-        (Value::Number(n), Type::Bool) => Value::Number(n.binary(Op::NotEqual, Number::int(0))),
-        (Value::Number(n), Type::Integer(kind)) => Value::Number(n.cast(kind)),
-        (Value::Number(n), Type::Pointer(_)) => Value::Number(n.cast(Integer::UNSIGNED_LONG)),
-        (Value::Array(field, _), Type::Pointer(Some(element))) => Value::Array(field, element),
+        (ExprValue::Number(n), CastType::Bool) => {
+            ExprValue::Number(n.binary(BinaryOp::NotEqual, IntegerExpr::int(0)))
+        }
+        (ExprValue::Number(n), CastType::Integer(kind)) => ExprValue::Number(n.cast(kind)),
+        (ExprValue::Number(n), CastType::Pointer(_)) => {
+            ExprValue::Number(n.cast(IntegerType::UNSIGNED_LONG))
+        }
+        (ExprValue::Array(field, _), CastType::Pointer(Some(element))) => {
+            ExprValue::Array(field, element)
+        }
         (value, _) => value,
     }
 }
 
 /// A format's own text, made safe as a file may hold anything. Tabs stay, and line breaks become
 /// spaces, so that an event takes one line.
-pub fn literal(bytes: &[u8]) -> Snippet {
+pub fn literal(bytes: &[u8]) -> ShortText {
     let one_line: Vec<u8> = bytes
         .iter()
         .map(|&byte| if byte == b'\n' { b' ' } else { byte })
         .collect();
     let columns: Vec<_> = one_line.split(|&b| b == b'\t').map(printable).collect();
-    Snippet::new(columns.join("\t").as_bytes())
+    ShortText::new(columns.join("\t").as_bytes())
 }

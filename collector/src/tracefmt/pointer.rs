@@ -5,31 +5,31 @@ use std::net::Ipv6Addr;
 
 use anyhow::{Result, bail};
 
-use super::number::Number;
-use super::parser::Value;
+use super::number::IntegerExpr;
+use super::parser::ExprValue;
 use super::string::{at_most, bitmask};
-use super::{Field, Kernel, put};
+use super::{Field, KernelAddresses, put};
 
 #[derive(Clone, Debug)]
-pub enum Pointer {
-    Plain(Number),
+pub enum PointerFormat {
+    Plain(IntegerExpr),
     Symbol {
-        address: Number,
+        address: IntegerExpr,
         offset: bool,
     },
     /// What a field holds, shown in some notation.
-    Data(Field, Notation),
+    Data(Field, AddressNotation),
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Notation {
+pub enum AddressNotation {
     Mac {
         separator: &'static [u8],
         reversed: bool,
     },
-    Ipv4(Ip),
-    Ipv6(Ip),
-    Socket(Ip),
+    Ipv4(IpNotation),
+    Ipv6(IpNotation),
+    Socket(IpNotation),
     Uuid {
         little_endian: bool,
         upper: bool,
@@ -42,7 +42,7 @@ pub enum Notation {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Ip {
+pub struct IpNotation {
     /// `%pi`: IPv4 with leading zeros, IPv6 without colons.
     contiguous: bool,
     reversed: bool,
@@ -50,15 +50,15 @@ pub struct Ip {
     port: bool,
 }
 
-impl Pointer {
-    pub fn compile(extension: &[u8], value: Value) -> Result<Self> {
+impl PointerFormat {
+    pub fn compile(extension: &[u8], value: ExprValue) -> Result<Self> {
         Ok(match extension {
             [] | [b'x' | b'K' | b'e', ..] => Self::Plain(value.number()?),
             [letter @ (b's' | b'f' | b'S' | b'F' | b'B'), ..] => Self::Symbol {
                 address: value.number()?,
                 offset: letter.is_ascii_uppercase(),
             },
-            _ => Self::Data(value.array()?, Notation::parse(extension)?),
+            _ => Self::Data(value.array()?, AddressNotation::parse(extension)?),
         })
     }
 
@@ -68,7 +68,7 @@ impl Pointer {
         out: &mut Vec<u8>,
         record: &[u8],
         width: usize,
-        kernel: &mut dyn Kernel,
+        kernel: &mut dyn KernelAddresses,
     ) -> Option<()> {
         match self {
             Self::Plain(address) => match address.eval(record)? {
@@ -93,10 +93,10 @@ impl Pointer {
     }
 }
 
-impl Notation {
+impl AddressNotation {
     fn parse(extension: &[u8]) -> Result<Self> {
         let has = |letters: &[u8]| extension[1..].iter().any(|flag| letters.contains(flag));
-        let ip = Ip {
+        let ip = IpNotation {
             contiguous: extension[0] == b'i',
             reversed: has(b"hl"),
             compressed: extension[0] == b'I' && has(b"c"),
@@ -163,7 +163,7 @@ fn ordered<const N: usize>(bytes: &[u8], reversed: bool) -> Option<[u8; N]> {
     Some(bytes)
 }
 
-impl Ip {
+impl IpNotation {
     fn v4(self, out: &mut Vec<u8>, bytes: &[u8]) -> Option<()> {
         let digits = if self.contiguous { 3 } else { 1 };
         let octets = ordered::<4>(bytes, self.reversed)?;

@@ -2,64 +2,64 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::ctype::Integer;
-use super::lexer::Token;
-use super::number::Number;
-use super::parser::{Parser, literal};
-use super::pointer::Pointer;
-use super::printf::{Layout, MAX_WIDTH, Radix, Spec, take_while};
-use super::put::{self, Snippet};
-use super::string::Text;
-use super::values::Values;
-use super::{Format, Kernel};
+use super::ctype::IntegerType;
+use super::lexer::CToken;
+use super::number::IntegerExpr;
+use super::parser::{PrintFmtParser, literal};
+use super::pointer::PointerFormat;
+use super::printf::{ConversionSpec, MAX_WIDTH, PrintfFlags, Radix, take_while};
+use super::put::{self, ShortText};
+use super::string::StringExpr;
+use super::values::FieldValues;
+use super::{Format, KernelAddresses};
 
 /// The most conversions in one format.
 const MAX_CONVERSIONS: usize = 256;
 
 /// Prints the records of one tracepoint.
 #[derive(Clone, Debug)]
-pub struct Printer {
+pub struct TracepointPrinter {
     /// The compiled print format, or why there is none.
-    program: Result<Program, String>,
-    values: Values,
+    program: Result<CompiledPrintFmt, String>,
+    values: FieldValues,
 }
 
 #[derive(Clone, Debug)]
-struct Program {
-    steps: Vec<(Snippet, Step)>,
-    tail: Snippet,
+struct CompiledPrintFmt {
+    steps: Vec<(ShortText, PrintStep)>,
+    tail: ShortText,
 }
 
 /// The first three are the plain conversions that make up most formats.
 #[derive(Clone, Debug)]
-enum Step {
-    Signed(Number, Integer),
-    Unsigned(Number, Integer),
-    Hex(Number, Integer, usize),
+enum PrintStep {
+    Signed(IntegerExpr, IntegerType),
+    Unsigned(IntegerExpr, IntegerType),
+    Hex(IntegerExpr, IntegerType, usize),
     Laid(Box<Conversion>),
 }
 
 #[derive(Clone, Debug)]
 struct Conversion {
-    layout: Layout,
-    width: Option<Number>,
-    precision: Option<Number>,
-    argument: Argument,
+    layout: PrintfFlags,
+    width: Option<IntegerExpr>,
+    precision: Option<IntegerExpr>,
+    argument: PrintArgument,
 }
 
 #[derive(Clone, Debug)]
-enum Argument {
-    Integer(Number, Integer, Radix),
-    Char(Number),
-    Text(Text),
-    Pointer(Pointer),
+enum PrintArgument {
+    Integer(IntegerExpr, IntegerType, Radix),
+    Char(IntegerExpr),
+    Text(StringExpr),
+    Pointer(PointerFormat),
 }
 
-impl Printer {
+impl TracepointPrinter {
     pub fn new(format: &Format) -> Self {
         Self {
-            program: Program::compile(format).map_err(|error| error.to_string()),
-            values: Values::new(format),
+            program: CompiledPrintFmt::compile(format).map_err(|error| error.to_string()),
+            values: FieldValues::new(format),
         }
     }
 
@@ -69,7 +69,7 @@ impl Printer {
     }
 
     /// Appends `record` as one line's worth of text that is safe for a terminal.
-    pub fn print(&self, record: &[u8], kernel: &mut dyn Kernel, out: &mut Vec<u8>) {
+    pub fn print(&self, record: &[u8], kernel: &mut dyn KernelAddresses, out: &mut Vec<u8>) {
         let start = out.len();
         let program = self.program.as_ref().ok();
         if program.and_then(|p| p.run(out, record, kernel)).is_none() {
@@ -84,9 +84,9 @@ impl Printer {
     }
 }
 
-impl Program {
+impl CompiledPrintFmt {
     fn compile(format: &Format) -> Result<Self> {
-        let mut parser = Parser::new(format)?;
+        let mut parser = PrintFmtParser::new(format)?;
         let template = parser.string()?;
         let mut rest = template.strip_suffix(b"\n").unwrap_or(&template);
         let (mut steps, mut text) = (Vec::new(), Vec::new());
@@ -95,7 +95,7 @@ impl Program {
             if rest.split_off_first().is_none() {
                 break;
             }
-            let spec = Spec::parse(&mut rest)?;
+            let spec = ConversionSpec::parse(&mut rest)?;
             if spec.letter == b'%' {
                 text.push(b'%');
                 continue;
@@ -108,21 +108,30 @@ impl Program {
             steps.push((literal(&std::mem::take(&mut text)), step));
         }
         ensure!(
-            matches!(parser.take(), Token::End | Token::Mark(",")),
+            matches!(parser.take(), CToken::End | CToken::Mark(",")),
             "it has C syntax after an argument"
         );
         let tail = literal(&text);
         Ok(Self { steps, tail })
     }
 
-    fn run(&self, out: &mut Vec<u8>, record: &[u8], kernel: &mut dyn Kernel) -> Option<()> {
+    fn run(
+        &self,
+        out: &mut Vec<u8>,
+        record: &[u8],
+        kernel: &mut dyn KernelAddresses,
+    ) -> Option<()> {
         for (text, step) in &self.steps {
             text.put(out);
             match step {
-                Step::Signed(n, kind) => put::signed(out, kind.convert(n.eval(record)?) as i64),
-                Step::Unsigned(n, kind) => put::decimal(out, n.eval(record)? & kind.mask(), 1),
-                Step::Hex(n, kind, digits) => put::hex(out, n.eval(record)? & kind.mask(), *digits),
-                Step::Laid(conversion) => conversion.put(out, record, kernel)?,
+                PrintStep::Signed(n, kind) => {
+                    put::signed(out, kind.convert(n.eval(record)?) as i64)
+                }
+                PrintStep::Unsigned(n, kind) => put::decimal(out, n.eval(record)? & kind.mask(), 1),
+                PrintStep::Hex(n, kind, digits) => {
+                    put::hex(out, n.eval(record)? & kind.mask(), *digits)
+                }
+                PrintStep::Laid(conversion) => conversion.put(out, record, kernel)?,
             }
         }
         self.tail.put(out);
@@ -131,15 +140,15 @@ impl Program {
 }
 
 impl Conversion {
-    fn compile(spec: &Spec, parser: &mut Parser) -> Result<Self> {
+    fn compile(spec: &ConversionSpec, parser: &mut PrintFmtParser) -> Result<Self> {
         let mut star = |starred: bool| starred.then(|| parser.argument()?.number()).transpose();
         let (width, precision) = (star(spec.starred[0])?, star(spec.starred[1])?);
         let value = parser.argument()?;
         let argument = match spec.letter {
-            b's' => Argument::Text(value.text()),
-            b'c' => Argument::Char(value.number()?),
-            b'p' => Argument::Pointer(Pointer::compile(spec.extension, value)?),
-            _ => Argument::integer(spec, value.number()?)?,
+            b's' => PrintArgument::Text(value.text()),
+            b'c' => PrintArgument::Char(value.number()?),
+            b'p' => PrintArgument::Pointer(PointerFormat::compile(spec.extension, value)?),
+            _ => PrintArgument::integer(spec, value.number()?)?,
         };
         Ok(Self {
             layout: spec.layout,
@@ -149,25 +158,27 @@ impl Conversion {
         })
     }
 
-    fn into_step(self) -> Step {
-        let Layout { zeros, width, .. } = self.layout;
-        let zero_filled = Layout {
+    fn into_step(self) -> PrintStep {
+        let PrintfFlags { zeros, width, .. } = self.layout;
+        let zero_filled = PrintfFlags {
             zeros,
             width: if zeros { width } else { 0 },
-            ..Layout::default()
+            ..PrintfFlags::default()
         };
         let plain = self.layout == zero_filled && self.width.is_none() && self.precision.is_none();
         match self.argument {
-            Argument::Integer(n, kind, Radix::Hex) if plain => Step::Hex(n, kind, width),
-            Argument::Integer(n, kind, Radix::Signed) if plain && !zeros => Step::Signed(n, kind),
-            Argument::Integer(n, kind, Radix::Unsigned) if plain && !zeros => {
-                Step::Unsigned(n, kind)
+            PrintArgument::Integer(n, kind, Radix::Hex) if plain => PrintStep::Hex(n, kind, width),
+            PrintArgument::Integer(n, kind, Radix::Signed) if plain && !zeros => {
+                PrintStep::Signed(n, kind)
             }
-            _ => Step::Laid(self.into()),
+            PrintArgument::Integer(n, kind, Radix::Unsigned) if plain && !zeros => {
+                PrintStep::Unsigned(n, kind)
+            }
+            _ => PrintStep::Laid(self.into()),
         }
     }
 
-    fn layout(&self, record: &[u8]) -> Option<Layout> {
+    fn layout(&self, record: &[u8]) -> Option<PrintfFlags> {
         let mut layout = self.layout;
         if let Some(width) = &self.width {
             let width = width.eval(record)? as i32;
@@ -181,28 +192,35 @@ impl Conversion {
         Some(layout)
     }
 
-    fn put(&self, out: &mut Vec<u8>, record: &[u8], kernel: &mut dyn Kernel) -> Option<()> {
+    fn put(
+        &self,
+        out: &mut Vec<u8>,
+        record: &[u8],
+        kernel: &mut dyn KernelAddresses,
+    ) -> Option<()> {
         let (layout, start) = (self.layout(record)?, out.len());
         match &self.argument {
-            Argument::Integer(number, kind, radix) => {
+            PrintArgument::Integer(number, kind, radix) => {
                 layout.integer(out, *radix, kind.convert(number.eval(record)?));
             }
-            Argument::Char(number) => match number.eval(record)? as u8 {
+            PrintArgument::Char(number) => match number.eval(record)? as u8 {
                 0 => {}
                 byte => put::text(out, &[byte]),
             },
-            Argument::Text(text) => {
+            PrintArgument::Text(text) => {
                 text.put(out, record, kernel, layout.precision.unwrap_or(usize::MAX))?;
             }
-            Argument::Pointer(pointer) => return pointer.put(out, record, layout.width, kernel),
+            PrintArgument::Pointer(pointer) => {
+                return pointer.put(out, record, layout.width, kernel);
+            }
         }
         layout.pad(out, start);
         Some(())
     }
 }
 
-impl Argument {
-    fn integer(spec: &Spec, number: Number) -> Result<Self> {
+impl PrintArgument {
+    fn integer(spec: &ConversionSpec, number: IntegerExpr) -> Result<Self> {
         let radix = match spec.letter {
             b'd' | b'i' => Radix::Signed,
             b'u' => Radix::Unsigned,
@@ -212,10 +230,10 @@ impl Argument {
             other => bail!("it uses %{}", other.escape_ascii()),
         };
         let kind = match radix {
-            Radix::Signed => Integer::signed(spec.size),
+            Radix::Signed => IntegerType::signed(spec.size),
             // As in perf, a narrow field that is negative shows only its own bits.
-            _ if number.is_field() => Integer::unsigned(spec.size.min(number.kind.size)),
-            _ => Integer::unsigned(spec.size),
+            _ if number.is_field() => IntegerType::unsigned(spec.size.min(number.kind.size)),
+            _ => IntegerType::unsigned(spec.size),
         };
         Ok(Self::Integer(number, kind, radix))
     }

@@ -9,7 +9,7 @@ pub const MAX_WIDTH: usize = 4096;
 
 /// The flags, width and precision of a conversion.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Layout {
+pub struct PrintfFlags {
     pub left: bool,
     pub zeros: bool,
     pub alternate: bool,
@@ -29,8 +29,8 @@ pub enum Radix {
 }
 
 /// One conversion, without its argument.
-pub struct Spec<'a> {
-    pub layout: Layout,
+pub struct ConversionSpec<'a> {
+    pub layout: PrintfFlags,
     /// Whether the width, and the precision, are `*`: taken from an argument.
     pub starred: [bool; 2],
     /// The size of an integer argument.
@@ -40,7 +40,7 @@ pub struct Spec<'a> {
     pub extension: &'a [u8],
 }
 
-impl<'a> Spec<'a> {
+impl<'a> ConversionSpec<'a> {
     /// Takes a conversion from `rest`, which starts just after its `%`.
     pub fn parse(rest: &mut &'a [u8]) -> Result<Self> {
         let flags = take_while(rest, |byte| b"-0#+ ".contains(byte));
@@ -55,7 +55,7 @@ impl<'a> Spec<'a> {
         };
         let letter = *rest.split_off_first().context("it ends in a `%`")?;
         Ok(Self {
-            layout: Layout {
+            layout: PrintfFlags {
                 left: flags.contains(&b'-'),
                 zeros: flags.contains(&b'0'),
                 alternate: flags.contains(&b'#'),
@@ -91,7 +91,7 @@ fn count(rest: &mut &[u8]) -> Result<(usize, bool)> {
     Ok((value, starred))
 }
 
-impl Layout {
+impl PrintfFlags {
     /// Pads what was appended since `start` with spaces.
     #[inline]
     pub fn pad(&self, out: &mut Vec<u8>, start: usize) {

@@ -5,12 +5,12 @@ use crate::text::printable;
 
 /// Short constant text, kept so that appending it is one fixed-size copy instead of a call.
 #[derive(Clone, Debug, Default)]
-pub struct Snippet {
+pub struct ShortText {
     padded: [u8; 32],
     text: Box<[u8]>,
 }
 
-impl Snippet {
+impl ShortText {
     pub fn new(text: &[u8]) -> Self {
         Self {
             padded: std::array::from_fn(|i| text.get(i).copied().unwrap_or(0)),

@@ -1,49 +1,49 @@
 //! The expressions that `%s` prints.
 
-use super::ctype::Integer;
-use super::number::Number;
-use super::put::{self, Snippet};
-use super::{Field, Kernel};
+use super::ctype::IntegerType;
+use super::number::IntegerExpr;
+use super::put::{self, ShortText};
+use super::{Field, KernelAddresses};
 use crate::text::until_nul;
 
 /// The names of `__print_flags` or `__print_symbolic`, in the order given.
-pub type Names = Vec<(u64, Snippet)>;
+pub type FlagNames = Vec<(u64, ShortText)>;
 
 #[derive(Clone, Debug)]
-pub enum Text {
-    Literal(Snippet),
+pub enum StringExpr {
+    Literal(ShortText),
     /// A field's bytes, up to a NUL.
     Field(Field),
     /// The address of one of the kernel's constant strings.
-    Pointer(Number),
-    Choice(Number, Box<[Text; 2]>),
+    Pointer(IntegerExpr),
+    Choice(IntegerExpr, Box<[StringExpr; 2]>),
     Flags {
-        value: Number,
-        separator: Snippet,
-        names: Names,
+        value: IntegerExpr,
+        separator: ShortText,
+        names: FlagNames,
     },
-    Symbolic(Number, Names),
+    Symbolic(IntegerExpr, FlagNames),
     Hex {
         data: Field,
-        len: Number,
+        len: IntegerExpr,
         separator: &'static [u8],
     },
     Array {
         data: Field,
-        count: Number,
-        element: Integer,
+        count: IntegerExpr,
+        element: IntegerType,
     },
     Bitmask(Field),
 }
 
-impl Text {
+impl StringExpr {
     /// Appends up to `limit` bytes of the text, or gives `None` if it needs bytes that `record`
     /// does not have.
     pub fn put(
         &self,
         out: &mut Vec<u8>,
         record: &[u8],
-        kernel: &dyn Kernel,
+        kernel: &dyn KernelAddresses,
         limit: usize,
     ) -> Option<()> {
         let start = out.len();
@@ -119,7 +119,7 @@ pub fn at_most(bytes: &[u8], len: u64) -> &[u8] {
     &bytes[..(len as i64).clamp(0, bytes.len() as i64) as usize]
 }
 
-fn flags(out: &mut Vec<u8>, all: u64, separator: &Snippet, names: &Names) {
+fn flags(out: &mut Vec<u8>, all: u64, separator: &ShortText, names: &FlagNames) {
     let mut left = all;
     for (bits, name) in names {
         if left == 0 {

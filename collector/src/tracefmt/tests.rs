@@ -35,7 +35,7 @@ fn record(name: &[u8]) -> Vec<u8> {
 
 struct Fake(ConstantStrings);
 
-impl Kernel for Fake {
+impl KernelAddresses for Fake {
     fn symbol(&mut self, address: u64) -> Option<(&str, u64)> {
         Some(("start", address.checked_sub(0x1_0000_1000)?))
     }
@@ -45,8 +45,8 @@ impl Kernel for Fake {
     }
 }
 
-fn printer(print_fmt: &str) -> Printer {
-    Printer::new(&Format::parse("test", &format!("{FIELDS}{print_fmt}")).unwrap())
+fn printer(print_fmt: &str) -> TracepointPrinter {
+    TracepointPrinter::new(&Format::parse("test", &format!("{FIELDS}{print_fmt}")).unwrap())
 }
 
 fn print(print_fmt: &str, record: &[u8]) -> String {

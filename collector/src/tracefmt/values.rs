@@ -1,36 +1,36 @@
 //! A record's fields by their types alone: as `name=value`, or as JSON.
 
-use super::ctype::Integer;
-use super::put::{self, Snippet};
+use super::ctype::IntegerType;
+use super::put::{self, ShortText};
 use super::{Field, FieldKind, Format};
 use crate::text::until_nul;
 
 /// The fields after the common header. Those that lie outside a record are left out.
 #[derive(Clone, Debug)]
-pub struct Values(Vec<Entry>);
+pub struct FieldValues(Vec<NamedField>);
 
 #[derive(Clone, Debug)]
-struct Entry {
+struct NamedField {
     field: Field,
-    element: Integer,
+    element: IntegerType,
     /// Pointers, and the `unsigned long` that kernel code keeps addresses and flags in.
     hex: bool,
     /// `"name":`
-    key: Snippet,
+    key: ShortText,
 }
 
-impl Values {
+impl FieldValues {
     pub fn new(format: &Format) -> Self {
-        let entry = |field: &Field| Entry {
-            element: Integer::of(field),
+        let entry = |field: &Field| NamedField {
+            element: IntegerType::of(field),
             hex: field.c_type.contains('*') || field.c_type == "unsigned long",
-            key: Snippet::new(format!("\"{}\":", field.name).as_bytes()),
+            key: ShortText::new(format!("\"{}\":", field.name).as_bytes()),
             field: field.clone(),
         };
         Self(format.own_fields().map(entry).collect())
     }
 
-    fn present<'a>(&'a self, record: &'a [u8]) -> impl Iterator<Item = (&'a Entry, &'a [u8])> {
+    fn present<'a>(&'a self, record: &'a [u8]) -> impl Iterator<Item = (&'a NamedField, &'a [u8])> {
         let entries = self.0.iter();
         entries.filter_map(|entry| Some((entry, entry.field.bytes(record)?)))
     }
@@ -61,7 +61,7 @@ impl Values {
     }
 }
 
-impl Entry {
+impl NamedField {
     fn numbers(&self, out: &mut Vec<u8>, bytes: &[u8], hex: bool) {
         let array = self.field.kind != FieldKind::Integer;
         out.extend(array.then_some(b'['));

@@ -3,13 +3,13 @@
 use anyhow::Result;
 
 use crate::perfdata::attr::kind;
-use crate::perfdata::{Attr, EventDesc, Flag, Reader};
+use crate::perfdata::{Attr, AttrFlag, EventDesc, Reader};
 use crate::text::printable;
 use crate::tracefmt::Format;
 
 /// What is shown of each event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Detail {
+pub enum EvlistDetail {
     Names,
     /// `-v`
     Attrs,
@@ -39,7 +39,7 @@ const LATE_SAMPLE_BITS: &str = "IDENTIFIER REGS_INTR DATA_SRC WEIGHT TRANSACTION
     CGROUP DATA_PAGE_SIZE CODE_PAGE_SIZE WEIGHT_STRUCT";
 
 /// Lists the events of `reader`. A pipe is read to its end, since it may name them late.
-pub fn describe(reader: Reader, detail: Detail) -> Result<String> {
+pub fn describe(reader: Reader, detail: EvlistDetail) -> Result<String> {
     let mut reader = reader.unordered();
     if reader.is_pipe() {
         while reader.next_record()?.is_some() {}
@@ -48,7 +48,7 @@ pub fn describe(reader: Reader, detail: Detail) -> Result<String> {
     }
     let events = reader.events();
     let mut text = render(events, detail);
-    if detail != Detail::Fields && events.iter().any(|e| e.attr.kind == kind::TRACEPOINT) {
+    if detail != EvlistDetail::Fields && events.iter().any(|e| e.attr.kind == kind::TRACEPOINT) {
         let tip = "use 'perfsieve evlist --trace-fields' to show fields for tracepoint events";
         text.extend(["# Tip: ", tip, "\n"]);
     }
@@ -56,23 +56,25 @@ pub fn describe(reader: Reader, detail: Detail) -> Result<String> {
 }
 
 /// A line for each event, or for each group.
-pub fn render(mut events: &[EventDesc], detail: Detail) -> String {
+pub fn render(mut events: &[EventDesc], detail: EvlistDetail) -> String {
     let mut text = String::new();
     while let [event, ..] = events {
         let (name, attr) = (&event.name, &event.attr);
         let size = match &event.group {
-            Some(group) if detail == Detail::Groups => (group.size as usize).clamp(1, events.len()),
+            Some(group) if detail == EvlistDetail::Groups => {
+                (group.size as usize).clamp(1, events.len())
+            }
             _ => 1,
         };
         let line = match detail {
-            Detail::Groups if size > 1 => group(&events[..size]),
-            Detail::Names | Detail::Groups => name.clone(),
-            Detail::Attrs => format!("{name}: {}", attr_fields(attr).join(", ")),
-            Detail::Periods if attr.has(Flag::Freq) => {
+            EvlistDetail::Groups if size > 1 => group(&events[..size]),
+            EvlistDetail::Names | EvlistDetail::Groups => name.clone(),
+            EvlistDetail::Attrs => format!("{name}: {}", attr_fields(attr).join(", ")),
+            EvlistDetail::Periods if attr.has(AttrFlag::Freq) => {
                 format!("{name}: sample_freq={}", attr.sample_period)
             }
-            Detail::Periods => format!("{name}: sample_period={}", attr.sample_period),
-            Detail::Fields => format!("{name}: {}", trace_fields(event)),
+            EvlistDetail::Periods => format!("{name}: sample_period={}", attr.sample_period),
+            EvlistDetail::Fields => format!("{name}: {}", trace_fields(event)),
         };
         text.extend([&printable(line.as_bytes()), "\n"]);
         events = &events[size..];
@@ -109,9 +111,9 @@ fn set_bits(value: u64, names: &'static str) -> impl Iterator<Item = &'static st
 
 /// `name: value` for each field that is not zero.
 #[derive(Default)]
-struct Fields(Vec<String>);
+struct AttrFields(Vec<String>);
 
-impl Fields {
+impl AttrFields {
     fn number(&mut self, name: &str, value: impl Into<i128>) {
         let value = value.into();
         self.0
@@ -136,7 +138,7 @@ impl Fields {
 }
 
 fn attr_fields(attr: &Attr) -> Vec<String> {
-    let mut fields = Fields::default();
+    let mut fields = AttrFields::default();
     fields.number("type", attr.kind);
     fields.number("size", attr.size);
     fields.hex("config", attr.config);
@@ -145,7 +147,7 @@ fn attr_fields(attr: &Attr) -> Vec<String> {
     fields.bits("read_format", attr.read_format, READ_BITS);
     fields.flags(attr.flags, FLAGS_BELOW_PRECISE);
     fields.number("precise_ip", attr.precise_ip());
-    fields.flags(attr.flags >> Flag::MmapData as u32, FLAGS_ABOVE_PRECISE);
+    fields.flags(attr.flags >> AttrFlag::MmapData as u32, FLAGS_ABOVE_PRECISE);
     fields.number("{ wakeup_events, wakeup_watermark }", attr.wakeup_events);
     fields.number("bp_type", attr.bp_type);
     fields.hex("{ bp_addr, config1 }", attr.config1);

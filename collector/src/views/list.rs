@@ -8,32 +8,32 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use crate::host::Roots;
-use crate::host::events::Events;
+use crate::host::HostRoots;
+use crate::host::events::HostCatalog;
 use crate::host::pmu::Pmus;
-use crate::host::probes::Found;
+use crate::host::probes::MatchedProbe;
 use crate::perfdata::Attr;
 use crate::perfdata::attr::kind;
-use crate::plan::event::{Candidate, Catalog, Event, Source};
+use crate::plan::event::{Event, EventCatalog, EventSource, MatchedEvent};
 use crate::plan::probes::fields;
-use crate::plan::rule::{Origin, Rule};
+use crate::plan::rule::{Rule, RuleOrigin};
 use crate::plan::rules::Rules;
 use crate::plan::scope::Scope;
-use crate::spec::generic::Generic;
+use crate::spec::generic::GenericEvent;
 use crate::spec::rule::RuleRequest;
-use crate::spec::{EventSpec, Item, Kind, LogLevel};
+use crate::spec::{EventKind, EventListItem, EventSpec, LogLevel};
 use crate::text::printable;
-use crate::tracefmt::{Field, Format, Printer};
+use crate::tracefmt::{Field, Format, TracepointPrinter};
 
 /// One event, under the name that it is recorded as.
-pub struct Entry {
+pub struct ListedEvent {
     name: String,
     kind: &'static str,
     format: Option<Arc<Format>>,
-    probe: Option<Probe>,
+    probe: Option<ListedProbe>,
 }
 
-struct Probe {
+struct ListedProbe {
     /// As its file calls it.
     name: String,
     /// What `report` calls its function, if its event's name does not say so.
@@ -45,9 +45,9 @@ struct Probe {
     sites: usize,
 }
 
-impl Probe {
+impl ListedProbe {
     /// `found` is the probe in each file that has it.
-    fn new(found: &[&Found], format: &Format) -> Self {
+    fn new(found: &[&MatchedProbe], format: &Format) -> Self {
         let sites = || found.iter().flat_map(|found| &found.probe.sites);
         let argument = |field: &Field| {
             let all = sites().flat_map(|site| &site.arguments);
@@ -81,7 +81,7 @@ impl Probe {
 }
 
 /// What follows its event's name.
-impl fmt::Display for Probe {
+impl fmt::Display for ListedProbe {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, " ({})", self.arguments.join(", "))?;
         if let Some(function) = &self.function {
@@ -94,12 +94,12 @@ impl fmt::Display for Probe {
     }
 }
 
-impl Entry {
+impl ListedEvent {
     /// `probes` holds the places of each probe, by the name of its event.
-    fn new(event: &Event, probes: &FxHashMap<&str, Vec<&Found>>) -> Self {
+    fn new(event: &Event, probes: &FxHashMap<&str, Vec<&MatchedProbe>>) -> Self {
         let probe = event.format.as_ref().and_then(|format| {
             let found = probes.get(&*format.full_name())?;
-            Some(Probe::new(found, format))
+            Some(ListedProbe::new(found, format))
         });
         Self {
             name: event.name.clone(),
@@ -119,16 +119,16 @@ impl Entry {
 }
 
 /// The recorder's catalog, in which a probe must be there now and not only later.
-struct Present {
-    events: Events,
+struct ExistingProbesCatalog {
+    events: HostCatalog,
     sysfs: PathBuf,
     /// Whether every counter comes before the events of the rule, which are then all tracepoints.
     all_counters: bool,
 }
 
-impl Present {
+impl ExistingProbesCatalog {
     /// The counters that `wanted` picks by their class and name.
-    fn counters(&self, wanted: impl Fn(&str, &str) -> bool) -> Result<Vec<Candidate>> {
+    fn counters(&self, wanted: impl Fn(&str, &str) -> bool) -> Result<Vec<MatchedEvent>> {
         let all = named_counters(&Pmus::load(&self.sysfs)?).into_iter();
         let picked = all.filter(|(class, name)| wanted(class, name));
         Ok(picked.map(|(_, name)| counter(name)).collect())
@@ -139,10 +139,10 @@ impl Present {
         pattern: &str,
         spec: &EventSpec,
         rule: &RuleRequest,
-    ) -> Result<Vec<Candidate>> {
-        let kind = Kind::Tracepoint(pattern.parse()?);
+    ) -> Result<Vec<MatchedEvent>> {
+        let kind = EventKind::Tracepoint(pattern.parse()?);
         self.events.find(
-            &Item::Event(EventSpec {
+            &EventListItem::Event(EventSpec {
                 kind,
                 ..spec.clone()
             }),
@@ -156,7 +156,7 @@ impl Present {
         word: &str,
         spec: &EventSpec,
         rule: &RuleRequest,
-    ) -> Result<Vec<Candidate>> {
+    ) -> Result<Vec<MatchedEvent>> {
         let class = match word {
             "tracepoint" => return self.tracepoints("*:*", spec, rule),
             "hw" | "hardware" => "hw",
@@ -166,7 +166,7 @@ impl Present {
             _ => {
                 return self
                     .events
-                    .find(&Item::Event(spec.clone()), rule)
+                    .find(&EventListItem::Event(spec.clone()), rule)
                     .or_else(|error| {
                         let mut found = self.counters(|_, name| name.contains(word))?;
                         found.extend(
@@ -185,8 +185,8 @@ impl Present {
     }
 }
 
-impl Catalog for Present {
-    fn find(&mut self, item: &Item, rule: &RuleRequest) -> Result<Vec<Candidate>> {
+impl EventCatalog for ExistingProbesCatalog {
+    fn find(&mut self, item: &EventListItem, rule: &RuleRequest) -> Result<Vec<MatchedEvent>> {
         if self.all_counters {
             let mut all = self.counters(|_, _| true)?;
             match self.events.find(item, rule) {
@@ -195,13 +195,13 @@ impl Catalog for Present {
             }
             return Ok(all);
         }
-        if let Item::Event(spec) = item
-            && let Kind::Named(word) = &spec.kind
+        if let EventListItem::Event(spec) = item
+            && let EventKind::Named(word) = &spec.kind
         {
             return self.by_word(word, spec, rule);
         }
         let found = self.events.find(item, rule)?;
-        if let Item::Event(spec) = item
+        if let EventListItem::Event(spec) = item
             && let Some(pattern) = spec.kind.probe_pattern()
         {
             ensure!(
@@ -224,17 +224,17 @@ impl Catalog for Present {
 }
 
 /// A counter of which only the name is needed.
-fn counter(name: String) -> Candidate {
+fn counter(name: String) -> MatchedEvent {
     let event = Event {
         name,
         alias: None,
         probe: None,
-        source: Source::Sampling,
+        source: EventSource::Sampling,
         format: None,
         level: LogLevel::DEFAULT,
         attr: Attr::new(0, 0),
     };
-    Candidate {
+    MatchedEvent {
         event: event.into(),
         period: 1,
         rate: None,
@@ -247,45 +247,45 @@ fn counter(name: String) -> Candidate {
 pub fn select(
     request: RuleRequest,
     all_counters: bool,
-    roots: &Roots,
+    roots: &HostRoots,
     scope: &Scope,
-) -> Result<Vec<Entry>> {
-    let mut catalog = Present {
-        events: Events::new(roots, Default::default()).sampling_in(scope),
+) -> Result<Vec<ListedEvent>> {
+    let mut catalog = ExistingProbesCatalog {
+        events: HostCatalog::new(roots, Default::default()).sampling_in(scope),
         sysfs: roots.sysfs.clone(),
         all_counters,
     };
     catalog.events.probes.aim(scope);
     catalog.events.probes.only_lists = true;
     let mut rules = Rules::new(true);
-    rules.replace(Origin::Start, &[request], &mut catalog)?;
+    rules.replace(RuleOrigin::Start, &[request], &mut catalog)?;
     for warning in rules.take_warnings() {
         log::warn!("{warning}");
     }
-    let mut probes: FxHashMap<&str, Vec<&Found>> = FxHashMap::default();
+    let mut probes: FxHashMap<&str, Vec<&MatchedProbe>> = FxHashMap::default();
     for found in catalog.events.probes.found.values().flatten() {
         let places = probes.entry(&found.probe.event).or_default();
         // Two patterns may have found the same one.
-        let file = |found: &Found| found.file.as_ref().map(ToString::to_string);
+        let file = |found: &MatchedProbe| found.file.as_ref().map(ToString::to_string);
         if places.iter().all(|place| file(place) != file(found)) {
             places.push(found);
         }
     }
     let admitted = rules.iter().flat_map(Rule::admitted);
-    let entries = admitted.map(|(candidate, _)| Entry::new(&candidate.event, &probes));
+    let entries = admitted.map(|(candidate, _)| ListedEvent::new(&candidate.event, &probes));
     Ok(entries.collect())
 }
 
 /// Every counter that has a name here, after its class. The generic hardware ones need a CPU with a PMU.
 fn named_counters(pmus: &Pmus) -> Vec<(&'static str, String)> {
     let hardware = pmus.cores().next().is_some();
-    let generic = Generic::all().into_iter();
+    let generic = GenericEvent::all().into_iter();
     let generic = generic.filter(|(_, event)| hardware || event.kind == kind::SOFTWARE);
     let aliases = pmus.all.iter().flat_map(|pmu| {
         let names = pmu.aliases.keys();
         names.map(|alias| ("pmu", format!("{}/{alias}/", pmu.name)))
     });
-    let class = |event: Generic| match event.kind {
+    let class = |event: GenericEvent| match event.kind {
         kind::SOFTWARE => "sw",
         kind::HW_CACHE => "cache",
         _ => "hw",
@@ -297,10 +297,13 @@ fn named_counters(pmus: &Pmus) -> Vec<(&'static str, String)> {
 }
 
 /// One name a line, with its `fields` indented under it.
-pub fn text(entries: &[Entry], fields: bool) -> String {
+pub fn text(entries: &[ListedEvent], fields: bool) -> String {
     let mut lines = Vec::new();
     for entry in entries {
-        let probe = entry.probe.as_ref().map_or(String::new(), Probe::to_string);
+        let probe = entry
+            .probe
+            .as_ref()
+            .map_or(String::new(), ListedProbe::to_string);
         lines.push(format!("{}{probe}", printable(entry.name.as_bytes())));
         for Field { name, c_type, .. } in entry.fields().filter(|_| fields) {
             lines.push(format!("    {name:<23} {}", printable(c_type.as_bytes())));
@@ -309,7 +312,7 @@ pub fn text(entries: &[Entry], fields: bool) -> String {
     lines.join("\n")
 }
 
-pub fn json(entries: &[Entry], fields: bool) -> Value {
+pub fn json(entries: &[ListedEvent], fields: bool) -> Value {
     let field = |field: &Field| {
         json!({
             "name": field.name,
@@ -319,7 +322,7 @@ pub fn json(entries: &[Entry], fields: bool) -> Value {
             "signed": field.signed,
         })
     };
-    let describe = |entry: &Entry| {
+    let describe = |entry: &ListedEvent| {
         let mut value = json!({"name": entry.name, "kind": entry.kind});
         if let Some(probe) = &entry.probe {
             value["probe"] = json!(probe.name);
@@ -333,7 +336,7 @@ pub fn json(entries: &[Entry], fields: bool) -> Value {
         }
         if let Some(format) = entry.format.as_ref().filter(|_| fields) {
             value["fields"] = entry.fields().map(field).collect();
-            value["fallback"] = json!(Printer::new(format).fallback_reason());
+            value["fallback"] = json!(TracepointPrinter::new(format).fallback_reason());
         }
         value
     };

@@ -4,8 +4,9 @@ use bytes::{BufMut, BytesMut};
 use perfsieve::perfdata::attr::{kind, read, sample};
 use perfsieve::perfdata::wire::{self, misc};
 use perfsieve::perfdata::{
-    Attr, BuildId, BuildIdEntry, ClockData, Comm, Description, EventDesc, FileWriter, Flag,
-    FormatText, Group, Metadata, Mmap, Origin, Packer, Task, TracingHeaders, encode, stream,
+    Attr, AttrFlag, BuildId, BuildIdEntry, ClockData, Comm, EventDesc, FileDescription, FileWriter,
+    FormatText, GroupDesc, Metadata, Mmap, RecordCompressor, SampleIdTrailer, Task, TracingHeaders,
+    encode, stream,
 };
 
 use super::Memory;
@@ -20,7 +21,10 @@ const USER_FRAMES: u64 = -512i64 as u64;
 /// Each set of events as a pipe, and as a file. The last file is compressed.
 pub fn recordings() -> Vec<Vec<u8>> {
     let (traced, sampled) = (traced(), sampled());
-    let packed = Packer::new(1).expect("zstd").pack(&sampled.1).into();
+    let packed = RecordCompressor::new(1)
+        .expect("zstd")
+        .pack(&sampled.1)
+        .into();
     vec![
         [&stream::opening(&traced.0)[..], &traced.1].concat(),
         [&stream::opening(&sampled.0)[..], &sampled.1].concat(),
@@ -30,7 +34,7 @@ pub fn recordings() -> Vec<Vec<u8>> {
     ]
 }
 
-fn file((description, records): (Description, BytesMut)) -> Vec<u8> {
+fn file((description, records): (FileDescription, BytesMut)) -> Vec<u8> {
     let memory = Memory::holding(&[]);
     let file = memory.0.try_clone().expect("a descriptor");
     let mut writer = FileWriter::create(file, description).expect("room for a header");
@@ -38,7 +42,7 @@ fn file((description, records): (Description, BytesMut)) -> Vec<u8> {
     memory.bytes()
 }
 
-fn describe(events: Vec<EventDesc>) -> Description {
+fn describe(events: Vec<EventDesc>) -> FileDescription {
     let metadata = Metadata {
         hostname: NAME.into(),
         os_release: NAME.into(),
@@ -65,7 +69,7 @@ fn describe(events: Vec<EventDesc>) -> Description {
             kernel: false,
         }],
     };
-    Description {
+    FileDescription {
         metadata,
         events,
         compression: None,
@@ -75,12 +79,12 @@ fn describe(events: Vec<EventDesc>) -> Description {
 fn event(name: &str, kind: u32, id: u64, fields: u64) -> EventDesc {
     let mut attr = Attr::new(kind, id);
     attr.sample_type = sample::COMMON | sample::PERIOD | fields;
-    attr.set(Flag::SampleIdAll, true);
+    attr.set(AttrFlag::SampleIdAll, true);
     EventDesc::new(name, attr, vec![id])
 }
 
-fn at(time: u64) -> Origin {
-    Origin {
+fn at(time: u64) -> SampleIdTrailer {
+    SampleIdTrailer {
         pid: 7,
         tid: 7,
         time,
@@ -159,7 +163,7 @@ fn plain_format(name: &str, id: u64, fields: &str) -> String {
     format!("name: {name}\nID: {id}\nformat:\n{fields}")
 }
 
-fn traced() -> (Description, BytesMut) {
+fn traced() -> (FileDescription, BytesMut) {
     let tracepoint = |system: &str, name: &str, id, text| EventDesc {
         format: Some(FormatText {
             system: system.into(),
@@ -200,7 +204,7 @@ fn traced() -> (Description, BytesMut) {
     (describe(events), life(&samples))
 }
 
-fn sampled() -> (Description, BytesMut) {
+fn sampled() -> (FileDescription, BytesMut) {
     let grouped = sample::READ | sample::CALLCHAIN;
     let copied = sample::CALLCHAIN | sample::REGS_USER | sample::STACK_USER;
     let mut events = vec![
@@ -208,7 +212,7 @@ fn sampled() -> (Description, BytesMut) {
         event("page-faults", kind::SOFTWARE, 2, grouped),
         event("cycles", kind::HARDWARE, 3, copied),
     ];
-    events[0].group = Some(Group {
+    events[0].group = Some(GroupDesc {
         name: Some(NAME.into()),
         size: 2,
     });

@@ -92,17 +92,17 @@ impl Views {
     }
 
     /// No path leads below a device, so a recording cannot name a file of this machine.
-    fn symbols(&self) -> symbols::Options {
-        symbols::Options {
+    fn symbols(&self) -> symbols::SymbolOptions {
+        symbols::SymbolOptions {
             symfs: Some("/dev/null".into()),
             kallsyms: Some(self.kallsyms.path()),
             cache: None,
-            ..symbols::Options::default()
+            ..symbols::SymbolOptions::default()
         }
     }
 
     pub fn evlist(&self) -> String {
-        use evlist::Detail::*;
+        use evlist::EvlistDetail::*;
         let mut reader = self.reader();
         while let Ok(Some(_)) = reader.next_record() {}
         let details = [Names, Attrs, Groups, Periods, Fields];
@@ -112,11 +112,11 @@ impl Views {
 
     pub fn script(&self) -> String {
         let print = |json, stacks| {
-            let options = script::Options {
+            let options = script::ScriptOptions {
                 fields: Vec::new(),
                 json,
                 nanoseconds: stacks,
-                epoch: script::Epoch::Boot,
+                epoch: script::TimeOrigin::Boot,
                 header: stacks && !json,
                 show_tasks: true,
                 show_mmaps: true,
@@ -126,7 +126,7 @@ impl Views {
                 max_stack: usize::MAX,
                 inline: Some(true),
                 symbols: self.symbols(),
-                only: script::Selection::default(),
+                only: script::SampleSelection::default(),
             };
             let mut out = Vec::new();
             let whole = script::print(self.reader(), &mut out, &options).is_ok();
@@ -145,38 +145,38 @@ impl Views {
     pub fn report(&self) -> String {
         let print = |style, sort: &str, group| {
             let keys = sort.split_terminator(',');
-            let options = report::Options {
+            let options = report::ReportOptions {
                 sort: keys.map(|key| key.parse().expect("a key")).collect(),
                 group,
-                header: report::Header::With,
+                header: report::HeaderMode::With,
                 show_period: true,
                 style,
                 symbols: self.symbols(),
-                ..report::Options::default()
+                ..report::ReportOptions::default()
             };
             let mut out = Vec::new();
             report::print(self.reader(), &mut out, &options).map(|()| out)
         };
-        if let Ok(out) = print(report::Style::Json, "pid,cpu,srcline,symbol", None) {
+        if let Ok(out) = print(report::OutputStyle::Json, "pid,cpu,srcline,symbol", None) {
             json(&out);
         }
         let tables = [("", None), ("comm,trace,name", Some(true))];
-        let tables = tables.map(|(sort, group)| print(report::Style::Plain, sort, group));
+        let tables = tables.map(|(sort, group)| print(report::OutputStyle::Plain, sort, group));
         harmless(&tables.map(Result::unwrap_or_default).concat()).into()
     }
 
     /// No code can be found, so this goes as far as choosing the functions.
     pub fn annotate(&self) {
-        let options = annotate::Options {
+        let options = annotate::AnnotateOptions {
             symbol: None,
             dsos: Vec::new(),
             group: Some(true),
             percent_limit: 1.0,
-            figure: annotate::Figure::Percent,
+            figure: annotate::ColumnValue::Percent,
             percent_type: annotate::PercentType::GlobalPeriod,
             with_source: false,
             time: None,
-            style: report::Style::Plain,
+            style: report::OutputStyle::Plain,
             symbols: self.symbols(),
         };
         let mut out = Vec::new();
@@ -187,12 +187,12 @@ impl Views {
     pub fn export(&self) -> [String; 2] {
         let write = |format| {
             let output = Memory::holding(&[]);
-            let options = export::Options {
+            let options = export::ExportOptions {
                 format,
                 output: Some(output.path()),
                 events: Vec::new(),
                 time: None,
-                measure: export::Measure::Period,
+                measure: export::StackWeight::Period,
                 title: None,
                 inline: Some(true),
                 symbols: self.symbols(),
@@ -200,8 +200,11 @@ impl Views {
             drop(export::write(self.reader(), &options));
             output.bytes()
         };
-        write(export::Format::Timeline);
-        let texts = [export::Format::Folded, export::Format::Flamegraph];
+        write(export::ExportFormat::Timeline);
+        let texts = [
+            export::ExportFormat::Folded,
+            export::ExportFormat::Flamegraph,
+        ];
         texts.map(|format| harmless(&write(format)).into())
     }
 }

@@ -14,17 +14,17 @@ use anyhow::{Context, Result, bail, ensure};
 use object::elf;
 
 use super::arch::Arch;
-use super::image::{Cache, Image};
+use super::image::{ElfReadCache, ProbeElf};
 use crate::text::printable;
 
 /// What makes two paths one file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct FileId {
+pub struct InodeId {
     pub device: u64,
     pub inode: u64,
 }
 
-impl From<&Metadata> for FileId {
+impl From<&Metadata> for InodeId {
     fn from(metadata: &Metadata) -> Self {
         Self {
             device: metadata.dev(),
@@ -35,15 +35,15 @@ impl From<&Metadata> for FileId {
 
 /// A program or shared library of this machine's architecture.
 #[derive(Debug)]
-pub struct Binary {
+pub struct ProbedFile {
     file: File,
     path: PathBuf,
-    id: FileId,
+    id: InodeId,
     changed: i64,
     modified: Option<SystemTime>,
 }
 
-impl Binary {
+impl ProbedFile {
     pub fn open(path: &Path) -> Result<Self> {
         Self::open_as(path, path)
     }
@@ -70,7 +70,7 @@ impl Binary {
         );
         let metadata = file.metadata().map_err(unreadable)?;
         Ok(Self {
-            id: FileId::from(&metadata),
+            id: InodeId::from(&metadata),
             changed: metadata
                 .ctime()
                 .wrapping_mul(1_000_000_000)
@@ -81,7 +81,7 @@ impl Binary {
         })
     }
 
-    pub fn id(&self) -> FileId {
+    pub fn id(&self) -> InodeId {
         self.id
     }
 
@@ -133,14 +133,14 @@ impl Binary {
     }
 
     /// Reads from the parsed file. Only the parts that `read` asks for are loaded.
-    pub(super) fn inspect<T>(&self, read: impl FnOnce(&Image) -> Result<T>) -> Result<T> {
-        let cache = Cache::new(&self.file);
-        let result = Image::parse(&cache).and_then(|image| read(&image));
+    pub(super) fn inspect<T>(&self, read: impl FnOnce(&ProbeElf) -> Result<T>) -> Result<T> {
+        let cache = ElfReadCache::new(&self.file);
+        let result = ProbeElf::parse(&cache).and_then(|image| read(&image));
         result.with_context(|| format!("{self} is truncated or damaged"))
     }
 }
 
-impl fmt::Display for Binary {
+impl fmt::Display for ProbedFile {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&printable(self.path.as_os_str().as_bytes()))
     }

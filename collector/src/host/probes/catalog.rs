@@ -10,13 +10,13 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::functions::{Demangled, Edge, Functions};
-use super::loader::{Loader, open_real};
-use super::lttng::Lttng;
+use super::functions::{DemangledName, EntryOrReturn, FunctionTable};
+use super::loader::{LibrarySearch, open_real};
+use super::lttng::LttngTracepoints;
 use super::names::OtherNames;
 use super::select;
-use super::{Binary, FileId, Probe, Process, usdt};
-use crate::spec::{Kind, LogLevel, Pattern};
+use super::{InodeId, Probe, ProbedFile, ProbedProcess, usdt};
+use crate::spec::{EventKind, LogLevel, Pattern};
 use crate::text::did_you_mean;
 
 /// With more files than this remembered, all are forgotten, and read again when they are mapped.
@@ -24,31 +24,31 @@ const MOST_SEEN: usize = 1 << 16;
 
 /// A probe that a pattern names.
 #[derive(Clone, Debug)]
-pub struct Found {
+pub struct MatchedProbe {
     pub probe: Probe,
     /// The file that holds it, unless the kernel does.
-    pub file: Option<Arc<Binary>>,
-    pub demangled: Option<Arc<Demangled>>,
+    pub file: Option<Arc<ProbedFile>>,
+    pub demangled: Option<Arc<DemangledName>>,
     pub on_return: bool,
     pub level: LogLevel,
 }
 
 /// One file, read once.
 #[derive(Debug)]
-struct Source {
-    binary: Arc<Binary>,
+struct ScannedFile {
+    binary: Arc<ProbedFile>,
     probes: Vec<Probe>,
-    lttng: Lttng,
-    functions: OnceCell<Arc<Functions>>,
+    lttng: LttngTracepoints,
+    functions: OnceCell<Arc<FunctionTable>>,
     /// Kept only while rules are being resolved.
     other_names: OnceCell<OtherNames>,
-    search: Search,
+    search: SearchScope,
     last_mapped: Instant,
 }
 
 /// Whether a pattern with no path looks in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Search {
+pub enum SearchScope {
     /// A target has mapped it.
     Included,
     /// Only the patterns that name it look in it.
@@ -59,8 +59,8 @@ pub enum Search {
 
 /// A file that the catalog holds a descriptor of.
 pub struct OpenFile {
-    pub binary: Arc<Binary>,
-    pub search: Search,
+    pub binary: Arc<ProbedFile>,
+    pub search: SearchScope,
     /// Whether a pattern gives its path.
     pub named: bool,
     /// When we last saw a target map it.
@@ -69,27 +69,27 @@ pub struct OpenFile {
 
 /// Where patterns are looked up. It grows as the targets load files.
 #[derive(Debug)]
-pub struct Catalog {
+pub struct ProbeFiles {
     procfs: PathBuf,
-    loader: Loader,
+    loader: LibrarySearch,
     /// The processes in whose eyes a path is read.
-    viewers: Vec<Process>,
-    sources: Vec<Source>,
+    viewers: Vec<ProbedProcess>,
+    sources: Vec<ScannedFile>,
     /// The source that each path in a pattern stands for.
-    named: HashMap<PathBuf, FileId>,
+    named: HashMap<PathBuf, InodeId>,
     /// The files with no probes that targets have mapped, each with the time of its last change:
     /// they are not held open, so their inodes may be used again.
-    seen: HashSet<(FileId, i64)>,
+    seen: HashSet<(InodeId, i64)>,
     /// The libraries of the command, which a pattern may name without a directory.
     linked: Vec<PathBuf>,
-    kernel: Option<Arc<Functions>>,
+    kernel: Option<Arc<FunctionTable>>,
 }
 
-impl Catalog {
+impl ProbeFiles {
     pub fn new(procfs: &Path) -> Self {
         Self {
             procfs: procfs.to_owned(),
-            loader: Loader::of_environment(),
+            loader: LibrarySearch::of_environment(),
             viewers: Vec::new(),
             sources: Vec::new(),
             named: HashMap::new(),
@@ -116,12 +116,12 @@ impl Catalog {
 
     /// Makes paths in patterns mean what they mean to the process `pid`.
     pub fn view_from(&mut self, pid: u32) {
-        self.viewers.push(Process::new(&self.procfs, pid));
+        self.viewers.push(ProbedProcess::new(&self.procfs, pid));
     }
 
     /// Brings in the files that the process `pid` has mapped.
     pub fn add_process(&mut self, pid: u32) -> Result<()> {
-        for file in Process::new(&self.procfs, pid).files()? {
+        for file in ProbedProcess::new(&self.procfs, pid).files()? {
             if let Err(error) = self.add_file(file) {
                 log::warn!("{error:#}; its probes are left out");
             }
@@ -130,13 +130,13 @@ impl Catalog {
     }
 
     /// Brings in a file that a target maps, and tells whether that adds to what can be found.
-    pub fn add_file(&mut self, binary: Binary) -> Result<bool> {
+    pub fn add_file(&mut self, binary: ProbedFile) -> Result<bool> {
         if let Some(index) = self.position(binary.id()) {
             let source = &mut self.sources[index];
             source.last_mapped = Instant::now();
-            let is_new = source.search == Search::NotMapped;
+            let is_new = source.search == SearchScope::NotMapped;
             if is_new {
-                source.search = Search::Included;
+                source.search = SearchScope::Included;
             }
             return Ok(is_new);
         }
@@ -147,7 +147,7 @@ impl Catalog {
         if !self.seen.insert(version) {
             return Ok(false);
         }
-        let source = Source::read(binary, Search::Included)?;
+        let source = ScannedFile::read(binary, SearchScope::Included)?;
         if source.probes.is_empty() && source.lttng.is_empty() {
             return Ok(false);
         }
@@ -156,7 +156,7 @@ impl Catalog {
         Ok(true)
     }
 
-    pub fn set_search(&mut self, id: FileId, search: Search) {
+    pub fn set_search(&mut self, id: InodeId, search: SearchScope) {
         if let Some(index) = self.position(id) {
             self.sources[index].search = search;
         }
@@ -172,7 +172,7 @@ impl Catalog {
     }
 
     /// Closes `files`. One that a target maps again comes back as a new file.
-    pub fn release(&mut self, files: &[FileId]) {
+    pub fn release(&mut self, files: &[InodeId]) {
         self.named.retain(|_, id| !files.contains(id));
         self.sources.retain(|s| !files.contains(&s.binary.id()));
     }
@@ -193,8 +193,9 @@ impl Catalog {
     /// Forgets the paths that are not `wanted`, and closes the files that only they led to.
     pub fn retain_paths(&mut self, wanted: impl Fn(&Path) -> bool) {
         self.named.retain(|path, _| wanted(path));
-        let named: HashSet<FileId> = self.named.values().copied().collect();
-        (self.sources).retain(|s| s.search != Search::NotMapped || named.contains(&s.binary.id()));
+        let named: HashSet<InodeId> = self.named.values().copied().collect();
+        (self.sources)
+            .retain(|s| s.search != SearchScope::NotMapped || named.contains(&s.binary.id()));
     }
 
     /// Reads the kernel's functions, unless that was done. `traceable` gives ftrace's list of them.
@@ -203,35 +204,41 @@ impl Catalog {
             let path = self.procfs.join("kallsyms");
             let text = fs::read_to_string(&path);
             let text = text.with_context(|| format!("cannot read {}", path.display()))?;
-            self.kernel = Some(Functions::of_kernel(&text, traceable().as_deref()).into());
+            self.kernel = Some(FunctionTable::of_kernel(&text, traceable().as_deref()).into());
         }
         Ok(())
     }
 
     /// The probes that `kind` names. It fails when `kind` names a file, or the kernel, and
     /// nothing in it; with no file named, more may come.
-    pub fn find(&mut self, kind: &Kind) -> Result<Vec<Found>> {
-        let edge = |ret: &bool| if *ret { Edge::Return } else { Edge::Entry };
+    pub fn find(&mut self, kind: &EventKind) -> Result<Vec<MatchedProbe>> {
+        let edge = |ret: &bool| {
+            if *ret {
+                EntryOrReturn::Return
+            } else {
+                EntryOrReturn::Entry
+            }
+        };
         match kind {
-            Kind::Usdt {
+            EventKind::Usdt {
                 path: None,
                 pattern,
             } => Ok(self.search(pattern)),
-            Kind::Usdt {
+            EventKind::Usdt {
                 path: Some(path),
                 pattern,
             } => {
                 let index = self.resolve(path)?;
                 self.usdt_in(&self.sources[index], pattern)
             }
-            Kind::Uprobe { path, pattern, ret } => {
+            EventKind::Uprobe { path, pattern, ret } => {
                 let index = self.resolve(path)?;
                 let source = &self.sources[index];
                 let own = source.functions()?;
                 let others = || source.other_names(own, &self.viewers);
                 select::in_file(&source.binary, own, others, pattern, edge(ret))
             }
-            Kind::Kprobe { pattern, ret } => {
+            EventKind::Kprobe { pattern, ret } => {
                 let kernel = self.kernel.as_ref();
                 let kernel = kernel.context("the kernel's functions were not read")?;
                 select::in_kernel(kernel, pattern, edge(ret))
@@ -241,7 +248,7 @@ impl Catalog {
     }
 
     /// The USDT probes that `pattern` names in the files in scope.
-    pub fn search(&self, pattern: &Pattern) -> Vec<Found> {
+    pub fn search(&self, pattern: &Pattern) -> Vec<MatchedProbe> {
         self.searched()
             .flat_map(|source| self.usdt(source, pattern))
             .collect()
@@ -249,16 +256,16 @@ impl Catalog {
 
     /// `"; did you mean ...?"` with the USDT probes in scope whose names are near `wrong`.
     pub fn suggest(&self, wrong: &str) -> String {
-        did_you_mean(wrong, self.searched().flat_map(Source::names))
+        did_you_mean(wrong, self.searched().flat_map(ScannedFile::names))
     }
 
-    fn searched(&self) -> impl Iterator<Item = &Source> {
-        (self.sources.iter()).filter(|source| source.search == Search::Included)
+    fn searched(&self) -> impl Iterator<Item = &ScannedFile> {
+        (self.sources.iter()).filter(|source| source.search == SearchScope::Included)
     }
 
     /// A complaint if `kind`, which has been found, also matches functions that cannot be probed.
-    pub fn left_out(&self, kind: &Kind) -> Option<String> {
-        let Kind::Uprobe { path, pattern, .. } = kind else {
+    pub fn left_out(&self, kind: &EventKind) -> Option<String> {
+        let EventKind::Uprobe { path, pattern, .. } = kind else {
             return None;
         };
         let source = &self.sources[self.position(*self.named.get(path)?)?];
@@ -272,9 +279,9 @@ impl Catalog {
         ids.filter_map(|id| self.missing_notes_of(id)).collect()
     }
 
-    pub fn missing_notes_of(&self, id: FileId) -> Option<String> {
+    pub fn missing_notes_of(&self, id: InodeId) -> Option<String> {
         let source = &self.sources[self.position(id)?];
-        let noted = self.sources.iter().flat_map(Source::names);
+        let noted = self.sources.iter().flat_map(ScannedFile::names);
         source
             .lttng
             .lacks_notes(noted)
@@ -284,7 +291,7 @@ impl Catalog {
     /// A complaint for each LTTng-UST file whose log levels cannot be read.
     pub fn missing_levels(&self) -> Vec<String> {
         let stripped = self.sources.iter().filter(|s| s.lttng.lost_levels());
-        let complain = |source: &Source| {
+        let complain = |source: &ScannedFile| {
             let (file, level) = (&source.binary, LogLevel::DEFAULT);
             format!(
                 "{file} is stripped, so its log levels are unknown and count as {level}; \
@@ -294,7 +301,7 @@ impl Catalog {
         stripped.map(complain).collect()
     }
 
-    fn usdt(&self, source: &Source, pattern: &Pattern) -> Vec<Found> {
+    fn usdt(&self, source: &ScannedFile, pattern: &Pattern) -> Vec<MatchedProbe> {
         let named = source.probes.iter().filter(|probe| {
             pattern.matches(&probe.name) || pattern.matches(&probe.event["sdt_".len()..])
         });
@@ -302,7 +309,7 @@ impl Catalog {
             // A provider may be built into another file than the calls of its tracepoints.
             let mut definers = std::iter::once(source).chain(&self.sources);
             let level = definers.find_map(|source| source.lttng.level(&probe.name));
-            Found {
+            MatchedProbe {
                 probe: probe.clone(),
                 file: Some(source.binary.clone()),
                 demangled: None,
@@ -313,7 +320,7 @@ impl Catalog {
         found.collect()
     }
 
-    fn usdt_in(&self, source: &Source, pattern: &Pattern) -> Result<Vec<Found>> {
+    fn usdt_in(&self, source: &ScannedFile, pattern: &Pattern) -> Result<Vec<MatchedProbe>> {
         let file = &source.binary;
         if source.lttng.lacks_notes(source.names()) {
             bail!(without_notes(file));
@@ -325,7 +332,7 @@ impl Catalog {
         Ok(found)
     }
 
-    fn position(&self, id: FileId) -> Option<usize> {
+    fn position(&self, id: InodeId) -> Option<usize> {
         self.sources.iter().position(|s| s.binary.id() == id)
     }
 
@@ -339,14 +346,15 @@ impl Catalog {
         let id = binary.id();
         let index = self.position(id).unwrap_or(self.sources.len());
         if index == self.sources.len() {
-            self.sources.push(Source::read(binary, Search::NotMapped)?);
+            self.sources
+                .push(ScannedFile::read(binary, SearchScope::NotMapped)?);
         }
         self.named.insert(path.to_owned(), id);
         Ok(index)
     }
 
     /// Prefers the file that a target runs, since the one now at its path may be a newer one.
-    fn open(&self, path: &Path) -> Result<Binary> {
+    fn open(&self, path: &Path) -> Result<ProbedFile> {
         let bare = path.to_str().filter(|name| !name.contains('/'));
         let is_called = |candidate: &Path| {
             let name = candidate.file_name().unwrap_or_default().to_string_lossy();
@@ -361,7 +369,7 @@ impl Catalog {
             }
         }
         if let Some(linked) = self.linked.iter().find(|linked| is_called(linked)) {
-            return Binary::open(linked);
+            return ProbedFile::open(linked);
         }
         match bare.filter(|_| !path.exists()) {
             None => open_real(path),
@@ -374,11 +382,11 @@ impl Catalog {
     }
 }
 
-impl Source {
-    fn read(binary: Binary, search: Search) -> Result<Self> {
+impl ScannedFile {
+    fn read(binary: ProbedFile, search: SearchScope) -> Result<Self> {
         Ok(Self {
             probes: usdt::probes(&binary)?,
-            lttng: Lttng::read(&binary)?,
+            lttng: LttngTracepoints::read(&binary)?,
             functions: OnceCell::new(),
             other_names: OnceCell::new(),
             binary: Arc::new(binary),
@@ -391,25 +399,25 @@ impl Source {
         self.probes.iter().map(|probe| probe.name.as_str())
     }
 
-    fn functions(&self) -> Result<&Arc<Functions>> {
+    fn functions(&self) -> Result<&Arc<FunctionTable>> {
         if let Some(functions) = self.functions.get() {
             return Ok(functions);
         }
-        let functions = Functions::of_file(&self.binary)?;
+        let functions = FunctionTable::of_file(&self.binary)?;
         Ok(self.functions.get_or_init(|| functions.into()))
     }
 
-    fn other_names(&self, own: &Functions, viewers: &[Process]) -> Result<&OtherNames> {
+    fn other_names(&self, own: &FunctionTable, viewers: &[ProbedProcess]) -> Result<&OtherNames> {
         if let Some(names) = self.other_names.get() {
             return Ok(names);
         }
-        let roots = Vec::from_iter(viewers.iter().map(Process::root));
+        let roots = Vec::from_iter(viewers.iter().map(ProbedProcess::root));
         let names = OtherNames::read(&self.binary, own, &roots)?;
         Ok(self.other_names.get_or_init(|| names))
     }
 }
 
-fn without_notes(file: &Binary) -> String {
+fn without_notes(file: &ProbedFile) -> String {
     format!(
         "{file} has LTTng-UST tracepoints but no USDT notes for them; compile it with \
          -DLTTNG_UST_HAVE_SDT_INTEGRATION, which needs <sys/sdt.h>"

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use object::elf::PF_X;
 
-use super::image::Image;
-use super::{Location, Probe, Semaphore, Site};
+use super::image::ProbeElf;
+use super::{Probe, ProbeLocation, ProbeSite, UsdtSemaphore};
 
 /// As values of `Py_Version`. The first releases of 3.11 are reported to crash on that path.
 const AFFECTED: Range<i32> = 0x030b_0200..0x030c_0000;
@@ -16,13 +16,13 @@ const NOTICE: &str = "Python 3.11 fires function__entry only while the semaphore
                       up, so that is raised too; it slows the interpreter";
 
 /// Gives `function__entry` a site that raises the semaphore of `line`, if the file needs one.
-pub fn mend(image: &Image, probes: &mut [Probe]) -> Option<()> {
+pub fn mend(image: &ProbeElf, probes: &mut [Probe]) -> Option<()> {
     let position = |name| probes.iter().position(|probe| probe.name == name);
     let (entry, line) = (
         position("python:function__entry")?,
         position("python:line")?,
     );
-    let Location::File {
+    let ProbeLocation::File {
         offset: line,
         semaphore: Some(semaphore),
     } = probes[line].sites[0].location
@@ -36,10 +36,10 @@ pub fn mend(image: &Image, probes: &mut [Probe]) -> Option<()> {
         .filter(|version| AFFECTED.contains(version))?;
     let offset = image.offset(address(NEVER_CALLED)?, PF_X)?;
     let distance = semaphore.distance.wrapping_add(line).wrapping_sub(offset);
-    probes[entry].sites.push(Site {
-        location: Location::File {
+    probes[entry].sites.push(ProbeSite {
+        location: ProbeLocation::File {
             offset,
-            semaphore: Some(Semaphore {
+            semaphore: Some(UsdtSemaphore {
                 distance,
                 ..semaphore
             }),

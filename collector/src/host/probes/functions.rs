@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 use object::elf::{PF_X, STT_FUNC, STT_GNU_IFUNC};
 
 use super::arch::Arch;
-use super::{Argument, Binary, Location, Operand, Probe, Site, identifier};
+use super::{Probe, ProbeArgument, ProbeLocation, ProbeSite, ProbedFile, UsdtOperand, identifier};
 use crate::spec::Pattern;
-use crate::symbols::{Names, readable};
+use crate::symbols::{NameStyle, readable};
 use crate::text::printable;
 
 /// The most of a demangled name that goes into its event's name.
@@ -17,17 +17,17 @@ const LONGEST_EVENT: usize = 64;
 
 /// Which end of a function is probed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Edge {
+pub enum EntryOrReturn {
     Entry,
     Return,
 }
 
-impl Edge {
-    fn arguments(self) -> Vec<Argument> {
-        let argument = |name, register| Argument {
+impl EntryOrReturn {
+    fn arguments(self) -> Vec<ProbeArgument> {
+        let argument = |name, register| ProbeArgument {
             name,
             text: String::new(),
-            operand: Ok(Operand::register(register)),
+            operand: Ok(UsdtOperand::register(register)),
         };
         let arch = Arch::NATIVE;
         match self {
@@ -39,9 +39,9 @@ impl Edge {
     }
 
     /// A probe on `function`, whose entries are recorded as `event`.
-    fn probe(self, event: &str, function: &str, at: impl Iterator<Item = Location>) -> Probe {
+    fn probe(self, event: &str, function: &str, at: impl Iterator<Item = ProbeLocation>) -> Probe {
         let suffix = if self == Self::Return { "__return" } else { "" };
-        let site = |location| Site {
+        let site = |location| ProbeSite {
             location,
             arguments: self.arguments(),
             only_for_semaphore: None,
@@ -57,7 +57,7 @@ impl Edge {
 
 /// Functions by name. Static functions and versions of a symbol give one name several places.
 #[derive(Debug, Default)]
-pub struct Functions {
+pub struct FunctionTable {
     /// The system of their events.
     system: String,
     places: BTreeMap<String, BTreeSet<u64>>,
@@ -69,7 +69,7 @@ pub struct Functions {
     /// Go moves stacks, and dies of a return address that it does not know.
     go: bool,
     /// For a table of other names than symbols, the table of symbols.
-    symbols: Option<Arc<Functions>>,
+    symbols: Option<Arc<FunctionTable>>,
     /// The event names that several functions would get.
     ambiguous: OnceLock<HashSet<String>>,
     /// Whether each pattern that was asked about matches a name here.
@@ -78,15 +78,15 @@ pub struct Functions {
 
 /// What `report` calls a function that was selected by its mangled symbol.
 #[derive(Debug)]
-pub struct Demangled {
+pub struct DemangledName {
     pub name: String,
-    symbols: Arc<Functions>,
+    symbols: Arc<FunctionTable>,
 }
 
-impl Demangled {
+impl DemangledName {
     /// `symbol` is one of `symbols`.
-    pub fn of(symbol: &str, symbols: &Arc<Functions>) -> Option<Self> {
-        let name = readable(symbol.as_bytes(), Names::Demangled);
+    pub fn of(symbol: &str, symbols: &Arc<FunctionTable>) -> Option<Self> {
+        let name = readable(symbol.as_bytes(), NameStyle::Demangled);
         (name != symbol).then(|| Self {
             name: name.into_owned(),
             symbols: Arc::clone(symbols),
@@ -109,9 +109,9 @@ pub fn is_cold(symbol: &str) -> bool {
     symbol.contains(".cold")
 }
 
-impl Functions {
+impl FunctionTable {
     /// The functions in a file's symbol tables.
-    pub fn of_file(binary: &Binary) -> Result<Self> {
+    pub fn of_file(binary: &ProbedFile) -> Result<Self> {
         binary.inspect(|image| {
             let mut functions = Self {
                 system: format!("probe_{}", identifier(&binary.stem())),
@@ -210,27 +210,27 @@ impl Functions {
     }
 
     /// Fails if a probe on `edge` would crash the program.
-    pub fn check(&self, edge: Edge) -> Result<()> {
+    pub fn check(&self, edge: EntryOrReturn) -> Result<()> {
         ensure!(
-            !(self.go && edge == Edge::Return),
+            !(self.go && edge == EntryOrReturn::Return),
             "a return probe would crash a Go program; use uprobe: instead"
         );
         Ok(())
     }
 
     /// The probe on one edge of `function`, if it has that edge.
-    pub fn probe(&self, function: &str, edge: Edge) -> Option<Probe> {
+    pub fn probe(&self, function: &str, edge: EntryOrReturn) -> Option<Probe> {
         let places = self.places.get(function)?;
-        let reachable = |&&place: &&u64| edge == Edge::Entry || Some(place) != self.entry;
+        let reachable = |&&place: &&u64| edge == EntryOrReturn::Entry || Some(place) != self.entry;
         let locations = places.iter().filter(reachable).map(|&place| {
             match (self.in_kernel, places.len()) {
-                (false, _) => Location::File {
+                (false, _) => ProbeLocation::File {
                     offset: place,
                     semaphore: None,
                 },
-                (true, 1) => Location::KernelSymbol(function.to_owned()),
+                (true, 1) => ProbeLocation::KernelSymbol(function.to_owned()),
                 // The kernel refuses a name that it has twice.
-                (true, _) => Location::KernelAddress(place),
+                (true, _) => ProbeLocation::KernelAddress(place),
             }
         });
         let probe = edge.probe(&self.event(function), function, locations);
@@ -238,13 +238,19 @@ impl Functions {
     }
 
     /// The probe at a file's `offset`, which a pattern gave as `address` and spelt as `name`.
-    pub fn probe_at(&self, name: &str, address: u64, offset: u64, edge: Edge) -> Option<Probe> {
+    pub fn probe_at(
+        &self,
+        name: &str,
+        address: u64,
+        offset: u64,
+        edge: EntryOrReturn,
+    ) -> Option<Probe> {
         let event = format!("{}:abs_{address:x}", self.system);
-        let location = Location::File {
+        let location = ProbeLocation::File {
             offset,
             semaphore: None,
         };
-        (edge == Edge::Entry || Some(offset) != self.entry)
+        (edge == EntryOrReturn::Entry || Some(offset) != self.entry)
             .then(|| edge.probe(&event, name, [location].into_iter()))
     }
 
@@ -299,27 +305,29 @@ mod tests {
 
     #[test]
     fn only_functions_that_ftrace_lists_are_offered() {
-        let all = Functions::of_kernel(KALLSYMS, None);
+        let all = FunctionTable::of_kernel(KALLSYMS, None);
         assert!(
             all.names()
                 .eq(["alias", "show.isra.0", "untraceable", "vfs_read"])
         );
-        let listed = Functions::of_kernel(KALLSYMS, Some("vfs_read\nshow.isra.0 [loop]\n"));
+        let listed = FunctionTable::of_kernel(KALLSYMS, Some("vfs_read\nshow.isra.0 [loop]\n"));
         assert!(listed.names().eq(["alias", "show.isra.0", "vfs_read"]));
     }
 
     #[test]
     fn a_name_that_the_kernel_has_twice_is_probed_by_address() {
-        let functions = Functions::of_kernel(KALLSYMS, None);
-        let unique = functions.probe("vfs_read", Edge::Return).unwrap();
+        let functions = FunctionTable::of_kernel(KALLSYMS, None);
+        let unique = functions.probe("vfs_read", EntryOrReturn::Return).unwrap();
         assert_eq!(unique.event, "probe:vfs_read__return");
-        let symbol = Location::KernelSymbol("vfs_read".into());
+        let symbol = ProbeLocation::KernelSymbol("vfs_read".into());
         assert_eq!(unique.sites[0].location, symbol);
 
-        let twice = functions.probe("show.isra.0", Edge::Entry).unwrap();
+        let twice = functions
+            .probe("show.isra.0", EntryOrReturn::Entry)
+            .unwrap();
         assert_eq!(twice.event, "probe:show_isra_0");
         let addresses = [0xffff_0000_0000_0040, 0xffff_0000_0000_0050];
         let locations = twice.sites.into_iter().map(|site| site.location);
-        assert!(locations.eq(addresses.map(Location::KernelAddress)));
+        assert!(locations.eq(addresses.map(ProbeLocation::KernelAddress)));
     }
 }

@@ -11,26 +11,26 @@ use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, SectionTa
 use object::read::{ReadCache, ReadRef, StringTable};
 
 /// Reads instead of mapping, so that a file cut short under us is an error and not a signal.
-pub type Cache<'a> = ReadCache<&'a File>;
+pub type ElfReadCache<'a> = ReadCache<&'a File>;
 type Header = FileHeader64<LE>;
 
-pub struct Image<'a> {
-    data: &'a Cache<'a>,
+pub struct ProbeElf<'a> {
+    data: &'a ElfReadCache<'a>,
     header: &'a Header,
     segments: &'a [ProgramHeader64<LE>],
-    sections: SectionTable<'a, Header, &'a Cache<'a>>,
+    sections: SectionTable<'a, Header, &'a ElfReadCache<'a>>,
 }
 
 /// A symbol that the file defines.
-pub struct Symbol<'a> {
+pub struct ElfSymbol<'a> {
     pub name: &'a str,
     pub address: u64,
     /// Its `STT_` type.
     pub kind: u8,
 }
 
-impl<'a> Image<'a> {
-    pub fn parse(data: &'a Cache<'a>) -> Result<Self> {
+impl<'a> ProbeElf<'a> {
+    pub fn parse(data: &'a ElfReadCache<'a>) -> Result<Self> {
         let header = Header::parse(data)?;
         let segments = header.program_headers(LE, data)?;
         let length = data.len().unwrap_or(0);
@@ -123,7 +123,7 @@ impl<'a> Image<'a> {
     }
 
     /// The symbols of both tables. An exported symbol may come twice.
-    pub fn symbols(&self) -> Result<Vec<Symbol<'a>>> {
+    pub fn symbols(&self) -> Result<Vec<ElfSymbol<'a>>> {
         let mut symbols = Vec::new();
         for kind in [elf::SHT_SYMTAB, elf::SHT_DYNSYM] {
             let table = self.sections.symbols(LE, self.data, kind)?;
@@ -135,7 +135,7 @@ impl<'a> Image<'a> {
             let defined = table.iter().filter(|symbol| !symbol.is_undefined(LE));
             symbols.extend(defined.filter_map(|symbol| {
                 let versioned = str::from_utf8(symbol.name(LE, names).ok()?).ok()?;
-                Some(Symbol {
+                Some(ElfSymbol {
                     name: versioned.split('@').next()?,
                     address: symbol.st_value(LE),
                     kind: symbol.st_type(),

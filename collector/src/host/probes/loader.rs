@@ -13,7 +13,7 @@ use std::{env, iter};
 use anyhow::{Context, Result, bail};
 use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 
-use super::Binary;
+use super::ProbedFile;
 use crate::text::until_nul;
 
 /// The kernel's limits on a `#!` line, and on scripts that interpret scripts.
@@ -22,7 +22,7 @@ const SHEBANG_DEPTH: usize = 5;
 
 /// What steers the search for programs and libraries.
 #[derive(Clone, Debug, Default)]
-pub struct Loader {
+pub struct LibrarySearch {
     path: Vec<PathBuf>,
     library_path: Vec<PathBuf>,
     preload: Vec<OsString>,
@@ -32,13 +32,13 @@ pub struct Loader {
 
 /// The directories that one file adds to the search for the libraries that it needs.
 #[derive(Clone, Default)]
-struct Search {
+struct RunPath {
     /// Its `DT_RPATH` and those of the files that led to it.
     inherited: Vec<PathBuf>,
     runpath: Vec<PathBuf>,
 }
 
-impl Loader {
+impl LibrarySearch {
     /// The loader that a child of ours gets.
     pub fn of_environment() -> Self {
         let directories = |list: OsString| env::split_paths(&list).collect();
@@ -57,7 +57,7 @@ impl Loader {
     }
 
     /// The program that runs `command`, then its libraries.
-    pub fn command_files(&self, command: &OsStr) -> Result<Vec<Binary>> {
+    pub fn command_files(&self, command: &OsStr) -> Result<Vec<ProbedFile>> {
         let mut path = self.program(command)?;
         for _ in 0..SHEBANG_DEPTH {
             match interpreter(&path) {
@@ -81,7 +81,7 @@ impl Loader {
     }
 
     /// The installed library called `name`, with or without its `.so.N`.
-    pub fn installed_library(&self, name: &str) -> Option<Binary> {
+    pub fn installed_library(&self, name: &str) -> Option<ProbedFile> {
         let versioned = format!("{name}.so");
         let named = cache_entries(&self.cache)
             .filter(|(key, _)| *key == name.as_bytes() || key.starts_with(versioned.as_bytes()));
@@ -92,10 +92,10 @@ impl Loader {
 
     /// `program` and all that it needs, breadth first. A missing library is left to the real
     /// loader to report.
-    fn with_libraries(&self, program: Binary) -> Result<Vec<Binary>> {
+    fn with_libraries(&self, program: ProbedFile) -> Result<Vec<ProbedFile>> {
         let mut names: HashSet<OsString> = HashSet::new();
         let mut ids = HashSet::from([program.id()]);
-        let mut queue = VecDeque::from([(program, Search::default())]);
+        let mut queue = VecDeque::from([(program, RunPath::default())]);
         let mut files = Vec::new();
         while let Some((file, loaded_by)) = queue.pop_front() {
             let (mut needed, search) = needs(&file, loaded_by)?;
@@ -114,7 +114,7 @@ impl Loader {
     }
 
     /// The library called `name`. Where it has builds for several generations of CPU, all of them.
-    fn library(&self, name: &OsStr, search: &Search) -> Vec<Binary> {
+    fn library(&self, name: &OsStr, search: &RunPath) -> Vec<ProbedFile> {
         if name.as_bytes().contains(&b'/') {
             return open_real(name.as_ref()).into_iter().collect();
         }
@@ -143,14 +143,14 @@ impl Loader {
                     .filter_map(|path| open_real(path).ok())
                     .collect()
             })
-            .find(|found: &Vec<Binary>| !found.is_empty())
+            .find(|found: &Vec<ProbedFile>| !found.is_empty())
             .unwrap_or_default()
     }
 }
 
 /// Opens a file under the name that the kernel will report for its mappings.
-pub(super) fn open_real(path: &Path) -> Result<Binary> {
-    Binary::open(&fs::canonicalize(path).unwrap_or_else(|_| path.to_owned()))
+pub(super) fn open_real(path: &Path) -> Result<ProbedFile> {
+    ProbedFile::open(&fs::canonicalize(path).unwrap_or_else(|_| path.to_owned()))
 }
 
 /// Where `dir` may hold the library `name`.
@@ -163,7 +163,7 @@ fn builds(dir: &Path, name: &OsStr) -> Vec<PathBuf> {
 }
 
 /// The names of the files that `file` needs, and where it says to look.
-fn needs(file: &Binary, loaded_by: Search) -> Result<(Vec<OsString>, Search)> {
+fn needs(file: &ProbedFile, loaded_by: RunPath) -> Result<(Vec<OsString>, RunPath)> {
     let origin = file.path().parent().unwrap_or(Path::new("."));
     let origin = origin.to_string_lossy();
     let expand = |text: &OsStr| {
@@ -177,7 +177,7 @@ fn needs(file: &Binary, loaded_by: Search) -> Result<(Vec<OsString>, Search)> {
                 .flat_map(|list| Vec::from_iter(env::split_paths(&list)))
                 .collect())
         };
-        let search = Search {
+        let search = RunPath {
             inherited: [directories(DT_RPATH)?, loaded_by.inherited].concat(),
             runpath: directories(DT_RUNPATH)?,
         };
@@ -228,10 +228,10 @@ mod tests {
     #[test]
     fn our_own_files_are_the_ones_that_the_loader_mapped() {
         let program = env::current_exe().unwrap();
-        let loader = Loader::of_environment();
+        let loader = LibrarySearch::of_environment();
         let predicted = loader.command_files(program.as_os_str()).unwrap();
-        let process = super::super::Process::new("/proc".as_ref(), std::process::id());
-        let ids = |files: &[Binary]| files.iter().map(Binary::id).collect::<HashSet<_>>();
+        let process = super::super::ProbedProcess::new("/proc".as_ref(), std::process::id());
+        let ids = |files: &[ProbedFile]| files.iter().map(ProbedFile::id).collect::<HashSet<_>>();
         assert_eq!(ids(&predicted), ids(&process.files().unwrap()));
     }
 
@@ -249,7 +249,7 @@ mod tests {
             assert_eq!(interpreter(&script), expected.map(From::from), "{line}");
         }
         fs::write(&script, format!("#!{}", script.display())).unwrap();
-        let error = Loader::default().command_files(script.as_os_str());
+        let error = LibrarySearch::default().command_files(script.as_os_str());
         assert!(error.unwrap_err().to_string().contains("nest too deeply"));
     }
 }

@@ -6,34 +6,34 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{Binary, Catalog, FileId, Found, Search};
-use crate::host::Roots;
+use super::{InodeId, MatchedProbe, ProbeFiles, ProbedFile, SearchScope};
+use crate::host::HostRoots;
 use crate::host::process::Procfs;
 use crate::kernel::probe::ProbePmu;
-use crate::plan::event::{Candidate, Defaults};
-use crate::plan::probes::{self, Formats};
-use crate::plan::recording::Plan;
+use crate::plan::event::{EventDefaults, MatchedEvent};
+use crate::plan::probes::{self, ProbeFormats};
+use crate::plan::recording::RecordingPlan;
 use crate::plan::scope::Scope;
 use crate::spec::rule::RuleRequest;
-use crate::spec::{EventSpec, Kind, Pattern};
+use crate::spec::{EventKind, EventSpec, Pattern};
 
 /// Lists the processes in scope. From its first call on, their new files are reported.
-pub type Census = Box<dyn FnMut() -> Vec<u32> + Send>;
+pub type ScopeProcesses = Box<dyn FnMut() -> Vec<u32> + Send>;
 
 /// No file is read until a rule names a probe.
-pub struct Lookup {
-    roots: Roots,
-    catalog: Catalog,
+pub struct ProbeCatalog {
+    roots: HostRoots,
+    catalog: ProbeFiles,
     /// What each entry of a rule names, as of the last time that it was resolved.
-    pub found: HashMap<Kind, Vec<Found>>,
-    pub formats: Formats,
+    pub found: HashMap<EventKind, Vec<MatchedProbe>>,
+    pub formats: ProbeFormats,
     /// The command that is the target, until its files are read.
     command: Option<OsString>,
-    census: Census,
+    census: ScopeProcesses,
     /// Whether the files of the processes in scope have been read.
     searched: bool,
     /// Set while rules that were accepted long ago take in a new file.
-    pub late: Option<Late>,
+    pub late: Option<LateProbes>,
     /// Whether nothing will be attached, so that the limit on sites does not apply.
     pub only_lists: bool,
     warnings: Vec<String>,
@@ -41,19 +41,19 @@ pub struct Lookup {
 
 /// What a new file may add to a recording.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Late {
+pub enum LateProbes {
     Events,
     /// The output is a stream, which cannot gain events.
     SitesOnly,
 }
 
-impl Lookup {
-    pub fn new(roots: &Roots) -> Self {
+impl ProbeCatalog {
+    pub fn new(roots: &HostRoots) -> Self {
         Self {
             roots: roots.clone(),
-            catalog: Catalog::new(&roots.procfs),
+            catalog: ProbeFiles::new(&roots.procfs),
             found: HashMap::new(),
-            formats: Formats::default(),
+            formats: ProbeFormats::default(),
             command: None,
             census: Box::new(Vec::new),
             searched: false,
@@ -79,7 +79,7 @@ impl Lookup {
     }
 
     /// Hands the listing of processes to a recording that has begun.
-    pub fn follow(&mut self, census: Census) {
+    pub fn follow(&mut self, census: ScopeProcesses) {
         self.census = census;
     }
 
@@ -89,7 +89,7 @@ impl Lookup {
         std::mem::take(&mut self.searched)
     }
 
-    pub fn catalog(&self) -> &Catalog {
+    pub fn catalog(&self) -> &ProbeFiles {
         &self.catalog
     }
 
@@ -101,11 +101,11 @@ impl Lookup {
     pub fn names_usdt(&self) -> bool {
         self.found
             .keys()
-            .any(|kind| matches!(kind, Kind::Usdt { .. }))
+            .any(|kind| matches!(kind, EventKind::Usdt { .. }))
     }
 
     /// Brings in a file that a target has mapped since. Tells whether it has anything new.
-    pub fn add_file(&mut self, file: Binary) -> Result<bool> {
+    pub fn add_file(&mut self, file: ProbedFile) -> Result<bool> {
         let is_new = self.catalog.add_file(file)?;
         if is_new {
             self.search_again();
@@ -113,14 +113,14 @@ impl Lookup {
         Ok(is_new)
     }
 
-    /// Leaves out a file that [`Lookup::add_file`] brought in, or includes it again.
-    pub fn set_search(&mut self, file: FileId, search: Search) {
+    /// Leaves out a file that [`ProbeCatalog::add_file`] brought in, or includes it again.
+    pub fn set_search(&mut self, file: InodeId, search: SearchScope) {
         self.catalog.set_search(file, search);
         self.search_again();
     }
 
     /// Closes `files`, and forgets their probes.
-    pub fn release(&mut self, files: &[FileId]) {
+    pub fn release(&mut self, files: &[InodeId]) {
         self.catalog.release(files);
         self.formats.forget(files);
         for found in self.found.values_mut() {
@@ -129,7 +129,7 @@ impl Lookup {
     }
 
     /// The entries whose named file has been released.
-    pub fn without_file(&self) -> Vec<Kind> {
+    pub fn without_file(&self) -> Vec<EventKind> {
         let is_unknown = |path| !self.catalog.knows(path);
         let kinds = self.found.keys();
         let kinds = kinds.filter(|kind| kind.probe_path().is_some_and(is_unknown));
@@ -137,7 +137,7 @@ impl Lookup {
     }
 
     /// Looks `kind` up in the file that is at its path now. Gives that file, if there is one.
-    pub fn find_again(&mut self, kind: &Kind) -> Result<Option<Arc<Binary>>> {
+    pub fn find_again(&mut self, kind: &EventKind) -> Result<Option<Arc<ProbedFile>>> {
         let found = match self.catalog.find(kind) {
             Ok(found) => found,
             Err(error) if kind.probe_path().is_some_and(|p| self.catalog.knows(p)) => {
@@ -153,7 +153,7 @@ impl Lookup {
 
     fn search_again(&mut self) {
         for (kind, found) in &mut self.found {
-            if let Kind::Usdt {
+            if let EventKind::Usdt {
                 path: None,
                 pattern,
             } = kind
@@ -168,9 +168,9 @@ impl Lookup {
         &mut self,
         (spec, pattern): (&EventSpec, &Pattern),
         rule: &RuleRequest,
-        defaults: &Defaults,
+        defaults: &EventDefaults,
         traceable: impl FnOnce() -> Option<String>,
-    ) -> Result<Vec<Candidate>> {
+    ) -> Result<Vec<MatchedEvent>> {
         if !self.found.contains_key(&spec.kind) {
             self.prepare(&spec.kind, traceable)?;
             let found = self.catalog.find(&spec.kind)?;
@@ -178,7 +178,7 @@ impl Lookup {
         }
         let found = &self.found[&spec.kind];
         ensure!(
-            rule.loglevel.is_none() || matches!(spec.kind, Kind::Usdt { .. }),
+            rule.loglevel.is_none() || matches!(spec.kind, EventKind::Usdt { .. }),
             "{}: functions have no log level; it applies to usdt: events",
             spec.text
         );
@@ -187,12 +187,12 @@ impl Lookup {
         }
         let mut candidates = self.formats.candidates(found, (spec, pattern), defaults)?;
         match self.late {
-            None => Formats::check_strings(spec, &candidates)?,
-            Some(Late::Events) => {}
-            Some(Late::SitesOnly) => candidates.retain(|c| self.formats.is_fixed(&c.event)),
+            None => ProbeFormats::check_strings(spec, &candidates)?,
+            Some(LateProbes::Events) => {}
+            Some(LateProbes::SitesOnly) => candidates.retain(|c| self.formats.is_fixed(&c.event)),
         }
         self.warnings.extend(self.catalog.left_out(&spec.kind));
-        if let Kind::Usdt { path, .. } = &spec.kind {
+        if let EventKind::Usdt { path, .. } = &spec.kind {
             self.warnings.extend(
                 self.catalog
                     .missing_notes()
@@ -216,12 +216,16 @@ impl Lookup {
     }
 
     /// Reads what `kind` will be looked up in.
-    fn prepare(&mut self, kind: &Kind, traceable: impl FnOnce() -> Option<String>) -> Result<()> {
-        if let Kind::Kprobe { .. } = kind {
+    fn prepare(
+        &mut self,
+        kind: &EventKind,
+        traceable: impl FnOnce() -> Option<String>,
+    ) -> Result<()> {
+        if let EventKind::Kprobe { .. } = kind {
             ProbePmu::kprobe(&self.roots.sysfs)?;
             return self.catalog.add_kernel(traceable);
         }
-        let searches = matches!(kind, Kind::Usdt { path: None, .. });
+        let searches = matches!(kind, EventKind::Usdt { path: None, .. });
         if let Some(command) = self.command.take()
             && let Err(error) = self.catalog.add_command(&command)
             && searches
@@ -242,9 +246,9 @@ impl Lookup {
     }
 
     /// Call it with the plan in force, after a change has been applied or has failed.
-    pub fn settle(&mut self, plan: &Plan) {
+    pub fn settle(&mut self, plan: &RecordingPlan) {
         self.formats.settle(plan);
-        let kinds: HashSet<&Kind> = plan.rules.iter().flat_map(probes::kinds).collect();
+        let kinds: HashSet<&EventKind> = plan.rules.iter().flat_map(probes::kinds).collect();
         self.found.retain(|kind, _| kinds.contains(kind));
         let paths: HashSet<_> = kinds.iter().filter_map(|kind| kind.probe_path()).collect();
         self.catalog.retain_paths(|path| paths.contains(path));

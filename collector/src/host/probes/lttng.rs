@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use super::Binary;
+use super::ProbedFile;
 use crate::spec::LogLevel;
 
 /// Precedes `PROVIDER___NAME` in the symbol of a tracepoint's level, even when C++ mangles it.
@@ -14,15 +14,15 @@ const NAME_SECTIONS: [&str; 2] = ["lttng_ust_tracepoints_strings", "__tracepoint
 
 /// The LTTng-UST tracepoints that one file defines. Their sites may be in other files.
 #[derive(Clone, Debug, Default)]
-pub struct Lttng {
+pub struct LttngTracepoints {
     /// The names of providers and of tracepoints.
     words: BTreeSet<String>,
     levels: BTreeMap<String, LogLevel>,
     stripped: bool,
 }
 
-impl Lttng {
-    pub fn read(binary: &Binary) -> Result<Self> {
+impl LttngTracepoints {
+    pub fn read(binary: &ProbedFile) -> Result<Self> {
         // The tracer's own libraries have tracepoints too, which are not the user's to rebuild.
         if binary.stem().starts_with("liblttng-ust") {
             return Ok(Self::default());

@@ -16,12 +16,12 @@ mod select;
 mod usdt;
 
 pub use arch::{Arch, Register};
-pub use binary::{Binary, FileId};
-pub use catalog::{Catalog, Found, OpenFile, Search};
-pub use functions::Demangled;
-pub use lookup::{Census, Late, Lookup};
-pub use operand::Operand;
-pub use process::{Process, Raised};
+pub use binary::{InodeId, ProbedFile};
+pub use catalog::{MatchedProbe, OpenFile, ProbeFiles, SearchScope};
+pub use functions::DemangledName;
+pub use lookup::{LateProbes, ProbeCatalog, ScopeProcesses};
+pub use operand::UsdtOperand;
+pub use process::{ProbedProcess, SemaphoreResult};
 
 /// The most arguments that `<sys/sdt.h>` can describe.
 const MAX_ARGUMENTS: usize = 12;
@@ -34,14 +34,14 @@ pub struct Probe {
     /// The `system:name` of the event that it is recorded as.
     pub event: String,
     /// Never empty. Inlining gives one probe many sites.
-    pub sites: Vec<Site>,
+    pub sites: Vec<ProbeSite>,
 }
 
 /// One instruction to trap.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Site {
-    pub location: Location,
-    pub arguments: Vec<Argument>,
+pub struct ProbeSite {
+    pub location: ProbeLocation,
+    pub arguments: Vec<ProbeArgument>,
     /// For a site that records nothing, why its semaphore is wanted.
     pub only_for_semaphore: Option<&'static str>,
     /// Whether it has a semaphore that the file does not hold, as in `.bss`. The kernel cannot
@@ -50,10 +50,10 @@ pub struct Site {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Location {
+pub enum ProbeLocation {
     File {
         offset: u64,
-        semaphore: Option<Semaphore>,
+        semaphore: Option<UsdtSemaphore>,
     },
     KernelSymbol(String),
     KernelAddress(u64),
@@ -62,7 +62,7 @@ pub enum Location {
 /// The counter that a program tests before it prepares a probe's arguments. The kernel raises it
 /// for as long as the probe is attached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Semaphore {
+pub struct UsdtSemaphore {
     /// Its place in the file.
     pub offset: u64,
     /// What to add to the address of the site to get its own.
@@ -73,13 +73,13 @@ pub struct Semaphore {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Argument {
+pub struct ProbeArgument {
     /// The field that it is recorded as.
     pub name: String,
     /// The operand as its note spells it. A function's arguments have none.
     pub text: String,
     /// Where it is, or why we cannot tell.
-    pub operand: Result<Operand, String>,
+    pub operand: Result<UsdtOperand, String>,
 }
 
 /// `name` with only the characters that readers of a format file accept in one.

@@ -8,10 +8,10 @@ use anyhow::{Context, Result, ensure};
 use iced_x86::{Decoder, DecoderOptions};
 use object::elf::PF_X;
 
-use super::functions::{Edge, Functions, is_cold};
-use super::{Arch, Binary, Probe};
+use super::functions::{EntryOrReturn, FunctionTable, is_cold};
+use super::{Arch, Probe, ProbedFile};
 use crate::spec::Pattern;
-use crate::symbols::{Code, CodeKind, Names, readable};
+use crate::symbols::{CodeKind, FileCode, NameStyle, readable};
 
 /// The longest instruction of x86-64, in bytes.
 const LONGEST_INSTRUCTION: u64 = 15;
@@ -19,12 +19,12 @@ const LONGEST_INSTRUCTION: u64 = 15;
 #[derive(Debug)]
 pub struct OtherNames {
     /// The functions of the file and of its debug file, by symbol.
-    symbols: Arc<Functions>,
-    demangled: Arc<Functions>,
+    symbols: Arc<FunctionTable>,
+    demangled: Arc<FunctionTable>,
     /// `name@plt` and `name@VERSION`.
-    suffixed: Arc<Functions>,
+    suffixed: Arc<FunctionTable>,
     /// Labels and `.cold` parts, which are jumped to and so have no return address.
-    labels: Arc<Functions>,
+    labels: Arc<FunctionTable>,
     /// The offsets at which a function starts.
     entries: BTreeSet<u64>,
     /// Those, and other offsets at which an instruction starts.
@@ -33,13 +33,13 @@ pub struct OtherNames {
 
 impl OtherNames {
     /// `own` has the functions in the tables of `binary`. A debug file may be under `roots`.
-    pub fn read(binary: &Binary, own: &Functions, roots: &[PathBuf]) -> Result<Self> {
-        let code = Code::read(&binary.route(), binary.path(), roots);
+    pub fn read(binary: &ProbedFile, own: &FunctionTable, roots: &[PathBuf]) -> Result<Self> {
+        let code = FileCode::read(&binary.route(), binary.path(), roots);
         let code = code.with_context(|| format!("cannot read the symbols of {binary}"))?;
         binary.inspect(|image| Ok(Self::new(&code, own, |at| image.offset(at, PF_X))))
     }
 
-    fn new(code: &Code, own: &Functions, offset_of: impl Fn(u64) -> Option<u64>) -> Self {
+    fn new(code: &FileCode, own: &FunctionTable, offset_of: impl Fn(u64) -> Option<u64>) -> Self {
         let offsets = |addresses: &[u64]| {
             BTreeSet::from_iter(addresses.iter().filter_map(|&at| offset_of(at)))
         };
@@ -53,7 +53,7 @@ impl OtherNames {
                 continue;
             };
             boundaries.insert(offset);
-            let shown = readable(symbol.name.as_bytes(), Names::Demangled);
+            let shown = readable(symbol.name.as_bytes(), NameStyle::Demangled);
             let [bare, bare_shown] = [&*symbol.name, &*shown].map(without_suffix);
             match symbol.kind {
                 CodeKind::Ifunc => {
@@ -92,7 +92,7 @@ impl OtherNames {
         boundaries.extend(&entries);
         cold.iter().for_each(|offset| _ = entries.remove(offset));
         let symbols = Arc::new(symbols);
-        let beside = |table: Functions| Arc::new(table.beside(&symbols));
+        let beside = |table: FunctionTable| Arc::new(table.beside(&symbols));
         Self {
             demangled: beside(demangled),
             suffixed: beside(suffixed),
@@ -104,9 +104,14 @@ impl OtherNames {
     }
 
     /// The tables to try for `pattern`, in order. The first that it matches in decides.
-    pub fn tables(&self, pattern: &Pattern, edge: Edge) -> impl Iterator<Item = &Arc<Functions>> {
+    pub fn tables(
+        &self,
+        pattern: &Pattern,
+        edge: EntryOrReturn,
+    ) -> impl Iterator<Item = &Arc<FunctionTable>> {
         let suffixed = pattern.as_str().contains('@').then_some(&self.suffixed);
-        let labels = (pattern.matches_one_name() && edge == Edge::Entry).then_some(&self.labels);
+        let labels =
+            (pattern.matches_one_name() && edge == EntryOrReturn::Entry).then_some(&self.labels);
         let always = [&self.symbols, &self.demangled];
         always.into_iter().chain(suffixed).chain(labels)
     }
@@ -117,7 +122,13 @@ impl OtherNames {
 
     /// The probe at `address`, which was written as `name`. A breakpoint inside an instruction, or
     /// a return probe where the stack has no return address, would corrupt the program.
-    pub fn probe_at(&self, binary: &Binary, name: &str, address: u64, edge: Edge) -> Result<Probe> {
+    pub fn probe_at(
+        &self,
+        binary: &ProbedFile,
+        name: &str,
+        address: u64,
+        edge: EntryOrReturn,
+    ) -> Result<Probe> {
         // `report` prints a file offset for code that has no name.
         let offset = binary.inspect(|image| {
             let as_offset = Some(address).filter(|&offset| image.is_code(offset));
@@ -134,7 +145,8 @@ impl OtherNames {
             address.wrapping_sub(inside)
         );
         let probe = self.symbols.probe_at(name, address, offset, edge);
-        let probe = probe.filter(|_| edge == Edge::Entry || self.entries.contains(&offset));
+        let probe =
+            probe.filter(|_| edge == EntryOrReturn::Entry || self.entries.contains(&offset));
         probe.with_context(|| {
             format!("no function that returns is known to start at {name} in {binary}; use uprobe: instead")
         })
@@ -146,7 +158,7 @@ fn without_suffix(name: &str) -> &str {
 }
 
 /// The offset of the instruction that holds `offset`, given that one starts at `start`.
-fn instruction_at(binary: &Binary, start: u64, offset: u64) -> Result<u64> {
+fn instruction_at(binary: &ProbedFile, start: u64, offset: u64) -> Result<u64> {
     if Arch::NATIVE == Arch::Arm64 {
         return Ok(offset & !3);
     }

@@ -6,7 +6,7 @@ use super::arch::{Arch, Register};
 
 /// How to compute one argument: `constant + base + (index << scale)`, or the memory there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Operand {
+pub struct UsdtOperand {
     pub constant: i64,
     pub base: Option<Register>,
     pub index: Option<Register>,
@@ -19,7 +19,7 @@ pub struct Operand {
     pub signed: bool,
 }
 
-impl Operand {
+impl UsdtOperand {
     /// All 64 bits of `register`.
     pub fn register(register: Register) -> Self {
         Self {
@@ -31,7 +31,7 @@ impl Operand {
 }
 
 /// Where an operand was written, which gives meaning to the symbols in it.
-pub struct Place<'a> {
+pub struct OperandContext<'a> {
     pub arch: Arch,
     /// The link-time address of the probe.
     pub address: u64,
@@ -54,7 +54,7 @@ pub fn split(arguments: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Decodes one operand, such as `-4@8(%rbp)` or `8@[sp, 16]`.
-pub fn parse(text: &str, place: &Place) -> Result<Operand> {
+pub fn parse(text: &str, place: &OperandContext) -> Result<UsdtOperand> {
     // The first version of the notes gave no widths.
     let (width, location) = text.split_once('@').unwrap_or(("8", text));
     // An `f` marks floating point, whose bits are recorded as they are.
@@ -67,14 +67,14 @@ pub fn parse(text: &str, place: &Place) -> Result<Operand> {
         Arch::X86_64 => x86_64(location, place)?,
         Arch::Arm64 => arm64(location, place)?,
     };
-    Ok(Operand {
+    Ok(UsdtOperand {
         size: operand.size.min(size),
         signed: width.starts_with('-'),
         ..operand
     })
 }
 
-fn x86_64(text: &str, place: &Place) -> Result<Operand> {
+fn x86_64(text: &str, place: &OperandContext) -> Result<UsdtOperand> {
     if let Some(immediate) = text.strip_prefix('$') {
         return sum(immediate, place);
     }
@@ -114,7 +114,7 @@ fn x86_64(text: &str, place: &Place) -> Result<Operand> {
     Ok(operand)
 }
 
-fn arm64(text: &str, place: &Place) -> Result<Operand> {
+fn arm64(text: &str, place: &OperandContext) -> Result<UsdtOperand> {
     let Some(address) = text.strip_prefix('[') else {
         return match (text, number(text.trim_start_matches('#'))) {
             ("xzr" | "wzr", _) => Ok(constant(0)),
@@ -146,7 +146,7 @@ fn arm64(text: &str, place: &Place) -> Result<Operand> {
 }
 
 /// The value of an immediate offset, or nothing if `text` is not one.
-fn arm64_offset(text: &str, place: &Place) -> Result<Option<i64>> {
+fn arm64_offset(text: &str, place: &OperandContext) -> Result<Option<i64>> {
     let Some(symbolic) = text.strip_prefix(":lo12:") else {
         return Ok(number(text));
     };
@@ -155,26 +155,26 @@ fn arm64_offset(text: &str, place: &Place) -> Result<Option<i64>> {
     Ok(Some(address & 0xfff))
 }
 
-fn constant(constant: i64) -> Operand {
-    Operand {
+fn constant(constant: i64) -> UsdtOperand {
+    UsdtOperand {
         constant,
         size: 8,
-        ..Operand::default()
+        ..UsdtOperand::default()
     }
 }
 
-fn in_register(name: &str, arch: Arch) -> Result<Operand> {
+fn in_register(name: &str, arch: Arch) -> Result<UsdtOperand> {
     let (register, size) = arch
         .register(name)
         .with_context(|| format!("{name} is not a general-purpose register"))?;
-    Ok(Operand {
+    Ok(UsdtOperand {
         size,
-        ..Operand::register(register)
+        ..UsdtOperand::register(register)
     })
 }
 
 /// Adds `name << scale` to an address.
-fn add_register(address: &mut Operand, name: &str, scale: u8, arch: Arch) -> Result<()> {
+fn add_register(address: &mut UsdtOperand, name: &str, scale: u8, arch: Arch) -> Result<()> {
     let register = in_register(name, arch)?;
     ensure!(register.size == 8, "{name} cannot hold a 64-bit address");
     if address.base.is_none() && scale == 0 {
@@ -188,18 +188,18 @@ fn add_register(address: &mut Operand, name: &str, scale: u8, arch: Arch) -> Res
 
 /// A sum such as `40+stats`. A symbol is reached from the program counter, which holds the probe's
 /// own address wherever the file was loaded.
-fn sum(text: &str, place: &Place) -> Result<Operand> {
+fn sum(text: &str, place: &OperandContext) -> Result<UsdtOperand> {
     Ok(match evaluate(text, place)? {
         (value, false) => constant(value),
-        (address, true) => Operand {
+        (address, true) => UsdtOperand {
             constant: address.wrapping_sub(place.address as i64),
-            ..Operand::register(place.arch.program_counter())
+            ..UsdtOperand::register(place.arch.program_counter())
         },
     })
 }
 
 /// The link-time value of a sum, and whether it holds a symbol.
-fn evaluate(text: &str, place: &Place) -> Result<(i64, bool)> {
+fn evaluate(text: &str, place: &OperandContext) -> Result<(i64, bool)> {
     let (mut total, mut symbolic) = (0_i64, false);
     for term in text.replace('-', "+-").trim_start_matches('+').split('+') {
         let value = match number(term) {

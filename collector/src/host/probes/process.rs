@@ -13,19 +13,19 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
-use super::{Binary, FileId, Semaphore};
+use super::{InodeId, ProbedFile, UsdtSemaphore};
 use crate::host::process::live_directory;
 
 /// A process, by its directory in procfs.
 #[derive(Clone, Debug)]
-pub struct Process {
+pub struct ProbedProcess {
     pid: u32,
     procfs: PathBuf,
 }
 
 /// What came of raising a semaphore, in rising order of concern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Raised {
+pub enum SemaphoreResult {
     Already,
     Now,
     /// The loader has yet to map the file's data.
@@ -73,7 +73,7 @@ impl Mapping {
     }
 }
 
-impl Process {
+impl ProbedProcess {
     pub fn new(procfs: &Path, pid: u32) -> Self {
         Self {
             pid,
@@ -92,7 +92,7 @@ impl Process {
     }
 
     /// The programs and libraries that it runs. One that has ended has none.
-    pub fn files(&self) -> Result<Vec<Binary>> {
+    pub fn files(&self) -> Result<Vec<ProbedFile>> {
         let mut seen = HashSet::new();
         let mappings = self.mappings()?;
         let code = mappings.iter().filter(|mapping| mapping.executable);
@@ -107,21 +107,21 @@ impl Process {
 
     /// Those of `files` that it maps. Only inode numbers are compared, and only their lower
     /// halves: under overlayfs and btrfs, `maps` and `stat` disagree on the rest.
-    pub fn maps_which(&self, files: &[FileId]) -> Result<Vec<FileId>> {
+    pub fn maps_which(&self, files: &[InodeId]) -> Result<Vec<InodeId>> {
         let mappings = self.mappings()?;
         let inodes: HashSet<u32> = mappings.iter().map(|m| m.inode as u32).collect();
-        let is_mapped = |file: &&FileId| inodes.contains(&(file.inode as u32));
+        let is_mapped = |file: &&InodeId| inodes.contains(&(file.inode as u32));
         Ok(files.iter().filter(is_mapped).copied().collect())
     }
 
     /// The file that it mapped from `path` at `range`, even if that was deleted since.
-    pub fn mapped_file(&self, range: &Range<u64>, path: &Path) -> Result<Binary> {
+    pub fn mapped_file(&self, range: &Range<u64>, path: &Path) -> Result<ProbedFile> {
         let link = format!("map_files/{:x}-{:x}", range.start, range.end);
-        Binary::open_as(&self.dir().join(link), path).or_else(|_| self.file(path))
+        ProbedFile::open_as(&self.dir().join(link), path).or_else(|_| self.file(path))
     }
 
     /// The file that it would open for `path`.
-    pub fn file(&self, path: &Path) -> Result<Binary> {
+    pub fn file(&self, path: &Path) -> Result<ProbedFile> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         // An absolute symbolic link must stay under that root.
         let found = rustix::fs::open(self.root(), flags, Mode::empty()).and_then(|root| {
@@ -129,7 +129,7 @@ impl Process {
         });
         let found = found.map_err(io::Error::from);
         let found = found.with_context(|| format!("cannot read {}", path.display()))?;
-        Binary::open_as(
+        ProbedFile::open_as(
             format!("/proc/self/fd/{}", found.as_raw_fd()).as_ref(),
             path,
         )
@@ -140,11 +140,15 @@ impl Process {
     ///
     /// This mends a [shadowed](Semaphore::shadowed) semaphore. The kernel lowers the true one for
     /// each breakpoint that it removes, so nothing is left to undo.
-    pub fn raise_semaphore(&self, binary: &Binary, sites: &[(u64, Semaphore)]) -> Result<Raised> {
+    pub fn raise_semaphore(
+        &self,
+        binary: &ProbedFile,
+        sites: &[(u64, UsdtSemaphore)],
+    ) -> Result<SemaphoreResult> {
         let mut mappings = self.mappings()?;
         mappings.retain(|mapping| mapping.inode == binary.id().inode);
         let Some(&(site, semaphore)) = sites.first().filter(|_| !mappings.is_empty()) else {
-            return Ok(Raised::TooLate);
+            return Ok(SemaphoreResult::TooLate);
         };
         let code = mappings.iter().filter(|mapping| mapping.executable);
         let mut addresses = code
@@ -156,7 +160,7 @@ impl Process {
                 .any(|m| m.writable && m.address(semaphore.offset) == Some(at))
         };
         let Some(address) = addresses.find(is_data) else {
-            return Ok(Raised::NotYet);
+            return Ok(SemaphoreResult::NotYet);
         };
         let memory = File::options()
             .read(true)
@@ -173,10 +177,10 @@ impl Process {
         let mut count = [0; 2];
         memory.read_exact_at(&mut count, address)?;
         if u16::from_le_bytes(count) >= breakpoints {
-            return Ok(Raised::Already);
+            return Ok(SemaphoreResult::Already);
         }
         memory.write_all_at(&breakpoints.to_le_bytes(), address)?;
-        Ok(Raised::Now)
+        Ok(SemaphoreResult::Now)
     }
 
     fn mappings(&self) -> Result<Vec<Mapping>> {

@@ -5,16 +5,20 @@ use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 
-use super::functions::{Demangled, Edge, Functions};
+use super::functions::{DemangledName, EntryOrReturn, FunctionTable};
 use super::names::OtherNames;
-use super::{Binary, Found, Probe};
+use super::{MatchedProbe, Probe, ProbedFile};
 use crate::spec::{LogLevel, Pattern};
 use crate::text::did_you_mean;
 
 /// Names that are this much longer than a pattern are no help, and slow to compare with it.
 const LONGEST_SURPLUS: usize = 100;
 
-pub fn in_kernel(functions: &Arc<Functions>, pattern: &Pattern, edge: Edge) -> Result<Vec<Found>> {
+pub fn in_kernel(
+    functions: &Arc<FunctionTable>,
+    pattern: &Pattern,
+    edge: EntryOrReturn,
+) -> Result<Vec<MatchedProbe>> {
     let found = matching(functions, None, pattern, edge);
     match found.is_empty() {
         true => Err(none_in("the kernel", &[functions], pattern)),
@@ -25,12 +29,12 @@ pub fn in_kernel(functions: &Arc<Functions>, pattern: &Pattern, edge: Edge) -> R
 /// A pattern that matches one of the file's `own` symbols means only those. For any other,
 /// `others` reads the remaining names.
 pub fn in_file<'a>(
-    file: &Arc<Binary>,
-    own: &Arc<Functions>,
+    file: &Arc<ProbedFile>,
+    own: &Arc<FunctionTable>,
     others: impl FnOnce() -> Result<&'a OtherNames>,
     pattern: &Pattern,
-    edge: Edge,
-) -> Result<Vec<Found>> {
+    edge: EntryOrReturn,
+) -> Result<Vec<MatchedProbe>> {
     own.check(edge).with_context(|| file.to_string())?;
     let select = |table| Some(matching(table, Some(file), pattern, edge)).filter(|f| !f.is_empty());
     if let Some(found) = select(own) {
@@ -57,39 +61,40 @@ fn address(pattern: &Pattern) -> Option<u64> {
     u64::from_str_radix(pattern.as_str().strip_prefix("0x")?, 16).ok()
 }
 
-fn found(probe: Probe, file: Option<&Arc<Binary>>, edge: Edge) -> Found {
-    Found {
+fn found(probe: Probe, file: Option<&Arc<ProbedFile>>, edge: EntryOrReturn) -> MatchedProbe {
+    MatchedProbe {
         probe,
         file: file.cloned(),
         demangled: None,
-        on_return: edge == Edge::Return,
+        on_return: edge == EntryOrReturn::Return,
         level: LogLevel::DEFAULT,
     }
 }
 
 fn matching(
-    table: &Arc<Functions>,
-    file: Option<&Arc<Binary>>,
+    table: &Arc<FunctionTable>,
+    file: Option<&Arc<ProbedFile>>,
     pattern: &Pattern,
-    edge: Edge,
-) -> Vec<Found> {
+    edge: EntryOrReturn,
+) -> Vec<MatchedProbe> {
     let mut named = Vec::from_iter(table.names().filter(|name| pattern.matches(name)));
     // Names of the same code would each record every call. The plainest stands for them all.
     named.sort_by_key(|name| (name.starts_with('_'), name.len()));
     let all = named.into_iter().filter_map(|name| {
-        Some(Found {
-            demangled: Demangled::of(name, table).map(Arc::new),
+        Some(MatchedProbe {
+            demangled: DemangledName::of(name, table).map(Arc::new),
             ..found(table.probe(name, edge)?, file, edge)
         })
     });
     let mut seen = BTreeSet::new();
-    let places =
-        |found: &Found| Vec::from_iter(found.probe.sites.iter().map(|site| site.location.clone()));
+    let places = |found: &MatchedProbe| {
+        Vec::from_iter(found.probe.sites.iter().map(|site| site.location.clone()))
+    };
     all.filter(|found| seen.insert(places(found))).collect()
 }
 
 /// Why `pattern` selects nothing in the `tables` of `owner`.
-fn none_in(owner: &str, tables: &[&Arc<Functions>], pattern: &Pattern) -> Error {
+fn none_in(owner: &str, tables: &[&Arc<FunctionTable>], pattern: &Pattern) -> Error {
     if let Some(why) = tables.iter().find_map(|table| table.ifuncs_in(pattern)) {
         return anyhow!("cannot probe {pattern} in {owner}: {why}");
     }

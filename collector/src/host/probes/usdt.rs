@@ -9,17 +9,18 @@ use object::elf::{PF_W, PF_X};
 use object::read::elf::SectionHeader;
 
 use super::arch::Arch;
-use super::image::{Image, Symbol};
-use super::operand::{self, Place};
+use super::image::{ElfSymbol, ProbeElf};
+use super::operand::{self, OperandContext};
 use super::{
-    Argument, Binary, Location, MAX_ARGUMENTS, Probe, Semaphore, Site, cpython, identifier,
+    MAX_ARGUMENTS, Probe, ProbeArgument, ProbeLocation, ProbeSite, ProbedFile, UsdtSemaphore,
+    cpython, identifier,
 };
 use crate::text::printable;
 
 const NT_STAPSDT: u32 = 3;
 
 /// One site, as the linker saw it.
-struct Note<'a> {
+struct UsdtNote<'a> {
     address: u64,
     /// Where `.stapsdt.base` was. If that has moved since, as by prelinking, so has the rest.
     base: u64,
@@ -29,7 +30,7 @@ struct Note<'a> {
     arguments: &'a [u8],
 }
 
-impl<'a> Note<'a> {
+impl<'a> UsdtNote<'a> {
     fn parse(description: &'a [u8]) -> Option<Self> {
         let (address, rest) = description.split_first_chunk()?;
         let (base, rest) = rest.split_first_chunk()?;
@@ -47,13 +48,13 @@ impl<'a> Note<'a> {
 }
 
 /// The file's USDT probes, sorted by name.
-pub fn probes(binary: &Binary) -> Result<Vec<Probe>> {
+pub fn probes(binary: &ProbedFile) -> Result<Vec<Probe>> {
     binary.inspect(|image| {
         let symbols = LazyCell::new(|| image.symbols().unwrap_or_default());
         let symbol = |name: &str| only_address(&symbols, name);
-        let mut sites: BTreeMap<_, Vec<Site>> = BTreeMap::new();
+        let mut sites: BTreeMap<_, Vec<ProbeSite>> = BTreeMap::new();
         for description in image.notes("stapsdt", NT_STAPSDT)? {
-            let note = Note::parse(description).context("a probe's note is cut short")?;
+            let note = UsdtNote::parse(description).context("a probe's note is cut short")?;
             if let Some(site) = site(image, &note, &symbol) {
                 let name = (printable(note.provider), printable(note.name));
                 sites.entry(name).or_default().push(site);
@@ -76,7 +77,11 @@ pub fn probes(binary: &Binary) -> Result<Vec<Probe>> {
 }
 
 /// The site of a note, unless the linker dropped its code.
-fn site(image: &Image, note: &Note, symbol: &dyn Fn(&str) -> Result<u64>) -> Option<Site> {
+fn site(
+    image: &ProbeElf,
+    note: &UsdtNote,
+    symbol: &dyn Fn(&str) -> Result<u64>,
+) -> Option<ProbeSite> {
     let moved = match image.section(".stapsdt.base") {
         Some(section) if note.base != 0 => section.sh_addr(LE).wrapping_sub(note.base),
         _ => 0,
@@ -85,24 +90,24 @@ fn site(image: &Image, note: &Note, symbol: &dyn Fn(&str) -> Result<u64>) -> Opt
     let offset = image.offset(address, PF_X).filter(|_| note.address != 0)?;
     let semaphore = image.offset(note.semaphore.wrapping_add(moved), PF_W);
     let semaphore = semaphore.filter(|_| note.semaphore != 0);
-    let place = Place {
+    let place = OperandContext {
         arch: Arch::NATIVE,
         address,
         symbol,
     };
     let arguments = printable(note.arguments);
     let arguments = operand::split(&arguments).take(MAX_ARGUMENTS).zip(1..);
-    Some(Site {
-        location: Location::File {
+    Some(ProbeSite {
+        location: ProbeLocation::File {
             offset,
-            semaphore: semaphore.map(|offset| Semaphore {
+            semaphore: semaphore.map(|offset| UsdtSemaphore {
                 offset,
                 distance: note.semaphore.wrapping_sub(note.address),
                 shadowed: image.writable_views(offset) > 1,
             }),
         },
         arguments: arguments
-            .map(|(text, number)| Argument {
+            .map(|(text, number)| ProbeArgument {
                 name: format!("arg{number}"),
                 text: text.to_owned(),
                 operand: operand::parse(text, &place).map_err(|error| error.to_string()),
@@ -113,7 +118,7 @@ fn site(image: &Image, note: &Note, symbol: &dyn Fn(&str) -> Result<u64>) -> Opt
     })
 }
 
-fn only_address(symbols: &[Symbol], name: &str) -> Result<u64> {
+fn only_address(symbols: &[ElfSymbol], name: &str) -> Result<u64> {
     let named = symbols.iter().filter(|symbol| symbol.name == name);
     let mut addresses = named.map(|symbol| symbol.address);
     let first = addresses.next();
@@ -131,8 +136,8 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use super::super::functions::Functions;
-    use super::super::lttng::Lttng;
+    use super::super::functions::FunctionTable;
+    use super::super::lttng::LttngTracepoints;
     use super::*;
 
     /// Little-endian fields, each as its value and its width.
@@ -193,10 +198,10 @@ mod tests {
         file
     }
 
-    fn open(bytes: &[u8]) -> Result<Binary> {
+    fn open(bytes: &[u8]) -> Result<ProbedFile> {
         let file = tempfile::NamedTempFile::new()?;
         std::fs::write(&file, bytes)?;
-        Binary::open(file.path())
+        ProbedFile::open(file.path())
     }
 
     #[test]
@@ -206,13 +211,14 @@ mod tests {
             panic!("{probes:?}")
         };
         assert_eq!((&*probe.name, &*probe.event), ("app:hit", "sdt_app:hit"));
-        let semaphore = Semaphore {
+        let semaphore = UsdtSemaphore {
             offset: 0x184,
             distance: 0xffe4,
             shadowed: true,
         };
         let expected = [(0x110, None), (0x120, Some(semaphore))];
-        let expected = expected.map(|(offset, semaphore)| Location::File { offset, semaphore });
+        let expected =
+            expected.map(|(offset, semaphore)| ProbeLocation::File { offset, semaphore });
         assert!(probe.sites.iter().map(|site| &site.location).eq(&expected));
         let undecoded = probe.sites[1]
             .arguments
@@ -237,10 +243,10 @@ mod tests {
                 *index.get_mut(&mut bytes) = byte;
             }
             let Ok(binary) = open(&bytes) else { return Ok(()) };
-            drop((Lttng::read(&binary), Functions::of_file(&binary)));
+            drop((LttngTracepoints::read(&binary), FunctionTable::of_file(&binary)));
             for site in probes(&binary).unwrap_or_default().iter().flat_map(|p| &p.sites) {
                 let size = bytes.len() as u64;
-                let inside = matches!(site.location, Location::File { offset, .. } if offset < size);
+                let inside = matches!(site.location, ProbeLocation::File { offset, .. } if offset < size);
                 prop_assert!(inside);
             }
         }

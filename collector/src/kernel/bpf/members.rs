@@ -11,16 +11,16 @@ use aya::programs::{Iter, RawTracePoint};
 use collector_ebpf::scope::{
     MAX_CGROUPS, MAX_COMM_PATTERNS, PID_LIMIT, PathHash, mark, mode, seed_key,
 };
-use collector_ebpf::state::Control;
-use collector_ebpf::table::Glob;
+use collector_ebpf::state::ControlBlock;
+use collector_ebpf::table::GlobAutomaton;
 use zerocopy::IntoBytes;
 
-use super::Bpf;
-use crate::kernel::memory::{Mapping, release_free_heap};
+use super::LoadedBpf;
+use crate::kernel::memory::{SharedMmap, release_free_heap};
 
 /// A target, by its id in our PID namespace.
 #[derive(Clone, Copy, Debug)]
-pub enum Seed {
+pub enum ScopeTarget {
     Process(u32),
     Thread(u32),
     /// A command that is held before its `exec`.
@@ -36,9 +36,9 @@ pub struct CgroupTarget {
 }
 
 /// The marks that the programs keep.
-pub struct Marks(pub(super) Mapping);
+pub struct TaskScopeMap(pub(super) SharedMmap);
 
-impl Marks {
+impl TaskScopeMap {
     /// Whether a thread, by its id on the host, is a named target or descends from one.
     pub fn has_member(&self, tid: u32) -> bool {
         self.0.u8(tid as usize % PID_LIMIT).load(Relaxed) & mark::MEMBER != 0
@@ -54,12 +54,15 @@ impl Marks {
     }
 }
 
-impl Bpf {
+impl LoadedBpf {
     /// Starts to follow tasks as they are made, and then marks those that exist.
-    pub fn start_scope(&mut self, seeds: &[Seed], comms: &[Glob]) -> Result<()> {
-        let size = MAX_COMM_PATTERNS * size_of::<Glob>();
+    pub fn start_scope(&mut self, seeds: &[ScopeTarget], comms: &[GlobAutomaton]) -> Result<()> {
+        let size = MAX_COMM_PATTERNS * size_of::<GlobAutomaton>();
         // SAFETY: no program is attached yet.
-        let patterns = unsafe { self.control.bytes_mut(offset_of!(Control, comms), size) };
+        let patterns = unsafe {
+            self.control
+                .bytes_mut(offset_of!(ControlBlock, comms), size)
+        };
         patterns[..size_of_val(comms)].copy_from_slice(comms.as_bytes());
 
         let mut hooks = vec![
@@ -86,7 +89,7 @@ impl Bpf {
     }
 
     /// Marks these tasks as targets.
-    pub fn add_seeds(&mut self, seeds: &[Seed]) -> Result<()> {
+    pub fn add_seeds(&mut self, seeds: &[ScopeTarget]) -> Result<()> {
         self.store_seeds(seeds.iter().map(|&seed| entry(seed)))?;
         self.mark_existing_tasks()?;
         // A later pass must not mark a stranger that has got a target's pid.
@@ -94,7 +97,7 @@ impl Bpf {
     }
 
     fn store_seeds(&mut self, mut entries: impl Iterator<Item = (u64, u8)>) -> Result<()> {
-        let map = self.ebpf.map_mut("SEEDS").context("no map of seeds")?;
+        let map = self.ebpf.map_mut("TARGETS").context("no map of seeds")?;
         let mut waiting: HashMap<_, u64, u8> = map.try_into()?;
         Ok(entries.try_for_each(|(key, mark)| waiting.insert(key, mark, 0))?)
     }
@@ -107,13 +110,13 @@ impl Bpf {
         Ok(())
     }
 
-    /// Sets the target cgroups, always in the same order. [`Bpf::mark_existing_tasks`] applies them
+    /// Sets the target cgroups, always in the same order. [`LoadedBpf::mark_existing_tasks`] applies them
     /// to the tasks that are there already.
     pub fn set_cgroups(&self, targets: &[CgroupTarget]) {
         for (index, target) in targets.iter().take(MAX_CGROUPS).enumerate() {
             let place = |array: usize| self.control.u64(array + index * size_of::<u64>());
-            place(offset_of!(Control, cgroups)).store(target.id.unwrap_or(0), SeqCst);
-            place(offset_of!(Control, cgroup_paths))
+            place(offset_of!(ControlBlock, cgroups)).store(target.id.unwrap_or(0), SeqCst);
+            place(offset_of!(ControlBlock, cgroup_paths))
                 .store(target.path.map_or(0, |hash| hash.0), SeqCst);
         }
     }
@@ -134,15 +137,15 @@ impl Bpf {
         Ok(())
     }
 
-    pub fn marks(&self) -> &Arc<Marks> {
+    pub fn marks(&self) -> &Arc<TaskScopeMap> {
         &self.marks
     }
 }
 
-fn entry(seed: Seed) -> (u64, u8) {
+fn entry(seed: ScopeTarget) -> (u64, u8) {
     match seed {
-        Seed::Process(pid) => (seed_key(pid, true), mark::MEMBER | mark::WHOLE),
-        Seed::Thread(tid) => (seed_key(tid, false), mark::MEMBER),
-        Seed::Held(pid) => (seed_key(pid, false), mark::ARMED),
+        ScopeTarget::Process(pid) => (seed_key(pid, true), mark::MEMBER | mark::WHOLE),
+        ScopeTarget::Thread(tid) => (seed_key(tid, false), mark::MEMBER),
+        ScopeTarget::Held(pid) => (seed_key(pid, false), mark::ARMED),
     }
 }

@@ -15,26 +15,26 @@ use anyhow::{Context, Result, anyhow};
 use aya::maps::{Map, MapData};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
-use collector_ebpf::probe::{Layout, MAX_LAYOUTS};
+use collector_ebpf::probe::{ArgumentLayout, MAX_LAYOUTS};
 use collector_ebpf::scope::{EXIT_NOTES, PID_LIMIT, mode};
-use collector_ebpf::state::{Control, Cpu, Offsets, Settings};
-use collector_ebpf::table::{MAX_CHANNELS, Table};
+use collector_ebpf::state::{ControlBlock, CpuState, KernelOffsets, LoadConstants};
+use collector_ebpf::table::{MAX_CHANNELS, RuleTable};
 use log::LevelFilter;
 use zerocopy::IntoBytes;
 
-pub use self::counts::Counts;
-pub use self::members::{CgroupTarget, Marks, Seed};
-pub use self::programs::{Link, Program};
-pub use self::segments::Demand;
-use self::segments::{Allocator, Segments};
+pub use self::counts::KernelCounts;
+pub use self::members::{CgroupTarget, ScopeTarget, TaskScopeMap};
+pub use self::programs::{BpfLink, BpfProgram};
+pub use self::segments::PerCpuNeeds;
+use self::segments::{SegmentAllocator, Segments};
 pub use self::syscall::jited_lengths;
-use super::memory::{Access, Mapping};
+use super::memory::{MmapAccess, SharedMmap};
 
-/// Built by `cargo xtask build-ebpf`.
+/// Built by `kind xtask build-ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("perfsieve.bpf.o");
 
 /// What is fixed when the object is loaded.
-pub struct Shape {
+pub struct LoadOptions {
     /// Bits of [`mode`].
     pub scope: u32,
     /// One more than the highest number that a CPU can have.
@@ -43,31 +43,31 @@ pub struct Shape {
     pub probes: bool,
     /// Where `id` is in the `raw_syscalls` records.
     pub syscall_id_at: u32,
-    pub offsets: Offsets,
+    pub offsets: KernelOffsets,
 }
 
-/// Dropping it detaches the programs that keep the marks. The others stay while a [`Link`] does.
-pub struct Bpf {
+/// Dropping it detaches the programs that keep the marks. The others stay while a [`BpfLink`] does.
+pub struct LoadedBpf {
     ebpf: Ebpf,
     logger: EbpfLogger<&'static dyn log::Log>,
-    settings: Settings,
+    settings: LoadConstants,
     cpus: u32,
-    control: Mapping,
-    tables: Mapping,
-    allocator: Allocator,
+    control: SharedMmap,
+    tables: SharedMmap,
+    allocator: SegmentAllocator,
     takes_probes: bool,
-    layouts: Mapping,
+    layouts: SharedMmap,
     /// The layouts so far. Each is written once, before a program can be told of it.
-    known_layouts: Vec<Layout>,
-    marks: Arc<Marks>,
-    counts: Arc<Counts>,
+    known_layouts: Vec<ArgumentLayout>,
+    marks: Arc<TaskScopeMap>,
+    counts: Arc<KernelCounts>,
     /// The programs that have been loaded for hits.
-    loaded: Vec<Program>,
+    loaded: Vec<BpfProgram>,
 }
 
-impl Bpf {
-    pub fn load(shape: &Shape) -> Result<Self> {
-        let settings = Settings {
+impl LoadedBpf {
+    pub fn load(shape: &LoadOptions) -> Result<Self> {
+        let settings = LoadConstants {
             scope: shape.scope,
             arm64: cfg!(target_arch = "aarch64").into(),
             syscall_id_at: shape.syscall_id_at,
@@ -95,7 +95,7 @@ impl Bpf {
             .verifier_log_level(VerifierLogLevel::DEBUG | VerifierLogLevel::STATS)
             .override_global("SETTINGS", settings.as_bytes(), true)
             .override_global(aya_log::LEVEL, &log_level, true)
-            .map_max_entries("MARKS", marks)
+            .map_max_entries("TASK_SCOPE", marks)
             .map_max_entries("EXITS", exits)
             .map_max_entries("LAYOUTS", layouts)
             .map_max_entries("CPUS", cpus + 1)
@@ -108,19 +108,19 @@ impl Bpf {
         let logger = EbpfLogger::init(&mut ebpf)?;
         let map = |name, entry: usize, entries: u32| {
             let length = entry * entries as usize;
-            Mapping::new(data(&ebpf, name)?.fd(), 0, length, Access::ReadWrite)
+            SharedMmap::new(data(&ebpf, name)?.fd(), 0, length, MmapAccess::ReadWrite)
                 .with_context(|| format!("cannot map the BPF array {name} into memory"))
         };
         Ok(Self {
-            control: map("CONTROL", size_of::<Control>(), 1)?,
-            tables: map("TABLES", size_of::<Table>(), 2)?,
-            allocator: Allocator::default(),
+            control: map("CONTROL", size_of::<ControlBlock>(), 1)?,
+            tables: map("TABLES", size_of::<RuleTable>(), 2)?,
+            allocator: SegmentAllocator::default(),
             takes_probes: shape.probes,
-            layouts: map("LAYOUTS", size_of::<Layout>(), layouts)?,
+            layouts: map("LAYOUTS", size_of::<ArgumentLayout>(), layouts)?,
             known_layouts: Vec::new(),
-            marks: Arc::new(Marks(map("MARKS", PID_LIMIT, marks)?)),
-            counts: Arc::new(Counts {
-                states: map("CPUS", size_of::<Cpu>(), cpus + 1)?,
+            marks: Arc::new(TaskScopeMap(map("TASK_SCOPE", PID_LIMIT, marks)?)),
+            counts: Arc::new(KernelCounts {
+                states: map("CPUS", size_of::<CpuState>(), cpus + 1)?,
                 segments,
                 cpus,
             }),
@@ -132,11 +132,11 @@ impl Bpf {
         })
     }
 
-    pub fn counts(&self) -> &Arc<Counts> {
+    pub fn counts(&self) -> &Arc<KernelCounts> {
         &self.counts
     }
 
-    /// Whether its [`Shape`] has room for probes.
+    /// Whether its [`LoadOptions`] has room for probes.
     pub fn takes_probes(&self) -> bool {
         self.takes_probes
     }

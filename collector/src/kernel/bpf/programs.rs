@@ -7,12 +7,12 @@ use anyhow::{Context, Result, bail};
 use aya::programs::{Program as Loadable, ProgramError};
 use aya::util::KernelVersion;
 
-use super::{Bpf, syscall};
+use super::{LoadedBpf, syscall};
 use crate::kernel::event::PerfEvent;
 
 /// A program that handles hits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Program {
+pub enum BpfProgram {
     /// For a tracepoint whose record has at least this one of the `DIRECT_LENGTHS`. Its cookie is
     /// a `TracepointCookie`, as are those of the next two.
     Tracepoint(usize),
@@ -28,11 +28,11 @@ pub enum Program {
     UserProbe,
     /// For kprobes and kretprobes. Its cookie is a `ProbeCookie`.
     KernelProbe,
-    /// For the sampling event that [`Bpf::assign_sampler`] gave this number.
+    /// For the sampling event that [`LoadedBpf::assign_sampler`] gave this number.
     Sampler(usize),
 }
 
-impl Program {
+impl BpfProgram {
     fn name(self) -> String {
         match self {
             Self::Tracepoint(length) => format!("tracepoint_{length}"),
@@ -48,17 +48,17 @@ impl Program {
 }
 
 /// A program on a perf event. It keeps the event open. Closing it can take tens of milliseconds.
-pub struct Link(OwnedFd);
+pub struct BpfLink(OwnedFd);
 
-impl From<Link> for OwnedFd {
-    fn from(link: Link) -> Self {
+impl From<BpfLink> for OwnedFd {
+    fn from(link: BpfLink) -> Self {
         link.0
     }
 }
 
-impl Bpf {
+impl LoadedBpf {
     /// The program, loaded.
-    pub fn program(&mut self, program: Program) -> Result<BorrowedFd<'_>> {
+    pub fn program(&mut self, program: BpfProgram) -> Result<BorrowedFd<'_>> {
         let name = program.name();
         if !self.loaded.contains(&program) {
             self.load_program(&name)?;
@@ -71,18 +71,18 @@ impl Bpf {
     /// refusal of this event.
     pub fn attach(
         &mut self,
-        program: Program,
+        program: BpfProgram,
         event: PerfEvent,
         cookie: u64,
-    ) -> Result<io::Result<Link>> {
+    ) -> Result<io::Result<BpfLink>> {
         let program = self.program(program)?;
-        Ok(syscall::link_perf_event(program, event.as_fd(), cookie).map(Link))
+        Ok(syscall::link_perf_event(program, event.as_fd(), cookie).map(BpfLink))
     }
 
     /// The hits, of any task, that the kernel did not show to our programs because they interrupted
     /// a BPF program. Kernels before 6.7 do not count them.
     pub fn missed(&self) -> Option<u64> {
-        let misses = |program: &Program| {
+        let misses = |program: &BpfProgram| {
             syscall::recursion_misses(self.descriptor(&program.name()).ok()?).ok()
         };
         let missed = self.loaded.iter().map(misses).sum::<Option<u64>>()?;

@@ -8,14 +8,14 @@ use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 use bytesize::ByteSize;
 use collector_ebpf::table::MAX_CHANNELS;
 
-use super::{Bpf, data, side_by_side, syscall};
+use super::{LoadedBpf, data, side_by_side, syscall};
 use crate::kernel::ring::Ring;
 
 /// The reader is woken when this share of a ring has been written, or this many bytes.
 const WAKE_AT_SHARE: usize = 8;
 const WAKE_AT_MOST: usize = 1 << 20;
 
-impl Bpf {
+impl LoadedBpf {
     /// Gives `channel` a ring of `size` bytes on each of `cpus`, and returns them in that order.
     pub fn add_rings(&self, channel: usize, cpus: &[u32], size: usize) -> Result<Vec<Ring>> {
         let outer = data(&self.ebpf, "RINGS")?.fd().as_fd();

@@ -7,27 +7,27 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
-use collector_ebpf::probe::{Layout, MAX_LAYOUTS};
-use collector_ebpf::state::{Control, MAX_SAMPLERS};
-use collector_ebpf::table::{Slot, Table};
+use collector_ebpf::probe::{ArgumentLayout, MAX_LAYOUTS};
+use collector_ebpf::state::{ControlBlock, MAX_SAMPLERS};
+use collector_ebpf::table::{EventSlot, RuleTable};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{Bpf, Program};
+use super::{BpfProgram, LoadedBpf};
 
 const LONGEST_SPIN: Duration = Duration::from_micros(200);
 
-impl Bpf {
+impl LoadedBpf {
     /// Has `fill` write the table that is not in use, and switches to it by one write. When this
     /// returns, every hit that saw the old table has been written and counted.
-    pub fn publish(&mut self, fill: impl FnOnce(&mut Table)) -> Result<()> {
+    pub fn publish(&mut self, fill: impl FnOnce(&mut RuleTable)) -> Result<()> {
         // Nothing may fail between the switch and the wait.
         self.load_program("fence")?;
-        let generation = self.control.u32(offset_of!(Control, generation));
+        let generation = self.control.u32(offset_of!(ControlBlock, generation));
         let spare = generation.load(Relaxed) ^ 1;
-        let size = size_of::<Table>();
+        let size = size_of::<RuleTable>();
         // SAFETY: the last call waited until no program was reading this table.
         let bytes = unsafe { self.tables.bytes_mut(spare as usize * size, size) };
-        fill(Table::mut_from_bytes(bytes).map_err(|error| anyhow!("{error}"))?);
+        fill(RuleTable::mut_from_bytes(bytes).map_err(|error| anyhow!("{error}"))?);
         generation.store(spare, SeqCst);
         self.wait_for_running_programs()
     }
@@ -68,20 +68,20 @@ impl Bpf {
     }
 
     /// Makes the sampling program `number` serve the event in `slot`.
-    pub fn assign_sampler(&mut self, number: usize, slot: Slot) -> Result<Program> {
+    pub fn assign_sampler(&mut self, number: usize, slot: EventSlot) -> Result<BpfProgram> {
         ensure!(
             number < MAX_SAMPLERS,
             "a recording is limited to {MAX_SAMPLERS} sampling events at once; remove a rule that has some"
         );
-        let at = offset_of!(Control, samplers) + number * size_of::<Slot>();
+        let at = offset_of!(ControlBlock, samplers) + number * size_of::<EventSlot>();
         for (offset, byte) in slot.as_bytes().iter().enumerate() {
             self.control.u8(at + offset).store(*byte, SeqCst);
         }
-        Ok(Program::Sampler(number))
+        Ok(BpfProgram::Sampler(number))
     }
 
     /// The index of a probe site's layout, for its cookie.
-    pub fn layout_index(&mut self, layout: &Layout) -> Result<u16> {
+    pub fn layout_index(&mut self, layout: &ArgumentLayout) -> Result<u16> {
         if let Some(index) = self.known_layouts.iter().position(|known| known == layout) {
             return Ok(index as u16);
         }
@@ -90,7 +90,7 @@ impl Bpf {
             index < MAX_LAYOUTS,
             "the probes place their arguments in more than {MAX_LAYOUTS} ways; choose fewer probes"
         );
-        let size = size_of::<Layout>();
+        let size = size_of::<ArgumentLayout>();
         // SAFETY: no cookie names this entry yet.
         unsafe { self.layouts.bytes_mut(index * size, size) }.copy_from_slice(layout.as_bytes());
         self.known_layouts.push(*layout);

@@ -11,27 +11,27 @@ use anyhow::{Context, Result};
 use aya::maps::MapData;
 use aya_obj::generated::BPF_F_MMAPABLE;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_ARRAY;
-use collector_ebpf::decide::Gate;
-use collector_ebpf::segment::{Address, PAGE_ENTRIES, SEGMENT_SIZE};
-use collector_ebpf::state::{CLASSIC_LEVEL, Cpu, ScratchBuffer, Tally, UPROBE_LEVELS};
+use collector_ebpf::decide::Limiter;
+use collector_ebpf::segment::{PAGE_ENTRIES, SEGMENT_SIZE, SegmentAddress};
+use collector_ebpf::state::{CLASSIC_LEVEL, CpuState, HitCounts, ScratchBuffer, UPROBE_LEVELS};
 
-use super::{Bpf, data, side_by_side, syscall};
-use crate::kernel::memory::{Access, Mapping};
+use super::{LoadedBpf, data, side_by_side, syscall};
+use crate::kernel::memory::{MmapAccess, SharedMmap};
 
 /// Enough for all of a CPU's scratch buffers and counters, and the gaps between them.
 const MAX_SEGMENTS_PER_CPU: u32 = 5;
 
 /// What the rules need on each CPU.
 #[derive(Default)]
-pub struct Demand {
+pub struct PerCpuNeeds {
     pub events: usize,
     /// One more than the highest index of a period or a rate.
-    pub gates: usize,
+    pub limiters: usize,
     pub probes: bool,
 }
 
 /// The segments that exist, mapped into our memory, by index.
-pub(super) struct Segments(Box<[OnceLock<Mapping>]>);
+pub(super) struct Segments(Box<[OnceLock<SharedMmap>]>);
 
 impl Segments {
     pub fn new(cpus: u32) -> Self {
@@ -43,7 +43,7 @@ impl Segments {
         self.0.len() as u32
     }
 
-    pub fn u64(&self, address: Address) -> Option<&AtomicU64> {
+    pub fn u64(&self, address: SegmentAddress) -> Option<&AtomicU64> {
         let segment = self.0.get(address.segment() as usize)?.get()?;
         Some(segment.u64(address.offset()))
     }
@@ -51,23 +51,23 @@ impl Segments {
 
 /// A bump allocator. Nothing is freed, since an event keeps its line in the ledger.
 #[derive(Clone, Copy)]
-pub(super) struct Allocator {
+pub(super) struct SegmentAllocator {
     next: usize,
 }
 
-impl Default for Allocator {
+impl Default for SegmentAllocator {
     fn default() -> Self {
         Self { next: SEGMENT_SIZE }
     }
 }
 
-impl Allocator {
-    fn allocate(&mut self, size: usize) -> Address {
+impl SegmentAllocator {
+    fn allocate(&mut self, size: usize) -> SegmentAddress {
         if self.next % SEGMENT_SIZE + size > SEGMENT_SIZE {
             self.next = self.next.next_multiple_of(SEGMENT_SIZE);
         }
         self.next += size;
-        Address((self.next - size) as u32)
+        SegmentAddress((self.next - size) as u32)
     }
 
     fn segments(self) -> Range<usize> {
@@ -75,23 +75,26 @@ impl Allocator {
     }
 }
 
-impl Bpf {
+impl LoadedBpf {
     /// Gives each of `cpus` what it lacks of `demand`. Hits on any other CPU count as lost.
-    pub fn allocate(&mut self, cpus: &[u32], demand: &Demand) -> Result<()> {
+    pub fn allocate(&mut self, cpus: &[u32], demand: &PerCpuNeeds) -> Result<()> {
         let (counts, shared) = (&*self.counts, self.cpus);
-        let [scratch, tallies, gates] = [
-            offset_of!(Cpu, scratch),
-            offset_of!(Cpu, tallies),
-            offset_of!(Cpu, gates),
+        let [scratch, hit_counts, limiters] = [
+            offset_of!(CpuState, scratch),
+            offset_of!(CpuState, hit_counts),
+            offset_of!(CpuState, limiters),
         ];
         let pages = |entries: usize| 0..entries.div_ceil(PAGE_ENTRIES);
         let levels = UPROBE_LEVELS.filter(|_| demand.probes);
-        let tally_pages =
-            pages(demand.events).map(|page| (tallies, page, size_of::<[Tally; PAGE_ENTRIES]>()));
+        let hit_counts_pages = pages(demand.events)
+            .map(|page| (hit_counts, page, size_of::<[HitCounts; PAGE_ENTRIES]>()));
         let wanted: Vec<_> = (levels.chain([CLASSIC_LEVEL]))
             .map(|level| (scratch, level, size_of::<ScratchBuffer>()))
-            .chain(tally_pages.clone())
-            .chain(pages(demand.gates).map(|page| (gates, page, size_of::<[Gate; PAGE_ENTRIES]>())))
+            .chain(hit_counts_pages.clone())
+            .chain(
+                pages(demand.limiters)
+                    .map(|page| (limiters, page, size_of::<[Limiter; PAGE_ENTRIES]>())),
+            )
             .collect();
 
         // A CPU has no entry of its own while it has that of the shared one, which may be none.
@@ -100,7 +103,9 @@ impl Bpf {
         let of_cpus = cpus
             .iter()
             .flat_map(|&cpu| wanted.iter().map(move |&entry| (cpu, entry)));
-        for (cpu, (array, index, size)) in tally_pages.map(|page| (shared, page)).chain(of_cpus) {
+        for (cpu, (array, index, size)) in
+            hit_counts_pages.map(|page| (shared, page)).chain(of_cpus)
+        {
             let address = |cpu| counts.address(cpu, array, index).load(Relaxed);
             if address(cpu) == if cpu == shared { 0 } else { address(shared) } {
                 new.push((cpu, array, index, allocator.allocate(size)));
@@ -111,7 +116,7 @@ impl Bpf {
 
         // A scratch buffer comes last, since a program that has one counts on the rest.
         new.sort_by_key(|&(cpu, array, ..)| (cpu != shared, array == scratch));
-        for (cpu, array, index, Address(address)) in new {
+        for (cpu, array, index, SegmentAddress(address)) in new {
             let users = if cpu == shared { 0..=shared } else { cpu..=cpu };
             for user in users.rev() {
                 counts.address(user, array, index).store(address, Release);
@@ -130,7 +135,7 @@ impl Bpf {
             let (kind, size) = (BPF_MAP_TYPE_ARRAY as u32, SEGMENT_SIZE as u32);
             let definition = aya_obj::Map::new_from_params(kind, 4, size, 1, BPF_F_MMAPABLE);
             let map = MapData::create(definition, "perfsieve_seg", None)?;
-            let mapping = Mapping::new(map.fd(), 0, SEGMENT_SIZE, Access::ReadWrite)?;
+            let mapping = SharedMmap::new(map.fd(), 0, SEGMENT_SIZE, MmapAccess::ReadWrite)?;
             syscall::set_inner_map(outer, index as u32, map.fd().as_fd())?;
             segments[index].get_or_init(|| mapping);
             Ok(())
@@ -144,20 +149,20 @@ impl Bpf {
 
 #[cfg(test)]
 mod tests {
-    use collector_ebpf::state::{LEVELS, MAX_GATES};
+    use collector_ebpf::state::{LEVELS, MAX_LIMITERS};
     use collector_ebpf::table::MAX_EVENTS;
 
     use super::*;
 
     #[test]
     fn all_that_a_cpu_can_need_fits_its_segments_and_nothing_spans_two() {
-        let pages = (MAX_EVENTS + MAX_GATES) / PAGE_ENTRIES;
-        let mut allocator = Allocator::default();
+        let pages = (MAX_EVENTS + MAX_LIMITERS) / PAGE_ENTRIES;
+        let mut allocator = SegmentAllocator::default();
         for turn in 0..pages {
             let buffer = (turn % 6 == 0 && turn / 6 < LEVELS).then_some(size_of::<ScratchBuffer>());
             for size in buffer
                 .into_iter()
-                .chain([size_of::<[Tally; PAGE_ENTRIES]>()])
+                .chain([size_of::<[HitCounts; PAGE_ENTRIES]>()])
             {
                 let address = allocator.allocate(size);
                 assert!(address.segment() > 0 && address.offset() + size <= SEGMENT_SIZE);

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Counter, Group, Options, Plan, Role, Sampling};
-use crate::host::pmu::{Place, Pmu};
+use super::{Counter, CounterGroup, CounterOptions, CounterPlan, CounterRole, SamplingOptions};
+use crate::host::pmu::{Pmu, PmuKind};
 use crate::perfdata::attr::{kind, read, sample};
-use crate::perfdata::{Attr, Flag};
+use crate::perfdata::{Attr, AttrFlag};
 use crate::spec::{CallGraph, Modifiers};
 
 const DEFAULT_FREQ: u64 = 4000;
@@ -21,12 +21,12 @@ const USER_REGISTERS: u64 = if cfg!(target_arch = "aarch64") {
 /// cores refuse that bit.
 pub(super) fn base(mut attr: Attr, own: Modifiers, pmu: Option<&Pmu>) -> Attr {
     let knows_guests =
-        pmu.is_none_or(|pmu| pmu.place == Place::Core || pmu.kind <= kind::BREAKPOINT);
-    attr.set(Flag::ExcludeGuest, own.is_empty() && knows_guests);
+        pmu.is_none_or(|pmu| pmu.place == PmuKind::Core || pmu.kind <= kind::BREAKPOINT);
+    attr.set(AttrFlag::ExcludeGuest, own.is_empty() && knows_guests);
     attr
 }
 
-impl Plan {
+impl CounterPlan {
     pub(super) fn set_attrs(&mut self) {
         for group in &mut self.groups {
             for (position, member) in group.members.iter_mut().enumerate() {
@@ -44,7 +44,7 @@ impl Plan {
         for group in &self.groups {
             let members = || group.members.iter();
             ensure!(
-                !members().any(|member| matches!(member.role, Role::Topdown(_)))
+                !members().any(|member| matches!(member.role, CounterRole::Topdown(_)))
                     || !members()
                         .any(|member| member.needs_slots() && member.attr.sample_period != 0),
                 "{group}: topdown events and their slots cannot take samples; have another event read them, as in '{{slots,cycles,topdown-retiring}}:S', or count them with stat"
@@ -61,7 +61,7 @@ impl Plan {
         };
         let mut lowered = false;
         for counter in self.counters() {
-            let Every::Second(freq) = counter.every(sampling, DEFAULT_FREQ) else {
+            let PeriodOrFreq::Second(freq) = counter.every(sampling, DEFAULT_FREQ) else {
                 continue;
             };
             if freq > limit && counter.terms.freq.or(sampling.freq).is_some() {
@@ -79,7 +79,7 @@ impl Plan {
     }
 }
 
-impl Group {
+impl CounterGroup {
     fn set_counting(&mut self) {
         let together = if self.members.len() > 1 {
             read::ID | read::GROUP
@@ -95,7 +95,7 @@ impl Group {
     /// Under `:S` one event samples and reads the others, but a member that was given its own
     /// period or frequency keeps it. `slots` and the topdown events cannot sample, so in their
     /// group the first other event does.
-    fn set_sampling(&mut self, sampling: Sampling, limit: Option<u64>) {
+    fn set_sampling(&mut self, sampling: SamplingOptions, limit: Option<u64>) {
         let is_group = self.members.len() > 1;
         let leader_reads = self.leader().modifiers.sample_read;
         let sampler = self
@@ -111,7 +111,7 @@ impl Group {
         for (position, Counter { attr, terms, .. }) in self.members.iter_mut().enumerate() {
             if leader_reads && position != sampler && terms.period.or(terms.freq).is_none() {
                 attr.sample_period = 0;
-                attr.set(Flag::Freq, false);
+                attr.set(AttrFlag::Freq, false);
                 attr.sample_type = attr.sample_type & !sample::PERIOD | layout & !STACK_COPY;
             }
         }
@@ -120,61 +120,63 @@ impl Group {
 
 const STACK_COPY: u64 = sample::REGS_USER | sample::STACK_USER;
 
-enum Every {
+enum PeriodOrFreq {
     Count(u64),
     Second(u64),
 }
 
 impl Counter {
-    fn unsampled(&self, is_leader: bool, options: &Options) -> Attr {
+    fn unsampled(&self, is_leader: bool, options: &CounterOptions) -> Attr {
         let (mut attr, given) = (self.base, self.modifiers);
         if given.user || given.kernel || given.hypervisor {
-            attr.set(Flag::ExcludeUser, !given.user);
-            attr.set(Flag::ExcludeKernel, !given.kernel);
-            attr.set(Flag::ExcludeHv, !given.hypervisor);
+            attr.set(AttrFlag::ExcludeUser, !given.user);
+            attr.set(AttrFlag::ExcludeKernel, !given.kernel);
+            attr.set(AttrFlag::ExcludeHv, !given.hypervisor);
         }
         if given.guest || given.host {
-            attr.set(Flag::ExcludeGuest, !given.guest);
-            attr.set(Flag::ExcludeHost, !given.host);
+            attr.set(AttrFlag::ExcludeGuest, !given.guest);
+            attr.set(AttrFlag::ExcludeHost, !given.host);
         } else if (given.user || given.precise > 0)
-            && (self.place == Place::Core || attr.kind <= kind::BREAKPOINT)
+            && (self.place == PmuKind::Core || attr.kind <= kind::BREAKPOINT)
         {
-            attr.set(Flag::ExcludeGuest, true);
+            attr.set(AttrFlag::ExcludeGuest, true);
         }
         attr.set_precise_ip(given.precise);
-        attr.set(Flag::ExcludeIdle, given.non_idle);
-        attr.set(Flag::Pinned, given.pinned);
-        attr.set(Flag::Exclusive, given.exclusive);
-        let follows_task = options.per_task && self.place != Place::Uncore;
+        attr.set(AttrFlag::ExcludeIdle, given.non_idle);
+        attr.set(AttrFlag::Pinned, given.pinned);
+        attr.set(AttrFlag::Exclusive, given.exclusive);
+        let follows_task = options.per_task && self.place != PmuKind::Uncore;
         attr.set(
-            Flag::Inherit,
+            AttrFlag::Inherit,
             follows_task && self.terms.inherit.unwrap_or(options.inherit),
         );
-        attr.set(Flag::Disabled, is_leader);
+        attr.set(AttrFlag::Disabled, is_leader);
         attr.set(
-            Flag::EnableOnExec,
+            AttrFlag::EnableOnExec,
             is_leader && follows_task && options.enable_on_exec,
         );
         attr
     }
 
     /// A term beats `-c` and `-F`, and `-F` beats `-c` but passes tracepoints by.
-    fn every(&self, sampling: Sampling, default_freq: u64) -> Every {
+    fn every(&self, sampling: SamplingOptions, default_freq: u64) -> PeriodOrFreq {
         let own = self
             .terms
             .period
-            .map(Every::Count)
-            .or(self.terms.freq.map(Every::Second));
+            .map(PeriodOrFreq::Count)
+            .or(self.terms.freq.map(PeriodOrFreq::Second));
         own.unwrap_or(match (sampling.period, sampling.freq, self.base.kind) {
-            (Some(period), None, _) | (Some(period), _, kind::TRACEPOINT) => Every::Count(period),
-            (_, _, kind::TRACEPOINT) | (_, None, kind::BREAKPOINT) => Every::Count(1),
-            (_, freq, _) => Every::Second(freq.unwrap_or(default_freq)),
+            (Some(period), None, _) | (Some(period), _, kind::TRACEPOINT) => {
+                PeriodOrFreq::Count(period)
+            }
+            (_, _, kind::TRACEPOINT) | (_, None, kind::BREAKPOINT) => PeriodOrFreq::Count(1),
+            (_, freq, _) => PeriodOrFreq::Second(freq.unwrap_or(default_freq)),
         })
     }
 
     fn set_sampling(
         &mut self,
-        sampling: Sampling,
+        sampling: SamplingOptions,
         default_freq: u64,
         leader_reads: bool,
         is_group: bool,
@@ -183,15 +185,15 @@ impl Counter {
         let attr = &mut self.attr;
         attr.sample_type = sample::COMMON;
         attr.read_format = read::ID | read::LOST;
-        attr.set(Flag::SampleIdAll, true);
-        attr.set(Flag::UseClockid, true);
+        attr.set(AttrFlag::SampleIdAll, true);
+        attr.set(AttrFlag::UseClockid, true);
         attr.clockid = libc::CLOCK_MONOTONIC;
         // A software event that samples its period overflows on every hit, whatever the period.
-        let (Every::Count(period) | Every::Second(period)) = every;
+        let (PeriodOrFreq::Count(period) | PeriodOrFreq::Second(period)) = every;
         attr.sample_period = period;
-        attr.set(Flag::Freq, matches!(every, Every::Second(_)));
+        attr.set(AttrFlag::Freq, matches!(every, PeriodOrFreq::Second(_)));
         let is_tracepoint = attr.kind == kind::TRACEPOINT;
-        if attr.has(Flag::Freq) || is_tracepoint && period == 1 {
+        if attr.has(AttrFlag::Freq) || is_tracepoint && period == 1 {
             attr.sample_type |= sample::PERIOD;
         }
         if is_tracepoint {
@@ -211,13 +213,13 @@ impl Counter {
                 attr.sample_type |= sample::CALLCHAIN | STACK_COPY;
                 attr.sample_regs_user = USER_REGISTERS;
                 attr.sample_stack_user = bytes;
-                attr.set(Flag::ExcludeCallchainUser, true);
+                attr.set(AttrFlag::ExcludeCallchainUser, true);
             }
         }
         // A program that can take stacks attaches to a precise event only if it samples whole ones.
         if attr.precise_ip() > 0 && !is_tracepoint {
             attr.sample_type |= sample::CALLCHAIN;
-            attr.set(Flag::ExcludeCallchainUser, false);
+            attr.set(AttrFlag::ExcludeCallchainUser, false);
         }
     }
 }

@@ -2,38 +2,38 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Role, Tool};
-use crate::host::pmu::{Alias, BitField, Place, Pmu, Pmus, Unit};
+use super::{CounterRole, ToolEvent};
+use crate::host::pmu::{CountUnit, Pmu, PmuEventAlias, PmuFormatField, PmuKind, Pmus};
 use crate::perfdata::Attr;
 use crate::perfdata::attr::kind;
-use crate::spec::generic::Generic;
-use crate::spec::{Breakpoint, Kind, Pattern, PmuTerm, TermValue, parse_pmu_terms};
+use crate::spec::generic::GenericEvent;
+use crate::spec::{EventKind, HardwareBreakpoint, Pattern, PmuTerm, TermValue, parse_pmu_terms};
 use crate::text::did_you_mean;
 
 /// The config of Intel's `slots`.
 pub(super) const SLOTS: u64 = 0x400;
 
-const TOOLS: [(&str, Tool); 3] = [
-    ("duration_time", Tool::Duration),
-    ("user_time", Tool::User),
-    ("system_time", Tool::System),
+const TOOLS: [(&str, ToolEvent); 3] = [
+    ("duration_time", ToolEvent::Duration),
+    ("user_time", ToolEvent::User),
+    ("system_time", ToolEvent::System),
 ];
 
 const WORDS: [&str; 3] = ["config", "config1", "config2"];
 
-pub(super) struct Encoded<'a> {
+pub(super) struct EncodedEvent<'a> {
     pub attr: Attr,
-    pub role: Role,
+    pub role: CounterRole,
     pub pmu: Option<&'a Pmu>,
-    pub unit: Unit,
+    pub unit: CountUnit,
 }
 
-impl<'a> Encoded<'a> {
-    pub fn new(attr: Attr, role: Role, pmu: Option<&'a Pmu>) -> Self {
+impl<'a> EncodedEvent<'a> {
+    pub fn new(attr: Attr, role: CounterRole, pmu: Option<&'a Pmu>) -> Self {
         let unit = match role {
-            Role::Generic(event) if event.is_clock() => Unit::new("msec", 1e-6),
-            Role::Tool(_) => Unit::new("ns", 1.0),
-            _ => Unit::new("", 1.0),
+            CounterRole::Generic(event) if event.is_clock() => CountUnit::new("msec", 1e-6),
+            CounterRole::Tool(_) => CountUnit::new("ns", 1.0),
+            _ => CountUnit::new("", 1.0),
         };
         Self {
             attr,
@@ -46,17 +46,17 @@ impl<'a> Encoded<'a> {
     /// Raw codes are recognized too, so topdown does not depend on how an event was spelled.
     fn classified(mut self) -> Self {
         let has_slots = self.pmu.is_some_and(|pmu| pmu.alias("slots").is_some());
-        if has_slots && matches!(self.role, Role::Plain) {
+        if has_slots && matches!(self.role, CounterRole::Plain) {
             self.role = match self.attr.config.to_le_bytes() {
-                _ if self.attr.config == SLOTS => Role::Slots,
-                [0, metric @ 0x80..=0x87, ..] => Role::Topdown(metric - 0x80),
-                _ => Role::Plain,
+                _ if self.attr.config == SLOTS => CounterRole::Slots,
+                [0, metric @ 0x80..=0x87, ..] => CounterRole::Topdown(metric - 0x80),
+                _ => CounterRole::Plain,
             };
         }
         self
     }
 
-    fn set(&mut self, field: BitField, bits: u64) -> Result<()> {
+    fn set(&mut self, field: PmuFormatField, bits: u64) -> Result<()> {
         let attr = &mut self.attr;
         let words = [&mut attr.config, &mut attr.config1, &mut attr.config2];
         let word = words.into_iter().nth(field.word);
@@ -83,9 +83,9 @@ impl<'a> Encoded<'a> {
         self.set(field, bits)
     }
 
-    fn field(&self, name: &str) -> Option<BitField> {
+    fn field(&self, name: &str) -> Option<PmuFormatField> {
         let word = WORDS.iter().position(|&word| word == name);
-        let whole = word.map(|word| BitField {
+        let whole = word.map(|word| PmuFormatField {
             word,
             mask: u64::MAX,
         });
@@ -113,7 +113,7 @@ impl<'a> Encoded<'a> {
     }
 
     /// An alias leaves some terms to the user, by giving them the value `?`.
-    fn apply_alias(&mut self, alias: &Alias, given: &[PmuTerm]) -> Result<()> {
+    fn apply_alias(&mut self, alias: &PmuEventAlias, given: &[PmuTerm]) -> Result<()> {
         let terms = parse_pmu_terms(&alias.terms).context("sysfs describes it wrongly")?;
         for term in terms.iter().filter(|term| term.name != "period") {
             if matches!(&term.value, TermValue::Text(text) if text == "?") {
@@ -130,29 +130,32 @@ impl<'a> Encoded<'a> {
 
 /// Never empty for a counter's kind.
 pub(super) fn encode<'a>(
-    event: &Kind,
+    event: &EventKind,
     terms: &[PmuTerm],
     pmus: &'a Pmus,
-) -> Result<Vec<Encoded<'a>>> {
+) -> Result<Vec<EncodedEvent<'a>>> {
     let fixed = match event {
-        Kind::Named(name) => return named(name, terms, pmus),
-        Kind::Pmu(pattern) => return on_matching_pmus(pattern, terms, pmus),
-        Kind::Generic(event) if event.kind == kind::SOFTWARE => vec![generic(*event, None, pmus)],
-        Kind::Generic(event) => on_cores(pmus, |pmu| generic(*event, pmu, pmus)),
-        Kind::Raw(config) => on_cores(pmus, |pmu| {
+        EventKind::Named(name) => return named(name, terms, pmus),
+        EventKind::Pmu(pattern) => return on_matching_pmus(pattern, terms, pmus),
+        EventKind::Generic(event) if event.kind == kind::SOFTWARE => {
+            vec![generic(*event, None, pmus)]
+        }
+        EventKind::Generic(event) => on_cores(pmus, |pmu| generic(*event, pmu, pmus)),
+        EventKind::Raw(config) => on_cores(pmus, |pmu| {
             let own_type = pmu.filter(|_| is_hybrid(pmus)).map(|pmu| pmu.kind);
-            Encoded::new(
+            EncodedEvent::new(
                 Attr::new(own_type.unwrap_or(kind::RAW), *config),
-                Role::Plain,
+                CounterRole::Plain,
                 pmu,
             )
         }),
-        Kind::Breakpoint(point) => vec![breakpoint(point)],
-        Kind::Tracepoint(_) | Kind::Usdt { .. } | Kind::Uprobe { .. } | Kind::Kprobe { .. } => {
-            Vec::new()
-        }
+        EventKind::Breakpoint(point) => vec![breakpoint(point)],
+        EventKind::Tracepoint(_)
+        | EventKind::Usdt { .. }
+        | EventKind::Uprobe { .. }
+        | EventKind::Kprobe { .. } => Vec::new(),
     };
-    let with_terms = |mut encoded: Encoded<'a>| {
+    let with_terms = |mut encoded: EncodedEvent<'a>| {
         terms.iter().try_for_each(|term| encoded.apply(term))?;
         Ok(encoded.classified())
     };
@@ -162,7 +165,7 @@ pub(super) fn encode<'a>(
 fn is_hybrid(pmus: &Pmus) -> bool {
     pmus.all
         .iter()
-        .filter(|pmu| pmu.place == Place::Core)
+        .filter(|pmu| pmu.place == PmuKind::Core)
         .count()
         > 1
 }
@@ -170,8 +173,8 @@ fn is_hybrid(pmus: &Pmus) -> bool {
 /// With no core PMU there is still one event, for the kernel to refuse.
 fn on_cores<'a>(
     pmus: &'a Pmus,
-    event: impl Fn(Option<&'a Pmu>) -> Encoded<'a>,
-) -> Vec<Encoded<'a>> {
+    event: impl Fn(Option<&'a Pmu>) -> EncodedEvent<'a>,
+) -> Vec<EncodedEvent<'a>> {
     match pmus.cores().next() {
         Some(_) => pmus.cores().map(Some).map(event).collect(),
         None => vec![event(None)],
@@ -179,28 +182,28 @@ fn on_cores<'a>(
 }
 
 /// On a hybrid CPU the upper half of the config chooses the PMU.
-fn generic<'a>(event: Generic, pmu: Option<&'a Pmu>, pmus: &Pmus) -> Encoded<'a> {
+fn generic<'a>(event: GenericEvent, pmu: Option<&'a Pmu>, pmus: &Pmus) -> EncodedEvent<'a> {
     let chosen = pmu.filter(|_| is_hybrid(pmus)).map_or(0, |pmu| pmu.kind);
     let attr = Attr::new(event.kind, event.config | u64::from(chosen) << 32);
-    Encoded::new(attr, Role::Generic(event), pmu)
+    EncodedEvent::new(attr, CounterRole::Generic(event), pmu)
 }
 
-fn breakpoint<'a>(point: &Breakpoint) -> Encoded<'a> {
+fn breakpoint<'a>(point: &HardwareBreakpoint) -> EncodedEvent<'a> {
     let attr = Attr {
         bp_type: point.access,
         config1: point.address,
         config2: point.length,
         ..Attr::new(kind::BREAKPOINT, 0)
     };
-    Encoded::new(attr, Role::Plain, None)
+    EncodedEvent::new(attr, CounterRole::Plain, None)
 }
 
 /// A bare word is the event of that name on every PMU that has one.
-fn named<'a>(name: &str, terms: &[PmuTerm], pmus: &'a Pmus) -> Result<Vec<Encoded<'a>>> {
+fn named<'a>(name: &str, terms: &[PmuTerm], pmus: &'a Pmus) -> Result<Vec<EncodedEvent<'a>>> {
     if let Some(&(_, tool)) = TOOLS.iter().find(|(known, _)| *known == name) {
-        return Ok(vec![Encoded::new(
+        return Ok(vec![EncodedEvent::new(
             Attr::new(u32::MAX, 0),
-            Role::Tool(tool),
+            CounterRole::Tool(tool),
             None,
         )]);
     }
@@ -210,7 +213,7 @@ fn named<'a>(name: &str, terms: &[PmuTerm], pmus: &'a Pmus) -> Result<Vec<Encode
         .filter(|pmu| pmu.alias(name).is_some())
         .collect();
     if owners.is_empty() {
-        let generic = Generic::all();
+        let generic = GenericEvent::all();
         let aliases = pmus.all.iter().flat_map(|pmu| pmu.aliases.keys());
         let names = aliases
             .chain(generic.iter().map(|(name, _)| name))
@@ -244,7 +247,7 @@ fn on_matching_pmus<'a>(
     pattern: &Pattern,
     terms: &[PmuTerm],
     pmus: &'a Pmus,
-) -> Result<Vec<Encoded<'a>>> {
+) -> Result<Vec<EncodedEvent<'a>>> {
     let name = pattern.as_str();
     let matching: Vec<&Pmu> = match pmus.all.iter().find(|pmu| pmu.name == name) {
         Some(exact) => vec![exact],
@@ -285,18 +288,19 @@ fn event_name<'t>(term: &'t PmuTerm, pmu: &Pmu) -> Option<&'t str> {
 }
 
 /// Events are applied first, so the user's own terms override theirs.
-fn on_pmu<'a>(pmu: &'a Pmu, terms: &[PmuTerm], pmus: &Pmus) -> Result<Encoded<'a>> {
-    let mut encoded = Encoded::new(Attr::new(pmu.kind, 0), Role::Plain, Some(pmu));
+fn on_pmu<'a>(pmu: &'a Pmu, terms: &[PmuTerm], pmus: &Pmus) -> Result<EncodedEvent<'a>> {
+    let mut encoded = EncodedEvent::new(Attr::new(pmu.kind, 0), CounterRole::Plain, Some(pmu));
     for name in terms.iter().filter_map(|term| event_name(term, pmu)) {
-        let on_core = |event: &Generic| pmu.place == Place::Core && event.kind != kind::SOFTWARE;
+        let on_core =
+            |event: &GenericEvent| pmu.place == PmuKind::Core && event.kind != kind::SOFTWARE;
         match (
             pmu.alias(name),
-            Generic::named(name).filter(on_core),
-            Kind::raw_code(name),
+            GenericEvent::named(name).filter(on_core),
+            EventKind::raw_code(name),
         ) {
             (Some(alias), known, _) => {
                 encoded.apply_alias(alias, terms)?;
-                encoded.role = known.map_or(Role::Plain, Role::Generic);
+                encoded.role = known.map_or(CounterRole::Plain, CounterRole::Generic);
             }
             (None, Some(event), _) => encoded = generic(event, Some(pmu), pmus),
             (None, None, Some(config)) => encoded.attr.config = config,

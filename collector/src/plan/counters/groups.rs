@@ -1,18 +1,22 @@
 //! Rearranges groups that cannot be opened as they were written.
 
 use super::encode::SLOTS;
-use super::{Counter, Group, Plan, Role};
-use crate::host::pmu::{Place, Unit};
+use super::{Counter, CounterGroup, CounterPlan, CounterRole};
+use crate::host::pmu::{CountUnit, PmuKind};
 use crate::spec::Terms;
 
-impl Plan {
+impl CounterPlan {
     /// Topdown events count only in a group that `slots` leads.
     pub(super) fn lead_topdown_with_slots(&mut self) {
         self.gather_lone_topdown();
         for group in &mut self.groups {
             let members = &mut group.members;
-            let slots = members.iter().position(|c| matches!(c.role, Role::Slots));
-            let metric = members.iter().find(|c| matches!(c.role, Role::Topdown(_)));
+            let slots = members
+                .iter()
+                .position(|c| matches!(c.role, CounterRole::Slots));
+            let metric = members
+                .iter()
+                .find(|c| matches!(c.role, CounterRole::Topdown(_)));
             let (slots, change) = match (slots, metric) {
                 (Some(0), _) | (_, None) => continue,
                 (Some(position), _) => (members.remove(position), "moved first"),
@@ -30,7 +34,8 @@ impl Plan {
 
     /// Topdown events written outside any group become one group for each PMU.
     fn gather_lone_topdown(&mut self) {
-        let is_lone = |group: &Group| matches!(&group.members[..], [only] if only.needs_slots());
+        let is_lone =
+            |group: &CounterGroup| matches!(&group.members[..], [only] if only.needs_slots());
         let mut gathered: Vec<usize> = Vec::new();
         for group in std::mem::take(&mut self.groups) {
             let joins = |&&index: &&usize| {
@@ -62,7 +67,7 @@ impl Plan {
         }
         let shared = self
             .counters()
-            .find(|counter| counter.place == Place::Uncore);
+            .find(|counter| counter.place == PmuKind::Uncore);
         if let Some(counter) = shared.filter(|_| self.options.per_task) {
             let name = &counter.name;
             self.warnings.push(format!(
@@ -80,8 +85,8 @@ fn slots_for(metric: &Counter) -> Counter {
     let mut slots = Counter {
         total: (metric.total.0, name.clone()),
         name,
-        role: Role::Slots,
-        unit: Unit::new("", 1.0),
+        role: CounterRole::Slots,
+        unit: CountUnit::new("", 1.0),
         terms: Terms::default(),
         ..metric.clone()
     };
@@ -89,11 +94,11 @@ fn slots_for(metric: &Counter) -> Counter {
     slots
 }
 
-impl Group {
+impl CounterGroup {
     /// A task takes its group to any CPU, so there it is enough that the members share one.
     fn is_mismatched(&self, per_task: bool) -> bool {
         let leader = self.leader();
-        let is_shared = |counter: &Counter| counter.place == Place::Uncore;
+        let is_shared = |counter: &Counter| counter.place == PmuKind::Uncore;
         let members = &self.members[1..];
         let differs = members.iter().any(|member| member.cpus != leader.cpus);
         match per_task && !self.members.iter().all(is_shared) {
@@ -105,7 +110,7 @@ impl Group {
     /// Each event on its own, but for `slots` and its topdown events, which stay a group.
     pub(super) fn split(self) -> Vec<Self> {
         let (topdown, others): (Vec<_>, Vec<_>) = match self.leader().role {
-            Role::Slots => self.members.into_iter().partition(Counter::needs_slots),
+            CounterRole::Slots => self.members.into_iter().partition(Counter::needs_slots),
             _ => (Vec::new(), self.members),
         };
         let kept = (!topdown.is_empty()).then(|| Self {

@@ -1,7 +1,7 @@
 //! Plans the events that are opened as perf opens them: counters, sampling events and groups.
 //!
-//! One planner serves `stat` and `record`. A [`Plan`] holds every attribute that will reach the
-//! kernel, and [`Plan::refused`] turns the kernel's answer into the next plan.
+//! One planner serves `stat` and `record`. A [`CounterPlan`] holds every attribute that will reach the
+//! kernel, and [`CounterPlan::refused`] turns the kernel's answer into the next plan.
 
 mod attrs;
 mod encode;
@@ -16,23 +16,23 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-pub use refusal::Refusal;
+pub use refusal::OpenFailure;
 
 use crate::host::cpus::CpuSet;
-use crate::host::pmu::{Limits, Place, Pmus, Unit};
-use crate::perfdata::{Attr, Flag};
-use crate::spec::generic::Generic;
+use crate::host::pmu::{CountUnit, PerfSysctls, PmuKind, Pmus};
+use crate::perfdata::{Attr, AttrFlag};
+use crate::spec::generic::GenericEvent;
 use crate::spec::rule::{Filter, RuleRequest};
 use crate::spec::{CallGraph, Modifiers, Pattern, Terms};
 use crate::tracefmt::Format;
 
 /// The tracepoints that a pattern matches. It is asked only if an event list has one.
-pub type Tracepoints<'a> = &'a dyn Fn(&Pattern) -> Result<Vec<Arc<Format>>>;
+pub type TracepointLookup<'a> = &'a dyn Fn(&Pattern) -> Result<Vec<Arc<Format>>>;
 
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct CounterOptions {
     /// `None` counts, and takes every event. Sampling leaves lone tracepoints and probes to rules.
-    pub sampling: Option<Sampling>,
+    pub sampling: Option<SamplingOptions>,
     /// Whether the events follow tasks, or watch whole CPUs.
     pub per_task: bool,
     /// `-C`
@@ -41,28 +41,28 @@ pub struct Options {
     pub enable_on_exec: bool,
     /// The user named no event, so one that this machine lacks is no error.
     pub defaults: bool,
-    pub limits: Limits,
+    pub limits: PerfSysctls,
 }
 
 /// `-c`, `-F` and `--call-graph`. An event's own terms beat them.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Sampling {
+pub struct SamplingOptions {
     pub period: Option<u64>,
     pub freq: Option<u64>,
     pub call_graph: Option<CallGraph>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Plan {
-    pub groups: Vec<Group>,
+pub struct CounterPlan {
+    pub groups: Vec<CounterGroup>,
     /// A new plan keeps these, and adds its own at the end.
     pub warnings: Vec<String>,
-    pub options: Options,
+    pub options: CounterOptions,
 }
 
 /// Events that the kernel schedules together. The leader comes first, and may be alone.
 #[derive(Clone, Debug)]
-pub struct Group {
+pub struct CounterGroup {
     pub name: Option<String>,
     pub members: Vec<Counter>,
 }
@@ -75,11 +75,11 @@ pub struct Counter {
     pub total: (usize, String),
     /// What the kernel is given.
     pub attr: Attr,
-    pub role: Role,
+    pub role: CounterRole,
     pub pmu: Option<String>,
-    pub place: Place,
+    pub place: PmuKind,
     pub cpus: CpuSet,
-    pub unit: Unit,
+    pub unit: CountUnit,
     /// With its group's.
     pub modifiers: Modifiers,
     pub terms: Terms,
@@ -95,33 +95,33 @@ pub struct Counter {
 }
 
 #[derive(Clone, Debug)]
-pub enum Role {
+pub enum CounterRole {
     Plain,
-    Generic(Generic),
+    Generic(GenericEvent),
     Tracepoint(Arc<Format>),
     /// Intel's count of pipeline slots, which leads the topdown events.
     Slots,
     /// A share of the slots, by its position in the metrics register.
     Topdown(u8),
     /// A time that `stat` measures itself.
-    Tool(Tool),
+    Tool(ToolEvent),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tool {
+pub enum ToolEvent {
     Duration,
     User,
     System,
 }
 
-impl Plan {
+impl CounterPlan {
     pub fn new(
         requests: &[RuleRequest],
         pmus: &Pmus,
-        tracepoints: Tracepoints,
-        options: Options,
+        tracepoints: TracepointLookup,
+        options: CounterOptions,
     ) -> Result<Self> {
-        let mut resolver = resolve::Resolver::new(pmus, tracepoints, &options);
+        let mut resolver = resolve::CounterResolver::new(pmus, tracepoints, &options);
         let groups = resolver.groups(requests)?;
         let mut plan = Self {
             groups,
@@ -155,7 +155,7 @@ impl Plan {
     }
 }
 
-impl Group {
+impl CounterGroup {
     fn alone(counter: Counter) -> Self {
         Self {
             name: None,
@@ -178,7 +178,7 @@ impl Group {
     /// Whether there is anything for the kernel to open.
     pub fn opens(&self) -> bool {
         let leader = self.leader();
-        leader.unsupported.is_none() && !matches!(leader.role, Role::Tool(_))
+        leader.unsupported.is_none() && !matches!(leader.role, CounterRole::Tool(_))
     }
 }
 
@@ -190,12 +190,12 @@ impl Counter {
 
     /// The samples a second, or 0.
     pub fn freq(&self) -> u64 {
-        self.attr.sample_period * u64::from(self.attr.has(Flag::Freq))
+        self.attr.sample_period * u64::from(self.attr.has(AttrFlag::Freq))
     }
 
     pub fn format(&self) -> Option<&Arc<Format>> {
         match &self.role {
-            Role::Tracepoint(format) => Some(format),
+            CounterRole::Tracepoint(format) => Some(format),
             _ => None,
         }
     }
@@ -207,13 +207,13 @@ impl Counter {
             .1
             .split(['/', ':'])
             .next()
-            .filter(|head| Generic::named(head).is_some());
+            .filter(|head| GenericEvent::named(head).is_some());
         self.format()
             .map(|format| format.full_name())
             .or(head.map(str::to_owned))
     }
 
     fn needs_slots(&self) -> bool {
-        matches!(self.role, Role::Slots | Role::Topdown(_))
+        matches!(self.role, CounterRole::Slots | CounterRole::Topdown(_))
     }
 }

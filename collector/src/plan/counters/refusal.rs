@@ -7,42 +7,42 @@ use libc::{
     EACCES, EBADF, EBUSY, EINVAL, EMFILE, ENODEV, ENOENT, ENOSPC, ENXIO, EOPNOTSUPP, EPERM,
 };
 
-use super::{Counter, Group, Plan, Role};
-use crate::host::pmu::{Place, Unit};
+use super::{Counter, CounterGroup, CounterPlan, CounterRole};
+use crate::host::pmu::{CountUnit, PmuKind};
 use crate::perfdata::attr::{kind, sample};
-use crate::perfdata::{Attr, Flag};
-use crate::spec::generic::Generic;
+use crate::perfdata::{Attr, AttrFlag};
+use crate::spec::generic::GenericEvent;
 
 /// The kernel's answer to opening one member of one group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Refusal {
+pub struct OpenFailure {
     pub group: usize,
     pub member: usize,
     pub errno: i32,
 }
 
-impl Refusal {
+impl OpenFailure {
     fn is_absence(self) -> bool {
         matches!(self.errno, ENOENT | ENODEV | ENXIO | EOPNOTSUPP)
     }
 }
 
 /// Changes the plan and returns true, if it is the answer to a refusal.
-type Remedy = fn(&mut Plan, Refusal) -> bool;
+type OpenFallback = fn(&mut CounterPlan, OpenFailure) -> bool;
 
 /// The least drastic comes first. Each uses something up, so replanning ends.
-const REMEDIES: [Remedy; 6] = [
-    Plan::lower_precision,
-    Plan::stop_inheriting,
-    Plan::split_weak_group,
-    Plan::count_user_space,
-    Plan::fall_back_to_clock,
-    Plan::mark_unsupported,
+const REMEDIES: [OpenFallback; 6] = [
+    CounterPlan::lower_precision,
+    CounterPlan::stop_inheriting,
+    CounterPlan::split_weak_group,
+    CounterPlan::count_user_space,
+    CounterPlan::fall_back_to_clock,
+    CounterPlan::mark_unsupported,
 ];
 
-impl Plan {
+impl CounterPlan {
     /// The plan to try next. The groups before the refused one are the same in it.
-    pub fn refused(mut self, refusal: Refusal) -> Result<Self> {
+    pub fn refused(mut self, refusal: OpenFailure) -> Result<Self> {
         if !REMEDIES.iter().any(|remedy| remedy(&mut self, refusal)) {
             let name = &self.groups[refusal.group].members[refusal.member].name;
             bail!("cannot open {name}: {}", self.cause(refusal));
@@ -51,11 +51,11 @@ impl Plan {
         Ok(self)
     }
 
-    fn member(&mut self, refusal: Refusal) -> &mut Counter {
+    fn member(&mut self, refusal: OpenFailure) -> &mut Counter {
         &mut self.groups[refusal.group].members[refusal.member]
     }
 
-    fn lower_precision(&mut self, refusal: Refusal) -> bool {
+    fn lower_precision(&mut self, refusal: OpenFailure) -> bool {
         let counter = self.member(refusal);
         let applies = counter.modifiers.most_precise
             && counter.attr.precise_ip() > counter.modifiers.precise
@@ -65,9 +65,9 @@ impl Plan {
     }
 
     /// Before Linux 6.12 an inherited event cannot read counters in its samples.
-    fn stop_inheriting(&mut self, refusal: Refusal) -> bool {
+    fn stop_inheriting(&mut self, refusal: OpenFailure) -> bool {
         let attr = self.member(refusal).attr;
-        let reads = attr.has(Flag::Inherit) && attr.sample_type & sample::READ != 0;
+        let reads = attr.has(AttrFlag::Inherit) && attr.sample_type & sample::READ != 0;
         let group = &mut self.groups[refusal.group];
         let is_first = |c: &Counter| c.attr.sample_type & sample::READ == 0;
         if refusal.errno != EINVAL
@@ -86,14 +86,14 @@ impl Plan {
         true
     }
 
-    fn split_weak_group(&mut self, refusal: Refusal) -> bool {
+    fn split_weak_group(&mut self, refusal: OpenFailure) -> bool {
         let group = &self.groups[refusal.group];
         let is_weak = group.members[refusal.member].modifiers.weak;
         let parts = group.clone().split();
         if !is_weak || parts.len() == 1 || !matches!(refusal.errno, EINVAL | EBADF) {
             return false;
         }
-        let names: Vec<String> = parts.iter().map(Group::to_string).collect();
+        let names: Vec<String> = parts.iter().map(CounterGroup::to_string).collect();
         self.warnings.push(format!(
             "the kernel refused {} in the weak group {group}; opening {} instead",
             group.members[refusal.member].name,
@@ -104,7 +104,7 @@ impl Plan {
     }
 
     /// At `perf_event_paranoid` 2, a user may count their own tasks outside the kernel.
-    fn count_user_space(&mut self, refusal: Refusal) -> bool {
+    fn count_user_space(&mut self, refusal: OpenFailure) -> bool {
         const WARNING: &str = "counting user space only, because of kernel.perf_event_paranoid";
         let options = &self.options;
         let may =
@@ -112,7 +112,7 @@ impl Plan {
         let counter = self.member(refusal);
         let given = counter.modifiers;
         let is_fixed = given.user || given.kernel || given.hypervisor || counter.format().is_some();
-        if !may || is_fixed || refusal.errno != EACCES || counter.place == Place::Uncore {
+        if !may || is_fixed || refusal.errno != EACCES || counter.place == PmuKind::Uncore {
             return false;
         }
         counter.modifiers.user = true;
@@ -129,31 +129,31 @@ impl Plan {
         true
     }
 
-    fn fall_back_to_clock(&mut self, refusal: Refusal) -> bool {
+    fn fall_back_to_clock(&mut self, refusal: OpenFailure) -> bool {
         let is_default = self.options.defaults && self.options.sampling.is_some();
         let cause = self.cause(refusal);
         let counter = self.member(refusal);
         if !is_default
             || !refusal.is_absence()
-            || !matches!(counter.role, Role::Generic(Generic::CYCLES))
+            || !matches!(counter.role, CounterRole::Generic(GenericEvent::CYCLES))
         {
             return false;
         }
         let warning = format!("sampling cpu-clock in place of cycles: {cause}");
         counter.name = "cpu-clock".to_owned();
-        counter.role = Role::Generic(Generic::CPU_CLOCK);
-        counter.unit = Unit::new("msec", 1e-6);
+        counter.role = CounterRole::Generic(GenericEvent::CPU_CLOCK);
+        counter.unit = CountUnit::new("msec", 1e-6);
         counter.modifiers.most_precise = false;
         counter.base = Attr {
             flags: counter.base.flags,
-            ..Attr::new(kind::SOFTWARE, Generic::CPU_CLOCK.config)
+            ..Attr::new(kind::SOFTWARE, GenericEvent::CPU_CLOCK.config)
         };
         self.warnings.push(warning);
         true
     }
 
     /// `stat` goes on without an event that the machine lacks. The rest of its group stays one.
-    fn mark_unsupported(&mut self, refusal: Refusal) -> bool {
+    fn mark_unsupported(&mut self, refusal: OpenFailure) -> bool {
         let is_lacking = refusal.is_absence() || refusal.errno == EINVAL && refusal.member == 0;
         if self.options.sampling.is_some() || !is_lacking {
             return false;
@@ -164,13 +164,13 @@ impl Plan {
         counter.unsupported = Some(cause);
         group.name = group.name.take().filter(|_| group.members.len() > 1);
         let rest = (!group.members.is_empty()).then(|| group.clone());
-        let mut parts: Vec<Group> = rest.into_iter().collect();
-        parts.insert(refusal.member.min(1), Group::alone(counter));
+        let mut parts: Vec<CounterGroup> = rest.into_iter().collect();
+        parts.insert(refusal.member.min(1), CounterGroup::alone(counter));
         self.groups.splice(refusal.group..=refusal.group, parts);
         true
     }
 
-    fn cause(&self, refusal: Refusal) -> String {
+    fn cause(&self, refusal: OpenFailure) -> String {
         let group = &self.groups[refusal.group];
         let counter = &group.members[refusal.member];
         let attr = &counter.attr;
@@ -224,11 +224,11 @@ impl Plan {
 }
 
 /// `EINVAL` has many causes. This names the one that the attribute points to.
-fn invalid_cause(group: &Group, member: usize) -> String {
+fn invalid_cause(group: &CounterGroup, member: usize) -> String {
     let counter = &group.members[member];
     let attr = &counter.attr;
-    let is_foreign = attr.kind > kind::BREAKPOINT && counter.place != Place::Core;
-    let cause = if member > 0 && (attr.has(Flag::Pinned) || attr.has(Flag::Exclusive)) {
+    let is_foreign = attr.kind > kind::BREAKPOINT && counter.place != PmuKind::Core;
+    let cause = if member > 0 && (attr.has(AttrFlag::Pinned) || attr.has(AttrFlag::Exclusive)) {
         "only a group's leader can have the modifiers D and e"
     } else if attr.kind == kind::BREAKPOINT {
         "this CPU cannot watch that: align the address to a length of 1, 2, 4 or 8, and on x86 use rw for reads"

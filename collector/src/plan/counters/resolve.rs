@@ -2,36 +2,36 @@
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 
-use super::encode::{Encoded, encode};
-use super::{Counter, Group, Options, Role, Tracepoints};
-use crate::host::pmu::{Place, Pmus};
+use super::encode::{EncodedEvent, encode};
+use super::{Counter, CounterGroup, CounterOptions, CounterRole, TracepointLookup};
+use crate::host::pmu::{PmuKind, Pmus};
 use crate::perfdata::Attr;
 use crate::perfdata::attr::kind;
 use crate::plan::native_filter;
 use crate::spec::rule::RuleRequest;
-use crate::spec::{CallGraph, EventSpec, GroupSpec, Item, Kind, Modifiers, Pattern};
+use crate::spec::{CallGraph, EventKind, EventListItem, EventSpec, GroupSpec, Modifiers, Pattern};
 use crate::tracefmt::Format;
 
 /// The fields that the kernel's filters have for every event.
 const IMPLICIT_FIELDS: [&str; 5] = ["comm", "COMM", "cpu", "CPU", "common_cpu"];
 
-pub(super) struct Resolver<'a> {
+pub(super) struct CounterResolver<'a> {
     pmus: &'a Pmus,
-    tracepoints: Tracepoints<'a>,
-    options: &'a Options,
+    tracepoints: TracepointLookup<'a>,
+    options: &'a CounterOptions,
     /// How many totals have been handed out.
     totals: usize,
     pub warnings: Vec<String>,
 }
 
 /// The `-e` being resolved.
-struct Source<'a> {
+struct CurrentRule<'a> {
     index: usize,
     request: &'a RuleRequest,
     exclusions: Vec<&'a Pattern>,
 }
 
-impl Source<'_> {
+impl CurrentRule<'_> {
     fn admits(&self, name: &str) -> bool {
         let bare = name.split_once(':').map_or(name, |(_, bare)| bare);
         let hits = |pattern: &&Pattern| {
@@ -43,29 +43,34 @@ impl Source<'_> {
 
 fn inline_exclusions(request: &RuleRequest) -> impl Iterator<Item = &Pattern> {
     request.items.iter().filter_map(|item| match item {
-        Item::Exclude(pattern) => Some(pattern),
+        EventListItem::Exclude(pattern) => Some(pattern),
         _ => None,
     })
 }
 
-impl Options {
+impl CounterOptions {
     /// Whether an item is this planner's. The others are left to the rules.
-    pub fn takes(&self, item: &Item) -> bool {
+    pub fn takes(&self, item: &EventListItem) -> bool {
         match (item, self.sampling) {
-            (Item::Exclude(_), _) => false,
-            (Item::Group(_), _) | (_, None) => true,
-            (Item::Event(event), Some(sampling)) => {
+            (EventListItem::Exclude(_), _) => false,
+            (EventListItem::Group(_), _) | (_, None) => true,
+            (EventListItem::Event(event), Some(sampling)) => {
                 let call_graph = event.terms.call_graph.or(sampling.call_graph);
                 let copies_stack = matches!(call_graph, Some(CallGraph::Dwarf(_)));
                 let is_native = copies_stack || event.modifiers.sample_read;
-                event.kind.is_counter() || is_native && matches!(event.kind, Kind::Tracepoint(_))
+                event.kind.is_counter()
+                    || is_native && matches!(event.kind, EventKind::Tracepoint(_))
             }
         }
     }
 }
 
-impl<'a> Resolver<'a> {
-    pub fn new(pmus: &'a Pmus, tracepoints: Tracepoints<'a>, options: &'a Options) -> Self {
+impl<'a> CounterResolver<'a> {
+    pub fn new(
+        pmus: &'a Pmus,
+        tracepoints: TracepointLookup<'a>,
+        options: &'a CounterOptions,
+    ) -> Self {
         Self {
             pmus,
             tracepoints,
@@ -75,7 +80,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    pub fn groups(&mut self, requests: &[RuleRequest]) -> Result<Vec<Group>> {
+    pub fn groups(&mut self, requests: &[RuleRequest]) -> Result<Vec<CounterGroup>> {
         let only_excludes =
             |later: &&RuleRequest| inline_exclusions(later).count() == later.items.len();
         let mut groups = Vec::new();
@@ -83,7 +88,7 @@ impl<'a> Resolver<'a> {
             let later = requests[index + 1..].iter().filter(only_excludes);
             let inline = later.chain([request]).flat_map(inline_exclusions);
             let exclusions = inline.chain(&request.exclusions).collect();
-            let source = Source {
+            let source = CurrentRule {
                 index,
                 request,
                 exclusions,
@@ -91,9 +96,9 @@ impl<'a> Resolver<'a> {
             let first = groups.len();
             for item in request.items.iter().filter(|item| self.options.takes(item)) {
                 match item {
-                    Item::Event(event) => self.add_alone(&source, event, &mut groups)?,
-                    Item::Group(group) => groups.extend(self.group(&source, group)?),
-                    Item::Exclude(_) => {}
+                    EventListItem::Event(event) => self.add_alone(&source, event, &mut groups)?,
+                    EventListItem::Group(group) => groups.extend(self.group(&source, group)?),
+                    EventListItem::Exclude(_) => {}
                 }
             }
             self.check_filter(request, &groups[first..])?;
@@ -104,18 +109,18 @@ impl<'a> Resolver<'a> {
     /// A tracepoint that several rules admit on the same conditions is opened once.
     fn add_alone(
         &mut self,
-        source: &Source,
+        source: &CurrentRule,
         event: &EventSpec,
-        groups: &mut Vec<Group>,
+        groups: &mut Vec<CounterGroup>,
     ) -> Result<()> {
         for counter in self.counters(source, event, Modifiers::default())? {
-            let repeats = |group: &Group| {
+            let repeats = |group: &CounterGroup| {
                 matches!(&group.members[..], [old] if old.base == counter.base
                     && (&old.filter, &old.terms) == (&counter.filter, &counter.terms)
                     && old.modifiers == counter.modifiers)
             };
             if counter.format().is_none() || !groups.iter().any(repeats) {
-                groups.push(Group::alone(counter));
+                groups.push(CounterGroup::alone(counter));
             }
         }
         Ok(())
@@ -123,7 +128,7 @@ impl<'a> Resolver<'a> {
 
     /// The kernel allows one hardware PMU in a group. So where a member stands for an event on each
     /// of several PMUs, there is a group for each.
-    fn group(&mut self, source: &Source, spec: &GroupSpec) -> Result<Vec<Group>> {
+    fn group(&mut self, source: &CurrentRule, spec: &GroupSpec) -> Result<Vec<CounterGroup>> {
         let (mut members, mut lanes) = (Vec::new(), Vec::new());
         for event in &spec.members {
             let counters = self.counters(source, event, spec.modifiers)?;
@@ -138,7 +143,7 @@ impl<'a> Resolver<'a> {
             members.extend(counters);
         }
         let tools: Vec<_> = members
-            .extract_if(.., |c| matches!(c.role, Role::Tool(_)))
+            .extract_if(.., |c| matches!(c.role, CounterRole::Tool(_)))
             .collect();
         let lists = match lanes.is_empty() {
             true => vec![members],
@@ -149,14 +154,16 @@ impl<'a> Resolver<'a> {
             members[0].modifiers.pinned |= spec.modifiers.pinned;
             members[0].modifiers.exclusive |= spec.modifiers.exclusive;
             let name = spec.name.clone().filter(|_| members.len() > 1);
-            Group { name, members }
+            CounterGroup { name, members }
         });
-        Ok(groups.chain(tools.into_iter().map(Group::alone)).collect())
+        Ok(groups
+            .chain(tools.into_iter().map(CounterGroup::alone))
+            .collect())
     }
 
     fn counters(
         &mut self,
-        source: &Source,
+        source: &CurrentRule,
         event: &EventSpec,
         group: Modifiers,
     ) -> Result<Vec<Counter>> {
@@ -175,13 +182,13 @@ impl<'a> Resolver<'a> {
         Ok(counters.into_iter().map(with_group).collect())
     }
 
-    fn expand(&mut self, source: &Source, event: &EventSpec) -> Result<Vec<Counter>> {
+    fn expand(&mut self, source: &CurrentRule, event: &EventSpec) -> Result<Vec<Counter>> {
         ensure!(
             event.terms.rate.is_none(),
             "rate is enforced by the eBPF program, which stat, groups and DWARF stacks do not use; remove the term"
         );
         let mut counters = match &event.kind {
-            Kind::Tracepoint(pattern) => self.tracepoints(source, event, pattern)?,
+            EventKind::Tracepoint(pattern) => self.tracepoints(source, event, pattern)?,
             kind if kind.is_counter() => self
                 .on_pmus(source, event)
                 .map_err(|error| self.as_tracepoint(kind).unwrap_or(error))?,
@@ -190,7 +197,7 @@ impl<'a> Resolver<'a> {
             ),
         };
         if self.options.sampling.is_some() {
-            let is_tool = |counter: &Counter| matches!(counter.role, Role::Tool(_));
+            let is_tool = |counter: &Counter| matches!(counter.role, CounterRole::Tool(_));
             ensure!(!counters.iter().any(is_tool), "only stat can measure it");
         }
         if let Some(wanted) = &self.options.cpus {
@@ -205,8 +212,10 @@ impl<'a> Resolver<'a> {
     }
 
     /// The error for a bare word that is a tracepoint's name without its system, or a system call's.
-    fn as_tracepoint(&self, kind: &Kind) -> Option<Error> {
-        let Kind::Named(name) = kind else { return None };
+    fn as_tracepoint(&self, kind: &EventKind) -> Option<Error> {
+        let EventKind::Named(name) = kind else {
+            return None;
+        };
         let find = |prefix| (self.tracepoints)(&format!("{prefix}{name}").parse().ok()?).ok();
         let formats = find("*:").or_else(|| find("syscalls:sys_enter_"))?;
         let name = formats.first()?.full_name();
@@ -215,7 +224,7 @@ impl<'a> Resolver<'a> {
 
     fn tracepoints(
         &mut self,
-        source: &Source,
+        source: &CurrentRule,
         event: &EventSpec,
         pattern: &Pattern,
     ) -> Result<Vec<Counter>> {
@@ -243,25 +252,25 @@ impl<'a> Resolver<'a> {
                 .unwrap_or_else(|| format.full_name());
             let attr = Attr::new(kind::TRACEPOINT, format.id.into());
             self.totals += 1;
-            let encoded = Encoded::new(attr, Role::Tracepoint(format), None);
+            let encoded = EncodedEvent::new(attr, CounterRole::Tracepoint(format), None);
             self.counter(source, event, encoded, name)
         };
         Ok(formats.into_iter().map(counter).collect())
     }
 
     /// Instances of an uncore PMU are added up. Kinds of core are kept apart.
-    fn on_pmus(&mut self, source: &Source, event: &EventSpec) -> Result<Vec<Counter>> {
+    fn on_pmus(&mut self, source: &CurrentRule, event: &EventSpec) -> Result<Vec<Counter>> {
         let all = encode(&event.kind, &event.terms.pmu, self.pmus)?;
         let written = event.terms.name.as_ref().unwrap_or(&event.text);
         let is_spread = all.len() > 1 && event.terms.name.is_none();
         self.totals += 1;
-        let counter = |encoded: Encoded| {
+        let counter = |encoded: EncodedEvent| {
             let name = match encoded.pmu {
                 Some(pmu) if is_spread => name_on(&pmu.name, event),
                 _ => written.clone(),
             };
             let mut counter = self.counter(source, event, encoded, name);
-            if counter.place != Place::Core {
+            if counter.place != PmuKind::Core {
                 counter.total.1 = written.clone();
             }
             counter
@@ -271,20 +280,21 @@ impl<'a> Resolver<'a> {
 
     fn counter(
         &self,
-        source: &Source,
+        source: &CurrentRule,
         event: &EventSpec,
-        encoded: Encoded,
+        encoded: EncodedEvent,
         name: String,
     ) -> Counter {
-        let Encoded {
+        let EncodedEvent {
             attr,
             role,
             pmu,
             unit,
         } = encoded;
-        let takes_filter = matches!(role, Role::Tracepoint(_)) || self.options.sampling.is_some();
+        let takes_filter =
+            matches!(role, CounterRole::Tracepoint(_)) || self.options.sampling.is_some();
         let mut filter = source.request.filter.clone().filter(|_| takes_filter);
-        if let (Some(filter), Role::Tracepoint(format)) = (&mut filter, &role) {
+        if let (Some(filter), CounterRole::Tracepoint(format)) = (&mut filter, &role) {
             filter.expr = native_filter::rewrite(&filter.expr, format);
         }
         Counter {
@@ -294,7 +304,7 @@ impl<'a> Resolver<'a> {
             base: super::attrs::base(attr, event.modifiers, pmu),
             role,
             pmu: pmu.map(|pmu| pmu.name.clone()),
-            place: pmu.map_or(Place::Other, |pmu| pmu.place),
+            place: pmu.map_or(PmuKind::Other, |pmu| pmu.place),
             cpus: pmu.map_or(&self.pmus.online, |pmu| &pmu.cpus).clone(),
             unit,
             modifiers: event.modifiers,
@@ -308,7 +318,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn check_filter(&mut self, request: &RuleRequest, groups: &[Group]) -> Result<()> {
+    fn check_filter(&mut self, request: &RuleRequest, groups: &[CounterGroup]) -> Result<()> {
         let counters = groups.iter().flat_map(|group| &group.members);
         let (filtered, others): (Vec<_>, Vec<_>) = counters.partition(|c| c.filter.is_some());
         if let (Some(_), Some(other)) = (&request.filter, others.first()) {
@@ -325,7 +335,7 @@ impl Counter {
     /// Applies `-C`, and says whether anything is left. An uncore PMU is read through its own CPUs.
     fn restrict_to(&mut self, wanted: &crate::host::cpus::CpuSet) -> bool {
         let both = self.cpus.intersection(wanted);
-        if !both.is_empty() || self.place != Place::Uncore {
+        if !both.is_empty() || self.place != PmuKind::Uncore {
             self.cpus = both;
         }
         !self.cpus.is_empty()
@@ -337,7 +347,7 @@ impl Counter {
 fn deal(members: &[Counter], lanes: &[Counter]) -> Vec<Vec<Counter>> {
     let list = |(position, lane): (usize, &Counter)| {
         let place = |member: &Counter| {
-            if member.pmu.is_none() && lane.place == Place::Core {
+            if member.pmu.is_none() && lane.place == PmuKind::Core {
                 let cpus = lane.cpus.clone();
                 return Some(Counter {
                     cpus,
@@ -357,7 +367,7 @@ fn name_on(pmu: &str, event: &EventSpec) -> String {
     let text = &event.text;
     let (head, rest) = text.split_at(text.find(['/', ':']).unwrap_or(text.len()));
     match (&event.kind, rest.strip_prefix('/')) {
-        (Kind::Pmu(_), _) => format!("{pmu}{rest}"),
+        (EventKind::Pmu(_), _) => format!("{pmu}{rest}"),
         (_, Some(terms)) if !terms.starts_with('/') => format!("{pmu}/{head},{terms}"),
         _ => format!("{pmu}/{head}/{}", rest.trim_start_matches(['/', ':'])),
     }

@@ -4,10 +4,10 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use super::{Counter, Group, Plan};
+use super::{Counter, CounterGroup, CounterPlan};
 
 /// In the syntax of `-e`.
-impl fmt::Display for Group {
+impl fmt::Display for CounterGroup {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let names: Vec<&str> = self.members.iter().map(|c| c.name.as_str()).collect();
         match &names[..] {
@@ -23,7 +23,7 @@ impl fmt::Display for Group {
 }
 
 /// Each group, and under it each member's attribute.
-impl fmt::Display for Plan {
+impl fmt::Display for CounterPlan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let width = self.counters().map(|c| c.name.len()).max().unwrap_or(0);
         for group in &self.groups {
@@ -45,8 +45,8 @@ impl fmt::Display for Plan {
     }
 }
 
-impl Plan {
-    fn details(&self, group: &Group, counter: &Counter) -> String {
+impl CounterPlan {
+    fn details(&self, group: &CounterGroup, counter: &Counter) -> String {
         if !group.opens() {
             return counter
                 .unsupported
@@ -69,7 +69,7 @@ impl Plan {
 
     /// A list of groups, each a list of events with the leader first.
     pub fn groups_json(&self) -> Vec<Value> {
-        let event = |group: &Group, counter: &Counter| {
+        let event = |group: &CounterGroup, counter: &Counter| {
             let attr = &counter.attr;
             json!({
                 "name": counter.name,
@@ -86,7 +86,8 @@ impl Plan {
                 "read_format": attr.read_format,
             })
         };
-        let members = |group: &Group| group.members.iter().map(|c| event(group, c)).collect();
+        let members =
+            |group: &CounterGroup| group.members.iter().map(|c| event(group, c)).collect();
         self.groups.iter().map(members).collect()
     }
 

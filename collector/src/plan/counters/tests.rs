@@ -19,31 +19,31 @@ fn intel() -> Pmus {
     Pmus::load(root.path()).unwrap()
 }
 
-pub fn planned(events: &str, options: Options) -> Plan {
+pub fn planned(events: &str, options: CounterOptions) -> CounterPlan {
     static PMUS: std::sync::LazyLock<Pmus> = std::sync::LazyLock::new(intel);
     let request = RuleText::of(events).parse().unwrap();
-    Plan::new(&[request], &PMUS, &|_| Ok(Vec::new()), options).unwrap()
+    CounterPlan::new(&[request], &PMUS, &|_| Ok(Vec::new()), options).unwrap()
 }
 
-fn sampling() -> Options {
-    Options {
-        sampling: Some(Sampling::default()),
-        ..Options::default()
+fn sampling() -> CounterOptions {
+    CounterOptions {
+        sampling: Some(SamplingOptions::default()),
+        ..CounterOptions::default()
     }
 }
 
-fn refuse(plan: Plan, member: usize, errno: i32) -> Result<Plan> {
-    plan.refused(Refusal {
+fn refuse(plan: CounterPlan, member: usize, errno: i32) -> Result<CounterPlan> {
+    plan.refused(OpenFailure {
         group: 0,
         member,
         errno,
     })
 }
 
-fn shown(plan: &Plan) -> String {
+fn shown(plan: &CounterPlan) -> String {
     plan.groups
         .iter()
-        .map(Group::to_string)
+        .map(CounterGroup::to_string)
         .collect::<Vec<_>>()
         .join(",")
 }
@@ -51,7 +51,7 @@ fn shown(plan: &Plan) -> String {
 #[test]
 fn a_refused_weak_group_is_planned_again_as_single_events() {
     let plan = refuse(
-        planned("{instructions,cycles}:W", Options::default()),
+        planned("{instructions,cycles}:W", CounterOptions::default()),
         1,
         EINVAL,
     )
@@ -59,7 +59,7 @@ fn a_refused_weak_group_is_planned_again_as_single_events() {
     assert_eq!(shown(&plan), "instructions,cycles");
     assert!(
         plan.counters()
-            .all(|c| c.attr.has(Flag::Disabled) && c.attr.read_format == 3)
+            .all(|c| c.attr.has(AttrFlag::Disabled) && c.attr.read_format == 3)
     );
     assert!(plan.warnings[0].contains("weak group {instructions,cycles}"));
 }
@@ -74,7 +74,7 @@ fn a_split_keeps_topdown_under_slots_and_no_group_of_one() {
         ("named{slots,cycles}:W", "slots,cycles"),
     ] {
         assert_eq!(
-            shown(&refuse(planned(events, Options::default()), 1, EINVAL).unwrap()),
+            shown(&refuse(planned(events, CounterOptions::default()), 1, EINVAL).unwrap()),
             split
         );
     }
@@ -113,7 +113,7 @@ fn precision_is_lowered_for_p_alone() {
 #[test]
 fn stat_goes_on_without_a_member_that_the_pmu_lacks() {
     let plan = refuse(
-        planned("{cycles,bus-cycles,branches}", Options::default()),
+        planned("{cycles,bus-cycles,branches}", CounterOptions::default()),
         1,
         ENOENT,
     )
@@ -124,14 +124,14 @@ fn stat_goes_on_without_a_member_that_the_pmu_lacks() {
 
 #[test]
 fn a_user_without_privilege_counts_user_space() {
-    let limits = Limits {
+    let limits = PerfSysctls {
         paranoid: Some(2),
         max_sample_rate: None,
     };
-    let options = Options {
+    let options = CounterOptions {
         per_task: true,
         limits,
-        ..Options::default()
+        ..CounterOptions::default()
     };
     let plan = refuse(planned("cycles", options), 0, EACCES).unwrap();
     assert_eq!(shown(&plan), "cycles:u");
@@ -150,7 +150,7 @@ fn a_wildcard_names_each_instance_and_adds_them_up() {
         "imc_free_running/data_read/",
         "data_read",
     ] {
-        let plan = planned(events, Options::default());
+        let plan = planned(events, CounterOptions::default());
         let [first, second] = plan.counters().collect::<Vec<_>>()[..] else {
             panic!("{plan}")
         };
@@ -186,7 +186,7 @@ proptest! {
         for (pick, errno) in refusals {
             let group = pick % plan.groups.len();
             let member = pick % plan.groups[group].members.len();
-            match plan.clone().refused(Refusal { group, member, errno }) {
+            match plan.clone().refused(OpenFailure { group, member, errno }) {
                 Ok(next) => plan = next,
                 Err(error) => prop_assert!(!error.to_string().contains("os error")),
             }
@@ -195,7 +195,7 @@ proptest! {
         for group in &plan.groups {
             for member in &group.members {
                 prop_assert!(member.terms.period.is_none_or(|period| member.period() == period));
-                prop_assert!(!member.needs_slots() || matches!(member.role, Role::Slots) || matches!(group.leader().role, Role::Slots));
+                prop_assert!(!member.needs_slots() || matches!(member.role, CounterRole::Slots) || matches!(group.leader().role, CounterRole::Slots));
             }
         }
     }

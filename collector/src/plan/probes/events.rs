@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Identity, fields};
-use crate::host::probes::{FileId, Found, Location, Site};
-use crate::plan::event::{Candidate, Defaults, Event, Source};
-use crate::plan::recording::Plan;
+use super::{ProbeSelector, fields};
+use crate::host::probes::{InodeId, MatchedProbe, ProbeLocation, ProbeSite};
+use crate::plan::event::{Event, EventDefaults, EventSource, MatchedEvent};
+use crate::plan::recording::RecordingPlan;
 use crate::spec::{CallGraph, EventSpec, Pattern};
 use crate::tracefmt::Format;
 
@@ -16,33 +16,33 @@ use crate::tracefmt::Format;
 const LOWEST_ID: u16 = 1 << 14;
 
 #[derive(Debug, Default)]
-pub struct Formats {
+pub struct ProbeFormats {
     ids: HashMap<String, u16>,
     /// The formats that the output has. They can no longer change.
     fixed: HashMap<String, Arc<Format>>,
-    drafts: HashMap<String, Draft>,
+    drafts: HashMap<String, PendingFormat>,
     /// Whether a draft has changed after a rule was resolved against it.
     stale: bool,
 }
 
 /// What all the rules have asked of an event that the output does not have yet.
 #[derive(Debug, Default)]
-struct Draft {
-    sites: BTreeMap<(Option<FileId>, Location), Site>,
+struct PendingFormat {
+    sites: BTreeMap<(Option<InodeId>, ProbeLocation), ProbeSite>,
     strings: BTreeSet<String>,
     format: Option<Arc<Format>>,
 }
 
-impl Formats {
+impl ProbeFormats {
     /// The events of `found`, which is what `spec` names. `pattern` is the one in `spec`.
     pub fn candidates(
         &mut self,
-        found: &[Found],
+        found: &[MatchedProbe],
         (spec, pattern): (&EventSpec, &Pattern),
-        defaults: &Defaults,
-    ) -> Result<Vec<Candidate>> {
+        defaults: &EventDefaults,
+    ) -> Result<Vec<MatchedEvent>> {
         check_terms(spec, pattern)?;
-        let mut by_event: BTreeMap<&str, Vec<&Found>> = BTreeMap::new();
+        let mut by_event: BTreeMap<&str, Vec<&MatchedProbe>> = BTreeMap::new();
         for found in found {
             by_event.entry(&found.probe.event).or_default().push(found);
         }
@@ -55,12 +55,12 @@ impl Formats {
         let stacks = defaults.call_graph_of(spec) != CallGraph::None;
         let candidates = by_event.into_iter().map(|(name, found)| {
             let format = self.format(name, &found, &spec.terms.strings)?;
-            let mut event = Event::with_format(format, Source::Probe, period, stacks);
+            let mut event = Event::with_format(format, EventSource::Probe, period, stacks);
             event.name = spec.terms.name.clone().unwrap_or(event.name);
             event.alias = Some(found[0].probe.name.clone());
-            event.probe = Some(Identity::new(&spec.kind, &found));
+            event.probe = Some(ProbeSelector::new(&spec.kind, &found));
             event.level = found[0].level;
-            Ok(Candidate {
+            Ok(MatchedEvent {
                 event: Arc::new(event),
                 period,
                 rate: spec.terms.rate,
@@ -70,7 +70,12 @@ impl Formats {
         candidates.collect()
     }
 
-    fn format(&mut self, event: &str, found: &[&Found], wanted: &[String]) -> Result<Arc<Format>> {
+    fn format(
+        &mut self,
+        event: &str,
+        found: &[&MatchedProbe],
+        wanted: &[String],
+    ) -> Result<Arc<Format>> {
         if let Some(format) = self.fixed.get(event) {
             return Ok(Arc::clone(format));
         }
@@ -84,7 +89,7 @@ impl Formats {
         draft.strings.extend(wanted.iter().cloned());
         for found in found {
             let file = found.file.as_ref().map(|file| file.id());
-            let entry = |site: &Site| ((file, site.location.clone()), site.clone());
+            let entry = |site: &ProbeSite| ((file, site.location.clone()), site.clone());
             draft.sites.extend(found.probe.sites.iter().map(entry));
         }
         let sites = Vec::from_iter(draft.sites.values());
@@ -96,7 +101,7 @@ impl Formats {
 
     /// Fails unless each argument in the `str=` of `spec` is a string in those of `candidates` that
     /// have it, and one has.
-    pub fn check_strings(spec: &EventSpec, candidates: &[Candidate]) -> Result<()> {
+    pub fn check_strings(spec: &EventSpec, candidates: &[MatchedEvent]) -> Result<()> {
         let formats = || candidates.iter().filter_map(|c| c.event.format.as_deref());
         let Some(first) = formats().next() else {
             return Ok(());
@@ -129,7 +134,7 @@ impl Formats {
     }
 
     /// Forgets the sites in `files`.
-    pub fn forget(&mut self, files: &[FileId]) {
+    pub fn forget(&mut self, files: &[InodeId]) {
         for draft in self.drafts.values_mut() {
             (draft.sites).retain(|(file, _), _| file.is_none_or(|file| !files.contains(&file)));
         }
@@ -145,10 +150,10 @@ impl Formats {
     }
 
     /// Call it with the plan in force, after a change has been applied or has failed.
-    pub fn settle(&mut self, plan: &Plan) {
+    pub fn settle(&mut self, plan: &RecordingPlan) {
         let probes = plan
             .events()
-            .filter(|(_, placed)| placed.event.source == Source::Probe);
+            .filter(|(_, placed)| placed.event.source == EventSource::Probe);
         let formats = probes.filter_map(|(_, placed)| placed.event.format.clone());
         self.fixed = formats.map(|format| (format.full_name(), format)).collect();
         // What a change that failed asked for is forgotten.

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use anyhow::Result;
-use collector_ebpf::probe::{self, FIRST_ARGUMENT_OFFSET, IP_OFFSET, Layout};
+use collector_ebpf::probe::{self, ArgumentLayout, FIRST_ARGUMENT_OFFSET, IP_OFFSET};
 use zerocopy::FromZeros;
 
-use crate::host::probes::{Argument, Operand, Register, Site};
+use crate::host::probes::{ProbeArgument, ProbeSite, Register, UsdtOperand};
 use crate::tracefmt::{Field, Format};
 
 const COMMON_FIELDS: &str = "\
@@ -17,7 +17,7 @@ const COMMON_FIELDS: &str = "\
     \tfield:int common_pid;\toffset:4;\tsize:4;\tsigned:1;\n";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Type {
+enum ProbeFieldType {
     Unsigned,
     Signed,
     /// A register of a function, whose meaning we do not know.
@@ -25,13 +25,17 @@ enum Type {
     Text,
 }
 
-impl Type {
+impl ProbeFieldType {
     /// The type of `argument` in its event, unless one of `sites` has it where we cannot read.
-    fn of(argument: &Argument, sites: &[&Site], strings: &BTreeSet<String>) -> Option<Self> {
+    fn of(
+        argument: &ProbeArgument,
+        sites: &[&ProbeSite],
+        strings: &BTreeSet<String>,
+    ) -> Option<Self> {
         let all = sites.iter().flat_map(|site| &site.arguments);
         let namesakes = all.filter(|other| other.name == argument.name);
         let operands = namesakes.map(|other| other.operand.as_ref().ok());
-        let operands: Vec<&Operand> = operands.collect::<Option<_>>()?;
+        let operands: Vec<&UsdtOperand> = operands.collect::<Option<_>>()?;
         Some(if strings.contains(&argument.name) {
             Self::Text
         } else if argument.text.is_empty() {
@@ -46,7 +50,12 @@ impl Type {
 
 /// The format that tracefs would have for `event`, had `perf probe` defined it on `sites`. The
 /// arguments named in `strings` are text.
-pub fn format(event: &str, id: u16, sites: &[&Site], strings: &BTreeSet<String>) -> Result<Format> {
+pub fn format(
+    event: &str,
+    id: u16,
+    sites: &[&ProbeSite],
+    strings: &BTreeSet<String>,
+) -> Result<Format> {
     let (system, name) = event.split_once(':').unwrap_or(("probe", event));
     let mut text = format!(
         "name: {name}\nID: {id}\nformat:\n{COMMON_FIELDS}\n\
@@ -55,19 +64,19 @@ pub fn format(event: &str, id: u16, sites: &[&Site], strings: &BTreeSet<String>)
     let (mut template, mut values) = ("(%lx)".to_owned(), "REC->__probe_ip".to_owned());
     let longest = sites.iter().max_by_key(|site| site.arguments.len());
     let arguments = longest.into_iter().flat_map(|site| &site.arguments);
-    let fields = arguments.filter_map(|a| Some((&a.name, Type::of(a, sites, strings)?)));
+    let fields = arguments.filter_map(|a| Some((&a.name, ProbeFieldType::of(a, sites, strings)?)));
     for ((name, kind), offset) in fields.zip((FIRST_ARGUMENT_OFFSET..).step_by(8)) {
         let (c_type, size, signed, conversion) = match kind {
-            Type::Unsigned => ("u64", 8, 0, "%llu"),
-            Type::Signed => ("s64", 8, 1, "%lld"),
-            Type::Bits => ("u64", 8, 0, "0x%llx"),
-            Type::Text => ("__data_loc char[]", 4, 1, r#"\"%s\""#),
+            ProbeFieldType::Unsigned => ("u64", 8, 0, "%llu"),
+            ProbeFieldType::Signed => ("s64", 8, 1, "%lld"),
+            ProbeFieldType::Bits => ("u64", 8, 0, "0x%llx"),
+            ProbeFieldType::Text => ("__data_loc char[]", 4, 1, r#"\"%s\""#),
         };
         let place = format!("offset:{offset};\tsize:{size};\tsigned:{signed};");
         writeln!(text, "\tfield:{c_type} {name};\t{place}")?;
         write!(template, " {name}={conversion}")?;
         match kind {
-            Type::Text => write!(values, ", __get_str({name})")?,
+            ProbeFieldType::Text => write!(values, ", __get_str({name})")?,
             _ => write!(values, ", REC->{name}")?,
         }
     }
@@ -83,8 +92,8 @@ pub fn arguments(format: &Format) -> impl Iterator<Item = &Field> {
 }
 
 /// How the kernel fills the fields of `format` at `site`. One that the site lacks is 0, or empty.
-pub fn layout(format: &Format, site: &Site) -> Layout {
-    let mut layout = Layout::new_zeroed();
+pub fn layout(format: &Format, site: &ProbeSite) -> ArgumentLayout {
+    let mut layout = ArgumentLayout::new_zeroed();
     for (field, place) in arguments(format).zip(&mut layout.operands) {
         let argument = site.arguments.iter().find(|a| a.name == field.name);
         let operand = argument.and_then(|argument| argument.operand.as_ref().ok());
@@ -95,18 +104,18 @@ pub fn layout(format: &Format, site: &Site) -> Layout {
     layout
 }
 
-fn encode(operand: &Operand, is_text: bool) -> probe::Operand {
+fn encode(operand: &UsdtOperand, is_text: bool) -> probe::ProbeOperand {
     let offset =
-        |register: Option<_>| register.map_or(probe::Operand::NO_REGISTER, Register::offset);
+        |register: Option<_>| register.map_or(probe::ProbeOperand::NO_REGISTER, Register::offset);
     let flag = |on: bool, flag: u16| if on { flag } else { 0 };
-    probe::Operand {
+    probe::ProbeOperand {
         constant: operand.constant,
         base: offset(operand.base),
         index: offset(operand.index),
         scale: operand.scale,
         size: operand.size.max(1),
-        flags: flag(operand.in_memory, probe::Operand::MEMORY)
-            | flag(operand.signed, probe::Operand::SIGNED)
-            | flag(is_text, probe::Operand::STRING),
+        flags: flag(operand.in_memory, probe::ProbeOperand::MEMORY)
+            | flag(operand.signed, probe::ProbeOperand::SIGNED)
+            | flag(is_text, probe::ProbeOperand::STRING),
     }
 }

@@ -3,22 +3,22 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::host::probes::{Demangled, Found};
-use crate::spec::{Kind, Pattern};
+use crate::host::probes::{DemangledName, MatchedProbe};
+use crate::spec::{EventKind, Pattern};
 
 #[derive(Clone, Debug)]
-pub struct Identity {
+pub struct ProbeSelector {
     /// The entry that selected it.
-    kind: Kind,
+    kind: EventKind,
     /// `provider:name`, or the function.
     name: String,
-    demangled: Option<Arc<Demangled>>,
+    demangled: Option<Arc<DemangledName>>,
     files: Vec<PathBuf>,
 }
 
-impl Identity {
+impl ProbeSelector {
     /// `found` is the probe in each file that has it.
-    pub fn new(kind: &Kind, found: &[&Found]) -> Self {
+    pub fn new(kind: &EventKind, found: &[&MatchedProbe]) -> Self {
         let files = found.iter().filter_map(|found| found.file.as_ref());
         Self {
             kind: kind.clone(),
@@ -34,22 +34,22 @@ impl Identity {
                 .iter()
                 .any(|name| name.is_matched_by(pattern))
         };
-        let Some(kind) = Kind::of_probes(pattern) else {
+        let Some(kind) = EventKind::of_probes(pattern) else {
             return is_demangled(pattern);
         };
         let is_its_place = match (&kind, &self.kind) {
-            (Kind::Usdt { path, .. }, Kind::Usdt { path: own, .. }) => {
+            (EventKind::Usdt { path, .. }, EventKind::Usdt { path: own, .. }) => {
                 path.iter().all(|path| self.is_in(path, own.as_deref()))
             }
             (
-                Kind::Uprobe { path, ret, .. },
-                Kind::Uprobe {
+                EventKind::Uprobe { path, ret, .. },
+                EventKind::Uprobe {
                     path: own,
                     ret: own_ret,
                     ..
                 },
             ) => ret == own_ret && self.is_in(path, Some(own)),
-            (Kind::Kprobe { ret, .. }, Kind::Kprobe { ret: own, .. }) => ret == own,
+            (EventKind::Kprobe { ret, .. }, EventKind::Kprobe { ret: own, .. }) => ret == own,
             _ => false,
         };
         is_its_place
@@ -86,8 +86,8 @@ mod tests {
             ("kretprobe:f*", "f", "kprobe:f", false),
         ] {
             let parse = |text| parse_patterns(text).unwrap().remove(0);
-            let identity = Identity {
-                kind: Kind::of_probes(&parse(selected)).unwrap(),
+            let identity = ProbeSelector {
+                kind: EventKind::of_probes(&parse(selected)).unwrap(),
                 name: name.into(),
                 demangled: None,
                 files: vec!["/lib/real.so.1".into()],

@@ -8,16 +8,16 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, ensure};
-use collector_ebpf::table::Slot;
+use collector_ebpf::table::EventSlot;
 
-pub use events::Formats;
-pub use identity::Identity;
+pub use events::ProbeFormats;
+pub use identity::ProbeSelector;
 
-use super::recording::{Plan, Standing};
+use super::recording::{EventState, RecordingPlan};
 use super::rule::Rule;
-use crate::host::probes::{FileId, Found, Location, Site};
+use crate::host::probes::{InodeId, MatchedProbe, ProbeLocation, ProbeSite};
 use crate::spec::rule::RuleRequest;
-use crate::spec::{EventSpec, Item, Kind};
+use crate::spec::{EventKind, EventListItem, EventSpec};
 use crate::tracefmt::Format;
 
 /// Each site takes a descriptor, and tens of milliseconds of the kernel's time to remove.
@@ -25,16 +25,16 @@ pub const MAX_SITES: usize = 4096;
 
 /// One site of one event.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Point {
-    pub slot: Slot,
-    pub file: Option<FileId>,
-    pub location: Location,
+pub struct BreakpointKey {
+    pub slot: EventSlot,
+    pub file: Option<InodeId>,
+    pub location: ProbeLocation,
 }
 
-/// What it takes to set the breakpoint at a [`Point`].
+/// What it takes to set the breakpoint at a [`BreakpointKey`].
 pub struct Breakpoint<'a> {
-    pub found: &'a Found,
-    pub site: &'a Site,
+    pub found: &'a MatchedProbe,
+    pub site: &'a ProbeSite,
     pub format: &'a Format,
 }
 
@@ -71,9 +71,9 @@ impl Breakpoint<'_> {
 }
 
 /// The kinds of the entries of `rule` that name probes.
-pub fn kinds(rule: &Rule) -> impl Iterator<Item = &Kind> {
+pub fn kinds(rule: &Rule) -> impl Iterator<Item = &EventKind> {
     let kinds = rule.request.items.iter().filter_map(|item| match item {
-        Item::Event(spec) => Some(&spec.kind),
+        EventListItem::Event(spec) => Some(&spec.kind),
         _ => None,
     });
     kinds.filter(|kind| kind.probe_pattern().is_some())
@@ -87,24 +87,24 @@ pub fn are_in(rule: &Rule) -> bool {
 /// The sites of the probes that some rule admits, in the files that this rule names. `found` has
 /// what each entry of a rule names.
 pub fn breakpoints<'a>(
-    plan: &'a Plan,
-    found: &'a HashMap<Kind, Vec<Found>>,
-) -> Result<BTreeMap<Point, Breakpoint<'a>>> {
+    plan: &'a RecordingPlan,
+    found: &'a HashMap<EventKind, Vec<MatchedProbe>>,
+) -> Result<BTreeMap<BreakpointKey, Breakpoint<'a>>> {
     let placed = LazyCell::new(|| Vec::from_iter(plan.events()));
     let mut breakpoints = BTreeMap::new();
     for rule in plan.rules.iter().filter(|rule| rule.on && are_in(rule)) {
         let admitted = rule.admitted().filter_map(|(candidate, _)| {
             let (slot, placed) = placed[plan.slot_of(&candidate.event.name)?.index()];
             let format = placed.event.format.as_deref()?;
-            (placed.standing == Standing::Wanted).then(|| (format.full_name(), (slot, format)))
+            (placed.state == EventState::Wanted).then(|| (format.full_name(), (slot, format)))
         });
-        let admitted: HashMap<String, (Slot, &Format)> = admitted.collect();
+        let admitted: HashMap<String, (EventSlot, &Format)> = admitted.collect();
         for found in kinds(rule).filter_map(|kind| found.get(kind)).flatten() {
             let Some(&(slot, format)) = admitted.get(&found.probe.event) else {
                 continue;
             };
             for site in &found.probe.sites {
-                let point = Point {
+                let point = BreakpointKey {
                     slot,
                     file: found.file.as_ref().map(|file| file.id()),
                     location: site.location.clone(),
@@ -125,9 +125,9 @@ pub fn breakpoints<'a>(
 }
 
 /// Refuses a pattern such as `kprobe:*` at once, before an event is made of all that it has `found`.
-pub fn check_early(found: &[Found], spec: &EventSpec, rule: &RuleRequest) -> Result<()> {
-    let is_excluded = |found: &Found| {
-        let (probe, identity) = (&found.probe, Identity::new(&spec.kind, &[found]));
+pub fn check_early(found: &[MatchedProbe], spec: &EventSpec, rule: &RuleRequest) -> Result<()> {
+    let is_excluded = |found: &MatchedProbe| {
+        let (probe, identity) = (&found.probe, ProbeSelector::new(&spec.kind, &[found]));
         (rule.exclusions.iter())
             .any(|p| p.matches(&probe.name) || p.matches(&probe.event) || identity.is_named_by(p))
     };

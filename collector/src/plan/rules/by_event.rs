@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashSet;
 
 use super::Rules;
-use crate::plan::event::{Event, Source};
-use crate::plan::rule::Verdict;
+use crate::plan::event::{Event, EventSource};
+use crate::plan::rule::RuleVerdict;
 use crate::spec::Pattern;
 
 impl Rules {
@@ -71,8 +71,8 @@ impl Rules {
                 .iter()
                 .find(|named| named.event().name == first.name)?;
             Some(match rule.verdict(named) {
-                Verdict::Admitted(_) => format!("its rule {} is off", rule.id),
-                Verdict::Excluded(pattern) => {
+                RuleVerdict::Admitted(_) => format!("its rule {} is off", rule.id),
+                RuleVerdict::Excluded(pattern) => {
                     format!("it stays excluded from rule {} by '{pattern}'", rule.id)
                 }
                 verdict => format!("rule {} {verdict}", rule.id),
@@ -100,7 +100,7 @@ impl Rules {
         }
         let sampled = events
             .iter()
-            .filter(|event| event.source == Source::Sampling);
+            .filter(|event| event.source == EventSource::Sampling);
         self.periods
             .extend(sampled.map(|event| (event.name.clone(), period)));
         Ok(())

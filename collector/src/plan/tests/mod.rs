@@ -6,17 +6,17 @@ mod semantics;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use collector_ebpf::decide::{Fields, Gate, Walk};
+use collector_ebpf::decide::{FilterState, Limiter, RecordFields};
 use collector_ebpf::record::{COMM, CPU, RAW, SPAN};
-use collector_ebpf::state::MAX_GATES;
-use collector_ebpf::table::{Next, Route, Table};
+use collector_ebpf::state::MAX_LIMITERS;
+use collector_ebpf::table::{FilterJump, RecordTemplate, RuleTable};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::event::{Candidate, Catalog, Event, Source};
-use super::recording::{Growth, Plan};
+use super::event::{Event, EventCatalog, EventSource, MatchedEvent};
+use super::recording::{NewEventPolicy, RecordingPlan};
 use super::rules::Rules;
 use crate::spec::rule::{RuleRequest, RuleText};
-use crate::spec::{Item, Kind};
+use crate::spec::{EventKind, EventListItem};
 use crate::tracefmt::Format;
 
 /// The events of `net` lack the field `path`.
@@ -39,19 +39,19 @@ const PATH_AT: usize = 28;
 
 struct Host;
 
-impl Catalog for Host {
-    fn find(&mut self, item: &Item, _: &RuleRequest) -> Result<Vec<Candidate>> {
-        let Item::Event(spec) = item else {
+impl EventCatalog for Host {
+    fn find(&mut self, item: &EventListItem, _: &RuleRequest) -> Result<Vec<MatchedEvent>> {
+        let EventListItem::Event(spec) = item else {
             bail!("a group")
         };
-        let Kind::Tracepoint(pattern) = &spec.kind else {
+        let EventKind::Tracepoint(pattern) = &spec.kind else {
             bail!("no tracepoint")
         };
         let period = spec.terms.period.unwrap_or(1);
-        let candidate = |name| Candidate {
+        let candidate = |name| MatchedEvent {
             event: Arc::new(Event::with_format(
                 format(name),
-                Source::Tracepoint,
+                EventSource::Tracepoint,
                 period,
                 false,
             )),
@@ -131,19 +131,19 @@ const KEPT: Fate = Fate::Kept { channel: 0 };
 
 struct Staged(Vec<u8>);
 
-impl Fields for Staged {
+impl RecordFields for Staged {
     fn word(&self, offset: u32) -> u64 {
         u64::from_le_bytes(*self.0[offset as usize..].first_chunk().unwrap())
     }
 }
 
 impl Staged {
-    fn new(hit: &Hit, route: &Route) -> Self {
+    fn new(hit: &Hit, template: &RecordTemplate) -> Self {
         // What the last hit left must not matter.
         let mut bytes = vec![b'a'; SPAN];
         let mut put = |at: usize, value: &[u8]| bytes[at..at + value.len()].copy_from_slice(value);
         put(CPU, &[0; 4]);
-        if route.flags & Route::FILTERS_COMM != 0 {
+        if template.flags & RecordTemplate::FILTERS_COMM != 0 {
             put(COMM, format!("{}\0", hit.comm).as_bytes());
         }
         for ((_, offset, size, _), value) in NUMBERS.into_iter().zip(hit.numbers) {
@@ -157,25 +157,25 @@ impl Staged {
         );
         put(RAW + start, format!("{}\0", hit.path).as_bytes());
         // The kernel may stage no more than this before it decides.
-        bytes[SPAN.min(RAW + usize::from(route.reach))..].fill(b'a');
+        bytes[SPAN.min(RAW + usize::from(template.reach))..].fill(b'a');
         Self(bytes)
     }
 }
 
 /// A plan, and the maps that it has been published to.
 struct Kernel {
-    plan: Plan,
-    /// The words of a [`Table`].
+    plan: RecordingPlan,
+    /// The words of a [`RuleTable`].
     table: Vec<u64>,
-    gates: Vec<Gate>,
+    limiters: Vec<Limiter>,
 }
 
 impl Kernel {
-    fn new(growth: Growth) -> Self {
+    fn new(growth: NewEventPolicy) -> Self {
         Self {
-            plan: Plan::new(Rules::new(true), growth),
-            table: vec![0; size_of::<Table>() / 8],
-            gates: vec![Gate::default(); MAX_GATES],
+            plan: RecordingPlan::new(Rules::new(true), growth),
+            table: vec![0; size_of::<RuleTable>() / 8],
+            limiters: vec![Limiter::default(); MAX_LIMITERS],
         }
     }
 
@@ -183,38 +183,38 @@ impl Kernel {
         let mut plan = self.plan.clone();
         let result = edit(&mut plan.rules)?;
         plan.compile()?
-            .write(Table::mut_from_bytes(self.table.as_mut_bytes()).unwrap());
+            .write(RuleTable::mut_from_bytes(self.table.as_mut_bytes()).unwrap());
         self.plan = plan;
         Ok(result)
     }
 
     fn hit(&mut self, hit: &Hit) -> Fate {
-        let table = Table::ref_from_bytes(self.table.as_bytes()).unwrap();
-        let route = self
+        let table = RuleTable::ref_from_bytes(self.table.as_bytes()).unwrap();
+        let template = self
             .plan
             .slot_of(hit.event)
-            .map(|slot| table.routes[slot.index()]);
-        let Some(route) = route.filter(|route| route.start != Next::OFF) else {
+            .map(|slot| table.templates[slot.index()]);
+        let Some(template) = template.filter(|template| template.start != FilterJump::OFF) else {
             return Fate::Off;
         };
-        let (staged, mut walk) = (Staged::new(hit, &route), Walk::default());
-        walk.begin(route.start);
+        let (staged, mut walk) = (Staged::new(hit, &template), FilterState::default());
+        walk.begin(template.start);
         while walk.at.is_test() {
             walk.step(table, &staged);
         }
-        if walk.at == Next::REJECT {
+        if walk.at == FilterJump::REJECT {
             return Fate::Filtered;
         }
-        let admission = &table.admissions[walk.at.admission_index()];
+        let action = &table.actions[walk.at.action_index()];
         let increment = |counter: &mut u64| {
             *counter += 1;
             *counter
         };
-        match admission.owner == 0
-            || self.gates[usize::from(admission.gate)].opens(admission, || hit.now_ns, increment)
+        match action.owner == 0
+            || self.limiters[usize::from(action.limiter)].admits(action, || hit.now_ns, increment)
         {
             true => Fate::Kept {
-                channel: admission.channel,
+                channel: action.channel,
             },
             false => Fate::Filtered,
         }

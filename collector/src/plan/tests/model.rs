@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::{Fate, Hit, Host, Kernel, NAMES, NUMBERS};
-use crate::plan::recording::Growth;
+use crate::plan::recording::NewEventPolicy;
 use crate::spec::Pattern;
 use crate::spec::rule::{RuleId, RuleText};
 
@@ -358,7 +358,7 @@ proptest! {
 
     #[test]
     fn every_hit_meets_the_fate_that_the_model_gives(steps in vec(step(), 1..20)) {
-        let (mut model, mut kernel) = (Model::default(), Kernel::new(Growth::Free));
+        let (mut model, mut kernel) = (Model::default(), Kernel::new(NewEventPolicy::Free));
         steps.into_iter().for_each(|step| model.take(step, &mut kernel));
     }
 }

@@ -2,21 +2,21 @@
 
 use super::{Fate, Hit, Host, KEPT, Kernel, NAMES, rule};
 use crate::plan::explain::rules_as_text;
-use crate::plan::recording::Growth;
-use crate::plan::rule::Origin;
-use crate::plan::rules::{Entered, MAX_RULES, Rules};
+use crate::plan::recording::NewEventPolicy;
+use crate::plan::rule::RuleOrigin;
+use crate::plan::rules::{AddRuleOutcome, MAX_RULES, Rules};
 use crate::spec::Pattern;
 use crate::spec::rule::{RuleId, RuleRequest, RuleText};
 
-fn started(growth: Growth, rules: &[&str]) -> anyhow::Result<Kernel> {
+fn started(growth: NewEventPolicy, rules: &[&str]) -> anyhow::Result<Kernel> {
     let requests: Vec<RuleRequest> = rules.iter().map(|text| rule(text)).collect();
     let mut kernel = Kernel::new(growth);
-    kernel.change(|rules| rules.replace(Origin::Start, &requests, &mut Host))?;
+    kernel.change(|rules| rules.replace(RuleOrigin::Start, &requests, &mut Host))?;
     Ok(kernel)
 }
 
 fn with(rules: &[&str]) -> Kernel {
-    started(Growth::Free, rules).unwrap()
+    started(NewEventPolicy::Free, rules).unwrap()
 }
 
 fn pattern(text: &str) -> Pattern {
@@ -31,7 +31,7 @@ impl Kernel {
             .collect()
     }
 
-    fn enter(&mut self, events: &str) -> anyhow::Result<Entered> {
+    fn enter(&mut self, events: &str) -> anyhow::Result<AddRuleOutcome> {
         self.change(|rules| Ok(rules.enter(rule(events), &mut Host)?.1))
     }
 }
@@ -52,12 +52,14 @@ fn a_lone_exclusion_binds_the_earlier_rules() {
         kernel.kept(),
         ["disk:write", "disk:write_back", "net:read", "net:send"]
     );
-    assert!(started(Growth::Free, &["!*:read", "net:*"]).is_err());
+    assert!(started(NewEventPolicy::Free, &["!*:read", "net:*"]).is_err());
 }
 
 #[test]
 fn an_exclusion_may_not_leave_nothing_and_should_match_something() {
-    let error = started(Growth::Free, &["net:*,!*:*"]).err().unwrap();
+    let error = started(NewEventPolicy::Free, &["net:*,!*:*"])
+        .err()
+        .unwrap();
     assert!(error.to_string().contains("leave nothing"), "{error}");
     let warnings = with(&["net:*,!net:sned"]).plan.take_warnings();
     assert_eq!(
@@ -69,12 +71,12 @@ fn an_exclusion_may_not_leave_nothing_and_should_match_something() {
 #[test]
 fn entering_a_rule_again_clears_what_was_excluded_since() {
     let mut kernel = with(&["net:*"]);
-    assert_eq!(kernel.enter("net:*").unwrap(), Entered::AlreadyThere);
+    assert_eq!(kernel.enter("net:*").unwrap(), AddRuleOutcome::AlreadyThere);
     kernel
         .change(|rules| rules.exclude(&[pattern("*:read")], |_| true))
         .unwrap();
     assert_eq!(kernel.kept(), ["net:send"]);
-    assert_eq!(kernel.enter("net:*").unwrap(), Entered::Restored);
+    assert_eq!(kernel.enter("net:*").unwrap(), AddRuleOutcome::Restored);
     assert_eq!(kernel.kept(), ["net:read", "net:send"]);
 }
 
@@ -95,15 +97,15 @@ fn a_reload_keeps_the_rules_that_were_added_live() {
     let mut kernel = with(&["net:*"]);
     kernel.enter("disk:read").unwrap();
     kernel
-        .change(|rules| rules.replace(Origin::Start, &[rule("disk:write")], &mut Host))
+        .change(|rules| rules.replace(RuleOrigin::Start, &[rule("disk:write")], &mut Host))
         .unwrap();
     assert_eq!(kernel.kept(), ["disk:read", "disk:write"]);
 }
 
 #[test]
 fn a_stream_can_admit_only_what_it_declared() {
-    let mut kernel = started(Growth::DeclaringAll, &["net:*,!net:read"]).unwrap();
-    kernel.plan.growth = Growth::Closed;
+    let mut kernel = started(NewEventPolicy::DeclaringAll, &["net:*,!net:read"]).unwrap();
+    kernel.plan.growth = NewEventPolicy::Closed;
     kernel.enter("net:read").unwrap();
     assert!(
         kernel
@@ -188,7 +190,7 @@ fn a_period_binds_the_rules_that_there_are_and_is_shown() {
     assert!(rules_as_text(&kernel.plan.rules).contains("period now 5 for net:send"));
     assert_eq!(
         kernel.enter("net:send/period=2/").unwrap(),
-        Entered::Restored
+        AddRuleOutcome::Restored
     );
     assert_eq!(kept_of_30(&mut kernel), 15);
 

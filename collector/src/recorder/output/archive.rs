@@ -7,13 +7,13 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::OutputOptions;
-use crate::place::Place;
+use crate::place::SafePath;
 
 /// `YYYYMMDDhhmmss` and hundredths of a second, as perf names its files, but in UTC.
 const STAMP_DIGITS: usize = 16;
 const STAMP_STEP: Duration = Duration::from_millis(10);
 
-pub(super) struct Archive {
+pub(super) struct RotatedFiles {
     max_files: Option<usize>,
     budget: Option<u64>,
     /// Names and sizes, oldest first.
@@ -21,8 +21,8 @@ pub(super) struct Archive {
     latest: SystemTime,
 }
 
-impl Archive {
-    pub fn new(options: &OutputOptions, budget: Option<u64>, place: &Place) -> io::Result<Self> {
+impl RotatedFiles {
+    pub fn new(options: &OutputOptions, budget: Option<u64>, place: &SafePath) -> io::Result<Self> {
         let mut archive = Self {
             max_files: options.max_files,
             budget,
@@ -43,12 +43,12 @@ impl Archive {
     }
 
     /// Gives the finished file called `from` a name that sorts after all before it.
-    pub fn keep(&mut self, place: &Place, from: &OsStr) -> io::Result<PathBuf> {
+    pub fn keep(&mut self, place: &SafePath, from: &OsStr) -> io::Result<PathBuf> {
         self.add(place, from).inspect(|_| self.prune(place))
     }
 
-    /// The same for a file whose size is not final. Call [`Archive::prune`] once it is.
-    pub fn add(&mut self, place: &Place, from: &OsStr) -> io::Result<PathBuf> {
+    /// The same for a file whose size is not final. Call [`RotatedFiles::prune`] once it is.
+    pub fn add(&mut self, place: &SafePath, from: &OsStr) -> io::Result<PathBuf> {
         let name = loop {
             self.latest = SystemTime::now().max(self.latest + STAMP_STEP);
             let time = humantime::format_rfc3339_millis(self.latest).to_string();
@@ -64,7 +64,7 @@ impl Archive {
         Ok(path)
     }
 
-    fn note(&mut self, place: &Place, name: OsString) {
+    fn note(&mut self, place: &SafePath, name: OsString) {
         if (self.max_files.is_some() || self.budget.is_some())
             && let Some(stat) = place.stat(&name)
         {
@@ -79,7 +79,7 @@ impl Archive {
     }
 
     /// The newest file stays, however large it is.
-    pub fn prune(&mut self, place: &Place) {
+    pub fn prune(&mut self, place: &SafePath) {
         if let Some((newest, _)) = self.files.pop_back() {
             self.note(place, newest);
         }

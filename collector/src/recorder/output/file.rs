@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashSet;
 
-use super::archive::Archive;
-use super::journal::{Exited, Journal};
-use super::segment::Segment;
-use super::{Ending, Monitor, Output, OutputOptions, Short, Switch, fitting, refused};
-use crate::perfdata::{BuildIdEntry, Description, EventDesc, wire};
-use crate::place::{PRIVATE, Place};
+use super::archive::RotatedFiles;
+use super::journal::{ExitedTasks, TaskJournal};
+use super::segment::RecordingFile;
+use super::{
+    Output, OutputEnd, OutputMonitor, OutputOptions, ShortWrite, SwitchOutput, fitting, refused,
+};
+use crate::perfdata::{BuildIdEntry, EventDesc, FileDescription, wire};
+use crate::place::{PRIVATE, SafePath};
 
 /// With the time that a record waits in its ring, this stays well under a second.
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(250);
@@ -20,7 +22,7 @@ const CHECKPOINT_EVERY: Duration = Duration::from_millis(250);
 const RECOVERY_ROOM: usize = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+enum WriteState {
     Writing,
     /// A write failed. The file is intact, and goes on when there is room again.
     Stalled,
@@ -31,14 +33,14 @@ enum State {
     Finished,
 }
 
-pub(super) struct Files {
+pub(super) struct FileOutput {
     options: OutputOptions,
-    segment: Segment,
-    state: State,
-    journal: Journal,
-    exited: Exited,
-    archive: Archive,
-    monitor: Monitor,
+    segment: RecordingFile,
+    state: WriteState,
+    journal: TaskJournal,
+    exited: ExitedTasks,
+    archive: RotatedFiles,
+    monitor: OutputMonitor,
     /// When the file began, and its size before its first record.
     began: (Instant, u64),
     /// The last rotation failed, so the next waits for a tick.
@@ -54,19 +56,23 @@ pub(super) struct Files {
     last_losses: Vec<(u64, u64)>,
 }
 
-impl Files {
-    pub fn new(options: &OutputOptions, place: &Place, description: Description) -> Result<Self> {
-        let monitor = Monitor::default();
-        let archive = Archive::new(options, options.disk_budget, place)?;
-        let (draft, segment) = Segment::draft(place, description, &[], &monitor)?;
+impl FileOutput {
+    pub fn new(
+        options: &OutputOptions,
+        place: &SafePath,
+        description: FileDescription,
+    ) -> Result<Self> {
+        let monitor = OutputMonitor::default();
+        let archive = RotatedFiles::new(options, options.disk_budget, place)?;
+        let (draft, segment) = RecordingFile::draft(place, description, &[], &monitor)?;
         draft.install()?;
         Ok(Self {
             options: options.clone(),
             began: (Instant::now(), segment.writer.size()),
             segment,
-            state: State::Writing,
-            journal: Journal::default(),
-            exited: Exited::default(),
+            state: WriteState::Writing,
+            journal: TaskJournal::default(),
+            exited: ExitedTasks::default(),
             archive,
             monitor,
             rotation_failed: false,
@@ -86,18 +92,18 @@ impl Files {
     }
 
     fn stall(&mut self, error: &std::io::Error) {
-        self.state = State::Stalled;
+        self.state = WriteState::Stalled;
         let fault = format!("{error}; events are lost until it can be written again");
         self.report("write", fault);
     }
 
-    fn append(&mut self, records: &[u8]) -> Result<(), Short> {
+    fn append(&mut self, records: &[u8]) -> Result<(), ShortWrite> {
         let appended = self.segment.append(records);
         appended.inspect_err(|short| self.stall(&short.error))
     }
 
     /// Appends `records`, after the exited tasks that they mention.
-    fn append_named(&mut self, records: &[u8]) -> Result<(), Short> {
+    fn append_named(&mut self, records: &[u8]) -> Result<(), ShortWrite> {
         let names = self.exited.introduce(records);
         if !names.is_empty() {
             if !self.max_size_allows(names.len() + records.len()) {
@@ -112,14 +118,14 @@ impl Files {
     fn max_size_allows(&self, len: usize) -> bool {
         let fits = len as u64 <= self.monitor.room(self.options.max_size);
         if !fits {
-            self.monitor.end(Ending::MaxSize);
+            self.monitor.end(OutputEnd::MaxSize);
         }
         fits
     }
 
     /// The next records that this file may take, after starting a new file if it is full.
     fn admit<'a>(&mut self, records: &'a [u8]) -> &'a [u8] {
-        if self.state != State::Writing || self.monitor.ended().is_some() {
+        if self.state != WriteState::Writing || self.monitor.ended().is_some() {
             return &[];
         }
         let room = self.monitor.room(self.options.max_size);
@@ -128,7 +134,7 @@ impl Files {
             room.saturating_sub(self.segment.writer.closing_len()),
         );
         if records.is_empty() {
-            self.monitor.end(Ending::MaxSize);
+            self.monitor.end(OutputEnd::MaxSize);
         }
         let (Some(limit), Some(first)) = (self.options.switch.size, wire::records(records).next())
         else {
@@ -151,7 +157,7 @@ impl Files {
             Err(_) if self.monitor.ended().is_some() => return false,
             Err(error) => {
                 self.rotation_failed = true;
-                if self.state == State::Writing {
+                if self.state == WriteState::Writing {
                     self.report("rotate", error);
                 }
                 return false;
@@ -163,9 +169,9 @@ impl Files {
     /// The next file is made first: if that fails, this one goes on. Gives where this one is now.
     fn start_next_file(&mut self) -> Result<Option<PathBuf>> {
         self.inspect();
-        let place = Place::resolve(&self.options.path)?;
+        let place = SafePath::resolve(&self.options.path)?;
         ensure!(
-            self.state != State::Deleted,
+            self.state != WriteState::Deleted,
             "it was deleted, and cannot be put back yet"
         );
         let mut description = self.segment.writer.description().clone();
@@ -178,16 +184,16 @@ impl Files {
             self.max_size_allows(opening.len()),
             "--max-size leaves no room for another file"
         );
-        let (draft, next) = Segment::draft(&place, description, &opening, &self.monitor)?;
+        let (draft, next) = RecordingFile::draft(&place, description, &opening, &self.monitor)?;
         // The name goes first too, since a finished file cannot go on. Checkpointed, it is valid.
-        if self.state != State::Ruined {
+        if self.state != WriteState::Ruined {
             self.segment.writer.checkpoint()?;
         }
         let path = self.retire(&place)?;
         draft.install()?;
         let mut last = std::mem::replace(&mut self.segment, next);
         self.began = (Instant::now(), self.segment.writer.size());
-        (self.state, self.rotation_failed) = (State::Writing, false);
+        (self.state, self.rotation_failed) = (WriteState::Writing, false);
         self.retired_ids.clear();
         self.undescribed.clear();
         self.exited = exited;
@@ -203,7 +209,7 @@ impl Files {
     }
 
     /// Gives the file its dated name. One that somebody has moved is left where it is.
-    fn retire(&mut self, place: &Place) -> Result<Option<PathBuf>> {
+    fn retire(&mut self, place: &SafePath) -> Result<Option<PathBuf>> {
         if !place.holds(self.segment.writer.file()) {
             return Ok(self.whereabouts());
         }
@@ -227,13 +233,13 @@ impl Files {
 
     /// Notices what somebody else has done to the file, and undoes a deletion if it can.
     fn inspect(&mut self) {
-        if self.state == State::Ruined {
+        if self.state == WriteState::Ruined {
             return;
         }
         if self.segment.writer.was_cut() {
             self.give_up("was truncated while it was being recorded (use --switch-output or `rotate` instead)");
         } else if self.is_deleted() {
-            if std::mem::replace(&mut self.state, State::Deleted) != State::Deleted {
+            if std::mem::replace(&mut self.state, WriteState::Deleted) != WriteState::Deleted {
                 self.report("write", "it was deleted while it was being recorded");
             }
             if let Err(error) = self.put_back() {
@@ -244,7 +250,7 @@ impl Files {
 
     /// A deleted file cannot be linked again, but our descriptor still reads it.
     fn put_back(&mut self) -> Result<()> {
-        let place = Place::resolve(&self.options.path)?;
+        let place = SafePath::resolve(&self.options.path)?;
         let (draft, file) = place.draft(PRIVATE)?;
         if let Err(error) = self.segment.writer.move_to(file) {
             self.give_up(&format!("was deleted, and cannot be put back: {error}"));
@@ -252,7 +258,7 @@ impl Files {
             return Ok(self.segment.writer.file().set_len(0)?);
         }
         draft.install()?;
-        self.state = State::Stalled;
+        self.state = WriteState::Stalled;
         self.resume();
         Ok(())
     }
@@ -261,7 +267,7 @@ impl Files {
         let path = self.options.path.display();
         let ruin = format!("{path} {what}; the events that it held still count as kept");
         self.monitor.fail(ruin.clone());
-        (self.state, self.ruin) = (State::Ruined, Some(ruin));
+        (self.state, self.ruin) = (WriteState::Ruined, Some(ruin));
     }
 
     /// Goes on in the same file, with the names and mappings that it missed.
@@ -275,7 +281,7 @@ impl Files {
             && self.append(rounds.as_flattened()).is_ok()
             && self.append(&opening).is_ok()
         {
-            (self.state, self.exited) = (State::Writing, exited);
+            (self.state, self.exited) = (WriteState::Writing, exited);
             self.monitor.recover();
         }
     }
@@ -290,22 +296,22 @@ impl Files {
 
     fn is_rotation_due(&self) -> bool {
         let time = self.options.switch.time;
-        self.state == State::Ruined
+        self.state == WriteState::Ruined
             || self.rotation_failed
             || time.is_some_and(|time| self.began.0.elapsed() >= time)
     }
 
     /// A directory that was moved away still takes writes, but nobody will look there.
     fn watch_directory(&self) {
-        match Place::resolve(&self.options.path) {
+        match SafePath::resolve(&self.options.path) {
             Ok(_) => self.monitor.recover(),
             Err(error) => self.report("find", error),
         }
     }
 }
 
-impl Output for Files {
-    fn write(&mut self, records: &[u8]) -> Result<(), Short> {
+impl Output for FileOutput {
+    fn write(&mut self, records: &[u8]) -> Result<(), ShortWrite> {
         let mut written = 0;
         while written < records.len() {
             let rest = &records[written..];
@@ -328,7 +334,7 @@ impl Output for Files {
     fn end_round(&mut self) {
         self.journal.end_round();
         if std::mem::take(&mut self.round_has_records)
-            && self.state == State::Writing
+            && self.state == WriteState::Writing
             && let Err(short) = self.segment.end_round()
         {
             self.stall(&short.error);
@@ -336,22 +342,22 @@ impl Output for Files {
     }
 
     fn tick(&mut self) {
-        if self.state == State::Finished || self.checked.elapsed() < CHECKPOINT_EVERY {
+        if self.state == WriteState::Finished || self.checked.elapsed() < CHECKPOINT_EVERY {
             return;
         }
         self.checked = Instant::now();
         self.inspect();
-        if self.state != State::Ruined
+        if self.state != WriteState::Ruined
             && let Err(error) = self.segment.writer.checkpoint()
         {
             self.stall(&error);
         }
-        if self.state == State::Stalled {
+        if self.state == WriteState::Stalled {
             self.resume();
         }
         if self.is_rotation_due() {
             self.rotate_unasked();
-        } else if self.state == State::Writing {
+        } else if self.state == WriteState::Writing {
             self.watch_directory();
         }
     }
@@ -361,9 +367,12 @@ impl Output for Files {
     }
 
     fn add_events(&mut self, events: &[EventDesc]) -> Result<()> {
-        ensure!(self.state != State::Finished, "the recording has ended");
+        ensure!(
+            self.state != WriteState::Finished,
+            "the recording has ended"
+        );
         self.undescribed.extend_from_slice(events);
-        if self.state == State::Writing
+        if self.state == WriteState::Writing
             && let Err(error) = self.describe_new_events()
         {
             self.stall(&error);
@@ -380,7 +389,10 @@ impl Output for Files {
     }
 
     fn rotate(&mut self) -> Result<PathBuf> {
-        ensure!(self.state != State::Finished, "the recording has ended");
+        ensure!(
+            self.state != WriteState::Finished,
+            "the recording has ended"
+        );
         let path = self.start_next_file();
         let name = self.options.path.display();
         let path = path.with_context(|| format!("cannot rotate {name}"))?;
@@ -392,20 +404,23 @@ impl Output for Files {
     }
 
     fn finish(&mut self) -> Result<Option<PathBuf>> {
-        ensure!(self.state != State::Finished, "the recording has ended");
+        ensure!(
+            self.state != WriteState::Finished,
+            "the recording has ended"
+        );
         self.inspect();
-        if self.state == State::Deleted {
+        if self.state == WriteState::Deleted {
             self.give_up("was deleted, and its directory cannot take it back");
         }
-        if self.state == State::Ruined {
+        if self.state == WriteState::Ruined {
             self.rotate_unasked();
         }
-        let state = std::mem::replace(&mut self.state, State::Finished);
+        let state = std::mem::replace(&mut self.state, WriteState::Finished);
         let finished = self.segment.finish(&self.last_losses);
         finished.with_context(|| format!("cannot finish {}", self.options.path.display()))?;
-        let path = match Place::resolve(&self.options.path) {
+        let path = match SafePath::resolve(&self.options.path) {
             // As in perf, the last file of a series is dated too.
-            Ok(place) if self.options.switch != Switch::default() => {
+            Ok(place) if self.options.switch != SwitchOutput::default() => {
                 let path = self.retire(&place)?;
                 self.archive.prune(&place);
                 path
@@ -417,12 +432,12 @@ impl Output for Files {
             bail!(ruin);
         }
         match self.monitor.fault() {
-            Some(fault) if state != State::Writing || self.rotation_failed => bail!(fault),
+            Some(fault) if state != WriteState::Writing || self.rotation_failed => bail!(fault),
             _ => Ok(path),
         }
     }
 
-    fn monitor(&self) -> Monitor {
+    fn monitor(&self) -> OutputMonitor {
         self.monitor.clone()
     }
 }

@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use bytes::{Bytes, BytesMut};
 
-use super::archive::Archive;
-use super::journal::{Exited, Journal};
-use super::segment::Segment;
-use super::{Cause, Monitor, Output, OutputOptions, Short, Window, fitting};
-use crate::perfdata::{BuildIdEntry, Description, EventDesc, wire};
-use crate::place::{Draft, PRIVATE, Place};
+use super::archive::RotatedFiles;
+use super::journal::{ExitedTasks, TaskJournal};
+use super::segment::RecordingFile;
+use super::{
+    FlightWindow, Output, OutputMonitor, OutputOptions, ShortWrite, SnapshotCause, fitting,
+};
+use crate::perfdata::{BuildIdEntry, EventDesc, FileDescription, wire};
+use crate::place::{PRIVATE, SafePath, TemporaryFile};
 
 /// The window is dropped a chunk at a time, and snapshots share its chunks.
 const MAX_CHUNK_LEN: u64 = 64 << 10;
@@ -22,23 +24,23 @@ const DEFAULT_BUDGET: u64 = 1 << 30;
 const DIRECTORY_CHECK_EVERY: Duration = Duration::from_secs(1);
 
 /// What snapshots need after the output's lock is released.
-struct Store {
+struct SnapshotStore {
     path: PathBuf,
-    archive: Mutex<Archive>,
-    monitor: Monitor,
+    archive: Mutex<RotatedFiles>,
+    monitor: OutputMonitor,
 }
 
-pub(super) struct Flight {
-    store: Arc<Store>,
-    description: Description,
-    window: Window,
+pub(super) struct FlightRecorder {
+    store: Arc<SnapshotStore>,
+    description: FileDescription,
+    window: FlightWindow,
     /// Whole records, oldest first, each with the time at which it was closed.
     chunks: VecDeque<(Bytes, Instant)>,
     open: Vec<u8>,
     /// The bytes in `chunks`.
     held: u64,
     /// Has seen what has left the window.
-    journal: Journal,
+    journal: TaskJournal,
     round_has_records: bool,
     cooldown: Duration,
     triggered: Option<Instant>,
@@ -51,10 +53,10 @@ pub(super) struct Flight {
 
 /// The window at one moment.
 pub struct Snapshot {
-    store: Arc<Store>,
-    description: Description,
+    store: Arc<SnapshotStore>,
+    description: FileDescription,
     opening: BytesMut,
-    exited: Exited,
+    exited: ExitedTasks,
     chunks: Vec<Bytes>,
 }
 
@@ -62,7 +64,7 @@ impl Snapshot {
     /// Writes a dated file, and gives its path. The file appears only once it is complete.
     pub fn write(self) -> Result<PathBuf> {
         let store = self.store.clone();
-        let written = Place::resolve(&store.path).and_then(|place| {
+        let written = SafePath::resolve(&store.path).and_then(|place| {
             let draft = self.draft(&place)?;
             let mut archive = store.archive.lock().unwrap_or_else(PoisonError::into_inner);
             Ok(archive.keep(&place, &draft.name)?)
@@ -76,12 +78,13 @@ impl Snapshot {
         written
     }
 
-    fn draft(mut self, place: &Place) -> Result<Draft<'_>> {
+    fn draft(mut self, place: &SafePath) -> Result<TemporaryFile<'_>> {
         for chunk in &self.chunks {
             self.opening.unsplit(self.exited.introduce(chunk));
         }
         let monitor = &self.store.monitor;
-        let (draft, mut segment) = Segment::draft(place, self.description, &self.opening, monitor)?;
+        let (draft, mut segment) =
+            RecordingFile::draft(place, self.description, &self.opening, monitor)?;
         for chunk in self.chunks {
             segment.append(&chunk).map_err(|short| short.error)?;
         }
@@ -90,13 +93,17 @@ impl Snapshot {
     }
 }
 
-impl Flight {
-    pub fn new(options: &OutputOptions, place: &Place, description: Description) -> Result<Self> {
+impl FlightRecorder {
+    pub fn new(
+        options: &OutputOptions,
+        place: &SafePath,
+        description: FileDescription,
+    ) -> Result<Self> {
         let budget = options.disk_budget.or(Some(DEFAULT_BUDGET));
-        let store = Store {
+        let store = SnapshotStore {
             path: options.path.clone(),
-            archive: Mutex::new(Archive::new(options, budget, place)?),
-            monitor: Monitor::default(),
+            archive: Mutex::new(RotatedFiles::new(options, budget, place)?),
+            monitor: OutputMonitor::default(),
         };
         // A directory that cannot be written must show now, not after the incident.
         place.draft(PRIVATE)?;
@@ -107,7 +114,7 @@ impl Flight {
             chunks: VecDeque::new(),
             open: Vec::new(),
             held: 0,
-            journal: Journal::default(),
+            journal: TaskJournal::default(),
             round_has_records: false,
             cooldown: options.cooldown,
             triggered: None,
@@ -180,7 +187,7 @@ impl Flight {
 
     /// Tells of a lost directory before a snapshot needs it.
     fn watch_directory(&mut self) {
-        let found = Place::resolve(&self.store.path);
+        let found = SafePath::resolve(&self.store.path);
         match &found {
             Ok(_) if self.directory_lost => self.store.monitor.recover(),
             Ok(_) => {}
@@ -194,8 +201,8 @@ impl Flight {
     }
 }
 
-impl Output for Flight {
-    fn write(&mut self, records: &[u8]) -> Result<(), Short> {
+impl Output for FlightRecorder {
+    fn write(&mut self, records: &[u8]) -> Result<(), ShortWrite> {
         self.round_has_records |= !records.is_empty();
         self.push(records);
         Ok(())
@@ -248,8 +255,8 @@ impl Output for Flight {
         }
     }
 
-    fn snapshot(&mut self, cause: Cause) -> Result<Snapshot> {
-        if cause == Cause::Request {
+    fn snapshot(&mut self, cause: SnapshotCause) -> Result<Snapshot> {
+        if cause == SnapshotCause::Request {
             return Ok(self.capture());
         }
         self.close_chunk();
@@ -266,14 +273,14 @@ impl Output for Flight {
 
     /// As in perf, the last window goes to the output's own name.
     fn finish(&mut self) -> Result<Option<PathBuf>> {
-        let written = Place::resolve(&self.store.path).and_then(|place| {
+        let written = SafePath::resolve(&self.store.path).and_then(|place| {
             self.capture().draft(&place)?.install()?;
             Ok(Some(place.path))
         });
         written.with_context(|| format!("cannot write {}", self.store.path.display()))
     }
 
-    fn monitor(&self) -> Monitor {
+    fn monitor(&self) -> OutputMonitor {
         self.store.monitor.clone()
     }
 }

@@ -8,7 +8,7 @@ use bytes::{BufMut, BytesMut};
 use collector_ebpf::record::SampleHead;
 use rustc_hash::FxHashSet;
 
-pub use self::exited::Exited;
+pub use self::exited::ExitedTasks;
 use crate::host::process;
 use crate::perfdata::wire::{self, kind};
 use crate::perfdata::{ClockData, Comm, Record, Task, Tasks};
@@ -21,7 +21,7 @@ const SWEEP_EVERY: u32 = 4096;
 const CENSUS_SLACK: usize = 256;
 
 #[derive(Default)]
-pub(super) struct Journal {
+pub(super) struct TaskJournal {
     tasks: Tasks,
     /// Records that one from another ring may still precede, with their times.
     unsettled: Vec<(u64, Box<[u8]>)>,
@@ -30,13 +30,13 @@ pub(super) struct Journal {
     /// The time of the last record that `tasks` has seen.
     settled: u64,
     mappings: u32,
-    census: Census,
+    census: LostExitFinder,
 }
 
 /// Finds the tasks that are gone without an EXIT record: the side band lost it, or never followed
 /// them, as with the far end of a scheduler event.
 #[derive(Default)]
-struct Census {
+struct LostExitFinder {
     /// How many tasks existed at the last one. The next is due when they seem to have doubled.
     alive: usize,
     missing: FxHashSet<i32>,
@@ -44,7 +44,7 @@ struct Census {
     needed_until: u64,
 }
 
-impl Journal {
+impl TaskJournal {
     pub fn observe(&mut self, records: &[u8]) {
         let mut last_sample: &[u8] = &[];
         for record in wire::records(records) {
@@ -78,7 +78,7 @@ impl Journal {
         } else if self.tasks.running_at_least() >= 2 * census.alive + CENSUS_SLACK {
             let (alive, missing): (FxHashSet<i32>, _) =
                 (self.tasks.running()).partition(|&tid| process::exists(tid as u32));
-            *census = Census {
+            *census = LostExitFinder {
                 alive: alive.len(),
                 missing,
                 needed_until: ClockData::now().time + EXIT_GRACE,
@@ -117,9 +117,9 @@ impl Journal {
 
     /// The records that must precede whatever comes next, and the tasks that they leave out. The
     /// unsettled records keep their times, so that readers sort them among the samples that follow.
-    pub fn replay(&self) -> (BytesMut, Exited) {
+    pub fn replay(&self) -> (BytesMut, ExitedTasks) {
         let mut out = BytesMut::new();
-        let mut exited = Exited::new(self.tasks.replay(&mut out), self.settled + EXIT_GRACE);
+        let mut exited = ExitedTasks::new(self.tasks.replay(&mut out), self.settled + EXIT_GRACE);
         for (_, record) in &self.unsettled {
             out.put_slice(record);
             exited.introduce(record);
@@ -142,7 +142,7 @@ mod tests {
 
     #[test]
     fn tasks_that_end_unseen_are_forgotten_once_no_sample_can_be_theirs() {
-        let (mut journal, mut names) = (Journal::default(), BytesMut::new());
+        let (mut journal, mut names) = (TaskJournal::default(), BytesMut::new());
         let (ours, impossible) = (std::process::id() as i32, 1 << 23);
         for tid in (impossible..).take(CENSUS_SLACK).chain([ours]) {
             let (pid, name) = (tid, &b"task"[..]);

@@ -1,6 +1,6 @@
 //! Where records go: a file that can rotate, a pipe, or the flight recorder's window.
 //!
-//! An output logs its own faults and shows them on its [`Monitor`]. The caller only has to count
+//! An output logs its own faults and shows them on its [`OutputMonitor`]. The caller only has to count
 //! what [`Output::write`] refuses.
 
 mod archive;
@@ -23,16 +23,16 @@ use std::sync::atomic::AtomicBool;
 use anyhow::{Context, Result, bail, ensure};
 
 pub use self::flight::Snapshot;
-pub use self::monitor::{Ending, Monitor};
-pub use self::options::{OutputOptions, Switch, Window, parse_size};
-use self::pipe::{Audience, PipeOutput};
-pub use crate::perfdata::Short;
-use crate::perfdata::{BuildIdEntry, Description, EventDesc, Metadata, Packer};
-use crate::place::Place;
+pub use self::monitor::{OutputEnd, OutputMonitor};
+pub use self::options::{FlightWindow, OutputOptions, SwitchOutput, parse_size};
+use self::pipe::{PipeOutput, StreamReader};
+pub use crate::perfdata::ShortWrite;
+use crate::perfdata::{BuildIdEntry, EventDesc, FileDescription, Metadata, RecordCompressor};
+use crate::place::SafePath;
 
 /// Why a snapshot is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum SnapshotCause {
     /// A command or a signal, which is always obeyed.
     Request,
     /// A rule matched, which [`Output::trigger`] obeys at most once a cooldown.
@@ -42,7 +42,7 @@ pub enum Cause {
 pub trait Output: Send {
     /// Takes whole records. A pipe may block until its reader catches up, or until the stop flag is
     /// set and no byte has moved for a grace period.
-    fn write(&mut self, records: &[u8]) -> Result<(), Short>;
+    fn write(&mut self, records: &[u8]) -> Result<(), ShortWrite>;
 
     /// Follows each full pass over the rings, even one that found nothing.
     fn end_round(&mut self);
@@ -69,7 +69,7 @@ pub trait Output: Send {
     fn trigger(&mut self) {}
 
     /// Captures the window without copying it. Write it after releasing the output.
-    fn snapshot(&mut self, _cause: Cause) -> Result<Snapshot> {
+    fn snapshot(&mut self, _cause: SnapshotCause) -> Result<Snapshot> {
         bail!("there is no flight recorder to take a snapshot of; record with --overwrite")
     }
 
@@ -80,7 +80,7 @@ pub trait Output: Send {
     /// Completes the output, and gives its path if it is a file. It fails if a fault persists.
     fn finish(&mut self) -> Result<Option<PathBuf>>;
 
-    fn monitor(&self) -> Monitor;
+    fn monitor(&self) -> OutputMonitor;
 }
 
 /// Opens the output that `options` describe. A FIFO is waited for until it has a reader.
@@ -91,7 +91,7 @@ pub fn open(
     stop: Arc<AtomicBool>,
 ) -> Result<Box<dyn Output>> {
     options.check()?;
-    let description = Description {
+    let description = FileDescription {
         metadata,
         events,
         compression: options.compression,
@@ -104,27 +104,37 @@ pub fn open(
 
 fn open_described(
     options: &OutputOptions,
-    description: Description,
+    description: FileDescription,
     stop: Arc<AtomicBool>,
 ) -> Result<Box<dyn Output>> {
     let stream = if options.is_stdout() {
         io::stdout().as_fd().try_clone_to_owned()?
     } else {
-        let place = Place::resolve(&options.path)?;
+        let place = SafePath::resolve(&options.path)?;
         place.check_recording_may_replace()?;
         match place.open_stream(&stop)? {
             Some(stream) => stream,
             None if options.window.is_some() => {
-                return Ok(Box::new(flight::Flight::new(options, &place, description)?));
+                return Ok(Box::new(flight::FlightRecorder::new(
+                    options,
+                    &place,
+                    description,
+                )?));
             }
-            None => return Ok(Box::new(file::Files::new(options, &place, description)?)),
+            None => {
+                return Ok(Box::new(file::FileOutput::new(
+                    options,
+                    &place,
+                    description,
+                )?));
+            }
         }
     };
     ensure!(
         !options.needs_files(),
         "--switch-output and --overwrite need a regular file; name one with -o"
     );
-    let audience = Audience::Anyone;
+    let audience = StreamReader::Anyone;
     let pipe = PipeOutput::new(stream, &description, audience, options.max_size, stop)?;
     Ok(Box::new(pipe))
 }
@@ -136,21 +146,21 @@ pub fn open_growable(
     events: Vec<EventDesc>,
     stop: Arc<AtomicBool>,
 ) -> Result<Box<dyn Output>> {
-    let description = Description {
+    let description = FileDescription {
         metadata,
         events,
         compression: None,
     };
-    let pipe = PipeOutput::new(pipe, &description, Audience::Ourselves, None, stop)?;
+    let pipe = PipeOutput::new(pipe, &description, StreamReader::Ourselves, None, stop)?;
     Ok(Box::new(pipe))
 }
 
 /// Compresses records on their way out, if the recording is compressed.
-struct Packing(Option<Packer>);
+struct Compression(Option<RecordCompressor>);
 
-impl Packing {
-    fn new(description: &Description) -> io::Result<Self> {
-        let packer = description.compression.map(Packer::new);
+impl Compression {
+    fn new(description: &FileDescription) -> io::Result<Self> {
+        let packer = description.compression.map(RecordCompressor::new);
         packer.transpose().map(Self)
     }
 
@@ -158,12 +168,12 @@ impl Packing {
     fn send(
         &mut self,
         records: &[u8],
-        sink: impl FnOnce(&[u8]) -> Result<(), Short>,
-    ) -> Result<(), Short> {
+        sink: impl FnOnce(&[u8]) -> Result<(), ShortWrite>,
+    ) -> Result<(), ShortWrite> {
         let Some(packer) = &mut self.0 else {
             return sink(records);
         };
-        sink(packer.pack(records)).map_err(|Short { written, error }| Short {
+        sink(packer.pack(records)).map_err(|ShortWrite { written, error }| ShortWrite {
             written: packer.unpacked_len(written),
             error,
         })
@@ -178,7 +188,7 @@ fn fitting(records: &[u8], room: u64) -> &[u8] {
     }
 }
 
-fn refused(written: usize) -> Short {
+fn refused(written: usize) -> ShortWrite {
     let error = io::Error::other("the output takes no more records");
-    Short { written, error }
+    ShortWrite { written, error }
 }

@@ -5,27 +5,27 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 /// Why an output takes no more records, for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum OutputEnd {
     /// `--max-size` is reached.
     MaxSize,
     /// The pipe's reader has gone.
     Closed,
-    /// The stream cannot go on. [`Monitor::fault`] says why.
+    /// The stream cannot go on. [`OutputMonitor::fault`] says why.
     Failed,
 }
 
 /// Never held across I/O, so reading it does not block.
 #[derive(Clone, Debug, Default)]
-pub struct Monitor(Arc<State>);
+pub struct OutputMonitor(Arc<MonitorState>);
 
 #[derive(Debug, Default)]
-struct State {
+struct MonitorState {
     bytes: AtomicU64,
     fault: Mutex<Option<String>>,
-    ending: OnceLock<Ending>,
+    ending: OnceLock<OutputEnd>,
 }
 
-impl Monitor {
+impl OutputMonitor {
     /// The bytes written so far, to all files.
     pub fn bytes(&self) -> u64 {
         self.0.bytes.load(Ordering::Relaxed)
@@ -37,7 +37,7 @@ impl Monitor {
     }
 
     /// Once this is set, the recording should stop.
-    pub fn ended(&self) -> Option<Ending> {
+    pub fn ended(&self) -> Option<OutputEnd> {
         self.0.ending.get().copied()
     }
 
@@ -69,8 +69,8 @@ impl Monitor {
         }
     }
 
-    pub(super) fn end(&self, ending: Ending) {
-        if self.0.ending.set(ending).is_ok() && ending == Ending::MaxSize {
+    pub(super) fn end(&self, ending: OutputEnd) {
+        if self.0.ending.set(ending).is_ok() && ending == OutputEnd::MaxSize {
             log::info!("--max-size is reached: the recording stops");
         }
     }

@@ -12,7 +12,7 @@ pub struct OutputOptions {
     pub path: PathBuf,
     /// The zstd level.
     pub compression: Option<i32>,
-    pub switch: Switch,
+    pub switch: SwitchOutput,
     /// How many rotated files or snapshots are kept.
     pub max_files: Option<usize>,
     /// How many bytes of rotated files or snapshots are kept.
@@ -20,7 +20,7 @@ pub struct OutputOptions {
     /// The recording ends when this many bytes have been written, in all its files.
     pub max_size: Option<u64>,
     /// Makes the output a flight recorder.
-    pub window: Option<Window>,
+    pub window: Option<FlightWindow>,
     /// The least time between two triggered snapshots.
     pub cooldown: Duration,
     /// Files that earlier runs left under this name count against the limits, and are deleted first.
@@ -32,7 +32,7 @@ impl Default for OutputOptions {
         Self {
             path: "perf.data".into(),
             compression: None,
-            switch: Switch::default(),
+            switch: SwitchOutput::default(),
             max_files: None,
             disk_budget: None,
             max_size: None,
@@ -58,7 +58,7 @@ impl OutputOptions {
     }
 
     pub fn needs_files(&self) -> bool {
-        self.switch != Switch::default() || self.window.is_some()
+        self.switch != SwitchOutput::default() || self.window.is_some()
     }
 
     /// Refuses options that contradict each other.
@@ -109,13 +109,13 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     }
 }
 
-enum Amount {
+enum SizeOrTime {
     Size(u64),
     Time(Duration),
 }
 
 /// As in perf, `5m` is five minutes and `5M` five mebibytes.
-impl FromStr for Amount {
+impl FromStr for SizeOrTime {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -133,14 +133,14 @@ impl FromStr for Amount {
 
 /// When to start a new file. It parses from a list such as `100M,1h,signal`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Switch {
+pub struct SwitchOutput {
     /// After this many bytes of records.
     pub size: Option<u64>,
     pub time: Option<Duration>,
     pub signal: bool,
 }
 
-impl FromStr for Switch {
+impl FromStr for SwitchOutput {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -148,8 +148,8 @@ impl FromStr for Switch {
         for part in text.split(',') {
             match part.parse() {
                 _ if part.trim() == "signal" => switch.signal = true,
-                Ok(Amount::Size(size)) => switch.size = Some(size),
-                Ok(Amount::Time(time)) => switch.time = Some(time),
+                Ok(SizeOrTime::Size(size)) => switch.size = Some(size),
+                Ok(SizeOrTime::Time(time)) => switch.time = Some(time),
                 Err(error) => return Err(format!("{error}, nor 'signal'")),
             }
         }
@@ -159,19 +159,19 @@ impl FromStr for Switch {
 
 /// What the flight recorder keeps. It parses from `64M`, `30s` or `30s,64M`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Window {
+pub struct FlightWindow {
     pub size: u64,
     pub time: Option<Duration>,
 }
 
-impl Window {
+impl FlightWindow {
     /// Room for the largest record.
     const MIN_SIZE: u64 = 64 << 10;
     /// Bounds a window that is given only as a time.
     const TIMED_SIZE: u64 = 256 << 20;
 }
 
-impl Default for Window {
+impl Default for FlightWindow {
     fn default() -> Self {
         Self {
             size: 32 << 20,
@@ -180,16 +180,16 @@ impl Default for Window {
     }
 }
 
-impl FromStr for Window {
+impl FromStr for FlightWindow {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (mut size, mut time) = (Self::TIMED_SIZE, None);
         for part in text.split(',') {
             match part.parse()? {
-                Amount::Size(..Self::MIN_SIZE) => return Err("a window is at least 64K".into()),
-                Amount::Size(bytes) => size = bytes,
-                Amount::Time(duration) => time = Some(duration),
+                SizeOrTime::Size(..Self::MIN_SIZE) => return Err("a window is at least 64K".into()),
+                SizeOrTime::Size(bytes) => size = bytes,
+                SizeOrTime::Time(duration) => time = Some(duration),
             }
         }
         Ok(Self { size, time })
@@ -202,7 +202,7 @@ mod tests {
 
     #[test]
     fn the_case_of_m_tells_minutes_from_mebibytes() {
-        let expected = Switch {
+        let expected = SwitchOutput {
             size: Some(5 << 20),
             time: Some(Duration::from_secs(300)),
             signal: true,
@@ -214,8 +214,8 @@ mod tests {
     #[test]
     fn amounts_without_a_unit_or_a_value_are_refused() {
         for text in ["", "100", "0s", "0K", "-1M", "M", "1X", "99999999999T"] {
-            assert!(text.parse::<Switch>().is_err(), "{text}");
-            assert!(text.parse::<Window>().is_err(), "{text}");
+            assert!(text.parse::<SwitchOutput>().is_err(), "{text}");
+            assert!(text.parse::<FlightWindow>().is_err(), "{text}");
         }
     }
 }

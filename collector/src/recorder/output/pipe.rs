@@ -13,8 +13,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::Errno;
 
-use super::{Ending, Monitor, Output, Packing, Short, fitting, refused};
-use crate::perfdata::{BuildIdEntry, Description, EventDesc, Stamper, stream, wire};
+use super::{Compression, Output, OutputEnd, OutputMonitor, ShortWrite, fitting, refused};
+use crate::perfdata::{BuildIdEntry, EventDesc, FileDescription, SynthesizedTimes, stream, wire};
 
 /// How long a stop waits for a reader that takes nothing.
 const GRACE: Duration = Duration::from_secs(2);
@@ -27,28 +27,28 @@ const POLL_INTERVAL: Timespec = Timespec {
 const PIPE_SIZE: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Audience {
+pub(super) enum StreamReader {
     Anyone,
     /// Our own reader, which accepts events in mid-stream.
     Ourselves,
 }
 
 /// A descriptor that is non-blocking for as long as we hold it.
-struct Channel {
+struct NonBlockingStream {
     fd: OwnedFd,
     original_flags: OFlags,
     /// What the reader had no room for at the start, which does not wait for it.
     unsent: Cell<Vec<u8>>,
     stop: Arc<AtomicBool>,
-    monitor: Monitor,
+    monitor: OutputMonitor,
 }
 
-impl Channel {
+impl NonBlockingStream {
     /// Any failure ends the stream, since part of a record may be out.
-    fn send(&self, bytes: &[u8]) -> Result<(), Short> {
+    fn send(&self, bytes: &[u8]) -> Result<(), ShortWrite> {
         let unsent = self.unsent.take();
         if !unsent.is_empty() {
-            self.send(&unsent).map_err(|short| Short {
+            self.send(&unsent).map_err(|short| ShortWrite {
                 written: 0,
                 ..short
             })?;
@@ -63,7 +63,7 @@ impl Channel {
                 Err(error) => {
                     self.give_up(&error);
                     let written = wire::whole_prefix(bytes, sent);
-                    return Err(Short { written, error });
+                    return Err(ShortWrite { written, error });
                 }
             }
         }
@@ -94,14 +94,14 @@ impl Channel {
 
     fn give_up(&self, error: &io::Error) {
         if let io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset = error.kind() {
-            return self.monitor.end(Ending::Closed);
+            return self.monitor.end(OutputEnd::Closed);
         }
         self.monitor.fail(format!("the output has failed: {error}"));
-        self.monitor.end(Ending::Failed);
+        self.monitor.end(OutputEnd::Failed);
     }
 }
 
-impl Drop for Channel {
+impl Drop for NonBlockingStream {
     fn drop(&mut self) {
         // Others may share the open file, and expect it to block.
         let _ = fcntl_setfl(&self.fd, self.original_flags);
@@ -110,11 +110,11 @@ impl Drop for Channel {
 
 pub(super) struct PipeOutput {
     /// Closed on finishing, which the reader sees as the end.
-    channel: Option<Channel>,
-    monitor: Monitor,
-    stamper: Stamper,
-    packing: Packing,
-    audience: Audience,
+    channel: Option<NonBlockingStream>,
+    monitor: OutputMonitor,
+    stamper: SynthesizedTimes,
+    packing: Compression,
+    audience: StreamReader,
     max_size: Option<u64>,
     /// A reader holds records back until two more rounds have ended.
     rounds_owed: u8,
@@ -136,8 +136,8 @@ fn check_ids(events: &[EventDesc]) -> Result<()> {
 impl PipeOutput {
     pub fn new(
         fd: OwnedFd,
-        description: &Description,
-        audience: Audience,
+        description: &FileDescription,
+        audience: StreamReader,
         max_size: Option<u64>,
         stop: Arc<AtomicBool>,
     ) -> Result<Self> {
@@ -151,8 +151,8 @@ impl PipeOutput {
         fcntl_setfl(&fd, original_flags | OFlags::NONBLOCK)?;
         // It may not be a pipe at all.
         let _ = rustix::pipe::fcntl_setpipe_size(&fd, PIPE_SIZE);
-        let monitor = Monitor::default();
-        let channel = Channel {
+        let monitor = OutputMonitor::default();
+        let channel = NonBlockingStream {
             fd,
             original_flags,
             unsent: Cell::default(),
@@ -168,8 +168,8 @@ impl PipeOutput {
         Ok(Self {
             channel: Some(channel),
             monitor,
-            stamper: Stamper::default(),
-            packing: Packing::new(description)?,
+            stamper: SynthesizedTimes::default(),
+            packing: Compression::new(description)?,
             audience,
             max_size,
             rounds_owed: 0,
@@ -178,16 +178,16 @@ impl PipeOutput {
     }
 
     /// Sends records about the recording, which no size limit holds back.
-    fn send_plain(&self, bytes: &[u8]) -> Result<(), Short> {
+    fn send_plain(&self, bytes: &[u8]) -> Result<(), ShortWrite> {
         match (&self.channel, self.monitor.ended()) {
-            (Some(channel), None | Some(Ending::MaxSize)) => channel.send(bytes),
+            (Some(channel), None | Some(OutputEnd::MaxSize)) => channel.send(bytes),
             _ => Err(refused(0)),
         }
     }
 }
 
 impl Output for PipeOutput {
-    fn write(&mut self, records: &[u8]) -> Result<(), Short> {
+    fn write(&mut self, records: &[u8]) -> Result<(), ShortWrite> {
         // The rest of the opening counts against the size limit.
         self.send_plain(&[])?;
         let mut written = 0;
@@ -197,7 +197,7 @@ impl Output for PipeOutput {
             };
             let piece = fitting(&records[written..], self.monitor.room(self.max_size));
             if piece.is_empty() {
-                self.monitor.end(Ending::MaxSize);
+                self.monitor.end(OutputEnd::MaxSize);
                 continue;
             }
             self.rounds_owed = 2;
@@ -222,12 +222,12 @@ impl Output for PipeOutput {
         if let Some(channel) = &self.channel
             && (channel.poll(PollFlags::empty(), &now)).intersects(PollFlags::ERR | PollFlags::HUP)
         {
-            self.monitor.end(Ending::Closed);
+            self.monitor.end(OutputEnd::Closed);
         }
     }
 
     fn can_add_events(&self) -> bool {
-        self.audience == Audience::Ourselves
+        self.audience == StreamReader::Ourselves
     }
 
     fn add_events(&mut self, events: &[EventDesc]) -> Result<()> {
@@ -255,7 +255,7 @@ impl Output for PipeOutput {
         self.monitor.fault().map_or(Ok(None), |fault| bail!(fault))
     }
 
-    fn monitor(&self) -> Monitor {
+    fn monitor(&self) -> OutputMonitor {
         self.monitor.clone()
     }
 }

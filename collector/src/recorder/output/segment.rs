@@ -3,36 +3,38 @@
 use anyhow::Result;
 use bytes::BytesMut;
 
-use super::{Monitor, Packing, Short};
-use crate::perfdata::{ClockData, Description, FileWriter, Origin, Stamper, encode, wire};
-use crate::place::{Draft, PRIVATE, Place};
+use super::{Compression, OutputMonitor, ShortWrite};
+use crate::perfdata::{
+    ClockData, FileDescription, FileWriter, SampleIdTrailer, SynthesizedTimes, encode, wire,
+};
+use crate::place::{PRIVATE, SafePath, TemporaryFile};
 
 /// The size of a lost record.
 const LOST_LEN: usize = 56;
 
-pub(super) struct Segment {
+pub(super) struct RecordingFile {
     pub writer: FileWriter,
-    stamper: Stamper,
-    packing: Packing,
-    monitor: Monitor,
+    stamper: SynthesizedTimes,
+    packing: Compression,
+    monitor: OutputMonitor,
     /// The size that the monitor knows of.
     counted: u64,
 }
 
-impl Segment {
+impl RecordingFile {
     /// A valid recording under a hidden name, which begins with the records in `opening`.
     pub fn draft<'a>(
-        place: &'a Place,
-        mut description: Description,
+        place: &'a SafePath,
+        mut description: FileDescription,
         opening: &[u8],
-        monitor: &Monitor,
-    ) -> Result<(Draft<'a>, Self)> {
+        monitor: &OutputMonitor,
+    ) -> Result<(TemporaryFile<'a>, Self)> {
         // The wall clock may have been set since the last file began.
         description.metadata.clock = description.metadata.clock.map(|_| ClockData::now());
         let (draft, file) = place.draft(PRIVATE)?;
         let mut segment = Self {
-            stamper: Stamper::default(),
-            packing: Packing::new(&description)?,
+            stamper: SynthesizedTimes::default(),
+            packing: Compression::new(&description)?,
             writer: FileWriter::create(file, description)?,
             monitor: monitor.clone(),
             counted: 0,
@@ -41,7 +43,7 @@ impl Segment {
         Ok((draft, segment))
     }
 
-    pub fn append(&mut self, records: &[u8]) -> Result<(), Short> {
+    pub fn append(&mut self, records: &[u8]) -> Result<(), ShortWrite> {
         let writer = &mut self.writer;
         let records = self.stamper.stamp(records);
         let result = self.packing.send(&records, |bytes| writer.append(bytes));
@@ -50,7 +52,7 @@ impl Segment {
         result
     }
 
-    pub fn end_round(&mut self) -> Result<(), Short> {
+    pub fn end_round(&mut self) -> Result<(), ShortWrite> {
         self.writer.append(&wire::ROUND)?;
         self.stamper.end_round();
         Ok(())
@@ -60,7 +62,7 @@ impl Segment {
     /// that it has no room or no event for are added up under the first event.
     pub fn finish(&mut self, losses: &[(u64, u64)]) -> std::io::Result<()> {
         let (mut records, mut rest, time) = (BytesMut::new(), 0, ClockData::now().time);
-        let origin = |id| Origin {
+        let origin = |id| SampleIdTrailer {
             pid: -1,
             tid: -1,
             time,

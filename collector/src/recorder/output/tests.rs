@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::perfdata::attr::kind;
 use crate::perfdata::testing::*;
-use crate::perfdata::{Comm, Mmap, Origin, Reader, Record, Task, Tasks, encode, wire};
+use crate::perfdata::{Comm, Mmap, Reader, Record, SampleIdTrailer, Task, Tasks, encode, wire};
 
 fn options(dir: &TempDir) -> OutputOptions {
     OutputOptions {
@@ -31,7 +31,7 @@ fn listing(dir: &Path) -> Vec<PathBuf> {
     paths
 }
 
-fn tick_until(output: &mut dyn Output, done: impl Fn(&Monitor) -> bool) {
+fn tick_until(output: &mut dyn Output, done: impl Fn(&OutputMonitor) -> bool) {
     for _ in 0..1000 {
         output.tick();
         if done(&output.monitor()) {
@@ -45,9 +45,9 @@ fn tick_until(output: &mut dyn Output, done: impl Fn(&Monitor) -> bool) {
 /// The sampled task forks, and then execs `app`. Another ring delivers the exec first.
 fn introduce(output: &mut dyn Output) {
     let (pid, tid, mut records) = (PID, PID, BytesMut::new());
-    let at = |time| Origin {
+    let at = |time| SampleIdTrailer {
         time,
-        ..Origin::default()
+        ..SampleIdTrailer::default()
     };
     encode::kernel_mmap(
         &mut records,
@@ -112,9 +112,9 @@ fn assert_stands_alone(path: &Path) {
 fn bury(output: &mut dyn Output) {
     let mut records = BytesMut::new();
     for pid in (PID + 1..).take(1000).chain([PID]) {
-        let at = |time| Origin {
+        let at = |time| SampleIdTrailer {
             time,
-            ..Origin::default()
+            ..SampleIdTrailer::default()
         };
         let mmap = Mmap {
             pid,
@@ -198,7 +198,7 @@ fn our_own_link_is_followed_and_a_loop_is_refused() {
     assert_eq!(start(&options).finish().unwrap().as_ref(), Some(&target));
     fs::remove_file(&target).unwrap();
     symlink("perf.data", &target).unwrap();
-    let looped = Place::resolve(&options.path);
+    let looped = SafePath::resolve(&options.path);
     assert!(looped.is_err_and(|error| error.to_string().contains("loop")));
 }
 
@@ -254,7 +254,7 @@ fn max_size_ends_the_output_at_a_whole_record() {
         ..options(&dir)
     });
     let short = output.write(&hits(1, 1..1000)).unwrap_err();
-    assert_eq!(output.monitor().ended(), Some(Ending::MaxSize));
+    assert_eq!(output.monitor().ended(), Some(OutputEnd::MaxSize));
     let path = output.finish().unwrap().unwrap();
     assert_eq!(read_with_both(&path).len() * HIT_LEN, short.written);
     assert!(path.metadata().unwrap().len().abs_diff(16_384) < 512);
@@ -340,7 +340,7 @@ fn a_snapshot_is_the_newest_window_with_the_names_that_left_it() {
     output.end_round();
     output.end_round();
     output.write(&hits(1, 5000..9000)).unwrap();
-    let snapshot = output.snapshot(Cause::Trigger).unwrap();
+    let snapshot = output.snapshot(SnapshotCause::Trigger).unwrap();
     let path = snapshot.write().unwrap();
     let numbers = read_with_both(&path);
     assert!((56 << 10..=64 << 10).contains(&(numbers.len() * HIT_LEN)));
@@ -348,8 +348,14 @@ fn a_snapshot_is_the_newest_window_with_the_names_that_left_it() {
     assert_stands_alone(&path);
 
     output.trigger();
-    assert!(output.snapshot(Cause::Trigger).is_err());
-    let newer = [(); 2].map(|()| output.snapshot(Cause::Request).unwrap().write().unwrap());
+    assert!(output.snapshot(SnapshotCause::Trigger).is_err());
+    let newer = [(); 2].map(|()| {
+        output
+            .snapshot(SnapshotCause::Request)
+            .unwrap()
+            .write()
+            .unwrap()
+    });
     assert_eq!(listing(dir.path()), newer);
 }
 
@@ -375,7 +381,7 @@ fn a_stop_gives_up_on_a_frozen_reader_and_says_what_got_out() {
     let mut output = open_growable(sink.into(), metadata(), vec![tracepoint(1)], stop).unwrap();
     let records = hits(1, 1..20_000);
     let short = output.write(&records).unwrap_err();
-    assert_eq!(output.monitor().ended(), Some(Ending::Failed));
+    assert_eq!(output.monitor().ended(), Some(OutputEnd::Failed));
     assert!(output.finish().is_err());
     let delivered = numbers(&mut Reader::from_stream(source).unwrap()).len();
     assert_eq!(delivered, wire::records(&records[..short.written]).count());
@@ -388,7 +394,7 @@ fn a_closed_pipe_is_noticed_while_idle_and_is_no_fault() {
     let events = vec![tracepoint(1)];
     let mut output = open_growable(sink.into(), metadata(), events, Arc::default()).unwrap();
     drop(source);
-    tick_until(&mut *output, |m| m.ended() == Some(Ending::Closed));
+    tick_until(&mut *output, |m| m.ended() == Some(OutputEnd::Closed));
     assert_eq!(output.write(&hits(1, 1..2)).unwrap_err().written, 0);
     assert_eq!(output.finish().unwrap(), None);
 }
@@ -397,12 +403,12 @@ fn a_closed_pipe_is_noticed_while_idle_and_is_no_fault() {
 fn perf_reads_the_pipe_layout_with_more_names_than_a_record_holds() {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("stream");
-    let described = Description {
+    let described = FileDescription {
         compression: Some(1),
         ..description((1..600).map(tracepoint).collect())
     };
     let (file, stop) = (fs::File::create(&path).unwrap().into(), Arc::default());
-    let mut output = PipeOutput::new(file, &described, Audience::Anyone, None, stop).unwrap();
+    let mut output = PipeOutput::new(file, &described, StreamReader::Anyone, None, stop).unwrap();
     assert!(output.add_events(&[tracepoint(600)]).is_err());
     output.write(&hits(599, 1..3000)).unwrap();
     output.end_round();

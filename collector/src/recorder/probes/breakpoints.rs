@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use collector_ebpf::probe::ProbeCookie;
-use collector_ebpf::table::Slot;
+use collector_ebpf::table::EventSlot;
 
-use crate::host::privilege::Need;
-use crate::host::probes::{FileId, Location};
-use crate::kernel::bpf::{Bpf, Link, Program};
+use crate::host::privilege::PrivilegedAction;
+use crate::host::probes::{InodeId, ProbeLocation};
+use crate::kernel::bpf::{BpfLink, BpfProgram, LoadedBpf};
 use crate::kernel::event::ANY;
 use crate::kernel::probe::ProbePmu;
-use crate::plan::probes::{Breakpoint, Point, fields};
-use crate::plan::recording::{Plan, Refused};
-use crate::recorder::links::Links;
-use crate::recorder::refusal::Refusals;
+use crate::plan::probes::{Breakpoint, BreakpointKey, fields};
+use crate::plan::recording::{RecordingPlan, RefusedEvent};
+use crate::recorder::links::LinkTable;
+use crate::recorder::refusal::KernelErrorExplainer;
 
 /// The kernel's own code for an unsupported operation, which leaks out of uprobes.
 const ENOTSUPP: i32 = 524;
@@ -27,9 +27,9 @@ pub struct Breakpoints {
     sysfs: PathBuf,
     /// The processes to set a file's breakpoints in, or [`ANY`] alone.
     processes: Vec<i32>,
-    links: Links<(Point, i32)>,
+    links: LinkTable<(BreakpointKey, i32)>,
     /// The sites that the kernel has refused, of events that have others.
-    skipped: BTreeSet<(Point, i32)>,
+    skipped: BTreeSet<(BreakpointKey, i32)>,
     warned: BTreeSet<String>,
 }
 
@@ -39,7 +39,7 @@ impl Breakpoints {
             sysfs: sysfs.to_owned(),
             processes,
             // An idle breakpoint is not free as an idle tracepoint almost is.
-            links: Links::new(Duration::ZERO),
+            links: LinkTable::new(Duration::ZERO),
             skipped: BTreeSet::new(),
             warned: BTreeSet::new(),
         }
@@ -49,10 +49,10 @@ impl Breakpoints {
     /// the program ignores the new events.
     pub fn attach(
         &mut self,
-        wanted: &BTreeMap<Point, Breakpoint>,
-        bpf: &mut Bpf,
-        refusals: &Refusals,
-    ) -> Result<(Vec<Refused>, Vec<String>)> {
+        wanted: &BTreeMap<BreakpointKey, Breakpoint>,
+        bpf: &mut LoadedBpf,
+        refusals: &KernelErrorExplainer,
+    ) -> Result<(Vec<RefusedEvent>, Vec<String>)> {
         let count = wanted.len() * self.processes.len();
         if count > self.links.wanted() {
             refusals.check_descriptors(count)?;
@@ -91,15 +91,16 @@ impl Breakpoints {
     /// nothing need wait for their breakpoints to go.
     pub fn settle(
         &mut self,
-        wanted: &BTreeMap<Point, Breakpoint>,
-        plan: &Plan,
-        unmapped: &[FileId],
+        wanted: &BTreeMap<BreakpointKey, Breakpoint>,
+        plan: &RecordingPlan,
+        unmapped: &[InodeId],
     ) {
         self.skipped.retain(|(point, _)| wanted.contains_key(point));
         let slots = BTreeSet::from_iter(wanted.keys().map(|point| point.slot));
         // The table cannot silence a site whose event stays on in another file, or whose slot a
         // failed change took and another event will get.
-        let is_heard = |slot: Slot| slots.contains(&slot) || slot.index() >= plan.events().len();
+        let is_heard =
+            |slot: EventSlot| slots.contains(&slot) || slot.index() >= plan.events().len();
         self.links.settle(
             |(point, _)| wanted.contains_key(point),
             |(point, _)| {
@@ -111,11 +112,11 @@ impl Breakpoints {
     }
 
     /// The open links: first those that hold a semaphore up, then the others.
-    pub fn into_links(self) -> (Vec<Link>, Vec<Link>) {
+    pub fn into_links(self) -> (Vec<BpfLink>, Vec<BpfLink>) {
         let (mut guarded, mut plain) = (Vec::new(), Vec::new());
         for ((point, _), link) in self.links.into_open() {
             match point.location {
-                Location::File {
+                ProbeLocation::File {
                     semaphore: Some(_), ..
                 } => guarded.push(link),
                 _ => plain.push(link),
@@ -127,7 +128,7 @@ impl Breakpoints {
 
 /// The outer error would meet any probe. The inner one is this site's own.
 fn link(
-    point: &Point,
+    point: &BreakpointKey,
     Breakpoint {
         found,
         site,
@@ -135,15 +136,19 @@ fn link(
     }: &Breakpoint,
     pid: i32,
     sysfs: &Path,
-    bpf: &mut Bpf,
-    refusals: &Refusals,
-) -> Result<Result<Link, String>> {
+    bpf: &mut LoadedBpf,
+    refusals: &KernelErrorExplainer,
+) -> Result<Result<BpfLink, String>> {
     let (pmu, program, need) = match found.file {
-        Some(_) => (ProbePmu::uprobe(sysfs)?, Program::UserProbe, Need::Uprobes),
+        Some(_) => (
+            ProbePmu::uprobe(sysfs)?,
+            BpfProgram::UserProbe,
+            PrivilegedAction::Uprobes,
+        ),
         None => (
             ProbePmu::kprobe(sysfs)?,
-            Program::KernelProbe,
-            Need::Kprobes,
+            BpfProgram::KernelProbe,
+            PrivilegedAction::Kprobes,
         ),
     };
     let layout = match site.only_for_semaphore {

@@ -3,9 +3,9 @@
 
 use anyhow::Result;
 
-use super::{Arrival, since};
-use crate::host::probes::{Binary, FileId, Late, Search};
-use crate::plan::recording::Growth;
+use super::{MappedProbeFile, since};
+use crate::host::probes::{InodeId, LateProbes, ProbedFile, SearchScope};
+use crate::plan::recording::NewEventPolicy;
 use crate::recorder::recording::Recording;
 
 impl Recording {
@@ -13,7 +13,7 @@ impl Recording {
     /// it. With none, it costs next to nothing.
     pub fn follow_files(&mut self) {
         let is_searching = self.sources.events.probes.is_searching();
-        for Arrival { file, mapped } in self.sources.probes.arrivals(is_searching) {
+        for MappedProbeFile { file, mapped } in self.sources.probes.arrivals(is_searching) {
             let (id, name) = (file.id(), file.to_string());
             match is_searching.then(|| self.take_in(file)) {
                 Some(Ok(true)) => self.report(id, &name, mapped.map(|(_, time_ns)| time_ns)),
@@ -41,7 +41,7 @@ impl Recording {
     }
 
     /// Tells whether `file` is new, and has something that a rule could name.
-    fn take_in(&mut self, file: Binary) -> Result<bool> {
+    fn take_in(&mut self, file: ProbedFile) -> Result<bool> {
         let id = file.id();
         if !self.sources.events.probes.add_file(file)? {
             return Ok(false);
@@ -63,16 +63,22 @@ impl Recording {
     }
 
     /// Attaches to a file that a target maps, or else leaves it out.
-    fn include(&mut self, id: FileId) -> Result<()> {
-        self.sources.events.probes.set_search(id, Search::Included);
+    fn include(&mut self, id: InodeId) -> Result<()> {
+        self.sources
+            .events
+            .probes
+            .set_search(id, SearchScope::Included);
         self.refresh_rules().inspect_err(|_| {
-            self.sources.events.probes.set_search(id, Search::LeftOut);
+            self.sources
+                .events
+                .probes
+                .set_search(id, SearchScope::LeftOut);
             self.sources.settle(&self.plan);
         })
     }
 
     /// Tells whether there were any `files`.
-    fn release(&mut self, files: Vec<FileId>) -> bool {
+    fn release(&mut self, files: Vec<InodeId>) -> bool {
         if files.is_empty() {
             return false;
         }
@@ -87,7 +93,7 @@ impl Recording {
     /// Gives the files that did not fit another chance. Their failures were reported already.
     fn retry_left_out(&mut self) {
         let files = self.sources.events.probes.catalog().open_files();
-        for file in Vec::from_iter(files.filter(|file| file.search == Search::LeftOut)) {
+        for file in Vec::from_iter(files.filter(|file| file.search == SearchScope::LeftOut)) {
             if self.include(file.binary.id()).is_ok() {
                 self.report(file.binary.id(), &file.binary.to_string(), None);
             }
@@ -120,8 +126,8 @@ impl Recording {
     /// Resolves the rules again, against the files that there are now.
     fn refresh_rules(&mut self) -> Result<()> {
         self.sources.events.probes.late = Some(match self.plan.growth {
-            Growth::Closed => Late::SitesOnly,
-            _ => Late::Events,
+            NewEventPolicy::Closed => LateProbes::SitesOnly,
+            _ => LateProbes::Events,
         });
         let ((), warnings) = self.change(|rules, events| {
             let refreshed = rules.refresh(events);
@@ -133,7 +139,7 @@ impl Recording {
     }
 
     /// Tells the user what the file `id` has added, and how long after it was mapped.
-    fn report(&self, id: FileId, name: &str, mapped_ns: Option<u64>) {
+    fn report(&self, id: InodeId, name: &str, mapped_ns: Option<u64>) {
         if let Some(count) = self.sources.probes.sites.get(&id) {
             let gap = mapped_ns.map_or("some time".to_owned(), since);
             let sites = if *count == 1 { "site" } else { "sites" };
@@ -148,7 +154,7 @@ impl Recording {
         }
         let found = lookup.found.values().flatten();
         let mut own = found.filter(|found| found.file.as_ref().is_some_and(|file| file.id() == id));
-        if self.plan.growth == Growth::Closed
+        if self.plan.growth == NewEventPolicy::Closed
             && let Some(found) = own.find(|found| self.plan.slot_of(&found.probe.event).is_none())
         {
             log::warn!(

@@ -2,7 +2,7 @@
 
 mod breakpoints;
 mod late;
-mod lookout;
+mod mapping_watcher;
 mod semaphores;
 mod unmapped;
 
@@ -13,56 +13,61 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use self::breakpoints::Breakpoints;
-pub use self::lookout::Lookout;
-use self::lookout::Sighting;
+pub use self::mapping_watcher::MappingWatcher;
+use self::mapping_watcher::NewMapping;
 use self::semaphores::Semaphores;
-use self::unmapped::Unmapped;
-use super::refusal::Refusals;
+use self::unmapped::UnmappedFileFinder;
+use super::refusal::KernelErrorExplainer;
 use super::targets::Targets;
-use crate::host::Roots;
-use crate::host::probes::{Binary, FileId, Lookup, Process};
+use crate::host::HostRoots;
+use crate::host::probes::{InodeId, ProbeCatalog, ProbedFile, ProbedProcess};
 use crate::host::process::{Procfs, live_thread};
-use crate::kernel::bpf::{Bpf, Link, Marks};
+use crate::kernel::bpf::{BpfLink, LoadedBpf, TaskScopeMap};
 use crate::kernel::event::ANY;
 use crate::plan::probes;
-use crate::plan::recording::{Plan, Refused};
+use crate::plan::recording::{RecordingPlan, RefusedEvent};
 use crate::plan::scope::Scope;
 
 /// How often a scope whose targets come and go is searched for processes that have joined it.
 const CENSUS_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Probes {
-    roots: Roots,
-    members: Arc<Members>,
+    roots: HostRoots,
+    members: Arc<ScopeMembers>,
     breakpoints: Breakpoints,
     semaphores: Semaphores,
-    unmapped: Unmapped,
+    unmapped: UnmappedFileFinder,
     /// The files that the change under way releases.
-    released: Vec<FileId>,
+    released: Vec<InodeId>,
     /// How many sites are attached in each file.
-    sites: BTreeMap<FileId, usize>,
+    sites: BTreeMap<InodeId, usize>,
     /// The members at the last census, and when that was.
     census: Option<(BTreeSet<u32>, Instant)>,
 }
 
 /// Tells which processes are in scope.
-struct Members {
+struct ScopeMembers {
     scope: Scope,
     named: Vec<u32>,
     procfs: Procfs,
-    marks: Arc<Marks>,
-    lookout: Lookout,
+    marks: Arc<TaskScopeMap>,
+    mapping_watcher: MappingWatcher,
 }
 
 /// A file that a target has mapped.
-struct Arrival {
-    file: Binary,
+struct MappedProbeFile {
+    file: ProbedFile,
     /// Who mapped it and when, if we heard.
     mapped: Option<(u32, u64)>,
 }
 
 impl Probes {
-    pub fn new(targets: &Targets, roots: &Roots, marks: Arc<Marks>, lookup: &mut Lookup) -> Self {
+    pub fn new(
+        targets: &Targets,
+        roots: &HostRoots,
+        marks: Arc<TaskScopeMap>,
+        lookup: &mut ProbeCatalog,
+    ) -> Self {
         let scope = targets.scope.clone();
         let command = targets.command_pid.filter(|_| scope.is_command());
         let named: Vec<u32> = targets.processes().iter().copied().chain(command).collect();
@@ -74,19 +79,19 @@ impl Probes {
                 .map(|&pid| live_thread(&roots.procfs, pid) as i32)
                 .collect(),
         };
-        let members = Arc::new(Members {
+        let members = Arc::new(ScopeMembers {
             scope,
             named,
             procfs: Procfs(roots.procfs.clone()),
             marks,
-            lookout: Lookout::default(),
+            mapping_watcher: MappingWatcher::default(),
         });
         if lookup.is_searching() {
-            members.lookout.watch();
+            members.mapping_watcher.watch();
         }
         let census = Arc::clone(&members);
         lookup.follow(Box::new(move || {
-            census.lookout.watch();
+            census.mapping_watcher.watch();
             census.list().into_iter().collect()
         }));
         Self {
@@ -94,7 +99,7 @@ impl Probes {
             members,
             breakpoints: Breakpoints::new(&roots.sysfs, trapped),
             semaphores: Semaphores::new(&roots.procfs),
-            unmapped: Unmapped::new(),
+            unmapped: UnmappedFileFinder::new(),
             released: Vec::new(),
             sites: BTreeMap::new(),
             census: None,
@@ -102,18 +107,18 @@ impl Probes {
     }
 
     /// It must be shown the side band.
-    pub fn lookout(&self) -> Lookout {
-        self.members.lookout.clone()
+    pub fn mapping_watcher(&self) -> MappingWatcher {
+        self.members.mapping_watcher.clone()
     }
 
     /// Attaches what `plan` wants.
     pub fn attach(
         &mut self,
-        plan: &mut Plan,
-        lookup: &Lookup,
-        bpf: &mut Bpf,
-        refusals: &Refusals,
-    ) -> Result<Vec<Refused>> {
+        plan: &mut RecordingPlan,
+        lookup: &ProbeCatalog,
+        bpf: &mut LoadedBpf,
+        refusals: &KernelErrorExplainer,
+    ) -> Result<Vec<RefusedEvent>> {
         let wanted = probes::breakpoints(plan, &lookup.found)?;
         let (refused, warnings) = self.breakpoints.attach(&wanted, bpf, refusals)?;
         warnings.into_iter().for_each(|warning| plan.warn(warning));
@@ -121,7 +126,7 @@ impl Probes {
     }
 
     /// Call it with the plan in force, after a change has been applied or has failed.
-    pub fn settle(&mut self, plan: &Plan, lookup: &mut Lookup) {
+    pub fn settle(&mut self, plan: &RecordingPlan, lookup: &mut ProbeCatalog) {
         lookup.settle(plan);
         let Ok(wanted) = probes::breakpoints(plan, &lookup.found) else {
             return;
@@ -130,7 +135,7 @@ impl Probes {
             .settle(&wanted, plan, &std::mem::take(&mut self.released));
         self.semaphores.settle(wanted.values());
         if self.semaphores.is_needed() {
-            self.members.lookout.watch();
+            self.members.mapping_watcher.watch();
         }
         self.sites.clear();
         for file in wanted.keys().filter_map(|point| point.file) {
@@ -139,12 +144,12 @@ impl Probes {
     }
 
     /// Call it just before the command `pid` is released.
-    pub fn prepare_command(&mut self, pid: u32, lookup: &Lookup) -> Result<()> {
+    pub fn prepare_command(&mut self, pid: u32, lookup: &ProbeCatalog) -> Result<()> {
         let files = lookup.catalog().command_files();
         self.semaphores.hold_command(pid, files, &self.roots.sysfs)
     }
 
-    /// How long it can wait to look at the files again, unless the lookout rings.
+    /// How long it can wait to look at the files again, unless the mapping watcher rings.
     pub fn patience(&self) -> Duration {
         match self.semaphores.is_busy() {
             true => Duration::from_millis(1),
@@ -153,25 +158,29 @@ impl Probes {
     }
 
     /// The files that the targets have mapped since the last call. Most are known already.
-    fn arrivals(&mut self, is_searching: bool) -> impl Iterator<Item = Arrival> + use<> {
-        let (sightings, overlooked) = self.members.lookout.take();
+    fn arrivals(&mut self, is_searching: bool) -> impl Iterator<Item = MappedProbeFile> + use<> {
+        let (new_mappings, overlooked) = self.members.mapping_watcher.take();
         let newcomers = if is_searching {
             self.newcomers(overlooked)
         } else {
             Vec::new()
         };
         let (hearer, members) = (Arc::clone(&self.members), Arc::clone(&self.members));
-        let heard = sightings.into_iter().filter_map(move |sighting| {
-            let file = hearer.open(&sighting)?;
-            Some(Arrival {
+        let heard = new_mappings.into_iter().filter_map(move |new_mapping| {
+            let file = hearer.open(&new_mapping)?;
+            Some(MappedProbeFile {
                 file,
-                mapped: Some((sighting.pid, sighting.time_ns)),
+                mapped: Some((new_mapping.pid, new_mapping.time_ns)),
             })
         });
         let files = newcomers
             .into_iter()
-            .filter_map(move |pid| Process::new(&members.procfs.0, pid).files().ok());
-        heard.chain(files.flatten().map(|file| Arrival { file, mapped: None }))
+            .filter_map(move |pid| ProbedProcess::new(&members.procfs.0, pid).files().ok());
+        heard.chain(
+            files
+                .flatten()
+                .map(|file| MappedProbeFile { file, mapped: None }),
+        )
     }
 
     /// The processes whose files the side band cannot have shown: `all`, or those that have joined
@@ -194,7 +203,7 @@ impl Probes {
 
     /// The links that may close in the background. Those that hold up a semaphore close here if
     /// the targets outlive us, so that our exit leaves them as they were.
-    pub fn into_links(self) -> Vec<Link> {
+    pub fn into_links(self) -> Vec<BpfLink> {
         let (guarded, mut links) = self.breakpoints.into_links();
         if self.members.scope.is_command() {
             links.extend(guarded);
@@ -203,19 +212,23 @@ impl Probes {
     }
 }
 
-impl Members {
+impl ScopeMembers {
     fn open(
         &self,
-        Sighting {
+        NewMapping {
             pid, range, path, ..
-        }: &Sighting,
-    ) -> Option<Binary> {
+        }: &NewMapping,
+    ) -> Option<ProbedFile> {
         if !self.has(*pid) {
             return None;
         }
-        let file = Process::new(&self.procfs.0, *pid).mapped_file(range, path);
+        let file = ProbedProcess::new(&self.procfs.0, *pid).mapped_file(range, path);
         // A command's program that has ended already may well be run again.
-        let again = || self.scope.is_command().then(|| Binary::open(path).ok())?;
+        let again = || {
+            self.scope
+                .is_command()
+                .then(|| ProbedFile::open(path).ok())?
+        };
         file.ok().or_else(again)
     }
 
@@ -224,7 +237,7 @@ impl Members {
         !self.scope.is_dynamic() || self.marks.has_process(pid) || self.named.contains(&pid)
     }
 
-    /// [`Members::list`], and the children whose forks the side band has lost.
+    /// [`ScopeMembers::list`], and the children whose forks the side band has lost.
     fn list_with_marked(&self) -> BTreeSet<u32> {
         let mut members = self.list();
         if !self.scope.is_per_cpu() {
@@ -242,7 +255,7 @@ impl Members {
                 .into_iter()
                 .filter(|&pid| self.has(pid))
                 .collect(),
-            false => self.lookout.children(),
+            false => self.mapping_watcher.children(),
         };
         others
             .into_iter()

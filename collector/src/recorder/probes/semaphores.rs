@@ -9,7 +9,9 @@ use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use super::since;
-use crate::host::probes::{Binary, FileId, Location, Process, Raised, Semaphore};
+use crate::host::probes::{
+    InodeId, ProbeLocation, ProbedFile, ProbedProcess, SemaphoreResult, UsdtSemaphore,
+};
 use crate::kernel::event::PerfEvent;
 use crate::kernel::probe::ProbePmu;
 use crate::plan::probes::Breakpoint;
@@ -19,21 +21,21 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Semaphores {
     procfs: PathBuf,
-    files: BTreeMap<FileId, Guarded>,
+    files: BTreeMap<InodeId, SitesBySemaphore>,
     /// Processes that have mapped one of `files`, with when they did and when we heard.
-    pending: BTreeMap<(u32, FileId), (u64, Instant)>,
-    hold: Option<Hold>,
+    pending: BTreeMap<(u32, InodeId), (u64, Instant)>,
+    hold: Option<EntryPointStop>,
 }
 
 /// The attached sites of one file, by semaphore.
-struct Guarded {
-    file: Arc<Binary>,
-    sites: BTreeMap<u64, Vec<(u64, Semaphore)>>,
+struct SitesBySemaphore {
+    file: Arc<ProbedFile>,
+    sites: BTreeMap<u64, Vec<(u64, UsdtSemaphore)>>,
     reported: bool,
 }
 
 /// The command, which stops at its entry point: its files are all mapped there, and it has not run.
-struct Hold {
+struct EntryPointStop {
     pid: Pid,
     trap: PerfEvent,
 }
@@ -54,7 +56,7 @@ impl Semaphores {
             .values_mut()
             .for_each(|guarded| guarded.sites.clear());
         for breakpoint in breakpoints {
-            if let Location::File {
+            if let ProbeLocation::File {
                 offset,
                 semaphore: Some(semaphore),
             } = breakpoint.site.location
@@ -64,11 +66,14 @@ impl Semaphores {
                     .as_ref()
                     .filter(|_| semaphore.shadowed)
             {
-                let guarded = self.files.entry(file.id()).or_insert_with(|| Guarded {
-                    file: Arc::clone(file),
-                    sites: BTreeMap::new(),
-                    reported: false,
-                });
+                let guarded = self
+                    .files
+                    .entry(file.id())
+                    .or_insert_with(|| SitesBySemaphore {
+                        file: Arc::clone(file),
+                        sites: BTreeMap::new(),
+                        reported: false,
+                    });
                 let sites = guarded.sites.entry(semaphore.offset).or_default();
                 // Two events on one site share its breakpoint.
                 if !sites.contains(&(offset, semaphore)) {
@@ -98,18 +103,18 @@ impl Semaphores {
         {
             return Ok(());
         }
-        let program = Binary::open(&files[0])?;
+        let program = ProbedFile::open(&files[0])?;
         if let (Some(entry), Some(pid)) = (program.entry()?, Pid::from_raw(pid as i32)) {
             let trap = ProbePmu::uprobe(sysfs)?.stop_at(&program, entry, pid.as_raw_pid());
             let trap =
                 trap.with_context(|| format!("cannot probe the entry point of {program}"))?;
-            self.hold = Some(Hold { pid, trap });
+            self.hold = Some(EntryPointStop { pid, trap });
         }
         Ok(())
     }
 
     /// Hears that the process `pid` mapped `file` at `time_ns`.
-    pub fn note(&mut self, pid: u32, file: FileId, time_ns: u64) {
+    pub fn note(&mut self, pid: u32, file: InodeId, time_ns: u64) {
         let is_held = self
             .hold
             .as_ref()
@@ -121,7 +126,7 @@ impl Semaphores {
 
     pub fn tick(&mut self) {
         if let Some(hold) = self.hold.take_if(|hold| !hold.is_on_its_way()) {
-            let process = Process::new(&self.procfs, hold.pid.as_raw_pid() as u32);
+            let process = ProbedProcess::new(&self.procfs, hold.pid.as_raw_pid() as u32);
             self.files
                 .values()
                 .for_each(|guarded| _ = guarded.raise(&process));
@@ -130,8 +135,11 @@ impl Semaphores {
             let Some(guarded) = self.files.get_mut(&file) else {
                 return false;
             };
-            let raised = guarded.raise(&Process::new(&self.procfs, pid));
-            if raised != Raised::Already && raised != Raised::NotYet && !guarded.reported {
+            let raised = guarded.raise(&ProbedProcess::new(&self.procfs, pid));
+            if raised != SemaphoreResult::Already
+                && raised != SemaphoreResult::NotYet
+                && !guarded.reported
+            {
                 guarded.reported = true;
                 log::warn!(
                     "the semaphores of {} were raised {} after process {pid} loaded it, and so \
@@ -141,24 +149,24 @@ impl Semaphores {
                     since(time_ns)
                 );
             }
-            raised == Raised::NotYet && heard.elapsed() < PATIENCE
+            raised == SemaphoreResult::NotYet && heard.elapsed() < PATIENCE
         });
     }
 }
 
-impl Guarded {
-    fn raise(&self, process: &Process) -> Raised {
+impl SitesBySemaphore {
+    fn raise(&self, process: &ProbedProcess) -> SemaphoreResult {
         let results = self.sites.values().map(|sites| {
             let raised = process.raise_semaphore(&self.file, sites);
             raised
                 .inspect_err(|error| log::debug!("{error:#}"))
-                .unwrap_or(Raised::TooLate)
+                .unwrap_or(SemaphoreResult::TooLate)
         });
-        results.max().unwrap_or(Raised::Already)
+        results.max().unwrap_or(SemaphoreResult::Already)
     }
 }
 
-impl Hold {
+impl EntryPointStop {
     fn status(&self) -> rustix::io::Result<bool> {
         let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED;
         let peek = WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
@@ -170,7 +178,7 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for EntryPointStop {
     fn drop(&mut self) {
         // Neither fails while the command is our child, and after that nothing is held.
         let _ = self.trap.disable();

@@ -5,22 +5,22 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::Members;
-use crate::host::probes::{Catalog, FileId, OpenFile, Process, Search};
+use super::ScopeMembers;
+use crate::host::probes::{InodeId, OpenFile, ProbeFiles, ProbedProcess, SearchScope};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How many files stay probed though no target maps them, so that a program which runs again is
 /// recorded from its first instruction.
 const MOST_IDLE: usize = 16;
 
-pub struct Unmapped {
+pub struct UnmappedFileFinder {
     last_look: Instant,
     has_new_file: bool,
     /// A process that mapped each file at the last look. While it does, no other need be read.
-    users: BTreeMap<FileId, u32>,
+    users: BTreeMap<InodeId, u32>,
 }
 
-impl Unmapped {
+impl UnmappedFileFinder {
     pub fn new() -> Self {
         Self {
             last_look: Instant::now(),
@@ -41,10 +41,10 @@ impl Unmapped {
     /// attached `sites` go first, and then the least recently mapped.
     pub fn expired(
         &mut self,
-        catalog: &Catalog,
-        members: &Members,
-        sites: &BTreeMap<FileId, usize>,
-    ) -> Vec<FileId> {
+        catalog: &ProbeFiles,
+        members: &ScopeMembers,
+        sites: &BTreeMap<InodeId, usize>,
+    ) -> Vec<InodeId> {
         let (obsolete, mut current): (Vec<_>, Vec<_>) =
             (catalog.open_files()).partition(|file| file.binary.is_obsolete());
         let open = BTreeSet::from_iter(ids(&obsolete).chain(ids(&current)));
@@ -61,15 +61,15 @@ impl Unmapped {
     }
 
     /// Every unmapped file that could make room for another.
-    pub fn all(&mut self, catalog: &Catalog, members: &Members) -> Vec<FileId> {
+    pub fn all(&mut self, catalog: &ProbeFiles, members: &ScopeMembers) -> Vec<InodeId> {
         let files = catalog.open_files().filter(|file| {
-            file.search != Search::LeftOut && (!file.named || file.binary.is_obsolete())
+            file.search != SearchScope::LeftOut && (!file.named || file.binary.is_obsolete())
         });
         self.among(files.map(|file| file.binary.id()).collect(), members)
     }
 
     /// Those of `files` that no target maps, in their order.
-    fn among(&mut self, mut files: Vec<FileId>, members: &Members) -> Vec<FileId> {
+    fn among(&mut self, mut files: Vec<InodeId>, members: &ScopeMembers) -> Vec<InodeId> {
         let mut read = BTreeSet::new();
         // The last listing finds the children that were forked while their parents were read.
         for round in 0..3 {
@@ -83,7 +83,7 @@ impl Unmapped {
                 _ => members.list_with_marked(),
             };
             for pid in pids.into_iter().filter(|&pid| read.insert(pid)) {
-                let mapped = Process::new(&members.procfs.0, pid).maps_which(&files);
+                let mapped = ProbedProcess::new(&members.procfs.0, pid).maps_which(&files);
                 // A process that we may no longer read is taken to have what it had.
                 let mapped = mapped.unwrap_or_else(|_| {
                     let own = self.users.iter().filter(|&(_, &user)| user == pid);
@@ -101,6 +101,6 @@ impl Unmapped {
     }
 }
 
-fn ids(files: &[OpenFile]) -> impl Iterator<Item = FileId> {
+fn ids(files: &[OpenFile]) -> impl Iterator<Item = InodeId> {
     files.iter().map(|file| file.binary.id())
 }

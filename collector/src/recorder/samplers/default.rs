@@ -2,25 +2,25 @@
 
 use anyhow::Result;
 
-use crate::host::Roots;
-use crate::host::pmu::{Limits, Pmus};
-use crate::kernel::groups::{self, Watched};
-use crate::plan::counters::{Options, Plan, Refusal, Sampling};
+use crate::host::HostRoots;
+use crate::host::pmu::{PerfSysctls, Pmus};
+use crate::kernel::groups::{self, PerfTargets};
+use crate::plan::counters::{CounterOptions, CounterPlan, OpenFailure, SamplingOptions};
 use crate::spec::rule::{RuleRequest, RuleText};
 
 /// `cycles`, or `cpu-clock` and why, where cycles cannot be sampled. Unless `may_open`, sysfs
 /// alone is asked.
-pub fn default_event(roots: &Roots, may_open: bool) -> Result<(RuleRequest, Option<String>)> {
+pub fn default_event(roots: &HostRoots, may_open: bool) -> Result<(RuleRequest, Option<String>)> {
     let pmus = Pmus::load(&roots.sysfs)?;
-    let options = Options {
-        sampling: Some(Sampling::default()),
+    let options = CounterOptions {
+        sampling: Some(SamplingOptions::default()),
         per_task: true,
         defaults: true,
-        limits: Limits::load(&roots.procfs),
-        ..Options::default()
+        limits: PerfSysctls::load(&roots.procfs),
+        ..CounterOptions::default()
     };
     let cycles = RuleText::of("cycles").parse()?;
-    let mut plan = Plan::new(
+    let mut plan = CounterPlan::new(
         std::slice::from_ref(&cycles),
         &pmus,
         &|_| Ok(Vec::new()),
@@ -28,7 +28,7 @@ pub fn default_event(roots: &Roots, may_open: bool) -> Result<(RuleRequest, Opti
     )?;
     let tried = match pmus.cores().next() {
         None => plan
-            .refused(Refusal {
+            .refused(OpenFailure {
                 group: 0,
                 member: 0,
                 errno: libc::ENOENT,
@@ -36,7 +36,7 @@ pub fn default_event(roots: &Roots, may_open: bool) -> Result<(RuleRequest, Opti
             .ok(),
         Some(_) if may_open => {
             plan.groups.truncate(1);
-            groups::open(plan, &Watched::Threads(vec![0]), |_| false)
+            groups::open(plan, &PerfTargets::Threads(vec![0]), |_| false)
                 .ok()
                 .map(|(plan, _)| plan)
         }

@@ -4,41 +4,43 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use anyhow::Result;
-use collector_ebpf::table::Slot;
+use collector_ebpf::table::EventSlot;
 
-use super::member::{Member, Setting};
-use super::totals::Totals;
-use crate::kernel::groups::{self, Instance};
-use crate::plan::counters::Group;
-use crate::plan::recording::Plan;
-use crate::plan::sampled::Way;
-use crate::recorder::drain::Feed;
+use super::member::{GroupMember, MemberSetting};
+use super::totals::KernelTotals;
+use crate::kernel::groups::{self, GroupInstance};
+use crate::plan::counters::CounterGroup;
+use crate::plan::recording::RecordingPlan;
+use crate::plan::sampled::SampleTransport;
+use crate::recorder::drain::CpuRing;
 
-pub struct Open {
-    pub group: Group,
-    pub instances: Vec<Instance>,
-    pub members: Vec<Member>,
+pub struct OpenGroup {
+    pub group: CounterGroup,
+    pub instances: Vec<GroupInstance>,
+    pub members: Vec<GroupMember>,
     /// They are last, so that they are let go only when nothing can write to them.
-    pub rings: Vec<Arc<Feed>>,
+    pub rings: Vec<Arc<CpuRing>>,
 }
 
-impl Open {
-    pub fn leader(&self) -> Slot {
+impl OpenGroup {
+    pub fn leader(&self) -> EventSlot {
         self.members[0].slot
     }
 
-    pub fn member(&self, slot: Slot) -> Option<&Member> {
+    pub fn member(&self, slot: EventSlot) -> Option<&GroupMember> {
         self.members.iter().find(|member| member.slot == slot)
     }
 
     /// Whether its records carry the kernel's ids, which are new each time that it is opened.
     pub fn has_kernel_ids(&self) -> bool {
-        self.members.iter().any(|member| member.way != Way::Program)
+        self.members
+            .iter()
+            .any(|member| member.transport != SampleTransport::BpfRing)
     }
 
     /// The group with the plan's periods, if it must be opened afresh to have them. That reaches
     /// the copies that tasks have inherited, as `PERF_EVENT_IOC_PERIOD` does not.
-    pub fn with_new_periods(&self, plan: &Plan) -> Option<Group> {
+    pub fn with_new_periods(&self, plan: &RecordingPlan) -> Option<CounterGroup> {
         let periods = || self.members.iter().map(|member| member.new_period(plan));
         if self.has_kernel_ids() || periods().all(|period| period.is_none()) {
             return None;
@@ -53,7 +55,7 @@ impl Open {
     }
 
     /// What `plan` asks of each member.
-    pub fn prepare(&self, plan: &mut Plan) -> Result<Vec<Setting>> {
+    pub fn prepare(&self, plan: &mut RecordingPlan) -> Result<Vec<MemberSetting>> {
         let settings = self
             .members
             .iter()
@@ -61,13 +63,15 @@ impl Open {
         let mut settings = settings.collect::<Result<Vec<_>>>()?;
         // A group runs only while its leader does. The program drops the samples of one that is off.
         let mut both = self.members.iter().zip(&settings);
-        let any = both.any(|(member, setting)| setting.running && member.way != Way::Read);
-        settings[0].running |= any && self.members[0].way != Way::Native;
+        let any = both.any(|(member, setting)| {
+            setting.running && member.transport != SampleTransport::GroupRead
+        });
+        settings[0].running |= any && self.members[0].transport != SampleTransport::PerfRing;
         Ok(settings)
     }
 
     /// The kernel has no cause to refuse what was prepared, so that does not undo the change.
-    pub fn apply(&mut self, settings: &[Setting]) {
+    pub fn apply(&mut self, settings: &[MemberSetting]) {
         // The leader comes last, so that its group starts as one.
         for (member, &setting) in self.members.iter_mut().zip(settings).rev() {
             if let Err(error) = member.apply(&self.instances, setting) {
@@ -77,10 +81,10 @@ impl Open {
     }
 
     pub fn stop(&mut self) {
-        self.apply(&vec![Setting::default(); self.members.len()]);
+        self.apply(&vec![MemberSetting::default(); self.members.len()]);
     }
 
-    pub fn totals(&self) -> impl Iterator<Item = (Slot, Totals)> {
+    pub fn totals(&self) -> impl Iterator<Item = (EventSlot, KernelTotals)> {
         let members = self.members.iter();
         members.filter_map(|member| Some((member.slot, member.totals(self)?)))
     }
@@ -95,7 +99,7 @@ impl Open {
 
 /// Closes groups that are stopped. A tracepoint's last event waits for RCU grace periods, so a
 /// thread closes those.
-pub fn close(mut groups: Vec<Open>) {
+pub fn close(mut groups: Vec<OpenGroup>) {
     groups.retain(|open| {
         open.group
             .members

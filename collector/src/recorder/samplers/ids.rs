@@ -1,6 +1,6 @@
 //! The ids that the kernel gave to the events whose samples it writes itself.
 
-use collector_ebpf::table::Slot;
+use collector_ebpf::table::EventSlot;
 use rustc_hash::FxHashMap;
 
 /// The round in hand may have begun before the event was closed, so it takes the next one too.
@@ -8,8 +8,8 @@ const ROUNDS_TO_DRAIN: u8 = 2;
 
 #[derive(Default)]
 pub struct KernelIds {
-    slots: FxHashMap<u64, Slot>,
-    current: FxHashMap<Slot, Vec<u64>>,
+    slots: FxHashMap<u64, EventSlot>,
+    current: FxHashMap<EventSlot, Vec<u64>>,
     /// Those that an event had before it was opened again, and for how many more rounds its
     /// records may arrive.
     replaced: Vec<(u8, Vec<u64>)>,
@@ -17,7 +17,7 @@ pub struct KernelIds {
 
 impl KernelIds {
     /// `ids` replace those that the event has had.
-    pub fn learn(&mut self, slot: Slot, ids: &[u64]) {
+    pub fn learn(&mut self, slot: EventSlot, ids: &[u64]) {
         let ids: Vec<u64> = ids
             .iter()
             .copied()
@@ -28,7 +28,7 @@ impl KernelIds {
         self.replaced.extend(old.map(|old| (ROUNDS_TO_DRAIN, old)));
     }
 
-    pub fn slot_of(&self, id: u64) -> Option<Slot> {
+    pub fn slot_of(&self, id: u64) -> Option<EventSlot> {
         self.slots.get(&id).copied()
     }
 

@@ -4,37 +4,37 @@ use std::io;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use collector_ebpf::table::Slot;
+use collector_ebpf::table::EventSlot;
 
-use super::group::Open;
-use super::totals::Totals;
-use crate::kernel::bpf::Bpf;
-use crate::kernel::groups::{self, Instance, Watched};
+use super::group::OpenGroup;
+use super::totals::KernelTotals;
+use crate::kernel::bpf::LoadedBpf;
+use crate::kernel::groups::{self, GroupInstance, PerfTargets};
 use crate::perfdata::attr::{read, sample};
-use crate::perfdata::{Attr, Flag};
-use crate::plan::counters::{self, Group, Role};
+use crate::perfdata::{Attr, AttrFlag};
+use crate::plan::counters::{self, CounterGroup, CounterRole};
 use crate::plan::event::Event;
 use crate::plan::native_filter;
-use crate::plan::recording::Plan;
-use crate::plan::rule::Origin;
-use crate::plan::sampled::{Way, needs_the_kernel};
+use crate::plan::recording::RecordingPlan;
+use crate::plan::rule::RuleOrigin;
+use crate::plan::sampled::{SampleTransport, needs_the_kernel};
 
 /// Without a program nothing knows our own tasks. Were the drain's writes recorded, each would
 /// cause the next.
 const NOT_THE_DRAIN: &str = "COMM != \"perfsieve-drain\"";
 
-pub struct Member {
-    pub slot: Slot,
+pub struct GroupMember {
+    pub slot: EventSlot,
     event: Arc<Event>,
     /// In its group.
     pub position: usize,
-    pub way: Way,
+    pub transport: SampleTransport,
     /// Those in the samples that the kernel writes, one for each instance.
     pub ids: Vec<u64>,
     /// The number of its program.
     pub program: Option<usize>,
     /// Counters of all the hits of a tracepoint whose filter or period rejects some.
-    pub witnesses: Vec<Instance>,
+    pub witnesses: Vec<GroupInstance>,
     running: bool,
     filter: Option<String>,
     /// The fixed period in force, or 0.
@@ -43,39 +43,42 @@ pub struct Member {
 
 /// What a change asks of an event.
 #[derive(Clone, Copy, Default)]
-pub struct Setting {
+pub struct MemberSetting {
     pub running: bool,
     /// A period other than the one in force.
     pub period: Option<u64>,
 }
 
-impl Member {
-    pub fn new(open: &Open, position: usize, plan: &Plan) -> Result<Self> {
+impl GroupMember {
+    pub fn new(open: &OpenGroup, position: usize, plan: &RecordingPlan) -> Result<Self> {
         let counter = &open.group.members[position];
         let slot = plan
             .slot_of(&counter.name)
             .context("an event has no slot")?;
         let event = Arc::clone(&plan.placed(slot).context("a slot has no event")?.event);
-        let way = match Way::of(&counter.attr) {
+        let transport = match SampleTransport::of(&counter.attr) {
             // The program was told before a weak group was split.
-            Way::Program if needs_the_kernel(&event.attr) => Way::Gated,
-            way => way,
+            SampleTransport::BpfRing if needs_the_kernel(&event.attr) => {
+                SampleTransport::PerfRingAfterProgram
+            }
+            transport => transport,
         };
         Ok(Self {
             slot,
             event,
             position,
-            way,
+            transport,
             ids: Vec::new(),
             program: None,
             witnesses: Vec::new(),
-            running: !counter.attr.has(Flag::Disabled) || counter.attr.has(Flag::EnableOnExec),
+            running: !counter.attr.has(AttrFlag::Disabled)
+                || counter.attr.has(AttrFlag::EnableOnExec),
             filter: None,
             period: counter.period(),
         })
     }
 
-    pub fn attach(&mut self, open: &Open, number: usize, bpf: &mut Bpf) -> Result<()> {
+    pub fn attach(&mut self, open: &OpenGroup, number: usize, bpf: &mut LoadedBpf) -> Result<()> {
         let program = bpf.assign_sampler(number, self.slot)?;
         let program = bpf.program(program)?;
         let attached = open
@@ -94,9 +97,9 @@ impl Member {
     /// Has the kernel filter a tracepoint, and count what the filter and the period reject.
     pub fn filter(
         &mut self,
-        open: &Open,
-        plan: &Plan,
-        watched: &Watched,
+        open: &OpenGroup,
+        plan: &RecordingPlan,
+        watched: &PerfTargets,
         sees_us: bool,
     ) -> Result<()> {
         let counter = &open.group.members[self.position];
@@ -120,16 +123,20 @@ impl Member {
         }
         let mut witness = counter.clone();
         witness.attr = Attr::new(counter.attr.kind, counter.attr.config);
-        for flag in [Flag::Inherit, Flag::ExcludeUser, Flag::ExcludeKernel] {
+        for flag in [
+            AttrFlag::Inherit,
+            AttrFlag::ExcludeUser,
+            AttrFlag::ExcludeKernel,
+        ] {
             witness.attr.set(flag, counter.attr.has(flag));
         }
-        witness.attr.set(Flag::Disabled, true);
+        witness.attr.set(AttrFlag::Disabled, true);
         let leader = &open.group.leader().attr;
         witness
             .attr
-            .set(Flag::EnableOnExec, leader.has(Flag::EnableOnExec));
+            .set(AttrFlag::EnableOnExec, leader.has(AttrFlag::EnableOnExec));
         witness.cpus = open.group.cpus();
-        let group = Group {
+        let group = CounterGroup {
             name: None,
             members: vec![witness],
         };
@@ -138,7 +145,7 @@ impl Member {
             .iter()
             .try_for_each(|scope| groups::set_filter(&group, &self.witnesses, 0, scope))?;
         // A member runs once its leader does, and its witness would not.
-        self.running &= self.position == 0 || leader.has(Flag::EnableOnExec);
+        self.running &= self.position == 0 || leader.has(AttrFlag::EnableOnExec);
         if !self.running {
             groups::switch(&open.instances, self.position, false)?;
         }
@@ -146,17 +153,17 @@ impl Member {
     }
 
     /// The period that a command has asked for, unless it is in force.
-    pub fn new_period(&self, plan: &Plan) -> Option<u64> {
+    pub fn new_period(&self, plan: &RecordingPlan) -> Option<u64> {
         plan.rules
             .period_of(&self.event)
             .filter(|&period| period != self.period)
     }
 
     /// What `plan` asks of the event, which is left as it is. Fails for a change that it cannot make.
-    pub fn prepare(&self, group: &Group, plan: &mut Plan) -> Result<Setting> {
+    pub fn prepare(&self, group: &CounterGroup, plan: &mut RecordingPlan) -> Result<MemberSetting> {
         let counter = &group.members[self.position];
         let name = &counter.name;
-        if self.way == Way::Native {
+        if self.transport == SampleTransport::PerfRing {
             ensure!(
                 filter_of(name, plan)?.is_none_or(|filter| filter == self.filter),
                 "{name} is filtered by the kernel itself, which cannot change the filter of an open event"
@@ -164,26 +171,26 @@ impl Member {
         }
         let period = self.new_period(plan);
         if let Some(period) = period {
-            check_period(counter, self.way)?;
+            check_period(counter, self.transport)?;
             // Only the PMU knows what it takes, so it is asked about a copy that never runs.
-            let copies = groups::open_as_it_is(group, &Watched::Threads(vec![0]))?;
+            let copies = groups::open_as_it_is(group, &PerfTargets::Threads(vec![0]))?;
             ensure!(
                 groups::set_period(&copies, self.position, period).is_ok(),
                 "the PMU of {name} does not take the period {period}"
             );
-            if counter.attr.has(Flag::Inherit) {
+            if counter.attr.has(AttrFlag::Inherit) {
                 plan.warn(format!(
                     "threads and children that have inherited {name} already keep its old period"
                 ));
             }
         }
-        Ok(Setting {
+        Ok(MemberSetting {
             running: plan.records(name),
             period,
         })
     }
 
-    pub fn apply(&mut self, instances: &[Instance], setting: Setting) -> io::Result<()> {
+    pub fn apply(&mut self, instances: &[GroupInstance], setting: MemberSetting) -> io::Result<()> {
         if let Some(period) = setting.period {
             groups::set_period(instances, self.position, period)?;
             self.period = period;
@@ -201,7 +208,7 @@ impl Member {
     }
 
     /// What the kernel has counted since the event was opened, if it writes the samples itself.
-    pub fn totals(&self, open: &Open) -> Option<Totals> {
+    pub fn totals(&self, open: &OpenGroup) -> Option<KernelTotals> {
         // Each event gives its count, id and losses. A group's read starts with their number.
         let (first, words) = match open.group.members[self.position].attr.read_format & read::GROUP
         {
@@ -214,18 +221,18 @@ impl Member {
                 .map(|instance| word(instance, self.position, first + index, words))
                 .sum()
         };
-        let hits = match (self.way, &self.witnesses[..]) {
-            (Way::Program | Way::Read, _) => return None,
-            (Way::Gated, _) => 0,
-            (Way::Native, []) => sum(0),
-            (Way::Native, witnesses) => {
+        let hits = match (self.transport, &self.witnesses[..]) {
+            (SampleTransport::BpfRing | SampleTransport::GroupRead, _) => return None,
+            (SampleTransport::PerfRingAfterProgram, _) => 0,
+            (SampleTransport::PerfRing, []) => sum(0),
+            (SampleTransport::PerfRing, witnesses) => {
                 witnesses.iter().map(|witness| word(witness, 0, 0, 1)).sum()
             }
         };
-        Some(Totals {
+        Some(KernelTotals {
             lost: sum(2),
             hits,
-            is_gated: self.way == Way::Gated,
+            has_program: self.transport == SampleTransport::PerfRingAfterProgram,
             rejects_some: !self.witnesses.is_empty(),
         })
     }
@@ -237,7 +244,7 @@ fn is_weighted(counter: &counters::Counter) -> bool {
 }
 
 /// One of the `words` that reading an event gives. A pinned event that lost the PMU gives none.
-fn word(instance: &Instance, position: usize, index: usize, words: usize) -> u64 {
+fn word(instance: &GroupInstance, position: usize, index: usize, words: usize) -> u64 {
     let mut words = vec![0; words];
     instance.events[position]
         .read(&mut words)
@@ -247,12 +254,12 @@ fn word(instance: &Instance, position: usize, index: usize, words: usize) -> u64
 }
 
 /// The filters of the rules that admit a tracepoint, as one. The outer `None` is for no such rule.
-fn filter_of(name: &str, plan: &Plan) -> Result<Option<Option<String>>> {
+fn filter_of(name: &str, plan: &RecordingPlan) -> Result<Option<Option<String>>> {
     let mut filters = Vec::new();
     for rule in plan.rules.iter().filter(|rule| rule.on) {
         if let Some((candidate, _)) = rule.admitted().find(|(c, _)| c.event.name == name) {
             ensure!(
-                rule.origin != Origin::Trigger,
+                rule.origin != RuleOrigin::Trigger,
                 "a trigger needs the eBPF program, which groups and DWARF stacks do not use; write {name}/call-graph=no/"
             );
             let both = (rule.request.filter.as_ref()).zip(candidate.event.format.as_deref());
@@ -270,12 +277,12 @@ fn filter_of(name: &str, plan: &Plan) -> Result<Option<Option<String>>> {
     }))
 }
 
-fn check_period(counter: &counters::Counter, way: Way) -> Result<()> {
+fn check_period(counter: &counters::Counter, transport: SampleTransport) -> Result<()> {
     let name = &counter.name;
     // The kernel turns a clock's frequency into a period.
-    let is_clock = matches!(counter.role, Role::Generic(event) if event.is_clock());
+    let is_clock = matches!(counter.role, CounterRole::Generic(event) if event.is_clock());
     ensure!(
-        way != Way::Read,
+        transport != SampleTransport::GroupRead,
         "{name} is read by its group and takes no samples, so it has no period"
     );
     ensure!(

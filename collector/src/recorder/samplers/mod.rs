@@ -15,67 +15,67 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use collector_ebpf::table::Slot;
+use collector_ebpf::table::EventSlot;
 
 pub use self::default::default_event;
-use self::group::Open;
+use self::group::OpenGroup;
 pub use self::ids::KernelIds;
-use self::member::Setting;
-use self::rings::Rings;
+use self::member::MemberSetting;
+use self::rings::PerfRings;
 pub use self::rings::throttle_records;
-use self::totals::Totals;
-use super::drain::Feed;
-use super::ledger::Line;
-use crate::host::Roots;
+use self::totals::KernelTotals;
+use super::drain::CpuRing;
+use super::ledger::LedgerRow;
+use crate::host::HostRoots;
 use crate::kernel::locked_memory::LockedMemory;
 use crate::perfdata::{self, EventDesc};
-use crate::plan::counters::Group;
-use crate::plan::sampled::Way;
+use crate::plan::counters::CounterGroup;
+use crate::plan::sampled::SampleTransport;
 
 pub struct Samplers {
-    roots: Roots,
+    roots: HostRoots,
     /// The groups in force.
-    open: Vec<Open>,
+    open: Vec<OpenGroup>,
     /// Closed groups that had the kernel's ids. The output has their layout, so each comes back
     /// as it was.
-    closed: Vec<Group>,
+    closed: Vec<CounterGroup>,
     /// What the kernel had counted for the events that were closed.
-    past: BTreeMap<Slot, Totals>,
-    rings: Rings,
+    past: BTreeMap<EventSlot, KernelTotals>,
+    rings: PerfRings,
     warned_of_hidden: bool,
-    change: Change,
+    change: PreparedChange,
 }
 
 /// What has been prepared.
 #[derive(Default)]
-struct Change {
+struct PreparedChange {
     /// They are switched off.
-    opened: Vec<Open>,
+    opened: Vec<OpenGroup>,
     /// The leaders of groups in force.
-    closing: Vec<Slot>,
+    closing: Vec<EventSlot>,
     /// For the members of each group, in the order of [`Samplers::after_change`].
-    settings: Vec<Vec<Setting>>,
+    settings: Vec<Vec<MemberSetting>>,
     warns_of_hidden: bool,
 }
 
 impl Samplers {
-    pub fn new(roots: &Roots, ring_size: usize, locked_memory: LockedMemory) -> Self {
+    pub fn new(roots: &HostRoots, ring_size: usize, locked_memory: LockedMemory) -> Self {
         Self {
             roots: roots.clone(),
             open: Vec::new(),
             closed: Vec::new(),
             past: BTreeMap::new(),
-            rings: Rings::new(ring_size, locked_memory),
+            rings: PerfRings::new(ring_size, locked_memory),
             warned_of_hidden: false,
-            change: Change::default(),
+            change: PreparedChange::default(),
         }
     }
 
     /// Puts what was prepared in force.
     pub fn commit(&mut self) {
         let change = std::mem::take(&mut self.change);
-        let is_closing = |open: &mut Open| change.closing.contains(&open.leader());
-        let mut closing: Vec<Open> = self.open.extract_if(.., is_closing).collect();
+        let is_closing = |open: &mut OpenGroup| change.closing.contains(&open.leader());
+        let mut closing: Vec<OpenGroup> = self.open.extract_if(.., is_closing).collect();
         for open in &mut closing {
             open.stop();
             for (slot, totals) in open.totals() {
@@ -102,8 +102,8 @@ impl Samplers {
     }
 
     /// The groups that will be in force after a commit.
-    fn after_change(&self) -> impl Iterator<Item = &Open> {
-        let stays = |open: &&Open| !self.change.closing.contains(&open.leader());
+    fn after_change(&self) -> impl Iterator<Item = &OpenGroup> {
+        let stays = |open: &&OpenGroup| !self.change.closing.contains(&open.leader());
         self.open.iter().filter(stays).chain(&self.change.opened)
     }
 
@@ -112,21 +112,21 @@ impl Samplers {
     }
 
     /// For each event, the samples that found perf's own ring full.
-    pub fn losses(&self) -> Vec<(Slot, u64)> {
+    pub fn losses(&self) -> Vec<(EventSlot, u64)> {
         let past = self.past.iter().map(|(&slot, &totals)| (slot, totals));
-        past.chain(self.open.iter().flat_map(Open::totals))
+        past.chain(self.open.iter().flat_map(OpenGroup::totals))
             .map(|(slot, totals)| (slot, totals.lost))
             .collect()
     }
 
     /// The rings that have been made since the last call.
-    pub fn take_feeds(&mut self) -> Vec<Arc<Feed>> {
+    pub fn take_feeds(&mut self) -> Vec<Arc<CpuRing>> {
         std::mem::take(&mut self.rings.fresh)
     }
 
     /// The events that the prepared change opens again, with new ids from the kernel.
-    pub fn reopened(&self) -> impl Iterator<Item = Slot> {
-        let was_closed = |open: &&Open| {
+    pub fn reopened(&self) -> impl Iterator<Item = EventSlot> {
+        let was_closed = |open: &&OpenGroup| {
             let mut closed = self.closed.iter().flat_map(|group| &group.members);
             closed.any(|counter| counter.name == open.group.leader().name)
         };
@@ -142,7 +142,7 @@ impl Samplers {
     }
 
     /// Adds what only the open event knows: its final attribute, its ids and its group.
-    pub fn describe(&self, slot: Slot, description: &mut EventDesc) {
+    pub fn describe(&self, slot: EventSlot, description: &mut EventDesc) {
         let Some((open, member)) = self
             .after_change()
             .find_map(|open| Some((open, open.member(slot)?)))
@@ -151,7 +151,7 @@ impl Samplers {
         };
         let built = description.attr;
         description.attr = open.group.members[member.position].attr;
-        if member.way == Way::Program {
+        if member.transport == SampleTransport::BpfRing {
             description.attr.sample_type = built.sample_type;
         }
         description.ids.extend(&member.ids);
@@ -161,7 +161,7 @@ impl Samplers {
             .iter()
             .all(|other| other.slot.index() == slot.index() + other.position);
         if is_run && open.members.len() > 1 {
-            description.group = Some(perfdata::Group {
+            description.group = Some(perfdata::GroupDesc {
                 name: open.group.name.clone(),
                 size: open.members.len() as u32,
             });
@@ -169,7 +169,7 @@ impl Samplers {
     }
 
     /// Adds to an event's line what the kernel has counted itself.
-    pub fn account(&self, slot: Slot, line: &mut Line) {
+    pub fn account(&self, slot: EventSlot, line: &mut LedgerRow) {
         let mut totals = self.past.get(&slot).copied().unwrap_or_default();
         (self.open.iter())
             .filter_map(|open| open.member(slot)?.totals(open))
@@ -178,6 +178,6 @@ impl Samplers {
     }
 
     pub fn into_descriptors(self) -> impl Iterator<Item = OwnedFd> {
-        self.open.into_iter().flat_map(Open::into_descriptors)
+        self.open.into_iter().flat_map(OpenGroup::into_descriptors)
     }
 }

@@ -1,18 +1,18 @@
 //! The half of a change that can fail. It opens events switched off, and alters none that is in force.
 
 use anyhow::{Context, Result, bail, ensure};
-use collector_ebpf::table::Slot;
+use collector_ebpf::table::EventSlot;
 
-use super::group::Open;
-use super::member::Member;
+use super::group::OpenGroup;
+use super::member::GroupMember;
 use super::{Samplers, watched};
-use crate::kernel::bpf::Bpf;
+use crate::kernel::bpf::LoadedBpf;
 use crate::kernel::groups;
-use crate::plan::counters::{self, Group};
-use crate::plan::event::Source;
-use crate::plan::recording::{Growth, Plan, Refused};
-use crate::plan::route;
-use crate::plan::sampled::{self, Sampled, Way};
+use crate::plan::counters::{self, CounterGroup};
+use crate::plan::event::EventSource;
+use crate::plan::recording::{NewEventPolicy, RecordingPlan, RefusedEvent};
+use crate::plan::sampled::{self, SampleTransport, SamplingCatalog};
+use crate::plan::template;
 use crate::recorder::targets::Targets;
 
 impl Samplers {
@@ -20,19 +20,19 @@ impl Samplers {
     /// the latter also if this fails.
     pub fn prepare(
         &mut self,
-        plan: &mut Plan,
-        sampled: &Sampled,
+        plan: &mut RecordingPlan,
+        sampled: &SamplingCatalog,
         targets: &Targets,
-        bpf: &mut Bpf,
-    ) -> Result<Vec<Refused>> {
+        bpf: &mut LoadedBpf,
+    ) -> Result<Vec<RefusedEvent>> {
         self.change.closing = self.unneeded(plan);
         let refused = self.open_new(plan, sampled, targets, bpf)?;
 
-        let mut again: Vec<Group> = (self.closed.iter())
+        let mut again: Vec<CounterGroup> = (self.closed.iter())
             .filter(|group| is_wanted(group, plan))
             .cloned()
             .collect();
-        let replaced: Vec<(Slot, Group)> = (self.after_change())
+        let replaced: Vec<(EventSlot, CounterGroup)> = (self.after_change())
             .filter_map(|open| Some((open.leader(), open.with_new_periods(plan)?)))
             .collect();
         for (leader, group) in replaced {
@@ -56,27 +56,27 @@ impl Samplers {
 
     /// The leaders of the groups to close. One with the kernel's ids stays while any rule names it,
     /// since the output must be told of new ids, and for good in a stream, which cannot be.
-    fn unneeded(&self, plan: &Plan) -> Vec<Slot> {
+    fn unneeded(&self, plan: &RecordingPlan) -> Vec<EventSlot> {
         let named = sampled::named_by(&plan.rules);
-        let is_needed = |open: &Open| match open.has_kernel_ids() {
+        let is_needed = |open: &OpenGroup| match open.has_kernel_ids() {
             true => {
-                plan.growth == Growth::Closed
+                plan.growth == NewEventPolicy::Closed
                     || (open.group.members.iter()).any(|counter| named.contains(&*counter.name))
             }
             false => is_wanted(&open.group, plan),
         };
         let unneeded = self.open.iter().filter(|open| !is_needed(open));
-        unneeded.map(Open::leader).collect()
+        unneeded.map(OpenGroup::leader).collect()
     }
 
     /// Opens the wanted events that are neither open nor in a group that is kept for reopening.
     fn open_new(
         &mut self,
-        plan: &mut Plan,
-        sampled: &Sampled,
+        plan: &mut RecordingPlan,
+        sampled: &SamplingCatalog,
         targets: &Targets,
-        bpf: &mut Bpf,
-    ) -> Result<Vec<Refused>> {
+        bpf: &mut LoadedBpf,
+    ) -> Result<Vec<RefusedEvent>> {
         let mut refused = Vec::new();
         for group in sampled.groups() {
             if !is_wanted(group, plan) {
@@ -126,12 +126,15 @@ impl Samplers {
     }
 
     /// The kernel runs no program inside another, and does not count an overflow that it skips.
-    fn warn_of_hidden_samples(&mut self, plan: &mut Plan) {
+    fn warn_of_hidden_samples(&mut self, plan: &mut RecordingPlan) {
         let samples = (self.after_change().flat_map(|open| &open.members))
             .any(|member| member.program.is_some());
-        let traces = plan
-            .wanted()
-            .any(|(_, event)| matches!(event.source, Source::Tracepoint | Source::Syscall(..)));
+        let traces = plan.wanted().any(|(_, event)| {
+            matches!(
+                event.source,
+                EventSource::Tracepoint | EventSource::Syscall(..)
+            )
+        });
         if samples && traces && !self.warned_of_hidden {
             self.change.warns_of_hidden = true;
             plan.warn(
@@ -144,12 +147,13 @@ impl Samplers {
 
     /// A program sees every hit, and keeps one whose other task is a target. A perf event on a
     /// task or a cgroup sees those that happen while it runs.
-    fn warn_of_other_tasks(&self, plan: &mut Plan, targets: &Targets) {
+    fn warn_of_other_tasks(&self, plan: &mut RecordingPlan, targets: &Targets) {
         let names: Vec<&str> = (self.change.opened.iter())
             .flat_map(|open| open.members.iter().zip(&open.group.members))
             .filter(|(member, counter)| {
-                let others = counter.format().map(|format| route::others(format));
-                member.way == Way::Native && others.is_some_and(|others| others.offsets[0] != 0)
+                let others = counter.format().map(|format| template::others(format));
+                member.transport == SampleTransport::PerfRing
+                    && others.is_some_and(|others| others.offsets[0] != 0)
             })
             .map(|(_, counter)| counter.name.as_str())
             .collect();
@@ -164,15 +168,15 @@ impl Samplers {
 
     fn open(
         &mut self,
-        wanted: counters::Plan,
-        plan: &mut Plan,
+        wanted: counters::CounterPlan,
+        plan: &mut RecordingPlan,
         targets: &Targets,
-        bpf: &mut Bpf,
+        bpf: &mut LoadedBpf,
     ) -> Result<()> {
-        let is_streaming = plan.growth == Growth::Closed;
+        let is_streaming = plan.growth == NewEventPolicy::Closed;
         if let Some(native) = wanted
             .counters()
-            .find(|c| is_streaming && Way::of(&c.attr) != Way::Program)
+            .find(|c| is_streaming && SampleTransport::of(&c.attr) != SampleTransport::BpfRing)
         {
             bail!(
                 "a stream cannot gain the event {}; record to a file, or start with it switched off",
@@ -182,7 +186,7 @@ impl Samplers {
         let marks = Some(&**bpf.marks());
         let watched = match wanted
             .counters()
-            .find(|counter| Way::of(&counter.attr) == Way::Native)
+            .find(|counter| SampleTransport::of(&counter.attr) == SampleTransport::PerfRing)
         {
             Some(native) => watched::exactly(targets, &self.roots, marks)
                 .with_context(|| format!("cannot open {}", native.name))?,
@@ -194,27 +198,27 @@ impl Samplers {
             .iter()
             .for_each(|warning| plan.warn(warning.clone()));
         for (group, instances) in accepted.groups.into_iter().zip(opened) {
-            let mut open = Open {
+            let mut open = OpenGroup {
                 group,
                 instances,
                 members: Vec::new(),
                 rings: Vec::new(),
             };
             for position in 0..open.group.members.len() {
-                let mut member = Member::new(&open, position, plan)?;
-                match member.way {
-                    Way::Program | Way::Gated => {
+                let mut member = GroupMember::new(&open, position, plan)?;
+                match member.transport {
+                    SampleTransport::BpfRing | SampleTransport::PerfRingAfterProgram => {
                         member.attach(&open, self.program_for(member.slot, &open), bpf)?
                     }
-                    Way::Native => {
+                    SampleTransport::PerfRing => {
                         member.filter(&open, plan, &watched, targets.scope.is_per_cpu())?
                     }
-                    Way::Read => {}
+                    SampleTransport::GroupRead => {}
                 }
                 let attr = &open.group.members[position].attr;
                 let rings = self.rings.connect(&open.instances, &member, attr, plan)?;
                 open.rings.extend(rings);
-                if member.way != Way::Program {
+                if member.transport != SampleTransport::BpfRing {
                     let ids = open
                         .instances
                         .iter()
@@ -229,7 +233,7 @@ impl Samplers {
     }
 
     /// The number of the program that serves `slot` already, or else of a free one.
-    fn program_for(&self, slot: Slot, opening: &Open) -> usize {
+    fn program_for(&self, slot: EventSlot, opening: &OpenGroup) -> usize {
         let members = || {
             let groups = self.open.iter().chain(&self.change.opened).chain([opening]);
             groups.flat_map(|open| &open.members)
@@ -240,7 +244,7 @@ impl Samplers {
     }
 }
 
-fn is_wanted(group: &Group, plan: &Plan) -> bool {
+fn is_wanted(group: &CounterGroup, plan: &RecordingPlan) -> bool {
     let mut counters = group.members.iter();
     counters.any(|counter| plan.wanted_event(&counter.name).is_some())
 }

@@ -4,36 +4,36 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
-use collector_ebpf::table::Slot;
+use collector_ebpf::table::EventSlot;
 use rustix::param::page_size;
 
-use super::member::Member;
+use super::member::GroupMember;
 use crate::kernel::event::PerfEvent;
-use crate::kernel::groups::Instance;
+use crate::kernel::groups::GroupInstance;
 use crate::kernel::locked_memory::{self, LockedMemory, RingSet};
 use crate::kernel::ring::Ring;
-use crate::perfdata::{Attr, Flag, wire};
-use crate::plan::recording::Plan;
+use crate::perfdata::{Attr, AttrFlag, wire};
+use crate::plan::recording::RecordingPlan;
 use crate::plan::ring_size;
-use crate::plan::sampled::Way;
-use crate::recorder::drain::{Cargo, Feed};
+use crate::plan::sampled::SampleTransport;
+use crate::recorder::drain::{CpuRing, RingKind};
 use crate::recorder::side_band;
 
 const THROTTLE_RING: usize = 16 << 10;
 
 /// Each is made when an event first needs it. The groups that write to it hold it, and the drain
 /// empties and unmaps it once the last of them has let go.
-pub struct Rings {
+pub struct PerfRings {
     /// Of a ring for samples.
     size: usize,
     locked_memory: LockedMemory,
-    /// By CPU, cargo and the size that was wanted.
-    mapped: BTreeMap<(u32, Cargo, usize), Weak<Feed>>,
+    /// By CPU, kind and the size that was wanted.
+    mapped: BTreeMap<(u32, RingKind, usize), Weak<CpuRing>>,
     /// Those that the drain has yet to be given.
-    pub fresh: Vec<Arc<Feed>>,
+    pub fresh: Vec<Arc<CpuRing>>,
 }
 
-impl Rings {
+impl PerfRings {
     pub fn new(size: usize, locked_memory: LockedMemory) -> Self {
         Self {
             size,
@@ -46,31 +46,31 @@ impl Rings {
     /// Sends the records of `member` to rings, which must be held for as long as it is open.
     pub fn connect(
         &mut self,
-        instances: &[Instance],
-        member: &Member,
+        instances: &[GroupInstance],
+        member: &GroupMember,
         attr: &Attr,
-        plan: &mut Plan,
-    ) -> Result<Vec<Arc<Feed>>> {
+        plan: &mut RecordingPlan,
+    ) -> Result<Vec<Arc<CpuRing>>> {
         let stack = attr.sample_stack_user as usize;
-        let (cargo, wanted, least) = match member.way {
-            Way::Read => return Ok(Vec::new()),
-            Way::Program => (
-                Cargo::Throttling(member.slot),
+        let (kind, wanted, least) = match member.transport {
+            SampleTransport::GroupRead => return Ok(Vec::new()),
+            SampleTransport::BpfRing => (
+                RingKind::Throttling(member.slot),
                 THROTTLE_RING.max(page_size()),
                 0,
             ),
             // A ring that held only a few copies of the stack would lose most.
-            Way::Gated | Way::Native => (
-                Cargo::Native,
+            SampleTransport::PerfRingAfterProgram | SampleTransport::PerfRing => (
+                RingKind::Native,
                 self.size.max((16 * stack).next_power_of_two()),
                 ring_size::least_for_samples(stack),
             ),
         };
         self.mapped.retain(|_, feed| feed.strong_count() > 0);
-        let cpu_of = |instance: &Instance| instance.cpu.unwrap_or(0);
+        let cpu_of = |instance: &GroupInstance| instance.cpu.unwrap_or(0);
         let mut lacking: BTreeSet<u32> = instances.iter().map(cpu_of).collect();
-        let existing = |&cpu: &u32| Some((cpu, self.mapped.get(&(cpu, cargo, wanted))?.upgrade()?));
-        let mut feeds: BTreeMap<u32, Arc<Feed>> = lacking.iter().filter_map(existing).collect();
+        let existing = |&cpu: &u32| Some((cpu, self.mapped.get(&(cpu, kind, wanted))?.upgrade()?));
+        let mut feeds: BTreeMap<u32, Arc<CpuRing>> = lacking.iter().filter_map(existing).collect();
         lacking.retain(|cpu| !feeds.contains_key(cpu));
 
         let set = RingSet {
@@ -80,22 +80,22 @@ impl Rings {
         };
         let (made, size) = self.locked_memory.map(set, |size| {
             let feed = |&cpu| {
-                Ok(Arc::new(Feed {
+                Ok(Arc::new(CpuRing {
                     ring: map(cpu, size)?,
                     cpu,
-                    cargo,
+                    kind,
                 }))
             };
             lacking.iter().map(feed).collect::<Result<Vec<_>>>()
         })?;
-        if cargo == Cargo::Native
+        if kind == RingKind::Native
             && let Some(warning) = set.shortfall("samples", size)
         {
             plan.warn(warning);
         }
         for feed in made {
             self.mapped
-                .insert((feed.cpu, cargo, wanted), Arc::downgrade(&feed));
+                .insert((feed.cpu, kind, wanted), Arc::downgrade(&feed));
             self.fresh.push(Arc::clone(&feed));
             feeds.insert(feed.cpu, feed);
         }
@@ -111,8 +111,8 @@ impl Rings {
 /// The ring belongs to an event of our own, so that it outlives any target.
 fn map(cpu: u32, size: usize) -> Result<Ring> {
     let mut attr = side_band::attr();
-    attr.set(Flag::Disabled, true);
-    attr.set(Flag::Watermark, true);
+    attr.set(AttrFlag::Disabled, true);
+    attr.set(AttrFlag::Watermark, true);
     attr.wakeup_events = size as u32 / 4;
     let owner =
         PerfEvent::open(&attr, 0, cpu as i32, None, 0).context("cannot make a ring for samples")?;
@@ -121,7 +121,7 @@ fn map(cpu: u32, size: usize) -> Result<Ring> {
 }
 
 /// The throttle records of `batch`, with the id by which the file knows the event in `slot`.
-pub fn throttle_records(batch: &[u8], slot: Slot) -> Vec<u8> {
+pub fn throttle_records(batch: &[u8], slot: EventSlot) -> Vec<u8> {
     let is_wanted = |record: &&[u8]| {
         matches!(
             wire::kind_of(record),

@@ -5,16 +5,20 @@ use std::fs::File;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::host::Roots;
-use crate::host::cgroup::Hierarchy;
+use crate::host::HostRoots;
+use crate::host::cgroup::CgroupHierarchy;
 use crate::host::process::Procfs;
-use crate::kernel::bpf::Marks;
-use crate::kernel::groups::Watched;
+use crate::kernel::bpf::TaskScopeMap;
+use crate::kernel::groups::PerfTargets;
 use crate::plan::scope::Scope;
 use crate::recorder::targets::Targets;
 
 /// For events that have no program to leave out the tasks of others.
-pub fn exactly(targets: &Targets, roots: &Roots, marks: Option<&Marks>) -> Result<Watched> {
+pub fn exactly(
+    targets: &Targets,
+    roots: &HostRoots,
+    marks: Option<&TaskScopeMap>,
+) -> Result<PerfTargets> {
     let scope = &targets.scope;
     if !scope.is_dynamic() {
         return Ok(at_least(targets, roots, marks));
@@ -27,22 +31,22 @@ pub fn exactly(targets: &Targets, roots: &Roots, marks: Option<&Marks>) -> Resul
 }
 
 /// For events whose program decides who is in scope.
-pub fn at_least(targets: &Targets, roots: &Roots, marks: Option<&Marks>) -> Watched {
+pub fn at_least(targets: &Targets, roots: &HostRoots, marks: Option<&TaskScopeMap>) -> PerfTargets {
     if targets.scope.is_per_cpu() {
-        return Watched::Cpus;
+        return PerfTargets::Cpus;
     }
     let mut threads = targets.threads();
     if targets.held.is_none() && targets.scope.inherits() {
         threads = with_offspring(threads, &Procfs(roots.procfs.clone()), marks);
     }
-    Watched::Threads(threads.into_iter().collect())
+    PerfTargets::Threads(threads.into_iter().collect())
 }
 
 /// An event that is opened late is not inherited by the tasks that the targets have made so far.
 fn with_offspring(
     mut family: BTreeSet<u32>,
     procfs: &Procfs,
-    marks: Option<&Marks>,
+    marks: Option<&TaskScopeMap>,
 ) -> BTreeSet<u32> {
     let own = std::process::id();
     let started = |pid| procfs.start_time(pid).map(|(time, _)| time);
@@ -74,8 +78,8 @@ fn with_offspring(
     threads
 }
 
-fn cgroups(scope: &Scope, roots: &Roots) -> Result<Watched> {
-    let hierarchy = Hierarchy::find(roots)?;
+fn cgroups(scope: &Scope, roots: &HostRoots) -> Result<PerfTargets> {
+    let hierarchy = CgroupHierarchy::find(roots)?;
     let named = scope
         .cgroups
         .iter()
@@ -97,5 +101,5 @@ fn cgroups(scope: &Scope, roots: &Roots) -> Result<Watched> {
         .iter()
         .map(open)
         .collect::<Result<_>>()
-        .map(Watched::Cgroups)
+        .map(PerfTargets::Cgroups)
 }

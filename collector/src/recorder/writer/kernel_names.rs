@@ -5,15 +5,15 @@ use std::path::PathBuf;
 
 use bytes::BytesMut;
 
-use crate::host::kernel_code::{KernelCode, Region};
+use crate::host::kernel_code::{CodeRegion, KernelCode};
 use crate::kernel::bpf::jited_lengths;
 use crate::perfdata::attr::sample;
 use crate::perfdata::wire::{self, kind};
-use crate::perfdata::{EventDesc, Flag, Ksymbol, Origin, encode};
+use crate::perfdata::{AttrFlag, EventDesc, Ksymbol, SampleIdTrailer, encode};
 
 /// How much of the kernel a file describes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Detail {
+enum KernelDetail {
     Nothing,
     /// Enough for the addresses in a tracepoint's fields.
     Outline,
@@ -25,8 +25,8 @@ pub struct KernelNames {
     procfs: PathBuf,
     /// False under `--no-bpf-event`.
     bpf_names: bool,
-    wanted: Detail,
-    written: Detail,
+    wanted: KernelDetail,
+    written: KernelDetail,
 }
 
 impl KernelNames {
@@ -34,8 +34,8 @@ impl KernelNames {
         Self {
             procfs,
             bpf_names,
-            wanted: Detail::Outline,
-            written: Detail::Nothing,
+            wanted: KernelDetail::Outline,
+            written: KernelDetail::Nothing,
         }
     }
 
@@ -46,13 +46,13 @@ impl KernelNames {
         out: &mut BytesMut,
     ) {
         if self.bpf_names && events.any(can_fall_in_bpf) {
-            self.wanted = Detail::Everything;
+            self.wanted = KernelDetail::Everything;
         }
         if std::mem::replace(&mut self.written, self.wanted) == self.wanted {
             return;
         }
         let code = match self.wanted {
-            Detail::Everything => KernelCode::survey(&self.procfs),
+            KernelDetail::Everything => KernelCode::survey(&self.procfs),
             _ => KernelCode::outline(&self.procfs),
         };
         code.inspect(|code| write(code, out));
@@ -60,7 +60,7 @@ impl KernelNames {
 
     /// Copies to `out` the side band's records of programs that were loaded and unloaded.
     pub fn sift(&self, side_band: &[u8], out: &mut BytesMut) {
-        if self.written != Detail::Everything {
+        if self.written != KernelDetail::Everything {
             return;
         }
         for record in wire::records(side_band).filter(|r| wire::kind_of(r) == kind::KSYMBOL) {
@@ -73,15 +73,15 @@ impl KernelNames {
 
 fn can_fall_in_bpf(event: &EventDesc) -> bool {
     let has_stacks = event.attr.sample_type & sample::CALLCHAIN != 0;
-    (event.format.is_none() || has_stacks) && !event.attr.has(Flag::ExcludeKernel)
+    (event.format.is_none() || has_stacks) && !event.attr.has(AttrFlag::ExcludeKernel)
 }
 
 fn write(code: &KernelCode, out: &mut BytesMut) {
-    let origin = Origin {
+    let origin = SampleIdTrailer {
         pid: -1,
-        ..Origin::default()
+        ..SampleIdTrailer::default()
     };
-    let mut map = |Region { addresses, name }: &Region, reference| {
+    let mut map = |CodeRegion { addresses, name }: &CodeRegion, reference| {
         let (start, len) = (addresses.start, addresses.end - addresses.start);
         encode::kernel_mmap(out, name.as_bytes(), start, len, reference, origin);
     };
@@ -91,7 +91,7 @@ fn write(code: &KernelCode, out: &mut BytesMut) {
         return;
     }
     let lengths = jited_lengths();
-    for Region { addresses, name } in &code.bpf {
+    for CodeRegion { addresses, name } in &code.bpf {
         let estimate = (addresses.end - addresses.start) as u32;
         let record = Ksymbol {
             start: addresses.start,

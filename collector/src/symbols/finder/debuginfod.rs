@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::checked;
-use super::download::{self, Failure, Limits};
+use super::download::{self, DownloadError, DownloadLimits};
 use crate::perfdata::BuildId;
 use crate::symbols::cache;
 use crate::symbols::elf::{Elf, build_id_of, same_build};
@@ -122,7 +122,7 @@ impl Debuginfod {
         }
         let dir = cache::open_own(&self.cache)?;
         let dir = cache::walk(dir, id.to_string().as_ref(), 0)?;
-        let limits = Limits::from_env();
+        let limits = DownloadLimits::from_env();
         for server in servers {
             let root = server.trim_end_matches('/').trim_end_matches("/buildid");
             let url = format!("{root}/buildid/{id}/{}", artifact.name());
@@ -136,8 +136,8 @@ impl Debuginfod {
                 return Ok(());
             };
             let then = match error.downcast_ref() {
-                Some(Failure::NotFound) => continue,
-                Some(Failure::Unreachable(_)) => {
+                Some(DownloadError::NotFound) => continue,
+                Some(DownloadError::Unreachable(_)) => {
                     unreachable.push(server.clone());
                     "; it is not asked again"
                 }

@@ -37,12 +37,12 @@ static AGENT: LazyLock<Agent> = LazyLock::new(|| {
 });
 
 #[derive(Debug)]
-pub enum Failure {
+pub enum DownloadError {
     NotFound,
     Unreachable(String),
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for DownloadError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::NotFound => f.write_str("it has no such file"),
@@ -51,15 +51,15 @@ impl fmt::Display for Failure {
     }
 }
 
-impl std::error::Error for Failure {}
+impl std::error::Error for DownloadError {}
 
-pub struct Limits {
+pub struct DownloadLimits {
     timeout: Duration,
     max_time: Duration,
     max_size: u64,
 }
 
-impl Limits {
+impl DownloadLimits {
     /// A value of 0 or less is no limit.
     pub fn from_env() -> Self {
         let limit = |name: &str, default: u64| {
@@ -82,7 +82,7 @@ impl Limits {
     }
 }
 
-enum Received {
+enum DownloadProgress {
     Length(Option<u64>),
     Bytes(Vec<u8>),
     End,
@@ -97,11 +97,12 @@ pub fn without_password(url: &str) -> String {
 }
 
 /// Writes what is at `url` to `file`.
-pub fn get(url: &str, what: &str, limits: &Limits, file: &mut File) -> Result<()> {
+pub fn get(url: &str, what: &str, limits: &DownloadLimits, file: &mut File) -> Result<()> {
     // On a thread of its own, one clock covers DNS, TLS and a body that stops halfway.
     let (sender, received) = mpsc::sync_channel(4);
     let source = url.to_owned();
-    let receive = move || _ = sender.send(receive(&source, &sender).map(|()| Received::End));
+    let receive =
+        move || _ = sender.send(receive(&source, &sender).map(|()| DownloadProgress::End));
     let thread = thread::Builder::new().name("debuginfod".into());
     thread.spawn(receive)?;
 
@@ -120,14 +121,14 @@ pub fn get(url: &str, what: &str, limits: &Limits, file: &mut File) -> Result<()
         ensure!(!total.is_zero(), "it takes longer than DEBUGINFOD_MAXTIME");
         match received.recv_timeout(stall.min(total)) {
             Ok(next) => match next? {
-                Received::Length(length) => {
+                DownloadProgress::Length(length) => {
                     ensure!(length.unwrap_or(0) <= limits.max_size, too_large);
                     length.inspect(|&length| bar.set_length(length));
                     if !io::stderr().is_terminal() && env::var_os("DEBUGINFOD_PROGRESS").is_some() {
                         log::info!("fetching {what} from {}", without_password(url));
                     }
                 }
-                Received::Bytes(bytes) => {
+                DownloadProgress::Bytes(bytes) => {
                     size += bytes.len() as u64;
                     ensure!(size <= limits.max_size, too_large);
                     file.write_all(&bytes)
@@ -137,10 +138,10 @@ pub fn get(url: &str, what: &str, limits: &Limits, file: &mut File) -> Result<()
                         progressed = (Instant::now(), size);
                     }
                 }
-                Received::End => return Ok(()),
+                DownloadProgress::End => return Ok(()),
             },
             Err(RecvTimeoutError::Timeout) if total < stall => {}
-            Err(RecvTimeoutError::Timeout) => bail!(Failure::Unreachable(format!(
+            Err(RecvTimeoutError::Timeout) => bail!(DownloadError::Unreachable(format!(
                 "it stalled for {} s (DEBUGINFOD_TIMEOUT)",
                 limits.timeout.as_secs()
             ))),
@@ -149,23 +150,23 @@ pub fn get(url: &str, what: &str, limits: &Limits, file: &mut File) -> Result<()
     }
 }
 
-fn receive(url: &str, sender: &SyncSender<Result<Received>>) -> Result<()> {
+fn receive(url: &str, sender: &SyncSender<Result<DownloadProgress>>) -> Result<()> {
     let (length, mut body) = open(url)?;
-    let mut next = Received::Length(length);
+    let mut next = DownloadProgress::Length(length);
     while sender.send(Ok(next)).is_ok() {
         let mut bytes = vec![0; CHUNK];
         match body.read(&mut bytes)? {
             0 => break,
             count => bytes.truncate(count),
         }
-        next = Received::Bytes(bytes);
+        next = DownloadProgress::Bytes(bytes);
     }
     Ok(())
 }
 
 fn open(url: &str) -> Result<(Option<u64>, Box<dyn Read>)> {
     if let Some(path) = url.strip_prefix("file://") {
-        ensure!(std::fs::exists(path)?, Failure::NotFound);
+        ensure!(std::fs::exists(path)?, DownloadError::NotFound);
         let file = File::open(path)?;
         return Ok((Some(file.metadata()?.len()), Box::new(file)));
     }
@@ -179,11 +180,11 @@ fn open(url: &str) -> Result<(Option<u64>, Box<dyn Read>)> {
     }
     match request.call().map(|response| response.into_body()) {
         Ok(body) => Ok((body.content_length(), Box::new(body.into_reader()))),
-        Err(ureq::Error::StatusCode(404)) => bail!(Failure::NotFound),
+        Err(ureq::Error::StatusCode(404)) => bail!(DownloadError::NotFound),
         Err(ureq::Error::StatusCode(status)) => bail!("it answered with HTTP status {status}"),
         Err(error) => {
             let why = crate::text::printable(error.to_string().as_bytes()).into_owned();
-            bail!(Failure::Unreachable(why))
+            bail!(DownloadError::Unreachable(why))
         }
     }
 }

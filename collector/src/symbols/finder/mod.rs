@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use object::Object;
 
 use self::debuginfod::{Artifact, Debuginfod};
-use super::cache::{self, Kind};
-use super::demangle::Names;
+use super::cache::{self, CachedFileKind};
+use super::demangle::NameStyle;
 use super::elf::{Elf, same_build};
 use super::running;
 use crate::perfdata::BuildId;
@@ -22,26 +22,26 @@ const DEBUG_ROOT: &str = "/usr/lib/debug";
 
 /// Where to look for symbols.
 #[derive(Clone, Debug)]
-pub struct Options {
+pub struct SymbolOptions {
     /// The root of a copy of the recorded machine's files.
     pub symfs: Option<PathBuf>,
     pub kallsyms: Option<PathBuf>,
     pub vmlinux: Option<PathBuf>,
     /// perf's build-id cache.
     pub cache: Option<PathBuf>,
-    pub names: Names,
-    /// Only its cache is read, unless [`Options::set_online`] allows more.
+    pub names: NameStyle,
+    /// Only its cache is read, unless [`SymbolOptions::set_online`] allows more.
     pub debuginfod: Option<Debuginfod>,
 }
 
-impl Default for Options {
+impl Default for SymbolOptions {
     fn default() -> Self {
         Self {
             symfs: None,
             kallsyms: None,
             vmlinux: None,
             cache: cache::default_dir(),
-            names: Names::default(),
+            names: NameStyle::default(),
             debuginfod: Debuginfod::from_env(),
         }
     }
@@ -49,7 +49,7 @@ impl Default for Options {
 
 /// Why a module's own file cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum FileProblem {
     Missing,
     /// The file in its place has this build id.
     Rebuilt(Option<BuildId>),
@@ -58,32 +58,32 @@ pub enum Fault {
     Unusable(String),
 }
 
-/// A [`Fault`], with the module that has it.
+/// A [`FileProblem`], with the module that has it.
 #[derive(Clone, Debug)]
-pub struct Problem {
+pub struct ModuleProblem {
     pub path: String,
     pub build_id: Option<BuildId>,
-    pub fault: Fault,
+    pub fault: FileProblem,
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for ModuleProblem {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.path)?;
         if let Some(id) = &self.build_id {
             write!(f, " (build id {id})")?;
         }
         match &self.fault {
-            Fault::Missing => f.write_str(" is missing")?,
-            Fault::Rebuilt(Some(id)) => write!(f, " was rebuilt: it now has build id {id}")?,
-            Fault::Rebuilt(None) => f.write_str(" was rebuilt: it now has no build id")?,
-            Fault::Changed => f.write_str(" was rebuilt or replaced since it was mapped")?,
-            Fault::Unusable(why) => return write!(f, " cannot be used: {why}"),
+            FileProblem::Missing => f.write_str(" is missing")?,
+            FileProblem::Rebuilt(Some(id)) => write!(f, " was rebuilt: it now has build id {id}")?,
+            FileProblem::Rebuilt(None) => f.write_str(" was rebuilt: it now has no build id")?,
+            FileProblem::Changed => f.write_str(" was rebuilt or replaced since it was mapped")?,
+            FileProblem::Unusable(why) => return write!(f, " cannot be used: {why}"),
         }
         f.write_str("; give --symfs a tree that has the recorded file")
     }
 }
 
-impl From<anyhow::Error> for Fault {
+impl From<anyhow::Error> for FileProblem {
     fn from(error: anyhow::Error) -> Self {
         match error.downcast_ref().map(io::Error::kind) {
             Some(io::ErrorKind::NotFound) => Self::Missing,
@@ -93,16 +93,16 @@ impl From<anyhow::Error> for Fault {
 }
 
 /// `elf`, if it is the `wanted` build or if any will do.
-pub fn checked(elf: anyhow::Result<Elf>, wanted: Option<&BuildId>) -> Result<Elf, Fault> {
+pub fn checked(elf: anyhow::Result<Elf>, wanted: Option<&BuildId>) -> Result<Elf, FileProblem> {
     let elf = elf?;
     match (wanted, &elf.build_id) {
         (None, _) => Ok(elf),
         (Some(wanted), Some(found)) if same_build(wanted, found) => Ok(elf),
-        _ => Err(Fault::Rebuilt(elf.build_id)),
+        _ => Err(FileProblem::Rebuilt(elf.build_id)),
     }
 }
 
-impl Options {
+impl SymbolOptions {
     /// Sets whether a search may wait for debuginfod's servers.
     pub fn set_online(&mut self, online: bool) {
         if let Some(debuginfod) = &mut self.debuginfod {
@@ -128,7 +128,7 @@ impl Options {
     }
 
     /// Where the caches would have this build: ours, and the one that came with `--symfs`.
-    pub(super) fn cached(&self, id: Option<&BuildId>, kind: Kind) -> Vec<PathBuf> {
+    pub(super) fn cached(&self, id: Option<&BuildId>, kind: CachedFileKind) -> Vec<PathBuf> {
         let foreign = self.symfs.as_ref().map(|root| root.join(".debug"));
         let caches = foreign.iter().chain(&self.cache);
         caches
@@ -141,21 +141,21 @@ impl Options {
     }
 
     /// The file that was mapped from `path`.
-    pub(super) fn binary(&self, path: &Path, id: Option<&BuildId>) -> Result<Elf, Fault> {
+    pub(super) fn binary(&self, path: &Path, id: Option<&BuildId>) -> Result<Elf, FileProblem> {
         checked(Elf::open(&self.rooted(path)), id).or_else(|fault| {
-            let mut copies = Self::first_of(self.cached(id, Kind::Elf), id);
+            let mut copies = Self::first_of(self.cached(id, CachedFileKind::Elf), id);
             let served = || self.served(Artifact::Executable, id, path);
             copies.next().or_else(served).ok_or(fault)
         })
     }
 
     /// The recorded vDSO. Without a build id, ours will do only under the `same_kernel`.
-    pub(super) fn vdso(&self, id: Option<&BuildId>, same_kernel: bool) -> Result<Elf, Fault> {
+    pub(super) fn vdso(&self, id: Option<&BuildId>, same_kernel: bool) -> Result<Elf, FileProblem> {
         let ours = || checked(running::vdso().and_then(Elf::from_anonymous), id).ok();
-        Self::first_of(self.cached(id, Kind::Vdso), id)
+        Self::first_of(self.cached(id, CachedFileKind::Vdso), id)
             .next()
             .or_else(|| (id.is_some() || same_kernel).then(ours)?)
-            .ok_or_else(|| Fault::Unusable("it came from another kernel".into()))
+            .ok_or_else(|| FileProblem::Unusable("it came from another kernel".into()))
     }
 
     /// The uncompressed image of the kernel with this release and build id.
@@ -166,7 +166,7 @@ impl Options {
             format!("/boot/vmlinux-{release}"),
             format!("/lib/modules/{release}/build/vmlinux"),
         ];
-        let mut paths = self.cached(Some(id), Kind::Elf);
+        let mut paths = self.cached(Some(id), CachedFileKind::Elf);
         paths.extend(usual.iter().map(|path| self.rooted(path.as_ref())));
         Self::first_of(paths, Some(id)).next()
     }
@@ -174,7 +174,7 @@ impl Options {
     /// The file with the symbols and DWARF that were stripped from `binary`, once at `path`.
     pub(super) fn debug_file(&self, path: &Path, binary: &Elf) -> Option<Elf> {
         let (id, link) = (binary.build_id.as_ref(), debug_link(binary));
-        let mut paths = self.cached(id, Kind::Debug);
+        let mut paths = self.cached(id, CachedFileKind::Debug);
         paths.extend(
             debug_places(path, binary)
                 .iter()

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
 
-use super::Options;
+use super::AnnotateOptions;
 use super::hits::Hits;
 use crate::perfdata::EventDesc;
 use crate::symbols::{Module, ModuleId, SymbolId, Symbolizer};
@@ -12,14 +12,18 @@ use crate::text::{did_you_mean, printable};
 use crate::views::report::{groups, percent};
 
 /// One listing to make.
-pub struct Choice {
+pub struct ChosenFunction {
     pub symbol: SymbolId,
     /// One for each column.
     pub events: Vec<usize>,
 }
 
 /// Event by event, or group by group, and within each the hottest function first.
-pub fn functions(hits: &Hits, events: &[EventDesc], options: &Options) -> Result<Vec<Choice>> {
+pub fn functions(
+    hits: &Hits,
+    events: &[EventDesc],
+    options: &AnnotateOptions,
+) -> Result<Vec<ChosenFunction>> {
     match options.time {
         Some(_) => ensure!(!hits.is_empty(), "no sample is within --time"),
         None => ensure!(!hits.is_empty(), "the recording has no samples"),
@@ -46,7 +50,7 @@ pub fn functions(hits: &Hits, events: &[EventDesc], options: &Options) -> Result
             });
             left_out += all - ranked.len();
         }
-        choices.extend(ranked.into_iter().map(|symbol| Choice {
+        choices.extend(ranked.into_iter().map(|symbol| ChosenFunction {
             symbol,
             events: events.clone(),
         }));
@@ -113,7 +117,7 @@ pub fn is_called(name: &str, wanted: &str) -> bool {
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['(', '.', '@']) && rest != "@plt")
 }
 
-fn nothing_to_show(hits: &Hits, modules: &[ModuleId], options: &Options) -> Error {
+fn nothing_to_show(hits: &Hits, modules: &[ModuleId], options: &AnnotateOptions) -> Error {
     let symbols = &hits.symbols;
     let problems = modules
         .iter()

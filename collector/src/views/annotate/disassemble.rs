@@ -11,7 +11,7 @@ const MNEMONIC_WIDTH: usize = 7;
 
 /// An address that an instruction names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
+pub enum BranchTarget {
     /// Where a call or jump goes. The instruction's text ends with this address.
     Code(u64),
     /// What an operand relative to the instruction pointer refers to.
@@ -22,7 +22,7 @@ pub enum Target {
 pub struct Instruction {
     pub address: u64,
     pub text: String,
-    pub target: Option<Target>,
+    pub target: Option<BranchTarget>,
 }
 
 /// Decodes `code`, which lies at `start`. What is not an instruction is shown as data.
@@ -72,12 +72,15 @@ fn x86_64(code: &[u8], start: u64) -> Vec<Instruction> {
 fn x86_text(
     formatter: &mut GasFormatter,
     decoded: &iced_x86::Instruction,
-) -> (String, Option<Target>) {
+) -> (String, Option<BranchTarget>) {
     let mut text = String::new();
     if decoded.flow_control() != FlowControl::Next && decoded.op0_kind() == OpKind::NearBranch64 {
         formatter.format_mnemonic(decoded, &mut text);
         let to = decoded.near_branch64();
-        return (aligned(&text, &format!("{to:x}")), Some(Target::Code(to)));
+        return (
+            aligned(&text, &format!("{to:x}")),
+            Some(BranchTarget::Code(to)),
+        );
     }
     // With no index, the option would leave a comma in the place of one.
     let has_index = decoded.memory_index() != Register::None;
@@ -86,7 +89,7 @@ fn x86_text(
     let data = decoded
         .is_ip_rel_memory_operand()
         .then(|| decoded.ip_rel_memory_address());
-    (text, data.map(Target::Data))
+    (text, data.map(BranchTarget::Data))
 }
 
 fn arm64(code: &[u8], start: u64) -> Vec<Instruction> {
@@ -107,7 +110,7 @@ fn arm64(code: &[u8], start: u64) -> Vec<Instruction> {
     words.iter().enumerate().map(decode).collect()
 }
 
-fn arm_text(decoded: &a64::Instruction, address: u64) -> (String, Option<Target>) {
+fn arm_text(decoded: &a64::Instruction, address: u64) -> (String, Option<BranchTarget>) {
     let mut text = decoded.to_string();
     let mut target = None;
     for operand in &decoded.operands {
@@ -118,7 +121,7 @@ fn arm_text(decoded: &a64::Instruction, address: u64) -> (String, Option<Target>
         let is_page = decoded.opcode == Opcode::ADRP;
         let to = if is_page { address & !0xfff } else { address }.wrapping_add_signed(offset);
         text = text.replace(&operand.to_string(), &format!("{to:x}"));
-        target = (!is_page).then_some(Target::Code(to));
+        target = (!is_page).then_some(BranchTarget::Code(to));
     }
     match text.split_once(' ') {
         Some((mnemonic, operands)) => (aligned(mnemonic, operands), target),
@@ -137,7 +140,7 @@ mod tests {
 
     use super::*;
 
-    fn lines(machine: Machine, code: &[u8], start: u64) -> Vec<(String, Option<Target>)> {
+    fn lines(machine: Machine, code: &[u8], start: u64) -> Vec<(String, Option<BranchTarget>)> {
         let line = |i: Instruction| (format!("{:x}: {}", i.address, i.text), i.target);
         disassemble(machine, code, start)
             .into_iter()
@@ -149,11 +152,14 @@ mod tests {
     fn x86_is_in_att_syntax_with_targets_and_survives_bad_bytes() {
         let code = b"\x48\x8b\x0d\x51\x2e\0\0\x48\xf7\xf1\x75\xf4\x06\xe8\x10\0\0\0\x48";
         let expected = [
-            ("11c8: mov    0x2e51(%rip),%rcx", Some(Target::Data(0x4020))),
+            (
+                "11c8: mov    0x2e51(%rip),%rcx",
+                Some(BranchTarget::Data(0x4020)),
+            ),
             ("11cf: div    %rcx", None),
-            ("11d2: jne    11c8", Some(Target::Code(0x11c8))),
+            ("11d2: jne    11c8", Some(BranchTarget::Code(0x11c8))),
             ("11d4: .byte  0x06", None),
-            ("11d5: call   11ea", Some(Target::Code(0x11ea))),
+            ("11d5: call   11ea", Some(BranchTarget::Code(0x11ea))),
             ("11da: .byte  0x48", None),
         ];
         let expected = expected.map(|(text, target)| (text.to_owned(), target));
@@ -171,8 +177,8 @@ mod tests {
         ];
         let expected = [
             ("1234: udiv   x0, x1, x2", None),
-            ("1238: bl     1230", Some(Target::Code(0x1230))),
-            ("123c: b.ne   1244", Some(Target::Code(0x1244))),
+            ("1238: bl     1230", Some(BranchTarget::Code(0x1230))),
+            ("123c: b.ne   1244", Some(BranchTarget::Code(0x1244))),
             ("1240: adrp   x0, 2000", None),
             ("1244: .inst  0xffffffff", None),
         ];

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::Options;
+use super::AnnotateOptions;
 use super::choose::is_called;
 use crate::perfdata::{CpuMode, Reader, Record};
-use crate::symbols::{Location, SymbolId, Symbolizer};
+use crate::symbols::{CodeLocation, SymbolId, Symbolizer};
 use crate::views::report::Weight;
 
 /// The samples of one event in one function.
@@ -28,14 +28,14 @@ pub struct Hits {
 type Counts = FxHashMap<(SymbolId, usize, u64), Weight>;
 
 #[inline]
-fn add(counts: &mut Counts, at: Location, event: usize, weight: Weight) {
+fn add(counts: &mut Counts, at: CodeLocation, event: usize, weight: Weight) {
     if let Some(symbol) = at.symbol {
         *counts.entry((symbol, event, at.address)).or_default() += weight;
     }
 }
 
 impl Hits {
-    pub fn read(reader: &mut Reader, options: &Options) -> Result<Self> {
+    pub fn read(reader: &mut Reader, options: &AnnotateOptions) -> Result<Self> {
         let mut symbols = Symbolizer::new(options.symbols.clone(), reader.metadata());
         let mut totals: Vec<Weight> = Vec::new();
         let mut counts = Counts::default();

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::Options;
-use super::listing::{Listing, Row};
+use super::AnnotateOptions;
+use super::listing::{InstructionRow, Listing};
 use crate::text::harmless_json;
 
 /// Only one listing at a time is held as JSON values.
@@ -13,7 +13,7 @@ pub fn print(
     out: &mut impl Write,
     listings: &[Listing],
     lost: u64,
-    options: &Options,
+    options: &AnnotateOptions,
 ) -> io::Result<()> {
     let percent_type = options.percent_type.label();
     write!(
@@ -27,7 +27,7 @@ pub fn print(
     writeln!(out, "]}}")
 }
 
-fn symbol(listing: &Listing, options: &Options) -> Value {
+fn symbol(listing: &Listing, options: &AnnotateOptions) -> Value {
     let events = listing.columns.iter().map(|column| {
         json!({"name": column.name, "samples": column.local.samples, "period": column.local.period})
     });
@@ -46,7 +46,7 @@ fn symbol(listing: &Listing, options: &Options) -> Value {
 }
 
 /// The address is text, because a kernel's is more than a JavaScript number holds.
-fn instruction(listing: &Listing, row: &Row, options: &Options) -> Value {
+fn instruction(listing: &Listing, row: &InstructionRow, options: &AnnotateOptions) -> Value {
     json!({
         "address": format!("{:#x}", row.address),
         "offset": row.address.wrapping_sub(listing.start),

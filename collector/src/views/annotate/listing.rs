@@ -2,29 +2,29 @@
 
 use anyhow::{Context, Result};
 
-use super::choose::Choice;
-use super::disassemble::{Instruction, Target, disassemble};
+use super::choose::ChosenFunction;
+use super::disassemble::{BranchTarget, Instruction, disassemble};
 use super::hits::Hits;
-use super::source::{Sources, Text};
-use super::{Options, PercentType};
+use super::source::{SourceFiles, SourceText};
+use super::{AnnotateOptions, PercentType};
 use crate::perfdata::{BuildId, EventDesc};
 use crate::symbols::{ModuleId, SourceLine};
 use crate::text::printable;
 use crate::views::report::{Weight, percent};
 
-/// All its text is safe to print, but for the path in [`Row::line`].
+/// All its text is safe to print, but for the path in [`InstructionRow::line`].
 pub struct Listing {
     pub symbol: String,
     pub dso: String,
     pub path: String,
     pub build_id: Option<BuildId>,
     pub start: u64,
-    pub columns: Vec<Column>,
-    pub rows: Vec<Row>,
+    pub columns: Vec<EventColumn>,
+    pub rows: Vec<InstructionRow>,
 }
 
 /// An event.
-pub struct Column {
+pub struct EventColumn {
     pub name: String,
     /// Its samples in this function.
     pub local: Weight,
@@ -33,19 +33,19 @@ pub struct Column {
 }
 
 /// An instruction.
-pub struct Row {
+pub struct InstructionRow {
     pub address: u64,
     pub text: String,
     /// The name of what it calls, jumps to or refers to.
     pub target: Option<String>,
     pub line: Option<SourceLine>,
     /// What to show above it: nothing unless it starts the code of another line.
-    pub source: Vec<Text>,
+    pub source: Vec<SourceText>,
     /// One for each column.
     pub weights: Vec<Weight>,
 }
 
-impl Column {
+impl EventColumn {
     pub fn percent(&self, part: Weight, of: PercentType) -> f64 {
         match of {
             PercentType::LocalPeriod => percent(part.period, self.local.period),
@@ -57,21 +57,25 @@ impl Column {
 }
 
 impl Listing {
-    pub fn percents<'a>(&'a self, row: &'a Row, of: PercentType) -> impl Iterator<Item = f64> + 'a {
+    pub fn percents<'a>(
+        &'a self,
+        row: &'a InstructionRow,
+        of: PercentType,
+    ) -> impl Iterator<Item = f64> + 'a {
         let cells = self.columns.iter().zip(&row.weights);
         cells.map(move |(column, &weight)| column.percent(weight, of))
     }
 }
 
-pub struct Lister<'a> {
+pub struct ListingBuilder<'a> {
     hits: &'a Hits,
     events: &'a [EventDesc],
-    sources: Option<Sources>,
+    sources: Option<SourceFiles>,
 }
 
-impl<'a> Lister<'a> {
-    pub fn new(hits: &'a Hits, events: &'a [EventDesc], options: &Options) -> Self {
-        let sources = options.with_source.then(Sources::default);
+impl<'a> ListingBuilder<'a> {
+    pub fn new(hits: &'a Hits, events: &'a [EventDesc], options: &AnnotateOptions) -> Self {
+        let sources = options.with_source.then(SourceFiles::default);
         Self {
             hits,
             events,
@@ -79,7 +83,7 @@ impl<'a> Lister<'a> {
         }
     }
 
-    pub fn list(&mut self, choice: &Choice) -> Result<Listing> {
+    pub fn list(&mut self, choice: &ChosenFunction) -> Result<Listing> {
         let symbols = &self.hits.symbols;
         let symbol = symbols.symbol(choice.symbol);
         let module = symbols.module(symbol.module);
@@ -88,12 +92,13 @@ impl<'a> Lister<'a> {
         let machine =
             machine.with_context(|| format!("{} is neither x86-64 nor arm64", module.path()))?;
         let instructions = disassemble(machine, &code, symbol.start).into_iter();
-        let mut rows: Vec<Row> = instructions.map(|i| self.row(i, symbol.module)).collect();
+        let mut rows: Vec<InstructionRow> =
+            instructions.map(|i| self.row(i, symbol.module)).collect();
         self.add_source(&mut rows, symbol.module);
         let columns = choice.events.iter().map(|&event| {
             let histogram = self.hits.histogram(choice.symbol, event);
             add_column(&mut rows, &histogram.by_address);
-            Column {
+            EventColumn {
                 name: printable(self.events[event].name.as_bytes()).into_owned(),
                 local: histogram.total,
                 global: self.hits.total(event),
@@ -110,20 +115,21 @@ impl<'a> Lister<'a> {
         })
     }
 
-    fn row(&self, instruction: Instruction, module: ModuleId) -> Row {
+    fn row(&self, instruction: Instruction, module: ModuleId) -> InstructionRow {
         let Instruction {
             address,
             mut text,
             target,
         } = instruction;
-        if let Some(Target::Data(to)) = target {
+        if let Some(BranchTarget::Data(to)) = target {
             text += &format!("        # {to:x}");
         }
-        let target = target.and_then(|(Target::Code(to) | Target::Data(to))| self.name(module, to));
+        let target = target
+            .and_then(|(BranchTarget::Code(to) | BranchTarget::Data(to))| self.name(module, to));
         if let Some(name) = &target {
             text += &format!(" <{name}>");
         }
-        Row {
+        InstructionRow {
             address,
             text,
             target,
@@ -142,7 +148,7 @@ impl<'a> Lister<'a> {
         })
     }
 
-    fn add_source(&mut self, rows: &mut [Row], module: ModuleId) {
+    fn add_source(&mut self, rows: &mut [InstructionRow], module: ModuleId) {
         let Some(sources) = &mut self.sources else {
             return;
         };
@@ -162,7 +168,7 @@ impl<'a> Lister<'a> {
 }
 
 /// A sample inside an instruction, as after a jump over a prefix, counts for that instruction.
-fn add_column(rows: &mut [Row], by_address: &[(u64, Weight)]) {
+fn add_column(rows: &mut [InstructionRow], by_address: &[(u64, Weight)]) {
     let mut weights = vec![Weight::default(); rows.len()];
     for &(address, weight) in by_address {
         if let Some(index) = rows

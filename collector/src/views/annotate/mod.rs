@@ -16,15 +16,15 @@ use std::io::Write;
 use anyhow::{Result, anyhow};
 use rustc_hash::FxHashSet;
 
-use super::report::{Style, finish};
+use super::report::{OutputStyle, finish};
 use super::window::TimeWindow;
 use crate::perfdata::Reader;
 use crate::symbols;
 use hits::Hits;
-use listing::{Lister, Listing};
+use listing::{Listing, ListingBuilder};
 
 #[derive(Clone, Debug)]
-pub struct Options {
+pub struct AnnotateOptions {
     /// The function to show. Without one, the hottest are shown.
     pub symbol: Option<String>,
     /// The binaries to look in; an empty list admits all.
@@ -33,17 +33,17 @@ pub struct Options {
     pub group: Option<bool>,
     /// The share of some event that a function needs to be among the hottest.
     pub percent_limit: f64,
-    pub figure: Figure,
+    pub figure: ColumnValue,
     pub percent_type: PercentType,
     pub with_source: bool,
     pub time: Option<TimeWindow>,
-    pub style: Style,
-    pub symbols: symbols::Options,
+    pub style: OutputStyle,
+    pub symbols: symbols::SymbolOptions,
 }
 
 /// What the columns hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Figure {
+pub enum ColumnValue {
     Percent,
     Samples,
     Period,
@@ -74,7 +74,7 @@ impl PercentType {
 }
 
 /// Reads the whole recording and prints its listings.
-pub fn print(mut reader: Reader, out: &mut impl Write, options: &Options) -> Result<()> {
+pub fn print(mut reader: Reader, out: &mut impl Write, options: &AnnotateOptions) -> Result<()> {
     let hits = Hits::read(&mut reader, options)?;
     let lost = reader.losses().total();
     if lost > 0 {
@@ -82,15 +82,15 @@ pub fn print(mut reader: Reader, out: &mut impl Write, options: &Options) -> Res
     }
     let listings = listings(&hits, &reader, options)?;
     let printed = match options.style {
-        Style::Json => json::print(out, &listings, lost, options),
+        OutputStyle::Json => json::print(out, &listings, lost, options),
         _ => text::print(out, &listings, options),
     };
     finish(printed, out)
 }
 
 /// A binary whose code cannot be had is named once, and fails the run only if nothing is left.
-fn listings(hits: &Hits, reader: &Reader, options: &Options) -> Result<Vec<Listing>> {
-    let mut lister = Lister::new(hits, reader.events(), options);
+fn listings(hits: &Hits, reader: &Reader, options: &AnnotateOptions) -> Result<Vec<Listing>> {
+    let mut lister = ListingBuilder::new(hits, reader.events(), options);
     let (mut listings, mut faults) = (Vec::new(), Vec::new());
     let mut failed = FxHashSet::default();
     for choice in choose::functions(hits, reader.events(), options)? {

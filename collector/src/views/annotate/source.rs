@@ -15,13 +15,13 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// A line of source, safe to print.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Text {
+pub struct SourceText {
     pub number: u32,
     pub text: String,
 }
 
 #[derive(Default)]
-struct File {
+struct SourceFile {
     lines: Vec<String>,
     /// The lines that have their place in the present listing, by their code or as context.
     placed: FxHashSet<u32>,
@@ -29,9 +29,9 @@ struct File {
 
 /// Reads each file once.
 #[derive(Default)]
-pub struct Sources(FxHashMap<String, File>);
+pub struct SourceFiles(FxHashMap<String, SourceFile>);
 
-impl Sources {
+impl SourceFiles {
     /// Begins a listing in which these lines have code.
     pub fn start_listing<'a>(
         &mut self,
@@ -40,7 +40,8 @@ impl Sources {
     ) {
         self.0.values_mut().for_each(|file| file.placed.clear());
         for at in lines {
-            let read = || File::new(&read(&symbols.source_path(&at.file)).unwrap_or_default());
+            let read =
+                || SourceFile::new(&read(&symbols.source_path(&at.file)).unwrap_or_default());
             self.0
                 .entry(at.file.clone())
                 .or_insert_with(read)
@@ -51,7 +52,7 @@ impl Sources {
 
     /// The line `at`, after those just above it that have no other place. There are none if the
     /// file is missing.
-    pub fn up_to(&mut self, at: &SourceLine) -> Vec<Text> {
+    pub fn up_to(&mut self, at: &SourceLine) -> Vec<SourceText> {
         self.0
             .get_mut(&at.file)
             .map_or(Vec::new(), |file| file.up_to(at.line))
@@ -65,7 +66,7 @@ fn read(path: &Path) -> Option<Vec<u8>> {
     fits.then(|| fs::read(path).ok())?
 }
 
-impl File {
+impl SourceFile {
     fn new(bytes: &[u8]) -> Self {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let clean = |line: &[u8]| {
@@ -86,7 +87,7 @@ impl File {
         }
     }
 
-    fn up_to(&mut self, last: u32) -> Vec<Text> {
+    fn up_to(&mut self, last: u32) -> Vec<SourceText> {
         if last == 0 || last as usize > self.lines.len() {
             return Vec::new();
         }
@@ -97,7 +98,7 @@ impl File {
             above.take_while(|&number| !line(number).is_empty() && self.placed.insert(number));
         let shown = context.last().unwrap_or(last)..=last;
         shown
-            .map(|number| Text {
+            .map(|number| SourceText {
                 number,
                 text: line(number).clone(),
             })
@@ -109,7 +110,7 @@ impl File {
 mod tests {
     use super::*;
 
-    fn shown(file: &mut File, line: u32) -> Vec<String> {
+    fn shown(file: &mut SourceFile, line: u32) -> Vec<String> {
         let texts = file.up_to(line).into_iter();
         texts
             .map(|line| format!("{} {}", line.number, line.text))
@@ -118,7 +119,7 @@ mod tests {
 
     #[test]
     fn context_is_shown_once_and_stops_at_a_blank_line_or_at_code() {
-        let mut file = File::new(b"other();\n\nint f()\n{\n\ta();\n\tb();\n");
+        let mut file = SourceFile::new(b"other();\n\nint f()\n{\n\ta();\n\tb();\n");
         file.placed.extend([4, 5, 6]);
         assert_eq!(shown(&mut file, 4), ["3 int f()", "4 {"]);
         assert_eq!(shown(&mut file, 6), ["6 b();"]);
@@ -128,7 +129,7 @@ mod tests {
 
     #[test]
     fn marks_and_control_characters_do_not_reach_the_terminal() {
-        let mut file = File::new(b"\xef\xbb\xbfa\tb\r\n\x1b[2J\r\n");
+        let mut file = SourceFile::new(b"\xef\xbb\xbfa\tb\r\n\x1b[2J\r\n");
         assert_eq!(shown(&mut file, 2), ["1 a b", r"2 \x1b[2J"]);
     }
 

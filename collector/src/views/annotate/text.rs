@@ -2,36 +2,40 @@
 
 use std::io::{self, Write};
 
-use super::listing::{Listing, Row};
-use super::{Figure, Options};
+use super::listing::{InstructionRow, Listing};
+use super::{AnnotateOptions, ColumnValue};
 use crate::text::printable;
-use crate::views::report::Style;
+use crate::views::report::OutputStyle;
 
 /// The percentages from which perf colours a line, with their colours: red, and green.
 const HEAT: [(f64, &str); 2] = [(5.0, "\x1b[31m"), (0.5, "\x1b[32m")];
 const SOURCE_COLOUR: &str = "\x1b[34m";
 const RESET: &str = "\x1b[m";
 
-pub fn print(out: &mut impl Write, listings: &[Listing], options: &Options) -> io::Result<()> {
+pub fn print(
+    out: &mut impl Write,
+    listings: &[Listing],
+    options: &AnnotateOptions,
+) -> io::Result<()> {
     listings
         .iter()
-        .try_for_each(|listing| Page::new(listing, options).print(out))
+        .try_for_each(|listing| ListingPrinter::new(listing, options).print(out))
 }
 
-struct Page<'a> {
+struct ListingPrinter<'a> {
     listing: &'a Listing,
-    options: &'a Options,
+    options: &'a AnnotateOptions,
     /// Of one column, with the space before it.
     width: usize,
 }
 
-impl<'a> Page<'a> {
-    fn new(listing: &'a Listing, options: &'a Options) -> Self {
+impl<'a> ListingPrinter<'a> {
+    fn new(listing: &'a Listing, options: &'a AnnotateOptions) -> Self {
         let weights = listing.rows.iter().flat_map(|row| &row.weights);
         let (least, largest) = match options.figure {
-            Figure::Percent => (8, None),
-            Figure::Samples => (8, weights.map(|weight| weight.samples).max()),
-            Figure::Period => (12, weights.map(|weight| weight.period).max()),
+            ColumnValue::Percent => (8, None),
+            ColumnValue::Samples => (8, weights.map(|weight| weight.samples).max()),
+            ColumnValue::Period => (12, weights.map(|weight| weight.period).max()),
         };
         let width = least.max(largest.unwrap_or(0).to_string().len() + 1);
         Self {
@@ -90,15 +94,20 @@ impl<'a> Page<'a> {
             }
         };
         let figure = match self.options.figure {
-            Figure::Percent => "Percent",
-            Figure::Samples => "Samples",
-            Figure::Period => "Period",
+            ColumnValue::Percent => "Percent",
+            ColumnValue::Samples => "Samples",
+            ColumnValue::Period => "Period",
         };
         let dso = &self.listing.dso;
         format!(" {figure:<margin$}|\tSource code & Disassembly of {dso} for {events}")
     }
 
-    fn instruction(&self, out: &mut impl Write, row: &Row, address_width: usize) -> io::Result<()> {
+    fn instruction(
+        &self,
+        out: &mut impl Write,
+        row: &InstructionRow,
+        address_width: usize,
+    ) -> io::Result<()> {
         let width = self.width;
         let mut hottest = 0.0_f64;
         let percents = self.listing.percents(row, self.options.percent_type);
@@ -106,9 +115,9 @@ impl<'a> Page<'a> {
             hottest = hottest.max(percent);
             let (on, off) = self.paint(heat(percent));
             match self.options.figure {
-                Figure::Percent => write!(out, "{on}{percent:width$.2}{off}"),
-                Figure::Samples => write!(out, "{on}{:width$}{off}", weight.samples),
-                Figure::Period => write!(out, "{on}{:width$}{off}", weight.period),
+                ColumnValue::Percent => write!(out, "{on}{percent:width$.2}{off}"),
+                ColumnValue::Samples => write!(out, "{on}{:width$}{off}", weight.samples),
+                ColumnValue::Period => write!(out, "{on}{:width$}{off}", weight.period),
             }?;
         }
         let (on, off) = self.paint(heat(hottest));
@@ -121,7 +130,7 @@ impl<'a> Page<'a> {
 
     /// What goes before and after text in `colour`.
     fn paint(&self, colour: Option<&'static str>) -> (&'static str, &'static str) {
-        let colour = colour.filter(|_| self.options.style == Style::Coloured);
+        let colour = colour.filter(|_| self.options.style == OutputStyle::Coloured);
         colour.map_or(("", ""), |colour| (colour, RESET))
     }
 }

@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use anyhow::{Result, ensure};
 
 use super::stacks::{Stacks, Tree};
-use super::{Measure, Options};
+use super::{ExportOptions, StackWeight};
 use crate::cli::Usage;
 
 /// The format has no room for an event's name, and the weights of two events do not add up.
-pub fn choose<'a>(stacks: &'a Stacks, options: &Options) -> Result<&'a Tree> {
+pub fn choose<'a>(stacks: &'a Stacks, options: &ExportOptions) -> Result<&'a Tree> {
     let fault = "folded stacks hold one event; give --event once";
     ensure!(options.events.len() < 2, Usage(fault.into()));
     let first = &stacks.trees[0];
@@ -27,7 +27,7 @@ pub fn write(
     out: &mut dyn Write,
     stacks: &Stacks,
     tree: &Tree,
-    measure: Measure,
+    measure: StackWeight,
 ) -> io::Result<()> {
     let names: Vec<String> = stacks
         .frames

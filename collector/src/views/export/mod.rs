@@ -13,13 +13,13 @@ use anyhow::{Context, Result, bail};
 use super::report::Weight;
 use super::window::TimeWindow;
 use crate::perfdata::{EventDesc, Reader, Sample};
-use crate::place::{Access, Document};
+use crate::place::{OutputDocument, ReadPermission};
 use crate::symbols;
 use crate::text::{did_you_mean, printable};
 use stacks::Stacks;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub enum ExportFormat {
     /// One line for each distinct stack, with its weight
     Folded,
     /// One web page, with zoom and search
@@ -30,14 +30,14 @@ pub enum Format {
 
 /// What a stack counts for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Measure {
+pub enum StackWeight {
     /// The events that its samples stand for, as in `report`
     Period,
     /// The number of its samples
     Samples,
 }
 
-impl Measure {
+impl StackWeight {
     fn of(self, weight: Weight) -> u64 {
         match self {
             Self::Period => weight.period,
@@ -47,21 +47,21 @@ impl Measure {
 }
 
 #[derive(Clone, Debug)]
-pub struct Options {
-    pub format: Format,
+pub struct ExportOptions {
+    pub format: ExportFormat,
     /// `None` is standard output.
     pub output: Option<PathBuf>,
     /// The events to take; an empty list admits all.
     pub events: Vec<String>,
     pub time: Option<TimeWindow>,
-    pub measure: Measure,
+    pub measure: StackWeight,
     pub title: Option<String>,
     /// By default only unwound stacks show inlined calls, as in perf.
     pub inline: Option<bool>,
-    pub symbols: symbols::Options,
+    pub symbols: symbols::SymbolOptions,
 }
 
-impl Options {
+impl ExportOptions {
     fn takes_event(&self, event: &EventDesc) -> bool {
         self.events.is_empty() || self.events.contains(&event.name)
     }
@@ -78,7 +78,7 @@ impl Options {
 }
 
 /// Reads the whole recording and writes it out.
-pub fn write(mut reader: Reader, options: &Options) -> Result<()> {
+pub fn write(mut reader: Reader, options: &ExportOptions) -> Result<()> {
     for wanted in &options.events {
         let names = || reader.events().iter().map(|event| event.name.as_str());
         if !names().any(|name| name == wanted) {
@@ -90,19 +90,21 @@ pub fn write(mut reader: Reader, options: &Options) -> Result<()> {
         }
     }
     match options.format {
-        Format::Folded => {
+        ExportFormat::Folded => {
             let stacks = Stacks::read(&mut reader, options)?;
             let tree = folded::choose(&stacks, options)?;
             deliver(options, |out| {
                 Ok(folded::write(out, &stacks, tree, options.measure)?)
             })
         }
-        Format::Flamegraph => {
+        ExportFormat::Flamegraph => {
             let stacks = Stacks::read(&mut reader, options)?;
             let page = flamegraph::page(&stacks, &reader, options)?;
             deliver(options, |out| Ok(out.write_all(page.as_bytes())?))
         }
-        Format::Timeline => deliver(options, |out| timeline::write(out, &mut reader, options)),
+        ExportFormat::Timeline => {
+            deliver(options, |out| timeline::write(out, &mut reader, options))
+        }
     }?;
     let lost = reader.losses().total();
     if lost > 0 {
@@ -112,7 +114,10 @@ pub fn write(mut reader: Reader, options: &Options) -> Result<()> {
 }
 
 /// A reader that has seen enough, such as `head`, is no error.
-fn deliver(options: &Options, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+fn deliver(
+    options: &ExportOptions,
+    write: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<()> {
     let buffered = |out: &mut dyn Write| {
         let mut out = BufWriter::with_capacity(1 << 16, out);
         write(&mut out).and_then(|()| Ok(out.flush()?))
@@ -120,7 +125,7 @@ fn deliver(options: &Options, write: impl FnOnce(&mut dyn Write) -> Result<()>) 
     let (name, written) = match &options.output {
         Some(path) => {
             let name = path.display().to_string();
-            let document = Document::new(path, Access::Inherited)
+            let document = OutputDocument::new(path, ReadPermission::Inherited)
                 .with_context(|| format!("cannot create {name}"))?;
             (name, document.write(|file| buffered(file)).map(drop))
         }

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::Options;
+use super::ExportOptions;
 use crate::perfdata::{Reader, Record, Sample};
-use crate::symbols::{Location, ModuleId, SymbolId, Symbolizer};
+use crate::symbols::{CodeLocation, ModuleId, SymbolId, Symbolizer};
 use crate::text::printable;
 use crate::views::report::Weight;
 
@@ -61,7 +61,7 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub fn read(reader: &mut Reader, options: &Options) -> Result<Self> {
+    pub fn read(reader: &mut Reader, options: &ExportOptions) -> Result<Self> {
         let mut symbols = Symbolizer::new(options.symbols.clone(), reader.metadata());
         let mut frames = Frames::new();
         let mut trees = BTreeMap::new();
@@ -203,7 +203,7 @@ impl Frames {
     }
 
     /// The function of `at`, and with `inline` then those inlined there, outermost first.
-    fn of_code(&mut self, at: Location, inline: bool, symbols: &mut Symbolizer) -> &[usize] {
+    fn of_code(&mut self, at: CodeLocation, inline: bool, symbols: &mut Symbolizer) -> &[usize] {
         let address = inline.then(|| at.address.wrapping_sub(at.after_call.into()));
         self.by_place
             .entry((at.module, at.symbol, address))
@@ -238,7 +238,7 @@ impl Frame {
     }
 
     /// The code of a module that has no name is one frame, named after the module.
-    fn code(at: Location, symbols: &Symbolizer) -> Self {
+    fn code(at: CodeLocation, symbols: &Symbolizer) -> Self {
         let module = symbols.module(at.module).name();
         let name = match at.symbol {
             Some(id) => without_version(symbols.symbol(id).name).to_owned(),

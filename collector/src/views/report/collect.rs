@@ -4,14 +4,14 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::fields::{self, Lines};
-use super::graph::{Order, Shape};
-use super::keys::{Cell, CellId, Cells, Key};
+use super::graph::{GraphKind, StackOrder};
+use super::keys::{Cell, CellId, Cells, SortKey};
 use super::recent::{Recent, Spot};
 use super::sites::{Site, Sites, admits};
-use super::{Only, Options, has_stacks};
+use super::{ReportOptions, RowFilter, has_stacks};
 use crate::perfdata::{EventDesc, Reader, Record, Sample};
-use crate::symbols::{Location, Symbolizer};
-use crate::tracefmt::{Field, Printer};
+use crate::symbols::{CodeLocation, Symbolizer};
+use crate::tracefmt::{Field, TracepointPrinter};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight {
@@ -40,7 +40,7 @@ pub struct Stack {
 }
 
 pub struct Profile {
-    pub keys: Vec<Key>,
+    pub keys: Vec<SortKey>,
     /// Whether a function is also charged with what it called.
     pub children: bool,
     pub cells: Cells,
@@ -49,7 +49,7 @@ pub struct Profile {
     /// For each event, with the samples of the tasks that `--comms` leaves out.
     pub totals: Vec<Weight>,
     /// For each event, the keys that it has no value for.
-    pub absent: Vec<Vec<Key>>,
+    pub absent: Vec<Vec<SortKey>>,
     /// Why modules have no symbols.
     pub problems: Vec<String>,
 }
@@ -61,21 +61,23 @@ enum Source {
     Tgid,
     Cpu,
     Field(Field),
-    Trace(Box<Printer>),
+    Trace(Box<TracepointPrinter>),
     Absent,
 }
 
 impl Source {
-    fn of(key: &Key, event: &EventDesc) -> Option<Self> {
+    fn of(key: &SortKey, event: &EventDesc) -> Option<Self> {
         let format = || fields::format_of(event);
         let source = match key {
-            Key::Dso | Key::Symbol | Key::SrcLine | Key::SrcFile => return None,
-            Key::Comm => Some(Self::Comm),
-            Key::Pid => Some(Self::Tid),
-            Key::Tgid => Some(Self::Tgid),
-            Key::Cpu => Some(Self::Cpu),
-            Key::Trace => format().map(|format| Self::Trace(Printer::new(&format).into())),
-            Key::Field(name) => format()
+            SortKey::Dso | SortKey::Symbol | SortKey::SrcLine | SortKey::SrcFile => return None,
+            SortKey::Comm => Some(Self::Comm),
+            SortKey::Pid => Some(Self::Tid),
+            SortKey::Tgid => Some(Self::Tgid),
+            SortKey::Cpu => Some(Self::Cpu),
+            SortKey::Trace => {
+                format().map(|format| Self::Trace(TracepointPrinter::new(&format).into()))
+            }
+            SortKey::Field(name) => format()
                 .and_then(|format| fields::find(name, &format).cloned())
                 .map(Self::Field),
         };
@@ -93,8 +95,8 @@ struct Event {
 }
 
 struct Collector<'a> {
-    options: &'a Options,
-    keys: &'a [Key],
+    options: &'a ReportOptions,
+    keys: &'a [SortKey],
     with_site: bool,
     with_stack: bool,
     symbols: Symbolizer,
@@ -107,18 +109,18 @@ struct Collector<'a> {
     weights: Vec<Weight>,
     recent: Recent,
     key: Vec<u32>,
-    frames: Vec<Location>,
+    frames: Vec<CodeLocation>,
 }
 
-pub fn read(reader: &mut Reader, keys: Vec<Key>, options: &Options) -> Result<Profile> {
+pub fn read(reader: &mut Reader, keys: Vec<SortKey>, options: &ReportOptions) -> Result<Profile> {
     let stacks = reader.events().iter().any(has_stacks);
     let children = stacks && !options.no_children;
     let restricted = !(options.only.dsos.is_empty() && options.only.symbols.is_empty());
     let mut collector = Collector {
         options,
         keys: &keys,
-        with_site: restricted || keys.iter().any(Key::is_of_code),
-        with_stack: children || stacks && options.graph.shape != Shape::None,
+        with_site: restricted || keys.iter().any(SortKey::is_of_code),
+        with_stack: children || stacks && options.graph.shape != GraphKind::None,
         symbols: Symbolizer::new(options.symbols.clone(), reader.metadata()),
         cells: Cells::default(),
         sites: Sites::new(&keys, &options.only),
@@ -144,7 +146,7 @@ pub fn read(reader: &mut Reader, keys: Vec<Key>, options: &Options) -> Result<Pr
 
 impl Collector<'_> {
     fn is_in_view(&self, sample: &Sample) -> bool {
-        let Options { time, cpus, .. } = self.options;
+        let ReportOptions { time, cpus, .. } = self.options;
         (time.as_ref()).is_none_or(|window| window.contains(sample.time))
             && (cpus.as_ref()).is_none_or(|cpus| sample.cpu.is_some_and(|cpu| cpus.contains(cpu)))
     }
@@ -174,7 +176,7 @@ impl Collector<'_> {
 
     /// The stack that `sample` belongs to, unless its task is left out.
     fn stack_of(&mut self, sample: &Sample) -> Option<usize> {
-        let Only {
+        let RowFilter {
             pids, tids, comms, ..
         } = &self.options.only;
         let omits = |ids: &[i32], id| !ids.is_empty() && !ids.contains(&id);
@@ -255,9 +257,9 @@ impl Collector<'_> {
 
     fn finish(mut self, events: usize, children: bool) -> Profile {
         let usual = if children {
-            Order::Caller
+            StackOrder::Caller
         } else {
-            Order::Callee
+            StackOrder::Callee
         };
         let order = self.options.graph.order.unwrap_or(usual);
         let context_keys = || self.keys.iter().filter(|key| !key.is_of_code());
@@ -266,7 +268,7 @@ impl Collector<'_> {
             let (context, rest) = key[1..].split_at(context_keys().count());
             let (site, frames) = rest.split_at(self.with_site.into());
             let mut sites: Box<[u32]> = frames.into();
-            if order == Order::Caller {
+            if order == StackOrder::Caller {
                 sites.reverse();
             }
             Stack {

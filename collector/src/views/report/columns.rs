@@ -2,11 +2,11 @@
 
 use std::str::FromStr;
 
-use super::keys::Key;
+use super::keys::SortKey;
 
 /// A column that has one figure for each event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Figure {
+pub enum FigureColumn {
     Children,
     Own,
     Samples,
@@ -14,38 +14,38 @@ pub enum Figure {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Column {
-    Figure(Figure),
-    Key(Key),
+pub enum ReportColumn {
+    Figure(FigureColumn),
+    Key(SortKey),
 }
 
 /// `--fields COLUMN,…`, or `--fields +COLUMN,…`.
 #[derive(Clone, Debug, Default)]
-pub struct Columns {
+pub struct ReportColumns {
     /// Whether the usual figures and sort keys are left out.
     pub replace: bool,
-    pub list: Vec<Column>,
+    pub list: Vec<ReportColumn>,
 }
 
-impl Columns {
-    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+impl ReportColumns {
+    pub fn keys(&self) -> impl Iterator<Item = &SortKey> {
         self.list.iter().filter_map(|column| match column {
-            Column::Key(key) => Some(key),
-            Column::Figure(_) => None,
+            ReportColumn::Key(key) => Some(key),
+            ReportColumn::Figure(_) => None,
         })
     }
 }
 
-impl FromStr for Columns {
+impl FromStr for ReportColumns {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let column = |name: &str| match name.trim() {
-            "overhead" => Ok(Column::Figure(Figure::Own)),
-            "overhead_children" => Ok(Column::Figure(Figure::Children)),
-            "sample" | "samples" => Ok(Column::Figure(Figure::Samples)),
-            "period" => Ok(Column::Figure(Figure::Period)),
-            key => key.parse().map(Column::Key),
+            "overhead" => Ok(ReportColumn::Figure(FigureColumn::Own)),
+            "overhead_children" => Ok(ReportColumn::Figure(FigureColumn::Children)),
+            "sample" | "samples" => Ok(ReportColumn::Figure(FigureColumn::Samples)),
+            "period" => Ok(ReportColumn::Figure(FigureColumn::Period)),
+            key => key.parse().map(ReportColumn::Key),
         };
         let added = text.strip_prefix('+');
         let names = added.unwrap_or(text).split(',');

@@ -2,12 +2,14 @@
 
 use anyhow::Result;
 
-use super::keys::{Cell, CellId, Cells, Key, NAMED};
+use super::keys::{Cell, CellId, Cells, NAMED, SortKey};
 use crate::cli::Usage;
 use crate::perfdata::EventDesc;
 use crate::symbols::Symbolizer;
 use crate::text::{did_you_mean, until_nul};
-use crate::tracefmt::{ConstantStrings, Field, FieldKind, Format, Kernel, Printer};
+use crate::tracefmt::{
+    ConstantStrings, Field, FieldKind, Format, KernelAddresses, TracepointPrinter,
+};
 
 pub fn format_of(event: &EventDesc) -> Option<Format> {
     let format = event.format.as_ref()?;
@@ -30,9 +32,9 @@ pub fn find<'a>(key: &str, format: &'a Format) -> Option<&'a Field> {
 }
 
 /// Refuses a key that is no field of any event.
-pub fn check(keys: &[Key], events: &[EventDesc]) -> Result<()> {
+pub fn check(keys: &[SortKey], events: &[EventDesc]) -> Result<()> {
     for key in keys {
-        let Key::Field(key) = key else { continue };
+        let SortKey::Field(key) = key else { continue };
         let formats: Vec<Format> = events.iter().filter_map(format_of).collect();
         if formats.iter().any(|format| find(key, format).is_some()) {
             continue;
@@ -65,7 +67,7 @@ pub fn cell(field: &Field, record: &[u8], cells: &mut Cells) -> CellId {
 
 struct Addresses<'a>(&'a mut Symbolizer, &'a ConstantStrings);
 
-impl Kernel for Addresses<'_> {
+impl KernelAddresses for Addresses<'_> {
     fn symbol(&mut self, address: u64) -> Option<(&str, u64)> {
         self.0.kernel_symbol(address)
     }
@@ -75,7 +77,7 @@ impl Kernel for Addresses<'_> {
     }
 }
 
-/// Prints whole records, for [`Key::Trace`].
+/// Prints whole records, for [`SortKey::Trace`].
 pub struct Lines {
     strings: ConstantStrings,
     line: Vec<u8>,
@@ -89,7 +91,12 @@ impl Lines {
         }
     }
 
-    pub fn print(&mut self, printer: &Printer, record: &[u8], symbols: &mut Symbolizer) -> &[u8] {
+    pub fn print(
+        &mut self,
+        printer: &TracepointPrinter,
+        record: &[u8],
+        symbols: &mut Symbolizer,
+    ) -> &[u8] {
         self.line.clear();
         printer.print(
             record,

@@ -12,7 +12,7 @@ const MARGIN: &str = "            ";
 const STEP: &str = "          ";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
+pub enum GraphKind {
     /// A tree, with shares of the whole profile.
     Graph,
     /// A tree, with shares of the parent branch.
@@ -24,13 +24,13 @@ pub enum Shape {
 
 /// Which end of a stack comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum StackOrder {
     Caller,
     Callee,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Value {
+enum GraphValue {
     Percent,
     Period,
     Count,
@@ -39,20 +39,20 @@ enum Value {
 /// `-g SHAPE,THRESHOLD,ORDER,VALUE`, each part optional.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GraphOptions {
-    pub shape: Shape,
+    pub shape: GraphKind,
     /// The least percentage that a branch needs to be shown.
     threshold: f64,
-    pub order: Option<Order>,
-    value: Value,
+    pub order: Option<StackOrder>,
+    value: GraphValue,
 }
 
 impl Default for GraphOptions {
     fn default() -> Self {
         Self {
-            shape: Shape::Graph,
+            shape: GraphKind::Graph,
             threshold: 0.5,
             order: None,
-            value: Value::Percent,
+            value: GraphValue::Percent,
         }
     }
 }
@@ -65,16 +65,16 @@ impl FromStr for GraphOptions {
         let mut options = Self::default();
         for word in text.split(',').map(str::trim) {
             match word {
-                "graph" => options.shape = Shape::Graph,
-                "fractal" => options.shape = Shape::Fractal,
-                "flat" => options.shape = Shape::Flat,
-                "folded" => options.shape = Shape::Folded,
-                "none" => options.shape = Shape::None,
-                "caller" => options.order = Some(Order::Caller),
-                "callee" => options.order = Some(Order::Callee),
-                "percent" => options.value = Value::Percent,
-                "period" => options.value = Value::Period,
-                "count" => options.value = Value::Count,
+                "graph" => options.shape = GraphKind::Graph,
+                "fractal" => options.shape = GraphKind::Fractal,
+                "flat" => options.shape = GraphKind::Flat,
+                "folded" => options.shape = GraphKind::Folded,
+                "none" => options.shape = GraphKind::None,
+                "caller" => options.order = Some(StackOrder::Caller),
+                "callee" => options.order = Some(StackOrder::Callee),
+                "percent" => options.value = GraphValue::Percent,
+                "period" => options.value = GraphValue::Period,
+                "count" => options.value = GraphValue::Count,
                 "function" | "" => {}
                 _ => {
                     let threshold = word.parse().ok().filter(|t| (0.0..=100.0).contains(t));
@@ -91,7 +91,7 @@ impl FromStr for GraphOptions {
 
 /// A sequence of functions, and the weight of the samples that took it.
 #[derive(Clone, Copy)]
-pub struct Path<'a> {
+pub struct WeightedPath<'a> {
     pub frames: &'a [CellId],
     pub period: u64,
     pub samples: u64,
@@ -99,15 +99,15 @@ pub struct Path<'a> {
 
 /// Paths that start alike. `frames` is all that they share; `paths` are sorted, and go on from
 /// there.
-struct Branch<'a> {
-    whole: Path<'a>,
-    paths: &'a [Path<'a>],
+struct GraphBranch<'a> {
+    whole: WeightedPath<'a>,
+    paths: &'a [WeightedPath<'a>],
     depth: usize,
 }
 
-fn merged<'a>(frames: &'a [CellId], paths: &[Path]) -> Path<'a> {
-    let sum = |of: fn(&Path) -> u64| paths.iter().map(of).fold(0, u64::saturating_add);
-    Path {
+fn merged<'a>(frames: &'a [CellId], paths: &[WeightedPath]) -> WeightedPath<'a> {
+    let sum = |of: fn(&WeightedPath) -> u64| paths.iter().map(of).fold(0, u64::saturating_add);
+    WeightedPath {
         frames,
         period: sum(|path| path.period),
         samples: sum(|path| path.samples),
@@ -115,7 +115,7 @@ fn merged<'a>(frames: &'a [CellId], paths: &[Path]) -> Path<'a> {
 }
 
 /// Draws the graphs of one table.
-pub struct Painter<'a> {
+pub struct GraphPrinter<'a> {
     pub options: GraphOptions,
     pub cells: &'a Cells,
     /// The period of the whole table.
@@ -124,11 +124,11 @@ pub struct Painter<'a> {
     pub led_by_symbol: bool,
 }
 
-impl Painter<'_> {
+impl GraphPrinter<'_> {
     /// The distinct paths that pass the threshold, heaviest first.
-    pub fn distinct<'a>(&self, mut paths: Vec<Path<'a>>) -> Vec<Path<'a>> {
+    pub fn distinct<'a>(&self, mut paths: Vec<WeightedPath<'a>>) -> Vec<WeightedPath<'a>> {
         paths.sort_unstable_by_key(|path| path.frames);
-        let mut distinct: Vec<Path> = paths
+        let mut distinct: Vec<WeightedPath> = paths
             .chunk_by(|a, b| a.frames == b.frames)
             .map(|same| merged(same[0].frames, same))
             .filter(|path| !path.frames.is_empty() && self.passes(path.period, self.total))
@@ -138,14 +138,19 @@ impl Painter<'_> {
     }
 
     /// Draws the `paths` of a row whose period is `period`.
-    pub fn draw(&self, out: &mut impl Write, paths: Vec<Path>, period: u64) -> io::Result<()> {
-        if matches!(self.options.shape, Shape::Graph | Shape::Fractal) {
+    pub fn draw(
+        &self,
+        out: &mut impl Write,
+        paths: Vec<WeightedPath>,
+        period: u64,
+    ) -> io::Result<()> {
+        if matches!(self.options.shape, GraphKind::Graph | GraphKind::Fractal) {
             return self.tree(out, paths, period);
         }
         for path in self.distinct(paths) {
             let names: Vec<String> = path.frames.iter().map(|&f| self.cells.frame(f)).collect();
             let value = self.value(&path, self.total);
-            if self.options.shape == Shape::Folded {
+            if self.options.shape == GraphKind::Folded {
                 writeln!(out, "{value} {}", names.join(";"))?;
                 continue;
             }
@@ -162,36 +167,41 @@ impl Painter<'_> {
         period >= (of as f64 * (self.options.threshold / 100.0)) as u64
     }
 
-    fn value(&self, path: &Path, of: u64) -> String {
+    fn value(&self, path: &WeightedPath, of: u64) -> String {
         match self.options.value {
-            Value::Percent => format!("{:.2}%", percent(path.period, of)),
-            Value::Period => path.period.to_string(),
-            Value::Count => path.samples.to_string(),
+            GraphValue::Percent => format!("{:.2}%", percent(path.period, of)),
+            GraphValue::Period => path.period.to_string(),
+            GraphValue::Count => path.samples.to_string(),
         }
     }
 
     /// What the branches of a parent with this period are measured against.
     fn base(&self, parent: u64) -> u64 {
         match self.options.shape {
-            Shape::Fractal => parent,
+            GraphKind::Fractal => parent,
             _ => self.total,
         }
     }
 
     /// Where sorted `paths`, alike up to `depth`, part ways.
-    fn branches<'a>(&self, paths: &'a [Path<'a>], depth: usize, base: u64) -> Vec<Branch<'a>> {
-        let branch = |paths: &'a [Path<'a>]| {
+    fn branches<'a>(
+        &self,
+        paths: &'a [WeightedPath<'a>],
+        depth: usize,
+        base: u64,
+    ) -> Vec<GraphBranch<'a>> {
+        let branch = |paths: &'a [WeightedPath<'a>]| {
             let (first, last) = (&paths[0].frames[depth..], &paths.last()?.frames[depth..]);
             let shared = first.iter().zip(last).take_while(|(a, b)| a == b).count();
             let whole = merged(&first[..shared], paths);
             let depth = depth + shared;
-            (shared > 0 && self.passes(whole.period, base)).then_some(Branch {
+            (shared > 0 && self.passes(whole.period, base)).then_some(GraphBranch {
                 whole,
                 paths,
                 depth,
             })
         };
-        let mut branches: Vec<Branch> = paths
+        let mut branches: Vec<GraphBranch> = paths
             .chunk_by(|a, b| a.frames.get(depth) == b.frames.get(depth))
             .filter_map(branch)
             .collect();
@@ -199,7 +209,12 @@ impl Painter<'_> {
         branches
     }
 
-    fn tree(&self, out: &mut impl Write, mut paths: Vec<Path>, period: u64) -> io::Result<()> {
+    fn tree(
+        &self,
+        out: &mut impl Write,
+        mut paths: Vec<WeightedPath>,
+        period: u64,
+    ) -> io::Result<()> {
         paths.sort_unstable_by_key(|path| path.frames);
         let mut branches = self.branches(&paths, 0, self.base(period));
         let mut margin = MARGIN.to_owned();
@@ -230,7 +245,7 @@ impl Painter<'_> {
     fn forks(
         &self,
         out: &mut impl Write,
-        branches: &[Branch],
+        branches: &[GraphBranch],
         margin: &str,
         parent: u64,
     ) -> io::Result<()> {
@@ -263,12 +278,12 @@ mod tests {
         let paths = frames
             .iter()
             .zip(stacks)
-            .map(|(frames, &(_, period))| Path {
+            .map(|(frames, &(_, period))| WeightedPath {
                 frames,
                 period,
                 samples: 1,
             });
-        let painter = Painter {
+        let painter = GraphPrinter {
             options: options.parse().unwrap(),
             cells: &cells,
             total: 1000,

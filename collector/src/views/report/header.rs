@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use crate::perfdata::{EventDesc, Flag, Metadata, Reader};
+use crate::perfdata::{AttrFlag, EventDesc, Metadata, Reader};
 use crate::text::printable;
 
 fn captured(metadata: &Metadata) -> Option<String> {
@@ -14,7 +14,7 @@ fn captured(metadata: &Metadata) -> Option<String> {
 }
 
 fn rate(event: &EventDesc) -> (&'static str, u64) {
-    match event.attr.has(Flag::Freq) {
+    match event.attr.has(AttrFlag::Freq) {
         true => ("sample_freq", event.attr.sample_period),
         false => ("sample_period", event.attr.sample_period),
     }

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::collect::Profile;
-use super::graph::{Painter, Shape};
-use super::keys::{Cell, Key};
-use super::rows::{Row, Table};
-use super::{Header, Options, header, percent};
+use super::graph::{GraphKind, GraphPrinter};
+use super::keys::{Cell, SortKey};
+use super::rows::{ReportRow, ReportTable};
+use super::{HeaderMode, ReportOptions, header, percent};
 use crate::perfdata::Reader;
 use crate::text::harmless_json;
 
@@ -16,13 +16,13 @@ pub fn print(
     out: &mut impl Write,
     reader: &Reader,
     profile: &Profile,
-    tables: &[Table],
-    options: &Options,
+    tables: &[ReportTable],
+    options: &ReportOptions,
 ) -> io::Result<()> {
     let warnings = [reader.warnings(), profile.problems.clone()].concat();
     write!(out, r#"{{"lost":{},"#, reader.losses().total())?;
     write!(out, r#""warnings":{},"#, harmless_json(json!(warnings)))?;
-    if options.header == Header::With {
+    if options.header == HeaderMode::With {
         write!(out, r#""header":{},"#, harmless_json(header::json(reader)))?;
     }
     // Rows are written one at a time: as values, they would take many times the profile's memory.
@@ -48,7 +48,12 @@ fn comma(index: usize) -> &'static str {
     if index == 0 { "" } else { "," }
 }
 
-fn describe(row: &Row, table: &Table, profile: &Profile, painter: &Painter) -> Value {
+fn describe(
+    row: &ReportRow,
+    table: &ReportTable,
+    profile: &Profile,
+    painter: &GraphPrinter,
+) -> Value {
     let mut object = Map::new();
     for &index in &table.shown {
         add_cell(
@@ -72,7 +77,7 @@ fn describe(row: &Row, table: &Table, profile: &Profile, painter: &Painter) -> V
         object["children_percent"] = figures(&|c, total| percent(row.children[c], total).into());
         object["children_period"] = figures(&|column, _| row.children[column].into());
     }
-    if painter.options.shape != Shape::None && !row.paths.is_empty() {
+    if painter.options.shape != GraphKind::None && !row.paths.is_empty() {
         let stacks = painter.distinct(row.paths.clone()).into_iter().map(|path| {
             let frames = Value::from_iter(path.frames.iter().map(|&f| profile.cells.frame(f)));
             json!({"frames": frames, "samples": path.samples, "period": path.period})
@@ -82,7 +87,7 @@ fn describe(row: &Row, table: &Table, profile: &Profile, painter: &Painter) -> V
     object
 }
 
-fn add_cell(object: &mut Map<String, Value>, key: &Key, cell: &Cell) {
+fn add_cell(object: &mut Map<String, Value>, key: &SortKey, cell: &Cell) {
     let value = match cell {
         Cell::Absent => Value::Null,
         &Cell::Number(number) => i64::try_from(number).map_or(json!(number as u64), Value::from),
@@ -100,7 +105,7 @@ fn add_cell(object: &mut Map<String, Value>, key: &Key, cell: &Cell) {
     };
     // A field has an object of its own, since it may be called `period` or `comm`.
     match key {
-        Key::Field(name) => object.entry("fields").or_insert(json!({}))[name] = value,
+        SortKey::Field(name) => object.entry("fields").or_insert(json!({}))[name] = value,
         _ => _ = object.insert(key.labels().0.into(), value),
     }
 }

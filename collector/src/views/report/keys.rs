@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::text::printable;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Key {
+pub enum SortKey {
     Comm,
     /// The thread, as in perf.
     Pid,
@@ -25,19 +25,19 @@ pub enum Key {
 }
 
 /// Each key's name, which is also its name in JSON, and its column's heading.
-pub const NAMED: [(Key, &str, &str); 9] = [
-    (Key::Comm, "comm", "Command"),
-    (Key::Pid, "pid", "    Pid:Command"),
-    (Key::Tgid, "tgid", "   Tgid:Command"),
-    (Key::Cpu, "cpu", "CPU"),
-    (Key::Dso, "dso", "Shared Object"),
-    (Key::Symbol, "symbol", "Symbol"),
-    (Key::SrcLine, "srcline", "Source:Line"),
-    (Key::SrcFile, "srcfile", "Source File"),
-    (Key::Trace, "trace", "Trace output"),
+pub const NAMED: [(SortKey, &str, &str); 9] = [
+    (SortKey::Comm, "comm", "Command"),
+    (SortKey::Pid, "pid", "    Pid:Command"),
+    (SortKey::Tgid, "tgid", "   Tgid:Command"),
+    (SortKey::Cpu, "cpu", "CPU"),
+    (SortKey::Dso, "dso", "Shared Object"),
+    (SortKey::Symbol, "symbol", "Symbol"),
+    (SortKey::SrcLine, "srcline", "Source:Line"),
+    (SortKey::SrcFile, "srcfile", "Source File"),
+    (SortKey::Trace, "trace", "Trace output"),
 ];
 
-impl Key {
+impl SortKey {
     /// The key's name and heading.
     pub fn labels(&self) -> (&str, &str) {
         if let Self::Field(name) = self {
@@ -56,7 +56,7 @@ impl Key {
     }
 }
 
-impl FromStr for Key {
+impl FromStr for SortKey {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {

@@ -19,9 +19,9 @@ use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
 
-pub use columns::Columns;
-pub use graph::{GraphOptions, Order};
-pub use keys::Key;
+pub use columns::ReportColumns;
+pub use graph::{GraphOptions, StackOrder};
+pub use keys::SortKey;
 pub(super) use {collect::Weight, rows::groups};
 
 use super::window::TimeWindow;
@@ -32,10 +32,10 @@ use crate::symbols;
 use crate::text::harmless_json;
 
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct ReportOptions {
     /// Empty for perf's default.
-    pub sort: Vec<Key>,
-    pub columns: Columns,
+    pub sort: Vec<SortKey>,
+    pub columns: ReportColumns,
     /// `Some(true)` also joins events that were not recorded as a group.
     pub group: Option<bool>,
     pub no_children: bool,
@@ -47,19 +47,19 @@ pub struct Options {
     pub cpus: Option<CpuSet>,
     /// Samples in no known function do not count.
     pub hide_unresolved: bool,
-    pub only: Only,
+    pub only: RowFilter,
     /// Rows below this percentage are left out.
     pub percent_limit: f64,
     pub show_samples: bool,
     pub show_period: bool,
-    pub header: Header,
-    pub style: Style,
-    pub symbols: symbols::Options,
+    pub header: HeaderMode,
+    pub style: OutputStyle,
+    pub symbols: symbols::SymbolOptions,
 }
 
 /// The names that a row may have; an empty list admits all. Percentages stay those of the whole.
 #[derive(Clone, Debug, Default)]
-pub struct Only {
+pub struct RowFilter {
     pub pids: Vec<i32>,
     pub tids: Vec<i32>,
     pub comms: Vec<String>,
@@ -68,7 +68,7 @@ pub struct Only {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Header {
+pub enum HeaderMode {
     #[default]
     Without,
     With,
@@ -76,7 +76,7 @@ pub enum Header {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Style {
+pub enum OutputStyle {
     #[default]
     Plain,
     Coloured,
@@ -84,10 +84,10 @@ pub enum Style {
 }
 
 /// Reads the whole recording and prints its report.
-pub fn print(mut reader: Reader, out: &mut impl Write, options: &Options) -> Result<()> {
-    if options.header == Header::Alone {
+pub fn print(mut reader: Reader, out: &mut impl Write, options: &ReportOptions) -> Result<()> {
+    if options.header == HeaderMode::Alone {
         let printed = match options.style {
-            Style::Json => writeln!(
+            OutputStyle::Json => writeln!(
                 out,
                 "{}",
                 harmless_json(format!("{:#}", header::json(&reader)))
@@ -102,7 +102,7 @@ pub fn print(mut reader: Reader, out: &mut impl Write, options: &Options) -> Res
     let tables = rows::tables(&profile, reader.events(), options);
     warn_of_gaps(&reader, &profile, &tables, options);
     let printed = match options.style {
-        Style::Json => json::print(out, &reader, &profile, &tables, options),
+        OutputStyle::Json => json::print(out, &reader, &profile, &tables, options),
         _ => text::print(out, &reader, &profile, &tables, options),
     };
     finish(printed, out)
@@ -126,12 +126,12 @@ fn has_stacks(event: &EventDesc) -> bool {
     event.attr.sample_type & (sample::CALLCHAIN | sample::STACK_USER) != 0
 }
 
-fn sort_keys(options: &Options, events: &[EventDesc]) -> Vec<Key> {
+fn sort_keys(options: &ReportOptions, events: &[EventDesc]) -> Vec<SortKey> {
     let mut events = events.iter().filter(|event| !is_dummy(event));
     let mut keys = match &options.sort[..] {
         [] if options.columns.replace => Vec::new(),
-        [] if events.all(|event| event.format.is_some()) => vec![Key::Trace],
-        [] => vec![Key::Comm, Key::Dso, Key::Symbol],
+        [] if events.all(|event| event.format.is_some()) => vec![SortKey::Trace],
+        [] => vec![SortKey::Comm, SortKey::Dso, SortKey::Symbol],
         chosen => chosen.to_vec(),
     };
     for key in options.columns.keys() {
@@ -145,8 +145,8 @@ fn sort_keys(options: &Options, events: &[EventDesc]) -> Vec<Key> {
 fn warn_of_gaps(
     reader: &Reader,
     profile: &collect::Profile,
-    tables: &[rows::Table],
-    options: &Options,
+    tables: &[rows::ReportTable],
+    options: &ReportOptions,
 ) {
     let lost = reader.losses().total();
     if lost > 0 {
@@ -166,7 +166,7 @@ fn warn_of_gaps(
              must be whole, as a report without these flags shows them"
         );
     }
-    let by_cpu = options.cpus.is_some() || profile.keys.contains(&Key::Cpu);
+    let by_cpu = options.cpus.is_some() || profile.keys.contains(&SortKey::Cpu);
     let mut events = reader.events().iter();
     if by_cpu && events.any(|event| event.attr.sample_type & sample::CPU == 0) {
         log::warn!("the samples do not name their CPU; perf records it with --sample-cpu");

@@ -5,25 +5,25 @@ use std::cmp::{Ordering, Reverse};
 use rustc_hash::FxHashMap;
 
 use super::collect::{Profile, Stack, Weight};
-use super::graph::{Order, Painter, Path};
-use super::keys::{CellId, Key};
-use super::{Options, is_dummy, percent};
+use super::graph::{GraphPrinter, StackOrder, WeightedPath};
+use super::keys::{CellId, SortKey};
+use super::{ReportOptions, is_dummy, percent};
 use crate::perfdata::EventDesc;
 use crate::text::printable;
 
 /// Each row holds a figure for every column, so a larger group is shown one event at a time.
 const MAX_COLUMNS: usize = 256;
 
-pub struct Table<'a> {
+pub struct ReportTable<'a> {
     pub title: String,
     /// The event of each column of figures, and its total.
     pub events: Vec<(usize, Weight)>,
     /// The indices of the sort keys that these events have values for.
     pub shown: Vec<usize>,
-    pub rows: Vec<Row<'a>>,
+    pub rows: Vec<ReportRow<'a>>,
 }
 
-pub struct Row<'a> {
+pub struct ReportRow<'a> {
     /// One for each sort key.
     pub cells: Box<[CellId]>,
     /// For each event, the samples taken here.
@@ -31,24 +31,28 @@ pub struct Row<'a> {
     /// For each event, the period of the samples with this row anywhere in their stack.
     pub children: Vec<u64>,
     /// The first event's stacks, from this row on.
-    pub paths: Vec<Path<'a>>,
+    pub paths: Vec<WeightedPath<'a>>,
     /// The stack last counted. One that recurses through this row counts once.
     last: Option<&'a Stack>,
 }
 
-impl Table<'_> {
-    pub fn painter<'a>(&self, profile: &'a Profile, options: &Options) -> Painter<'a> {
-        Painter {
+impl ReportTable<'_> {
+    pub fn painter<'a>(&self, profile: &'a Profile, options: &ReportOptions) -> GraphPrinter<'a> {
+        GraphPrinter {
             options: options.graph,
             cells: &profile.cells,
             total: self.events[0].1.period,
-            led_by_symbol: profile.keys.first() == Some(&Key::Symbol),
+            led_by_symbol: profile.keys.first() == Some(&SortKey::Symbol),
         }
     }
 }
 
 /// The tables that have samples, and a value for some sort key.
-pub fn tables<'a>(profile: &'a Profile, events: &[EventDesc], options: &Options) -> Vec<Table<'a>> {
+pub fn tables<'a>(
+    profile: &'a Profile,
+    events: &[EventDesc],
+    options: &ReportOptions,
+) -> Vec<ReportTable<'a>> {
     let mut by_event = vec![Vec::new(); events.len()];
     for stack in &profile.stacks {
         by_event[stack.event].push(stack);
@@ -63,14 +67,14 @@ pub fn tables<'a>(profile: &'a Profile, events: &[EventDesc], options: &Options)
         if shown.is_empty() && !profile.keys.is_empty() {
             return None;
         }
-        let mut rows = Rows::new(profile, members.len());
+        let mut rows = TableBuilder::new(profile, members.len());
         for (column, &event) in members.iter().enumerate() {
             by_event[event]
                 .iter()
                 .for_each(|stack| rows.add(column, stack));
         }
         let events: Vec<_> = members.iter().map(|&e| (e, profile.totals[e])).collect();
-        Some(Table {
+        Some(ReportTable {
             title: printable(title.as_bytes()).into_owned(),
             shown,
             rows: rows.sorted(&events, options),
@@ -121,15 +125,15 @@ pub fn groups(events: &[EventDesc], wish: Option<bool>) -> Vec<(String, Vec<usiz
     groups
 }
 
-struct Rows<'a> {
+struct TableBuilder<'a> {
     profile: &'a Profile,
     columns: usize,
-    rows: Vec<Row<'a>>,
+    rows: Vec<ReportRow<'a>>,
     index: FxHashMap<Box<[CellId]>, usize>,
     key: Vec<CellId>,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> TableBuilder<'a> {
     fn new(profile: &'a Profile, columns: usize) -> Self {
         Self {
             profile,
@@ -158,7 +162,7 @@ impl<'a> Rows<'a> {
         stack: &'a Stack,
         site: Option<u32>,
         depth: usize,
-    ) -> Option<&mut Row<'a>> {
+    ) -> Option<&mut ReportRow<'a>> {
         let row = self.row(stack, site)?;
         if (row.last.replace(stack)).is_some_and(|last| std::ptr::eq(last, stack)) {
             return None;
@@ -166,7 +170,7 @@ impl<'a> Rows<'a> {
         let Weight { period, samples } = stack.weight;
         row.children[column] = row.children[column].saturating_add(period);
         if column == 0 && !stack.functions.is_empty() {
-            row.paths.push(Path {
+            row.paths.push(WeightedPath {
                 frames: &stack.functions[depth..],
                 period,
                 samples,
@@ -175,7 +179,7 @@ impl<'a> Rows<'a> {
         Some(row)
     }
 
-    fn row(&mut self, stack: &Stack, site: Option<u32>) -> Option<&mut Row<'a>> {
+    fn row(&mut self, stack: &Stack, site: Option<u32>) -> Option<&mut ReportRow<'a>> {
         let site = site.map(|id| &self.profile.sites[id as usize]);
         if site.is_some_and(|site| !site.admitted) {
             return None;
@@ -189,7 +193,7 @@ impl<'a> Rows<'a> {
         self.key.extend(self.profile.keys.iter().filter_map(cell));
         let index = self.index.get(&self.key[..]).copied().unwrap_or_else(|| {
             self.index.insert(self.key[..].into(), self.rows.len());
-            self.rows.push(Row {
+            self.rows.push(ReportRow {
                 cells: self.key[..].into(),
                 own: vec![Weight::default(); self.columns],
                 children: vec![0; self.columns],
@@ -201,7 +205,7 @@ impl<'a> Rows<'a> {
         Some(&mut self.rows[index])
     }
 
-    fn sorted(self, totals: &[(usize, Weight)], options: &Options) -> Vec<Row<'a>> {
+    fn sorted(self, totals: &[(usize, Weight)], options: &ReportOptions) -> Vec<ReportRow<'a>> {
         let Self {
             profile, mut rows, ..
         } = self;
@@ -212,19 +216,20 @@ impl<'a> Rows<'a> {
         });
         // Of two rows as heavy, the caller comes first. Which has the longer paths depends on
         // the end that they are drawn from.
-        let height = |row: &Row| {
+        let height = |row: &ReportRow| {
             let longest = row.paths.iter().map(|path| path.frames.len()).max();
             let longest = longest.filter(|_| profile.children).unwrap_or(0) as isize;
-            if options.graph.order == Some(Order::Callee) {
+            if options.graph.order == Some(StackOrder::Callee) {
                 longest
             } else {
                 -longest
             }
         };
-        let mut rows: Vec<(isize, Row)> = rows.into_iter().map(|row| (height(&row), row)).collect();
-        let values = |row: &'_ Row, key: usize| &profile.cells[row.cells[key]];
+        let mut rows: Vec<(isize, ReportRow)> =
+            rows.into_iter().map(|row| (height(&row), row)).collect();
+        let values = |row: &'_ ReportRow, key: usize| &profile.cells[row.cells[key]];
         rows.sort_unstable_by(|(height_a, a), (height_b, b)| {
-            let own = |row: &Row| Reverse(row.own[0].period);
+            let own = |row: &ReportRow| Reverse(row.own[0].period);
             let by_key = (0..a.cells.len()).map(|key| values(a, key).cmp(values(b, key)));
             (b.children.cmp(&a.children))
                 .then(height_a.cmp(height_b))

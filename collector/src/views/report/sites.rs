@@ -4,9 +4,9 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use super::Only;
-use super::keys::{Cell, CellId, Cells, Function, Key, Name};
-use crate::symbols::{Location, ModuleId, SourceFrame, Symbolizer};
+use super::RowFilter;
+use super::keys::{Cell, CellId, Cells, Function, Name, SortKey};
+use crate::symbols::{CodeLocation, ModuleId, SourceFrame, Symbolizer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Site {
@@ -19,12 +19,12 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn cell(&self, key: &Key) -> Option<CellId> {
+    pub fn cell(&self, key: &SortKey) -> Option<CellId> {
         match key {
-            Key::Dso => Some(self.dso),
-            Key::Symbol => Some(self.function),
-            Key::SrcLine => Some(self.line),
-            Key::SrcFile => Some(self.file),
+            SortKey::Dso => Some(self.dso),
+            SortKey::Symbol => Some(self.function),
+            SortKey::SrcLine => Some(self.line),
+            SortKey::SrcFile => Some(self.file),
             _ => None,
         }
     }
@@ -39,7 +39,7 @@ pub struct Sites<'a> {
     ids: FxHashMap<Site, u32>,
     answers: FxHashMap<Question, Box<[u32]>>,
     with_source: bool,
-    only: &'a Only,
+    only: &'a RowFilter,
 }
 
 pub fn admits(list: &[String], name: &str) -> bool {
@@ -47,12 +47,12 @@ pub fn admits(list: &[String], name: &str) -> bool {
 }
 
 impl<'a> Sites<'a> {
-    pub fn new(keys: &[Key], only: &'a Only) -> Self {
+    pub fn new(keys: &[SortKey], only: &'a RowFilter) -> Self {
         Self {
             list: Vec::new(),
             ids: FxHashMap::default(),
             answers: FxHashMap::default(),
-            with_source: keys.contains(&Key::SrcLine) || keys.contains(&Key::SrcFile),
+            with_source: keys.contains(&SortKey::SrcLine) || keys.contains(&SortKey::SrcFile),
             only,
         }
     }
@@ -61,7 +61,7 @@ impl<'a> Sites<'a> {
     #[inline]
     pub fn of(
         &mut self,
-        at: Location,
+        at: CodeLocation,
         inline: bool,
         symbols: &mut Symbolizer,
         cells: &mut Cells,
@@ -99,10 +99,10 @@ impl<'a> Sites<'a> {
 }
 
 struct Describer<'a> {
-    at: Location,
+    at: CodeLocation,
     symbols: &'a Symbolizer,
     cells: &'a mut Cells,
-    only: &'a Only,
+    only: &'a RowFilter,
     with_source: bool,
 }
 
@@ -128,7 +128,7 @@ impl Describer<'_> {
             (None, None) => format!("{}[{:x}]", module.name(), at.offset),
         };
         let file = file.filter(|_| self.with_source).unwrap_or_default();
-        let Only { dsos, symbols, .. } = self.only;
+        let RowFilter { dsos, symbols, .. } = self.only;
         Site {
             function: self.cells.intern(Cell::Function(function)),
             dso: self.cells.text(module.name().as_bytes()),

@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 
 use super::collect::{Profile, Weight};
-use super::columns::{Column, Figure};
-use super::graph::Shape;
-use super::keys::{Cell, Key};
-use super::rows::{Row, Table};
-use super::{Header, Options, Style, header, is_dummy, percent};
+use super::columns::{FigureColumn, ReportColumn};
+use super::graph::GraphKind;
+use super::keys::{Cell, SortKey};
+use super::rows::{ReportRow, ReportTable};
+use super::{HeaderMode, OutputStyle, ReportOptions, header, is_dummy, percent};
 use crate::perfdata::Reader;
 use crate::text::printable;
 
@@ -20,10 +20,10 @@ pub fn print(
     out: &mut impl Write,
     reader: &Reader,
     profile: &Profile,
-    tables: &[Table],
-    options: &Options,
+    tables: &[ReportTable],
+    options: &ReportOptions,
 ) -> io::Result<()> {
-    if options.header == Header::With {
+    if options.header == HeaderMode::With {
         header::text(out, reader)?;
     }
     writeln!(out, "#\n# Total Lost Samples: {}", reader.losses().total())?;
@@ -43,7 +43,7 @@ pub fn print(
     name_events(out, "No field to sort by in", &keyless)?;
     writeln!(out, "#")?;
     for table in tables {
-        Layout::new(profile, table, options).print(out)?;
+        TableLayout::new(profile, table, options).print(out)?;
     }
     Ok(())
 }
@@ -60,28 +60,29 @@ fn name_events(out: &mut impl Write, label: &str, names: &[&str]) -> io::Result<
 }
 
 /// The columns in their order, each once.
-fn columns(profile: &Profile, options: &Options) -> Vec<Column> {
+fn columns(profile: &Profile, options: &ReportOptions) -> Vec<ReportColumn> {
     let usual = !options.columns.replace;
     let figures = [
-        (Figure::Children, usual && profile.children),
-        (Figure::Own, usual),
-        (Figure::Samples, options.show_samples),
-        (Figure::Period, options.show_period),
+        (FigureColumn::Children, usual && profile.children),
+        (FigureColumn::Own, usual),
+        (FigureColumn::Samples, options.show_samples),
+        (FigureColumn::Period, options.show_period),
     ];
-    let figures = (figures.into_iter()).filter_map(|(it, on)| on.then_some(Column::Figure(it)));
+    let figures =
+        (figures.into_iter()).filter_map(|(it, on)| on.then_some(ReportColumn::Figure(it)));
     let (chosen, keys) = (options.columns.list.iter().cloned(), profile.keys.iter());
-    let keys = keys.cloned().map(Column::Key);
-    let all: Vec<Column> = match usual {
+    let keys = keys.cloned().map(ReportColumn::Key);
+    let all: Vec<ReportColumn> = match usual {
         true => figures.chain(chosen).chain(keys).collect(),
         false => chosen.chain(figures).chain(keys).collect(),
     };
-    let is_first = |(at, column): &(usize, &Column)| !all[..*at].contains(column);
+    let is_first = |(at, column): &(usize, &ReportColumn)| !all[..*at].contains(column);
     let firsts = all.iter().enumerate().filter(is_first);
     firsts.map(|(_, column)| column.clone()).collect()
 }
 
-enum Laid<'a> {
-    Figure(Figure),
+enum PlacedColumn<'a> {
+    Figure(FigureColumn),
     Key(KeyColumn<'a>),
 }
 
@@ -101,17 +102,17 @@ impl KeyColumn<'_> {
     }
 }
 
-struct Layout<'a> {
+struct TableLayout<'a> {
     profile: &'a Profile,
-    table: &'a Table<'a>,
-    options: &'a Options,
-    columns: Vec<Laid<'a>>,
+    table: &'a ReportTable<'a>,
+    options: &'a ReportOptions,
+    columns: Vec<PlacedColumn<'a>>,
 }
 
-impl<'a> Layout<'a> {
-    fn new(profile: &'a Profile, table: &'a Table, options: &'a Options) -> Self {
+impl<'a> TableLayout<'a> {
+    fn new(profile: &'a Profile, table: &'a ReportTable, options: &'a ReportOptions) -> Self {
         let column = |&index: &usize| {
-            let key: &Key = &profile.keys[index];
+            let key: &SortKey = &profile.keys[index];
             let (_, heading) = key.labels();
             let mut cells = table
                 .rows
@@ -126,10 +127,10 @@ impl<'a> Layout<'a> {
             }
         };
         let lay = |chosen| match chosen {
-            Column::Figure(figure) => Some(Laid::Figure(figure)),
-            Column::Key(key) => {
+            ReportColumn::Figure(figure) => Some(PlacedColumn::Figure(figure)),
+            ReportColumn::Key(key) => {
                 let index = table.shown.iter().find(|&&at| profile.keys[at] == key);
-                index.map(column).map(Laid::Key)
+                index.map(column).map(PlacedColumn::Key)
             }
         };
         Self {
@@ -147,13 +148,15 @@ impl<'a> Layout<'a> {
         self.headings(out)?;
         let painter = self.table.painter(self.profile, self.options);
         for row in &self.table.rows {
-            let cell = |column: &Laid| match column {
-                &Laid::Figure(figure) => self.figures(figure, row),
-                Laid::Key(key) => key.pad(&self.profile.cells[row.cells[key.index]].to_string()),
+            let cell = |column: &PlacedColumn| match column {
+                &PlacedColumn::Figure(figure) => self.figures(figure, row),
+                PlacedColumn::Key(key) => {
+                    key.pad(&self.profile.cells[row.cells[key.index]].to_string())
+                }
             };
             let line: Vec<String> = self.columns.iter().map(cell).collect();
             writeln!(out, "  {}", line.join("  ").trim_end())?;
-            if self.options.graph.shape != Shape::None {
+            if self.options.graph.shape != GraphKind::None {
                 painter.draw(out, row.paths.clone(), row.children[0])?;
             }
         }
@@ -161,7 +164,7 @@ impl<'a> Layout<'a> {
     }
 
     fn headings(&self, out: &mut impl Write) -> io::Result<()> {
-        let Table { title, events, .. } = self.table;
+        let ReportTable { title, events, .. } = self.table;
         let mut total = Weight::default();
         events.iter().for_each(|&(_, weight)| total += weight);
         let noun = if events.len() > 1 { "events" } else { "event" };
@@ -171,14 +174,14 @@ impl<'a> Layout<'a> {
             abridged(total.samples)
         )?;
         writeln!(out, "# Event count (approx.): {}\n#", total.period)?;
-        let heading = |column: &Laid| {
+        let heading = |column: &PlacedColumn| {
             let (heading, width) = match column {
-                Laid::Key(key) => return key.pad(key.heading),
-                Laid::Figure(Figure::Children) => ("Children", 8),
-                Laid::Figure(Figure::Own) if self.profile.children => ("Self", 8),
-                Laid::Figure(Figure::Own) => ("Overhead", 8),
-                Laid::Figure(Figure::Samples) => ("Samples", 12),
-                Laid::Figure(Figure::Period) => ("Period", 12),
+                PlacedColumn::Key(key) => return key.pad(key.heading),
+                PlacedColumn::Figure(FigureColumn::Children) => ("Children", 8),
+                PlacedColumn::Figure(FigureColumn::Own) if self.profile.children => ("Self", 8),
+                PlacedColumn::Figure(FigureColumn::Own) => ("Overhead", 8),
+                PlacedColumn::Figure(FigureColumn::Samples) => ("Samples", 12),
+                PlacedColumn::Figure(FigureColumn::Period) => ("Period", 12),
             };
             " ".repeat(width * events.len() - heading.len()) + heading
         };
@@ -188,20 +191,20 @@ impl<'a> Layout<'a> {
         writeln!(out, "# {}\n#", rules.join("  "))
     }
 
-    fn figures(&self, figure: Figure, row: &Row) -> String {
+    fn figures(&self, figure: FigureColumn, row: &ReportRow) -> String {
         let one = |(column, (_, total)): (usize, &(usize, Weight))| match figure {
-            Figure::Children => self.share(percent(row.children[column], total.period)),
-            Figure::Own => self.share(percent(row.own[column].period, total.period)),
-            Figure::Samples => format!(" {:11}", row.own[column].samples),
-            Figure::Period => format!(" {:11}", row.own[column].period),
+            FigureColumn::Children => self.share(percent(row.children[column], total.period)),
+            FigureColumn::Own => self.share(percent(row.own[column].period, total.period)),
+            FigureColumn::Samples => format!(" {:11}", row.own[column].samples),
+            FigureColumn::Period => format!(" {:11}", row.own[column].period),
         };
         self.table.events.iter().enumerate().map(one).collect()
     }
 
     fn share(&self, percent: f64) -> String {
         match (self.options.style, percent) {
-            (Style::Coloured, 5.0..) => format!("\x1b[31m{percent:7.2}%\x1b[m"),
-            (Style::Coloured, 0.5..) => format!("\x1b[32m{percent:7.2}%\x1b[m"),
+            (OutputStyle::Coloured, 5.0..) => format!("\x1b[31m{percent:7.2}%\x1b[m"),
+            (OutputStyle::Coloured, 0.5..) => format!("\x1b[32m{percent:7.2}%\x1b[m"),
             _ => format!("{percent:7.2}%"),
         }
     }

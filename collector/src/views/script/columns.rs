@@ -9,7 +9,7 @@ use crate::perfdata::attr::{kind, sample};
 use crate::text::{did_you_mean, printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Column {
+pub enum ScriptField {
     Comm,
     Pid,
     Tid,
@@ -27,10 +27,10 @@ pub enum Column {
     Srcline,
 }
 
-use Column::*;
+use ScriptField::*;
 
 /// Each column's name, and what an event must sample to have it.
-const COLUMNS: [(&str, Column, u64); 15] = [
+const COLUMNS: [(&str, ScriptField, u64); 15] = [
     ("comm", Comm, 0),
     ("pid", Pid, sample::TID),
     ("tid", Tid, sample::TID),
@@ -57,19 +57,19 @@ const KINDS: [(&str, u32); 5] = [
 ];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Columns(u16);
+pub struct ScriptFields(u16);
 
-impl Columns {
-    fn of(columns: &[Column]) -> Self {
+impl ScriptFields {
+    fn of(columns: &[ScriptField]) -> Self {
         Self(columns.iter().fold(0, |set, &c| set | 1 << c as u16))
     }
 
     #[inline]
-    pub fn has(self, column: Column) -> bool {
+    pub fn has(self, column: ScriptField) -> bool {
         self.0 >> column as u16 & 1 != 0
     }
 
-    fn set(&mut self, column: Column, on: bool) {
+    fn set(&mut self, column: ScriptField, on: bool) {
         self.0 = self.0 & !(1 << column as u16) | u16::from(on) << column as u16;
     }
 
@@ -79,10 +79,10 @@ impl Columns {
 
     /// The columns of `event` under the `-F` options `choices`. A default that the event does not
     /// sample is dropped, and one that was asked for is an error.
-    pub fn choose(event: &EventDesc, choices: &[Choice]) -> Result<Self> {
+    pub fn choose(event: &EventDesc, choices: &[FieldsOption]) -> Result<Self> {
         let attr = &event.attr;
-        let applies = |choice: &&Choice| choice.kind.is_none_or(|kind| kind == attr.kind);
-        let choices: Vec<&Choice> = choices.iter().filter(applies).collect();
+        let applies = |choice: &&FieldsOption| choice.kind.is_none_or(|kind| kind == attr.kind);
+        let choices: Vec<&FieldsOption> = choices.iter().filter(applies).collect();
         let stacks = attr.sample_type & sample::CALLCHAIN != 0 && choices.is_empty();
         let mut columns = Self::of(&[Comm, Tid, Cpu, Time, Event]);
         columns.set(Trace, attr.kind == kind::TRACEPOINT);
@@ -117,13 +117,13 @@ impl Columns {
 
 /// One `-F [KIND:]FIELD,…` or `-F [KIND:]+FIELD,-FIELD,…`.
 #[derive(Clone, Debug)]
-pub struct Choice {
+pub struct FieldsOption {
     kind: Option<u32>,
     replaces: bool,
-    changes: Vec<(Column, bool)>,
+    changes: Vec<(ScriptField, bool)>,
 }
 
-impl FromStr for Choice {
+impl FromStr for FieldsOption {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -165,11 +165,11 @@ mod tests {
     use super::*;
     use crate::perfdata::Attr;
 
-    fn choose(kind: u32, choices: &[&str]) -> Result<Columns> {
+    fn choose(kind: u32, choices: &[&str]) -> Result<ScriptFields> {
         let mut event = EventDesc::new("demo", Attr::new(kind, 0), Vec::new());
         event.attr.sample_type = sample::IP | sample::TID | sample::TIME;
-        let choices: Result<Vec<Choice>> = choices.iter().map(|text| text.parse()).collect();
-        Columns::choose(&event, &choices?)
+        let choices: Result<Vec<FieldsOption>> = choices.iter().map(|text| text.parse()).collect();
+        ScriptFields::choose(&event, &choices?)
     }
 
     #[test]
@@ -181,7 +181,7 @@ mod tests {
             (&["trace:"], &[]),
         ] {
             let columns = choose(kind::TRACEPOINT, choices).unwrap();
-            assert_eq!(columns, Columns::of(expected), "{choices:?}");
+            assert_eq!(columns, ScriptFields::of(expected), "{choices:?}");
         }
     }
 

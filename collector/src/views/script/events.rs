@@ -2,39 +2,39 @@
 
 use anyhow::Result;
 
-use super::Options;
-use super::columns::{Column, Columns};
+use super::ScriptOptions;
+use super::columns::{ScriptField, ScriptFields};
 use crate::perfdata::EventDesc;
 use crate::perfdata::attr::{kind, sample};
 use crate::text::printable;
-use crate::tracefmt::{Format, Printer, put};
+use crate::tracefmt::{Format, TracepointPrinter, put};
 
 /// Names are not padded beyond this, or one long name would widen every line.
 const MAX_NAME_WIDTH: usize = 256;
 
 /// How the samples of one event are printed.
-pub struct Style {
-    pub columns: Columns,
+pub struct EventStyle {
+    pub columns: ScriptFields,
     /// What starts the event's part of a line: its padded name, or its JSON up to the time.
     pub label: Vec<u8>,
-    pub printer: Option<Printer>,
+    pub printer: Option<TracepointPrinter>,
     /// Whether a stack follows the line.
     pub stacks: bool,
     /// Whether that stack shows inlined calls.
     pub inline: bool,
 }
 
-pub struct Styles {
-    by_event: Vec<Option<Style>>,
+pub struct EventStyles {
+    by_event: Vec<Option<EventStyle>>,
     /// The longest name so far. Events that a stream adds later can only widen the column.
     name_width: usize,
 }
 
-impl Styles {
+impl EventStyles {
     /// Refuses at once the fields that some event cannot give.
-    pub fn new(events: &[EventDesc], options: &Options) -> Result<Self> {
+    pub fn new(events: &[EventDesc], options: &ScriptOptions) -> Result<Self> {
         for event in events.iter().filter(|event| !is_dummy(event)) {
-            Columns::choose(event, &options.fields)?;
+            ScriptFields::choose(event, &options.fields)?;
         }
         let widths = events.iter().map(|event| event.name.len());
         Ok(Self {
@@ -44,7 +44,12 @@ impl Styles {
     }
 
     #[inline]
-    pub fn of(&mut self, index: usize, event: &EventDesc, options: &Options) -> Result<&Style> {
+    pub fn of(
+        &mut self,
+        index: usize,
+        event: &EventDesc,
+        options: &ScriptOptions,
+    ) -> Result<&EventStyle> {
         if self.by_event.len() <= index {
             self.by_event.resize_with(index + 1, || None);
         }
@@ -53,22 +58,22 @@ impl Styles {
             slot => {
                 self.name_width = self.name_width.max(event.name.len());
                 let width = self.name_width.min(MAX_NAME_WIDTH);
-                slot.insert(Style::new(event, width, options)?)
+                slot.insert(EventStyle::new(event, width, options)?)
             }
         })
     }
 }
 
-impl Style {
+impl EventStyle {
     #[cold]
-    fn new(event: &EventDesc, name_width: usize, options: &Options) -> Result<Self> {
-        let columns = Columns::choose(event, &options.fields)?;
+    fn new(event: &EventDesc, name_width: usize, options: &ScriptOptions) -> Result<Self> {
+        let columns = ScriptFields::choose(event, &options.fields)?;
         let mut label = Vec::new();
         if options.json {
             label.extend(b"{\"event\":");
             put::json_string(&mut label, event.name.as_bytes());
             label.extend(b",\"time_ns\":");
-        } else if columns.has(Column::Event) {
+        } else if columns.has(ScriptField::Event) {
             put::text(&mut label, event.name.as_bytes());
             put::align_right(&mut label, 0, name_width);
             label.extend(b": ");
@@ -78,7 +83,7 @@ impl Style {
             columns,
             label,
             printer: printer(event),
-            stacks: samples(sample::CALLCHAIN) && columns.has(Column::Ip) && options.stacks,
+            stacks: samples(sample::CALLCHAIN) && columns.has(ScriptField::Ip) && options.stacks,
             inline: options.inline.unwrap_or(samples(sample::STACK_USER)),
         })
     }
@@ -90,7 +95,7 @@ fn is_dummy(event: &EventDesc) -> bool {
     (event.attr.kind, event.attr.config) == (kind::SOFTWARE, DUMMY)
 }
 
-fn printer(event: &EventDesc) -> Option<Printer> {
+fn printer(event: &EventDesc) -> Option<TracepointPrinter> {
     let name = printable(event.name.as_bytes());
     let Some(format) = &event.format else {
         if event.attr.kind == kind::TRACEPOINT {
@@ -100,5 +105,5 @@ fn printer(event: &EventDesc) -> Option<Printer> {
     };
     let format = Format::parse(&format.system, &format.text)
         .inspect_err(|error| log::warn!("the fields of {name} are not shown: {error:#}"));
-    Some(Printer::new(&format.ok()?))
+    Some(TracepointPrinter::new(&format.ok()?))
 }

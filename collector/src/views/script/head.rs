@@ -2,41 +2,45 @@
 
 use anyhow::Result;
 
-use super::Options;
-use super::columns::{Column, Columns};
+use super::ScriptOptions;
+use super::columns::{ScriptField, ScriptFields};
 use crate::kernel::calendar;
 use crate::perfdata::{ClockData, Tasks};
-use crate::tracefmt::put::{self, Snippet};
+use crate::tracefmt::put::{self, ShortText};
 
 const SECOND: u64 = 1_000_000_000;
 
 /// All that the task's columns depend on, but for its name.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Who {
+pub struct TaskKey {
     pub pid: i32,
     pub tid: i32,
     pub cpu: Option<u32>,
-    pub columns: Columns,
+    pub columns: ScriptFields,
     /// Whether the name goes unpadded, as it does above a stack.
     pub bare_name: bool,
 }
 
-impl Who {
+impl TaskKey {
     /// `named` is the thread whose name is shown.
     pub fn put(&self, out: &mut Vec<u8>, named: i32, tasks: &Tasks) {
         let has = |column| self.columns.has(column);
-        if has(Column::Comm) {
+        if has(ScriptField::Comm) {
             let start = out.len();
             out.extend_from_slice(tasks.name(named).as_bytes());
             put::align_right(out, start, if self.bare_name { 0 } else { 16 });
             out.push(b' ');
         }
-        if has(Column::Pid) || has(Column::Tid) {
-            let first = if has(Column::Pid) { self.pid } else { self.tid };
+        if has(ScriptField::Pid) || has(ScriptField::Tid) {
+            let first = if has(ScriptField::Pid) {
+                self.pid
+            } else {
+                self.tid
+            };
             let start = out.len();
             put::signed(out, first.into());
             put::align_right(out, start, 5);
-            if has(Column::Pid) && has(Column::Tid) {
+            if has(ScriptField::Pid) && has(ScriptField::Tid) {
                 out.push(b'/');
                 let start = out.len();
                 put::signed(out, self.tid.into());
@@ -44,7 +48,7 @@ impl Who {
             }
             out.push(b' ');
         }
-        if let Some(cpu) = self.cpu.filter(|_| has(Column::Cpu)) {
+        if let Some(cpu) = self.cpu.filter(|_| has(ScriptField::Cpu)) {
             out.push(b'[');
             put::decimal(out, cpu.into(), 3);
             out.extend_from_slice(b"] ");
@@ -53,15 +57,15 @@ impl Who {
 }
 
 /// The text for the task last seen on each CPU, which is nearly always the next one too.
-pub struct Recent([(Option<Who>, Vec<u8>); 64]);
+pub struct TaskTextCache([(Option<TaskKey>, Vec<u8>); 64]);
 
-impl Recent {
+impl TaskTextCache {
     pub fn new() -> Self {
         Self(std::array::from_fn(|_| Default::default()))
     }
 
     #[inline]
-    pub fn put(&mut self, out: &mut Vec<u8>, who: Who, render: impl FnOnce(&mut Vec<u8>)) {
+    pub fn put(&mut self, out: &mut Vec<u8>, who: TaskKey, render: impl FnOnce(&mut Vec<u8>)) {
         let slot = who.cpu.unwrap_or(who.tid as u32) as usize % self.0.len();
         let (last, text) = &mut self.0[slot];
         if *last != Some(who) {
@@ -80,7 +84,7 @@ impl Recent {
 
 /// What the time column counts from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Epoch {
+pub enum TimeOrigin {
     #[default]
     Boot,
     FirstLine,
@@ -88,21 +92,21 @@ pub enum Epoch {
 }
 
 /// Prints times. The text up to the decimal point is made once a second.
-pub struct Clock {
+pub struct TimePrinter {
     nanoseconds: bool,
-    epoch: Epoch,
+    epoch: TimeOrigin,
     zero: Option<u64>,
     wall: Option<ClockData>,
-    second: Option<(u64, Snippet)>,
-    wall_second: Option<(u64, Snippet)>,
+    second: Option<(u64, ShortText)>,
+    wall_second: Option<(u64, ShortText)>,
 }
 
-impl Clock {
-    pub fn new(options: &Options, wall: Option<ClockData>) -> Self {
+impl TimePrinter {
+    pub fn new(options: &ScriptOptions, wall: Option<ClockData>) -> Self {
         Self {
             nanoseconds: options.nanoseconds,
             epoch: options.epoch,
-            zero: (options.epoch == Epoch::Boot).then_some(0),
+            zero: (options.epoch == TimeOrigin::Boot).then_some(0),
             wall,
             second: None,
             wall_second: None,
@@ -110,8 +114,8 @@ impl Clock {
     }
 
     #[inline]
-    pub fn put(&mut self, out: &mut Vec<u8>, columns: Columns, time: u64) -> Result<()> {
-        if columns.has(Column::Tod) {
+    pub fn put(&mut self, out: &mut Vec<u8>, columns: ScriptFields, time: u64) -> Result<()> {
+        if columns.has(ScriptField::Tod) {
             let Some(wall) = self.wall else {
                 anyhow::bail!(
                     "the recording has no wall-clock time for `tod`: perf saves it only with `-k mono`"
@@ -127,9 +131,9 @@ impl Clock {
             );
             out.push(b' ');
         }
-        if columns.has(Column::Time) {
+        if columns.has(ScriptField::Time) {
             let since = time.saturating_sub(*self.zero.get_or_insert(time));
-            if self.epoch == Epoch::PreviousLine {
+            if self.epoch == TimeOrigin::PreviousLine {
                 self.zero = Some(time);
             }
             let whole = |seconds| format!("{seconds:5}");
@@ -143,7 +147,7 @@ impl Clock {
 #[inline]
 fn stamp(
     out: &mut Vec<u8>,
-    last: &mut Option<(u64, Snippet)>,
+    last: &mut Option<(u64, ShortText)>,
     time: u64,
     nanoseconds: bool,
     whole: impl FnOnce(u64) -> String,
@@ -151,7 +155,7 @@ fn stamp(
     let (seconds, fraction) = (time / SECOND, time % SECOND);
     let (_, text) = match last {
         Some(last) if last.0 == seconds => last,
-        _ => last.insert((seconds, Snippet::new((whole(seconds) + ".").as_bytes()))),
+        _ => last.insert((seconds, ShortText::new((whole(seconds) + ".").as_bytes()))),
     };
     text.put(out);
     match nanoseconds {

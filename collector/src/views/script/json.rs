@@ -1,19 +1,19 @@
 //! A sample as one line of JSON.
 
-use super::columns::Column;
-use super::events::Style;
-use super::head::{Recent, Who};
-use super::places::{Frame, Places};
+use super::columns::ScriptField;
+use super::events::EventStyle;
+use super::head::{TaskKey, TaskTextCache};
+use super::places::{AddressPrinter, Frame};
 use crate::perfdata::{Sample, Tasks};
 use crate::tracefmt::put;
 
 pub fn sample(
     out: &mut Vec<u8>,
     sample: &Sample,
-    style: &Style,
-    who: Who,
-    recent: &mut Recent,
-    places: &mut Places,
+    style: &EventStyle,
+    who: TaskKey,
+    recent: &mut TaskTextCache,
+    places: &mut AddressPrinter,
 ) {
     out.extend_from_slice(&style.label);
     put::decimal(out, sample.time, 1);
@@ -25,7 +25,7 @@ pub fn sample(
         Some(printer) => printer.json(sample.raw, out),
         None => out.extend_from_slice(b"{}"),
     }
-    if style.columns.has(Column::Ip) {
+    if style.columns.has(ScriptField::Ip) {
         out.extend_from_slice(b",\"stack\":[");
         let start = out.len();
         places.frames(sample, style, |found| {
@@ -37,7 +37,7 @@ pub fn sample(
     out.push(b'}');
 }
 
-fn task(out: &mut Vec<u8>, who: Who, tasks: &Tasks) {
+fn task(out: &mut Vec<u8>, who: TaskKey, tasks: &Tasks) {
     out.extend_from_slice(b",\"cpu\":");
     match who.cpu {
         Some(cpu) => put::decimal(out, cpu.into(), 1),

@@ -11,16 +11,16 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 
-pub use self::columns::Choice;
-use self::columns::{Column, Columns};
-use self::events::Styles;
-pub use self::head::Epoch;
-use self::head::{Clock, Recent, Who};
-use self::places::Places;
-use self::side_band::Note;
+pub use self::columns::FieldsOption;
+use self::columns::{ScriptField, ScriptFields};
+use self::events::EventStyles;
+pub use self::head::TimeOrigin;
+use self::head::{TaskKey, TaskTextCache, TimePrinter};
+use self::places::AddressPrinter;
+use self::side_band::SideBandRecord;
 use super::window::TimeWindow;
 use crate::host::cpus::CpuSet;
-use crate::perfdata::{EventDesc, Flag, Reader, Record, Sample, Tasks};
+use crate::perfdata::{AttrFlag, EventDesc, Reader, Record, Sample, Tasks};
 use crate::symbols::{self, Symbolizer};
 use crate::tracefmt::put;
 
@@ -28,11 +28,11 @@ use crate::tracefmt::put;
 const BATCH: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
-pub struct Options {
-    pub fields: Vec<Choice>,
+pub struct ScriptOptions {
+    pub fields: Vec<FieldsOption>,
     pub json: bool,
     pub nanoseconds: bool,
-    pub epoch: Epoch,
+    pub epoch: TimeOrigin,
     pub header: bool,
     pub show_tasks: bool,
     pub show_mmaps: bool,
@@ -43,13 +43,13 @@ pub struct Options {
     pub max_stack: usize,
     /// Whether stacks show inlined calls. By default those unwound from DWARF do.
     pub inline: Option<bool>,
-    pub symbols: symbols::Options,
-    pub only: Selection,
+    pub symbols: symbols::SymbolOptions,
+    pub only: SampleSelection,
 }
 
 /// Which samples are printed. An empty list admits all.
 #[derive(Clone, Debug, Default)]
-pub struct Selection {
+pub struct SampleSelection {
     pub time: Option<TimeWindow>,
     pub cpus: Option<CpuSet>,
     pub pids: Vec<i32>,
@@ -57,7 +57,7 @@ pub struct Selection {
     pub comms: Vec<String>,
 }
 
-impl Selection {
+impl SampleSelection {
     #[inline]
     fn admits(&self, sample: &Sample, tasks: &Tasks) -> bool {
         let on = |cpus: &CpuSet| sample.cpu.is_some_and(|cpu| cpus.contains(cpu));
@@ -73,8 +73,8 @@ impl Selection {
 }
 
 /// Prints all that `reader` gives. A closed `output` ends it early, and is no error.
-pub fn print(mut reader: Reader, mut output: impl Write, options: &Options) -> Result<()> {
-    let mut script = Script::new(&reader, options)?;
+pub fn print(mut reader: Reader, mut output: impl Write, options: &ScriptOptions) -> Result<()> {
+    let mut script = ScriptPrinter::new(&reader, options)?;
     let read = script.run(&mut reader, &mut output);
     let written = write(&mut output, &mut script.text).context(WRITE_FAILED);
     if let Err(error) = read.and(written) {
@@ -100,26 +100,26 @@ fn write(output: &mut impl Write, text: &mut Vec<u8>) -> io::Result<()> {
     written
 }
 
-struct Script<'a> {
-    options: &'a Options,
-    styles: Styles,
+struct ScriptPrinter<'a> {
+    options: &'a ScriptOptions,
+    styles: EventStyles,
     /// The columns that start the line of a record that is not a sample.
-    note_columns: Columns,
-    places: Places,
-    recent: Recent,
-    clock: Clock,
+    note_columns: ScriptFields,
+    places: AddressPrinter,
+    recent: TaskTextCache,
+    clock: TimePrinter,
     /// Whole lines that are not written yet.
     text: Vec<u8>,
 }
 
-impl<'a> Script<'a> {
-    fn new(reader: &Reader, options: &'a Options) -> Result<Self> {
+impl<'a> ScriptPrinter<'a> {
+    fn new(reader: &Reader, options: &'a ScriptOptions) -> Result<Self> {
         let (events, metadata) = (reader.events(), reader.metadata());
         let symbols = Symbolizer::new(options.symbols.clone(), metadata);
         let first = events
             .first()
-            .map(|event| Columns::choose(event, &options.fields));
-        let has_switches = |event: &EventDesc| event.attr.has(Flag::ContextSwitch);
+            .map(|event| ScriptFields::choose(event, &options.fields));
+        let has_switches = |event: &EventDesc| event.attr.has(AttrFlag::ContextSwitch);
         if options.show_switches && !events.iter().any(has_switches) {
             log::warn!(
                 "only `perf record --switch-events` writes switch records; here, record \
@@ -132,11 +132,15 @@ impl<'a> Script<'a> {
         }
         Ok(Self {
             options,
-            styles: Styles::new(events, options)?,
+            styles: EventStyles::new(events, options)?,
             note_columns: first.and_then(Result::ok).unwrap_or_default(),
-            places: Places::new(symbols, &metadata.tracing.printk_formats, options.max_stack),
-            recent: Recent::new(),
-            clock: Clock::new(options, metadata.clock),
+            places: AddressPrinter::new(
+                symbols,
+                &metadata.tracing.printk_formats,
+                options.max_stack,
+            ),
+            recent: TaskTextCache::new(),
+            clock: TimePrinter::new(options, metadata.clock),
             text,
         })
     }
@@ -163,7 +167,7 @@ impl<'a> Script<'a> {
         if columns.is_empty() || !self.options.only.admits(sample, places.symbols.tasks()) {
             return Ok(());
         }
-        let who = Who {
+        let who = TaskKey {
             pid: sample.pid,
             tid: sample.tid,
             cpu: sample.cpu,
@@ -178,7 +182,7 @@ impl<'a> Script<'a> {
         let render = |out: &mut _| who.put(out, who.tid, places.symbols.tasks());
         self.recent.put(out, who, render);
         self.clock.put(out, columns, sample.time)?;
-        if columns.has(Column::Period) {
+        if columns.has(ScriptField::Period) {
             let start = out.len();
             put::decimal(out, sample.period, 1);
             put::align_right(out, start, 10);
@@ -188,14 +192,14 @@ impl<'a> Script<'a> {
         if let Some(printer) = style
             .printer
             .as_ref()
-            .filter(|_| columns.has(Column::Trace))
+            .filter(|_| columns.has(ScriptField::Trace))
         {
             printer.print(sample.raw, places, out);
         }
-        if columns.has(Column::Addr) {
+        if columns.has(ScriptField::Addr) {
             places.put_data(out, sample, columns);
         }
-        if columns.has(Column::Ip) {
+        if columns.has(ScriptField::Ip) {
             places.put_code(out, sample, style);
         }
         out.push(b'\n');
@@ -205,14 +209,14 @@ impl<'a> Script<'a> {
     fn side_band(&mut self, record: &Record) -> Result<()> {
         self.places.symbols.observe(record);
         self.recent.forget();
-        let Some(note) = Note::of(record, self.options) else {
+        let Some(note) = SideBandRecord::of(record, self.options) else {
             return Ok(());
         };
         let out = &mut self.text;
         if self.options.json {
             return Ok(writeln!(out, "{}", note.json())?);
         }
-        let who = Who {
+        let who = TaskKey {
             pid: note.origin.pid,
             tid: note.origin.tid,
             cpu: Some(note.origin.cpu),

@@ -1,22 +1,22 @@
 //! Addresses as text: a sample's own, its stack, and those inside a tracepoint's record.
 
-use super::columns::{Column, Columns};
-use super::events::Style;
+use super::columns::{ScriptField, ScriptFields};
+use super::events::EventStyle;
 use crate::perfdata::{CpuMode, Sample};
-use crate::symbols::{Location, SourceFrame, Symbolizer};
-use crate::tracefmt::{ConstantStrings, Kernel, put};
+use crate::symbols::{CodeLocation, SourceFrame, Symbolizer};
+use crate::tracefmt::{ConstantStrings, KernelAddresses, put};
 
-pub struct Places {
+pub struct AddressPrinter {
     pub symbols: Symbolizer,
     strings: ConstantStrings,
     max_stack: usize,
-    stack: Vec<Location>,
+    stack: Vec<CodeLocation>,
 }
 
 /// A place in the code, as one line of a stack or one element of a JSON array shows it.
 #[derive(Clone, Copy)]
 pub struct Frame<'a> {
-    pub at: Location,
+    pub at: CodeLocation,
     /// The function and the offset into it. For an inlined call, into the one that holds it.
     pub function: Option<(&'a str, u64)>,
     pub module: &'a str,
@@ -24,7 +24,7 @@ pub struct Frame<'a> {
     pub inlined: bool,
 }
 
-impl Kernel for Places {
+impl KernelAddresses for AddressPrinter {
     fn symbol(&mut self, address: u64) -> Option<(&str, u64)> {
         self.symbols.kernel_symbol(address)
     }
@@ -34,7 +34,7 @@ impl Kernel for Places {
     }
 }
 
-impl Places {
+impl AddressPrinter {
     pub fn new(symbols: Symbolizer, printk_formats: &str, max_stack: usize) -> Self {
         Self {
             symbols,
@@ -45,7 +45,7 @@ impl Places {
     }
 
     /// Visits the frames of the stack, leaf first, or the sample's own address if none is shown.
-    pub fn frames(&mut self, sample: &Sample, style: &Style, mut visit: impl FnMut(Frame)) {
+    pub fn frames(&mut self, sample: &Sample, style: &EventStyle, mut visit: impl FnMut(Frame)) {
         self.stack.clear();
         if style.stacks {
             self.symbols.stack(sample, &mut self.stack);
@@ -55,7 +55,7 @@ impl Places {
         }
         let inline = style.stacks && style.inline;
         for &at in &self.stack {
-            let wanted = inline || style.columns.has(Column::Srcline);
+            let wanted = inline || style.columns.has(ScriptField::Srcline);
             let sources = wanted.then(|| self.symbols.inlined(at));
             let sources = sources.as_deref().unwrap_or_default();
             let mut frame = frame(&self.symbols, at);
@@ -78,7 +78,7 @@ impl Places {
     }
 
     /// The `ip` column and those that describe it.
-    pub fn put_code(&mut self, out: &mut Vec<u8>, sample: &Sample, style: &Style) {
+    pub fn put_code(&mut self, out: &mut Vec<u8>, sample: &Sample, style: &EventStyle) {
         out.push(if style.stacks { b'\n' } else { b' ' });
         self.frames(sample, style, |frame| {
             out.extend(style.stacks.then_some(b'\t'));
@@ -93,7 +93,7 @@ impl Places {
                 },
             );
             frame.put_names(out, style.columns);
-            if style.columns.has(Column::Srcline) {
+            if style.columns.has(ScriptField::Srcline) {
                 frame.put_source(out);
             }
             if frame.inlined {
@@ -104,7 +104,7 @@ impl Places {
     }
 
     /// The `addr` column. That of a page fault is described like an `ip`.
-    pub fn put_data(&mut self, out: &mut Vec<u8>, sample: &Sample, columns: Columns) {
+    pub fn put_data(&mut self, out: &mut Vec<u8>, sample: &Sample, columns: ScriptFields) {
         use perf_event_open_sys::bindings as perf;
         const FAULTS: [u32; 3] = [
             perf::PERF_COUNT_SW_PAGE_FAULTS,
@@ -121,7 +121,7 @@ impl Places {
     }
 }
 
-fn frame(symbols: &Symbolizer, at: Location) -> Frame<'_> {
+fn frame(symbols: &Symbolizer, at: CodeLocation) -> Frame<'_> {
     let symbol = at.symbol.map(|id| symbols.symbol(id));
     Frame {
         at,
@@ -139,17 +139,17 @@ fn address(out: &mut Vec<u8>, value: u64) {
 }
 
 impl Frame<'_> {
-    fn put_names(&self, out: &mut Vec<u8>, columns: Columns) {
-        if columns.has(Column::Sym) {
+    fn put_names(&self, out: &mut Vec<u8>, columns: ScriptFields) {
+        if columns.has(ScriptField::Sym) {
             out.push(b' ');
             let name = self.function.map_or("[unknown]", |(name, _)| name);
             out.extend_from_slice(name.as_bytes());
-            if let Some((_, offset)) = self.function.filter(|_| columns.has(Column::Symoff)) {
+            if let Some((_, offset)) = self.function.filter(|_| columns.has(ScriptField::Symoff)) {
                 out.push(b'+');
                 put::address(out, offset);
             }
         }
-        if columns.has(Column::Dso) && !self.inlined {
+        if columns.has(ScriptField::Dso) && !self.inlined {
             out.extend_from_slice(b" (");
             put::text(out, self.module.as_bytes());
             out.push(b')');

@@ -2,16 +2,16 @@
 
 use std::fmt::Write;
 
-use super::Options;
+use super::ScriptOptions;
 use crate::kernel::calendar;
 use crate::perfdata::{
-    Comm, Lost, LostKind, Metadata, Mmap, Origin, Record, Switch, SwitchKind, Task,
+    Comm, Lost, LostKind, Metadata, Mmap, Record, SampleIdTrailer, Switch, SwitchKind, Task,
 };
 use crate::text::printable;
 
 /// A record that the options ask to see.
-pub struct Note {
-    pub origin: Origin,
+pub struct SideBandRecord {
+    pub origin: SampleIdTrailer,
     /// The thread that it is about.
     pub tid: i32,
     /// Its type, without `PERF_RECORD_`.
@@ -20,8 +20,8 @@ pub struct Note {
     pub detail: String,
 }
 
-impl Note {
-    pub fn of(record: &Record, options: &Options) -> Option<Self> {
+impl SideBandRecord {
+    pub fn of(record: &Record, options: &ScriptOptions) -> Option<Self> {
         let (origin, tid, (kind, detail)) = match record {
             Record::Comm(r) if options.show_tasks => (r.origin, r.tid, ("COMM", comm(r))),
             Record::Fork(r) if options.show_tasks => (r.origin, r.tid, ("FORK", task(r))),

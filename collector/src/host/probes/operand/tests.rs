@@ -6,9 +6,9 @@ use super::*;
 const PROBE: u64 = 0x1000;
 const COUNTER: u64 = 0x4_2010;
 
-fn decode(arch: Arch, text: &str) -> Result<Operand> {
+fn decode(arch: Arch, text: &str) -> Result<UsdtOperand> {
     let symbol = |name: &str| (name == "counter").then_some(COUNTER).context("no symbol");
-    let place = Place {
+    let place = OperandContext {
         arch,
         address: PROBE,
         symbol: &symbol,
@@ -118,7 +118,7 @@ proptest! {
         displacement: i32, base in 8..16_u16, index in 8..16_u16, scale in 0..4_u8,
         size in prop::sample::select(vec![1_i8, 2, 4, 8, -1, -2, -4, -8]),
     ) {
-        let expected = |constant, base, index| Operand {
+        let expected = |constant, base, index| UsdtOperand {
             constant, base, index, scale,
             in_memory: true,
             size: size.unsigned_abs(),

@@ -13,13 +13,13 @@ use crate::perfdata::wire::{self, kind};
 use crate::perfdata::{Comm, Record, Task, Tasks};
 
 #[derive(Default)]
-pub struct Exited {
+pub struct ExitedTasks {
     tasks: Tasks,
     /// No sample after this time is theirs.
     until: u64,
 }
 
-impl Exited {
+impl ExitedTasks {
     pub(super) fn new(tasks: Tasks, until: u64) -> Self {
         Self { tasks, until }
     }

@@ -9,12 +9,12 @@ use std::fmt::Write;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::Options;
+use super::ExportOptions;
 use super::stacks::{Frame, Stacks};
 use crate::perfdata::Reader;
 use crate::text::printable;
 
-pub fn page(stacks: &Stacks, reader: &Reader, options: &Options) -> Result<String> {
+pub fn page(stacks: &Stacks, reader: &Reader, options: &ExportOptions) -> Result<String> {
     let graphs = stacks.trees.iter().map(|tree| {
         let rows = tree.walk().map(|(depth, node)| {
             (
@@ -24,7 +24,7 @@ pub fn page(stacks: &Stacks, reader: &Reader, options: &Options) -> Result<Strin
                 node.total.samples,
             )
         });
-        Graph {
+        EventGraph {
             event: &tree.event,
             rows: rows.collect(),
         }
@@ -34,7 +34,7 @@ pub fn page(stacks: &Stacks, reader: &Reader, options: &Options) -> Result<Strin
         .clone()
         .unwrap_or_else(|| title::of(&reader.metadata().cmdline));
     let lost = reader.losses().total();
-    let data = Data {
+    let data = PageData {
         title: &printable(title.as_bytes()),
         notes: Vec::from_iter((lost > 0).then(|| format!("{lost} lost"))),
         frames: &stacks.frames,
@@ -49,15 +49,15 @@ pub fn page(stacks: &Stacks, reader: &Reader, options: &Options) -> Result<Strin
 
 /// `Data` in `page.js`.
 #[derive(Serialize)]
-struct Data<'a> {
+struct PageData<'a> {
     title: &'a str,
     notes: Vec<String>,
     frames: &'a [Frame],
-    graphs: Vec<Graph<'a>>,
+    graphs: Vec<EventGraph<'a>>,
 }
 
 #[derive(Serialize)]
-struct Graph<'a> {
+struct EventGraph<'a> {
     event: &'a str,
     rows: Vec<(usize, usize, u64, u64)>,
 }

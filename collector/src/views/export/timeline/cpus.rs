@@ -5,21 +5,21 @@
 
 use std::collections::BTreeMap;
 
-use super::perfetto::{Runner, Switch, Trace};
+use super::perfetto::{ContextSwitch, PerfettoTrace, SchedTask};
 
 /// Added to the host's id of a task with none in the recorder's namespace. No real id is so large.
 const OUTSIDE: i64 = 10_000_000;
 
 #[derive(Default)]
-struct Cpu {
+struct CpuTrack {
     /// The last switch, held back until the next shows whether its task ran all the way. Until then
     /// that task has the host's id.
-    held: Option<Switch>,
+    held: Option<ContextSwitch>,
 }
 
 #[derive(Default)]
-pub struct Cpus {
-    by_number: BTreeMap<u32, Cpu>,
+pub struct CpuTracks {
+    by_number: BTreeMap<u32, CpuTrack>,
     /// Whether samples have other ids than the host's. That of a reaped task, -1, does not tell.
     is_namespaced: bool,
     /// The stretches that had one end only.
@@ -27,9 +27,15 @@ pub struct Cpus {
     pub drawn: u64,
 }
 
-impl Cpus {
+impl CpuTracks {
     /// `switch` has the host's ids. `tid` is the sample's, which the thread's own track has too.
-    pub fn switch(&mut self, trace: &mut Trace, number: u32, tid: i32, mut switch: Switch) {
+    pub fn switch(
+        &mut self,
+        trace: &mut PerfettoTrace,
+        number: u32,
+        tid: i32,
+        mut switch: ContextSwitch,
+    ) {
         let host_tid = switch.prev.tid;
         if tid >= 0 && host_tid != 0 {
             self.is_namespaced = i64::from(tid) != host_tid;
@@ -51,10 +57,10 @@ impl Cpus {
                 self.undrawn += 1;
                 // A stretch of no length, so that the state in which the task leaves is kept.
                 if switch.prev.tid != 0 {
-                    let (prev, next) = (Runner::default(), switch.prev.clone());
+                    let (prev, next) = (SchedTask::default(), switch.prev.clone());
                     trace.switch(
                         number,
-                        &Switch {
+                        &ContextSwitch {
                             time: switch.time,
                             prev,
                             prev_state: 0,
@@ -68,7 +74,7 @@ impl Cpus {
     }
 
     /// No more is known of one CPU, or of any: events were lost, or the recording is over.
-    pub fn lose_sight(&mut self, trace: &mut Trace, of: Option<u32>) {
+    pub fn lose_sight(&mut self, trace: &mut PerfettoTrace, of: Option<u32>) {
         let numbers = of.map_or(0..=u32::MAX, |number| number..=number);
         for (&number, cpu) in self.by_number.range_mut(numbers) {
             cpu.go_blank(trace, number);
@@ -76,14 +82,14 @@ impl Cpus {
     }
 }
 
-impl Cpu {
+impl CpuTrack {
     /// Writes the held switch as one to the idle task, which Perfetto draws as nothing.
-    fn go_blank(&mut self, trace: &mut Trace, number: u32) {
+    fn go_blank(&mut self, trace: &mut PerfettoTrace, number: u32) {
         if let Some(held) = self.held.take().filter(|held| held.prev.tid != 0) {
             trace.switch(
                 number,
-                &Switch {
-                    next: Runner::default(),
+                &ContextSwitch {
+                    next: SchedTask::default(),
                     ..held
                 },
             );

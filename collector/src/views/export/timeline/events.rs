@@ -1,7 +1,9 @@
 //! What each event becomes on the timeline, worked out when its first sample comes.
 
-use super::perfetto::{Arguments, Key, Label, Runner, Switch, Trace, Value};
-use super::threads::Call;
+use super::perfetto::{
+    ArgumentValue, ContextSwitch, EventArguments, InternedKey, Label, PerfettoTrace, SchedTask,
+};
+use super::threads::SyscallId;
 use crate::perfdata::{EventDesc, Sample};
 use crate::text::{printable, until_nul};
 use crate::tracefmt::{Field, FieldKind, Format};
@@ -9,30 +11,30 @@ use crate::tracefmt::{Field, FieldKind, Format};
 /// The bytes of an array that are shown.
 const MAX_ARRAY_BYTES: usize = 256;
 
-pub enum Role {
+pub enum TimelineRole {
     Instant,
     Switch,
-    Enter(Callee),
-    Exit(Callee),
+    Enter(SyscallName),
+    Exit(SyscallName),
 }
 
-pub enum Callee {
-    Named(Call),
+pub enum SyscallName {
+    Named(SyscallId),
     /// The field `id` has its number.
     Numbered,
 }
 
-pub struct Event {
+pub struct TimelineEvent {
     pub label: Label,
-    pub role: Role,
+    pub role: TimelineRole,
     format: Option<Format>,
     /// One for each of the format's own fields.
-    keys: Vec<Key>,
+    keys: Vec<InternedKey>,
 }
 
-impl Event {
+impl TimelineEvent {
     /// With `raw_spans`, `raw_syscalls` makes spans. Beside `syscalls` they would overlap.
-    pub fn new(desc: &EventDesc, raw_spans: bool, trace: &mut Trace) -> Self {
+    pub fn new(desc: &EventDesc, raw_spans: bool, trace: &mut PerfettoTrace) -> Self {
         let name = printable(desc.name.as_bytes());
         let format = desc.format.as_ref().and_then(|format| {
             let parsed = Format::parse(&format.system, &format.text);
@@ -40,9 +42,9 @@ impl Event {
                 .inspect_err(|error| log::warn!("the fields of {name} are left out: {error:#}"))
                 .ok()
         });
-        let role = format
-            .as_ref()
-            .map_or(Role::Instant, |format| role(format, raw_spans, trace));
+        let role = format.as_ref().map_or(TimelineRole::Instant, |format| {
+            role(format, raw_spans, trace)
+        });
         let fields = format.iter().flat_map(Format::own_fields);
         let keys = fields.map(|field| trace.key(&field.name)).collect();
         Self {
@@ -57,13 +59,13 @@ impl Event {
         self.format.is_some()
     }
 
-    pub fn add_fields(&self, raw: &[u8], arguments: &mut Arguments) {
+    pub fn add_fields(&self, raw: &[u8], arguments: &mut EventArguments) {
         let fields = self.format.iter().flat_map(Format::own_fields);
         for (field, &key) in fields.zip(&self.keys) {
             if let (FieldKind::Integer, Some(number)) = (&field.kind, field.integer(raw)) {
                 arguments.add(key, integer(field, number));
             } else if let Some(bytes) = field.bytes(raw) {
-                arguments.add(key, Value::Text(&text(field, bytes)));
+                arguments.add(key, ArgumentValue::Text(&text(field, bytes)));
             }
         }
     }
@@ -78,16 +80,16 @@ impl Event {
         )
     }
 
-    pub fn switch(&self, sample: &Sample) -> Option<Switch> {
+    pub fn switch(&self, sample: &Sample) -> Option<ContextSwitch> {
         let runner = |[name, tid, priority]: [&str; 3]| {
             let name = self.format.as_ref()?.field(name)?;
-            Some(Runner {
+            Some(SchedTask {
                 name: text(name, name.bytes(sample.raw)?),
                 tid: self.integer(tid, sample.raw)?,
                 priority: self.integer(priority, sample.raw)?,
             })
         };
-        Some(Switch {
+        Some(ContextSwitch {
             time: sample.time,
             prev: runner(["prev_comm", "prev_pid", "prev_prio"])?,
             prev_state: self.integer("prev_state", sample.raw)?,
@@ -96,30 +98,30 @@ impl Event {
     }
 }
 
-fn role(format: &Format, raw_spans: bool, trace: &mut Trace) -> Role {
+fn role(format: &Format, raw_spans: bool, trace: &mut PerfettoTrace) -> TimelineRole {
     let mut named = |prefix| {
-        Some(Callee::Named(Call(
+        Some(SyscallName::Named(SyscallId(
             trace.label(format.name.strip_prefix(prefix)?),
         )))
     };
     match (format.system.as_str(), format.name.as_str()) {
-        ("sched", "sched_switch") => Role::Switch,
-        ("raw_syscalls", "sys_enter") if raw_spans => Role::Enter(Callee::Numbered),
-        ("raw_syscalls", "sys_exit") if raw_spans => Role::Exit(Callee::Numbered),
+        ("sched", "sched_switch") => TimelineRole::Switch,
+        ("raw_syscalls", "sys_enter") if raw_spans => TimelineRole::Enter(SyscallName::Numbered),
+        ("raw_syscalls", "sys_exit") if raw_spans => TimelineRole::Exit(SyscallName::Numbered),
         ("syscalls", _) => match (named("sys_enter_"), named("sys_exit_")) {
-            (Some(callee), _) => Role::Enter(callee),
-            (_, Some(callee)) => Role::Exit(callee),
-            _ => Role::Instant,
+            (Some(callee), _) => TimelineRole::Enter(callee),
+            (_, Some(callee)) => TimelineRole::Exit(callee),
+            _ => TimelineRole::Instant,
         },
-        _ => Role::Instant,
+        _ => TimelineRole::Instant,
     }
 }
 
-fn integer(field: &Field, number: u64) -> Value<'static> {
+fn integer(field: &Field, number: u64) -> ArgumentValue<'static> {
     match field.signed {
-        _ if field.c_type.ends_with('*') => Value::Address(number),
-        true => Value::Signed(number.cast_signed()),
-        false => Value::Unsigned(number),
+        _ if field.c_type.ends_with('*') => ArgumentValue::Address(number),
+        true => ArgumentValue::Signed(number.cast_signed()),
+        false => ArgumentValue::Unsigned(number),
     }
 }
 

@@ -6,21 +6,21 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use super::perfetto::{Arguments, Phase, Trace, TrackId};
-use crate::perfdata::Origin;
+use super::perfetto::{EventArguments, PerfettoTrace, Phase, TrackId};
+use crate::perfdata::SampleIdTrailer;
 
 /// How long after a silence our recorder may report it, having drained its rings first.
 const REPORTED_WITHIN_NS: u64 = 50_000_000;
 
 #[derive(Default)]
-struct Silences {
+struct CpuSilences {
     /// The time of the last sample, or the end of the last gap.
     last_seen: Option<u64>,
     /// The recent stretches without a sample, less those that a later one is as long as.
     longest: VecDeque<Range<u64>>,
 }
 
-impl Silences {
+impl CpuSilences {
     fn saw(&mut self, time: u64) {
         let start = self.last_seen.unwrap_or(time);
         let end = *self.last_seen.insert(time.max(start));
@@ -35,7 +35,7 @@ impl Silences {
     }
 
     /// From the start of the longest silence that the notice can be about, until the notice.
-    fn gap(&mut self, notice: &Origin) -> Range<u64> {
+    fn gap(&mut self, notice: &SampleIdTrailer) -> Range<u64> {
         // The kernel's notice names a task, and comes with the first sample that fits again.
         let since = self.last_seen.filter(|_| notice.tid != -1).unwrap_or(0);
         self.saw(notice.time);
@@ -47,22 +47,22 @@ impl Silences {
 
 /// By CPU, which a recording may not name.
 #[derive(Default)]
-pub struct Gaps {
-    silences: BTreeMap<Option<u32>, Silences>,
+pub struct LossIntervals {
+    silences: BTreeMap<Option<u32>, CpuSilences>,
     tracks: BTreeMap<Option<u32>, TrackId>,
 }
 
-impl Gaps {
+impl LossIntervals {
     pub fn saw(&mut self, cpu: Option<u32>, time: u64) {
         self.silences.entry(cpu).or_default().saw(time);
     }
 
     pub fn mark(
         &mut self,
-        trace: &mut Trace,
+        trace: &mut PerfettoTrace,
         cpu: Option<u32>,
-        notice: &Origin,
-        arguments: &Arguments,
+        notice: &SampleIdTrailer,
+        arguments: &EventArguments,
     ) {
         let track = *self.tracks.entry(cpu).or_insert_with(|| {
             let track = trace.new_track();
@@ -73,7 +73,13 @@ impl Gaps {
         let gap = self.silences.entry(cpu).or_default().gap(notice);
         let label = trace.label("lost events");
         trace.event(gap.start, track, Phase::Begin, label, arguments);
-        trace.event(gap.end, track, Phase::End, label, &Arguments::default());
+        trace.event(
+            gap.end,
+            track,
+            Phase::End,
+            label,
+            &EventArguments::default(),
+        );
     }
 }
 
@@ -84,12 +90,12 @@ mod tests {
     const MS: u64 = 1_000_000;
 
     fn gap(samples: &[u64], tid: i32, time: u64) -> Range<u64> {
-        let mut silences = Silences::default();
+        let mut silences = CpuSilences::default();
         samples.iter().for_each(|ms| silences.saw(ms * MS));
-        let gap = silences.gap(&Origin {
+        let gap = silences.gap(&SampleIdTrailer {
             tid,
             time: time * MS,
-            ..Origin::default()
+            ..SampleIdTrailer::default()
         });
         gap.start / MS..gap.end / MS
     }

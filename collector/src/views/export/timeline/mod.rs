@@ -15,22 +15,22 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use syscalls::Sysno;
 
-use super::Options;
+use super::ExportOptions;
 use crate::perfdata::attr::sample;
 use crate::perfdata::{EventDesc, Lost, LostKind, Reader, Record, Sample};
-use crate::symbols::{Location, Symbolizer};
+use crate::symbols::{CodeLocation, Symbolizer};
 use crate::text::printable;
-use cpus::Cpus;
-use events::{Callee, Event, Role};
-use gaps::Gaps;
-use perfetto::{Arguments, Trace, Value};
-use threads::{Call, Mark, Threads};
+use cpus::CpuTracks;
+use events::{SyscallName, TimelineEvent, TimelineRole};
+use gaps::LossIntervals;
+use perfetto::{ArgumentValue, EventArguments, PerfettoTrace};
+use threads::{Mark, SyscallId, ThreadTracks};
 
 const BATCH_BYTES: usize = 1 << 16;
 /// No architecture numbers its system calls beyond this, so the rest share one name.
 const MAX_CALL: i64 = 4096;
 
-pub fn write(out: &mut dyn Write, reader: &mut Reader, options: &Options) -> Result<()> {
+pub fn write(out: &mut dyn Write, reader: &mut Reader, options: &ExportOptions) -> Result<()> {
     let mut timeline = Timeline::new(reader, options);
     while let Some(record) = reader.next_record()? {
         match record {
@@ -50,14 +50,14 @@ pub fn write(out: &mut dyn Write, reader: &mut Reader, options: &Options) -> Res
 }
 
 struct Timeline<'a> {
-    options: &'a Options,
-    trace: Trace,
+    options: &'a ExportOptions,
+    trace: PerfettoTrace,
     symbols: Symbolizer,
-    events: FxHashMap<usize, Event>,
-    cpus: Cpus,
-    gaps: Gaps,
-    threads: Threads,
-    stack: Vec<Location>,
+    events: FxHashMap<usize, TimelineEvent>,
+    cpus: CpuTracks,
+    gaps: LossIntervals,
+    threads: ThreadTracks,
+    stack: Vec<CodeLocation>,
     raw_spans: bool,
     /// Whether the recording's system call numbers are those of this machine.
     native: bool,
@@ -65,7 +65,7 @@ struct Timeline<'a> {
 }
 
 impl<'a> Timeline<'a> {
-    fn new(reader: &Reader, options: &'a Options) -> Self {
+    fn new(reader: &Reader, options: &'a ExportOptions) -> Self {
         let taken = reader
             .events()
             .iter()
@@ -73,12 +73,12 @@ impl<'a> Timeline<'a> {
         let mut formats = taken.filter_map(|event| event.format.as_ref());
         Self {
             options,
-            trace: Trace::new(),
+            trace: PerfettoTrace::new(),
             symbols: Symbolizer::new(options.symbols.clone(), reader.metadata()),
             events: FxHashMap::default(),
-            cpus: Cpus::default(),
-            gaps: Gaps::default(),
-            threads: Threads::default(),
+            cpus: CpuTracks::default(),
+            gaps: LossIntervals::default(),
+            threads: ThreadTracks::default(),
             stack: Vec::new(),
             raw_spans: !formats.any(|format| format.system == "syscalls"),
             native: reader.metadata().arch == std::env::consts::ARCH,
@@ -102,7 +102,7 @@ impl<'a> Timeline<'a> {
             ..
         } = self;
         let event = self.events.entry(sample.event);
-        let event = event.or_insert_with(|| Event::new(sample.desc, self.raw_spans, trace));
+        let event = event.or_insert_with(|| TimelineEvent::new(sample.desc, self.raw_spans, trace));
         threads.name(
             trace,
             sample.pid,
@@ -110,7 +110,7 @@ impl<'a> Timeline<'a> {
             &symbols.tasks().name(sample.tid),
         );
         let has_stack = !sample.callchain.is_empty() || !sample.stack.is_empty();
-        if let (Role::Switch, Some(cpu)) = (&event.role, sample.cpu)
+        if let (TimelineRole::Switch, Some(cpu)) = (&event.role, sample.cpu)
             && let Some(switch) = event.switch(sample)
         {
             self.cpus.switch(trace, cpu, sample.tid, switch);
@@ -120,16 +120,16 @@ impl<'a> Timeline<'a> {
             }
         }
 
-        let mut arguments = Arguments::default();
+        let mut arguments = EventArguments::default();
         event.add_fields(sample.raw, &mut arguments);
         if sample.period != 1 {
-            arguments.add(trace.key("period"), Value::Unsigned(sample.period));
+            arguments.add(trace.key("period"), ArgumentValue::Unsigned(sample.period));
         }
         if has_stack || !event.has_fields() {
             symbols.stack(sample, &mut self.stack);
             arguments.add(
                 trace.key("stack"),
-                Value::Text(&describe(&self.stack, symbols)),
+                ArgumentValue::Text(&describe(&self.stack, symbols)),
             );
         }
         let mark = Mark {
@@ -137,15 +137,15 @@ impl<'a> Timeline<'a> {
             label: event.label,
             arguments,
         };
-        let (Role::Enter(callee) | Role::Exit(callee)) = &event.role else {
+        let (TimelineRole::Enter(callee) | TimelineRole::Exit(callee)) = &event.role else {
             return threads.instant(trace, sample.tid, &mark);
         };
         let call = match callee {
-            Callee::Named(call) => *call,
-            Callee::Numbered => call(event.integer("id", sample.raw), self.native, trace),
+            SyscallName::Named(call) => *call,
+            SyscallName::Numbered => call(event.integer("id", sample.raw), self.native, trace),
         };
         match event.role {
-            Role::Enter(_) => threads.enter(trace, sample.tid, call, mark),
+            TimelineRole::Enter(_) => threads.enter(trace, sample.tid, call, mark),
             _ => threads.exit(trace, sample.tid, call, mark),
         }
     }
@@ -155,12 +155,12 @@ impl<'a> Timeline<'a> {
         if !is_new || lost.count == 0 || !self.options.takes_time(lost.origin.time) {
             return;
         }
-        let mut arguments = Arguments::default();
-        arguments.add(self.trace.key("count"), Value::Unsigned(lost.count));
+        let mut arguments = EventArguments::default();
+        arguments.add(self.trace.key("count"), ArgumentValue::Unsigned(lost.count));
         if let Some(event) = event.filter(|_| lost.kind == LostKind::Samples) {
             arguments.add(
                 self.trace.key("event"),
-                Value::Text(&printable(event.name.as_bytes())),
+                ArgumentValue::Text(&printable(event.name.as_bytes())),
             );
         }
         self.threads.losses += 1;
@@ -193,12 +193,12 @@ impl<'a> Timeline<'a> {
     }
 }
 
-fn call(number: Option<i64>, native: bool, trace: &mut Trace) -> Call {
+fn call(number: Option<i64>, native: bool, trace: &mut PerfettoTrace) -> SyscallId {
     let number = number.filter(|number| (0..MAX_CALL).contains(number));
     let known = number
         .filter(|_| native)
         .and_then(|number| Sysno::new(number as usize));
-    Call(match (known, number) {
+    SyscallId(match (known, number) {
         (Some(known), _) => trace.label(known.name()),
         (_, Some(number)) => trace.label(&format!("syscall {number}")),
         _ => trace.label("syscall"),
@@ -206,7 +206,7 @@ fn call(number: Option<i64>, native: bool, trace: &mut Trace) -> Call {
 }
 
 /// One frame a line, leaf first.
-fn describe(stack: &[Location], symbols: &Symbolizer) -> String {
+fn describe(stack: &[CodeLocation], symbols: &Symbolizer) -> String {
     let frames = stack.iter().map(|at| match at.symbol {
         Some(id) => symbols.symbol(id).name.to_owned(),
         None => format!("{}+{:#x}", symbols.module(at.module).name(), at.offset),

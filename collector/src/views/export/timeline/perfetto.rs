@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::proto::Message;
+use super::proto::ProtoMessage;
 
 const TRACE_PACKET: u32 = 1;
 
@@ -77,7 +77,7 @@ pub struct Label(u64);
 
 /// The name of an argument, which the trace holds once.
 #[derive(Clone, Copy)]
-pub struct Key(u64);
+pub struct InternedKey(u64);
 
 #[derive(Clone, Copy)]
 pub enum Phase {
@@ -86,7 +86,7 @@ pub enum Phase {
     Instant = 3,
 }
 
-pub enum Value<'a> {
+pub enum ArgumentValue<'a> {
     Unsigned(u64),
     Signed(i64),
     Address(u64),
@@ -95,17 +95,17 @@ pub enum Value<'a> {
 
 /// What Perfetto shows when an event is selected.
 #[derive(Default)]
-pub struct Arguments(Message);
+pub struct EventArguments(ProtoMessage);
 
-impl Arguments {
-    pub fn add(&mut self, key: Key, value: Value) {
+impl EventArguments {
+    pub fn add(&mut self, key: InternedKey, value: ArgumentValue) {
         self.0.nested(event::ANNOTATION, |entry| {
             entry.uint(annotation::NAME_ID, key.0);
             match value {
-                Value::Unsigned(number) => entry.uint(annotation::UINT, number),
-                Value::Signed(number) => entry.int(annotation::INT, number),
-                Value::Address(number) => entry.uint(annotation::POINTER, number),
-                Value::Text(text) => entry.text(annotation::STRING, text),
+                ArgumentValue::Unsigned(number) => entry.uint(annotation::UINT, number),
+                ArgumentValue::Signed(number) => entry.int(annotation::INT, number),
+                ArgumentValue::Address(number) => entry.uint(annotation::POINTER, number),
+                ArgumentValue::Text(text) => entry.text(annotation::STRING, text),
             };
         });
     }
@@ -113,32 +113,32 @@ impl Arguments {
 
 /// A task as the scheduler's events give it. The default is the idle task.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Runner {
+pub struct SchedTask {
     pub name: String,
     pub tid: i64,
     pub priority: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Switch {
+pub struct ContextSwitch {
     pub time: u64,
-    pub prev: Runner,
+    pub prev: SchedTask,
     pub prev_state: i64,
-    pub next: Runner,
+    pub next: SchedTask,
 }
 
 /// Packets that are yet to be written out. Perfetto sorts them, so their times need no order.
-pub struct Trace {
-    pub packets: Message,
+pub struct PerfettoTrace {
+    pub packets: ProtoMessage,
     /// The ids of names, by the table that they are in.
     names: FxHashMap<u32, FxHashMap<String, u64>>,
     tracks: u64,
 }
 
-impl Trace {
+impl PerfettoTrace {
     pub fn new() -> Self {
         let mut trace = Self {
-            packets: Message::default(),
+            packets: ProtoMessage::default(),
             names: FxHashMap::default(),
             tracks: 0,
         };
@@ -146,7 +146,7 @@ impl Trace {
         trace
     }
 
-    fn packet(&mut self, write: impl FnOnce(&mut Message)) {
+    fn packet(&mut self, write: impl FnOnce(&mut ProtoMessage)) {
         self.packets.nested(TRACE_PACKET, |body| {
             write(body.uint(packet::SEQUENCE_ID, 1))
         });
@@ -156,8 +156,8 @@ impl Trace {
         Label(self.intern(interned::EVENT_NAMES, name))
     }
 
-    pub fn key(&mut self, name: &str) -> Key {
-        Key(self.intern(interned::ANNOTATION_NAMES, name))
+    pub fn key(&mut self, name: &str) -> InternedKey {
+        InternedKey(self.intern(interned::ANNOTATION_NAMES, name))
     }
 
     fn intern(&mut self, table: u32, name: &str) -> u64 {
@@ -184,7 +184,7 @@ impl Trace {
         TrackId(self.tracks)
     }
 
-    fn describe(&mut self, id: TrackId, write: impl FnOnce(&mut Message)) {
+    fn describe(&mut self, id: TrackId, write: impl FnOnce(&mut ProtoMessage)) {
         self.packet(|body| {
             body.nested(packet::TRACK_DESCRIPTOR, |fields| {
                 write(fields.uint(track::UUID, id.0))
@@ -224,7 +224,7 @@ impl Trace {
         track: TrackId,
         phase: Phase,
         label: Label,
-        arguments: &Arguments,
+        arguments: &EventArguments,
     ) {
         self.packet(|body| {
             body.uint(packet::TIMESTAMP, time)
@@ -242,8 +242,8 @@ impl Trace {
     }
 
     /// Perfetto makes its CPU tracks and its thread states of these.
-    pub fn switch(&mut self, cpu: u32, switch: &Switch) {
-        let task = |fields: &mut Message, first: u32, runner: &Runner| {
+    pub fn switch(&mut self, cpu: u32, switch: &ContextSwitch) {
+        let task = |fields: &mut ProtoMessage, first: u32, runner: &SchedTask| {
             let name = if runner.tid == 0 {
                 "swapper"
             } else {
@@ -254,7 +254,7 @@ impl Trace {
                 .int(first + 1, runner.tid)
                 .int(first + 2, runner.priority);
         };
-        let event = |event: &mut Message| {
+        let event = |event: &mut ProtoMessage| {
             event
                 .uint(ftrace::TIMESTAMP, switch.time)
                 .int(ftrace::PID, switch.prev.tid);

@@ -5,9 +5,9 @@ const DELIMITED: u32 = 2;
 
 /// A message being written. Each method appends one field, given by its number.
 #[derive(Default)]
-pub struct Message(Vec<u8>);
+pub struct ProtoMessage(Vec<u8>);
 
-impl Message {
+impl ProtoMessage {
     pub fn uint(&mut self, field: u32, value: u64) -> &mut Self {
         self.varint(u64::from(field << 3 | VARINT));
         self.varint(value);
@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_long_nested_message_has_its_length_in_front() {
-        let mut message = Message::default();
+        let mut message = ProtoMessage::default();
         message.uint(1, 150).nested(60, |inner| {
             inner.text(2, &"x".repeat(200));
         });

@@ -2,46 +2,46 @@
 
 use std::collections::BTreeMap;
 
-use super::perfetto::{Arguments, Label, Phase, Trace, TrackId, Value};
+use super::perfetto::{ArgumentValue, EventArguments, Label, PerfettoTrace, Phase, TrackId};
 
 /// Which system call an entry or an exit is of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Call(pub Label);
+pub struct SyscallId(pub Label);
 
 /// One sample, ready to be written.
 pub struct Mark {
     pub time: u64,
     /// The name of its event.
     pub label: Label,
-    pub arguments: Arguments,
+    pub arguments: EventArguments,
 }
 
-struct Entry {
-    call: Call,
+struct OpenSyscall {
+    call: SyscallId,
     mark: Mark,
-    /// [`Threads::losses`] at the time.
+    /// [`ThreadTracks::losses`] at the time.
     losses: u64,
 }
 
-struct Thread {
+struct ThreadTrack {
     pid: i32,
     track: TrackId,
 
     name: Option<String>,
     /// Held back until the call returns, so that no span is left open.
-    entry: Option<Entry>,
+    entry: Option<OpenSyscall>,
 }
 
 #[derive(Default)]
-pub struct Threads {
-    by_tid: BTreeMap<i32, Thread>,
+pub struct ThreadTracks {
+    by_tid: BTreeMap<i32, ThreadTrack>,
     /// How many times events were lost so far.
     pub losses: u64,
 }
 
-impl Threads {
+impl ThreadTracks {
     /// Makes sure that a thread has a track, under its present name.
-    pub fn name(&mut self, trace: &mut Trace, pid: i32, tid: i32, name: &str) {
+    pub fn name(&mut self, trace: &mut PerfettoTrace, pid: i32, tid: i32, name: &str) {
         if self
             .by_tid
             .get(&tid)
@@ -49,7 +49,7 @@ impl Threads {
         {
             self.end(trace, tid);
         }
-        let thread = self.by_tid.entry(tid).or_insert_with(|| Thread {
+        let thread = self.by_tid.entry(tid).or_insert_with(|| ThreadTrack {
             pid,
             track: trace.new_track(),
 
@@ -68,16 +68,16 @@ impl Threads {
         trace.describe_thread(thread.track, thread.pid, tid, name);
     }
 
-    pub fn instant(&mut self, trace: &mut Trace, tid: i32, mark: &Mark) {
+    pub fn instant(&mut self, trace: &mut PerfettoTrace, tid: i32, mark: &Mark) {
         if let Some(thread) = self.by_tid.get(&tid) {
             mark.write(trace, thread.track);
         }
     }
 
-    pub fn enter(&mut self, trace: &mut Trace, tid: i32, call: Call, mark: Mark) {
+    pub fn enter(&mut self, trace: &mut PerfettoTrace, tid: i32, call: SyscallId, mark: Mark) {
         if let Some(thread) = self.by_tid.get_mut(&tid) {
             thread.abandon(trace);
-            thread.entry = Some(Entry {
+            thread.entry = Some(OpenSyscall {
                 call,
                 mark,
                 losses: self.losses,
@@ -86,7 +86,7 @@ impl Threads {
     }
 
     /// An exit makes a span with its entry, and is an instant without one.
-    pub fn exit(&mut self, trace: &mut Trace, tid: i32, call: Call, mut mark: Mark) {
+    pub fn exit(&mut self, trace: &mut PerfettoTrace, tid: i32, call: SyscallId, mut mark: Mark) {
         let Some(thread) = self.by_tid.get_mut(&tid) else {
             return;
         };
@@ -96,7 +96,8 @@ impl Threads {
         };
         if entry.losses != self.losses {
             let doubt = "events were lost meanwhile, so this may be more than one call";
-            mark.arguments.add(trace.key("warning"), Value::Text(doubt));
+            mark.arguments
+                .add(trace.key("warning"), ArgumentValue::Text(doubt));
         }
         let end = mark.time.max(entry.mark.time);
         trace.event(
@@ -109,7 +110,7 @@ impl Threads {
         trace.event(end, thread.track, Phase::End, call.0, &mark.arguments);
     }
 
-    pub fn end(&mut self, trace: &mut Trace, tid: i32) {
+    pub fn end(&mut self, trace: &mut PerfettoTrace, tid: i32) {
         let Some(mut thread) = self.by_tid.remove(&tid) else {
             return;
         };
@@ -120,16 +121,16 @@ impl Threads {
         }
     }
 
-    pub fn finish(&mut self, trace: &mut Trace) {
+    pub fn finish(&mut self, trace: &mut PerfettoTrace) {
         while let Some(&tid) = self.by_tid.keys().next() {
             self.end(trace, tid);
         }
     }
 }
 
-impl Thread {
+impl ThreadTrack {
     /// An entry whose exit was not recorded is an instant.
-    fn abandon(&mut self, trace: &mut Trace) {
+    fn abandon(&mut self, trace: &mut PerfettoTrace) {
         if let Some(entry) = self.entry.take() {
             entry.mark.write(trace, self.track);
         }
@@ -137,7 +138,7 @@ impl Thread {
 }
 
 impl Mark {
-    fn write(&self, trace: &mut Trace, track: TrackId) {
+    fn write(&self, trace: &mut PerfettoTrace, track: TrackId) {
         trace.event(
             self.time,
             track,

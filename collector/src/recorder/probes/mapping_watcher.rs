@@ -9,13 +9,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::host::process;
 use crate::perfdata::{Record, wire};
-use crate::recorder::command::Bell;
+use crate::recorder::command::Waker;
 
 /// With more than this waiting, the processes' maps are read instead.
 const MOST_SIGHTINGS: usize = 1024;
 
 /// A process has mapped a file's code.
-pub struct Sighting {
+pub struct NewMapping {
     pub pid: u32,
     pub range: Range<u64>,
     pub path: PathBuf,
@@ -24,20 +24,20 @@ pub struct Sighting {
 
 /// Shared between the drain, which only takes notes here, and the recording's thread.
 #[derive(Clone, Default)]
-pub struct Lookout(Arc<Mutex<Notes>>);
+pub struct MappingWatcher(Arc<Mutex<WatcherState>>);
 
 #[derive(Default)]
-struct Notes {
+struct WatcherState {
     watching: bool,
     /// For each process, its FORK records less its EXIT records, in whichever order they came. It
     /// lives until its last thread exits, which need not be the main one.
     threads: BTreeMap<u32, i64>,
-    sightings: Vec<Sighting>,
+    new_mappings: Vec<NewMapping>,
     overlooked: bool,
-    bell: Option<Bell>,
+    waker: Option<Waker>,
 }
 
-impl Notes {
+impl WatcherState {
     fn count_threads(&mut self, pid: u32, change: i64) {
         let count = self.threads.entry(pid).or_default();
         *count += change;
@@ -47,27 +47,27 @@ impl Notes {
     }
 }
 
-impl Lookout {
-    pub fn ring_on_news(&self, bell: Bell) {
-        self.notes().bell = Some(bell);
+impl MappingWatcher {
+    pub fn ring_on_news(&self, waker: Waker) {
+        self.notes().waker = Some(waker);
     }
 
     /// Takes a batch of the side band.
     pub fn observe(&self, batch: &[u8]) {
         let mut notes = self.notes();
-        let had_news = !notes.sightings.is_empty();
+        let had_news = !notes.new_mappings.is_empty();
         for record in wire::records(batch).filter_map(Record::side_band) {
             match record {
                 Record::Fork(task) => notes.count_threads(task.pid as u32, 1),
                 Record::Exit(task) => notes.count_threads(task.pid as u32, -1),
                 _ if !notes.watching => {}
-                Record::Mmap(_) if notes.sightings.len() == MOST_SIGHTINGS => {
+                Record::Mmap(_) if notes.new_mappings.len() == MOST_SIGHTINGS => {
                     notes.overlooked = true
                 }
                 // Memory with no file is `//anon` or `[name]`.
                 Record::Mmap(mmap) if matches!(mmap.path, [b'/', next, ..] if *next != b'/') => {
                     let path = mmap.path.strip_suffix(b" (deleted)").unwrap_or(mmap.path);
-                    notes.sightings.push(Sighting {
+                    notes.new_mappings.push(NewMapping {
                         pid: mmap.pid as u32,
                         range: mmap.start..mmap.start.wrapping_add(mmap.len),
                         path: OsStr::from_bytes(path).into(),
@@ -77,12 +77,12 @@ impl Lookout {
                 _ => {}
             }
         }
-        if let Some(bell) = notes
-            .bell
+        if let Some(waker) = notes
+            .waker
             .as_ref()
-            .filter(|_| !had_news && !notes.sightings.is_empty())
+            .filter(|_| !had_news && !notes.new_mappings.is_empty())
         {
-            bell.ring();
+            waker.ring();
         }
     }
 
@@ -106,15 +106,15 @@ impl Lookout {
     }
 
     /// The mappings since the last call, and whether there were more than these.
-    pub fn take(&self) -> (Vec<Sighting>, bool) {
+    pub fn take(&self) -> (Vec<NewMapping>, bool) {
         let notes = &mut *self.notes();
         (
-            std::mem::take(&mut notes.sightings),
+            std::mem::take(&mut notes.new_mappings),
             std::mem::take(&mut notes.overlooked),
         )
     }
 
-    fn notes(&self) -> MutexGuard<'_, Notes> {
+    fn notes(&self) -> MutexGuard<'_, WatcherState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -4,28 +4,28 @@
 //! nothing has to happen at exit.
 
 use aya_log_ebpf::debug;
-use collector_ebpf::decide::Progress;
+use collector_ebpf::decide::GlobState;
 use collector_ebpf::record::COMM_SIZE;
 use collector_ebpf::scope::{
-    MAX_CGROUPS, MAX_COMM_PATTERNS, Others, PID_LIMIT, PathHash, mark, mode, seed_key,
+    MAX_CGROUPS, MAX_COMM_PATTERNS, OtherTasks, PID_LIMIT, PathHash, mark, mode, seed_key,
 };
-use collector_ebpf::state::Control;
+use collector_ebpf::state::ControlBlock;
 
-use crate::machine::{Context, opaque, read_kernel, repeat};
-use crate::maps::{CONTROL, MARKS, SEEDS, entry, setting};
-use crate::task::{Ids, Task, comm_byte, field};
+use crate::helpers::{Context, opaque, read_kernel, repeat};
+use crate::maps::{CONTROL, TARGETS, TASK_SCOPE, entry, setting};
+use crate::task::{TaskAddress, TaskIds, comm_byte, field};
 
 /// A target cgroup is looked for this many levels above a task's own.
 const MAX_CGROUP_DEPTH: u32 = 64;
 /// The longest path that the kernel passes to its cgroup tracepoints.
 const MAX_CGROUP_PATH: u32 = 1024;
 
-struct Marks(&'static mut [u8; PID_LIMIT]);
+struct ScopeFlags(&'static mut [u8; PID_LIMIT]);
 
-impl Marks {
+impl ScopeFlags {
     #[inline(always)]
     fn of_host() -> Option<Self> {
-        entry(&MARKS, 0).map(Self)
+        entry(&TASK_SCOPE, 0).map(Self)
     }
 
     #[inline(always)]
@@ -35,7 +35,7 @@ impl Marks {
 
     /// The mark of a running task.
     #[inline(always)]
-    fn current(&mut self, ids: Ids) -> u8 {
+    fn current(&mut self, ids: TaskIds) -> u8 {
         let own = *self.at(ids.tid);
         if setting!(scope) & mode::DYNAMIC == 0 {
             return own;
@@ -56,15 +56,15 @@ fn admits(mark: u8) -> bool {
 
 /// Whether the current task is in scope.
 #[inline(always)]
-pub fn in_scope(ids: Ids) -> bool {
-    Marks::of_host().is_some_and(|mut marks| admits(marks.current(ids)))
+pub fn in_scope(ids: TaskIds) -> bool {
+    ScopeFlags::of_host().is_some_and(|mut marks| admits(marks.current(ids)))
 }
 
 /// Whether a scheduler event is in scope: it is when any of its tasks is. `other` reads a pid from
 /// the record.
 #[inline(always)]
-pub fn any_in_scope(ids: Ids, others: Others, other: impl Fn(u8) -> u32) -> bool {
-    let Some(mut marks) = Marks::of_host() else {
+pub fn any_in_scope(ids: TaskIds, others: OtherTasks, other: impl Fn(u8) -> u32) -> bool {
+    let Some(mut marks) = ScopeFlags::of_host() else {
         return false;
     };
     let [first, second] = others.offsets;
@@ -84,9 +84,9 @@ pub fn any_in_scope(ids: Ids, others: Others, other: impl Fn(u8) -> u32) -> bool
 /// `task_newtask(task, flags)`, in the parent.
 #[inline(always)]
 pub fn created(context: Context) -> Option<()> {
-    let task = Task(context.word::<0>());
-    let (parent, child) = (Ids::current(), task.ids());
-    let mut marks = Marks::of_host()?;
+    let task = TaskAddress(context.word::<0>());
+    let (parent, child) = (TaskIds::current(), task.ids());
+    let mut marks = ScopeFlags::of_host()?;
     let (thread, process) = (*marks.at(parent.tid), *marks.at(parent.pid));
     let mut mark = 0;
     if setting!(scope) & mode::INHERIT != 0 {
@@ -108,9 +108,9 @@ pub fn created(context: Context) -> Option<()> {
 /// start its events, and before the new program's first instruction.
 #[inline(always)]
 pub fn renamed(context: Context) -> Option<()> {
-    let task = Task(context.word::<0>());
+    let task = TaskAddress(context.word::<0>());
     let ids = task.ids();
-    let mut marks = Marks::of_host()?;
+    let mut marks = ScopeFlags::of_host()?;
     let mark = marks.at(ids.tid);
     if *mark & mark::ARMED != 0 {
         *mark = *mark & !mark::ARMED | mark::MEMBER;
@@ -125,9 +125,9 @@ pub fn renamed(context: Context) -> Option<()> {
 /// `sched_process_exec(task, old_tid, program)`. A thread that calls `exec` takes its leader's id.
 #[inline(always)]
 pub fn executed(context: Context) -> Option<()> {
-    let mut marks = Marks::of_host()?;
+    let mut marks = ScopeFlags::of_host()?;
     let member = *marks.at(context.word::<8>() as u32) & mark::MEMBER;
-    let mark = marks.at(Ids::current().tid);
+    let mark = marks.at(TaskIds::current().tid);
     *mark = *mark & !mark::MEMBER | member;
     Some(())
 }
@@ -135,7 +135,7 @@ pub fn executed(context: Context) -> Option<()> {
 /// `cgroup_attach_task(cgroup, path, task, whole_process)`.
 #[inline(always)]
 pub fn moved(context: Context) {
-    classify(Task(context.word::<16>()).leader(), 0);
+    classify(TaskAddress(context.word::<16>()).leader(), 0);
 }
 
 /// `cgroup_mkdir(cgroup, path)`. It runs before any task can be in the cgroup, so a target that
@@ -145,7 +145,7 @@ pub fn cgroup_made(context: Context) -> Option<()> {
     let (cgroup, path) = (context.word::<0>(), context.word::<8>());
     // A version 1 hierarchy can have the same paths, with ids of its own.
     let hierarchy = |cgroup: u64| -> u64 { field!(cgroup, cgroup_root) };
-    if hierarchy(cgroup) != hierarchy(Task::current().cgroup()) {
+    if hierarchy(cgroup) != hierarchy(TaskAddress::current().cgroup()) {
         return None;
     }
     // Beginning with what a helper wrote keeps the verifier from following the value.
@@ -181,17 +181,17 @@ pub fn seed(context: Context) -> Option<()> {
         return None;
     }
     // A pointer that has been through a helper is a plain number to the verifier.
-    let task = Task(read_kernel((&raw const address) as u64));
-    let (control, collector) = (entry(&CONTROL, 0)?, Task::current());
+    let task = TaskAddress(read_kernel((&raw const address) as u64));
+    let (control, collector) = (entry(&CONTROL, 0)?, TaskAddress::current());
     (control.pid_level, control.pid_namespace) = collector.pid_namespace();
 
-    let (ids, own_pid) = (task.ids(), Ids::current().pid);
+    let (ids, own_pid) = (task.ids(), TaskIds::current().pid);
     let tid = task.visible_tid(control);
     if tid == 1 && (ids.pid == own_pid || task.container()[0] != collector.container()[0]) {
         control.own_container = collector.container();
     }
     let wanted = |pid, whole| {
-        let mark = SEEDS.get_ptr(seed_key(pid, whole));
+        let mark = TARGETS.get_ptr(seed_key(pid, whole));
         // SAFETY: the map's entries are never removed.
         mark.map_or(0, |mark| unsafe { *mark })
     };
@@ -199,7 +199,7 @@ pub fn seed(context: Context) -> Option<()> {
     if ids.pid == own_pid {
         mark = mark::OWN;
     }
-    let mut marks = Marks::of_host()?;
+    let mut marks = ScopeFlags::of_host()?;
     if mark != 0 {
         *marks.at(ids.tid) |= mark;
         debug!(
@@ -216,14 +216,14 @@ pub fn seed(context: Context) -> Option<()> {
 
 /// Marks a process by its cgroup, and by the name at `comm` unless that is 0.
 #[inline(never)]
-fn classify(process: Task, comm: u64) -> Option<()> {
+fn classify(process: TaskAddress, comm: u64) -> Option<()> {
     let scope = setting!(scope);
     if scope & mode::DYNAMIC == 0 {
         return None;
     }
     let control = entry(&CONTROL, 0)?;
     let visible_pid = process.visible_tid(control);
-    let mut marks = Marks::of_host()?;
+    let mut marks = ScopeFlags::of_host()?;
     let mark = marks.at(process.ids().pid);
     let mut fresh = *mark & !mark::GROUPED;
     if scope & mode::BY_COMM != 0 && comm != 0 && visible_pid != 0 && is_named(control, comm) {
@@ -240,18 +240,18 @@ fn classify(process: Task, comm: u64) -> Option<()> {
     }
     *mark = fresh;
     if visible_pid != 0 {
-        *Marks(entry(&MARKS, 1)?).at(visible_pid) = fresh;
+        *ScopeFlags(entry(&TASK_SCOPE, 1)?).at(visible_pid) = fresh;
     }
     Some(())
 }
 
 #[inline(always)]
-fn is_named(control: &Control, comm: u64) -> bool {
+fn is_named(control: &ControlBlock, comm: u64) -> bool {
     // Results go through memory that a helper wrote, which the verifier takes to hold anything.
     let mut found: u64 = read_kernel(0);
     repeat(MAX_COMM_PATTERNS as u32, |index| {
         let glob = &control.comms[opaque(index.into()) as usize % MAX_COMM_PATTERNS];
-        let mut progress = Progress::START;
+        let mut progress = GlobState::START;
         for index in 0..COMM_SIZE as u32 {
             if let Some(matches) = progress.feed(glob, comm_byte(comm, index)) {
                 found |= u64::from(matches);
@@ -264,7 +264,7 @@ fn is_named(control: &Control, comm: u64) -> bool {
 }
 
 #[inline(always)]
-fn is_under_target(control: &Control, mut cgroup: u64) -> bool {
+fn is_under_target(control: &ControlBlock, mut cgroup: u64) -> bool {
     let mut found: u64 = read_kernel(0);
     repeat(MAX_CGROUP_DEPTH, |_| {
         let id = cgroup_id(cgroup);

@@ -8,25 +8,25 @@ use anyhow::Result;
 
 use super::command::{Reply, Responder};
 use super::drain::WriterHandle;
-use super::output::Cause;
+use super::output::SnapshotCause;
 
 const MOST_WAITING: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Chore {
-    Snapshot(Cause),
+pub enum OutputJob {
+    Snapshot(SnapshotCause),
     Rotate,
 }
 
-type Order = (Chore, Option<Responder>);
+type QueuedJob = (OutputJob, Option<Responder>);
 
-pub struct Chores {
+pub struct OutputJobs {
     writer: WriterHandle,
-    /// Started by the first chore.
-    worker: Option<(SyncSender<Order>, JoinHandle<()>)>,
+    /// Started by the first job.
+    worker: Option<(SyncSender<QueuedJob>, JoinHandle<()>)>,
 }
 
-impl Chores {
+impl OutputJobs {
     pub fn new(writer: WriterHandle) -> Self {
         Self {
             writer,
@@ -34,9 +34,9 @@ impl Chores {
         }
     }
 
-    pub fn queue(&mut self, chore: Chore, responder: Option<Responder>) {
+    pub fn queue(&mut self, job: OutputJob, responder: Option<Responder>) {
         let (refusal, responder) = match self.sender() {
-            Ok(sender) => match sender.try_send((chore, responder)) {
+            Ok(sender) => match sender.try_send((job, responder)) {
                 Ok(()) => return,
                 Err(
                     TrySendError::Full((_, responder)) | TrySendError::Disconnected((_, responder)),
@@ -52,15 +52,15 @@ impl Chores {
         answer(responder, Reply::failed(refusal));
     }
 
-    fn sender(&mut self) -> std::io::Result<&SyncSender<Order>> {
+    fn sender(&mut self) -> std::io::Result<&SyncSender<QueuedJob>> {
         let worker = match self.worker.take() {
             Some(worker) => worker,
             None => {
-                let (sender, orders) = mpsc::sync_channel::<Order>(MOST_WAITING);
+                let (sender, orders) = mpsc::sync_channel::<QueuedJob>(MOST_WAITING);
                 let writer = self.writer.clone();
                 let work = move || {
-                    for (chore, responder) in orders {
-                        answer(responder, perform(chore, &writer).map(written).into());
+                    for (job, responder) in orders {
+                        answer(responder, perform(job, &writer).map(written).into());
                     }
                 };
                 (
@@ -83,11 +83,11 @@ impl Chores {
     }
 }
 
-fn perform(chore: Chore, writer: &WriterHandle) -> Result<PathBuf> {
+fn perform(job: OutputJob, writer: &WriterHandle) -> Result<PathBuf> {
     writer.catch_up();
-    match chore {
-        Chore::Snapshot(cause) => writer.with(|writer| writer.output.snapshot(cause))?.write(),
-        Chore::Rotate => writer.with(|writer| writer.output.rotate()),
+    match job {
+        OutputJob::Snapshot(cause) => writer.with(|writer| writer.output.snapshot(cause))?.write(),
+        OutputJob::Rotate => writer.with(|writer| writer.output.rotate()),
     }
 }
 

@@ -1,45 +1,45 @@
 //! Tells the programs, from an event's format, how to build its record and whom it is about.
 
 use anyhow::{Result, ensure};
-use collector_ebpf::scope::Others;
-use collector_ebpf::table::{MAX_DYNAMIC_FIELDS, MAX_USER_FIELDS, Route, UserField};
+use collector_ebpf::scope::OtherTasks;
+use collector_ebpf::table::{MAX_DYNAMIC_FIELDS, MAX_USER_FIELDS, RecordTemplate, UserMemoryField};
 
-use super::event::{Event, Source};
+use super::event::{Event, EventSource};
 use super::sampled::needs_the_kernel;
-use crate::perfdata::Flag;
+use crate::perfdata::AttrFlag;
 use crate::tracefmt::{Field, FieldKind, Format};
 
-/// The route of `event`, without its rules.
-pub fn of(event: &Event) -> Result<Route> {
-    let mut route = Route::default();
+/// The template of `event`, without its rules.
+pub fn of(event: &Event) -> Result<RecordTemplate> {
+    let mut template = RecordTemplate::default();
     let is_syscall = event
         .format
         .as_ref()
         .is_some_and(|format| format.system == "syscalls");
     if event.has_stacks() {
         // The kernel's stack at a system call would show only the tracepoint.
-        if !is_syscall && !event.attr.has(Flag::ExcludeCallchainKernel) {
-            route.flags |= Route::KERNEL_STACK;
+        if !is_syscall && !event.attr.has(AttrFlag::ExcludeCallchainKernel) {
+            template.flags |= RecordTemplate::KERNEL_STACK;
         }
-        if !event.attr.has(Flag::ExcludeCallchainUser) {
-            route.flags |= Route::USER_STACK;
+        if !event.attr.has(AttrFlag::ExcludeCallchainUser) {
+            template.flags |= RecordTemplate::USER_STACK;
         }
     }
-    if event.source == Source::Sampling {
-        route.flags |= if needs_the_kernel(&event.attr) {
-            Route::NATIVE
+    if event.source == EventSource::Sampling {
+        template.flags |= if needs_the_kernel(&event.attr) {
+            RecordTemplate::NATIVE
         } else {
             0
         };
-        return Ok(route);
+        return Ok(template);
     }
     let Some(format) = &event.format else {
-        return Ok(route);
+        return Ok(template);
     };
-    route.format_id = format.id as u16;
-    route.size = format.fixed_size() as u16;
-    if event.source == Source::Probe {
-        return Ok(route);
+    template.format_id = format.id as u16;
+    template.size = format.fixed_size() as u16;
+    if event.source == EventSource::Probe {
+        return Ok(template);
     }
     let dynamic: Vec<&Field> = format
         .own_fields()
@@ -56,21 +56,21 @@ pub fn of(event: &Event) -> Result<Route> {
     );
     for (index, field) in dynamic.into_iter().enumerate() {
         match field.kind {
-            _ if is_syscall => route.user[index] = user_field(format, field),
+            _ if is_syscall => template.user[index] = user_field(format, field),
             FieldKind::RelLoc { .. } => {
-                route.dynamic[index] = field.offset as u16 | Route::RELATIVE
+                template.dynamic[index] = field.offset as u16 | RecordTemplate::RELATIVE
             }
-            _ => route.dynamic[index] = field.offset as u16,
+            _ => template.dynamic[index] = field.offset as u16,
         }
     }
-    route.number_at = format
+    template.number_at = format
         .field("__syscall_nr")
         .map_or(0, |field| field.offset as u16);
-    Ok(route)
+    Ok(template)
 }
 
 /// From Linux 6.19, `__NAME_val` holds what the argument `NAME` points to.
-fn user_field(format: &Format, field: &Field) -> UserField {
+fn user_field(format: &Format, field: &Field) -> UserMemoryField {
     let name = field
         .name
         .strip_prefix("__")
@@ -96,7 +96,7 @@ fn user_field(format: &Format, field: &Field) -> UserField {
         _ if text => (position, None),
         _ => (position, position.map(|at| at + 1)),
     };
-    UserField {
+    UserMemoryField {
         location: field.offset as u8,
         address: offset(address).unwrap_or(0),
         length: offset(length).unwrap_or(0),
@@ -105,8 +105,8 @@ fn user_field(format: &Format, field: &Field) -> UserField {
 }
 
 /// The other tasks that a scheduler event is about.
-pub fn others(format: &Format) -> Others {
-    let mut others = Others::default();
+pub fn others(format: &Format) -> OtherTasks {
+    let mut others = OtherTasks::default();
     // These are about the current task, and their `pid` can be an argument or a dead task's.
     if format.system != "sched" || format.name.starts_with("sched_process_") {
         return others;
