@@ -3,6 +3,8 @@
 //! This library is internal. It exports what the binary, the tests and the fuzz targets need, and
 //! makes no promise of stability. `docs/architecture.md` is its map.
 
+pub mod attach;
+pub mod capture;
 pub mod cli;
 pub mod config;
 pub mod control;
@@ -10,10 +12,12 @@ pub mod doctor;
 pub mod host;
 pub mod kernel;
 pub mod logging;
+pub mod output;
 pub mod perfdata;
-pub mod place;
 pub mod plan;
-pub mod recorder;
+pub mod resolve;
+pub mod runner;
+pub mod safe_path;
 pub mod spec;
 pub mod stat;
 pub mod stderr;

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::recorder::binaries::BuildIdMode;
-use crate::recorder::output::parse_size;
+use crate::capture::build_ids::BuildIdMode;
+use crate::output::parse_size;
 use crate::symbols::{self, CacheLocation};
 
 #[derive(Args, Debug)]

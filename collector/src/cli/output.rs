@@ -9,7 +9,7 @@ use clap::Args;
 use rustix::fs::{FileType, fstat};
 
 use super::Usage;
-use crate::recorder::output::{FlightWindow, OutputOptions, SwitchOutput, parse_size};
+use crate::output::{FlightWindow, OutputOptions, SwitchOutput, parse_size};
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Output")]

@@ -14,15 +14,15 @@ use super::control::ControlArgs;
 use super::output::OutputArgs;
 use super::select::{RuleArgs, ScopeArgs, parse_rule};
 use super::{RootArgs, Usage};
+use crate::attach::samplers::default_event;
+use crate::capture::build_ids::BuildIdMode;
 use crate::control::{ControlEndpoint, SighupAction};
 use crate::host::pmu::PerfSysctls;
 use crate::plan::event::EventDefaults;
 use crate::plan::ring_size::RingSize;
-use crate::recorder::binaries::BuildIdMode;
-use crate::recorder::closing::FinalReport;
-use crate::recorder::dry_run::DryRun;
-use crate::recorder::samplers::default_event;
-use crate::recorder::{self, Destination, Settings};
+use crate::runner::dry_run::DryRun;
+use crate::runner::outcome::FinalReport;
+use crate::runner::{self, Destination, Settings};
 use crate::spec::CallGraph;
 use crate::spec::rule::{RuleRequest, RuleText};
 
@@ -270,5 +270,5 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let closing = args.common.closing()?;
-    closing.report(recorder::run(settings, |_| Ok(()))?)
+    closing.report(runner::run(settings, |_| Ok(()))?)
 }

@@ -9,8 +9,8 @@ use clap::Args;
 use super::record::RecordArgs;
 use crate::config::{Config, Reloader};
 use crate::control::SighupAction;
-use crate::recorder::dry_run::DryRun;
-use crate::recorder::{self, Destination, Settings};
+use crate::runner::dry_run::DryRun;
+use crate::runner::{self, Destination, Settings};
 
 #[derive(Args, Debug)]
 pub struct ServeArgs {
@@ -61,6 +61,6 @@ pub fn run(
         return Ok(ExitCode::SUCCESS);
     }
     let closing = args.common.closing()?;
-    let outcome = recorder::run(settings, |server| reloader.follow_hangups(server));
+    let outcome = runner::run(settings, |server| reloader.follow_hangups(server));
     closing.report(outcome.map_err(|error| reloader.locate(error, try_plan))?)
 }

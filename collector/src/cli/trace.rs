@@ -10,7 +10,7 @@ use super::record::CommonArgs;
 use super::script::PrintArgs;
 use crate::kernel::child;
 use crate::perfdata::Reader;
-use crate::recorder::{self, Destination, Settings};
+use crate::runner::{self, Destination, Settings};
 use crate::views::script;
 
 #[derive(Args, Debug)]
@@ -37,7 +37,7 @@ pub fn run(args: TraceArgs) -> Result<ExitCode> {
     options.symbols.set_online(false);
     let print = move || script::print(Reader::from_stream(records)?, io::stdout().lock(), &options);
     let mut printer = None;
-    let outcome = recorder::run(settings, |_| {
+    let outcome = runner::run(settings, |_| {
         printer = Some(
             thread::Builder::new()
                 .name("perfsieve-print".into())

@@ -9,7 +9,7 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, Command};
 
 use super::document::{KeyLocation, TomlEntry};
-use crate::place::SafePath;
+use crate::safe_path::SafePath;
 
 /// How a key's value is passed to its flag.
 #[derive(Clone, Copy)]

@@ -11,15 +11,15 @@ use tokio::task::spawn_blocking;
 
 use super::Config;
 use crate::control::ControlServer;
+use crate::control::command::{Command, CommandSender};
 use crate::host::HostRoots;
-use crate::host::events::HostCatalog;
 use crate::plan::event::EventDefaults;
 use crate::plan::recording::{NewEventPolicy, RecordingPlan};
 use crate::plan::rule::RuleOrigin;
 use crate::plan::rules::Rules;
 use crate::plan::scope::Scope;
-use crate::recorder::Settings;
-use crate::recorder::command::{Command, CommandSender};
+use crate::resolve::catalog::HostCatalog;
+use crate::runner::Settings;
 
 /// A service's file, and what it said at the start.
 pub struct Reloader {

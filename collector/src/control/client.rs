@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use rustix::fs::FileType;
 
-use crate::place::SafePath;
-use crate::recorder::command::Reply;
+use super::command::Reply;
+use crate::safe_path::SafePath;
 
 /// How often a socket that is not there yet is looked for.
 const RETRY: Duration = Duration::from_millis(10);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use crate::recorder::command::{Command, CommandSender};
+use super::command::{Command, CommandSender};
 
 /// The value of `-D`. Times are milliseconds from the start of the run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -16,8 +16,8 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
+use super::command::{Command, CommandSender, RunPhase};
 use super::metrics::Status;
-use crate::recorder::command::{Command, CommandSender, RunPhase};
 
 /// Idle connections must not use up the descriptors that events need.
 const MAX_CONNECTIONS: usize = 32;

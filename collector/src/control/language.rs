@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::command::{Command, EvlistStyle};
 use super::rule_words;
-use crate::recorder::command::{Command, EvlistStyle};
 use crate::spec::rule::RuleId;
 use crate::spec::{parse_name, parse_patterns};
 use crate::text::did_you_mean;
@@ -142,7 +142,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::recorder::command::RuleSet;
+    use crate::control::command::RuleSet;
     use crate::spec::Pattern;
     use crate::spec::rule::{RuleText, TracingDomain};
 

@@ -1,6 +1,7 @@
 //! The transports that carry control commands. They decide nothing.
 
 pub mod client;
+pub mod command;
 mod delay;
 mod endpoint;
 mod framing;

@@ -12,7 +12,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use crate::kernel::{inherited, readiness};
-use crate::place::{SafePath, is_trusted};
+use crate::safe_path::{SafePath, is_trusted};
 
 /// A descriptor that is read or written without blocking.
 ///

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Args, Parser};
 
-use crate::recorder::command::{Command, RuleSet};
+use super::command::{Command, RuleSet};
 use crate::spec::rule::{RuleText, TracingDomain};
 use crate::spec::{EventKind, EventListItem, parse_events, split_list};
 

@@ -10,6 +10,7 @@ use tokio::runtime;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::command::{self, CommandReceiver, CommandSender, Reply};
 use super::framing::{CommandLine, MAX_LINE};
 use super::http::BoundedListener;
 use super::language::{self, ParsedCommand};
@@ -18,7 +19,6 @@ use super::port::NonBlockingFd;
 use super::socket::ControlSocket;
 use super::{ControlEndpoint, StartDelay};
 use crate::kernel::latency;
-use crate::recorder::command::{self, CommandReceiver, CommandSender, Reply};
 
 /// How long clients have to take their last replies once the run has ended.
 const FAREWELL: Duration = Duration::from_secs(1);

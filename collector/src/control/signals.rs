@@ -10,10 +10,10 @@ use tokio::io::Interest;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::ControlServer;
+use super::command::Command;
 use crate::host::process::Procfs;
 use crate::kernel::child::RunningCommand;
 use crate::kernel::readiness;
-use crate::recorder::command::Command;
 
 /// What SIGHUP does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,11 +14,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
+use super::command::Reply;
 use super::framing::LineFramer;
 use super::port::poll_now;
 use super::server::CommandRouter;
-use crate::place::{SafePath, is_trusted};
-use crate::recorder::command::Reply;
+use crate::safe_path::{SafePath, is_trusted};
 
 /// How many clients one socket serves at a time.
 pub const MAX_CLIENTS: usize = 128;

@@ -3,13 +3,12 @@
 pub mod btf;
 pub mod cgroup;
 pub mod cpus;
-pub mod events;
 pub mod kernel_code;
 pub mod pmu;
 pub mod privilege;
 pub mod probes;
 pub mod process;
-mod syscalls;
+pub mod syscalls;
 pub mod tracefs;
 pub mod users;
 

@@ -4,12 +4,11 @@ pub mod mount;
 
 pub mod attached;
 pub mod bpf;
-pub mod calendar;
 pub mod child;
 pub mod event;
-pub mod groups;
 pub mod inherited;
 pub mod latency;
+pub mod local_time;
 pub mod locked_memory;
 mod memory;
 pub mod probe;

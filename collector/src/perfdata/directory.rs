@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result};
 
 use super::catalog::FileEvents;
-use super::frames::{RecordSplitter, StreamEnd};
+use super::splitter::{RecordSplitter, StreamEnd};
 use super::wire::{self, kind};
 use super::{record, sample};
 

@@ -4,17 +4,17 @@
 
 pub mod attr;
 mod catalog;
+mod compressor;
 mod cursor;
 mod describe;
 mod directory;
 pub mod encode;
 mod features;
-mod frames;
 mod header;
 mod ksymbols;
 mod losses;
 mod names;
-mod packer;
+mod read_ahead;
 mod reader;
 mod record;
 mod sample;
@@ -23,9 +23,9 @@ mod sections;
 mod simpleperf;
 mod sorter;
 mod spare;
-mod stamper;
+mod splitter;
 pub mod stream;
-mod supply;
+mod synthesized_times;
 mod tasks;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -36,12 +36,12 @@ pub mod wire;
 mod writer;
 
 pub use attr::{Attr, AttrFlag};
+pub use compressor::RecordCompressor;
 pub use describe::{
     BuildId, BuildIdEntry, ClockData, EventDesc, FormatText, GroupDesc, Metadata, TracingHeaders,
 };
 pub use ksymbols::{GeneratedFunction, Ksymbols};
 pub use losses::LossTotals;
-pub use packer::RecordCompressor;
 pub use reader::Reader;
 pub use record::{
     Comm, CpuMode, Inode, Ksymbol, Lost, LostKind, Mmap, Record, SampleIdTrailer, Switch,
@@ -49,6 +49,6 @@ pub use record::{
 };
 pub use sample::{Sample, UnalignedWords};
 pub use sections::FileDescription;
-pub use stamper::SynthesizedTimes;
+pub use synthesized_times::SynthesizedTimes;
 pub use tasks::{FileId, MappedFile, Mapping, Tasks};
 pub use writer::{FileWriter, ShortWrite};

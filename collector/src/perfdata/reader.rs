@@ -12,10 +12,10 @@ use rustc_hash::FxHashMap;
 use super::attr::{read, sample as field};
 use super::catalog::FileEvents;
 use super::directory::{self, DamagedFile, MergedFiles};
-use super::frames::{BeforeWait, RecordSplitter, StreamEnd};
 use super::header::{self, FileLayout, LoadedHeader, PIPE_HEADER_LEN};
+use super::read_ahead::BatchSource;
 use super::scanner::{BatchEntry, RecordBatch, RecordScanner};
-use super::supply::BatchSource;
+use super::splitter::{BeforeWait, RecordSplitter, StreamEnd};
 use super::wire::{self, kind};
 use super::{EventDesc, LossTotals, Metadata, Record, Sample, features, record, stream};
 

@@ -4,8 +4,8 @@ use anyhow::{Error, Result};
 
 use super::catalog::FileEvents;
 use super::cursor::ByteCursor;
-use super::frames::{BeforeWait, RecordSplitter, StreamEnd};
 use super::sorter::RoundSorter;
+use super::splitter::{BeforeWait, RecordSplitter, StreamEnd};
 use super::wire::{self, kind};
 use super::{record, sample, simpleperf, stream};
 

@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 use super::encode::{framed, put_text};
 use super::features as feature;
 use super::wire::misc;
-use super::{Attr, BuildIdEntry, EventDesc, Metadata, packer, tracing};
+use super::{Attr, BuildIdEntry, EventDesc, Metadata, compressor, tracing};
 
 /// Everything about a recording but its records.
 #[derive(Clone, Debug, Default)]
@@ -77,7 +77,7 @@ impl FileDescription {
         sections.insert(feature::EVENT_DESC, names(&self.events));
         sections.insert(feature::GROUP_DESC, groups(&self.events));
         if let Some(level) = self.compression {
-            let (version, ratio, unpacked_len) = (0, 0, packer::UNPACKING_ROOM as u32);
+            let (version, ratio, unpacked_len) = (0, 0, compressor::UNPACKING_ROOM as u32);
             let fields = [version, feature::ZSTD, level as u32, ratio, unpacked_len];
             sections.insert(feature::COMPRESSED, fields.as_bytes().into());
         }

@@ -1,10 +1,10 @@
 //! Turns what was asked for, and what the host has, into a plan. No I/O.
 pub mod counters;
 
+pub mod compiled;
 pub mod event;
 pub mod explain;
 pub mod filter;
-pub mod generation;
 mod graph;
 pub mod native_filter;
 pub mod probes;

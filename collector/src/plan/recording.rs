@@ -8,9 +8,9 @@ use collector_ebpf::state::MAX_LIMITERS;
 use collector_ebpf::table::{EventSlot, MAX_CHANNELS, MAX_EVENTS, RuleAction};
 use rustc_hash::FxHashMap;
 
+use super::compiled::CompiledRules;
 use super::event::{Event, EventSource, MatchedEvent};
 use super::filter::BoundFilter;
-use super::generation::CompiledRules;
 use super::rule::{Rule, RuleOrigin};
 use super::rules::Rules;
 use crate::spec::rule::RuleId;

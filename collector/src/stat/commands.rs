@@ -6,9 +6,9 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{CountRow, OpenCounters, StatLayout, StatSummary, ToolTimes};
+use crate::control::command::{Command, Reply};
 use crate::perfdata::{self, AttrFlag, EventDesc};
 use crate::plan::counters::{Counter, CounterGroup};
-use crate::recorder::command::{Command, Reply};
 use crate::spec::Pattern;
 use crate::views::evlist;
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use crate::attach::groups::{self, GroupInstance, PerfTargets};
 use crate::host::pmu::PmuKind;
-use crate::kernel::groups::{self, GroupInstance, PerfTargets};
 use crate::kernel::teardown;
 use crate::plan::counters::{Counter, CounterGroup, CounterPlan, CounterRole, ToolEvent};
 

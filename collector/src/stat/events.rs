@@ -5,10 +5,10 @@ use std::cell::RefCell;
 use anyhow::{Result, ensure};
 
 use super::StatOptions;
-use crate::host::events::HostCatalog;
 use crate::host::pmu::{PerfSysctls, Pmus};
 use crate::plan::counters::{self, CounterPlan};
 use crate::plan::rule::normalize;
+use crate::resolve::catalog::HostCatalog;
 use crate::spec::rule::RuleText;
 
 /// What each `-d` adds.

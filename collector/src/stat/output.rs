@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 
 use super::{StatLayout, StatOptions};
-use crate::place::OutputDocument;
+use crate::safe_path::OutputDocument;
 
 pub struct OutputFile {
     /// The document and its first lines, until there are counts to replace the old file with.

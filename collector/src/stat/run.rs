@@ -12,16 +12,16 @@ use anyhow::{Context, Error, Result};
 use super::commands::RunningCount;
 use super::output::OutputFile;
 use super::{OpenCounters, RepeatedRuns, StatOptions, StatSummary};
+use crate::attach::samplers::watched;
+use crate::attach::targets::Targets;
+use crate::control::command::{Command, CommandReceiver, Reply, Request, Responder};
 use crate::control::{ControlServer, SighupAction};
 use crate::host::process::Procfs;
 use crate::kernel::child::{self, RunningCommand, SuspendedCommand};
 use crate::perfdata::AttrFlag;
 use crate::plan::counters::CounterPlan;
 use crate::plan::scope::Scope;
-use crate::recorder::command::{Command, CommandReceiver, Reply, Request, Responder};
-use crate::recorder::end_command;
-use crate::recorder::samplers::watched;
-use crate::recorder::targets::Targets;
+use crate::runner::end_command;
 
 /// How often we look whether the tasks of `-p` and `-t` have ended.
 const TICK: Duration = Duration::from_millis(100);

@@ -2,6 +2,7 @@
 //!
 //! [`Symbolizer`] is for readers. [`BinaryArchiver`] is for the recorder, and saves what they will need.
 
+mod archiver;
 mod cache;
 mod callers;
 mod code;
@@ -10,7 +11,6 @@ mod elf;
 mod finder;
 mod jit;
 mod kallsyms;
-mod keeper;
 mod kernel;
 mod mapped;
 mod minidebuginfo;
@@ -24,12 +24,12 @@ mod symbolizer;
 mod table;
 mod unwind;
 
+pub use archiver::{BinaryArchiver, CacheLocation, CacheableCode};
 pub use cache::default_dir as default_cache;
 pub use code::{CodeKind, FileCode};
 pub use demangle::{NameStyle, readable};
 pub use elf::Machine;
 pub use finder::{FileProblem, ModuleProblem, SymbolOptions};
-pub use keeper::{BinaryArchiver, CacheLocation, CacheableCode};
 pub use mapped::{OpenMappedFile, open_mapped};
 pub use module::{Module, ModuleId};
 pub use source::{SourceFrame, SourceLine};

@@ -9,7 +9,6 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use crate::host::HostRoots;
-use crate::host::events::HostCatalog;
 use crate::host::pmu::Pmus;
 use crate::host::probes::MatchedProbe;
 use crate::perfdata::Attr;
@@ -19,6 +18,7 @@ use crate::plan::probes::fields;
 use crate::plan::rule::{Rule, RuleOrigin};
 use crate::plan::rules::Rules;
 use crate::plan::scope::Scope;
+use crate::resolve::catalog::HostCatalog;
 use crate::spec::generic::GenericEvent;
 use crate::spec::rule::RuleRequest;
 use crate::spec::{EventKind, EventListItem, EventSpec, LogLevel};

@@ -7,7 +7,6 @@ mod cpython;
 mod functions;
 mod image;
 mod loader;
-mod lookup;
 mod lttng;
 mod names;
 pub mod operand;
@@ -19,7 +18,6 @@ pub use arch::{Arch, Register};
 pub use binary::{InodeId, ProbedFile};
 pub use catalog::{MatchedProbe, OpenFile, ProbeFiles, SearchScope};
 pub use functions::DemangledName;
-pub use lookup::{LateProbes, ProbeCatalog, ScopeProcesses};
 pub use operand::UsdtOperand;
 pub use process::{ProbedProcess, SemaphoreResult};
 

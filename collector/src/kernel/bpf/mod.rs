@@ -1,10 +1,10 @@
 //! The eBPF object, once loaded: its programs, its maps and its rings.
 
 mod counts;
-mod members;
 mod programs;
 mod rings;
 mod rules;
+mod scope;
 mod segments;
 mod syscall;
 
@@ -23,8 +23,8 @@ use log::LevelFilter;
 use zerocopy::IntoBytes;
 
 pub use self::counts::KernelCounts;
-pub use self::members::{CgroupTarget, ScopeTarget, TaskScopeMap};
 pub use self::programs::{BpfLink, BpfProgram};
+pub use self::scope::{CgroupTarget, ScopeTarget, TaskScopeMap};
 pub use self::segments::PerCpuNeeds;
 use self::segments::{SegmentAllocator, Segments};
 pub use self::syscall::jited_lengths;

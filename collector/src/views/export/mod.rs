@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail};
 use super::report::Weight;
 use super::window::TimeWindow;
 use crate::perfdata::{EventDesc, Reader, Sample};
-use crate::place::{OutputDocument, ReadPermission};
+use crate::safe_path::{OutputDocument, ReadPermission};
 use crate::symbols;
 use crate::text::{did_you_mean, printable};
 use stacks::Stacks;

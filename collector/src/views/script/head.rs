@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::ScriptOptions;
 use super::columns::{ScriptField, ScriptFields};
-use crate::kernel::calendar;
+use crate::kernel::local_time;
 use crate::perfdata::{ClockData, Tasks};
 use crate::tracefmt::put::{self, ShortText};
 
@@ -127,7 +127,7 @@ impl TimePrinter {
                 last,
                 wall.wall_ns(time),
                 self.nanoseconds,
-                calendar::local,
+                local_time::local,
             );
             out.push(b' ');
         }

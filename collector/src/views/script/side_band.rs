@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::ScriptOptions;
-use crate::kernel::calendar;
+use crate::kernel::local_time;
 use crate::perfdata::{
     Comm, Lost, LostKind, Metadata, Mmap, Record, SampleIdTrailer, Switch, SwitchKind, Task,
 };
@@ -120,7 +120,7 @@ pub fn header<'a>(metadata: &Metadata, events: impl Iterator<Item = &'a str>) ->
     let facts = [
         (
             "captured on",
-            started.map(calendar::local).unwrap_or_default(),
+            started.map(local_time::local).unwrap_or_default(),
         ),
         ("hostname", metadata.hostname.clone()),
         ("os release", metadata.os_release.clone()),

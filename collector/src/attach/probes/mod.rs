@@ -1,0 +1,272 @@
+//! The probes of a running recording: their breakpoints, and the files that bring new ones.
+
+mod breakpoints;
+mod late;
+mod semaphores;
+mod unmapped;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use self::breakpoints::Breakpoints;
+use self::semaphores::Semaphores;
+use self::unmapped::UnmappedFileFinder;
+use super::kernel_errors::KernelErrorExplainer;
+use super::targets::Targets;
+pub use crate::capture::mapping_watcher::MappingWatcher;
+use crate::capture::mapping_watcher::NewMapping;
+use crate::host::HostRoots;
+use crate::host::probes::{InodeId, ProbedFile, ProbedProcess};
+use crate::host::process::{Procfs, live_thread};
+use crate::kernel::bpf::{BpfLink, LoadedBpf, TaskScopeMap};
+use crate::kernel::event::ANY;
+use crate::plan::probes;
+use crate::plan::recording::{RecordingPlan, RefusedEvent};
+use crate::plan::scope::Scope;
+use crate::resolve::probes::ProbeCatalog;
+
+/// How often a scope whose targets come and go is searched for processes that have joined it.
+const CENSUS_INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct Probes {
+    roots: HostRoots,
+    members: Arc<ScopeMembers>,
+    breakpoints: Breakpoints,
+    semaphores: Semaphores,
+    unmapped: UnmappedFileFinder,
+    /// The files that the change under way releases.
+    released: Vec<InodeId>,
+    /// How many sites are attached in each file.
+    sites: BTreeMap<InodeId, usize>,
+    /// The members at the last census, and when that was.
+    census: Option<(BTreeSet<u32>, Instant)>,
+}
+
+/// Tells which processes are in scope.
+struct ScopeMembers {
+    scope: Scope,
+    named: Vec<u32>,
+    procfs: Procfs,
+    marks: Arc<TaskScopeMap>,
+    mapping_watcher: MappingWatcher,
+}
+
+/// A file that a target has mapped.
+struct MappedProbeFile {
+    file: ProbedFile,
+    /// Who mapped it and when, if we heard.
+    mapped: Option<(u32, u64)>,
+}
+
+impl Probes {
+    pub fn new(
+        targets: &Targets,
+        roots: &HostRoots,
+        marks: Arc<TaskScopeMap>,
+        lookup: &mut ProbeCatalog,
+    ) -> Self {
+        let scope = targets.scope.clone();
+        let command = targets.command_pid.filter(|_| scope.is_command());
+        let named: Vec<u32> = targets.processes().iter().copied().chain(command).collect();
+        // The kernel takes a breakpoint out of a child unless it was set for every process.
+        let trapped = match scope.is_per_cpu() || scope.inherits() {
+            true => vec![ANY],
+            false => named
+                .iter()
+                .map(|&pid| live_thread(&roots.procfs, pid) as i32)
+                .collect(),
+        };
+        let members = Arc::new(ScopeMembers {
+            scope,
+            named,
+            procfs: Procfs(roots.procfs.clone()),
+            marks,
+            mapping_watcher: MappingWatcher::default(),
+        });
+        if lookup.is_searching() {
+            members.mapping_watcher.watch();
+        }
+        let census = Arc::clone(&members);
+        lookup.follow(Box::new(move || {
+            census.mapping_watcher.watch();
+            census.list().into_iter().collect()
+        }));
+        Self {
+            roots: roots.clone(),
+            members,
+            breakpoints: Breakpoints::new(&roots.sysfs, trapped),
+            semaphores: Semaphores::new(&roots.procfs),
+            unmapped: UnmappedFileFinder::new(),
+            released: Vec::new(),
+            sites: BTreeMap::new(),
+            census: None,
+        }
+    }
+
+    /// It must be shown the side band.
+    pub fn mapping_watcher(&self) -> MappingWatcher {
+        self.members.mapping_watcher.clone()
+    }
+
+    /// Attaches what `plan` wants.
+    pub fn attach(
+        &mut self,
+        plan: &mut RecordingPlan,
+        lookup: &ProbeCatalog,
+        bpf: &mut LoadedBpf,
+        refusals: &KernelErrorExplainer,
+    ) -> Result<Vec<RefusedEvent>> {
+        let wanted = probes::breakpoints(plan, &lookup.found)?;
+        let (refused, warnings) = self.breakpoints.attach(&wanted, bpf, refusals)?;
+        warnings.into_iter().for_each(|warning| plan.warn(warning));
+        Ok(refused)
+    }
+
+    /// Call it with the plan in force, after a change has been applied or has failed.
+    pub fn settle(&mut self, plan: &RecordingPlan, lookup: &mut ProbeCatalog) {
+        lookup.settle(plan);
+        let Ok(wanted) = probes::breakpoints(plan, &lookup.found) else {
+            return;
+        };
+        self.breakpoints
+            .settle(&wanted, plan, &std::mem::take(&mut self.released));
+        self.semaphores.settle(wanted.values());
+        if self.semaphores.is_needed() {
+            self.members.mapping_watcher.watch();
+        }
+        self.sites.clear();
+        for file in wanted.keys().filter_map(|point| point.file) {
+            *self.sites.entry(file).or_default() += 1;
+        }
+    }
+
+    /// Call it just before the command `pid` is released.
+    pub fn prepare_command(&mut self, pid: u32, lookup: &ProbeCatalog) -> Result<()> {
+        let files = lookup.catalog().command_files();
+        self.semaphores.hold_command(pid, files, &self.roots.sysfs)
+    }
+
+    /// How long it can wait to look at the files again, unless the mapping watcher rings.
+    pub fn patience(&self) -> Duration {
+        match self.semaphores.is_busy() {
+            true => Duration::from_millis(1),
+            false => Duration::MAX,
+        }
+    }
+
+    /// The files that the targets have mapped since the last call. Most are known already.
+    fn arrivals(&mut self, is_searching: bool) -> impl Iterator<Item = MappedProbeFile> + use<> {
+        let (new_mappings, overlooked) = self.members.mapping_watcher.take();
+        let newcomers = if is_searching {
+            self.newcomers(overlooked)
+        } else {
+            Vec::new()
+        };
+        let (hearer, members) = (Arc::clone(&self.members), Arc::clone(&self.members));
+        let heard = new_mappings.into_iter().filter_map(move |new_mapping| {
+            let file = hearer.open(&new_mapping)?;
+            Some(MappedProbeFile {
+                file,
+                mapped: Some((new_mapping.pid, new_mapping.time_ns)),
+            })
+        });
+        let files = newcomers
+            .into_iter()
+            .filter_map(move |pid| ProbedProcess::new(&members.procfs.0, pid).files().ok());
+        heard.chain(
+            files
+                .flatten()
+                .map(|file| MappedProbeFile { file, mapped: None }),
+        )
+    }
+
+    /// The processes whose files the side band cannot have shown: `all`, or those that have joined
+    /// a scope of cgroups or names. The first call gives all, for the time before we watched.
+    fn newcomers(&mut self, all: bool) -> Vec<u32> {
+        let is_dynamic = self.members.scope.is_dynamic();
+        let is_due = |(_, last): &(_, Instant)| is_dynamic && last.elapsed() >= CENSUS_INTERVAL;
+        if !all && !self.census.as_ref().is_none_or(is_due) {
+            return Vec::new();
+        }
+        let known = self.census.take().filter(|_| !all).map(|(known, _)| known);
+        let members = self.members.list();
+        let newcomers = members
+            .difference(&known.unwrap_or_default())
+            .copied()
+            .collect();
+        self.census = Some((members, Instant::now()));
+        newcomers
+    }
+
+    /// The links that may close in the background. Those that hold up a semaphore close here if
+    /// the targets outlive us, so that our exit leaves them as they were.
+    pub fn into_links(self) -> Vec<BpfLink> {
+        let (guarded, mut links) = self.breakpoints.into_links();
+        if self.members.scope.is_command() {
+            links.extend(guarded);
+        }
+        links
+    }
+}
+
+impl ScopeMembers {
+    fn open(
+        &self,
+        NewMapping {
+            pid, range, path, ..
+        }: &NewMapping,
+    ) -> Option<ProbedFile> {
+        if !self.has(*pid) {
+            return None;
+        }
+        let file = ProbedProcess::new(&self.procfs.0, *pid).mapped_file(range, path);
+        // A command's program that has ended already may well be run again.
+        let again = || {
+            self.scope
+                .is_command()
+                .then(|| ProbedFile::open(path).ok())?
+        };
+        file.ok().or_else(again)
+    }
+
+    /// Whether a process that the side band mentions is in scope.
+    fn has(&self, pid: u32) -> bool {
+        !self.scope.is_dynamic() || self.marks.has_process(pid) || self.named.contains(&pid)
+    }
+
+    /// [`ScopeMembers::list`], and the children whose forks the side band has lost.
+    fn list_with_marked(&self) -> BTreeSet<u32> {
+        let mut members = self.list();
+        if !self.scope.is_per_cpu() {
+            let processes = self.procfs.processes().into_iter();
+            members.extend(processes.filter(|&pid| self.marks.has_member(pid)));
+        }
+        members
+    }
+
+    fn list(&self) -> BTreeSet<u32> {
+        let others = match self.scope.is_per_cpu() {
+            true => self
+                .procfs
+                .processes()
+                .into_iter()
+                .filter(|&pid| self.has(pid))
+                .collect(),
+            false => self.mapping_watcher.children(),
+        };
+        others
+            .into_iter()
+            .chain(self.named.iter().copied())
+            .collect()
+    }
+}
+
+/// How long ago a record's `time_ns` was.
+fn since(time_ns: u64) -> String {
+    let now = Duration::from_nanos(crate::perfdata::ClockData::now().time);
+    let gap = now.saturating_sub(Duration::from_nanos(time_ns));
+    format!("{:.1} ms", gap.as_secs_f64() * 1e3)
+}

@@ -1,0 +1,114 @@
+//! A group as the kernel accepted it, with its descriptors and rings.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::Result;
+use collector_ebpf::table::EventSlot;
+
+use super::member::{GroupMember, MemberSetting};
+use super::totals::KernelTotals;
+use crate::attach::groups::{self, GroupInstance};
+use crate::capture::drain::CpuRing;
+use crate::plan::counters::CounterGroup;
+use crate::plan::recording::RecordingPlan;
+use crate::plan::sampled::SampleTransport;
+
+pub struct OpenGroup {
+    pub group: CounterGroup,
+    pub instances: Vec<GroupInstance>,
+    pub members: Vec<GroupMember>,
+    /// They are last, so that they are let go only when nothing can write to them.
+    pub rings: Vec<Arc<CpuRing>>,
+}
+
+impl OpenGroup {
+    pub fn leader(&self) -> EventSlot {
+        self.members[0].slot
+    }
+
+    pub fn member(&self, slot: EventSlot) -> Option<&GroupMember> {
+        self.members.iter().find(|member| member.slot == slot)
+    }
+
+    /// Whether its records carry the kernel's ids, which are new each time that it is opened.
+    pub fn has_kernel_ids(&self) -> bool {
+        self.members
+            .iter()
+            .any(|member| member.transport != SampleTransport::BpfRing)
+    }
+
+    /// The group with the plan's periods, if it must be opened afresh to have them. That reaches
+    /// the copies that tasks have inherited, as `PERF_EVENT_IOC_PERIOD` does not.
+    pub fn with_new_periods(&self, plan: &RecordingPlan) -> Option<CounterGroup> {
+        let periods = || self.members.iter().map(|member| member.new_period(plan));
+        if self.has_kernel_ids() || periods().all(|period| period.is_none()) {
+            return None;
+        }
+        let mut group = self.group.clone();
+        for (counter, period) in group.members.iter_mut().zip(periods()) {
+            if period.is_some() {
+                (counter.terms.period, counter.terms.freq) = (period, None);
+            }
+        }
+        Some(group)
+    }
+
+    /// What `plan` asks of each member.
+    pub fn prepare(&self, plan: &mut RecordingPlan) -> Result<Vec<MemberSetting>> {
+        let settings = self
+            .members
+            .iter()
+            .map(|member| member.prepare(&self.group, plan));
+        let mut settings = settings.collect::<Result<Vec<_>>>()?;
+        // A group runs only while its leader does. The program drops the samples of one that is off.
+        let mut both = self.members.iter().zip(&settings);
+        let any = both.any(|(member, setting)| {
+            setting.running && member.transport != SampleTransport::GroupRead
+        });
+        settings[0].running |= any && self.members[0].transport != SampleTransport::PerfRing;
+        Ok(settings)
+    }
+
+    /// The kernel has no cause to refuse what was prepared, so that does not undo the change.
+    pub fn apply(&mut self, settings: &[MemberSetting]) {
+        // The leader comes last, so that its group starts as one.
+        for (member, &setting) in self.members.iter_mut().zip(settings).rev() {
+            if let Err(error) = member.apply(&self.instances, setting) {
+                log::warn!("cannot switch {}: {error}", self.group);
+            }
+        }
+    }
+
+    pub fn stop(&mut self) {
+        self.apply(&vec![MemberSetting::default(); self.members.len()]);
+    }
+
+    pub fn totals(&self) -> impl Iterator<Item = (EventSlot, KernelTotals)> {
+        let members = self.members.iter();
+        members.filter_map(|member| Some((member.slot, member.totals(self)?)))
+    }
+
+    pub fn into_descriptors(self) -> impl Iterator<Item = OwnedFd> {
+        let witnesses = self.members.into_iter().map(|member| member.witnesses);
+        witnesses
+            .chain([self.instances])
+            .flat_map(groups::into_descriptors)
+    }
+}
+
+/// Closes groups that are stopped. A tracepoint's last event waits for RCU grace periods, so a
+/// thread closes those.
+pub fn close(mut groups: Vec<OpenGroup>) {
+    groups.retain(|open| {
+        open.group
+            .members
+            .iter()
+            .any(|counter| counter.format().is_some())
+    });
+    if !groups.is_empty() {
+        let thread = std::thread::Builder::new().name("perfsieve-close".into());
+        // If it cannot start, they are dropped here.
+        let _ = thread.spawn(move || drop(groups));
+    }
+}

@@ -1,0 +1,300 @@
+//! One open event of a group: its program or filter, its switch, its period and its account.
+
+use std::io;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use collector_ebpf::table::EventSlot;
+
+use super::group::OpenGroup;
+use super::totals::KernelTotals;
+use crate::attach::groups::{self, GroupInstance, PerfTargets};
+use crate::kernel::bpf::LoadedBpf;
+use crate::perfdata::attr::{read, sample};
+use crate::perfdata::{Attr, AttrFlag};
+use crate::plan::counters::{self, CounterGroup, CounterRole};
+use crate::plan::event::Event;
+use crate::plan::native_filter;
+use crate::plan::recording::RecordingPlan;
+use crate::plan::rule::RuleOrigin;
+use crate::plan::sampled::{SampleTransport, needs_the_kernel};
+
+/// Without a program nothing knows our own tasks. Were the drain's writes recorded, each would
+/// cause the next.
+const NOT_THE_DRAIN: &str = "COMM != \"perfsieve-drain\"";
+
+pub struct GroupMember {
+    pub slot: EventSlot,
+    event: Arc<Event>,
+    /// In its group.
+    pub position: usize,
+    pub transport: SampleTransport,
+    /// Those in the samples that the kernel writes, one for each instance.
+    pub ids: Vec<u64>,
+    /// The number of its program.
+    pub program: Option<usize>,
+    /// Counters of all the hits of a tracepoint whose filter or period rejects some.
+    pub witnesses: Vec<GroupInstance>,
+    running: bool,
+    filter: Option<String>,
+    /// The fixed period in force, or 0.
+    period: u64,
+}
+
+/// What a change asks of an event.
+#[derive(Clone, Copy, Default)]
+pub struct MemberSetting {
+    pub running: bool,
+    /// A period other than the one in force.
+    pub period: Option<u64>,
+}
+
+impl GroupMember {
+    pub fn new(open: &OpenGroup, position: usize, plan: &RecordingPlan) -> Result<Self> {
+        let counter = &open.group.members[position];
+        let slot = plan
+            .slot_of(&counter.name)
+            .context("an event has no slot")?;
+        let event = Arc::clone(&plan.placed(slot).context("a slot has no event")?.event);
+        let transport = match SampleTransport::of(&counter.attr) {
+            // The program was told before a weak group was split.
+            SampleTransport::BpfRing if needs_the_kernel(&event.attr) => {
+                SampleTransport::PerfRingAfterProgram
+            }
+            transport => transport,
+        };
+        Ok(Self {
+            slot,
+            event,
+            position,
+            transport,
+            ids: Vec::new(),
+            program: None,
+            witnesses: Vec::new(),
+            running: !counter.attr.has(AttrFlag::Disabled)
+                || counter.attr.has(AttrFlag::EnableOnExec),
+            filter: None,
+            period: counter.period(),
+        })
+    }
+
+    pub fn attach(&mut self, open: &OpenGroup, number: usize, bpf: &mut LoadedBpf) -> Result<()> {
+        let program = bpf.assign_sampler(number, self.slot)?;
+        let program = bpf.program(program)?;
+        let attached = open
+            .instances
+            .iter()
+            .try_for_each(|instance| instance.events[self.position].set_program(program));
+        let name = &open.group.members[self.position].name;
+        ensure!(
+            attached.is_ok(),
+            "cannot sample {name}: the kernel does not let a sampling program attach to it"
+        );
+        self.program = Some(number);
+        Ok(())
+    }
+
+    /// Has the kernel filter a tracepoint, and count what the filter and the period reject.
+    pub fn filter(
+        &mut self,
+        open: &OpenGroup,
+        plan: &RecordingPlan,
+        watched: &PerfTargets,
+        sees_us: bool,
+    ) -> Result<()> {
+        let counter = &open.group.members[self.position];
+        self.filter = filter_of(&counter.name, plan)?.flatten();
+        let scope = sees_us.then(|| NOT_THE_DRAIN.to_owned());
+        let both = scope
+            .iter()
+            .chain(&self.filter)
+            .map(|part| format!("({part})"))
+            .collect::<Vec<_>>();
+        if !both.is_empty() {
+            groups::set_filter(
+                &open.group,
+                &open.instances,
+                self.position,
+                &both.join(" && "),
+            )?;
+        }
+        if is_weighted(counter) || self.filter.is_none() && counter.period() == 1 {
+            return Ok(());
+        }
+        let mut witness = counter.clone();
+        witness.attr = Attr::new(counter.attr.kind, counter.attr.config);
+        for flag in [
+            AttrFlag::Inherit,
+            AttrFlag::ExcludeUser,
+            AttrFlag::ExcludeKernel,
+        ] {
+            witness.attr.set(flag, counter.attr.has(flag));
+        }
+        witness.attr.set(AttrFlag::Disabled, true);
+        let leader = &open.group.leader().attr;
+        witness
+            .attr
+            .set(AttrFlag::EnableOnExec, leader.has(AttrFlag::EnableOnExec));
+        witness.cpus = open.group.cpus();
+        let group = CounterGroup {
+            name: None,
+            members: vec![witness],
+        };
+        self.witnesses = groups::open_as_it_is(&group, watched)?;
+        scope
+            .iter()
+            .try_for_each(|scope| groups::set_filter(&group, &self.witnesses, 0, scope))?;
+        // A member runs once its leader does, and its witness would not.
+        self.running &= self.position == 0 || leader.has(AttrFlag::EnableOnExec);
+        if !self.running {
+            groups::switch(&open.instances, self.position, false)?;
+        }
+        Ok(())
+    }
+
+    /// The period that a command has asked for, unless it is in force.
+    pub fn new_period(&self, plan: &RecordingPlan) -> Option<u64> {
+        plan.rules
+            .period_of(&self.event)
+            .filter(|&period| period != self.period)
+    }
+
+    /// What `plan` asks of the event, which is left as it is. Fails for a change that it cannot make.
+    pub fn prepare(&self, group: &CounterGroup, plan: &mut RecordingPlan) -> Result<MemberSetting> {
+        let counter = &group.members[self.position];
+        let name = &counter.name;
+        if self.transport == SampleTransport::PerfRing {
+            ensure!(
+                filter_of(name, plan)?.is_none_or(|filter| filter == self.filter),
+                "{name} is filtered by the kernel itself, which cannot change the filter of an open event"
+            );
+        }
+        let period = self.new_period(plan);
+        if let Some(period) = period {
+            check_period(counter, self.transport)?;
+            // Only the PMU knows what it takes, so it is asked about a copy that never runs.
+            let copies = groups::open_as_it_is(group, &PerfTargets::Threads(vec![0]))?;
+            ensure!(
+                groups::set_period(&copies, self.position, period).is_ok(),
+                "the PMU of {name} does not take the period {period}"
+            );
+            if counter.attr.has(AttrFlag::Inherit) {
+                plan.warn(format!(
+                    "threads and children that have inherited {name} already keep its old period"
+                ));
+            }
+        }
+        Ok(MemberSetting {
+            running: plan.records(name),
+            period,
+        })
+    }
+
+    pub fn apply(&mut self, instances: &[GroupInstance], setting: MemberSetting) -> io::Result<()> {
+        if let Some(period) = setting.period {
+            groups::set_period(instances, self.position, period)?;
+            self.period = period;
+        }
+        if self.running != setting.running {
+            // The witnesses run for a little longer than the event, so they see every hit that it does.
+            let mut order = [(&self.witnesses[..], 0), (instances, self.position)];
+            order.rotate_left(usize::from(!setting.running));
+            order.into_iter().try_for_each(|(instances, position)| {
+                groups::switch(instances, position, setting.running)
+            })?;
+            self.running = setting.running;
+        }
+        Ok(())
+    }
+
+    /// What the kernel has counted since the event was opened, if it writes the samples itself.
+    pub fn totals(&self, open: &OpenGroup) -> Option<KernelTotals> {
+        // Each event gives its count, id and losses. A group's read starts with their number.
+        let (first, words) = match open.group.members[self.position].attr.read_format & read::GROUP
+        {
+            0 => (0, 3),
+            _ => (1 + 3 * self.position, 1 + 3 * open.members.len()),
+        };
+        let sum = |index| {
+            let instances = open.instances.iter();
+            instances
+                .map(|instance| word(instance, self.position, first + index, words))
+                .sum()
+        };
+        let hits = match (self.transport, &self.witnesses[..]) {
+            (SampleTransport::BpfRing | SampleTransport::GroupRead, _) => return None,
+            (SampleTransport::PerfRingAfterProgram, _) => 0,
+            (SampleTransport::PerfRing, []) => sum(0),
+            (SampleTransport::PerfRing, witnesses) => {
+                witnesses.iter().map(|witness| word(witness, 0, 0, 1)).sum()
+            }
+        };
+        Some(KernelTotals {
+            lost: sum(2),
+            hits,
+            has_program: self.transport == SampleTransport::PerfRingAfterProgram,
+            rejects_some: !self.witnesses.is_empty(),
+        })
+    }
+}
+
+/// These count nanoseconds, not hits.
+fn is_weighted(counter: &counters::Counter) -> bool {
+    (counter.format()).is_some_and(|format| format.name.starts_with("sched_stat_"))
+}
+
+/// One of the `words` that reading an event gives. A pinned event that lost the PMU gives none.
+fn word(instance: &GroupInstance, position: usize, index: usize, words: usize) -> u64 {
+    let mut words = vec![0; words];
+    instance.events[position]
+        .read(&mut words)
+        .ok()
+        .and_then(|words| words.get(index).copied())
+        .unwrap_or(0)
+}
+
+/// The filters of the rules that admit a tracepoint, as one. The outer `None` is for no such rule.
+fn filter_of(name: &str, plan: &RecordingPlan) -> Result<Option<Option<String>>> {
+    let mut filters = Vec::new();
+    for rule in plan.rules.iter().filter(|rule| rule.on) {
+        if let Some((candidate, _)) = rule.admitted().find(|(c, _)| c.event.name == name) {
+            ensure!(
+                rule.origin != RuleOrigin::Trigger,
+                "a trigger needs the eBPF program, which groups and DWARF stacks do not use; write {name}/call-graph=no/"
+            );
+            let both = (rule.request.filter.as_ref()).zip(candidate.event.format.as_deref());
+            filters.push(both.map(|(filter, format)| {
+                format!("({})", native_filter::rewrite(&filter.expr, format))
+            }));
+        }
+    }
+    let any = !filters.is_empty();
+    Ok(any.then(|| {
+        filters
+            .into_iter()
+            .collect::<Option<Vec<_>>>()
+            .map(|all| all.join(" || "))
+    }))
+}
+
+fn check_period(counter: &counters::Counter, transport: SampleTransport) -> Result<()> {
+    let name = &counter.name;
+    // The kernel turns a clock's frequency into a period.
+    let is_clock = matches!(counter.role, CounterRole::Generic(event) if event.is_clock());
+    ensure!(
+        transport != SampleTransport::GroupRead,
+        "{name} is read by its group and takes no samples, so it has no period"
+    );
+    ensure!(
+        counter.freq() == 0 || is_clock,
+        "{name} samples at a frequency; start it with -c or period=N to change its period"
+    );
+    // Only the counts that samples read show a new period. An event that states one takes every hit.
+    let fields = counter.attr.sample_type;
+    let is_shown = fields & sample::READ != 0 && (is_clock || fields & sample::PERIOD == 0);
+    ensure!(
+        is_shown,
+        "the samples of {name} could not show a new period; record it with the period that you want"
+    );
+    Ok(())
+}

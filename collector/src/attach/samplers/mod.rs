@@ -1,0 +1,183 @@
+//! Opens the sampling events and groups that a plan wants, and keeps them in step with it.
+//!
+//! A change is prepared, which can fail and shows nowhere, and then committed or aborted.
+
+mod default;
+mod group;
+mod ids;
+mod member;
+mod prepare;
+mod rings;
+mod totals;
+pub mod watched;
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use collector_ebpf::table::EventSlot;
+
+pub use self::default::default_event;
+use self::group::OpenGroup;
+pub use self::ids::KernelIds;
+use self::member::MemberSetting;
+use self::rings::PerfRings;
+pub use self::rings::throttle_records;
+use self::totals::KernelTotals;
+use crate::capture::drain::CpuRing;
+use crate::capture::ledger::LedgerRow;
+use crate::host::HostRoots;
+use crate::kernel::locked_memory::LockedMemory;
+use crate::perfdata::{self, EventDesc};
+use crate::plan::counters::CounterGroup;
+use crate::plan::sampled::SampleTransport;
+
+pub struct Samplers {
+    roots: HostRoots,
+    /// The groups in force.
+    open: Vec<OpenGroup>,
+    /// Closed groups that had the kernel's ids. The output has their layout, so each comes back
+    /// as it was.
+    closed: Vec<CounterGroup>,
+    /// What the kernel had counted for the events that were closed.
+    past: BTreeMap<EventSlot, KernelTotals>,
+    rings: PerfRings,
+    warned_of_hidden: bool,
+    change: PreparedChange,
+}
+
+/// What has been prepared.
+#[derive(Default)]
+struct PreparedChange {
+    /// They are switched off.
+    opened: Vec<OpenGroup>,
+    /// The leaders of groups in force.
+    closing: Vec<EventSlot>,
+    /// For the members of each group, in the order of [`Samplers::after_change`].
+    settings: Vec<Vec<MemberSetting>>,
+    warns_of_hidden: bool,
+}
+
+impl Samplers {
+    pub fn new(roots: &HostRoots, ring_size: usize, locked_memory: LockedMemory) -> Self {
+        Self {
+            roots: roots.clone(),
+            open: Vec::new(),
+            closed: Vec::new(),
+            past: BTreeMap::new(),
+            rings: PerfRings::new(ring_size, locked_memory),
+            warned_of_hidden: false,
+            change: PreparedChange::default(),
+        }
+    }
+
+    /// Puts what was prepared in force.
+    pub fn commit(&mut self) {
+        let change = std::mem::take(&mut self.change);
+        let is_closing = |open: &mut OpenGroup| change.closing.contains(&open.leader());
+        let mut closing: Vec<OpenGroup> = self.open.extract_if(.., is_closing).collect();
+        for open in &mut closing {
+            open.stop();
+            for (slot, totals) in open.totals() {
+                self.past.entry(slot).or_default().add(totals);
+            }
+            self.closed
+                .extend(open.has_kernel_ids().then(|| open.group.clone()));
+        }
+        for open in &change.opened {
+            let leader = &open.group.leader().name;
+            self.closed.retain(|group| group.leader().name != *leader);
+        }
+        self.open.extend(change.opened);
+        for (open, settings) in self.open.iter_mut().zip(&change.settings) {
+            open.apply(settings);
+        }
+        self.warned_of_hidden |= change.warns_of_hidden;
+        group::close(closing);
+    }
+
+    /// Drops what was prepared.
+    pub fn abort(&mut self) {
+        group::close(std::mem::take(&mut self.change).opened);
+    }
+
+    /// The groups that will be in force after a commit.
+    fn after_change(&self) -> impl Iterator<Item = &OpenGroup> {
+        let stays = |open: &&OpenGroup| !self.change.closing.contains(&open.leader());
+        self.open.iter().filter(stays).chain(&self.change.opened)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// For each event, the samples that found perf's own ring full.
+    pub fn losses(&self) -> Vec<(EventSlot, u64)> {
+        let past = self.past.iter().map(|(&slot, &totals)| (slot, totals));
+        past.chain(self.open.iter().flat_map(OpenGroup::totals))
+            .map(|(slot, totals)| (slot, totals.lost))
+            .collect()
+    }
+
+    /// The rings that have been made since the last call.
+    pub fn take_feeds(&mut self) -> Vec<Arc<CpuRing>> {
+        std::mem::take(&mut self.rings.fresh)
+    }
+
+    /// The events that the prepared change opens again, with new ids from the kernel.
+    pub fn reopened(&self) -> impl Iterator<Item = EventSlot> {
+        let was_closed = |open: &&OpenGroup| {
+            let mut closed = self.closed.iter().flat_map(|group| &group.members);
+            closed.any(|counter| counter.name == open.group.leader().name)
+        };
+        let members = self
+            .change
+            .opened
+            .iter()
+            .filter(was_closed)
+            .flat_map(|open| &open.members);
+        members
+            .filter(|member| !member.ids.is_empty())
+            .map(|member| member.slot)
+    }
+
+    /// Adds what only the open event knows: its final attribute, its ids and its group.
+    pub fn describe(&self, slot: EventSlot, description: &mut EventDesc) {
+        let Some((open, member)) = self
+            .after_change()
+            .find_map(|open| Some((open, open.member(slot)?)))
+        else {
+            return;
+        };
+        let built = description.attr;
+        description.attr = open.group.members[member.position].attr;
+        if member.transport == SampleTransport::BpfRing {
+            description.attr.sample_type = built.sample_type;
+        }
+        description.ids.extend(&member.ids);
+        // A file knows a group only as a run of events.
+        let is_run = open
+            .members
+            .iter()
+            .all(|other| other.slot.index() == slot.index() + other.position);
+        if is_run && open.members.len() > 1 {
+            description.group = Some(perfdata::GroupDesc {
+                name: open.group.name.clone(),
+                size: open.members.len() as u32,
+            });
+        }
+    }
+
+    /// Adds to an event's line what the kernel has counted itself.
+    pub fn account(&self, slot: EventSlot, line: &mut LedgerRow) {
+        let mut totals = self.past.get(&slot).copied().unwrap_or_default();
+        (self.open.iter())
+            .filter_map(|open| open.member(slot)?.totals(open))
+            .for_each(|more| totals.add(more));
+        totals.account(line);
+    }
+
+    pub fn into_descriptors(self) -> impl Iterator<Item = OwnedFd> {
+        self.open.into_iter().flat_map(OpenGroup::into_descriptors)
+    }
+}

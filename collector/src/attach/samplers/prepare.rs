@@ -1,0 +1,250 @@
+//! The half of a change that can fail. It opens events switched off, and alters none that is in force.
+
+use anyhow::{Context, Result, bail, ensure};
+use collector_ebpf::table::EventSlot;
+
+use super::group::OpenGroup;
+use super::member::GroupMember;
+use super::{Samplers, watched};
+use crate::attach::groups;
+use crate::attach::targets::Targets;
+use crate::kernel::bpf::LoadedBpf;
+use crate::plan::counters::{self, CounterGroup};
+use crate::plan::event::EventSource;
+use crate::plan::recording::{NewEventPolicy, RecordingPlan, RefusedEvent};
+use crate::plan::sampled::{self, SampleTransport, SamplingCatalog};
+use crate::plan::template;
+
+impl Samplers {
+    /// Makes ready what `plan` wants. [`Samplers::commit`] or [`Samplers::abort`] must follow,
+    /// the latter also if this fails.
+    pub fn prepare(
+        &mut self,
+        plan: &mut RecordingPlan,
+        sampled: &SamplingCatalog,
+        targets: &Targets,
+        bpf: &mut LoadedBpf,
+    ) -> Result<Vec<RefusedEvent>> {
+        self.change.closing = self.unneeded(plan);
+        let refused = self.open_new(plan, sampled, targets, bpf)?;
+
+        let mut again: Vec<CounterGroup> = (self.closed.iter())
+            .filter(|group| is_wanted(group, plan))
+            .cloned()
+            .collect();
+        let replaced: Vec<(EventSlot, CounterGroup)> = (self.after_change())
+            .filter_map(|open| Some((open.leader(), open.with_new_periods(plan)?)))
+            .collect();
+        for (leader, group) in replaced {
+            self.change.opened.retain(|open| open.leader() != leader);
+            self.change.closing.push(leader);
+            again.push(group);
+        }
+        for group in again {
+            let mut wanted = sampled.plan([&group], |_| true);
+            wanted.set_enable_on_exec(false);
+            self.open(wanted, plan, targets, bpf)?;
+        }
+
+        self.change.settings = (self.after_change())
+            .map(|open| open.prepare(plan))
+            .collect::<Result<_>>()?;
+        self.warn_of_hidden_samples(plan);
+        self.warn_of_other_tasks(plan, targets);
+        Ok(refused)
+    }
+
+    /// The leaders of the groups to close. One with the kernel's ids stays while any rule names it,
+    /// since the output must be told of new ids, and for good in a stream, which cannot be.
+    fn unneeded(&self, plan: &RecordingPlan) -> Vec<EventSlot> {
+        let named = sampled::named_by(&plan.rules);
+        let is_needed = |open: &OpenGroup| match open.has_kernel_ids() {
+            true => {
+                plan.growth == NewEventPolicy::Closed
+                    || (open.group.members.iter()).any(|counter| named.contains(&*counter.name))
+            }
+            false => is_wanted(&open.group, plan),
+        };
+        let unneeded = self.open.iter().filter(|open| !is_needed(open));
+        unneeded.map(OpenGroup::leader).collect()
+    }
+
+    /// Opens the wanted events that are neither open nor in a group that is kept for reopening.
+    fn open_new(
+        &mut self,
+        plan: &mut RecordingPlan,
+        sampled: &SamplingCatalog,
+        targets: &Targets,
+        bpf: &mut LoadedBpf,
+    ) -> Result<Vec<RefusedEvent>> {
+        let mut refused = Vec::new();
+        for group in sampled.groups() {
+            if !is_wanted(group, plan) {
+                continue;
+            }
+            let has_group = |name: &str| {
+                let groups = self.after_change().map(|open| &open.group);
+                let mut counters = groups.chain(&self.closed).flat_map(|group| &group.members);
+                counters.any(|counter| counter.name == name)
+            };
+            let mut lacking = sampled.plan([group], |name| {
+                plan.wanted_event(name).is_some() && !has_group(name)
+            });
+            let Some(name) = lacking.counters().next().map(|first| first.name.clone()) else {
+                continue;
+            };
+            ensure!(
+                !group.members.iter().any(|member| has_group(&member.name)),
+                "{name} cannot join {group}, which is open already; name it from the start, and switch it off"
+            );
+            let starts_on = lacking
+                .counters()
+                .any(|counter| plan.records(&counter.name));
+            lacking.set_enable_on_exec(
+                starts_on && targets.scope.is_command() && targets.held.is_some(),
+            );
+            match (
+                self.open(lacking, plan, targets, bpf),
+                plan.slot_of(&name),
+                &group.members[..],
+            ) {
+                (Ok(()), ..) => {}
+                // It may be one of a wildcard's, which goes on without it.
+                (Err(error), Some(slot), [only]) if only.format().is_some() => {
+                    let cause = format!("{error:#}");
+                    refused.push((
+                        slot,
+                        cause
+                            .trim_start_matches(&format!("cannot open {name}: "))
+                            .to_owned(),
+                    ));
+                }
+                (Err(error), ..) => return Err(error),
+            }
+        }
+        Ok(refused)
+    }
+
+    /// The kernel runs no program inside another, and does not count an overflow that it skips.
+    fn warn_of_hidden_samples(&mut self, plan: &mut RecordingPlan) {
+        let samples = (self.after_change().flat_map(|open| &open.members))
+            .any(|member| member.program.is_some());
+        let traces = plan.wanted().any(|(_, event)| {
+            matches!(
+                event.source,
+                EventSource::Tracepoint | EventSource::Syscall(..)
+            )
+        });
+        if samples && traces && !self.warned_of_hidden {
+            self.change.warns_of_hidden = true;
+            plan.warn(
+                "the kernel drops, uncounted, a sample that interrupts the handling of a \
+                 tracepoint, so the profile leaves out the time that tracing takes"
+                    .into(),
+            );
+        }
+    }
+
+    /// A program sees every hit, and keeps one whose other task is a target. A perf event on a
+    /// task or a cgroup sees those that happen while it runs.
+    fn warn_of_other_tasks(&self, plan: &mut RecordingPlan, targets: &Targets) {
+        let names: Vec<&str> = (self.change.opened.iter())
+            .flat_map(|open| open.members.iter().zip(&open.group.members))
+            .filter(|(member, counter)| {
+                let others = counter.format().map(|format| template::others(format));
+                member.transport == SampleTransport::PerfRing
+                    && others.is_some_and(|others| others.offsets[0] != 0)
+            })
+            .map(|(_, counter)| counter.name.as_str())
+            .collect();
+        if !names.is_empty() && !targets.scope.is_everything() {
+            plan.warn(format!(
+                "{}: with DWARF stacks or in a group, the kernel leaves out a target's switch-ins, and can \
+                 leave out other hits that happen while another task runs; -g alone records them, as does -a",
+                names.join(", ")
+            ));
+        }
+    }
+
+    fn open(
+        &mut self,
+        wanted: counters::CounterPlan,
+        plan: &mut RecordingPlan,
+        targets: &Targets,
+        bpf: &mut LoadedBpf,
+    ) -> Result<()> {
+        let is_streaming = plan.growth == NewEventPolicy::Closed;
+        if let Some(native) = wanted
+            .counters()
+            .find(|c| is_streaming && SampleTransport::of(&c.attr) != SampleTransport::BpfRing)
+        {
+            bail!(
+                "a stream cannot gain the event {}; record to a file, or start with it switched off",
+                native.name
+            );
+        }
+        let marks = Some(&**bpf.marks());
+        let watched = match wanted
+            .counters()
+            .find(|counter| SampleTransport::of(&counter.attr) == SampleTransport::PerfRing)
+        {
+            Some(native) => watched::exactly(targets, &self.roots, marks)
+                .with_context(|| format!("cannot open {}", native.name))?,
+            None => watched::at_least(targets, &self.roots, marks),
+        };
+        let (accepted, opened) = groups::open(wanted, &watched, |_| true)?;
+        accepted
+            .warnings
+            .iter()
+            .for_each(|warning| plan.warn(warning.clone()));
+        for (group, instances) in accepted.groups.into_iter().zip(opened) {
+            let mut open = OpenGroup {
+                group,
+                instances,
+                members: Vec::new(),
+                rings: Vec::new(),
+            };
+            for position in 0..open.group.members.len() {
+                let mut member = GroupMember::new(&open, position, plan)?;
+                match member.transport {
+                    SampleTransport::BpfRing | SampleTransport::PerfRingAfterProgram => {
+                        member.attach(&open, self.program_for(member.slot, &open), bpf)?
+                    }
+                    SampleTransport::PerfRing => {
+                        member.filter(&open, plan, &watched, targets.scope.is_per_cpu())?
+                    }
+                    SampleTransport::GroupRead => {}
+                }
+                let attr = &open.group.members[position].attr;
+                let rings = self.rings.connect(&open.instances, &member, attr, plan)?;
+                open.rings.extend(rings);
+                if member.transport != SampleTransport::BpfRing {
+                    let ids = open
+                        .instances
+                        .iter()
+                        .map(|instance| instance.events[position].id());
+                    member.ids = ids.collect::<Result<_, _>>()?;
+                }
+                open.members.push(member);
+            }
+            self.change.opened.push(open);
+        }
+        Ok(())
+    }
+
+    /// The number of the program that serves `slot` already, or else of a free one.
+    fn program_for(&self, slot: EventSlot, opening: &OpenGroup) -> usize {
+        let members = || {
+            let groups = self.open.iter().chain(&self.change.opened).chain([opening]);
+            groups.flat_map(|open| &open.members)
+        };
+        let own = members().find_map(|member| member.program.filter(|_| member.slot == slot));
+        own.or_else(|| (0..).find(|&number| members().all(|member| member.program != Some(number))))
+            .unwrap_or_default()
+    }
+}
+
+fn is_wanted(group: &CounterGroup, plan: &RecordingPlan) -> bool {
+    let mut counters = group.members.iter();
+    counters.any(|counter| plan.wanted_event(&counter.name).is_some())
+}

@@ -1,0 +1,185 @@
+//! Attaches the programs to the tracepoints that a plan wants, and lets go of the rest.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use collector_ebpf::scope::{OtherTasks, TracepointCookie};
+use collector_ebpf::table::{DIRECT_LENGTHS, EventSlot};
+
+use super::kernel_errors::KernelErrorExplainer;
+use super::links::LinkTable;
+use crate::host::privilege::PrivilegedAction;
+use crate::kernel::bpf::{BpfLink, BpfProgram, LoadedBpf};
+use crate::kernel::event::{ANY, PerfEvent};
+use crate::perfdata::attr::kind;
+use crate::perfdata::{Attr, AttrFlag};
+use crate::plan::event::{Event, EventSource, SyscallSide};
+use crate::plan::recording::{RecordingPlan, RefusedEvent};
+use crate::plan::template;
+use crate::resolve::catalog::HostCatalog;
+
+/// An unwanted tracepoint stays attached for this long, so that turning it back on is quick.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// A tracepoint with one of our programs on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum AttachPoint {
+    Event(EventSlot),
+    Syscalls(SyscallSide),
+}
+
+pub struct Tracepoints {
+    /// The programs run on every CPU. Their perf events only have to be somewhere.
+    anchor_cpu: u32,
+    links: LinkTable<AttachPoint>,
+}
+
+fn point(slot: EventSlot, event: &Event) -> Option<AttachPoint> {
+    match event.source {
+        EventSource::Tracepoint => Some(AttachPoint::Event(slot)),
+        EventSource::Syscall(side, _) => Some(AttachPoint::Syscalls(side)),
+        EventSource::Probe | EventSource::Sampling => None,
+    }
+}
+
+/// Any of the programs that fit an event records it alike. This is the quickest for its filters.
+fn program(event: &Event, others: OtherTasks, reach: u16) -> BpfProgram {
+    let size = event
+        .format
+        .as_ref()
+        .map_or(0, |format| format.fixed_size());
+    let fits = |length: &usize| (usize::from(reach)..=size).contains(length);
+    match others {
+        OtherTasks::USUAL_SWITCH if size >= 64 => BpfProgram::ContextSwitch,
+        OtherTasks {
+            offsets: [0, _], ..
+        } => BpfProgram::Tracepoint(DIRECT_LENGTHS.into_iter().find(fits).unwrap_or(8)),
+        _ => BpfProgram::Scheduler,
+    }
+}
+
+fn points(plan: &RecordingPlan) -> BTreeSet<AttachPoint> {
+    plan.wanted()
+        .filter_map(|(slot, event)| point(slot, event))
+        .collect()
+}
+
+impl Tracepoints {
+    pub fn new(anchor_cpu: u32) -> Self {
+        Self {
+            anchor_cpu,
+            links: LinkTable::new(LINGER),
+        }
+    }
+
+    /// How many descriptors `plan` needs.
+    pub fn count(plan: &RecordingPlan) -> usize {
+        points(plan).len()
+    }
+
+    /// How many it holds for the plan in force.
+    pub fn len(&self) -> usize {
+        self.links.wanted()
+    }
+
+    /// Attaches what `plan` wants. Until its table is published, the programs ignore the new events.
+    pub fn attach(
+        &mut self,
+        plan: &RecordingPlan,
+        bpf: &mut LoadedBpf,
+        events: &mut HostCatalog,
+        refusals: &KernelErrorExplainer,
+    ) -> Result<Vec<RefusedEvent>> {
+        let mut refused = Vec::new();
+        for (slot, event) in plan.wanted() {
+            let Some(point) = point(slot, event) else {
+                continue;
+            };
+            let reach = plan.placed(slot).map_or(0, |placed| placed.reach);
+            let open = || Self::link(self.anchor_cpu, point, event, reach, bpf, events, refusals);
+            let linked = self.links.want(point, open);
+            if let Err(cause) =
+                linked.with_context(|| format!("cannot attach to {}", event.name))?
+            {
+                refused.push((slot, cause));
+            }
+        }
+        Ok(refused)
+    }
+
+    /// The outer error would meet any event. The inner one is this event's own.
+    fn link(
+        anchor_cpu: u32,
+        point: AttachPoint,
+        event: &Event,
+        reach: u16,
+        bpf: &mut LoadedBpf,
+        events: &mut HostCatalog,
+        refusals: &KernelErrorExplainer,
+    ) -> Result<Result<BpfLink, String>> {
+        let (program, id, cookie) = match point {
+            AttachPoint::Event(slot) => {
+                let others = event
+                    .format
+                    .as_deref()
+                    .map(template::others)
+                    .unwrap_or_default();
+                (
+                    program(event, others, reach),
+                    event.attr.config,
+                    TracepointCookie::new(slot, others).0,
+                )
+            }
+            AttachPoint::Syscalls(SyscallSide::Enter) => (
+                BpfProgram::SyscallEnter,
+                events.format("raw_syscalls:sys_enter")?.id.into(),
+                0,
+            ),
+            AttachPoint::Syscalls(SyscallSide::Exit) => (
+                BpfProgram::SyscallExit,
+                events.format("raw_syscalls:sys_exit")?.id.into(),
+                0,
+            ),
+        };
+        let mut attr = Attr::new(kind::TRACEPOINT, id);
+        attr.set(AttrFlag::Disabled, true);
+        let attached = match PerfEvent::open(&attr, ANY, anchor_cpu as i32, None, 0) {
+            Ok(anchor) => bpf.attach(program, anchor, cookie)?,
+            Err(error) => Err(error),
+        };
+        let error = match attached {
+            Ok(link) => return Ok(Ok(link)),
+            Err(error) => error,
+        };
+        Ok(Err(match error.raw_os_error() {
+            Some(libc::E2BIG) => {
+                "it has the kernel's limit of 64 BPF programs already; stop another tracer".into()
+            }
+            Some(libc::EINVAL) => "the kernel does not let BPF attach to it".into(),
+            Some(libc::ENOENT | libc::ENODEV) => "it is gone, or its device is absent".into(),
+            Some(libc::EACCES | libc::EMFILE | libc::ENFILE | libc::ENOMEM) => {
+                return Err(refusals.explain(error, PrivilegedAction::CpuEvents));
+            }
+            _ => format!("the kernel refuses it: {error}"),
+        }))
+    }
+
+    /// Call it with the plan in force, after a change has been applied or has failed.
+    pub fn settle(&mut self, plan: &RecordingPlan) {
+        let wanted = points(plan);
+        let slots = plan.events().len();
+        // A failed change took such a slot, and another event will get it.
+        let is_void = |point: &AttachPoint| matches!(point, AttachPoint::Event(slot) if slot.index() >= slots);
+        self.links.settle(|point| wanted.contains(point), is_void);
+    }
+
+    /// Has a thread detach what has been unwanted for a while, since each takes a grace period.
+    pub fn detach_idle(&mut self) {
+        self.links.close_idle();
+    }
+
+    pub fn into_links(self) -> impl Iterator<Item = BpfLink> {
+        self.links.into_open().map(|(_, link)| link)
+    }
+}

@@ -1,0 +1,309 @@
+//! The threads that empty the rings.
+//!
+//! Nothing queues between a ring and the output. When the output stalls, the rings fill and the
+//! kernel counts what it loses, so memory stays bounded and control never waits.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::BytesMut;
+use collector_ebpf::table::EventSlot;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+
+use super::writer::{RecordWriter, WriterMailbox};
+use crate::attach::samplers::throttle_records;
+use crate::kernel::ring::{DrainProgress, Ring};
+
+/// Small enough to be still in the cache when the kernel copies it to the output.
+const BATCH: usize = 256 << 10;
+const CPUS_PER_THREAD: usize = 32;
+
+/// What a ring carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RingKind {
+    /// Names and mappings. They are drained first, since samples refer to them.
+    SideBand,
+    /// A channel's samples, from the programs.
+    Channel(usize),
+    /// Samples and their throttle records, from the kernel itself.
+    Native,
+    /// The throttle records of an event whose samples the programs write.
+    Throttling(EventSlot),
+}
+
+pub struct CpuRing {
+    pub ring: Ring,
+    pub cpu: u32,
+    pub kind: RingKind,
+}
+
+/// The writer, and which threads have yet to finish a pass in this round.
+struct SharedWriter {
+    writer: RecordWriter,
+    round: u64,
+    awaited: Vec<bool>,
+}
+
+struct DrainThread {
+    epoll: OwnedFd,
+    waker: OwnedFd,
+    feeds: Mutex<Vec<Arc<CpuRing>>>,
+}
+
+struct DrainState {
+    shared_writer: Mutex<SharedWriter>,
+    workers: Vec<DrainThread>,
+    round_ended: Condvar,
+    stopping: AtomicBool,
+    /// The longest that a record waits in a ring.
+    interval: Duration,
+}
+
+pub struct Drain {
+    shared: Arc<DrainState>,
+    mailbox: Arc<WriterMailbox>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+/// Reaches the writer from another thread. It waits for the output, so control must not use it.
+#[derive(Clone)]
+pub struct WriterHandle(Arc<DrainState>);
+
+impl WriterHandle {
+    /// Returns once the writer has had what the rings hold now.
+    pub fn catch_up(&self) {
+        let mut shared_writer = lock(&self.0.shared_writer);
+        // The present round's passes may have begun already.
+        let wanted = shared_writer.round + 2;
+        while shared_writer.round < wanted && !self.0.stopping.load(SeqCst) {
+            self.0.wake();
+            shared_writer = self
+                .0
+                .round_ended
+                .wait_timeout(shared_writer, self.0.interval)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
+        }
+    }
+
+    pub fn with<T>(&self, act: impl FnOnce(&mut RecordWriter) -> T) -> T {
+        act(&mut lock(&self.0.shared_writer).writer)
+    }
+}
+
+impl Drain {
+    pub fn start(writer: RecordWriter, cpus: usize, interval: Duration) -> Result<Self> {
+        let count = cpus.div_ceil(CPUS_PER_THREAD).max(1);
+        let mailbox = Arc::clone(writer.mailbox());
+        let shared = Arc::new(DrainState {
+            shared_writer: Mutex::new(SharedWriter {
+                writer,
+                round: 0,
+                awaited: vec![true; count],
+            }),
+            workers: (0..count)
+                .map(|_| DrainThread::new())
+                .collect::<Result<_>>()?,
+            round_ended: Condvar::new(),
+            stopping: AtomicBool::new(false),
+            interval,
+        });
+        let mut drain = Self {
+            shared,
+            mailbox,
+            threads: Vec::new(),
+        };
+        for index in 0..count {
+            let shared = Arc::clone(&drain.shared);
+            let thread = thread::Builder::new().name("perfsieve-drain".into());
+            drain.threads.push(
+                thread
+                    .spawn(move || shared.work(index))
+                    .context("cannot start a thread")?,
+            );
+        }
+        Ok(drain)
+    }
+
+    /// A ring of sampling events is drained for as long as the caller holds `feed`, and then once more.
+    pub fn add(&self, feed: Arc<CpuRing>) -> Result<()> {
+        let worker = &self.shared.workers[feed.cpu as usize % self.shared.workers.len()];
+        epoll::add(
+            &worker.epoll,
+            &feed.ring,
+            EventData::new_u64(0),
+            EventFlags::IN | EventFlags::ET,
+        )?;
+        let mut feeds = lock(&worker.feeds);
+        feeds.push(feed);
+        feeds.sort_by_key(|feed| feed.kind);
+        Ok(())
+    }
+
+    pub fn feeds(&self) -> Vec<Arc<CpuRing>> {
+        self.shared
+            .workers
+            .iter()
+            .flat_map(|worker| lock(&worker.feeds).clone())
+            .collect()
+    }
+
+    pub fn mailbox(&self) -> &WriterMailbox {
+        &self.mailbox
+    }
+
+    pub fn writer(&self) -> WriterHandle {
+        WriterHandle(Arc::clone(&self.shared))
+    }
+
+    /// Empties the rings for the last time. Nothing may be writing to them.
+    pub fn stop(&mut self) {
+        self.shared.stopping.store(true, SeqCst);
+        self.shared.wake();
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Drain {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl DrainThread {
+    fn new() -> Result<Self> {
+        let (epoll, waker) = (
+            epoll::create(CreateFlags::CLOEXEC)?,
+            eventfd(0, EventfdFlags::CLOEXEC)?,
+        );
+        epoll::add(
+            &epoll,
+            &waker,
+            EventData::new_u64(0),
+            EventFlags::IN | EventFlags::ET,
+        )?;
+        Ok(Self {
+            epoll,
+            waker,
+            feeds: Mutex::default(),
+        })
+    }
+
+    /// The feeds for a pass. It is the last for a ring whose sampling events have all been closed.
+    fn next_feeds(&self) -> Vec<Arc<CpuRing>> {
+        let mut feeds = lock(&self.feeds);
+        let mut pass = Vec::with_capacity(feeds.len());
+        for feed in std::mem::take(&mut *feeds) {
+            // Once it is unwrapped, no new event can get hold of it.
+            let abandoned = match feed.kind {
+                RingKind::Native | RingKind::Throttling(_) => Arc::try_unwrap(feed),
+                RingKind::SideBand | RingKind::Channel(_) => Err(feed),
+            };
+            pass.push(match abandoned {
+                Ok(feed) => Arc::new(feed),
+                Err(feed) => {
+                    feeds.push(Arc::clone(&feed));
+                    feed
+                }
+            });
+        }
+        pass
+    }
+}
+
+impl DrainState {
+    /// Has every thread make a pass now.
+    fn wake(&self) {
+        for worker in &self.workers {
+            // It fails only if the count is full, and then the thread is awake.
+            let _ = rustix::io::write(&worker.waker, &1u64.to_ne_bytes());
+        }
+    }
+
+    fn work(&self, index: usize) {
+        let worker = &self.workers[index];
+        let mut batch = BytesMut::with_capacity(BATCH + usize::from(u16::MAX));
+        let mut ready = Vec::with_capacity(2 * CPUS_PER_THREAD);
+        let interval = Timespec::try_from(self.interval).ok();
+        loop {
+            let last = self.stopping.load(SeqCst);
+            let round = lock(&self.shared_writer).round;
+            let whole = self.pass(&worker.next_feeds(), &mut batch);
+            self.end_pass(index, whole.then_some(round));
+            if last {
+                return;
+            }
+            ready.clear();
+            // An interrupted wait only makes the next pass early.
+            let _ = epoll::wait(
+                &worker.epoll,
+                rustix::buffer::spare_capacity(&mut ready),
+                interval.as_ref(),
+            );
+        }
+    }
+
+    /// Takes what the rings held when it began, a batch from each in turn so that none starves.
+    /// Returns whether it got all of that.
+    fn pass(&self, feeds: &[Arc<CpuRing>], batch: &mut BytesMut) -> bool {
+        // The side band's positions are read last, so it has the fork of every sample's task.
+        let mut waiting: Vec<(&CpuRing, u64)> = feeds
+            .iter()
+            .rev()
+            .map(|feed| (&**feed, feed.ring.head()))
+            .collect();
+        waiting.reverse();
+        lock(&self.shared_writer).writer.begin_pass();
+        let mut whole = true;
+        while !waiting.is_empty() {
+            waiting.retain(|&(feed, head)| {
+                batch.clear();
+                let taken = feed.ring.take(head, batch, BATCH);
+                if !batch.is_empty() {
+                    let held = feed.ring.used() as usize + batch.len();
+                    let room = feed.ring.size().saturating_sub(held);
+                    let writer = &mut lock(&self.shared_writer).writer;
+                    match feed.kind {
+                        RingKind::SideBand => writer.write_side_band(batch, room),
+                        RingKind::Channel(_) => writer.write_samples(batch),
+                        RingKind::Native => writer.write_native(batch),
+                        RingKind::Throttling(slot) => {
+                            writer.write_native(&throttle_records(batch, slot))
+                        }
+                    }
+                }
+                whole &= taken != DrainProgress::UpToUnfinished;
+                taken == DrainProgress::Some
+            });
+        }
+        whole
+    }
+
+    /// `round` is the round in which the pass began, if the pass was whole.
+    fn end_pass(&self, index: usize, round: Option<u64>) {
+        let mut shared_writer = lock(&self.shared_writer);
+        if round == Some(shared_writer.round) {
+            shared_writer.awaited[index] = false;
+        }
+        let complete = !shared_writer.awaited.contains(&true);
+        shared_writer.writer.end_pass(complete);
+        // Whether or not it was marked, the next round needs passes that begin from now.
+        if complete {
+            shared_writer.round += 1;
+            shared_writer.awaited.fill(true);
+            self.round_ended.notify_all();
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

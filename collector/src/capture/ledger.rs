@@ -1,0 +1,186 @@
+//! What became of every hit: kept, filtered or lost.
+
+use std::fmt::{self, Write};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use collector_ebpf::table::{EventSlot, MAX_EVENTS};
+use serde::Serialize;
+
+use crate::attach::samplers::Samplers;
+use crate::kernel::bpf::KernelCounts;
+use crate::plan::recording::{EventState, RecordingPlan};
+
+/// What became of the samples that were taken from the rings. The writer counts; anyone may read.
+pub struct WriterCounts {
+    kept: Vec<AtomicU64>,
+    /// Samples that the output did not take.
+    dropped: Vec<AtomicU64>,
+    throttled: Vec<AtomicU64>,
+}
+
+impl Default for WriterCounts {
+    fn default() -> Self {
+        let zeroes = || (0..MAX_EVENTS).map(|_| AtomicU64::new(0)).collect();
+        Self {
+            kept: zeroes(),
+            dropped: zeroes(),
+            throttled: zeroes(),
+        }
+    }
+}
+
+impl WriterCounts {
+    pub fn keep(&self, slot: EventSlot, count: u64) {
+        self.kept[slot.index()].fetch_add(count, Release);
+    }
+
+    pub fn throttle(&self, slot: EventSlot) {
+        self.throttled[slot.index()].fetch_add(1, Release);
+    }
+
+    pub fn drop_samples(&self, slot: EventSlot, count: u64) {
+        self.dropped[slot.index()].fetch_add(count, Release);
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct LedgerRow {
+    pub name: String,
+    pub kept: u64,
+    pub filtered: u64,
+    pub lost: u64,
+    /// Still in a ring, or on the way to the output. It is left out once the recording has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<u64>,
+    /// How often the kernel paused a sampling event for taking too many samples.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throttled: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Ledger {
+    pub events: Vec<LedgerRow>,
+    /// Hits of any task that the kernel hid from our programs, or `None` where it does not count.
+    pub missed: Option<u64>,
+}
+
+impl Ledger {
+    /// The figures at this moment.
+    pub fn read(
+        plan: &RecordingPlan,
+        counts: &KernelCounts,
+        delivered: &WriterCounts,
+        samplers: &Samplers,
+        missed: Option<u64>,
+    ) -> Self {
+        let listed = plan
+            .events()
+            .filter(|(_, placed)| matches!(placed.state, EventState::Wanted | EventState::Retired));
+        let events = listed.map(|(slot, placed)| {
+            let [kept, dropped] =
+                [&delivered.kept, &delivered.dropped].map(|c| c[slot.index()].load(Acquire));
+            let hit_counts = counts.hit_counts(slot);
+            let mut line = LedgerRow {
+                name: placed.event.name.clone(),
+                kept,
+                filtered: hit_counts.filtered,
+                lost: hit_counts.lost + dropped,
+                pending: Some(hit_counts.sent.saturating_sub(kept + dropped)),
+                throttled: Some(delivered.throttled[slot.index()].load(Acquire))
+                    .filter(|&times| times > 0),
+            };
+            samplers.account(slot, &mut line);
+            line
+        });
+        Self {
+            events: events.collect(),
+            missed,
+        }
+    }
+
+    /// Ends the account. What has not arrived by now never will.
+    pub fn closed(mut self) -> Self {
+        for line in &mut self.events {
+            line.lost += line.pending.take().unwrap_or(0);
+        }
+        self
+    }
+
+    pub fn total(&self) -> LedgerRow {
+        let sum = |of: fn(&LedgerRow) -> u64| self.events.iter().map(of).sum();
+        LedgerRow {
+            name: "total".into(),
+            throttled: None,
+            kept: sum(|line| line.kept),
+            filtered: sum(|line| line.filtered),
+            lost: sum(|line| line.lost),
+            pending: self
+                .events
+                .iter()
+                .filter_map(|line| line.pending)
+                .reduce(|a, b| a + b),
+        }
+    }
+
+    /// A warning for each event that was throttled.
+    pub fn throttling(&self) -> impl Iterator<Item = String> {
+        self.events.iter().filter_map(|LedgerRow { name, throttled, .. }| {
+            let times = (*throttled)?;
+            Some(format!("the kernel throttled {name} {times} times, and took no samples meanwhile; sample less often, or raise kernel.perf_event_max_sample_rate"))
+        })
+    }
+
+    /// A table of the events that had a hit, and their total.
+    pub fn table(&self) -> String {
+        let total = self.total();
+        let hits =
+            |line: &LedgerRow| line.kept + line.filtered + line.lost + line.pending.unwrap_or(0);
+        let width = hits(&total).to_string().len().max("filtered".len());
+        let row = |text: &mut String,
+                   cells: [&dyn fmt::Display; 3],
+                   pending: Option<&dyn fmt::Display>,
+                   name: &str| {
+            for cell in cells.into_iter().chain(pending) {
+                let _ = write!(text, "{cell:>width$}  ");
+            }
+            let _ = writeln!(text, "{name}");
+        };
+        let line = |text: &mut String, line: &LedgerRow| {
+            let pending = line
+                .pending
+                .as_ref()
+                .map(|pending| pending as &dyn fmt::Display);
+            row(
+                text,
+                [&line.kept, &line.filtered, &line.lost],
+                pending,
+                &line.name,
+            );
+        };
+        let mut text = String::new();
+        row(
+            &mut text,
+            [&"kept", &"filtered", &"lost"],
+            total.pending.map(|_| &"pending" as _),
+            "event",
+        );
+        let (busy, quiet): (Vec<&LedgerRow>, Vec<&LedgerRow>) = self
+            .events
+            .iter()
+            .partition(|line| hits(line) > 0 || self.events.len() == 1);
+        busy.into_iter().for_each(|busy| line(&mut text, busy));
+        if self.events.len() != 1 {
+            let name = match quiet.len() {
+                0 => total.name.clone(),
+                1 => "total (1 event had no hit)".into(),
+                count => format!("total ({count} events had no hit)"),
+            };
+            line(&mut text, &LedgerRow { name, ..total });
+        }
+        text + &match self.missed {
+            Some(missed) => format!("missed by the kernel, in any task: {missed}"),
+            None => "missed by the kernel: unknown, as this kernel does not count it".into(),
+        }
+    }
+}

@@ -1,0 +1,401 @@
+//! Takes batches of records to the output, and accounts for each sample in them.
+
+use std::collections::BTreeMap;
+use std::mem::offset_of;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use bytes::BytesMut;
+use collector_ebpf::record::SampleHead;
+use collector_ebpf::table::EventSlot;
+use rustc_hash::FxHashMap;
+use zerocopy::FromBytes;
+
+use super::build_ids::BuildIdTracker;
+use super::kernel_names::KernelNames;
+use super::ledger::WriterCounts;
+use super::mapping_watcher::MappingWatcher;
+use super::tasks::TaskTracker;
+use crate::attach::samplers::KernelIds;
+use crate::kernel::bpf::KernelCounts;
+use crate::output::Output;
+use crate::perfdata::{ClockData, EventDesc, SampleIdTrailer, UnalignedWords, encode, wire};
+
+/// A hit takes its time before it takes its place in the ring. Rounds are at least this far apart,
+/// so that one held up between the two still falls within the rounds that a reader sorts.
+const SHORTEST_ROUND: Duration = Duration::from_millis(10);
+/// A `PERF_RECORD_MMAP2` with the longest path, and the `PERF_RECORD_LOST` that may precede it.
+const LONGEST_SIDE_BAND: usize = libc::PATH_MAX as usize + 256;
+const AGING: Duration = Duration::from_secs(1);
+
+/// What the recording's thread and the writer tell each other, without waiting for the output.
+#[derive(Default)]
+pub struct WriterMailbox {
+    /// Events for the file. They are posted before their first hit can be.
+    declared: Mutex<DeclaredEvents>,
+    pub delivered: WriterCounts,
+}
+
+#[derive(Default)]
+struct DeclaredEvents {
+    events: Vec<(EventSlot, EventDesc)>,
+    /// When the first of them was posted.
+    time: u64,
+}
+
+impl WriterMailbox {
+    pub fn declare(&self, events: Vec<(EventSlot, EventDesc)>) {
+        let mut declared = self.declared.lock().unwrap_or_else(PoisonError::into_inner);
+        if declared.events.is_empty() {
+            declared.time = ClockData::now().time;
+        }
+        declared.events.extend(events);
+    }
+}
+
+/// Sees every batch of names and mappings, on a drain thread. It must not block.
+pub type SideBandObserver = Box<dyn FnMut(&[u8]) + Send>;
+
+pub struct RecordWriter {
+    pub output: Box<dyn Output>,
+    pub observers: Vec<SideBandObserver>,
+    pub mapping_watcher: Option<MappingWatcher>,
+    names: TaskTracker,
+    kernel_names: KernelNames,
+    pub binaries: BuildIdTracker,
+    mailbox: Arc<WriterMailbox>,
+    counts: Arc<KernelCounts>,
+    /// The slots of the ids that the kernel gave out. The programs' ids hold their slots.
+    kernel_ids: KernelIds,
+    /// An id of each event in the file.
+    ids: BTreeMap<EventSlot, u64>,
+    /// Losses that the file does not show yet, by event and CPU.
+    owed: BTreeMap<(EventSlot, u32), u64>,
+    /// The kernel's losses that have been owed so far: by CPU, and by event and CPU.
+    losses_seen: Vec<u64>,
+    lost_seen: FxHashMap<(EventSlot, u32), u64>,
+    /// The sum of the lost records that the kernel wrote itself.
+    native_losses: u64,
+    /// The samples of the batch in hand, as runs of one event.
+    runs: Vec<(EventSlot, u64)>,
+    notes: BytesMut,
+    /// Declared events that the output has yet to take. No sample may be written before it has.
+    undescribed: Vec<EventDesc>,
+    triggers_seen: u64,
+    last_round: Instant,
+    last_aging: Instant,
+}
+
+impl RecordWriter {
+    /// `events` are those that `output` was opened with.
+    pub fn new(
+        output: Box<dyn Output>,
+        events: &[(EventSlot, EventDesc)],
+        names: TaskTracker,
+        bpf_names: bool,
+        binaries: BuildIdTracker,
+        counts: Arc<KernelCounts>,
+    ) -> Self {
+        let mut writer = Self {
+            output,
+            observers: Vec::new(),
+            mapping_watcher: None,
+            kernel_names: KernelNames::new(names.procfs().0.clone(), bpf_names),
+            names,
+            binaries,
+            mailbox: Arc::default(),
+            kernel_ids: KernelIds::default(),
+            ids: BTreeMap::new(),
+            owed: BTreeMap::new(),
+            losses_seen: vec![0; counts.cpus() as usize],
+            lost_seen: FxHashMap::default(),
+            counts,
+            native_losses: 0,
+            runs: Vec::new(),
+            notes: BytesMut::new(),
+            undescribed: Vec::new(),
+            triggers_seen: 0,
+            last_round: Instant::now(),
+            last_aging: Instant::now(),
+        };
+        writer.learn_ids(events, 0);
+        writer
+    }
+
+    pub fn mailbox(&self) -> &Arc<WriterMailbox> {
+        &self.mailbox
+    }
+
+    /// No sample of `events` is earlier than `time`.
+    fn learn_ids(&mut self, events: &[(EventSlot, EventDesc)], time: u64) {
+        let described = events.iter().map(|(_, event)| event);
+        self.kernel_names.describe(described, &mut self.notes);
+        let mut woken = false;
+        for (slot, event) in events {
+            woken |= self.binaries.wake_for(event);
+            if let Some(&id) = event.ids.first() {
+                self.ids.entry(*slot).or_insert(id);
+            }
+            self.kernel_ids.learn(*slot, &event.ids);
+        }
+        if woken {
+            self.names.repeat(time, &mut self.notes);
+        }
+    }
+
+    /// Describes the processes that exist already. It is written with the first pass.
+    pub fn begin(&mut self, targets: &[u32]) {
+        self.names.begin(targets, &mut self.notes);
+    }
+
+    /// Call it when a pass has fixed what it will take from its rings, and has taken nothing yet.
+    pub fn begin_pass(&mut self) {
+        let triggers = self.counts.triggers();
+        if std::mem::replace(&mut self.triggers_seen, triggers) != triggers {
+            self.output.trigger();
+        }
+    }
+
+    /// `room` is the least that the ring had free before it gave up `batch`.
+    pub fn write_side_band(&mut self, batch: &[u8], room: usize) {
+        self.take_declarations();
+        // The kernel tells of a loss only with its next record, which may never come.
+        // The smallest ring holds only two of the longest records.
+        if room < LONGEST_SIDE_BAND.min(batch.len() / 8) {
+            self.names.overflowed();
+        }
+        if let Some(mapping_watcher) = &self.mapping_watcher {
+            mapping_watcher.observe(batch);
+        }
+        self.kernel_names.sift(batch, &mut self.notes);
+        self.names.sift(batch, &mut self.notes);
+        self.write_notes();
+    }
+
+    pub fn write_samples(&mut self, batch: &[u8]) {
+        self.take_declarations();
+        self.runs.clear();
+        let mut last_tid = 0;
+        for sample in samples(batch) {
+            if sample.tid != last_tid {
+                last_tid = sample.tid;
+                self.names
+                    .introduce(sample.pid, sample.tid, &mut self.notes);
+            }
+            match (self.slot_of(sample.id), self.runs.last_mut()) {
+                (Some(slot), Some((last, count))) if slot == *last => *count += 1,
+                (Some(slot), _) => self.runs.push((slot, 1)),
+                (None, _) => {}
+            }
+        }
+        self.write_notes();
+        let written = self.write(batch);
+        if written == batch.len() {
+            for &(slot, count) in &self.runs {
+                self.mailbox.delivered.keep(slot, count);
+            }
+        } else {
+            self.count_short_write(batch, written);
+        }
+    }
+
+    /// As [`RecordWriter::write_samples`], for a batch that may also tell of throttling and of losses.
+    pub fn write_native(&mut self, batch: &[u8]) {
+        self.write_samples(batch);
+        for record in wire::records(batch) {
+            // The one has its id there, and the other its count.
+            let word = UnalignedWords::new(record).get(2).unwrap_or(0);
+            match (wire::kind_of(record), self.slot_of(word)) {
+                (wire::kind::THROTTLE, Some(slot)) => self.mailbox.delivered.throttle(slot),
+                (wire::kind::LOST, _) => self.native_losses += word,
+                _ => {}
+            }
+        }
+    }
+
+    /// The kernel reports a loss only with its next record. This owes the file the last ones, given
+    /// each event's total.
+    pub fn owe_native_losses(&mut self, totals: &[(EventSlot, u64)]) {
+        for &(slot, total) in totals {
+            let reported = total.min(self.native_losses);
+            self.native_losses -= reported;
+            *self.owed.entry((slot, 0)).or_default() += total - reported;
+        }
+    }
+
+    fn count_short_write(&mut self, batch: &[u8], written: usize) {
+        let (kept, dropped) = batch.split_at(written);
+        for slot in samples(kept).filter_map(|sample| self.slot_of(sample.id)) {
+            self.mailbox.delivered.keep(slot, 1);
+        }
+        for sample in samples(dropped) {
+            if let Some(slot) = self.slot_of(sample.id) {
+                self.mailbox.delivered.drop_samples(slot, 1);
+                *self.owed.entry((slot, sample.cpu)).or_default() += 1;
+            }
+        }
+    }
+
+    fn slot_of(&self, id: u64) -> Option<EventSlot> {
+        EventSlot::of_sample_id(id).or_else(|| self.kernel_ids.slot_of(id))
+    }
+
+    fn take_declarations(&mut self) {
+        let declared = std::mem::take(
+            &mut *self
+                .mailbox
+                .declared
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner),
+        );
+        self.learn_ids(&declared.events, declared.time);
+        self.undescribed
+            .extend(declared.events.into_iter().map(|(_, event)| event));
+        if !self.undescribed.is_empty() && self.output.add_events(&self.undescribed).is_ok() {
+            self.undescribed.clear();
+        }
+    }
+
+    fn write_notes(&mut self) {
+        if self.notes.is_empty() {
+            return;
+        }
+        let notes = self.binaries.stamp(self.notes.split());
+        if let Some(build_ids) = self.binaries.take_header() {
+            self.output.set_build_ids(build_ids);
+        }
+        self.observers
+            .iter_mut()
+            .for_each(|observe| observe(&notes));
+        if self.write(&notes) < notes.len() {
+            self.names.forget();
+        }
+    }
+
+    /// Returns how many bytes of whole records the output took.
+    fn write(&mut self, records: &[u8]) -> usize {
+        if !self.undescribed.is_empty() {
+            return 0;
+        }
+        self.output
+            .write(records)
+            .map_or_else(|short| short.written, |()| records.len())
+    }
+
+    /// Call it after each pass over some rings. `round` says that every ring has had a whole pass
+    /// that began after the last round ended.
+    pub fn end_pass(&mut self, round: bool) {
+        self.take_declarations();
+        self.recover_names(false);
+        self.write_notes();
+        self.write_losses();
+        if round {
+            self.output.retire_ids(&self.kernel_ids.end_round());
+        }
+        let now = Instant::now();
+        if round && now - self.last_round >= SHORTEST_ROUND {
+            self.last_round = now;
+            self.output.end_round();
+        }
+        if now - self.last_aging >= AGING {
+            self.last_aging = now;
+            self.names.age();
+        }
+        self.output.tick();
+    }
+
+    fn recover_names(&mut self, last: bool) {
+        if self.names.end_pass(last, &mut self.notes)
+            && let Some(mapping_watcher) = &self.mapping_watcher
+        {
+            mapping_watcher.overflowed();
+        }
+    }
+
+    /// Writes a lost record for each event and CPU that has lost hits since the last one.
+    fn write_losses(&mut self) {
+        for (cpu, seen) in (0..).zip(&mut self.losses_seen) {
+            let losses = self.counts.losses(cpu);
+            if std::mem::replace(seen, losses) == losses {
+                continue;
+            }
+            for &slot in self.ids.keys() {
+                let lost = self.counts.lost(cpu, slot);
+                if lost > 0 {
+                    let before = self.lost_seen.insert((slot, cpu), lost).unwrap_or(0);
+                    *self.owed.entry((slot, cpu)).or_default() += lost - before;
+                }
+            }
+        }
+        let time = ClockData::now().time;
+        let mut record = BytesMut::new();
+        while let Some(((slot, cpu), count)) = self.owed.pop_first() {
+            let Some(&id) = self.ids.get(&slot).filter(|_| count > 0) else {
+                continue;
+            };
+            record.clear();
+            encode::lost(
+                &mut record,
+                count,
+                SampleIdTrailer {
+                    pid: -1,
+                    tid: -1,
+                    time,
+                    cpu,
+                    id,
+                },
+            );
+            if self.write(&record) == 0 {
+                self.owed.insert((slot, cpu), count);
+                return;
+            }
+        }
+    }
+
+    /// Completes the output, and gives its path if it is a file.
+    pub fn finish(&mut self) -> Result<Option<PathBuf>> {
+        self.recover_names(true);
+        self.end_pass(false);
+        if self.names.lost > 0 {
+            log::warn!(
+                "{} records of names and mappings were lost, so short-lived tasks may be unnamed",
+                self.names.lost
+            );
+        }
+        let mut owed = BTreeMap::new();
+        for (&(slot, _), &count) in self.owed.iter().filter(|&(_, &count)| count > 0) {
+            *owed
+                .entry(self.ids.get(&slot).copied().unwrap_or(0))
+                .or_default() += count;
+        }
+        self.output.end_with_losses(owed.into_iter().collect());
+        let finished = self.output.finish();
+        self.binaries.finish();
+        finished
+    }
+}
+
+/// What the account needs of a sample. All our events start their samples alike.
+struct SampleOwner {
+    id: u64,
+    pid: u32,
+    tid: u32,
+    cpu: u32,
+}
+
+fn samples(batch: &[u8]) -> impl Iterator<Item = SampleOwner> {
+    wire::records(batch)
+        .filter(|record| wire::kind_of(record) == wire::kind::SAMPLE)
+        .filter_map(|record| {
+            let word = |offset: usize| Some(u64::read_from_prefix(record.get(offset..)?).ok()?.0);
+            let task = word(offset_of!(SampleHead, pid))?;
+            Some(SampleOwner {
+                id: word(offset_of!(SampleHead, id))?,
+                pid: task as u32,
+                tid: (task >> 32) as u32,
+                cpu: word(offset_of!(SampleHead, cpu))? as u32,
+            })
+        })
+}

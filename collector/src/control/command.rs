@@ -1,0 +1,318 @@
+//! The commands that a running recording or count obeys, and the queue that carries them to it.
+//!
+//! Callers hold a [`CommandSender`] and live on tokio. The one [`CommandReceiver`] belongs to the thread that owns
+//! the recording, which applies commands one at a time, in the order they came.
+
+use std::fmt;
+use std::num::NonZeroU64;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tokio::sync::{oneshot, watch};
+
+use crate::output::OutputMonitor;
+use crate::spec::rule::{RuleId, RuleRequest, TracingDomain};
+use crate::spec::{EventListItem, Pattern};
+
+/// Everything that can be asked of a running recording. `ping` is [`CommandSender::ping`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    /// perf's `enable` and `disable`: sets the switch of the events named, or every switch.
+    Switch { on: bool, name: Option<Pattern> },
+    /// Adds a rule, or switches an identical one back on.
+    EnableEvent(RuleRequest),
+    /// Switches off the rules of a domain that have these events; with `None`, all of them.
+    DisableEvent {
+        domain: TracingDomain,
+        /// `None` means any channel, and the default one is called `default`.
+        channel: Option<String>,
+        items: Option<Vec<EventListItem>>,
+    },
+    /// Adds exclusions to every present rule, or to those of one domain and channel.
+    Exclude {
+        patterns: Vec<Pattern>,
+        within: Option<RuleSet>,
+    },
+    /// Forgets a rule.
+    RemoveRule(RuleId),
+    /// Changes the period of the events named.
+    Period { name: Pattern, period: NonZeroU64 },
+    /// Replaces the rules that the run started with, and keeps those added live.
+    Reload(Vec<RuleRequest>),
+    /// Lists the rules.
+    Rules,
+    /// Reports the ledger.
+    Status,
+    /// Lists the events.
+    Evlist(EvlistStyle),
+    /// Writes the flight recorder's window.
+    Snapshot,
+    /// Starts a new file.
+    Rotate,
+    /// Ends the run. It is answered once the output is complete, or has failed or stalled.
+    Stop,
+}
+
+/// The rules of one domain and channel.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RuleSet {
+    pub domain: TracingDomain,
+    /// `None` is the default channel.
+    pub channel: Option<String>,
+}
+
+/// What `evlist` shows of each event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EvlistStyle {
+    Names,
+    /// `-v`
+    Attributes,
+    /// `-g`
+    Groups,
+    /// `-F`
+    Frequency,
+}
+
+/// The answer to a command. As JSON it is what the socket sends.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub ok: bool,
+    /// The whole answer for a person, in one line or several: FIFO clients and `ctl` see only this.
+    pub message: String,
+    /// The same answer for a program.
+    #[serde(flatten)]
+    pub data: Map<String, Value>,
+}
+
+impl Reply {
+    /// A success.
+    pub fn ok(message: impl Into<String>) -> Self {
+        Self {
+            ok: true,
+            message: message.into(),
+            data: Map::new(),
+        }
+    }
+
+    /// A failure. An anyhow error shows its whole chain.
+    pub fn failed(cause: impl fmt::Display) -> Self {
+        Self {
+            ok: false,
+            ..Self::ok(format!("{cause:#}"))
+        }
+    }
+
+    /// This reply with one more key.
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.data.insert(key.to_owned(), value.into());
+        self
+    }
+}
+
+impl From<anyhow::Result<Reply>> for Reply {
+    fn from(result: anyhow::Result<Reply>) -> Self {
+        result.unwrap_or_else(Self::failed)
+    }
+}
+
+/// How far the run is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunPhase {
+    /// Not attached yet: commands wait.
+    Starting,
+    Running,
+    Ended,
+}
+
+/// A command and the way back to its sender.
+pub struct Request {
+    pub command: Command,
+    pub responder: Responder,
+}
+
+/// Answers one command. Dropping it answers that the run has ended.
+pub struct Responder(oneshot::Sender<Reply>);
+
+impl Responder {
+    /// Sends the answer. It never blocks, and the sender may be gone.
+    pub fn send(self, reply: impl Into<Reply>) {
+        let _ = self.0.send(reply.into());
+    }
+}
+
+const ENDED: &str = "the run has already ended";
+
+/// An output that takes no byte for this long has stalled, as on a frozen file system.
+const STALL: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 20 });
+
+/// Sends commands to a run.
+#[derive(Clone)]
+pub struct CommandSender {
+    requests: mpsc::Sender<Option<Request>>,
+    phase: watch::Receiver<RunPhase>,
+    /// The answer to every `stop`, once the output is complete.
+    verdict: watch::Receiver<Option<Reply>>,
+    stopping: Arc<AtomicBool>,
+    output: Arc<OnceLock<OutputMonitor>>,
+}
+
+impl CommandSender {
+    /// Has `command` applied, and returns once it has been.
+    pub async fn call(&self, command: Command) -> Reply {
+        let needs_output = matches!(command, Command::Stop | Command::Snapshot | Command::Rotate);
+        tokio::select! {
+            biased;
+            reply = self.send(command) => reply,
+            () = self.stalled(), if needs_output => Reply::failed(format_args!(
+                "the output has taken nothing for {} s; the command goes on if it recovers",
+                STALL.as_secs()
+            )),
+        }
+    }
+
+    async fn stalled(&self) {
+        let bytes = || self.output.get().map(OutputMonitor::bytes);
+        loop {
+            let before = bytes();
+            tokio::time::sleep(STALL).await;
+            if before.is_some() && before == bytes() {
+                return;
+            }
+        }
+    }
+
+    async fn send(&self, command: Command) -> Reply {
+        let is_stop = matches!(command, Command::Stop);
+        self.stopping.fetch_or(is_stop, SeqCst);
+        let (sender, reply) = oneshot::channel();
+        let responder = Responder(sender);
+        // A refused request drops its responder, which the next line sees.
+        let _ = self.requests.send(Some(Request { command, responder }));
+        match reply.await {
+            Ok(reply) => reply,
+            Err(_) if is_stop => {
+                let mut verdict = self.verdict.clone();
+                let given = verdict.wait_for(Option::is_some).await.ok();
+                given
+                    .and_then(|reply| reply.clone())
+                    .unwrap_or_else(|| Reply::ok(ENDED))
+            }
+            Err(_) => Reply::failed(ENDED),
+        }
+    }
+
+    /// Returns once the run is attached, without queueing behind other commands.
+    pub async fn ping(&self) -> Reply {
+        let mut phase = self.phase.clone();
+        match phase.wait_for(|&phase| phase != RunPhase::Starting).await {
+            Ok(phase) if *phase == RunPhase::Running => Reply::ok(""),
+            _ => Reply::failed(ENDED),
+        }
+    }
+
+    /// How far the run is.
+    pub fn phase(&self) -> RunPhase {
+        *self.phase.borrow()
+    }
+}
+
+/// Receives commands on a thread that may block.
+///
+/// The first wait declares the run attached: from then on `ping` is answered and `-D` counts.
+pub struct CommandReceiver {
+    requests: mpsc::Receiver<Option<Request>>,
+    waker: Waker,
+    phase: watch::Sender<RunPhase>,
+    verdict: watch::Sender<Option<Reply>>,
+    /// Set as soon as a stop is asked for, for whatever may be waiting.
+    pub stopping: Arc<AtomicBool>,
+    output: Arc<OnceLock<OutputMonitor>>,
+}
+
+/// Ends the wait of an [`CommandReceiver`] early, with no command.
+#[derive(Clone)]
+pub struct Waker(mpsc::Sender<Option<Request>>);
+
+impl Waker {
+    pub fn ring(&self) {
+        // Once the run has ended, nobody waits.
+        let _ = self.0.send(None);
+    }
+}
+
+impl CommandReceiver {
+    pub fn waker(&self) -> Waker {
+        self.waker.clone()
+    }
+
+    /// Has the commands that need the output answered even if it stalls.
+    pub fn watch_output(&self, monitor: OutputMonitor) {
+        let _ = self.output.set(monitor);
+    }
+
+    /// Refuses commands from now on, except `stop`: those get the reply that the result is given.
+    pub fn close(self) -> impl FnOnce(Reply) {
+        let verdict = self.verdict.clone();
+        move |reply| drop(verdict.send_replace(Some(reply)))
+    }
+
+    /// The next command, or `None` if there is none within `timeout`, which may be zero.
+    pub fn next(&self, timeout: Duration) -> Option<Request> {
+        self.phase.send_if_modified(|phase| {
+            std::mem::replace(phase, RunPhase::Running) != RunPhase::Running
+        });
+        self.requests.recv_timeout(timeout).ok()?
+    }
+}
+
+impl Drop for CommandReceiver {
+    fn drop(&mut self) {
+        self.phase.send_replace(RunPhase::Ended);
+    }
+}
+
+/// A new queue. Every caller waits for its reply, so the queue is no longer than they are many.
+pub fn channel() -> (CommandSender, CommandReceiver) {
+    let (sender, requests) = mpsc::channel();
+    let (phase, watcher) = watch::channel(RunPhase::Starting);
+    let inbox = CommandReceiver {
+        requests,
+        waker: Waker(sender.clone()),
+        phase,
+        verdict: watch::Sender::new(None),
+        stopping: Arc::default(),
+        output: Arc::default(),
+    };
+    let handle = CommandSender {
+        requests: sender,
+        phase: watcher,
+        verdict: inbox.verdict.subscribe(),
+        stopping: Arc::clone(&inbox.stopping),
+        output: Arc::clone(&inbox.output),
+    };
+    (handle, inbox)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn while_the_output_is_being_finished_only_stop_waits_and_not_for_ever() {
+        let (handle, inbox) = channel();
+        inbox.watch_output(OutputMonitor::default());
+        let answer = inbox.close();
+        assert_eq!(handle.call(Command::Status).await, Reply::failed(ENDED));
+        let stalled = handle.call(Command::Stop).await;
+        assert!(!stalled.ok && stalled.message.contains("taken nothing"));
+        let (reply, ()) = tokio::join!(handle.call(Command::Stop), async {
+            answer(Reply::ok("complete"))
+        });
+        assert_eq!(reply.message, "complete");
+    }
+}

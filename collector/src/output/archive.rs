@@ -1,0 +1,99 @@
+//! Names rotated files and snapshots, and deletes the oldest to stay within the limits.
+
+use std::collections::VecDeque;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::OutputOptions;
+use crate::safe_path::SafePath;
+
+/// `YYYYMMDDhhmmss` and hundredths of a second, as perf names its files, but in UTC.
+const STAMP_DIGITS: usize = 16;
+const STAMP_STEP: Duration = Duration::from_millis(10);
+
+pub(super) struct RotatedFiles {
+    max_files: Option<usize>,
+    budget: Option<u64>,
+    /// Names and sizes, oldest first.
+    files: VecDeque<(OsString, u64)>,
+    latest: SystemTime,
+}
+
+impl RotatedFiles {
+    pub fn new(options: &OutputOptions, budget: Option<u64>, place: &SafePath) -> io::Result<Self> {
+        let mut archive = Self {
+            max_files: options.max_files,
+            budget,
+            files: VecDeque::new(),
+            latest: UNIX_EPOCH,
+        };
+        if options.adopt_files {
+            let (prefix, mut names) = (place.sibling(""), place.list()?);
+            names.retain(|name| {
+                let stamp = name.as_encoded_bytes();
+                let stamp = stamp.strip_prefix(prefix.as_encoded_bytes());
+                stamp.is_some_and(|s| s.len() == STAMP_DIGITS && s.iter().all(u8::is_ascii_digit))
+            });
+            names.sort_unstable();
+            names.into_iter().for_each(|name| archive.note(place, name));
+        }
+        Ok(archive)
+    }
+
+    /// Gives the finished file called `from` a name that sorts after all before it.
+    pub fn keep(&mut self, place: &SafePath, from: &OsStr) -> io::Result<PathBuf> {
+        self.add(place, from).inspect(|_| self.prune(place))
+    }
+
+    /// The same for a file whose size is not final. Call [`RotatedFiles::prune`] once it is.
+    pub fn add(&mut self, place: &SafePath, from: &OsStr) -> io::Result<PathBuf> {
+        let name = loop {
+            self.latest = SystemTime::now().max(self.latest + STAMP_STEP);
+            let time = humantime::format_rfc3339_millis(self.latest).to_string();
+            let digits = time.chars().filter(char::is_ascii_digit);
+            let name = place.sibling(&digits.take(STAMP_DIGITS).collect::<String>());
+            if place.stat(&name).is_none() {
+                break name;
+            }
+        };
+        place.rename(from, &name)?;
+        let path = place.path.with_file_name(&name);
+        self.note(place, name);
+        Ok(path)
+    }
+
+    fn note(&mut self, place: &SafePath, name: OsString) {
+        if (self.max_files.is_some() || self.budget.is_some())
+            && let Some(stat) = place.stat(&name)
+        {
+            self.files.push_back((name, stat.st_size as u64));
+        }
+    }
+
+    fn is_over_limit(&self) -> bool {
+        let bytes = || self.files.iter().map(|(_, size)| size).sum::<u64>();
+        self.max_files.is_some_and(|max| self.files.len() > max)
+            || self.budget.is_some_and(|budget| bytes() > budget)
+    }
+
+    /// The newest file stays, however large it is.
+    pub fn prune(&mut self, place: &SafePath) {
+        if let Some((newest, _)) = self.files.pop_back() {
+            self.note(place, newest);
+        }
+        if self.is_over_limit() {
+            // What somebody has collected in the meantime no longer counts.
+            self.files.retain(|(name, _)| place.stat(name).is_some());
+        }
+        while self.files.len() > 1
+            && self.is_over_limit()
+            && let Some((name, _)) = self.files.pop_front()
+        {
+            if let Err(error) = place.remove(&name) {
+                log::warn!("cannot delete {}: {error}", name.display());
+            }
+        }
+    }
+}

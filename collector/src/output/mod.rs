@@ -1,0 +1,194 @@
+//! Where records go: a file that can rotate, a pipe, or the flight recorder's window.
+//!
+//! An output logs its own faults and shows them on its [`OutputMonitor`]. The caller only has to count
+//! what [`Output::write`] refuses.
+
+mod archive;
+mod file;
+mod flight;
+mod journal;
+mod monitor;
+mod options;
+mod pipe;
+mod segment;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use anyhow::{Context, Result, bail, ensure};
+
+pub use self::flight::Snapshot;
+pub use self::monitor::{OutputEnd, OutputMonitor};
+pub use self::options::{FlightWindow, OutputOptions, SwitchOutput, parse_size};
+use self::pipe::{PipeOutput, StreamReader};
+pub use crate::perfdata::ShortWrite;
+use crate::perfdata::{BuildIdEntry, EventDesc, FileDescription, Metadata, RecordCompressor};
+use crate::safe_path::SafePath;
+
+/// Why a snapshot is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SnapshotCause {
+    /// A command or a signal, which is always obeyed.
+    Request,
+    /// A rule matched, which [`Output::trigger`] obeys at most once a cooldown.
+    Trigger,
+}
+
+pub trait Output: Send {
+    /// Takes whole records. A pipe may block until its reader catches up, or until the stop flag is
+    /// set and no byte has moved for a grace period.
+    fn write(&mut self, records: &[u8]) -> Result<(), ShortWrite>;
+
+    /// Follows each full pass over the rings, even one that found nothing.
+    fn end_round(&mut self);
+
+    /// Does what is due by the clock. Call it about every 100 ms.
+    fn tick(&mut self);
+
+    fn can_add_events(&self) -> bool;
+
+    /// Describes further events. Their records may follow once it has succeeded.
+    fn add_events(&mut self, events: &[EventDesc]) -> Result<()>;
+
+    /// No further record carries these ids, so the next file need not list them.
+    fn retire_ids(&mut self, _ids: &[u64]) {}
+
+    /// Replaces the build ids of the files that are finished from now on.
+    fn set_build_ids(&mut self, build_ids: Vec<BuildIdEntry>);
+
+    /// Starts a new file, and gives the path of the finished one.
+    fn rotate(&mut self) -> Result<PathBuf>;
+
+    /// A rule has matched, and its record comes within two rounds. The window as it is now is held,
+    /// with those rounds, for [`Output::snapshot`].
+    fn trigger(&mut self) {}
+
+    /// Captures the window without copying it. Write it after releasing the output.
+    fn snapshot(&mut self, _cause: SnapshotCause) -> Result<Snapshot> {
+        bail!("there is no flight recorder to take a snapshot of; record with --overwrite")
+    }
+
+    /// Takes the losses whose records it has refused, as counts by the event's id, for a file to
+    /// end with. Only [`Output::finish`] may follow.
+    fn end_with_losses(&mut self, _losses: Vec<(u64, u64)>) {}
+
+    /// Completes the output, and gives its path if it is a file. It fails if a fault persists.
+    fn finish(&mut self) -> Result<Option<PathBuf>>;
+
+    fn monitor(&self) -> OutputMonitor;
+}
+
+/// Opens the output that `options` describe. A FIFO is waited for until it has a reader.
+pub fn open(
+    options: &OutputOptions,
+    metadata: Metadata,
+    events: Vec<EventDesc>,
+    stop: Arc<AtomicBool>,
+) -> Result<Box<dyn Output>> {
+    options.check()?;
+    let description = FileDescription {
+        metadata,
+        events,
+        compression: options.compression,
+    };
+    open_described(options, description, stop).with_context(|| match options.is_stdout() {
+        true => "cannot record to standard output".into(),
+        false => format!("cannot record to {}", options.path.display()),
+    })
+}
+
+fn open_described(
+    options: &OutputOptions,
+    description: FileDescription,
+    stop: Arc<AtomicBool>,
+) -> Result<Box<dyn Output>> {
+    let stream = if options.is_stdout() {
+        io::stdout().as_fd().try_clone_to_owned()?
+    } else {
+        let place = SafePath::resolve(&options.path)?;
+        place.check_recording_may_replace()?;
+        match place.open_stream(&stop)? {
+            Some(stream) => stream,
+            None if options.window.is_some() => {
+                return Ok(Box::new(flight::FlightRecorder::new(
+                    options,
+                    &place,
+                    description,
+                )?));
+            }
+            None => {
+                return Ok(Box::new(file::FileOutput::new(
+                    options,
+                    &place,
+                    description,
+                )?));
+            }
+        }
+    };
+    ensure!(
+        !options.needs_files(),
+        "--switch-output and --overwrite need a regular file; name one with -o"
+    );
+    let audience = StreamReader::Anyone;
+    let pipe = PipeOutput::new(stream, &description, audience, options.max_size, stop)?;
+    Ok(Box::new(pipe))
+}
+
+/// Opens a pipe to a [`Reader`](crate::perfdata::Reader) of our own, which lets it gain events.
+pub fn open_growable(
+    pipe: OwnedFd,
+    metadata: Metadata,
+    events: Vec<EventDesc>,
+    stop: Arc<AtomicBool>,
+) -> Result<Box<dyn Output>> {
+    let description = FileDescription {
+        metadata,
+        events,
+        compression: None,
+    };
+    let pipe = PipeOutput::new(pipe, &description, StreamReader::Ourselves, None, stop)?;
+    Ok(Box::new(pipe))
+}
+
+/// Compresses records on their way out, if the recording is compressed.
+struct Compression(Option<RecordCompressor>);
+
+impl Compression {
+    fn new(description: &FileDescription) -> io::Result<Self> {
+        let packer = description.compression.map(RecordCompressor::new);
+        packer.transpose().map(Self)
+    }
+
+    /// Hands `records` to `sink`, and states a short write in terms of `records`.
+    fn send(
+        &mut self,
+        records: &[u8],
+        sink: impl FnOnce(&[u8]) -> Result<(), ShortWrite>,
+    ) -> Result<(), ShortWrite> {
+        let Some(packer) = &mut self.0 else {
+            return sink(records);
+        };
+        sink(packer.pack(records)).map_err(|ShortWrite { written, error }| ShortWrite {
+            written: packer.unpacked_len(written),
+            error,
+        })
+    }
+}
+
+/// As many whole records as fit in `room` bytes.
+fn fitting(records: &[u8], room: u64) -> &[u8] {
+    match records.len() as u64 <= room {
+        true => records,
+        false => &records[..crate::perfdata::wire::whole_prefix(records, room as usize)],
+    }
+}
+
+fn refused(written: usize) -> ShortWrite {
+    let error = io::Error::other("the output takes no more records");
+    ShortWrite { written, error }
+}

@@ -1,0 +1,86 @@
+//! One file of a recording: the only one, a rotated one, or a snapshot.
+
+use anyhow::Result;
+use bytes::BytesMut;
+
+use super::{Compression, OutputMonitor, ShortWrite};
+use crate::perfdata::{
+    ClockData, FileDescription, FileWriter, SampleIdTrailer, SynthesizedTimes, encode, wire,
+};
+use crate::safe_path::{PRIVATE, SafePath, TemporaryFile};
+
+/// The size of a lost record.
+const LOST_LEN: usize = 56;
+
+pub(super) struct RecordingFile {
+    pub writer: FileWriter,
+    stamper: SynthesizedTimes,
+    packing: Compression,
+    monitor: OutputMonitor,
+    /// The size that the monitor knows of.
+    counted: u64,
+}
+
+impl RecordingFile {
+    /// A valid recording under a hidden name, which begins with the records in `opening`.
+    pub fn draft<'a>(
+        place: &'a SafePath,
+        mut description: FileDescription,
+        opening: &[u8],
+        monitor: &OutputMonitor,
+    ) -> Result<(TemporaryFile<'a>, Self)> {
+        // The wall clock may have been set since the last file began.
+        description.metadata.clock = description.metadata.clock.map(|_| ClockData::now());
+        let (draft, file) = place.draft(PRIVATE)?;
+        let mut segment = Self {
+            stamper: SynthesizedTimes::default(),
+            packing: Compression::new(&description)?,
+            writer: FileWriter::create(file, description)?,
+            monitor: monitor.clone(),
+            counted: 0,
+        };
+        segment.append(opening).map_err(|short| short.error)?;
+        Ok((draft, segment))
+    }
+
+    pub fn append(&mut self, records: &[u8]) -> Result<(), ShortWrite> {
+        let writer = &mut self.writer;
+        let records = self.stamper.stamp(records);
+        let result = self.packing.send(&records, |bytes| writer.append(bytes));
+        self.monitor.count(writer.size() - self.counted);
+        self.counted = writer.size();
+        result
+    }
+
+    pub fn end_round(&mut self) -> Result<(), ShortWrite> {
+        self.writer.append(&wire::ROUND)?;
+        self.stamper.end_round();
+        Ok(())
+    }
+
+    /// Completes the file, even on a full disk, with `losses` as counts by the event's id. Those
+    /// that it has no room or no event for are added up under the first event.
+    pub fn finish(&mut self, losses: &[(u64, u64)]) -> std::io::Result<()> {
+        let (mut records, mut rest, time) = (BytesMut::new(), 0, ClockData::now().time);
+        let origin = |id| SampleIdTrailer {
+            pid: -1,
+            tid: -1,
+            time,
+            cpu: 0,
+            id,
+        };
+        let events = &self.writer.description().events;
+        for &(id, count) in losses {
+            let fits = records.len() + 2 * LOST_LEN <= FileWriter::LAST_ROOM;
+            match fits && events.iter().any(|event| event.ids.contains(&id)) {
+                true => encode::lost(&mut records, count, origin(id)),
+                false => rest += count,
+            }
+        }
+        if rest > 0 {
+            encode::lost(&mut records, rest, origin(0));
+        }
+        self.writer.append_last(&records)?;
+        self.writer.finish()
+    }
+}

@@ -1,0 +1,257 @@
+//! The host's events, looked up for the planner.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashMap;
+
+use super::probes::ProbeCatalog;
+use crate::host::pmu::{PerfSysctls, Pmus};
+use crate::host::tracefs::Tracefs;
+use crate::host::{HostRoots, syscalls};
+use crate::plan::event::{
+    Event, EventCatalog, EventDefaults, EventSource, MatchedEvent, SyscallSide,
+};
+use crate::plan::sampled::SamplingCatalog;
+use crate::plan::scope::Scope;
+use crate::spec::rule::RuleRequest;
+use crate::spec::{CallGraph, EventKind, EventListItem, EventSpec, Pattern};
+use crate::text::did_you_mean;
+use crate::tracefmt::Format;
+
+/// Opens tracefs only when a tracepoint is asked for, and reads each format once.
+pub struct HostCatalog {
+    pub probes: ProbeCatalog,
+    tracefs_root: Option<PathBuf>,
+    procfs: PathBuf,
+    sysfs: PathBuf,
+    pub sampled: SamplingCatalog,
+    defaults: EventDefaults,
+    tracefs: Option<Arc<Tracefs>>,
+    names: Vec<String>,
+    formats: FxHashMap<String, Arc<Format>>,
+}
+
+impl HostCatalog {
+    pub fn new(roots: &HostRoots, defaults: EventDefaults) -> Self {
+        Self {
+            probes: ProbeCatalog::new(roots),
+            tracefs_root: roots.tracefs.clone(),
+            procfs: roots.procfs.clone(),
+            sysfs: roots.sysfs.clone(),
+            sampled: SamplingCatalog::default(),
+            defaults,
+            tracefs: None,
+            names: Vec::new(),
+            formats: FxHashMap::default(),
+        }
+    }
+
+    /// Has it also find sampling events and groups, planned for `scope`.
+    pub fn sampling_in(mut self, scope: &Scope) -> Self {
+        self.sampled = SamplingCatalog::new(self.defaults, scope, PerfSysctls::load(&self.procfs));
+        self
+    }
+
+    /// All that a recording of `scope` can name.
+    pub fn of_recording(roots: &HostRoots, defaults: EventDefaults, scope: &Scope) -> Self {
+        let mut events = Self::new(roots, defaults).sampling_in(scope);
+        events.probes.aim(scope);
+        events
+    }
+
+    pub fn tracefs(&mut self) -> Result<Arc<Tracefs>> {
+        let tracefs = match self.tracefs.take() {
+            Some(tracefs) => tracefs,
+            None => Arc::new(Tracefs::open(self.tracefs_root.as_deref(), &self.procfs)?),
+        };
+        Ok(Arc::clone(self.tracefs.insert(tracefs)))
+    }
+
+    pub fn format(&mut self, name: &str) -> Result<Arc<Format>> {
+        if let Some(format) = self.formats.get(name) {
+            return Ok(Arc::clone(format));
+        }
+        let format = self.tracefs()?.format(name)?;
+        self.formats.insert(name.to_owned(), Arc::clone(&format));
+        Ok(format)
+    }
+
+    /// The names of the tracepoints that `pattern` matches. It is an error if there are none.
+    pub fn tracepoint_names(&mut self, pattern: &Pattern) -> Result<Vec<String>> {
+        // The list is read again before giving up, since a module may have been loaded.
+        if !self.names.iter().any(|name| pattern.matches(name)) {
+            self.names = self.tracefs()?.names()?;
+        }
+        let names: Vec<String> = self
+            .names
+            .iter()
+            .filter(|name| pattern.matches(name))
+            .cloned()
+            .collect();
+        if !names.is_empty() {
+            return Ok(names);
+        }
+        if pattern.as_str().starts_with("ftrace:") {
+            bail!("{pattern} belongs to ftrace, and the kernel does not let BPF attach to it");
+        }
+        bail!("no tracepoint matches '{pattern}'{}", self.near(pattern))
+    }
+
+    pub fn formats(&mut self, pattern: &Pattern) -> Result<Vec<Arc<Format>>> {
+        let names = self.tracepoint_names(pattern)?;
+        names.iter().map(|name| self.format(name)).collect()
+    }
+
+    fn find_sampled(
+        &mut self,
+        item: &EventListItem,
+        rule: &RuleRequest,
+    ) -> Result<Vec<MatchedEvent>> {
+        let pmus = Pmus::load(&self.sysfs)?;
+        let options = self.sampled.options.clone();
+        let events = RefCell::new(&mut *self);
+        let plan = SamplingCatalog::resolve(
+            item,
+            rule,
+            &pmus,
+            &|pattern| events.borrow_mut().formats(pattern),
+            options,
+        )?;
+        if !self.probes.only_lists {
+            plan.check_topdown()?;
+        }
+        self.sampled.admit(plan, item, rule)
+    }
+
+    fn near(&self, pattern: &Pattern) -> String {
+        // `perf trace` takes the bare names of system calls.
+        if let Some(("*" | "syscalls", call)) = pattern.as_str().split_once(':')
+            && let Ok(entry) = Pattern::parse(&format!("syscalls:sys_enter_{call}"))
+            && self.names.iter().any(|name| entry.matches(name))
+        {
+            return format!("; did you mean {entry}?");
+        }
+        // A name without its system is held against the others without theirs.
+        if let Some(bare) = pattern.as_str().strip_prefix("*:") {
+            let names = self
+                .names
+                .iter()
+                .filter_map(|name| Some((name, name.split_once(':')?.1)));
+            let near = names.filter(|&(_, short)| !did_you_mean(bare, [short]).is_empty());
+            if let Some((name, _)) =
+                near.min_by_key(|(_, short)| strsim::damerau_levenshtein(bare, short))
+            {
+                return format!("; did you mean {name}?");
+            }
+        }
+        let mut names = self.names.clone();
+        if !pattern.is_literal() {
+            names = names
+                .iter()
+                .filter_map(|name| Some(format!("{}:*", name.split_once(':')?.0)))
+                .collect();
+        }
+        match did_you_mean(pattern.as_str(), names.iter().map(String::as_str)) {
+            near if near.is_empty() => "; `perfsieve list` shows the events".into(),
+            near => near,
+        }
+    }
+
+    fn tracepoints(&mut self, spec: &EventSpec, pattern: &Pattern) -> Result<Vec<MatchedEvent>> {
+        let text = &spec.text;
+        ensure!(
+            spec.terms.freq.is_none(),
+            "{text}: a tracepoint has no frequency; use period=N or rate=N"
+        );
+        ensure!(
+            spec.terms.name.is_none() || pattern.is_literal(),
+            "{text}: a wildcard cannot take name=, since each event needs a name of its own"
+        );
+        ensure!(
+            !spec.modifiers.narrow_the_kernel(),
+            "{text}: a tracepoint on its own takes no modifiers that leave out hits (u, h, G, I); remove them, or put it in a group"
+        );
+        let stacks = self.defaults.call_graph_of(spec) != CallGraph::None;
+        let period = self.defaults.period_of(spec);
+        let mut candidates = Vec::new();
+        for name in self.tracepoint_names(pattern)? {
+            let format = self
+                .format(&name)
+                .with_context(|| format!("cannot use {name}"))?;
+            let source = source(&format);
+            let mut event = Event::with_format(format, source, period, stacks);
+            if let Some(own) = &spec.terms.name {
+                ensure!(
+                    source == EventSource::Tracepoint,
+                    "{text}: a system call's event cannot be renamed; remove name="
+                );
+                event.alias = Some(std::mem::replace(&mut event.name, own.clone()));
+            }
+            candidates.push(MatchedEvent {
+                event: Arc::new(event),
+                period,
+                rate: spec.terms.rate,
+                by_name: pattern.is_literal(),
+            });
+        }
+        Ok(candidates)
+    }
+}
+
+fn source(format: &Format) -> EventSource {
+    let sides = [
+        ("sys_enter_", SyscallSide::Enter),
+        ("sys_exit_", SyscallSide::Exit),
+    ];
+    let dispatched = sides.into_iter().find_map(|(prefix, side)| {
+        let function = format
+            .name
+            .strip_prefix(prefix)
+            .filter(|_| format.system == "syscalls")?;
+        Some(EventSource::Syscall(side, syscalls::number(function)?))
+    });
+    dispatched.unwrap_or(EventSource::Tracepoint)
+}
+
+impl EventCatalog for HostCatalog {
+    fn find(&mut self, item: &EventListItem, rule: &RuleRequest) -> Result<Vec<MatchedEvent>> {
+        let spec = match item {
+            EventListItem::Event(spec) if !self.sampled.options.takes(item) => spec,
+            _ => return self.find_sampled(item, rule),
+        };
+        if let Some(pattern) = spec.kind.probe_pattern() {
+            let (root, procfs) = (self.tracefs_root.as_deref(), &self.procfs);
+            let traceable = || {
+                Tracefs::open(root, procfs)
+                    .ok()?
+                    .read("available_filter_functions")
+                    .ok()
+            };
+            return self
+                .probes
+                .candidates((spec, pattern), rule, &self.defaults, traceable);
+        }
+        match &spec.kind {
+            EventKind::Tracepoint(pattern) => {
+                ensure!(
+                    rule.loglevel.is_none(),
+                    "{}: kernel events have no log level; it applies to usdt: events",
+                    spec.text
+                );
+                self.tracepoints(spec, pattern)
+            }
+            _ => bail!("{} cannot be recorded", spec.text),
+        }
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        self.probes.take_warnings()
+    }
+
+    fn take_stale(&mut self) -> bool {
+        self.probes.formats.take_stale()
+    }
+}

@@ -1,0 +1,4 @@
+//! Looks up the events that patterns name on this host.
+
+pub mod catalog;
+pub mod probes;

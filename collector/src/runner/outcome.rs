@@ -1,0 +1,91 @@
+//! What is said when a recording has ended: the closing lines, the summary and the exit status.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+
+use super::recording::RecordingResult;
+use crate::output::OutputEnd;
+use crate::safe_path::{OutputDocument, ReadPermission};
+
+pub struct RunOutcome {
+    pub(super) recorded: RecordingResult,
+    /// The launched command's.
+    pub(super) status: ExitCode,
+}
+
+impl RunOutcome {
+    /// Whether the output took all that it was given.
+    pub fn is_complete(&self) -> bool {
+        self.recorded.output.is_ok()
+    }
+}
+
+pub struct FinalReport {
+    summary: Option<OutputDocument>,
+    fail_on_loss: bool,
+}
+
+impl FinalReport {
+    /// A bad path for the summary shows now, but an old summary stays until there is a new one.
+    pub fn new(summary: Option<&Path>, fail_on_loss: bool) -> Result<Self> {
+        let create = |path: &Path| {
+            OutputDocument::new(path, ReadPermission::Private)
+                .with_context(|| format!("cannot write the summary to {}", path.display()))
+        };
+        Ok(Self {
+            summary: summary.map(create).transpose()?,
+            fail_on_loss,
+        })
+    }
+
+    pub fn report(self, RunOutcome { recorded, status }: RunOutcome) -> Result<ExitCode> {
+        let RecordingResult {
+            ledger,
+            bytes,
+            output,
+            ending,
+        } = recorded;
+        log::info!("{}", ledger.table());
+        ledger
+            .throttling()
+            .for_each(|warning| log::warn!("{warning}"));
+        if let Ok(Some(path)) = &output {
+            let size = path.metadata().map_or(bytes, |file| file.len());
+            let all = match bytes > size {
+                true => format!(" ({} in all files)", ByteSize(bytes)),
+                false => String::new(),
+            };
+            log::info!("Wrote {} to {}{all}", ByteSize(size), path.display());
+        }
+        if let Some(summary) = self.summary {
+            let json = serde_json::to_string(&ledger)? + "\n";
+            summary
+                .write(|file| Ok(file.write_all(json.as_bytes())?))
+                .context("cannot write the summary")?;
+        }
+        output?;
+        let lost = ledger.total().lost;
+        let events = if lost == 1 {
+            "event was"
+        } else {
+            "events were"
+        };
+        let advice = match ending {
+            Some(OutputEnd::MaxSize) => " as --max-size was reached",
+            Some(OutputEnd::Closed) => " as the output's reader left",
+            _ => {
+                "; unless the output failed, larger rings (-m), a faster output, or a filter, period or rate would help"
+            }
+        };
+        let loss = format!("{lost} {events} lost{advice}");
+        ensure!(lost == 0 || !self.fail_on_loss, loss);
+        if lost > 0 {
+            log::warn!("{loss}");
+        }
+        Ok(status)
+    }
+}

@@ -1,0 +1,106 @@
+//! The commands that must wait for the output. They get a thread, so that no other command waits.
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, SyncSender, TrySendError};
+use std::thread::{self, JoinHandle};
+
+use anyhow::Result;
+
+use crate::capture::drain::WriterHandle;
+use crate::control::command::{Reply, Responder};
+use crate::output::SnapshotCause;
+
+const MOST_WAITING: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub enum OutputJob {
+    Snapshot(SnapshotCause),
+    Rotate,
+}
+
+type QueuedJob = (OutputJob, Option<Responder>);
+
+pub struct OutputJobs {
+    writer: WriterHandle,
+    /// Started by the first job.
+    worker: Option<(SyncSender<QueuedJob>, JoinHandle<()>)>,
+}
+
+impl OutputJobs {
+    pub fn new(writer: WriterHandle) -> Self {
+        Self {
+            writer,
+            worker: None,
+        }
+    }
+
+    pub fn queue(&mut self, job: OutputJob, responder: Option<Responder>) {
+        let (refusal, responder) = match self.sender() {
+            Ok(sender) => match sender.try_send((job, responder)) {
+                Ok(()) => return,
+                Err(
+                    TrySendError::Full((_, responder)) | TrySendError::Disconnected((_, responder)),
+                ) => (
+                    format!(
+                        "{MOST_WAITING} snapshots and rotations are waiting for the output; try again later"
+                    ),
+                    responder,
+                ),
+            },
+            Err(error) => (format!("cannot start a thread: {error}"), responder),
+        };
+        answer(responder, Reply::failed(refusal));
+    }
+
+    fn sender(&mut self) -> std::io::Result<&SyncSender<QueuedJob>> {
+        let worker = match self.worker.take() {
+            Some(worker) => worker,
+            None => {
+                let (sender, orders) = mpsc::sync_channel::<QueuedJob>(MOST_WAITING);
+                let writer = self.writer.clone();
+                let work = move || {
+                    for (job, responder) in orders {
+                        answer(responder, perform(job, &writer).map(written).into());
+                    }
+                };
+                (
+                    sender,
+                    thread::Builder::new()
+                        .name("perfsieve-chore".into())
+                        .spawn(work)?,
+                )
+            }
+        };
+        Ok(&self.worker.insert(worker).0)
+    }
+
+    /// Waits for those that were queued.
+    pub fn finish(&mut self) {
+        if let Some((sender, thread)) = self.worker.take() {
+            drop(sender);
+            let _ = thread.join();
+        }
+    }
+}
+
+fn perform(job: OutputJob, writer: &WriterHandle) -> Result<PathBuf> {
+    writer.catch_up();
+    match job {
+        OutputJob::Snapshot(cause) => writer.with(|writer| writer.output.snapshot(cause))?.write(),
+        OutputJob::Rotate => writer.with(|writer| writer.output.rotate()),
+    }
+}
+
+fn written(path: PathBuf) -> Reply {
+    let path = path.display().to_string();
+    Reply::ok(format!("Wrote {path}")).with("path", path)
+}
+
+fn answer(responder: Option<Responder>, reply: Reply) {
+    match responder {
+        Some(responder) => responder.send(reply),
+        None if reply.ok => log::info!("{}", reply.message),
+        // The output has told of a fault, and a trigger within the cooldown is none.
+        None => log::debug!("{}", reply.message),
+    }
+}

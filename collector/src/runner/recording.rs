@@ -1,0 +1,221 @@
+//! A recording from its start to its last record, and the changes of plan in between.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::output_jobs::{OutputJob, OutputJobs};
+use super::{Destination, Settings};
+use crate::attach::description;
+use crate::attach::sources::Sources;
+use crate::capture::build_ids::BuildIdTracker;
+use crate::capture::drain::Drain;
+use crate::capture::ledger::Ledger;
+use crate::capture::tasks::TaskTracker;
+use crate::capture::writer::RecordWriter;
+use crate::kernel::teardown;
+use crate::output::{self, OutputEnd, OutputMonitor, SnapshotCause};
+use crate::perfdata::EventDesc;
+use crate::resolve::catalog::HostCatalog;
+
+use crate::plan::recording::{NewEventPolicy, RecordingPlan};
+use crate::plan::rules::Rules;
+
+/// The longest that a record waits in its ring, without and with `--no-buffering`.
+const DRAIN_INTERVAL: Duration = Duration::from_millis(100);
+const PROMPT_DRAIN_INTERVAL: Duration = Duration::from_millis(10);
+
+pub struct Recording {
+    pub plan: RecordingPlan,
+    pub sources: Sources,
+    pub drain: Drain,
+    pub output_jobs: OutputJobs,
+    pub monitor: OutputMonitor,
+    pub is_stream: bool,
+    /// The events that the output has.
+    pub declared: Vec<EventDesc>,
+    /// Tells the output to give up on a reader that does not read.
+    stopping: Arc<AtomicBool>,
+    triggers_seen: u64,
+    wait_teardown: bool,
+}
+
+/// What a recording came to.
+pub struct RecordingResult {
+    pub ledger: Ledger,
+    pub bytes: u64,
+    /// The file, if the output is one.
+    pub output: Result<Option<PathBuf>>,
+    /// Why the output ended first, if it did.
+    pub ending: Option<OutputEnd>,
+}
+
+impl Recording {
+    /// When it returns, hits are being recorded. The output is not touched until all else has worked.
+    pub fn start(
+        settings: Settings,
+        mut plan: RecordingPlan,
+        mut sources: Sources,
+        stopping: Arc<AtomicBool>,
+    ) -> Result<Self> {
+        let generation = sources.prepare(&mut plan)?;
+        sources.settle(&plan);
+        plan.take_warnings()
+            .iter()
+            .for_each(|warning| log::warn!("{warning}"));
+
+        let events = description::events(&plan, 0, &sources.samplers);
+        let traces = plan
+            .events()
+            .any(|(_, placed)| placed.event.format.is_some());
+        let metadata = description::metadata(&settings.roots, &mut sources.events, traces)?;
+        let (opening, stop) = (description::opening(&events), Arc::clone(&stopping));
+        let printed = matches!(settings.destination, Destination::Printer(_));
+        let output = match settings.destination {
+            Destination::Output(options) => output::open(&options, metadata, opening, stop)?,
+            Destination::Printer(pipe) => output::open_growable(pipe, metadata, opening, stop)?,
+        };
+        plan.growth = if output.can_add_events() {
+            NewEventPolicy::Free
+        } else {
+            NewEventPolicy::Closed
+        };
+        let monitor = output.monitor();
+
+        let binaries = BuildIdTracker::new(settings.build_ids, settings.roots.clone());
+        let names = TaskTracker::new(&settings.roots, sources.audience());
+        let counts = Arc::clone(sources.bpf.counts());
+        let cpus = counts.cpus() as usize;
+        let mut writer =
+            RecordWriter::new(output, &events, names, settings.bpf_names, binaries, counts);
+        writer.mapping_watcher = sources
+            .bpf
+            .takes_probes()
+            .then(|| sources.probes.mapping_watcher());
+        writer.begin(sources.targets.processes());
+        let drain = Drain::start(
+            writer,
+            cpus,
+            if settings.prompt {
+                PROMPT_DRAIN_INTERVAL
+            } else {
+                DRAIN_INTERVAL
+            },
+        )?;
+        let mut recording = Self {
+            output_jobs: OutputJobs::new(drain.writer()),
+            is_stream: printed || plan.growth == NewEventPolicy::Closed,
+            declared: events.into_iter().map(|(_, event)| event).collect(),
+            plan,
+            sources,
+            drain,
+            monitor,
+            stopping,
+            triggers_seen: 0,
+            wait_teardown: settings.wait_teardown,
+        };
+        recording.drain_new_feeds()?;
+        recording.sources.publish(&generation)?;
+        Ok(recording)
+    }
+
+    /// Has `edit` change the rules, and applies the difference whole or not at all. Returns its
+    /// result, and the warnings.
+    pub fn change<T>(
+        &mut self,
+        edit: impl FnOnce(&mut Rules, &mut HostCatalog) -> Result<T>,
+    ) -> Result<(T, Vec<String>)> {
+        let mut plan = self.plan.clone();
+        let changed = edit(&mut plan.rules, &mut self.sources.events).and_then(|result| {
+            self.apply(&mut plan)?;
+            let warnings = plan.take_warnings();
+            self.plan = plan;
+            Ok((result, warnings))
+        });
+        if changed.is_err() {
+            self.sources.abort();
+        }
+        self.sources.settle(&self.plan);
+        changed
+    }
+
+    fn apply(&mut self, plan: &mut RecordingPlan) -> Result<()> {
+        let generation = self.sources.prepare(plan)?;
+        self.drain_new_feeds()?;
+        let events = description::events(plan, self.plan.events().len(), &self.sources.samplers);
+        self.declared
+            .extend(events.iter().map(|(_, event)| event.clone()));
+        let mailbox = self.drain.mailbox();
+        mailbox.declare(events);
+        mailbox.declare(description::reopened(plan, &self.sources.samplers));
+        self.sources.publish(&generation)
+    }
+
+    fn drain_new_feeds(&mut self) -> Result<()> {
+        let of_samplers = self.sources.samplers.take_feeds();
+        let feeds = self.sources.new_feeds.drain(..).map(Arc::new);
+        feeds
+            .chain(of_samplers)
+            .try_for_each(|feed| self.drain.add(feed))
+    }
+
+    /// Does what is due by the clock. Call it about every 100 ms.
+    pub fn tick(&mut self) {
+        if let Err(error) = self.sources.tick().and_then(|()| self.drain_new_feeds()) {
+            log::warn!("{error:#}");
+        }
+        let triggers = self.sources.bpf.counts().triggers();
+        if std::mem::replace(&mut self.triggers_seen, triggers) != triggers {
+            self.output_jobs
+                .queue(OutputJob::Snapshot(SnapshotCause::Trigger), None);
+        }
+    }
+
+    /// Whether its targets have ended, or its output has.
+    pub fn is_over(&mut self) -> bool {
+        self.monitor.ended().is_some() || self.sources.targets.have_ended()
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        let bpf = &self.sources.bpf;
+        Ledger::read(
+            &self.plan,
+            bpf.counts(),
+            &self.drain.mailbox().delivered,
+            &self.sources.samplers,
+            bpf.missed(),
+        )
+    }
+
+    /// Completes the output, and only then detaches, which is slow.
+    pub fn finish(mut self) -> RecordingResult {
+        if let Err(error) = self.change(|rules, _| Ok(rules.switch_all(false))) {
+            log::warn!("{error:#}");
+        }
+        self.stopping.store(true, SeqCst);
+        // The hit that ended the run may also have asked for a snapshot.
+        self.tick();
+        self.output_jobs.finish();
+        self.drain.stop();
+        let losses = self.sources.samplers.losses();
+        self.drain
+            .writer()
+            .with(|writer| writer.owe_native_losses(&losses));
+        let recorded = RecordingResult {
+            output: self.drain.writer().with(RecordWriter::finish),
+            ledger: self.ledger().closed(),
+            bytes: self.monitor.bytes(),
+            ending: self.monitor.ended(),
+        };
+        drop((self.output_jobs, self.drain));
+        let descriptors = self.sources.into_descriptors();
+        if !self.wait_teardown {
+            teardown::close_in_background(descriptors);
+        }
+        recorded
+    }
+}
