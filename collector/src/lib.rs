@@ -15,6 +15,7 @@ pub mod logging;
 pub mod output;
 pub mod perfdata;
 pub mod plan;
+pub mod probes;
 pub mod resolve;
 pub mod runner;
 pub mod safe_path;

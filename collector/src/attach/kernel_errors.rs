@@ -22,7 +22,7 @@ impl KernelErrorExplainer {
     }
 
     pub fn locked_memory(&self) -> LockedMemory {
-        LockedMemory::new(&self.privileges)
+        LockedMemory::new(self.privileges.ignores_memlock())
     }
 
     /// Fails, naming the privilege, if `need` is known not to be met.

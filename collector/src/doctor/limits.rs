@@ -80,7 +80,7 @@ pub fn descriptors(_: &HostFacts) -> Finding {
 
 /// Maps rings as a recording with DWARF stacks would, beside whatever else this user runs now.
 pub fn locked_memory(host: &HostFacts) -> Finding {
-    let memory = LockedMemory::new(&host.privileges);
+    let memory = LockedMemory::new(host.privileges.ignores_memlock());
     let Some(limit) = memory.limit else {
         return Finding::ok("no limit on perf's own rings");
     };

@@ -6,7 +6,6 @@ pub mod cpus;
 pub mod kernel_code;
 pub mod pmu;
 pub mod privilege;
-pub mod probes;
 pub mod process;
 pub mod syscalls;
 pub mod tracefs;

@@ -132,6 +132,11 @@ impl Privileges {
         }
     }
 
+    /// Whether the kernel lets perf's mmap rings exceed `RLIMIT_MEMLOCK`.
+    pub fn ignores_memlock(&self) -> bool {
+        self.capabilities.contains(Caps::IPC_LOCK) || self.paranoid == Some(-1)
+    }
+
     /// Why the kernel has just refused `need` with `EPERM` or `EACCES`.
     pub fn explain(&self, need: PrivilegedAction) -> MissingPrivilege {
         self.obstacle(need).unwrap_or_else(|| MissingPrivilege {

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use perf_event_open_sys::{bindings, ioctls};
 use zerocopy::IntoBytes;
 
-use crate::perfdata::Attr;
+use super::attr::Attr;
 
 /// As a pid, every task. As a CPU, every CPU.
 pub const ANY: i32 = -1;

@@ -7,15 +7,13 @@
 use std::io;
 
 use bytesize::ByteSize;
+use perf_event_open_sys::bindings::PERF_COUNT_SW_DUMMY;
 use rustix::param::page_size;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustix::thread::CapabilitySet as Caps;
 
+use super::attr::{Attr, AttrFlag, kind};
 use super::event::{ANY, PerfEvent};
 use super::memory::{MmapAccess, SharedMmap};
-use crate::host::privilege::Privileges;
-use crate::perfdata::{Attr, AttrFlag};
-use crate::spec::generic::GenericEvent;
 
 pub const FIX: &str = "raise `ulimit -l` or kernel.perf_event_mlock_kb, or grant CAP_IPC_LOCK";
 
@@ -39,12 +37,10 @@ pub struct LockedMemory {
 
 impl LockedMemory {
     /// Raises the soft limit to the hard one. A command that is launched later would inherit that.
-    pub fn new(privileges: &Privileges) -> Self {
+    pub fn new(is_exempt: bool) -> Self {
         let maximum = getrlimit(Resource::Memlock).maximum;
         let current = maximum;
         let _ = setrlimit(Resource::Memlock, Rlimit { current, maximum });
-        let is_exempt =
-            privileges.capabilities.contains(Caps::IPC_LOCK) || privileges.paranoid == Some(-1);
         Self {
             limit: getrlimit(Resource::Memlock).current.filter(|_| !is_exempt),
         }
@@ -96,7 +92,7 @@ impl RingSet {
 
 /// `None` if the limit does not allow `count` rings of `size`.
 pub fn reserve(count: usize, size: usize) -> io::Result<Option<LockedMemoryReservation>> {
-    let mut attr = Attr::new(GenericEvent::DUMMY.kind, GenericEvent::DUMMY.config);
+    let mut attr = Attr::new(kind::SOFTWARE, PERF_COUNT_SW_DUMMY.into());
     attr.set(AttrFlag::Disabled, true);
     attr.set(AttrFlag::ExcludeKernel, true);
     let mut rings = Vec::new();

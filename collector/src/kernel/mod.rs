@@ -1,8 +1,7 @@
 //! Perf descriptors, BPF links, maps and rings. Nearly all `unsafe` code is here.
 
-pub mod mount;
-
 pub mod attached;
+pub mod attr;
 pub mod bpf;
 pub mod child;
 pub mod event;
@@ -11,6 +10,7 @@ pub mod latency;
 pub mod local_time;
 pub mod locked_memory;
 mod memory;
+pub mod mount;
 pub mod probe;
 pub mod readiness;
 pub mod ring;

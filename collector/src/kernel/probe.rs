@@ -9,15 +9,37 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 
+use super::attr::{Attr, AttrFlag};
 use super::event::{ANY, PerfEvent};
-use crate::host::probes::{ProbeLocation, ProbedFile};
-use crate::perfdata::{Attr, AttrFlag};
 
 /// In `config`, for both PMUs.
 const ON_RETURN: u64 = 1;
 const SEMAPHORE_SHIFT: u32 = 32;
 /// The same on x86-64 and arm64. The `libc` crate lacks it.
 const F_SETSIG: i32 = 10;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum ProbeLocation {
+    File {
+        offset: u64,
+        semaphore: Option<UsdtSemaphore>,
+    },
+    KernelSymbol(String),
+    KernelAddress(u64),
+}
+
+/// The counter that a program tests before it prepares a probe's arguments. The kernel raises it
+/// for as long as the probe is attached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct UsdtSemaphore {
+    /// Its offset in the file.
+    pub offset: u64,
+    /// What to add to the address of the site to get its own.
+    pub distance: u64,
+    /// Whether an earlier writable segment maps the same page of the file, as lld and mold
+    /// arrange. In a process that starts after the attachment, the kernel raises that copy.
+    pub shadowed: bool,
+}
 
 /// The type of the `uprobe` or the `kprobe` PMU.
 #[derive(Clone, Copy, Debug)]
@@ -42,7 +64,7 @@ impl ProbePmu {
     /// Sets a breakpoint in the process `pid`, or in [`ANY`]. The event records nothing itself.
     pub fn open(
         self,
-        file: Option<&ProbedFile>,
+        file: Option<PathBuf>,
         location: &ProbeLocation,
         on_return: bool,
         pid: i32,
@@ -55,7 +77,7 @@ impl ProbePmu {
                 attr.config |= u64::from(u32::try_from(semaphore).map_err(io::Error::other)?)
                     << SEMAPHORE_SHIFT;
                 attr.config2 = *offset;
-                file.map(ProbedFile::route)
+                file
             }
             ProbeLocation::KernelSymbol(name) => Some(name.into()),
             ProbeLocation::KernelAddress(address) => {
@@ -67,10 +89,10 @@ impl ProbePmu {
     }
 
     /// Has the kernel stop the process `pid` with `SIGSTOP` when it gets to `offset` in `file`.
-    pub fn stop_at(self, file: &ProbedFile, offset: u64, pid: i32) -> io::Result<PerfEvent> {
+    pub fn stop_at(self, file: PathBuf, offset: u64, pid: i32) -> io::Result<PerfEvent> {
         let mut attr = Attr::new(self.0, 0);
         (attr.config2, attr.sample_period, attr.wakeup_events) = (offset, 1, 1);
-        let event = open_named(attr, Some(file.route()), pid)?;
+        let event = open_named(attr, Some(file), pid)?;
         for (command, value) in [
             (libc::F_SETOWN, pid),
             (F_SETSIG, libc::SIGSTOP),

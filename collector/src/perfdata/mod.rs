@@ -2,7 +2,6 @@
 //!
 //! Only little-endian files are handled. `docs/files.md` describes the layouts.
 
-pub mod attr;
 mod catalog;
 mod compressor;
 mod cursor;
@@ -35,7 +34,7 @@ mod tracing;
 pub mod wire;
 mod writer;
 
-pub use attr::{Attr, AttrFlag};
+pub use crate::kernel::attr::{self, Attr, AttrFlag};
 pub use compressor::RecordCompressor;
 pub use describe::{
     BuildId, BuildIdEntry, ClockData, EventDesc, FormatText, GroupDesc, Metadata, TracingHeaders,

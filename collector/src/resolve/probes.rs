@@ -7,13 +7,13 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use crate::host::HostRoots;
-use crate::host::probes::{InodeId, MatchedProbe, ProbeFiles, ProbedFile, SearchScope};
 use crate::host::process::Procfs;
 use crate::kernel::probe::ProbePmu;
 use crate::plan::event::{EventDefaults, MatchedEvent};
 use crate::plan::probes::{self, ProbeFormats};
 use crate::plan::recording::RecordingPlan;
 use crate::plan::scope::Scope;
+use crate::probes::{InodeId, MatchedProbe, ProbeFiles, ProbedFile, SearchScope};
 use crate::spec::rule::RuleRequest;
 use crate::spec::{EventKind, EventSpec, Pattern};
 

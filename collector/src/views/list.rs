@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 
 use crate::host::HostRoots;
 use crate::host::pmu::Pmus;
-use crate::host::probes::MatchedProbe;
 use crate::perfdata::Attr;
 use crate::perfdata::attr::kind;
 use crate::plan::event::{Event, EventCatalog, EventSource, MatchedEvent};
@@ -18,6 +17,7 @@ use crate::plan::probes::fields;
 use crate::plan::rule::{Rule, RuleOrigin};
 use crate::plan::rules::Rules;
 use crate::plan::scope::Scope;
+use crate::probes::MatchedProbe;
 use crate::resolve::catalog::HostCatalog;
 use crate::spec::generic::GenericEvent;
 use crate::spec::rule::RuleRequest;

@@ -11,12 +11,12 @@ use collector_ebpf::table::EventSlot;
 use crate::attach::kernel_errors::KernelErrorExplainer;
 use crate::attach::links::LinkTable;
 use crate::host::privilege::PrivilegedAction;
-use crate::host::probes::{InodeId, ProbeLocation};
 use crate::kernel::bpf::{BpfLink, BpfProgram, LoadedBpf};
 use crate::kernel::event::ANY;
 use crate::kernel::probe::ProbePmu;
 use crate::plan::probes::{Breakpoint, BreakpointKey, fields};
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
+use crate::probes::{InodeId, ProbeLocation};
 
 /// The kernel's own code for an unsupported operation, which leaks out of uprobes.
 const ENOTSUPP: i32 = 524;
@@ -156,7 +156,8 @@ fn link(
         None => bpf.layout_index(&fields::layout(format, site))?,
     };
     let cookie = ProbeCookie::new(point.slot, layout);
-    let attached = match pmu.open(found.file.as_deref(), &site.location, found.on_return, pid) {
+    let path = found.file.as_ref().map(|file| file.route());
+    let attached = match pmu.open(path, &site.location, found.on_return, pid) {
         Ok(event) => bpf.attach(program, event, cookie.0)?,
         Err(error) => Err(error),
     };

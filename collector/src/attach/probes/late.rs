@@ -4,8 +4,8 @@
 use anyhow::Result;
 
 use super::{MappedProbeFile, since};
-use crate::host::probes::{InodeId, ProbedFile, SearchScope};
 use crate::plan::recording::NewEventPolicy;
+use crate::probes::{InodeId, ProbedFile, SearchScope};
 use crate::resolve::probes::LateProbes;
 use crate::runner::recording::Recording;
 

@@ -19,13 +19,13 @@ use super::targets::Targets;
 pub use crate::capture::mapping_watcher::MappingWatcher;
 use crate::capture::mapping_watcher::NewMapping;
 use crate::host::HostRoots;
-use crate::host::probes::{InodeId, ProbedFile, ProbedProcess};
 use crate::host::process::{Procfs, live_thread};
 use crate::kernel::bpf::{BpfLink, LoadedBpf, TaskScopeMap};
 use crate::kernel::event::ANY;
 use crate::plan::probes;
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
 use crate::plan::scope::Scope;
+use crate::probes::{InodeId, ProbedFile, ProbedProcess};
 use crate::resolve::probes::ProbeCatalog;
 
 /// How often a scope whose targets come and go is searched for processes that have joined it.

@@ -9,12 +9,12 @@ use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use super::since;
-use crate::host::probes::{
-    InodeId, ProbeLocation, ProbedFile, ProbedProcess, SemaphoreResult, UsdtSemaphore,
-};
 use crate::kernel::event::PerfEvent;
 use crate::kernel::probe::ProbePmu;
 use crate::plan::probes::Breakpoint;
+use crate::probes::{
+    InodeId, ProbeLocation, ProbedFile, ProbedProcess, SemaphoreResult, UsdtSemaphore,
+};
 
 /// How long a loader may take between a file's code and its data.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -105,7 +105,7 @@ impl Semaphores {
         }
         let program = ProbedFile::open(&files[0])?;
         if let (Some(entry), Some(pid)) = (program.entry()?, Pid::from_raw(pid as i32)) {
-            let trap = ProbePmu::uprobe(sysfs)?.stop_at(&program, entry, pid.as_raw_pid());
+            let trap = ProbePmu::uprobe(sysfs)?.stop_at(program.route(), entry, pid.as_raw_pid());
             let trap =
                 trap.with_context(|| format!("cannot probe the entry point of {program}"))?;
             self.hold = Some(EntryPointStop { pid, trap });

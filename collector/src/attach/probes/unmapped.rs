@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::ScopeMembers;
-use crate::host::probes::{InodeId, OpenFile, ProbeFiles, ProbedProcess, SearchScope};
+use crate::probes::{InodeId, OpenFile, ProbeFiles, ProbedProcess, SearchScope};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How many files stay probed though no target maps them, so that a program which runs again is

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::{ProbeSelector, fields};
-use crate::host::probes::{InodeId, MatchedProbe, ProbeLocation, ProbeSite};
 use crate::plan::event::{Event, EventDefaults, EventSource, MatchedEvent};
 use crate::plan::recording::RecordingPlan;
+use crate::probes::{InodeId, MatchedProbe, ProbeLocation, ProbeSite};
 use crate::spec::{CallGraph, EventSpec, Pattern};
 use crate::tracefmt::Format;
 

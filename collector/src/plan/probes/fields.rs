@@ -7,7 +7,7 @@ use anyhow::Result;
 use collector_ebpf::probe::{self, ArgumentLayout, FIRST_ARGUMENT_OFFSET, IP_OFFSET};
 use zerocopy::FromZeros;
 
-use crate::host::probes::{ProbeArgument, ProbeSite, Register, UsdtOperand};
+use crate::probes::{ProbeArgument, ProbeSite, Register, UsdtOperand};
 use crate::tracefmt::{Field, Format};
 
 const COMMON_FIELDS: &str = "\

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::host::probes::{DemangledName, MatchedProbe};
+use crate::probes::{DemangledName, MatchedProbe};
 use crate::spec::{EventKind, Pattern};
 
 #[derive(Clone, Debug)]

@@ -15,7 +15,7 @@ pub use identity::ProbeSelector;
 
 use super::recording::{EventState, RecordingPlan};
 use super::rule::Rule;
-use crate::host::probes::{InodeId, MatchedProbe, ProbeLocation, ProbeSite};
+use crate::probes::{InodeId, MatchedProbe, ProbeLocation, ProbeSite};
 use crate::spec::rule::RuleRequest;
 use crate::spec::{EventKind, EventListItem, EventSpec};
 use crate::tracefmt::Format;

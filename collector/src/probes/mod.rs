@@ -14,6 +14,7 @@ mod process;
 mod select;
 mod usdt;
 
+pub use crate::kernel::probe::{ProbeLocation, UsdtSemaphore};
 pub use arch::{Arch, Register};
 pub use binary::{InodeId, ProbedFile};
 pub use catalog::{MatchedProbe, OpenFile, ProbeFiles, SearchScope};
@@ -45,29 +46,6 @@ pub struct ProbeSite {
     /// Whether it has a semaphore that the file does not hold, as in `.bss`. The kernel cannot
     /// raise that, and if we did, nothing would lower it after a `SIGKILL`.
     pub semaphore_out_of_reach: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum ProbeLocation {
-    File {
-        offset: u64,
-        semaphore: Option<UsdtSemaphore>,
-    },
-    KernelSymbol(String),
-    KernelAddress(u64),
-}
-
-/// The counter that a program tests before it prepares a probe's arguments. The kernel raises it
-/// for as long as the probe is attached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct UsdtSemaphore {
-    /// Its place in the file.
-    pub offset: u64,
-    /// What to add to the address of the site to get its own.
-    pub distance: u64,
-    /// Whether an earlier writable segment maps the same page of the file, as lld and mold
-    /// arrange. In a process that starts after the attachment, the kernel raises that copy.
-    pub shadowed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
