@@ -1,7 +1,25 @@
 //! Text that came from a traced program, and text that a user mistyped.
 
 use std::borrow::Cow;
-use std::fmt::Write;
+use std::fmt::{self, Write};
+
+/// An error in how a command was written. The program exits with 2.
+#[derive(Debug)]
+pub struct Usage(pub String);
+
+impl From<anyhow::Error> for Usage {
+    fn from(error: anyhow::Error) -> Self {
+        Self(format!("{error:#}"))
+    }
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
 
 /// Whether `c` steers a terminal, breaks a line, or reorders the text around it.
 pub fn steers(c: char) -> bool {

@@ -29,6 +29,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use log::LevelFilter;
 
 use crate::host::HostRoots;
+use crate::text::Usage;
 
 /// A Linux event collector that decides in the kernel which events to keep.
 #[derive(Parser)]
@@ -93,18 +94,6 @@ impl RootArgs {
         }
     }
 }
-
-/// A fault in how the command was written. It exits with 2.
-#[derive(Debug)]
-pub struct Usage(pub String);
-
-impl fmt::Display for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Usage {}
 
 /// Prints `text` and a newline. A reader that has left is no error.
 fn print_line(text: impl fmt::Display) -> io::Result<()> {

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::stacks::{Stacks, Tree};
 use super::{ExportOptions, StackWeight};
-use crate::cli::Usage;
+use crate::text::Usage;
 
 /// The format has no room for an event's name, and the weights of two events do not add up.
 pub fn choose<'a>(stacks: &'a Stacks, options: &ExportOptions) -> Result<&'a Tree> {

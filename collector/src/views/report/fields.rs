@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use super::keys::{Cell, CellId, Cells, NAMED, SortKey};
-use crate::cli::Usage;
 use crate::perfdata::EventDesc;
 use crate::symbols::Symbolizer;
+use crate::text::Usage;
 use crate::text::{did_you_mean, until_nul};
 use crate::tracefmt::{
     ConstantStrings, Field, FieldKind, Format, KernelAddresses, TracepointPrinter,
