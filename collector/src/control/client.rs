@@ -22,9 +22,9 @@ enum ConnectAttempt {
 
 fn try_connect(path: &Path) -> Result<ConnectAttempt> {
     let is_missing = matches!(path.try_exists(), Ok(false));
-    let place = match SafePath::resolve(path) {
+    let location = match SafePath::resolve(path) {
         Err(error) if is_missing => return Ok(ConnectAttempt::Absent(error)),
-        place => place?,
+        location => location?,
     };
     let missing = || {
         let path = path.display();
@@ -32,7 +32,7 @@ fn try_connect(path: &Path) -> Result<ConnectAttempt> {
             "it does not exist; start the run with --control unix:{path}"
         ))
     };
-    match place
+    match location
         .occupant()
         .map(|stat| FileType::from_raw_mode(stat.st_mode))
     {
@@ -41,7 +41,7 @@ fn try_connect(path: &Path) -> Result<ConnectAttempt> {
         Some(_) => bail!("it is not a socket"),
         None => return Ok(missing()),
     }
-    let connected = UnixStream::connect(place.address()).map(ConnectAttempt::Connected);
+    let connected = UnixStream::connect(location.address()).map(ConnectAttempt::Connected);
     connected.or_else(|error| match error.kind() {
         // A new run removes a stale socket before it makes its own.
         ErrorKind::NotFound => Ok(missing()),
@@ -71,9 +71,9 @@ fn connect(path: &Path, timeout: Duration) -> Result<UnixStream> {
 
 /// Sends the command made of `words` to the run that listens at `path`.
 ///
-/// A single word is sent as it stands, so that a whole line can be given in quotes. `patience` covers
+/// A single word is sent as it stands, so that a whole line can be given in quotes. `timeout` covers
 /// both the wait for the run to listen and the wait for its reply.
-pub fn send(path: &Path, words: &[String], patience: Option<Duration>) -> Result<Reply> {
+pub fn send(path: &Path, words: &[String], timeout: Option<Duration>) -> Result<Reply> {
     let line = match words {
         [line] => line.clone(),
         _ => shlex::try_join(words.iter().map(String::as_str))?,
@@ -81,13 +81,13 @@ pub fn send(path: &Path, words: &[String], patience: Option<Duration>) -> Result
     ensure!(!line.trim().is_empty(), "the command is empty");
     ensure!(!line.contains('\n'), "a command must be one line");
     let start = Instant::now();
-    let mut stream = connect(path, patience.unwrap_or_default())
+    let mut stream = connect(path, timeout.unwrap_or_default())
         .with_context(|| format!("cannot reach {}", path.display()))?;
     // A socket takes no timeout of zero.
     let least = Duration::from_millis(1);
-    let patience = patience.map(|all| all.saturating_sub(start.elapsed()).max(least));
-    stream.set_read_timeout(patience)?;
-    stream.set_write_timeout(patience)?;
+    let timeout = timeout.map(|all| all.saturating_sub(start.elapsed()).max(least));
+    stream.set_read_timeout(timeout)?;
+    stream.set_write_timeout(timeout)?;
     // A server that refuses us closes at once, and its reason is still there to be read.
     let _ = stream.write_all(format!("{line}\n").as_bytes());
     let mut reply = String::new();

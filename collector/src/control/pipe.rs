@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::framing::{CommandLine, LineFramer};
-use super::port::{NonBlockingFd, poll_now};
+use super::nonblocking_fd::{NonBlockingFd, poll_now};
 use super::server::CommandRouter;
 
 /// perf's clients read exactly this, NUL included.
@@ -21,11 +21,11 @@ const PAUSE: Duration = Duration::from_millis(50);
 /// These need no line end and no pause: programs send them around the code that they measure.
 const WHOLE_WORDS: [&[u8]; 5] = [b"enable", b"disable", b"ping", b"snapshot", b"stop"];
 
-/// A command port and its ack port.
+/// The command and ack descriptors of `--control fifo:` or `fd:`.
 pub struct ControlPipe {
     control: NonBlockingFd,
     ack: Option<NonBlockingFd>,
-    /// Whether clients open the ack port by name, which they can only while we hold it.
+    /// Whether clients open the ack FIFO by name, which they can only while we hold it.
     named: bool,
 }
 
@@ -45,31 +45,31 @@ impl ControlPipe {
     }
 
     /// Serves commands until the client hangs up or the run ends.
-    pub async fn serve(self, link: CommandRouter) {
+    pub async fn serve(self, router: CommandRouter) {
         // Acks are owed as a count, so a client that reads none costs no memory and delays nobody.
         let (handled, owed) = watch::channel(0);
-        let (stopped, ()) = tokio::join!(self.dispatch(link, handled), self.acknowledge(owed));
+        let (stopped, ()) = tokio::join!(self.dispatch(router, handled), self.acknowledge(owed));
         if stopped && self.named {
             self.await_reader().await;
         }
     }
 
     /// Applies commands, and counts them in `handled`. Returns whether the last was `stop`.
-    async fn dispatch(&self, mut link: CommandRouter, handled: watch::Sender<u64>) -> bool {
+    async fn dispatch(&self, mut router: CommandRouter, handled: watch::Sender<u64>) -> bool {
         let mut framer = LineFramer::new(true);
         let mut stopped = false;
         loop {
             let lines = tokio::select! {
                 biased;
                 lines = self.next_lines(&mut framer) => lines,
-                () = link.closing() => None,
+                () = router.closing() => None,
             };
             let Some(lines) = lines else {
                 return stopped;
             };
             for line in lines {
                 stopped = matches!(&line, CommandLine::Whole(text) if text == b"stop");
-                let reply = link.answer(line).await;
+                let reply = router.answer(line).await;
                 let prefix = if reply.ok { "" } else { "failed: " };
                 // perf's clients look for its very words, but `-q` must not hide a failure.
                 let level = match reply.ok || log::log_enabled!(Level::Info) {

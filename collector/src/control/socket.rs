@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 
 use super::command::Reply;
 use super::framing::LineFramer;
-use super::port::poll_now;
+use super::nonblocking_fd::poll_now;
 use super::server::CommandRouter;
 use crate::safe_path::{SafePath, is_trusted};
 
@@ -26,7 +26,7 @@ pub const MAX_CLIENTS: usize = 128;
 /// A listening socket, whose name is removed when it is dropped.
 pub struct ControlSocket {
     listener: UnixListener,
-    place: SafePath,
+    location: SafePath,
     inode: Option<u64>,
 }
 
@@ -40,9 +40,9 @@ fn new_socket() -> io::Result<OwnedFd> {
     )?)
 }
 
-/// Removes the socket that a dead process left at `place`, and nothing else.
-fn remove_stale(place: &SafePath, address: &SocketAddrUnix) -> Result<()> {
-    let Some(stat) = place.occupant() else {
+/// Removes the socket that a dead process left at `location`, and nothing else.
+fn remove_stale(location: &SafePath, address: &SocketAddrUnix) -> Result<()> {
+    let Some(stat) = location.occupant() else {
         return Ok(());
     };
     ensure!(
@@ -50,7 +50,7 @@ fn remove_stale(place: &SafePath, address: &SocketAddrUnix) -> Result<()> {
         "it exists and is not a socket; remove it or choose another path"
     );
     match net::connect(new_socket()?, address) {
-        Err(Errno::CONNREFUSED) => fs::unlinkat(&place.dir, &place.name, AtFlags::empty())
+        Err(Errno::CONNREFUSED) => fs::unlinkat(&location.dir, &location.name, AtFlags::empty())
             .context("the stale socket there cannot be removed"),
         Ok(()) | Err(Errno::AGAIN | Errno::PROTOTYPE) => {
             bail!("a running process listens there; stop it or choose another path")
@@ -67,35 +67,35 @@ impl ControlSocket {
             .with_context(|| format!("cannot listen on {}", path.display()))
     }
 
-    fn bind_at(place: SafePath) -> Result<Self> {
-        let address = SocketAddrUnix::new(place.address()).context("choose a shorter name")?;
-        remove_stale(&place, &address)?;
+    fn bind_at(location: SafePath) -> Result<Self> {
+        let address = SocketAddrUnix::new(location.address()).context("choose a shorter name")?;
+        remove_stale(&location, &address)?;
         let socket = new_socket()?;
         // The name takes the socket's mode, so it is never open to others, not even briefly.
         fs::fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
         net::bind(&socket, &address)?;
         net::listen(&socket, libc::SOMAXCONN)?;
-        place.hand_over();
+        location.hand_over();
         Ok(Self {
             listener: UnixListener::from_std(socket.into())?,
-            inode: place.occupant().map(|stat| stat.st_ino),
-            place,
+            inode: location.occupant().map(|stat| stat.st_ino),
+            location,
         })
     }
 
     /// Serves clients until the run ends and they have their replies.
-    pub async fn serve(self, mut link: CommandRouter) {
+    pub async fn serve(self, mut router: CommandRouter) {
         let mut clients = JoinSet::new();
         loop {
             let accepted = tokio::select! {
                 biased;
-                () = link.closing() => break,
+                () = router.closing() => break,
                 accepted = self.listener.accept() => accepted,
             };
             while clients.try_join_next().is_some() {}
             match accepted {
-                Ok((stream, _)) => match admit(&stream, clients.len()) {
-                    Ok(()) => drop(clients.spawn(converse(stream, link.clone()))),
+                Ok((stream, _)) => match check_client(&stream, clients.len()) {
+                    Ok(()) => drop(clients.spawn(serve_client(stream, router.clone()))),
                     // A new socket has room for one line.
                     Err(refusal) => drop(rustix::io::write(
                         &stream,
@@ -116,13 +116,13 @@ impl ControlSocket {
 impl Drop for ControlSocket {
     fn drop(&mut self) {
         // Somebody may have removed our socket, and a successor put its own there.
-        if self.place.occupant().map(|stat| stat.st_ino) == self.inode {
-            let _ = fs::unlinkat(&self.place.dir, &self.place.name, AtFlags::empty());
+        if self.location.occupant().map(|stat| stat.st_ino) == self.inode {
+            let _ = fs::unlinkat(&self.location.dir, &self.location.name, AtFlags::empty());
         }
     }
 }
 
-fn admit(stream: &UnixStream, present: usize) -> Result<()> {
+fn check_client(stream: &UnixStream, present: usize) -> Result<()> {
     let uid = stream.peer_cred()?.uid();
     ensure!(
         is_trusted(uid),
@@ -141,7 +141,7 @@ fn json_line(reply: &Reply) -> Vec<u8> {
     line
 }
 
-async fn converse(mut stream: UnixStream, mut link: CommandRouter) -> io::Result<()> {
+async fn serve_client(mut stream: UnixStream, mut router: CommandRouter) -> io::Result<()> {
     let mut framer = LineFramer::new(false);
     let mut buffer = vec![0; 4096];
     let mut listening = true;
@@ -149,7 +149,7 @@ async fn converse(mut stream: UnixStream, mut link: CommandRouter) -> io::Result
         let size = tokio::select! {
             biased;
             size = stream.read(&mut buffer) => size?,
-            () = link.closing() => return Ok(()),
+            () = router.closing() => return Ok(()),
         };
         let lines = match size {
             // A client that died mid-line may have meant more than it said: `disable` is how
@@ -159,7 +159,7 @@ async fn converse(mut stream: UnixStream, mut link: CommandRouter) -> io::Result
             _ => framer.push(&buffer[..size]),
         };
         for line in lines {
-            let reply = link.answer(line).await;
+            let reply = router.answer(line).await;
             // Whole commands count even if their sender did not stay for the replies.
             listening = listening && stream.write_all(&json_line(&reply)).await.is_ok();
         }

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashSet;
 
-use super::archive::RotatedFiles;
-use super::journal::{ExitedTasks, TaskJournal};
-use super::segment::RecordingFile;
+use super::exited_tasks::ExitedTasks;
+use super::journal::TaskJournal;
+use super::recording_file::RecordingFile;
+use super::rotated_files::RotatedFiles;
 use super::{
     Output, OutputEnd, OutputMonitor, OutputOptions, ShortWrite, SwitchOutput, fitting, refused,
 };
@@ -29,17 +30,17 @@ enum WriteState {
     /// The file was deleted. It is put back when its directory allows.
     Deleted,
     /// What the file held is gone. A new one starts when its directory allows.
-    Ruined,
+    ContentsLost,
     Finished,
 }
 
 pub(super) struct FileOutput {
     options: OutputOptions,
-    segment: RecordingFile,
+    current: RecordingFile,
     state: WriteState,
     journal: TaskJournal,
     exited: ExitedTasks,
-    archive: RotatedFiles,
+    rotated: RotatedFiles,
     monitor: OutputMonitor,
     /// When the file began, and its size before its first record.
     began: (Instant, u64),
@@ -48,41 +49,47 @@ pub(super) struct FileOutput {
     checked: Instant,
     round_has_records: bool,
     /// Events that the file had no room for. It takes no records until it has them.
-    undescribed: Vec<EventDesc>,
+    pending_events: Vec<EventDesc>,
     /// Those that the next file leaves out.
     retired_ids: FxHashSet<u64>,
     /// Why events that count as kept are in no file. It fails the recording, even after a recovery.
-    ruin: Option<String>,
+    lost_contents: Option<String>,
     last_losses: Vec<(u64, u64)>,
 }
 
 impl FileOutput {
     pub fn new(
         options: &OutputOptions,
-        place: &SafePath,
+        location: &SafePath,
         description: FileDescription,
     ) -> Result<Self> {
         let monitor = OutputMonitor::default();
-        let archive = RotatedFiles::new(options, options.disk_budget, place)?;
-        let (draft, segment) = RecordingFile::draft(place, description, &[], &monitor)?;
+        let rotated = RotatedFiles::new(options, options.disk_budget, location)?;
+        let (draft, current) = RecordingFile::draft(location, description, &[], &monitor)?;
         draft.install()?;
         Ok(Self {
             options: options.clone(),
-            began: (Instant::now(), segment.writer.size()),
-            segment,
+            began: (Instant::now(), current.writer.size()),
+            current,
             state: WriteState::Writing,
             journal: TaskJournal::default(),
             exited: ExitedTasks::default(),
-            archive,
+            rotated,
             monitor,
             rotation_failed: false,
             checked: Instant::now(),
             round_has_records: false,
-            undescribed: Vec::new(),
+            pending_events: Vec::new(),
             retired_ids: FxHashSet::default(),
-            ruin: None,
+            lost_contents: None,
             last_losses: Vec::new(),
         })
+    }
+
+    fn ensure_open(&self) -> Result<()> {
+        let is_open = self.state != WriteState::Finished;
+        ensure!(is_open, "the recording has ended");
+        Ok(())
     }
 
     fn report(&self, action: &str, error: impl std::fmt::Display) {
@@ -98,12 +105,12 @@ impl FileOutput {
     }
 
     fn append(&mut self, records: &[u8]) -> Result<(), ShortWrite> {
-        let appended = self.segment.append(records);
+        let appended = self.current.append(records);
         appended.inspect_err(|short| self.stall(&short.error))
     }
 
     /// Appends `records`, after the exited tasks that they mention.
-    fn append_named(&mut self, records: &[u8]) -> Result<(), ShortWrite> {
+    fn append_with_tasks(&mut self, records: &[u8]) -> Result<(), ShortWrite> {
         let names = self.exited.introduce(records);
         if !names.is_empty() {
             if !self.max_size_allows(names.len() + records.len()) {
@@ -124,14 +131,14 @@ impl FileOutput {
     }
 
     /// The next records that this file may take, after starting a new file if it is full.
-    fn admit<'a>(&mut self, records: &'a [u8]) -> &'a [u8] {
+    fn next_piece<'a>(&mut self, records: &'a [u8]) -> &'a [u8] {
         if self.state != WriteState::Writing || self.monitor.ended().is_some() {
             return &[];
         }
         let room = self.monitor.room(self.options.max_size);
         let records = fitting(
             records,
-            room.saturating_sub(self.segment.writer.closing_len()),
+            room.saturating_sub(self.current.writer.closing_len()),
         );
         if records.is_empty() {
             self.monitor.end(OutputEnd::MaxSize);
@@ -140,9 +147,9 @@ impl FileOutput {
         else {
             return records;
         };
-        let used = self.segment.writer.size() - self.began.1;
+        let used = self.current.writer.size() - self.began.1;
         match fitting(records, limit.saturating_sub(used)) {
-            [] if !self.rotation_failed && self.rotate_unasked() => {
+            [] if !self.rotation_failed && self.rotate_automatically() => {
                 let room = self.monitor.room(self.options.max_size);
                 fitting(records, limit.min(room).max(first.len() as u64))
             }
@@ -150,7 +157,7 @@ impl FileOutput {
         }
     }
 
-    fn rotate_unasked(&mut self) -> bool {
+    fn rotate_automatically(&mut self) -> bool {
         match self.start_next_file() {
             Ok(Some(path)) => log::info!("Wrote {}", path.display()),
             Ok(None) => {}
@@ -168,14 +175,14 @@ impl FileOutput {
 
     /// The next file is made first: if that fails, this one goes on. Gives where this one is now.
     fn start_next_file(&mut self) -> Result<Option<PathBuf>> {
-        self.inspect();
-        let place = SafePath::resolve(&self.options.path)?;
+        self.check_file();
+        let location = SafePath::resolve(&self.options.path)?;
         ensure!(
             self.state != WriteState::Deleted,
             "it was deleted, and cannot be put back yet"
         );
-        let mut description = self.segment.writer.description().clone();
-        description.add_events(&self.undescribed);
+        let mut description = self.current.writer.description().clone();
+        description.add_events(&self.pending_events);
         for event in &mut description.events {
             event.ids.retain(|id| !self.retired_ids.contains(id));
         }
@@ -184,18 +191,18 @@ impl FileOutput {
             self.max_size_allows(opening.len()),
             "--max-size leaves no room for another file"
         );
-        let (draft, next) = RecordingFile::draft(&place, description, &opening, &self.monitor)?;
-        // The name goes first too, since a finished file cannot go on. Checkpointed, it is valid.
-        if self.state != WriteState::Ruined {
-            self.segment.writer.checkpoint()?;
+        let (draft, next) = RecordingFile::draft(&location, description, &opening, &self.monitor)?;
+        // Renaming may fail too, so it precedes finishing, after which the file takes no more.
+        if self.state != WriteState::ContentsLost {
+            self.current.writer.checkpoint()?;
         }
-        let path = self.retire(&place)?;
+        let path = self.rename_as_rotated(&location)?;
         draft.install()?;
-        let mut last = std::mem::replace(&mut self.segment, next);
-        self.began = (Instant::now(), self.segment.writer.size());
+        let mut last = std::mem::replace(&mut self.current, next);
+        self.began = (Instant::now(), self.current.writer.size());
         (self.state, self.rotation_failed) = (WriteState::Writing, false);
         self.retired_ids.clear();
-        self.undescribed.clear();
+        self.pending_events.clear();
         self.exited = exited;
         self.monitor.recover();
         if !last.writer.was_cut()
@@ -204,58 +211,58 @@ impl FileOutput {
             log::warn!("a rotated file is readable but unfinished: {error}");
         }
         self.monitor.count(last.writer.closing_len());
-        self.archive.prune(&place);
+        self.rotated.prune(&location);
         Ok(path)
     }
 
     /// Gives the file its dated name. One that somebody has moved is left where it is.
-    fn retire(&mut self, place: &SafePath) -> Result<Option<PathBuf>> {
-        if !place.holds(self.segment.writer.file()) {
-            return Ok(self.whereabouts());
+    fn rename_as_rotated(&mut self, location: &SafePath) -> Result<Option<PathBuf>> {
+        if !location.holds(self.current.writer.file()) {
+            return Ok(self.path_of_descriptor());
         }
-        if self.segment.writer.was_emptied() {
-            place.remove(&place.name)?;
+        if self.current.writer.was_emptied() {
+            location.remove(&location.name)?;
             return Ok(None);
         }
-        Ok(Some(self.archive.add(place, &place.name)?))
+        Ok(Some(self.rotated.add(location, &location.name)?))
     }
 
-    fn whereabouts(&self) -> Option<PathBuf> {
-        let fd = std::os::fd::AsRawFd::as_raw_fd(self.segment.writer.file());
+    fn path_of_descriptor(&self) -> Option<PathBuf> {
+        let fd = std::os::fd::AsRawFd::as_raw_fd(self.current.writer.file());
         let path = std::fs::read_link(format!("/proc/self/fd/{fd}")).ok();
         path.filter(|_| !self.is_deleted())
     }
 
     fn is_deleted(&self) -> bool {
-        let status = self.segment.writer.file().metadata();
+        let status = self.current.writer.file().metadata();
         status.is_ok_and(|status| status.nlink() == 0)
     }
 
     /// Notices what somebody else has done to the file, and undoes a deletion if it can.
-    fn inspect(&mut self) {
-        if self.state == WriteState::Ruined {
+    fn check_file(&mut self) {
+        if self.state == WriteState::ContentsLost {
             return;
         }
-        if self.segment.writer.was_cut() {
-            self.give_up("was truncated while it was being recorded (use --switch-output or `rotate` instead)");
+        if self.current.writer.was_cut() {
+            self.mark_contents_lost("was truncated while it was being recorded (use --switch-output or `rotate` instead)");
         } else if self.is_deleted() {
             if std::mem::replace(&mut self.state, WriteState::Deleted) != WriteState::Deleted {
                 self.report("write", "it was deleted while it was being recorded");
             }
-            if let Err(error) = self.put_back() {
+            if let Err(error) = self.recreate() {
                 log::debug!("the output cannot be put back yet: {error:#}");
             }
         }
     }
 
     /// A deleted file cannot be linked again, but our descriptor still reads it.
-    fn put_back(&mut self) -> Result<()> {
-        let place = SafePath::resolve(&self.options.path)?;
-        let (draft, file) = place.draft(PRIVATE)?;
-        if let Err(error) = self.segment.writer.move_to(file) {
-            self.give_up(&format!("was deleted, and cannot be put back: {error}"));
+    fn recreate(&mut self) -> Result<()> {
+        let location = SafePath::resolve(&self.options.path)?;
+        let (draft, file) = location.draft(PRIVATE)?;
+        if let Err(error) = self.current.writer.move_to(file) {
+            self.mark_contents_lost(&format!("was deleted, and cannot be put back: {error}"));
             // The next file may need its room.
-            return Ok(self.segment.writer.file().set_len(0)?);
+            return Ok(self.current.writer.file().set_len(0)?);
         }
         draft.install()?;
         self.state = WriteState::Stalled;
@@ -263,18 +270,18 @@ impl FileOutput {
         Ok(())
     }
 
-    fn give_up(&mut self, what: &str) {
+    fn mark_contents_lost(&mut self, what: &str) {
         let path = self.options.path.display();
-        let ruin = format!("{path} {what}; the events that it held still count as kept");
-        self.monitor.fail(ruin.clone());
-        (self.state, self.ruin) = (WriteState::Ruined, Some(ruin));
+        let lost_contents = format!("{path} {what}; the events that it held still count as kept");
+        self.monitor.fail(lost_contents.clone());
+        (self.state, self.lost_contents) = (WriteState::ContentsLost, Some(lost_contents));
     }
 
     /// Goes on in the same file, with the names and mappings that it missed.
     fn resume(&mut self) {
         let (opening, exited) = self.journal.replay();
-        let room = self.segment.writer.reserve(RECOVERY_ROOM + opening.len());
-        // Two rounds let readers deliver the older samples before the new names take effect.
+        let room = self.current.writer.reserve(RECOVERY_ROOM + opening.len());
+        // Two FINISHED_ROUNDs let readers deliver the older samples before the new names take effect.
         let rounds = [wire::ROUND; 2];
         if room.is_ok()
             && self.describe_new_events().is_ok()
@@ -287,22 +294,22 @@ impl FileOutput {
     }
 
     fn describe_new_events(&mut self) -> std::io::Result<()> {
-        if !self.undescribed.is_empty() {
-            self.segment.writer.add_events(&self.undescribed)?;
-            self.undescribed.clear();
+        if !self.pending_events.is_empty() {
+            self.current.writer.add_events(&self.pending_events)?;
+            self.pending_events.clear();
         }
         Ok(())
     }
 
     fn is_rotation_due(&self) -> bool {
         let time = self.options.switch.time;
-        self.state == WriteState::Ruined
+        self.state == WriteState::ContentsLost
             || self.rotation_failed
             || time.is_some_and(|time| self.began.0.elapsed() >= time)
     }
 
     /// A directory that was moved away still takes writes, but nobody will look there.
-    fn watch_directory(&self) {
+    fn check_directory(&self) {
         match SafePath::resolve(&self.options.path) {
             Ok(_) => self.monitor.recover(),
             Err(error) => self.report("find", error),
@@ -315,10 +322,10 @@ impl Output for FileOutput {
         let mut written = 0;
         while written < records.len() {
             let rest = &records[written..];
-            let piece = self.admit(rest);
+            let piece = self.next_piece(rest);
             let result = match piece {
                 [] => Err(refused(0)),
-                piece => self.append_named(piece),
+                piece => self.append_with_tasks(piece),
             };
             self.round_has_records = true;
             if let Err(short) = result {
@@ -335,7 +342,7 @@ impl Output for FileOutput {
         self.journal.end_round();
         if std::mem::take(&mut self.round_has_records)
             && self.state == WriteState::Writing
-            && let Err(short) = self.segment.end_round()
+            && let Err(short) = self.current.end_round()
         {
             self.stall(&short.error);
         }
@@ -346,9 +353,9 @@ impl Output for FileOutput {
             return;
         }
         self.checked = Instant::now();
-        self.inspect();
-        if self.state != WriteState::Ruined
-            && let Err(error) = self.segment.writer.checkpoint()
+        self.check_file();
+        if self.state != WriteState::ContentsLost
+            && let Err(error) = self.current.writer.checkpoint()
         {
             self.stall(&error);
         }
@@ -356,9 +363,9 @@ impl Output for FileOutput {
             self.resume();
         }
         if self.is_rotation_due() {
-            self.rotate_unasked();
+            self.rotate_automatically();
         } else if self.state == WriteState::Writing {
-            self.watch_directory();
+            self.check_directory();
         }
     }
 
@@ -367,11 +374,8 @@ impl Output for FileOutput {
     }
 
     fn add_events(&mut self, events: &[EventDesc]) -> Result<()> {
-        ensure!(
-            self.state != WriteState::Finished,
-            "the recording has ended"
-        );
-        self.undescribed.extend_from_slice(events);
+        self.ensure_open()?;
+        self.pending_events.extend_from_slice(events);
         if self.state == WriteState::Writing
             && let Err(error) = self.describe_new_events()
         {
@@ -385,14 +389,11 @@ impl Output for FileOutput {
     }
 
     fn set_build_ids(&mut self, build_ids: Vec<BuildIdEntry>) {
-        self.segment.writer.set_build_ids(build_ids);
+        self.current.writer.set_build_ids(build_ids);
     }
 
     fn rotate(&mut self) -> Result<PathBuf> {
-        ensure!(
-            self.state != WriteState::Finished,
-            "the recording has ended"
-        );
+        self.ensure_open()?;
         let path = self.start_next_file();
         let name = self.options.path.display();
         let path = path.with_context(|| format!("cannot rotate {name}"))?;
@@ -404,32 +405,29 @@ impl Output for FileOutput {
     }
 
     fn finish(&mut self) -> Result<Option<PathBuf>> {
-        ensure!(
-            self.state != WriteState::Finished,
-            "the recording has ended"
-        );
-        self.inspect();
+        self.ensure_open()?;
+        self.check_file();
         if self.state == WriteState::Deleted {
-            self.give_up("was deleted, and its directory cannot take it back");
+            self.mark_contents_lost("was deleted, and its directory cannot take it back");
         }
-        if self.state == WriteState::Ruined {
-            self.rotate_unasked();
+        if self.state == WriteState::ContentsLost {
+            self.rotate_automatically();
         }
         let state = std::mem::replace(&mut self.state, WriteState::Finished);
-        let finished = self.segment.finish(&self.last_losses);
+        let finished = self.current.finish(&self.last_losses);
         finished.with_context(|| format!("cannot finish {}", self.options.path.display()))?;
         let path = match SafePath::resolve(&self.options.path) {
             // As in perf, the last file of a series is dated too.
-            Ok(place) if self.options.switch != SwitchOutput::default() => {
-                let path = self.retire(&place)?;
-                self.archive.prune(&place);
+            Ok(location) if self.options.switch != SwitchOutput::default() => {
+                let path = self.rename_as_rotated(&location)?;
+                self.rotated.prune(&location);
                 path
             }
-            Ok(place) if place.holds(self.segment.writer.file()) => Some(place.path),
-            _ => self.whereabouts(),
+            Ok(location) if location.holds(self.current.writer.file()) => Some(location.path),
+            _ => self.path_of_descriptor(),
         };
-        if let Some(ruin) = self.ruin.take() {
-            bail!(ruin);
+        if let Some(lost_contents) = self.lost_contents.take() {
+            bail!(lost_contents);
         }
         match self.monitor.fault() {
             Some(fault) if state != WriteState::Writing || self.rotation_failed => bail!(fault),

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use bytes::{Bytes, BytesMut};
 
-use super::archive::RotatedFiles;
-use super::journal::{ExitedTasks, TaskJournal};
-use super::segment::RecordingFile;
+use super::exited_tasks::ExitedTasks;
+use super::journal::TaskJournal;
+use super::recording_file::RecordingFile;
+use super::rotated_files::RotatedFiles;
 use super::{
     FlightWindow, Output, OutputMonitor, OutputOptions, ShortWrite, SnapshotCause, fitting,
 };
@@ -26,7 +27,7 @@ const DIRECTORY_CHECK_EVERY: Duration = Duration::from_secs(1);
 /// What snapshots need after the output's lock is released.
 struct SnapshotStore {
     path: PathBuf,
-    archive: Mutex<RotatedFiles>,
+    rotated: Mutex<RotatedFiles>,
     monitor: OutputMonitor,
 }
 
@@ -36,7 +37,7 @@ pub(super) struct FlightRecorder {
     window: FlightWindow,
     /// Whole records, oldest first, each with the time at which it was closed.
     chunks: VecDeque<(Bytes, Instant)>,
-    open: Vec<u8>,
+    open_chunk: Vec<u8>,
     /// The bytes in `chunks`.
     held: u64,
     /// Has seen what has left the window.
@@ -64,10 +65,10 @@ impl Snapshot {
     /// Writes a dated file, and gives its path. The file appears only once it is complete.
     pub fn write(self) -> Result<PathBuf> {
         let store = self.store.clone();
-        let written = SafePath::resolve(&store.path).and_then(|place| {
-            let draft = self.draft(&place)?;
-            let mut archive = store.archive.lock().unwrap_or_else(PoisonError::into_inner);
-            Ok(archive.keep(&place, &draft.name)?)
+        let written = SafePath::resolve(&store.path).and_then(|location| {
+            let draft = self.draft(&location)?;
+            let mut rotated = store.rotated.lock().unwrap_or_else(PoisonError::into_inner);
+            Ok(rotated.keep(&location, &draft.name)?)
         });
         let name = store.path.display();
         let written = written.with_context(|| format!("cannot write a snapshot of {name}"));
@@ -78,17 +79,17 @@ impl Snapshot {
         written
     }
 
-    fn draft(mut self, place: &SafePath) -> Result<TemporaryFile<'_>> {
+    fn draft(mut self, location: &SafePath) -> Result<TemporaryFile<'_>> {
         for chunk in &self.chunks {
             self.opening.unsplit(self.exited.introduce(chunk));
         }
         let monitor = &self.store.monitor;
-        let (draft, mut segment) =
-            RecordingFile::draft(place, self.description, &self.opening, monitor)?;
+        let (draft, mut file) =
+            RecordingFile::draft(location, self.description, &self.opening, monitor)?;
         for chunk in self.chunks {
-            segment.append(&chunk).map_err(|short| short.error)?;
+            file.append(&chunk).map_err(|short| short.error)?;
         }
-        segment.writer.finish()?;
+        file.writer.finish()?;
         Ok(draft)
     }
 }
@@ -96,23 +97,23 @@ impl Snapshot {
 impl FlightRecorder {
     pub fn new(
         options: &OutputOptions,
-        place: &SafePath,
+        location: &SafePath,
         description: FileDescription,
     ) -> Result<Self> {
         let budget = options.disk_budget.or(Some(DEFAULT_BUDGET));
         let store = SnapshotStore {
             path: options.path.clone(),
-            archive: Mutex::new(RotatedFiles::new(options, budget, place)?),
+            rotated: Mutex::new(RotatedFiles::new(options, budget, location)?),
             monitor: OutputMonitor::default(),
         };
         // A directory that cannot be written must show now, not after the incident.
-        place.draft(PRIVATE)?;
+        location.draft(PRIVATE)?;
         Ok(Self {
             store: Arc::new(store),
             description,
             window: options.window.unwrap_or_default(),
             chunks: VecDeque::new(),
-            open: Vec::new(),
+            open_chunk: Vec::new(),
             held: 0,
             journal: TaskJournal::default(),
             round_has_records: false,
@@ -128,9 +129,9 @@ impl FlightRecorder {
     fn push(&mut self, mut records: &[u8]) {
         let chunk_len = MAX_CHUNK_LEN.min(self.window.size / MIN_CHUNKS);
         while let Some(first) = wire::records(records).next() {
-            let room = chunk_len.saturating_sub(self.open.len() as u64);
+            let room = chunk_len.saturating_sub(self.open_chunk.len() as u64);
             let piece = fitting(records, room.max(first.len() as u64));
-            self.open.extend_from_slice(piece);
+            self.open_chunk.extend_from_slice(piece);
             records = &records[piece.len()..];
             if !records.is_empty() || piece.len() as u64 >= room {
                 self.close_chunk();
@@ -139,17 +140,17 @@ impl FlightRecorder {
     }
 
     fn close_chunk(&mut self) {
-        if self.open.is_empty() {
+        if self.open_chunk.is_empty() {
             return;
         }
-        self.held += self.open.len() as u64;
+        self.held += self.open_chunk.len() as u64;
         // A copy of the exact size, so that the window's memory is what it holds.
-        let chunk = Bytes::copy_from_slice(&self.open);
+        let chunk = Bytes::copy_from_slice(&self.open_chunk);
         if let Some((snapshot, 1..)) = &mut self.pinned {
             snapshot.chunks.push(chunk.clone());
         }
         self.chunks.push_back((chunk, Instant::now()));
-        self.open.clear();
+        self.open_chunk.clear();
         while self.held > self.window.size {
             self.drop_oldest();
             if self.window.time.is_some() && !std::mem::replace(&mut self.warned_of_size, true) {
@@ -186,7 +187,7 @@ impl FlightRecorder {
     }
 
     /// Tells of a lost directory before a snapshot needs it.
-    fn watch_directory(&mut self) {
+    fn check_directory(&mut self) {
         let found = SafePath::resolve(&self.store.path);
         match &found {
             Ok(_) if self.directory_lost => self.store.monitor.recover(),
@@ -226,7 +227,7 @@ impl Output for FlightRecorder {
         }
         if self.checked.elapsed() >= DIRECTORY_CHECK_EVERY {
             self.checked = Instant::now();
-            self.watch_directory();
+            self.check_directory();
         }
     }
 
@@ -273,9 +274,9 @@ impl Output for FlightRecorder {
 
     /// As in perf, the last window goes to the output's own name.
     fn finish(&mut self) -> Result<Option<PathBuf>> {
-        let written = SafePath::resolve(&self.store.path).and_then(|place| {
-            self.capture().draft(&place)?.install()?;
-            Ok(Some(place.path))
+        let written = SafePath::resolve(&self.store.path).and_then(|location| {
+            self.capture().draft(&location)?.install()?;
+            Ok(Some(location.path))
         });
         written.with_context(|| format!("cannot write {}", self.store.path.display()))
     }

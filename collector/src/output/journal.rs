@@ -1,6 +1,5 @@
-//! Remembers names and mappings, so that a file that starts in mid-recording stands alone.
-
-mod exited;
+//! Remembers `PERF_RECORD_COMM`, `MMAP2`, `FORK` and `KSYMBOL`, so that a file that starts in
+//! mid-recording can be read alone.
 
 use std::mem::offset_of;
 
@@ -8,7 +7,7 @@ use bytes::{BufMut, BytesMut};
 use collector_ebpf::record::SampleHead;
 use rustc_hash::FxHashSet;
 
-pub use self::exited::ExitedTasks;
+use super::exited_tasks::ExitedTasks;
 use crate::host::process;
 use crate::perfdata::wire::{self, kind};
 use crate::perfdata::{ClockData, Comm, Record, Task, Tasks};
@@ -17,27 +16,27 @@ use crate::perfdata::{ClockData, Comm, Record, Task, Tasks};
 const EXIT_GRACE: u64 = 1_000_000_000;
 /// Mappings between two sweeps for files that nothing maps any more.
 const SWEEP_EVERY: u32 = 4096;
-/// No census is taken for fewer new tasks than this.
-const CENSUS_SLACK: usize = 256;
+/// No scan for lost exits is made for fewer new tasks than this.
+const MIN_NEW_TASKS: usize = 256;
 
 #[derive(Default)]
 pub(super) struct TaskJournal {
     tasks: Tasks,
-    /// Records that one from another ring may still precede, with their times.
-    unsettled: Vec<(u64, Box<[u8]>)>,
+    /// Records that are not applied yet, as an older one may still come from another ring, with their times.
+    pending: Vec<(u64, Box<[u8]>)>,
     /// The newest time that had been seen when the last round ended.
-    horizon: u64,
+    last_round_time: u64,
     /// The time of the last record that `tasks` has seen.
-    settled: u64,
+    applied_until: u64,
     mappings: u32,
-    census: LostExitFinder,
+    lost_exits: LostExitFinder,
 }
 
-/// Finds the tasks that are gone without an EXIT record: the side band lost it, or never followed
-/// them, as with the far end of a scheduler event.
+/// Finds the tasks that are gone without an EXIT record: the kernel dropped it, or no perf
+/// event followed them, as with the far end of a scheduler event.
 #[derive(Default)]
 struct LostExitFinder {
-    /// How many tasks existed at the last one. The next is due when they seem to have doubled.
+    /// How many tasks existed at the last scan. The next is due when they seem to have doubled.
     alive: usize,
     missing: FxHashSet<i32>,
     /// Samples up to this time may still need the missing tasks.
@@ -52,8 +51,8 @@ impl TaskJournal {
                 kind::SAMPLE => last_sample = record,
                 kind::COMM | kind::MMAP | kind::MMAP2 | kind::FORK | kind::EXIT | kind::KSYMBOL => {
                     match Record::side_band(record).map(|record| record.time()) {
-                        Some(0) => self.settle(record),
-                        Some(time) => self.unsettled.push((time, record.into())),
+                        Some(0) => self.apply(record),
+                        Some(time) => self.pending.push((time, record.into())),
                         None => {}
                     }
                 }
@@ -63,22 +62,22 @@ impl TaskJournal {
         }
         let time = last_sample.get(offset_of!(SampleHead, time_ns)..);
         if let Some(&time) = time.and_then(<[u8]>::first_chunk) {
-            self.forget_the_missing(u64::from_ne_bytes(time));
+            self.forget_lost_exits(u64::from_ne_bytes(time));
         }
     }
 
     /// `reached` is the time of a sample. In a flight recorder that is well in the past.
-    fn forget_the_missing(&mut self, reached: u64) {
-        let census = &mut self.census;
-        if !census.missing.is_empty() {
-            if reached > census.needed_until {
-                let missing = std::mem::take(&mut census.missing);
+    fn forget_lost_exits(&mut self, reached: u64) {
+        let lost_exits = &mut self.lost_exits;
+        if !lost_exits.missing.is_empty() {
+            if reached > lost_exits.needed_until {
+                let missing = std::mem::take(&mut lost_exits.missing);
                 missing.into_iter().for_each(|tid| self.tasks.forget(tid));
             }
-        } else if self.tasks.running_at_least() >= 2 * census.alive + CENSUS_SLACK {
+        } else if self.tasks.running_at_least() >= 2 * lost_exits.alive + MIN_NEW_TASKS {
             let (alive, missing): (FxHashSet<i32>, _) =
                 (self.tasks.running()).partition(|&tid| process::exists(tid as u32));
-            *census = LostExitFinder {
+            *lost_exits = LostExitFinder {
                 alive: alive.len(),
                 missing,
                 needed_until: ClockData::now().time + EXIT_GRACE,
@@ -88,25 +87,27 @@ impl TaskJournal {
 
     /// Applies, in time order, the records that a reader would deliver at this point.
     pub fn end_round(&mut self) {
-        let mut unsettled = std::mem::take(&mut self.unsettled);
-        unsettled.sort_by_key(|&(time, _)| time);
-        let due = unsettled.partition_point(|&(time, _)| time <= self.horizon);
-        self.horizon = unsettled.last().map_or(self.horizon, |&(time, _)| time);
-        for (time, record) in unsettled.drain(..due) {
-            self.settled = time;
-            self.settle(&record);
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.sort_by_key(|&(time, _)| time);
+        let due = pending.partition_point(|&(time, _)| time <= self.last_round_time);
+        self.last_round_time = pending
+            .last()
+            .map_or(self.last_round_time, |&(time, _)| time);
+        for (time, record) in pending.drain(..due) {
+            self.applied_until = time;
+            self.apply(&record);
         }
-        self.unsettled = unsettled;
+        self.pending = pending;
     }
 
-    fn settle(&mut self, record: &[u8]) {
+    fn apply(&mut self, record: &[u8]) {
         let Some(record) = Record::side_band(record) else {
             return;
         };
         self.tasks.observe(&record);
         if let Record::Comm(Comm { tid, .. }) | Record::Fork(Task { tid, .. }) = &record {
-            // The id is in use again, or the next census will tell.
-            self.census.missing.remove(tid);
+            // The id is in use again, or the next scan will tell.
+            self.lost_exits.missing.remove(tid);
         }
         self.mappings += u32::from(matches!(record, Record::Mmap(_)));
         if self.mappings == SWEEP_EVERY {
@@ -116,11 +117,12 @@ impl TaskJournal {
     }
 
     /// The records that must precede whatever comes next, and the tasks that they leave out. The
-    /// unsettled records keep their times, so that readers sort them among the samples that follow.
+    /// pending records keep their times, so that readers sort them among the samples that follow.
     pub fn replay(&self) -> (BytesMut, ExitedTasks) {
         let mut out = BytesMut::new();
-        let mut exited = ExitedTasks::new(self.tasks.replay(&mut out), self.settled + EXIT_GRACE);
-        for (_, record) in &self.unsettled {
+        let mut exited =
+            ExitedTasks::new(self.tasks.replay(&mut out), self.applied_until + EXIT_GRACE);
+        for (_, record) in &self.pending {
             out.put_slice(record);
             exited.introduce(record);
         }
@@ -144,7 +146,7 @@ mod tests {
     fn tasks_that_end_unseen_are_forgotten_once_no_sample_can_be_theirs() {
         let (mut journal, mut names) = (TaskJournal::default(), BytesMut::new());
         let (ours, impossible) = (std::process::id() as i32, 1 << 23);
-        for tid in (impossible..).take(CENSUS_SLACK).chain([ours]) {
+        for tid in (impossible..).take(MIN_NEW_TASKS).chain([ours]) {
             let (pid, name) = (tid, &b"task"[..]);
             encode::comm(
                 &mut names,
@@ -159,7 +161,7 @@ mod tests {
         journal.observe(&names);
         journal.observe(&sample_at(1));
         journal.observe(&sample_at(2));
-        assert_eq!(journal.tasks.running().count(), CENSUS_SLACK + 1);
+        assert_eq!(journal.tasks.running().count(), MIN_NEW_TASKS + 1);
         journal.observe(&sample_at(u64::MAX));
         assert_eq!(journal.tasks.running().collect::<Vec<_>>(), [ours]);
     }

@@ -3,14 +3,15 @@
 //! An output logs its own faults and shows them on its [`OutputMonitor`]. The caller only has to count
 //! what [`Output::write`] refuses.
 
-mod archive;
+mod exited_tasks;
 mod file;
 mod flight;
 mod journal;
 mod monitor;
 mod options;
 mod pipe;
-mod segment;
+mod recording_file;
+mod rotated_files;
 #[cfg(test)]
 mod tests;
 
@@ -22,6 +23,8 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use self::file::FileOutput;
+use self::flight::FlightRecorder;
 pub use self::flight::Snapshot;
 pub use self::monitor::{OutputEnd, OutputMonitor};
 pub use self::options::{FlightWindow, OutputOptions, SwitchOutput, parse_size};
@@ -33,9 +36,9 @@ use crate::safe_path::SafePath;
 /// Why a snapshot is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SnapshotCause {
-    /// A command or a signal, which is always obeyed.
+    /// A command or a signal, which always gets one.
     Request,
-    /// A rule matched, which [`Output::trigger`] obeys at most once a cooldown.
+    /// A rule matched, which gets one at most once a cooldown. See [`Output::trigger`].
     Trigger,
 }
 
@@ -44,7 +47,7 @@ pub trait Output: Send {
     /// set and no byte has moved for a grace period.
     fn write(&mut self, records: &[u8]) -> Result<(), ShortWrite>;
 
-    /// Follows each full pass over the rings, even one that found nothing.
+    /// Follows each full pass over the rings, even an empty one: perf's FINISHED_ROUND.
     fn end_round(&mut self);
 
     /// Does what is due by the clock. Call it about every 100 ms.
@@ -110,23 +113,15 @@ fn open_described(
     let stream = if options.is_stdout() {
         io::stdout().as_fd().try_clone_to_owned()?
     } else {
-        let place = SafePath::resolve(&options.path)?;
-        place.check_recording_may_replace()?;
-        match place.open_stream(&stop)? {
+        let location = SafePath::resolve(&options.path)?;
+        location.check_recording_may_replace()?;
+        match location.open_stream(&stop)? {
             Some(stream) => stream,
-            None if options.window.is_some() => {
-                return Ok(Box::new(flight::FlightRecorder::new(
-                    options,
-                    &place,
-                    description,
-                )?));
-            }
             None => {
-                return Ok(Box::new(file::FileOutput::new(
-                    options,
-                    &place,
-                    description,
-                )?));
+                return Ok(match options.window {
+                    Some(_) => Box::new(FlightRecorder::new(options, &location, description)?),
+                    None => Box::new(FileOutput::new(options, &location, description)?),
+                });
             }
         }
     };
@@ -134,8 +129,8 @@ fn open_described(
         !options.needs_files(),
         "--switch-output and --overwrite need a regular file; name one with -o"
     );
-    let audience = StreamReader::Anyone;
-    let pipe = PipeOutput::new(stream, &description, audience, options.max_size, stop)?;
+    let reader = StreamReader::Anyone;
+    let pipe = PipeOutput::new(stream, &description, reader, options.max_size, stop)?;
     Ok(Box::new(pipe))
 }
 
@@ -160,8 +155,8 @@ struct Compression(Option<RecordCompressor>);
 
 impl Compression {
     fn new(description: &FileDescription) -> io::Result<Self> {
-        let packer = description.compression.map(RecordCompressor::new);
-        packer.transpose().map(Self)
+        let compressor = description.compression.map(RecordCompressor::new);
+        compressor.transpose().map(Self)
     }
 
     /// Hands `records` to `sink`, and states a short write in terms of `records`.
@@ -170,11 +165,11 @@ impl Compression {
         records: &[u8],
         sink: impl FnOnce(&[u8]) -> Result<(), ShortWrite>,
     ) -> Result<(), ShortWrite> {
-        let Some(packer) = &mut self.0 else {
+        let Some(compressor) = &mut self.0 else {
             return sink(records);
         };
-        sink(packer.pack(records)).map_err(|ShortWrite { written, error }| ShortWrite {
-            written: packer.unpacked_len(written),
+        sink(compressor.pack(records)).map_err(|ShortWrite { written, error }| ShortWrite {
+            written: compressor.unpacked_len(written),
             error,
         })
     }

@@ -61,7 +61,7 @@ impl NonBlockingStream {
                     self.monitor.count(len as u64);
                 }
                 Err(error) => {
-                    self.give_up(&error);
+                    self.end_on_error(&error);
                     let written = wire::whole_prefix(bytes, sent);
                     return Err(ShortWrite { written, error });
                 }
@@ -92,7 +92,7 @@ impl NonBlockingStream {
         poll(&mut fds, Some(timeout)).map_or(PollFlags::empty(), |_| fds[0].revents())
     }
 
-    fn give_up(&self, error: &io::Error) {
+    fn end_on_error(&self, error: &io::Error) {
         if let io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset = error.kind() {
             return self.monitor.end(OutputEnd::Closed);
         }
@@ -110,13 +110,13 @@ impl Drop for NonBlockingStream {
 
 pub(super) struct PipeOutput {
     /// Closed on finishing, which the reader sees as the end.
-    channel: Option<NonBlockingStream>,
+    pipe: Option<NonBlockingStream>,
     monitor: OutputMonitor,
-    stamper: SynthesizedTimes,
-    packing: Compression,
-    audience: StreamReader,
+    synthesized_times: SynthesizedTimes,
+    compression: Compression,
+    reader: StreamReader,
     max_size: Option<u64>,
-    /// A reader holds records back until two more rounds have ended.
+    /// A reader holds records back until two more FINISHED_ROUNDs have come.
     rounds_owed: u8,
     build_ids: Vec<BuildIdEntry>,
 }
@@ -137,7 +137,7 @@ impl PipeOutput {
     pub fn new(
         fd: OwnedFd,
         description: &FileDescription,
-        audience: StreamReader,
+        reader: StreamReader,
         max_size: Option<u64>,
         stop: Arc<AtomicBool>,
     ) -> Result<Self> {
@@ -152,35 +152,35 @@ impl PipeOutput {
         // It may not be a pipe at all.
         let _ = rustix::pipe::fcntl_setpipe_size(&fd, PIPE_SIZE);
         let monitor = OutputMonitor::default();
-        let channel = NonBlockingStream {
+        let pipe = NonBlockingStream {
             fd,
             original_flags,
             unsent: Cell::default(),
             stop,
             monitor: monitor.clone(),
         };
-        let sent = match rustix::io::write(&channel.fd, &opening) {
+        let sent = match rustix::io::write(&pipe.fd, &opening) {
             Err(Errno::AGAIN | Errno::INTR) => 0,
             result => result.map_err(io::Error::from)?,
         };
         monitor.count(sent as u64);
-        channel.unsent.set(opening.split_off(sent).to_vec());
+        pipe.unsent.set(opening.split_off(sent).to_vec());
         Ok(Self {
-            channel: Some(channel),
+            pipe: Some(pipe),
             monitor,
-            stamper: SynthesizedTimes::default(),
-            packing: Compression::new(description)?,
-            audience,
+            synthesized_times: SynthesizedTimes::default(),
+            compression: Compression::new(description)?,
+            reader,
             max_size,
             rounds_owed: 0,
             build_ids: Vec::new(),
         })
     }
 
-    /// Sends records about the recording, which no size limit holds back.
-    fn send_plain(&self, bytes: &[u8]) -> Result<(), ShortWrite> {
-        match (&self.channel, self.monitor.ended()) {
-            (Some(channel), None | Some(OutputEnd::MaxSize)) => channel.send(bytes),
+    /// Sends metadata, which is not compressed and is exempt from `--max-size`.
+    fn send_metadata(&self, bytes: &[u8]) -> Result<(), ShortWrite> {
+        match (&self.pipe, self.monitor.ended()) {
+            (Some(pipe), None | Some(OutputEnd::MaxSize)) => pipe.send(bytes),
             _ => Err(refused(0)),
         }
     }
@@ -189,10 +189,10 @@ impl PipeOutput {
 impl Output for PipeOutput {
     fn write(&mut self, records: &[u8]) -> Result<(), ShortWrite> {
         // The rest of the opening counts against the size limit.
-        self.send_plain(&[])?;
+        self.send_metadata(&[])?;
         let mut written = 0;
         while written < records.len() {
-            let (Some(channel), None) = (&self.channel, self.monitor.ended()) else {
+            let (Some(pipe), None) = (&self.pipe, self.monitor.ended()) else {
                 return Err(refused(written));
             };
             let piece = fitting(&records[written..], self.monitor.room(self.max_size));
@@ -201,8 +201,8 @@ impl Output for PipeOutput {
                 continue;
             }
             self.rounds_owed = 2;
-            let stamped = self.stamper.stamp(piece);
-            let sent = self.packing.send(&stamped, |bytes| channel.send(bytes));
+            let stamped = self.synthesized_times.stamp(piece);
+            let sent = self.compression.send(&stamped, |bytes| pipe.send(bytes));
             sent.map_err(|short| short.after(written))?;
             written += piece.len();
         }
@@ -210,24 +210,24 @@ impl Output for PipeOutput {
     }
 
     fn end_round(&mut self) {
-        if self.rounds_owed > 0 && self.send_plain(&wire::ROUND).is_ok() {
+        if self.rounds_owed > 0 && self.send_metadata(&wire::ROUND).is_ok() {
             self.rounds_owed -= 1;
-            self.stamper.end_round();
+            self.synthesized_times.end_round();
         }
     }
 
     /// Notices a reader that has gone, even while there is nothing to write.
     fn tick(&mut self) {
         let now = Timespec::default();
-        if let Some(channel) = &self.channel
-            && (channel.poll(PollFlags::empty(), &now)).intersects(PollFlags::ERR | PollFlags::HUP)
+        if let Some(pipe) = &self.pipe
+            && (pipe.poll(PollFlags::empty(), &now)).intersects(PollFlags::ERR | PollFlags::HUP)
         {
             self.monitor.end(OutputEnd::Closed);
         }
     }
 
     fn can_add_events(&self) -> bool {
-        self.audience == StreamReader::Ourselves
+        self.reader == StreamReader::Ourselves
     }
 
     fn add_events(&mut self, events: &[EventDesc]) -> Result<()> {
@@ -236,7 +236,7 @@ impl Output for PipeOutput {
             "a pipe cannot gain events once it has started; record to a file"
         );
         check_ids(events)?;
-        let sent = self.send_plain(&stream::late_events(events));
+        let sent = self.send_metadata(&stream::late_events(events));
         sent.map_err(|short| anyhow!("cannot describe the new events: {}", short.error))
     }
 
@@ -250,8 +250,8 @@ impl Output for PipeOutput {
 
     fn finish(&mut self) -> Result<Option<PathBuf>> {
         // A failure shows as the monitor's fault.
-        let _ = self.send_plain(&stream::build_ids(&self.build_ids));
-        self.channel = None;
+        let _ = self.send_metadata(&stream::build_ids(&self.build_ids));
+        self.pipe = None;
         self.monitor.fault().map_or(Ok(None), |fault| bail!(fault))
     }
 

@@ -22,51 +22,57 @@ pub(super) struct RotatedFiles {
 }
 
 impl RotatedFiles {
-    pub fn new(options: &OutputOptions, budget: Option<u64>, place: &SafePath) -> io::Result<Self> {
-        let mut archive = Self {
+    pub fn new(
+        options: &OutputOptions,
+        budget: Option<u64>,
+        location: &SafePath,
+    ) -> io::Result<Self> {
+        let mut rotated = Self {
             max_files: options.max_files,
             budget,
             files: VecDeque::new(),
             latest: UNIX_EPOCH,
         };
         if options.adopt_files {
-            let (prefix, mut names) = (place.sibling(""), place.list()?);
+            let (prefix, mut names) = (location.sibling(""), location.list()?);
             names.retain(|name| {
                 let stamp = name.as_encoded_bytes();
                 let stamp = stamp.strip_prefix(prefix.as_encoded_bytes());
                 stamp.is_some_and(|s| s.len() == STAMP_DIGITS && s.iter().all(u8::is_ascii_digit))
             });
             names.sort_unstable();
-            names.into_iter().for_each(|name| archive.note(place, name));
+            names
+                .into_iter()
+                .for_each(|name| rotated.track(location, name));
         }
-        Ok(archive)
+        Ok(rotated)
     }
 
     /// Gives the finished file called `from` a name that sorts after all before it.
-    pub fn keep(&mut self, place: &SafePath, from: &OsStr) -> io::Result<PathBuf> {
-        self.add(place, from).inspect(|_| self.prune(place))
+    pub fn keep(&mut self, location: &SafePath, from: &OsStr) -> io::Result<PathBuf> {
+        self.add(location, from).inspect(|_| self.prune(location))
     }
 
     /// The same for a file whose size is not final. Call [`RotatedFiles::prune`] once it is.
-    pub fn add(&mut self, place: &SafePath, from: &OsStr) -> io::Result<PathBuf> {
+    pub fn add(&mut self, location: &SafePath, from: &OsStr) -> io::Result<PathBuf> {
         let name = loop {
             self.latest = SystemTime::now().max(self.latest + STAMP_STEP);
             let time = humantime::format_rfc3339_millis(self.latest).to_string();
             let digits = time.chars().filter(char::is_ascii_digit);
-            let name = place.sibling(&digits.take(STAMP_DIGITS).collect::<String>());
-            if place.stat(&name).is_none() {
+            let name = location.sibling(&digits.take(STAMP_DIGITS).collect::<String>());
+            if location.stat(&name).is_none() {
                 break name;
             }
         };
-        place.rename(from, &name)?;
-        let path = place.path.with_file_name(&name);
-        self.note(place, name);
+        location.rename(from, &name)?;
+        let path = location.path.with_file_name(&name);
+        self.track(location, name);
         Ok(path)
     }
 
-    fn note(&mut self, place: &SafePath, name: OsString) {
+    fn track(&mut self, location: &SafePath, name: OsString) {
         if (self.max_files.is_some() || self.budget.is_some())
-            && let Some(stat) = place.stat(&name)
+            && let Some(stat) = location.stat(&name)
         {
             self.files.push_back((name, stat.st_size as u64));
         }
@@ -79,19 +85,19 @@ impl RotatedFiles {
     }
 
     /// The newest file stays, however large it is.
-    pub fn prune(&mut self, place: &SafePath) {
+    pub fn prune(&mut self, location: &SafePath) {
         if let Some((newest, _)) = self.files.pop_back() {
-            self.note(place, newest);
+            self.track(location, newest);
         }
         if self.is_over_limit() {
             // What somebody has collected in the meantime no longer counts.
-            self.files.retain(|(name, _)| place.stat(name).is_some());
+            self.files.retain(|(name, _)| location.stat(name).is_some());
         }
         while self.files.len() > 1
             && self.is_over_limit()
             && let Some((name, _)) = self.files.pop_front()
         {
-            if let Err(error) = place.remove(&name) {
+            if let Err(error) = location.remove(&name) {
                 log::warn!("cannot delete {}: {error}", name.display());
             }
         }

@@ -9,13 +9,13 @@ use crate::perfdata::{
 };
 use crate::safe_path::{PRIVATE, SafePath, TemporaryFile};
 
-/// The size of a lost record.
+/// The size of a `PERF_RECORD_LOST`.
 const LOST_LEN: usize = 56;
 
 pub(super) struct RecordingFile {
     pub writer: FileWriter,
-    stamper: SynthesizedTimes,
-    packing: Compression,
+    synthesized_times: SynthesizedTimes,
+    compression: Compression,
     monitor: OutputMonitor,
     /// The size that the monitor knows of.
     counted: u64,
@@ -24,29 +24,31 @@ pub(super) struct RecordingFile {
 impl RecordingFile {
     /// A valid recording under a hidden name, which begins with the records in `opening`.
     pub fn draft<'a>(
-        place: &'a SafePath,
+        location: &'a SafePath,
         mut description: FileDescription,
         opening: &[u8],
         monitor: &OutputMonitor,
     ) -> Result<(TemporaryFile<'a>, Self)> {
         // The wall clock may have been set since the last file began.
         description.metadata.clock = description.metadata.clock.map(|_| ClockData::now());
-        let (draft, file) = place.draft(PRIVATE)?;
-        let mut segment = Self {
-            stamper: SynthesizedTimes::default(),
-            packing: Compression::new(&description)?,
+        let (draft, file) = location.draft(PRIVATE)?;
+        let mut recording = Self {
+            synthesized_times: SynthesizedTimes::default(),
+            compression: Compression::new(&description)?,
             writer: FileWriter::create(file, description)?,
             monitor: monitor.clone(),
             counted: 0,
         };
-        segment.append(opening).map_err(|short| short.error)?;
-        Ok((draft, segment))
+        recording.append(opening).map_err(|short| short.error)?;
+        Ok((draft, recording))
     }
 
     pub fn append(&mut self, records: &[u8]) -> Result<(), ShortWrite> {
         let writer = &mut self.writer;
-        let records = self.stamper.stamp(records);
-        let result = self.packing.send(&records, |bytes| writer.append(bytes));
+        let records = self.synthesized_times.stamp(records);
+        let result = self
+            .compression
+            .send(&records, |bytes| writer.append(bytes));
         self.monitor.count(writer.size() - self.counted);
         self.counted = writer.size();
         result
@@ -54,7 +56,7 @@ impl RecordingFile {
 
     pub fn end_round(&mut self) -> Result<(), ShortWrite> {
         self.writer.append(&wire::ROUND)?;
-        self.stamper.end_round();
+        self.synthesized_times.end_round();
         Ok(())
     }
 

@@ -42,21 +42,21 @@ pub fn poll_now(fd: impl AsFd, wanted: PollFlags) -> PollFlags {
 }
 
 fn open_fifo(path: &Path) -> Result<OwnedFd> {
-    let place = SafePath::resolve(path)?;
+    let location = SafePath::resolve(path)?;
     let SafePath {
         dir: directory,
         name,
         ..
-    } = &place;
+    } = &location;
     match fs::mkfifoat(directory, name, Mode::RUSR | Mode::WUSR) {
-        Ok(()) => place.hand_over(),
+        Ok(()) => location.hand_over(),
         Err(Errno::EXIST) => {}
         Err(error) => return Err(error).context("it cannot be created"),
     }
     let is_fifo = |stat: fs::Stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo;
     let not_fifo = "it is not a FIFO; remove it, and one will be created";
     // Looked at first, because merely opening a device can act on it.
-    ensure!(place.occupant().is_some_and(is_fifo), not_fifo);
+    ensure!(location.occupant().is_some_and(is_fifo), not_fifo);
     // As a writer ourselves we see no end of file between clients, and as a reader no SIGPIPE.
     let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let fd = fs::openat(directory, name, flags, Mode::empty())?;
@@ -109,7 +109,7 @@ impl NonBlockingFd {
         Self::new(fd, interest)
     }
 
-    /// Whether what is written to `other` would be read from this port.
+    /// Whether what is written to `other` would be read from this descriptor.
     pub fn is_same_pipe(&self, other: &Self) -> io::Result<bool> {
         let (this, other) = (fs::fstat(self)?, fs::fstat(other)?);
         let is_pipe = FileType::from_raw_mode(this.st_mode) == FileType::Fifo;
