@@ -3,8 +3,8 @@
 use anyhow::Result;
 use collector_ebpf::table::EventSlot;
 
-use super::samplers::Samplers;
 use super::side_band;
+use super::source::SourceKind;
 use crate::host::HostRoots;
 use crate::host::cpus::CpuSet;
 use crate::host::pmu::Pmus;
@@ -17,33 +17,39 @@ use crate::resolve::catalog::HostCatalog;
 const DUMMY_ID: u64 = 1 << 62;
 
 /// The events of `plan` from the slot `first` on, which the output must know before their hits.
-pub fn events(
+pub(super) fn events(
     plan: &RecordingPlan,
     first: usize,
-    samplers: &Samplers,
+    kinds: &[&mut dyn SourceKind],
 ) -> Vec<(EventSlot, EventDesc)> {
     let new = plan
         .events()
         .skip(first)
         .filter(|(_, placed)| placed.state != EventState::Refused);
-    new.map(|(slot, placed)| (slot, describe(slot, &placed.event, samplers)))
+    new.map(|(slot, placed)| (slot, describe(slot, &placed.event, kinds)))
         .collect()
 }
 
 /// The events that a prepared change opens again, with only the ids that the output lacks.
-pub fn reopened(plan: &RecordingPlan, samplers: &Samplers) -> Vec<(EventSlot, EventDesc)> {
+pub(super) fn reopened(
+    plan: &RecordingPlan,
+    kinds: &[&mut dyn SourceKind],
+) -> Vec<(EventSlot, EventDesc)> {
     let again = |slot| {
-        let mut description = describe(slot, &plan.placed(slot)?.event, samplers);
+        let mut description = describe(slot, &plan.placed(slot)?.event, kinds);
         description.ids.retain(|&id| id != slot.sample_id());
         description.group = None;
         Some((slot, description))
     };
-    samplers.reopened().filter_map(again).collect()
+    let slots = kinds.iter().flat_map(|kind| kind.reopened());
+    slots.filter_map(again).collect()
 }
 
-fn describe(slot: EventSlot, event: &Event, samplers: &Samplers) -> EventDesc {
+fn describe(slot: EventSlot, event: &Event, kinds: &[&mut dyn SourceKind]) -> EventDesc {
     let mut description = EventDesc::new(&event.name, event.attr, vec![slot.sample_id()]);
-    samplers.describe(slot, &mut description);
+    for kind in kinds {
+        kind.describe(slot, &mut description);
+    }
     description.format = event.format.as_ref().map(|format| FormatText {
         system: format.system.clone(),
         text: format.text.clone(),
@@ -62,8 +68,11 @@ pub fn opening(events: &[(EventSlot, EventDesc)]) -> Vec<EventDesc> {
     events
 }
 
-/// `traces` says that the recording has tracepoints, and so cannot do without tracefs.
-pub fn metadata(roots: &HostRoots, events: &mut HostCatalog, traces: bool) -> Result<Metadata> {
+pub fn metadata(
+    roots: &HostRoots,
+    catalog: &mut HostCatalog,
+    plan: &RecordingPlan,
+) -> Result<Metadata> {
     let mut metadata = Metadata::of_this_host();
     metadata.cpus_online = CpuSet::online(&roots.sysfs)?.len() as u32;
     metadata.cpus_available = CpuSet::possible(&roots.sysfs)?
@@ -72,16 +81,19 @@ pub fn metadata(roots: &HostRoots, events: &mut HostCatalog, traces: bool) -> Re
         .map_or(1, |last| last + 1);
     let pmus = Pmus::load(&roots.sysfs).unwrap_or_default().all;
     metadata.pmus = pmus.into_iter().map(|pmu| (pmu.kind, pmu.name)).collect();
-    match tracing_headers(events) {
+    let needs_tracefs = plan
+        .events()
+        .any(|(_, placed)| placed.event.format.is_some());
+    match tracing_headers(catalog) {
         Ok(headers) => metadata.tracing = headers,
-        Err(error) if traces => return Err(error),
+        Err(error) if needs_tracefs => return Err(error),
         Err(_) => {}
     }
     Ok(metadata)
 }
 
-fn tracing_headers(events: &mut HostCatalog) -> Result<TracingHeaders> {
-    let tracefs = events.tracefs()?;
+fn tracing_headers(catalog: &mut HostCatalog) -> Result<TracingHeaders> {
+    let tracefs = catalog.tracefs()?;
     Ok(TracingHeaders {
         header_page: tracefs.header_page()?,
         header_event: tracefs.header_event()?,

@@ -1,302 +1,198 @@
-//! The kernel's side of a recording: the programs, what they are attached to, and their rings.
+//! Takes every kind of source through each change of plan, whole or not at all.
 
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use collector_ebpf::scope::mode;
+use anyhow::Result;
+use collector_ebpf::table::EventSlot;
 
-use super::kernel_errors::KernelErrorExplainer;
+use super::context::AttachContext;
+use super::description;
 use super::probes::Probes;
 use super::samplers::Samplers;
-use super::side_band;
-use super::targets::Targets;
+use super::source::SourceKind;
 use super::tracepoints::Tracepoints;
-use crate::capture::drain::{CpuRing, RingKind};
-use crate::capture::tasks::MappingScope;
-use crate::host::cpus::CpuSet;
-use crate::host::privilege::PrivilegedAction;
-use crate::host::process::Procfs;
-use crate::host::{HostRoots, btf, cgroup};
-use crate::kernel::bpf::{LoadOptions, LoadedBpf, PerCpuNeeds};
-use crate::kernel::event::PerfEvent;
+use crate::capture::drain::Drain;
+use crate::capture::ledger::Ledger;
+use crate::perfdata::EventDesc;
 use crate::plan::compiled::CompiledRules;
 use crate::plan::recording::RecordingPlan;
-use crate::plan::ring_size::{self, AvailableMemory};
-use crate::plan::{filter, probes};
+use crate::plan::rules::Rules;
 use crate::resolve::catalog::HostCatalog;
-use crate::runner::Settings;
 
-pub struct Sources {
-    pub bpf: LoadedBpf,
-    pub events: HostCatalog,
-    pub targets: Targets,
-    pub probes: Probes,
-    /// Rings that have been made, and that nobody drains yet.
-    pub new_feeds: Vec<CpuRing>,
-    roots: HostRoots,
-    refusals: KernelErrorExplainer,
-    tracepoints: Tracepoints,
-    pub samplers: Samplers,
-    side_band: Vec<PerfEvent>,
-    ring_size: usize,
-    /// What the last plan needed on each CPU.
-    demand: PerCpuNeeds,
-    /// The CPUs that were online at the last look, and those that have ever been.
-    online: CpuSet,
-    seen: CpuSet,
-    /// For each channel, the CPUs that have its ring.
-    channels: Vec<CpuSet>,
+/// Everything that a recording has open in the kernel.
+pub struct AttachedSources {
+    pub context: AttachContext,
+    kinds: Vec<Box<dyn SourceKind>>,
 }
 
-impl Sources {
-    /// Loads the programs and starts to follow the targets. No event is attached yet.
-    pub fn new(
-        settings: &Settings,
-        plan: &RecordingPlan,
-        mut events: HostCatalog,
-        mut targets: Targets,
-        refusals: KernelErrorExplainer,
-    ) -> Result<Self> {
-        let (roots, scope) = (&settings.roots, &settings.scope);
-        let online = CpuSet::online(&roots.sysfs)?;
-        let chosen = scope.cpus.as_ref().unwrap_or(&online);
-        let offline = chosen.without(&online);
-        ensure!(
-            offline.is_empty(),
-            "CPU {offline} is not online; -C can name {online}"
-        );
-
-        refusals.check(PrivilegedAction::Programs)?;
-        let mut bpf = LoadedBpf::load(&shape(settings, plan, &mut events)?)?;
-        if let Some(cpus) = &scope.cpus {
-            bpf.counts().choose_cpus(|cpu| cpus.contains(cpu));
-        }
-        bpf.set_cgroups(&targets.changed_cgroups().unwrap_or_default());
-        let comms: Vec<_> = scope
-            .comms
-            .iter()
-            .map(|pattern| filter::glob(pattern.tokens()))
-            .collect();
-        bpf.start_scope(&targets.seeds(), &comms)?;
-        targets.adopt_late_children(|seeds| bpf.add_seeds(seeds))?;
-
-        let page = rustix::param::page_size() as u64;
-        let system = rustix::system::sysinfo();
-        let memory = AvailableMemory {
-            page,
-            host: system.totalram * u64::from(system.mem_unit),
-            cgroup_limit: cgroup::memory_limit(roots),
-        };
-        let ring_size = ring_size::choose(settings.ring_size, memory, chosen.len());
-        let mut sources = Self {
-            ring_size,
-            samplers: Samplers::new(roots, ring_size, refusals.locked_memory()),
-            demand: PerCpuNeeds::default(),
-            tracepoints: Tracepoints::new(online.iter().next().unwrap_or(0)),
-            probes: Probes::new(&targets, roots, Arc::clone(bpf.marks()), &mut events.probes),
-            bpf,
-            events,
-            targets,
-            new_feeds: Vec::new(),
-            roots: roots.clone(),
-            refusals,
-            side_band: Vec::new(),
-            seen: online.clone(),
-            online: online.clone(),
-            channels: Vec::new(),
-        };
-        sources.check_descriptors(plan)?;
-        sources.open_side_band(&online)?;
-        Ok(sources)
+impl AttachedSources {
+    /// Opens the side band. No event is attached yet.
+    pub fn new(mut context: AttachContext, plan: &RecordingPlan) -> Result<Self> {
+        let kinds: Vec<Box<dyn SourceKind>> = vec![
+            Box::new(Tracepoints::new(&context)),
+            Box::new(Samplers::new(&context)),
+            Box::new(Probes::new(&mut context)),
+        ];
+        let needed = kinds.iter().map(|kind| kind.descriptors_needed(plan));
+        context.check_descriptors(plan, needed.sum())?;
+        context.open_side_band(&context.online.clone())?;
+        Ok(Self { context, kinds })
     }
 
-    pub fn audience(&self) -> MappingScope {
-        match &self.targets.scope {
-            scope if scope.is_everything() => MappingScope::Everyone,
-            scope if scope.is_dynamic() => MappingScope::Marked(Arc::clone(self.bpf.marks())),
-            scope => MappingScope::Targets(scope.inherits().then(|| Arc::clone(self.bpf.marks()))),
+    /// For the first plan, whose output is opened between `prepare` and `commit`.
+    pub fn transaction(&mut self) -> SourceTransaction<'_> {
+        SourceTransaction {
+            kinds: self.kinds.iter_mut().map(|kind| &mut **kind as _).collect(),
+            context: &mut self.context,
         }
     }
 
-    fn check_descriptors(&self, plan: &RecordingPlan) -> Result<()> {
-        let tasks = match self.targets.scope.is_per_cpu() {
-            true => 1,
-            false => self.targets.threads().len(),
-        };
-        let side_band = self.side_band.len().max(tasks * self.online.len());
-        let rings = self.online.len() * (plan.channels().len() + 1);
-        self.refusals
-            .check_descriptors(Tracepoints::count(plan) + side_band + rings)
-    }
-
-    fn open_side_band(&mut self, cpus: &CpuSet) -> Result<()> {
-        let cpus: Vec<u32> = cpus.iter().collect();
-        let options = side_band::SideBandOptions {
-            ring_size: self.ring_size,
-            // The sooner we hear of a new file, the fewer of its hits are missed.
-            prompt: self.events.probes.names_usdt(),
-        };
-        let (events, feeds) = side_band::open(&self.targets, &cpus, &options, &self.refusals)?;
-        self.side_band.extend(events);
-        self.new_feeds.extend(feeds);
-        Ok(())
-    }
-
-    /// Attaches what `plan` wants, and changes it for what the kernel refuses, with a warning.
-    /// Nothing takes effect until the result is published.
-    pub fn prepare(&mut self, plan: &mut RecordingPlan) -> Result<CompiledRules> {
-        let mut generation = plan.compile()?;
-        if Tracepoints::count(plan) > self.tracepoints.len() {
-            self.check_descriptors(plan)?;
+    /// Has each kind look for events that have appeared or gone, which may change `plan`.
+    pub fn poll(&mut self, plan: &mut RecordingPlan, drain: &Drain) {
+        for index in 0..self.kinds.len() {
+            let (before, rest) = self.kinds.split_at_mut(index);
+            let (polled, after) = rest.split_at_mut(1);
+            polled[0].poll(plan, &mut self.context, &mut |polled, plan, context| {
+                let others = before.iter_mut().chain(&mut *after);
+                let mut kinds: Vec<&mut dyn SourceKind> = others.map(|k| &mut **k as _).collect();
+                kinds.insert(index, polled);
+                let ((), warnings) = SourceTransaction { kinds, context }.change(
+                    plan,
+                    drain,
+                    |rules, catalog| rules.refresh(catalog),
+                )?;
+                warnings.iter().for_each(|warning| log::warn!("{warning}"));
+                Ok(())
+            });
         }
-        let mut refused =
-            self.tracepoints
-                .attach(plan, &mut self.bpf, &mut self.events, &self.refusals)?;
-        refused.extend(self.samplers.prepare(
-            plan,
-            &self.events.sampled,
-            &self.targets,
-            &mut self.bpf,
-        )?);
-        refused.extend(self.probes.attach(
-            plan,
-            &self.events.probes,
-            &mut self.bpf,
-            &self.refusals,
-        )?);
-        if !refused.is_empty() {
-            plan.refuse(&refused)?;
-            generation = plan.compile()?;
-        }
-        self.channels.resize(
-            plan.channels().len().max(self.channels.len()),
-            CpuSet::default(),
-        );
-        self.demand = PerCpuNeeds {
-            events: plan.events().len(),
-            limiters: plan.limiters(),
-            probes: plan.rules.iter().any(probes::are_in),
-        };
-        self.add_rings()?;
-        Ok(generation)
     }
 
-    /// When it returns, every later hit meets `generation` and every earlier one is in its ring.
-    pub fn publish(&mut self, generation: &CompiledRules) -> Result<()> {
-        self.bpf.publish(|table| generation.write(table))?;
-        self.samplers.commit();
-        Ok(())
+    pub fn poll_timeout(&self) -> Duration {
+        let timeouts = self.kinds.iter().map(|kind| kind.poll_timeout());
+        timeouts.min().unwrap_or(Duration::MAX)
     }
 
-    /// Drops what a change has prepared, if it is not to be published.
-    pub fn abort(&mut self) {
-        self.samplers.abort();
+    /// Call it just before the command `pid` is released.
+    pub fn before_exec(&mut self, pid: u32) -> Result<()> {
+        (self.kinds.iter_mut()).try_for_each(|kind| kind.before_exec(pid, &self.context))
     }
 
-    /// Call it with the plan in force, after a change has been published or has failed.
-    pub fn settle(&mut self, plan: &RecordingPlan) {
-        self.tracepoints.settle(plan);
-        self.events.sampled.forget_unused(plan);
-        self.probes.settle(plan, &mut self.events.probes);
+    /// Follows cgroups and CPU hotplug. Call it about every 100 ms.
+    pub fn tick(&mut self, drain: &Drain) -> Result<()> {
+        self.kinds.iter_mut().for_each(|kind| kind.tick());
+        self.context.bpf.flush_log();
+        self.context.follow_cgroups()?;
+        if let Some(cpus) = self.context.newly_online() {
+            for kind in &mut self.kinds {
+                kind.cpus_came_online(&cpus);
+            }
+            self.context.add_cpus(&cpus)?;
+        }
+        self.context.hand_over_rings(drain)
     }
 
-    /// Gives each CPU the buffers and counters that it lacks, and a ring for each channel.
-    fn add_rings(&mut self) -> Result<()> {
-        let wanted = self.targets.scope.cpus.as_ref().unwrap_or(&self.online);
-        let cpus: Vec<u32> = wanted.iter().collect();
-        self.bpf.allocate(&cpus, &self.demand)?;
-        for (channel, served) in self.channels.iter_mut().enumerate() {
-            let cpus: Vec<u32> = wanted.without(served).iter().collect();
-            let rings = self.bpf.add_rings(channel, &cpus, self.ring_size)?;
-            *served = served.iter().chain(cpus.iter().copied()).collect();
-            let kind = RingKind::Channel(channel);
-            self.new_feeds
-                .extend(
-                    rings
-                        .into_iter()
-                        .zip(cpus)
-                        .map(|(ring, cpu)| CpuRing { ring, cpu, kind }),
-                );
-        }
-        Ok(())
+    pub fn ledger(&self, plan: &RecordingPlan, drain: &Drain) -> Ledger {
+        let (bpf, written) = (&self.context.bpf, &drain.mailbox().delivered);
+        Ledger::read(plan, bpf.counts(), written, bpf.missed(), |slot, row| {
+            self.kinds.iter().for_each(|kind| kind.account(slot, row))
+        })
     }
 
-    /// Keeps up with the host. Call it about every 100 ms.
-    pub fn tick(&mut self) -> Result<()> {
-        self.tracepoints.detach_idle();
-        self.bpf.flush_log();
-        if let Some(cgroups) = self.targets.changed_cgroups() {
-            self.bpf.set_cgroups(&cgroups);
-            self.bpf.mark_existing_tasks()?;
-        }
-        self.follow_cpus()
-    }
-
-    /// Until a new CPU has its rings, its hits count as lost.
-    fn follow_cpus(&mut self) -> Result<()> {
-        // It can fail for want of a descriptor, and the next look will do.
-        let Ok(online) = CpuSet::online(&self.roots.sysfs) else {
-            return Ok(());
-        };
-        // A CPU that goes offline loses its own perf events, but not those of tasks.
-        let bare = online.without(if self.targets.scope.is_per_cpu() {
-            &self.online
-        } else {
-            &self.seen
-        });
-        let gone = std::mem::replace(&mut self.online, online).without(&self.online);
-        if !gone.is_empty() {
-            log::info!("CPU {gone} is offline");
-        }
-        if bare.is_empty() {
-            return Ok(());
-        }
-        if !self.samplers.is_empty() {
-            log::warn!(
-                "CPU {bare} has come online, and sampling events and groups do not cover it"
-            );
-        }
-        self.seen = self.seen.iter().chain(bare.iter()).collect();
-        self.add_rings()?;
-        self.open_side_band(&bare)?;
-        log::info!("CPU {bare} is online");
-        Ok(())
+    /// For each event, the samples that found perf's mmap ring full.
+    pub fn perf_ring_losses(&self) -> Vec<(EventSlot, u64)> {
+        Vec::from_iter(self.kinds.iter().flat_map(|kind| kind.perf_ring_losses()))
     }
 
     /// The descriptors that are slow to close.
     pub fn into_descriptors(self) -> Vec<OwnedFd> {
-        let links = self
-            .tracepoints
-            .into_links()
-            .chain(self.probes.into_links())
-            .map(OwnedFd::from);
-        links
-            .chain(self.samplers.into_descriptors())
-            .chain(self.side_band.into_iter().map(OwnedFd::from))
-            .collect()
+        let own = self.kinds.into_iter().flat_map(|k| k.into_descriptors());
+        let side_band = self.context.side_band.into_iter().map(OwnedFd::from);
+        own.chain(side_band).collect()
     }
 }
 
-fn shape(
-    settings: &Settings,
-    plan: &RecordingPlan,
-    events: &mut HostCatalog,
-) -> Result<LoadOptions> {
-    let roots = &settings.roots;
-    let namespaced = !Procfs(roots.procfs.clone()).is_host_pid_namespace();
-    let grows = settings.can_change() || events.probes.is_searching();
-    // The header that every record starts with is 8 bytes, except in some vendors' kernels.
-    let syscalls = events.format("raw_syscalls:sys_enter").ok();
-    let syscall_id_at = syscalls.and_then(|format| Some(format.field("id")?.offset as u32));
-    Ok(LoadOptions {
-        scope: settings.scope.mode() | if namespaced { mode::NAMESPACED } else { 0 },
-        cpus: CpuSet::possible(&roots.sysfs)?
-            .iter()
-            .next_back()
-            .map_or(1, |last| last + 1),
-        probes: grows || plan.rules.iter().any(probes::are_in),
-        syscall_id_at: syscall_id_at.unwrap_or(8),
-        offsets: btf::offsets(&roots.sysfs)?,
-    })
+/// One change of plan, across all kinds of source.
+pub struct SourceTransaction<'a> {
+    kinds: Vec<&'a mut dyn SourceKind>,
+    context: &'a mut AttachContext,
+}
+
+impl SourceTransaction<'_> {
+    /// Has `edit` change the rules of `plan`, and applies the difference whole or not at all.
+    /// Returns its result, and the warnings.
+    pub fn change<T>(
+        mut self,
+        plan: &mut RecordingPlan,
+        drain: &Drain,
+        edit: impl FnOnce(&mut Rules, &mut HostCatalog) -> Result<T>,
+    ) -> Result<(T, Vec<String>)> {
+        let mut next = plan.clone();
+        let changed = edit(&mut next.rules, &mut self.context.catalog).and_then(|result| {
+            let compiled = self.prepare(&mut next)?;
+            self.context.hand_over_rings(drain)?;
+            let added = self.declare(&next, plan.events().len());
+            drain.mailbox().declare(added);
+            (drain.mailbox()).declare(description::reopened(&next, &self.kinds));
+            self.commit(&next, &compiled, drain)?;
+            let warnings = next.take_warnings();
+            *plan = next;
+            Ok((result, warnings))
+        });
+        if changed.is_err() {
+            self.context.catalog.forget_unused(plan);
+            for kind in &mut self.kinds {
+                kind.abort(plan, self.context);
+            }
+        }
+        changed
+    }
+
+    /// Attaches what `plan` wants, and takes out of it what the kernel refuses, with a warning.
+    /// Nothing takes effect until the commit.
+    pub fn prepare(&mut self, plan: &mut RecordingPlan) -> Result<CompiledRules> {
+        let mut compiled = plan.compile()?;
+        let descriptors = self.descriptors_needed(plan);
+        if descriptors > self.context.descriptors_in_use {
+            self.context.check_descriptors(plan, descriptors)?;
+        }
+        let mut refused = Vec::new();
+        for kind in &mut self.kinds {
+            refused.extend(kind.prepare(plan, self.context)?);
+        }
+        if !refused.is_empty() {
+            plan.refuse(&refused)?;
+            compiled = plan.compile()?;
+        }
+        self.context.allocate_for(plan)?;
+        Ok(compiled)
+    }
+
+    /// Describes the events from the slot `first` on, which the output must know before their hits.
+    pub fn declare(&mut self, plan: &RecordingPlan, first: usize) -> Vec<(EventSlot, EventDesc)> {
+        let events = description::events(plan, first, &self.kinds);
+        (self.context.declared).extend(events.iter().map(|(_, event)| event.clone()));
+        events
+    }
+
+    /// When it returns, every later hit meets `compiled`, and every earlier one is in its ring.
+    pub fn commit(
+        &mut self,
+        plan: &RecordingPlan,
+        compiled: &CompiledRules,
+        drain: &Drain,
+    ) -> Result<()> {
+        self.context.hand_over_rings(drain)?;
+        self.context.bpf.publish(|table| compiled.write(table))?;
+        self.context.catalog.forget_unused(plan);
+        for kind in &mut self.kinds {
+            kind.commit(plan, self.context);
+        }
+        self.context.descriptors_in_use = self.descriptors_needed(plan);
+        Ok(())
+    }
+
+    fn descriptors_needed(&self, plan: &RecordingPlan) -> usize {
+        self.kinds.iter().map(|k| k.descriptors_needed(plan)).sum()
+    }
 }

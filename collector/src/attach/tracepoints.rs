@@ -1,14 +1,17 @@
 //! Attaches the programs to the tracepoints that a plan wants, and lets go of the rest.
 
 use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use collector_ebpf::scope::{OtherTasks, TracepointCookie};
 use collector_ebpf::table::{DIRECT_LENGTHS, EventSlot};
 
+use super::context::AttachContext;
 use super::kernel_errors::KernelErrorExplainer;
 use super::links::LinkTable;
+use super::source::SourceKind;
 use crate::host::privilege::PrivilegedAction;
 use crate::kernel::bpf::{BpfLink, BpfProgram, LoadedBpf};
 use crate::kernel::event::{ANY, PerfEvent};
@@ -66,46 +69,11 @@ fn points(plan: &RecordingPlan) -> BTreeSet<AttachPoint> {
 }
 
 impl Tracepoints {
-    pub fn new(anchor_cpu: u32) -> Self {
+    pub fn new(context: &AttachContext) -> Self {
         Self {
-            anchor_cpu,
+            anchor_cpu: context.online.iter().next().unwrap_or(0),
             links: LinkTable::new(LINGER),
         }
-    }
-
-    /// How many descriptors `plan` needs.
-    pub fn count(plan: &RecordingPlan) -> usize {
-        points(plan).len()
-    }
-
-    /// How many it holds for the plan in force.
-    pub fn len(&self) -> usize {
-        self.links.wanted()
-    }
-
-    /// Attaches what `plan` wants. Until its table is published, the programs ignore the new events.
-    pub fn attach(
-        &mut self,
-        plan: &RecordingPlan,
-        bpf: &mut LoadedBpf,
-        events: &mut HostCatalog,
-        refusals: &KernelErrorExplainer,
-    ) -> Result<Vec<RefusedEvent>> {
-        let mut refused = Vec::new();
-        for (slot, event) in plan.wanted() {
-            let Some(point) = point(slot, event) else {
-                continue;
-            };
-            let reach = plan.placed(slot).map_or(0, |placed| placed.reach);
-            let open = || Self::link(self.anchor_cpu, point, event, reach, bpf, events, refusals);
-            let linked = self.links.want(point, open);
-            if let Err(cause) =
-                linked.with_context(|| format!("cannot attach to {}", event.name))?
-            {
-                refused.push((slot, cause));
-            }
-        }
-        Ok(refused)
     }
 
     /// The outer error would meet any event. The inner one is this event's own.
@@ -164,9 +132,34 @@ impl Tracepoints {
             _ => format!("the kernel refuses it: {error}"),
         }))
     }
+}
 
-    /// Call it with the plan in force, after a change has been applied or has failed.
-    pub fn settle(&mut self, plan: &RecordingPlan) {
+impl SourceKind for Tracepoints {
+    /// Until the plan's table is published, the programs ignore the new events.
+    fn prepare(
+        &mut self,
+        plan: &mut RecordingPlan,
+        context: &mut AttachContext,
+    ) -> Result<Vec<RefusedEvent>> {
+        let (bpf, events, refusals) = (&mut context.bpf, &mut context.catalog, &context.refusals);
+        let mut refused = Vec::new();
+        for (slot, event) in plan.wanted() {
+            let Some(point) = point(slot, event) else {
+                continue;
+            };
+            let reach = plan.placed(slot).map_or(0, |placed| placed.reach);
+            let open = || Self::link(self.anchor_cpu, point, event, reach, bpf, events, refusals);
+            let linked = self.links.want(point, open);
+            if let Err(cause) =
+                linked.with_context(|| format!("cannot attach to {}", event.name))?
+            {
+                refused.push((slot, cause));
+            }
+        }
+        Ok(refused)
+    }
+
+    fn commit(&mut self, plan: &RecordingPlan, _: &AttachContext) {
         let wanted = points(plan);
         let slots = plan.events().len();
         // A failed change took such a slot, and another event will get it.
@@ -174,12 +167,22 @@ impl Tracepoints {
         self.links.settle(|point| wanted.contains(point), is_void);
     }
 
-    /// Has a thread detach what has been unwanted for a while, since each takes a grace period.
-    pub fn detach_idle(&mut self) {
-        self.links.close_idle();
+    fn abort(&mut self, in_force: &RecordingPlan, context: &AttachContext) {
+        self.commit(in_force, context);
     }
 
-    pub fn into_links(self) -> impl Iterator<Item = BpfLink> {
-        self.links.into_open().map(|(_, link)| link)
+    fn into_descriptors(self: Box<Self>) -> Vec<OwnedFd> {
+        self.links
+            .into_open()
+            .map(|(_, link)| link.into())
+            .collect()
+    }
+
+    fn descriptors_needed(&self, plan: &RecordingPlan) -> usize {
+        points(plan).len()
+    }
+
+    fn tick(&mut self) {
+        self.links.close_idle();
     }
 }

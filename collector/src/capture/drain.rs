@@ -16,8 +16,8 @@ use collector_ebpf::table::EventSlot;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 
+use super::kernel_ids::throttle_records;
 use super::writer::{RecordWriter, WriterMailbox};
-use crate::attach::samplers::throttle_records;
 use crate::kernel::ring::{DrainProgress, Ring};
 
 /// Small enough to be still in the cache when the kernel copies it to the output.

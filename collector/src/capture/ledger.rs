@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use collector_ebpf::table::{EventSlot, MAX_EVENTS};
 use serde::Serialize;
 
-use crate::attach::samplers::Samplers;
 use crate::kernel::bpf::KernelCounts;
 use crate::plan::recording::{EventState, RecordingPlan};
 
@@ -66,13 +65,13 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// The figures at this moment.
+    /// The figures at this moment. `account` adds to a row what our programs did not count.
     pub fn read(
         plan: &RecordingPlan,
         counts: &KernelCounts,
         delivered: &WriterCounts,
-        samplers: &Samplers,
         missed: Option<u64>,
+        account: impl Fn(EventSlot, &mut LedgerRow),
     ) -> Self {
         let listed = plan
             .events()
@@ -90,7 +89,7 @@ impl Ledger {
                 throttled: Some(delivered.throttled[slot.index()].load(Acquire))
                     .filter(|&times| times > 0),
             };
-            samplers.account(slot, &mut line);
+            account(slot, &mut line);
             line
         });
         Self {

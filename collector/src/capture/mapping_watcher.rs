@@ -7,7 +7,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::control::command::Waker;
 use crate::host::process;
 use crate::perfdata::{Record, wire};
 
@@ -34,7 +33,7 @@ struct WatcherState {
     threads: BTreeMap<u32, i64>,
     new_mappings: Vec<NewMapping>,
     overlooked: bool,
-    waker: Option<Waker>,
+    wake: Option<Box<dyn Fn() + Send>>,
 }
 
 impl WatcherState {
@@ -48,8 +47,8 @@ impl WatcherState {
 }
 
 impl MappingWatcher {
-    pub fn ring_on_news(&self, waker: Waker) {
-        self.notes().waker = Some(waker);
+    pub fn on_new_mapping(&self, wake: impl Fn() + Send + 'static) {
+        self.notes().wake = Some(Box::new(wake));
     }
 
     /// Takes a batch of the side band.
@@ -77,12 +76,12 @@ impl MappingWatcher {
                 _ => {}
             }
         }
-        if let Some(waker) = notes
-            .waker
+        if let Some(wake) = notes
+            .wake
             .as_ref()
             .filter(|_| !had_news && !notes.new_mappings.is_empty())
         {
-            waker.ring();
+            wake();
         }
     }
 

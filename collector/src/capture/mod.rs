@@ -4,6 +4,7 @@ pub mod access_denied;
 pub mod build_ids;
 pub mod data_mappings;
 pub mod drain;
+mod kernel_ids;
 pub mod kernel_names;
 pub mod ledger;
 pub mod mapping_watcher;

@@ -14,11 +14,11 @@ use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
 use super::build_ids::BuildIdTracker;
+use super::kernel_ids::KernelIds;
 use super::kernel_names::KernelNames;
 use super::ledger::WriterCounts;
 use super::mapping_watcher::MappingWatcher;
 use super::tasks::TaskTracker;
-use crate::attach::samplers::KernelIds;
 use crate::kernel::bpf::KernelCounts;
 use crate::output::Output;
 use crate::perfdata::{ClockData, EventDesc, SampleIdTrailer, UnalignedWords, encode, wire};
@@ -55,16 +55,12 @@ impl WriterMailbox {
     }
 }
 
-/// Sees every batch of names and mappings, on a drain thread. It must not block.
-pub type SideBandObserver = Box<dyn FnMut(&[u8]) + Send>;
-
 pub struct RecordWriter {
     pub output: Box<dyn Output>,
-    pub observers: Vec<SideBandObserver>,
     pub mapping_watcher: Option<MappingWatcher>,
     names: TaskTracker,
     kernel_names: KernelNames,
-    pub binaries: BuildIdTracker,
+    binaries: BuildIdTracker,
     mailbox: Arc<WriterMailbox>,
     counts: Arc<KernelCounts>,
     /// The slots of the ids that the kernel gave out. The programs' ids hold their slots.
@@ -100,7 +96,6 @@ impl RecordWriter {
     ) -> Self {
         let mut writer = Self {
             output,
-            observers: Vec::new(),
             mapping_watcher: None,
             kernel_names: KernelNames::new(names.procfs().0.clone(), bpf_names),
             names,
@@ -266,9 +261,6 @@ impl RecordWriter {
         if let Some(build_ids) = self.binaries.take_header() {
             self.output.set_build_ids(build_ids);
         }
-        self.observers
-            .iter_mut()
-            .for_each(|observe| observe(&notes));
         if self.write(&notes) < notes.len() {
             self.names.forget();
         }

@@ -14,6 +14,7 @@ use crate::host::{HostRoots, syscalls};
 use crate::plan::event::{
     Event, EventCatalog, EventDefaults, EventSource, MatchedEvent, SyscallSide,
 };
+use crate::plan::recording::RecordingPlan;
 use crate::plan::sampled::SamplingCatalog;
 use crate::plan::scope::Scope;
 use crate::spec::rule::RuleRequest;
@@ -60,6 +61,17 @@ impl HostCatalog {
         let mut events = Self::new(roots, defaults).sampling_in(scope);
         events.probes.aim(scope);
         events
+    }
+
+    /// Has the next rule list the processes in scope again. Tells whether any rule had listed them.
+    pub fn forget_processes(&mut self) -> bool {
+        self.probes.forget_search()
+    }
+
+    /// Call it with the plan in force, after a change has been applied or has failed.
+    pub fn forget_unused(&mut self, plan: &RecordingPlan) {
+        self.sampled.forget_unused(plan);
+        self.probes.forget_unused(plan);
     }
 
     pub fn tracefs(&mut self) -> Result<Arc<Tracefs>> {

@@ -23,7 +23,7 @@ pub type ScopeProcesses = Box<dyn FnMut() -> Vec<u32> + Send>;
 /// No file is read until a rule names a probe.
 pub struct ProbeCatalog {
     roots: HostRoots,
-    catalog: ProbeFiles,
+    files: ProbeFiles,
     /// What each entry of a rule names, as of the last time that it was resolved.
     pub found: HashMap<EventKind, Vec<MatchedProbe>>,
     pub formats: ProbeFormats,
@@ -51,7 +51,7 @@ impl ProbeCatalog {
     pub fn new(roots: &HostRoots) -> Self {
         Self {
             roots: roots.clone(),
-            catalog: ProbeFiles::new(&roots.procfs),
+            files: ProbeFiles::new(&roots.procfs),
             found: HashMap::new(),
             formats: ProbeFormats::default(),
             command: None,
@@ -71,7 +71,7 @@ impl ProbeCatalog {
         if scope.with_children {
             named.extend(Procfs(self.roots.procfs.clone()).descendants(&scope.pids));
         }
-        named.iter().for_each(|&pid| self.catalog.view_from(pid));
+        named.iter().for_each(|&pid| self.files.view_from(pid));
         let all = scope
             .is_everything()
             .then(|| Procfs(self.roots.procfs.clone()));
@@ -89,8 +89,8 @@ impl ProbeCatalog {
         std::mem::take(&mut self.searched)
     }
 
-    pub fn catalog(&self) -> &ProbeFiles {
-        &self.catalog
+    pub fn files(&self) -> &ProbeFiles {
+        &self.files
     }
 
     /// Whether some rule has looked in the targets' files, and so may want later ones.
@@ -106,7 +106,7 @@ impl ProbeCatalog {
 
     /// Brings in a file that a target has mapped since. Tells whether it has anything new.
     pub fn add_file(&mut self, file: ProbedFile) -> Result<bool> {
-        let is_new = self.catalog.add_file(file)?;
+        let is_new = self.files.add_file(file)?;
         if is_new {
             self.search_again();
         }
@@ -115,13 +115,13 @@ impl ProbeCatalog {
 
     /// Leaves out a file that [`ProbeCatalog::add_file`] brought in, or includes it again.
     pub fn set_search(&mut self, file: InodeId, search: SearchScope) {
-        self.catalog.set_search(file, search);
+        self.files.set_search(file, search);
         self.search_again();
     }
 
     /// Closes `files`, and forgets their probes.
     pub fn release(&mut self, files: &[InodeId]) {
-        self.catalog.release(files);
+        self.files.release(files);
         self.formats.forget(files);
         for found in self.found.values_mut() {
             found.retain(|found| found.file.iter().all(|file| !files.contains(&file.id())));
@@ -130,7 +130,7 @@ impl ProbeCatalog {
 
     /// The entries whose named file has been released.
     pub fn without_file(&self) -> Vec<EventKind> {
-        let is_unknown = |path| !self.catalog.knows(path);
+        let is_unknown = |path| !self.files.knows(path);
         let kinds = self.found.keys();
         let kinds = kinds.filter(|kind| kind.probe_path().is_some_and(is_unknown));
         kinds.cloned().collect()
@@ -138,9 +138,9 @@ impl ProbeCatalog {
 
     /// Looks `kind` up in the file that is at its path now. Gives that file, if there is one.
     pub fn find_again(&mut self, kind: &EventKind) -> Result<Option<Arc<ProbedFile>>> {
-        let found = match self.catalog.find(kind) {
+        let found = match self.files.find(kind) {
             Ok(found) => found,
-            Err(error) if kind.probe_path().is_some_and(|p| self.catalog.knows(p)) => {
+            Err(error) if kind.probe_path().is_some_and(|p| self.files.knows(p)) => {
                 return Err(error);
             }
             // It is not there yet, or is still being written.
@@ -158,7 +158,7 @@ impl ProbeCatalog {
                 pattern,
             } = kind
             {
-                *found = self.catalog.search(pattern);
+                *found = self.files.search(pattern);
             }
         }
     }
@@ -173,7 +173,7 @@ impl ProbeCatalog {
     ) -> Result<Vec<MatchedEvent>> {
         if !self.found.contains_key(&spec.kind) {
             self.prepare(&spec.kind, traceable)?;
-            let found = self.catalog.find(&spec.kind)?;
+            let found = self.files.find(&spec.kind)?;
             self.found.insert(spec.kind.clone(), found);
         }
         let found = &self.found[&spec.kind];
@@ -191,10 +191,10 @@ impl ProbeCatalog {
             Some(LateProbes::Events) => {}
             Some(LateProbes::SitesOnly) => candidates.retain(|c| self.formats.is_fixed(&c.event)),
         }
-        self.warnings.extend(self.catalog.left_out(&spec.kind));
+        self.warnings.extend(self.files.left_out(&spec.kind));
         if let EventKind::Usdt { path, .. } = &spec.kind {
             self.warnings.extend(
-                self.catalog
+                self.files
                     .missing_notes()
                     .into_iter()
                     .filter(|_| path.is_none()),
@@ -202,11 +202,11 @@ impl ProbeCatalog {
             self.warnings.extend(
                 rule.loglevel
                     .iter()
-                    .flat_map(|_| self.catalog.missing_levels()),
+                    .flat_map(|_| self.files.missing_levels()),
             );
         }
         if found.is_empty() && !self.only_lists {
-            let near = self.catalog.suggest(pattern.as_str());
+            let near = self.files.suggest(pattern.as_str());
             self.warnings.push(format!(
                 "'{}' matches no probe yet, and waits for a file that has one{near}",
                 spec.text
@@ -223,11 +223,11 @@ impl ProbeCatalog {
     ) -> Result<()> {
         if let EventKind::Kprobe { .. } = kind {
             ProbePmu::kprobe(&self.roots.sysfs)?;
-            return self.catalog.add_kernel(traceable);
+            return self.files.add_kernel(traceable);
         }
         let searches = matches!(kind, EventKind::Usdt { path: None, .. });
         if let Some(command) = self.command.take()
-            && let Err(error) = self.catalog.add_command(&command)
+            && let Err(error) = self.files.add_command(&command)
             && searches
         {
             self.warnings.push(format!(
@@ -236,7 +236,7 @@ impl ProbeCatalog {
         }
         if searches && !self.searched {
             let pids = (self.census)().into_iter();
-            let errors = pids.filter_map(|pid| self.catalog.add_process(pid).err());
+            let errors = pids.filter_map(|pid| self.files.add_process(pid).err());
             let first = Vec::from_iter(errors).into_iter().next();
             self.warnings
                 .extend(first.map(|error| format!("{error:#}")));
@@ -245,14 +245,13 @@ impl ProbeCatalog {
         Ok(())
     }
 
-    /// Call it with the plan in force, after a change has been applied or has failed.
-    pub fn settle(&mut self, plan: &RecordingPlan) {
+    pub fn forget_unused(&mut self, plan: &RecordingPlan) {
         self.formats.settle(plan);
         let kinds: HashSet<&EventKind> = plan.rules.iter().flat_map(probes::kinds).collect();
         self.found.retain(|kind, _| kinds.contains(kind));
         let paths: HashSet<_> = kinds.iter().filter_map(|kind| kind.probe_path()).collect();
-        self.catalog.retain_paths(|path| paths.contains(path));
-        self.catalog.forget_other_names();
+        self.files.retain_paths(|path| paths.contains(path));
+        self.files.forget_other_names();
         self.warnings.clear();
     }
 

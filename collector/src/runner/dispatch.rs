@@ -128,12 +128,9 @@ impl Recording {
     }
 
     fn evlist(&self, style: EvlistStyle) -> Reply {
-        let names: Value = self
-            .declared
-            .iter()
-            .map(|event| event.name.as_str())
-            .collect();
-        Reply::ok(evlist::render(&self.declared, style.into()).trim_end()).with("events", names)
+        let declared = &self.sources.context.declared;
+        let names: Value = declared.iter().map(|event| event.name.as_str()).collect();
+        Reply::ok(evlist::render(declared, style.into()).trim_end()).with("events", names)
     }
 }
 

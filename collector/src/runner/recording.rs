@@ -11,7 +11,7 @@ use anyhow::Result;
 use super::output_jobs::{OutputJob, OutputJobs};
 use super::{Destination, Settings};
 use crate::attach::description;
-use crate::attach::sources::Sources;
+use crate::attach::sources::AttachedSources;
 use crate::capture::build_ids::BuildIdTracker;
 use crate::capture::drain::Drain;
 use crate::capture::ledger::Ledger;
@@ -19,7 +19,6 @@ use crate::capture::tasks::TaskTracker;
 use crate::capture::writer::RecordWriter;
 use crate::kernel::teardown;
 use crate::output::{self, OutputEnd, OutputMonitor, SnapshotCause};
-use crate::perfdata::EventDesc;
 use crate::resolve::catalog::HostCatalog;
 
 use crate::plan::recording::{NewEventPolicy, RecordingPlan};
@@ -31,13 +30,11 @@ const PROMPT_DRAIN_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Recording {
     pub plan: RecordingPlan,
-    pub sources: Sources,
+    pub sources: AttachedSources,
     pub drain: Drain,
     pub output_jobs: OutputJobs,
     pub monitor: OutputMonitor,
     pub is_stream: bool,
-    /// The events that the output has.
-    pub declared: Vec<EventDesc>,
     /// Tells the output to give up on a reader that does not read.
     stopping: Arc<AtomicBool>,
     triggers_seen: u64,
@@ -59,20 +56,17 @@ impl Recording {
     pub fn start(
         settings: Settings,
         mut plan: RecordingPlan,
-        mut sources: Sources,
+        mut sources: AttachedSources,
         stopping: Arc<AtomicBool>,
     ) -> Result<Self> {
-        let generation = sources.prepare(&mut plan)?;
-        sources.settle(&plan);
+        let compiled = sources.transaction().prepare(&mut plan)?;
         plan.take_warnings()
             .iter()
             .for_each(|warning| log::warn!("{warning}"));
 
-        let events = description::events(&plan, 0, &sources.samplers);
-        let traces = plan
-            .events()
-            .any(|(_, placed)| placed.event.format.is_some());
-        let metadata = description::metadata(&settings.roots, &mut sources.events, traces)?;
+        let events = sources.transaction().declare(&plan, 0);
+        let context = &mut sources.context;
+        let metadata = description::metadata(&settings.roots, &mut context.catalog, &plan)?;
         let (opening, stop) = (description::opening(&events), Arc::clone(&stopping));
         let printed = matches!(settings.destination, Destination::Printer(_));
         let output = match settings.destination {
@@ -87,16 +81,13 @@ impl Recording {
         let monitor = output.monitor();
 
         let binaries = BuildIdTracker::new(settings.build_ids, settings.roots.clone());
-        let names = TaskTracker::new(&settings.roots, sources.audience());
-        let counts = Arc::clone(sources.bpf.counts());
+        let names = TaskTracker::new(&settings.roots, context.mapping_scope());
+        let counts = Arc::clone(context.bpf.counts());
         let cpus = counts.cpus() as usize;
         let mut writer =
             RecordWriter::new(output, &events, names, settings.bpf_names, binaries, counts);
-        writer.mapping_watcher = sources
-            .bpf
-            .takes_probes()
-            .then(|| sources.probes.mapping_watcher());
-        writer.begin(sources.targets.processes());
+        writer.mapping_watcher = context.mapping_watcher_if_needed();
+        writer.begin(context.targets.processes());
         let drain = Drain::start(
             writer,
             cpus,
@@ -106,10 +97,10 @@ impl Recording {
                 DRAIN_INTERVAL
             },
         )?;
-        let mut recording = Self {
+        sources.transaction().commit(&plan, &compiled, &drain)?;
+        Ok(Self {
             output_jobs: OutputJobs::new(drain.writer()),
             is_stream: printed || plan.growth == NewEventPolicy::Closed,
-            declared: events.into_iter().map(|(_, event)| event).collect(),
             plan,
             sources,
             drain,
@@ -117,10 +108,7 @@ impl Recording {
             stopping,
             triggers_seen: 0,
             wait_teardown: settings.wait_teardown,
-        };
-        recording.drain_new_feeds()?;
-        recording.sources.publish(&generation)?;
-        Ok(recording)
+        })
     }
 
     /// Has `edit` change the rules, and applies the difference whole or not at all. Returns its
@@ -129,46 +117,15 @@ impl Recording {
         &mut self,
         edit: impl FnOnce(&mut Rules, &mut HostCatalog) -> Result<T>,
     ) -> Result<(T, Vec<String>)> {
-        let mut plan = self.plan.clone();
-        let changed = edit(&mut plan.rules, &mut self.sources.events).and_then(|result| {
-            self.apply(&mut plan)?;
-            let warnings = plan.take_warnings();
-            self.plan = plan;
-            Ok((result, warnings))
-        });
-        if changed.is_err() {
-            self.sources.abort();
-        }
-        self.sources.settle(&self.plan);
-        changed
-    }
-
-    fn apply(&mut self, plan: &mut RecordingPlan) -> Result<()> {
-        let generation = self.sources.prepare(plan)?;
-        self.drain_new_feeds()?;
-        let events = description::events(plan, self.plan.events().len(), &self.sources.samplers);
-        self.declared
-            .extend(events.iter().map(|(_, event)| event.clone()));
-        let mailbox = self.drain.mailbox();
-        mailbox.declare(events);
-        mailbox.declare(description::reopened(plan, &self.sources.samplers));
-        self.sources.publish(&generation)
-    }
-
-    fn drain_new_feeds(&mut self) -> Result<()> {
-        let of_samplers = self.sources.samplers.take_feeds();
-        let feeds = self.sources.new_feeds.drain(..).map(Arc::new);
-        feeds
-            .chain(of_samplers)
-            .try_for_each(|feed| self.drain.add(feed))
+        (self.sources.transaction()).change(&mut self.plan, &self.drain, edit)
     }
 
     /// Does what is due by the clock. Call it about every 100 ms.
     pub fn tick(&mut self) {
-        if let Err(error) = self.sources.tick().and_then(|()| self.drain_new_feeds()) {
+        if let Err(error) = self.sources.tick(&self.drain) {
             log::warn!("{error:#}");
         }
-        let triggers = self.sources.bpf.counts().triggers();
+        let triggers = self.sources.context.bpf.counts().triggers();
         if std::mem::replace(&mut self.triggers_seen, triggers) != triggers {
             self.output_jobs
                 .queue(OutputJob::Snapshot(SnapshotCause::Trigger), None);
@@ -177,18 +134,11 @@ impl Recording {
 
     /// Whether its targets have ended, or its output has.
     pub fn is_over(&mut self) -> bool {
-        self.monitor.ended().is_some() || self.sources.targets.have_ended()
+        self.monitor.ended().is_some() || self.sources.context.targets.have_ended()
     }
 
     pub fn ledger(&self) -> Ledger {
-        let bpf = &self.sources.bpf;
-        Ledger::read(
-            &self.plan,
-            bpf.counts(),
-            &self.drain.mailbox().delivered,
-            &self.sources.samplers,
-            bpf.missed(),
-        )
+        self.sources.ledger(&self.plan, &self.drain)
     }
 
     /// Completes the output, and only then detaches, which is slow.
@@ -201,7 +151,7 @@ impl Recording {
         self.tick();
         self.output_jobs.finish();
         self.drain.stop();
-        let losses = self.sources.samplers.losses();
+        let losses = self.sources.perf_ring_losses();
         self.drain
             .writer()
             .with(|writer| writer.owe_native_losses(&losses));

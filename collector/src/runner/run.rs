@@ -12,8 +12,9 @@ use super::outcome::RunOutcome;
 use super::recording::Recording;
 use super::status_line::StatusLine;
 use super::{Destination, Settings};
+use crate::attach::context::{AttachContext, AttachOptions};
 use crate::attach::kernel_errors::KernelErrorExplainer;
-use crate::attach::sources::Sources;
+use crate::attach::sources::AttachedSources;
 use crate::attach::targets::Targets;
 use crate::control::ControlServer;
 use crate::control::command::{Command, CommandReceiver, Reply};
@@ -56,15 +57,23 @@ pub fn run(
     prepare(&server)?;
 
     let mut status_line = StatusLine::new(settings.status_line);
-    let mut sources = Sources::new(&settings, &plan, events, targets, refusals)?;
-    sources.probes.mapping_watcher().ring_on_news(inbox.waker());
+    let options = AttachOptions {
+        roots: settings.roots.clone(),
+        ring_size: settings.ring_size,
+        can_change: settings.can_change(),
+    };
+    let context = AttachContext::load(&options, &plan, events, targets, refusals)?;
+    let waker = inbox.waker();
+    context.mapping_watcher.on_new_mapping(move || waker.ring());
+    let mut sources = AttachedSources::new(context, &plan)?;
     // Only now has the kernel told which processes such a scope has.
-    if settings.scope.is_dynamic() && sources.events.probes.forget_search() {
-        plan = settings.plan(&mut sources.events)?;
+    if settings.scope.is_dynamic() && sources.context.catalog.forget_processes() {
+        plan = settings.plan(&mut sources.context.catalog)?;
     }
     let mut recording = Recording::start(settings, plan, sources, stopping)?;
     let command = recording
         .sources
+        .context
         .targets
         .held
         .take()
@@ -90,10 +99,10 @@ pub fn run(
 
 fn launch(
     held: SuspendedCommand,
-    sources: &mut Sources,
+    sources: &mut AttachedSources,
     server: &ControlServer,
 ) -> Result<RunningCommand> {
-    (sources.probes).prepare_command(held.pid(), &sources.events.probes)?;
+    sources.before_exec(held.pid())?;
     let command = held.release()?;
     server.stop_when_ended(&command)?;
     Ok(command)
@@ -104,11 +113,11 @@ fn serve(recording: &mut Recording, inbox: &CommandReceiver, status_line: &mut S
     let mut due = Instant::now() + TICK;
     loop {
         let wait = due.saturating_duration_since(Instant::now());
-        let request = inbox.next(wait.min(recording.sources.probes.patience()));
+        let request = inbox.next(wait.min(recording.sources.poll_timeout()));
         if request.is_some_and(|request| recording.dispatch(request).is_break()) {
             return;
         }
-        recording.follow_files();
+        (recording.sources).poll(&mut recording.plan, &recording.drain);
         if Instant::now() >= due {
             if recording.is_over() {
                 return;

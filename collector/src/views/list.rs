@@ -208,7 +208,7 @@ impl EventCatalog for ExistingProbesCatalog {
                 !found.is_empty(),
                 "no probe matches '{}'{}; name its file as in usdt:PATH:PROVIDER:NAME, or add -p PID or -- COMMAND",
                 spec.text,
-                self.events.probes.catalog().suggest(pattern.as_str())
+                self.events.probes.files().suggest(pattern.as_str())
             );
         }
         Ok(found)

@@ -3,18 +3,31 @@
 
 use anyhow::Result;
 
-use super::{MappedProbeFile, since};
-use crate::plan::recording::NewEventPolicy;
+use super::{MappedProbeFile, Probes, since};
+use crate::attach::context::AttachContext;
+use crate::attach::source::{RefreshRules, SourceKind};
+use crate::plan::recording::{NewEventPolicy, RecordingPlan};
 use crate::probes::{InodeId, ProbedFile, SearchScope};
-use crate::resolve::probes::LateProbes;
-use crate::runner::recording::Recording;
+use crate::resolve::probes::{LateProbes, ProbeCatalog};
 
-impl Recording {
+/// Keeps the probes in step with the files that the targets map.
+pub struct FileFollower<'a, 'r> {
+    pub probes: &'a mut Probes,
+    pub plan: &'a mut RecordingPlan,
+    pub context: &'a mut AttachContext,
+    pub refresh: &'a mut RefreshRules<'r>,
+}
+
+impl FileFollower<'_, '_> {
+    fn catalog(&mut self) -> &mut ProbeCatalog {
+        &mut self.context.catalog.probes
+    }
+
     /// Attaches to the files that have come into scope, and detaches from those that have left
     /// it. With none, it costs next to nothing.
     pub fn follow_files(&mut self) {
-        let is_searching = self.sources.events.probes.is_searching();
-        for MappedProbeFile { file, mapped } in self.sources.probes.arrivals(is_searching) {
+        let is_searching = self.catalog().is_searching();
+        for MappedProbeFile { file, mapped } in self.probes.arrivals(is_searching) {
             let (id, name) = (file.id(), file.to_string());
             match is_searching.then(|| self.take_in(file)) {
                 Some(Ok(true)) => self.report(id, &name, mapped.map(|(_, time_ns)| time_ns)),
@@ -22,18 +35,15 @@ impl Recording {
                 _ => {}
             }
             if let Some((pid, time_ns)) = mapped {
-                self.sources.probes.semaphores.note(pid, id, time_ns);
+                self.probes.semaphores.note(pid, id, time_ns);
             }
         }
-        self.sources.probes.semaphores.tick();
-        if self.sources.probes.unmapped.is_due() {
-            let (probes, catalog) = (
-                &mut self.sources.probes,
-                self.sources.events.probes.catalog(),
-            );
+        self.probes.semaphores.tick();
+        if self.probes.unmapped.is_due() {
+            let (probes, known) = (&mut *self.probes, self.context.catalog.probes.files());
             let files = probes
                 .unmapped
-                .expired(catalog, &probes.members, &probes.sites);
+                .expired(known, &probes.members, &probes.sites);
             if self.release(files) {
                 self.retry_left_out();
             }
@@ -44,17 +54,14 @@ impl Recording {
     /// Tells whether `file` is new, and has something that a rule could name.
     fn take_in(&mut self, file: ProbedFile) -> Result<bool> {
         let id = file.id();
-        if !self.sources.events.probes.add_file(file)? {
+        if !self.catalog().add_file(file)? {
             return Ok(false);
         }
-        self.sources.probes.unmapped.note_new_file();
+        self.probes.unmapped.note_new_file();
         self.include(id).or_else(|error| {
             // The sites or descriptors that it lacks may be held by files that nobody maps.
-            let (probes, catalog) = (
-                &mut self.sources.probes,
-                self.sources.events.probes.catalog(),
-            );
-            let files = probes.unmapped.all(catalog, &probes.members);
+            let (probes, known) = (&mut *self.probes, self.context.catalog.probes.files());
+            let files = probes.unmapped.all(known, &probes.members);
             match self.release(files) {
                 true => self.include(id),
                 false => Err(error),
@@ -65,16 +72,10 @@ impl Recording {
 
     /// Attaches to a file that a target maps, or else leaves it out.
     fn include(&mut self, id: InodeId) -> Result<()> {
-        self.sources
-            .events
-            .probes
-            .set_search(id, SearchScope::Included);
+        self.catalog().set_search(id, SearchScope::Included);
         self.refresh_rules().inspect_err(|_| {
-            self.sources
-                .events
-                .probes
-                .set_search(id, SearchScope::LeftOut);
-            self.sources.settle(&self.plan);
+            self.catalog().set_search(id, SearchScope::LeftOut);
+            self.detach_left_out();
         })
     }
 
@@ -83,8 +84,8 @@ impl Recording {
         if files.is_empty() {
             return false;
         }
-        self.sources.events.probes.release(&files);
-        self.sources.probes.released = files;
+        self.catalog().release(&files);
+        self.probes.released = files;
         if let Err(error) = self.refresh_rules() {
             log::warn!("{error:#}");
         }
@@ -93,7 +94,7 @@ impl Recording {
 
     /// Gives the files that did not fit another chance. Their failures were reported already.
     fn retry_left_out(&mut self) {
-        let files = self.sources.events.probes.catalog().open_files();
+        let files = self.catalog().files().open_files();
         for file in Vec::from_iter(files.filter(|file| file.search == SearchScope::LeftOut)) {
             if self.include(file.binary.id()).is_ok() {
                 self.report(file.binary.id(), &file.binary.to_string(), None);
@@ -103,8 +104,8 @@ impl Recording {
 
     /// Moves the rules whose named file was released to the file that has taken its place.
     fn follow_paths(&mut self) {
-        for kind in self.sources.events.probes.without_file() {
-            let found = self.sources.events.probes.find_again(&kind);
+        for kind in self.catalog().without_file() {
+            let found = self.catalog().find_again(&kind);
             let attached = found.and_then(|file| match file {
                 Some(file) => self.refresh_rules().map(|()| Some(file)),
                 None => Ok(None),
@@ -117,8 +118,8 @@ impl Recording {
                 Ok(None) => {}
                 Err(error) => {
                     log::warn!("left out the probes of a file that was replaced: {error:#}");
-                    self.sources.events.probes.found.insert(kind, Vec::new());
-                    self.sources.settle(&self.plan);
+                    self.catalog().found.insert(kind, Vec::new());
+                    self.detach_left_out();
                 }
             }
         }
@@ -126,22 +127,24 @@ impl Recording {
 
     /// Resolves the rules again, against the files that there are now.
     fn refresh_rules(&mut self) -> Result<()> {
-        self.sources.events.probes.late = Some(match self.plan.growth {
+        self.catalog().late = Some(match self.plan.growth {
             NewEventPolicy::Closed => LateProbes::SitesOnly,
             _ => LateProbes::Events,
         });
-        let ((), warnings) = self.change(|rules, events| {
-            let refreshed = rules.refresh(events);
-            events.probes.late = None;
-            refreshed
-        })?;
-        warnings.iter().for_each(|warning| log::warn!("{warning}"));
-        Ok(())
+        let refreshed = (self.refresh)(self.probes, self.plan, self.context);
+        self.catalog().late = None;
+        refreshed
+    }
+
+    /// Detaches from the files that the catalog has just given up.
+    fn detach_left_out(&mut self) {
+        self.context.catalog.forget_unused(self.plan);
+        self.probes.abort(self.plan, self.context);
     }
 
     /// Tells the user what the file `id` has added, and how long after it was mapped.
     fn report(&self, id: InodeId, name: &str, mapped_ns: Option<u64>) {
-        if let Some(count) = self.sources.probes.sites.get(&id) {
+        if let Some(count) = self.probes.sites.get(&id) {
             let gap = mapped_ns.map_or("some time".to_owned(), since);
             let sites = if *count == 1 { "site" } else { "sites" };
             log::warn!(
@@ -149,11 +152,11 @@ impl Recording {
                  that are missed. To have them, name the file: usdt:PATH:PROVIDER:NAME"
             );
         }
-        let lookup = &self.sources.events.probes;
-        if let Some(complaint) = lookup.catalog().missing_notes_of(id) {
+        let catalog = &self.context.catalog.probes;
+        if let Some(complaint) = catalog.files().missing_notes_of(id) {
             log::warn!("{complaint}");
         }
-        let found = lookup.found.values().flatten();
+        let found = catalog.found.values().flatten();
         let mut own = found.filter(|found| found.file.as_ref().is_some_and(|file| file.id() == id));
         if self.plan.growth == NewEventPolicy::Closed
             && let Some(found) = own.find(|found| self.plan.slot_of(&found.probe.event).is_none())

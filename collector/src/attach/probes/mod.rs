@@ -6,33 +6,31 @@ mod semaphores;
 mod unmapped;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use self::breakpoints::Breakpoints;
+use self::late::FileFollower;
 use self::semaphores::Semaphores;
 use self::unmapped::UnmappedFileFinder;
-use super::kernel_errors::KernelErrorExplainer;
-use super::targets::Targets;
-pub use crate::capture::mapping_watcher::MappingWatcher;
-use crate::capture::mapping_watcher::NewMapping;
-use crate::host::HostRoots;
+use super::context::AttachContext;
+use super::source::{RefreshRules, SourceKind};
+use crate::capture::mapping_watcher::{MappingWatcher, NewMapping};
 use crate::host::process::{Procfs, live_thread};
-use crate::kernel::bpf::{BpfLink, LoadedBpf, TaskScopeMap};
+use crate::kernel::bpf::TaskScopeMap;
 use crate::kernel::event::ANY;
 use crate::plan::probes;
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
 use crate::plan::scope::Scope;
-use crate::probes::{InodeId, ProbedFile, ProbedProcess};
-use crate::resolve::probes::ProbeCatalog;
+use crate::probes::{InodeId, ProbeLocation, ProbedFile, ProbedProcess};
 
 /// How often a scope whose targets come and go is searched for processes that have joined it.
 const CENSUS_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Probes {
-    roots: HostRoots,
     members: Arc<ScopeMembers>,
     breakpoints: Breakpoints,
     semaphores: Semaphores,
@@ -62,12 +60,12 @@ struct MappedProbeFile {
 }
 
 impl Probes {
-    pub fn new(
-        targets: &Targets,
-        roots: &HostRoots,
-        marks: Arc<TaskScopeMap>,
-        lookup: &mut ProbeCatalog,
-    ) -> Self {
+    pub fn new(context: &mut AttachContext) -> Self {
+        let (targets, roots, catalog) = (
+            &context.targets,
+            &context.roots,
+            &mut context.catalog.probes,
+        );
         let scope = targets.scope.clone();
         let command = targets.command_pid.filter(|_| scope.is_command());
         let named: Vec<u32> = targets.processes().iter().copied().chain(command).collect();
@@ -83,19 +81,18 @@ impl Probes {
             scope,
             named,
             procfs: Procfs(roots.procfs.clone()),
-            marks,
-            mapping_watcher: MappingWatcher::default(),
+            marks: Arc::clone(context.bpf.marks()),
+            mapping_watcher: context.mapping_watcher.clone(),
         });
-        if lookup.is_searching() {
+        if catalog.is_searching() {
             members.mapping_watcher.watch();
         }
         let census = Arc::clone(&members);
-        lookup.follow(Box::new(move || {
+        catalog.follow(Box::new(move || {
             census.mapping_watcher.watch();
             census.list().into_iter().collect()
         }));
         Self {
-            roots: roots.clone(),
             members,
             breakpoints: Breakpoints::new(&roots.sysfs, trapped),
             semaphores: Semaphores::new(&roots.procfs),
@@ -103,57 +100,6 @@ impl Probes {
             released: Vec::new(),
             sites: BTreeMap::new(),
             census: None,
-        }
-    }
-
-    /// It must be shown the side band.
-    pub fn mapping_watcher(&self) -> MappingWatcher {
-        self.members.mapping_watcher.clone()
-    }
-
-    /// Attaches what `plan` wants.
-    pub fn attach(
-        &mut self,
-        plan: &mut RecordingPlan,
-        lookup: &ProbeCatalog,
-        bpf: &mut LoadedBpf,
-        refusals: &KernelErrorExplainer,
-    ) -> Result<Vec<RefusedEvent>> {
-        let wanted = probes::breakpoints(plan, &lookup.found)?;
-        let (refused, warnings) = self.breakpoints.attach(&wanted, bpf, refusals)?;
-        warnings.into_iter().for_each(|warning| plan.warn(warning));
-        Ok(refused)
-    }
-
-    /// Call it with the plan in force, after a change has been applied or has failed.
-    pub fn settle(&mut self, plan: &RecordingPlan, lookup: &mut ProbeCatalog) {
-        lookup.settle(plan);
-        let Ok(wanted) = probes::breakpoints(plan, &lookup.found) else {
-            return;
-        };
-        self.breakpoints
-            .settle(&wanted, plan, &std::mem::take(&mut self.released));
-        self.semaphores.settle(wanted.values());
-        if self.semaphores.is_needed() {
-            self.members.mapping_watcher.watch();
-        }
-        self.sites.clear();
-        for file in wanted.keys().filter_map(|point| point.file) {
-            *self.sites.entry(file).or_default() += 1;
-        }
-    }
-
-    /// Call it just before the command `pid` is released.
-    pub fn prepare_command(&mut self, pid: u32, lookup: &ProbeCatalog) -> Result<()> {
-        let files = lookup.catalog().command_files();
-        self.semaphores.hold_command(pid, files, &self.roots.sysfs)
-    }
-
-    /// How long it can wait to look at the files again, unless the mapping watcher rings.
-    pub fn patience(&self) -> Duration {
-        match self.semaphores.is_busy() {
-            true => Duration::from_millis(1),
-            false => Duration::MAX,
         }
     }
 
@@ -200,15 +146,82 @@ impl Probes {
         self.census = Some((members, Instant::now()));
         newcomers
     }
+}
 
-    /// The links that may close in the background. Those that hold up a semaphore close here if
-    /// the targets outlive us, so that our exit leaves them as they were.
-    pub fn into_links(self) -> Vec<BpfLink> {
+impl SourceKind for Probes {
+    fn prepare(
+        &mut self,
+        plan: &mut RecordingPlan,
+        context: &mut AttachContext,
+    ) -> Result<Vec<RefusedEvent>> {
+        let wanted = probes::breakpoints(plan, &context.catalog.probes.found)?;
+        let (refused, warnings) =
+            (self.breakpoints).attach(&wanted, &mut context.bpf, &context.refusals)?;
+        // We raise a shadowed semaphore ourselves, in each process that maps its file.
+        if wanted.keys().any(|point| {
+            matches!(point.location, ProbeLocation::File { semaphore: Some(s), .. } if s.shadowed)
+        }) {
+            context.mapping_watcher.watch();
+        }
+        warnings.into_iter().for_each(|warning| plan.warn(warning));
+        context.needs.probes = plan.rules.iter().any(probes::are_in);
+        Ok(refused)
+    }
+
+    fn commit(&mut self, plan: &RecordingPlan, context: &AttachContext) {
+        let Ok(wanted) = probes::breakpoints(plan, &context.catalog.probes.found) else {
+            return;
+        };
+        self.breakpoints
+            .settle(&wanted, plan, &std::mem::take(&mut self.released));
+        self.semaphores.settle(wanted.values());
+        self.sites.clear();
+        for file in wanted.keys().filter_map(|point| point.file) {
+            *self.sites.entry(file).or_default() += 1;
+        }
+    }
+
+    fn abort(&mut self, in_force: &RecordingPlan, context: &AttachContext) {
+        self.commit(in_force, context);
+    }
+
+    /// The links that hold up a semaphore close here if the targets outlive us, so that our exit
+    /// leaves them as they were.
+    fn into_descriptors(self: Box<Self>) -> Vec<OwnedFd> {
         let (guarded, mut links) = self.breakpoints.into_links();
         if self.members.scope.is_command() {
             links.extend(guarded);
         }
-        links
+        links.into_iter().map(OwnedFd::from).collect()
+    }
+
+    fn before_exec(&mut self, pid: u32, context: &AttachContext) -> Result<()> {
+        let files = context.catalog.probes.files().command_files();
+        self.semaphores
+            .hold_command(pid, files, &context.roots.sysfs)
+    }
+
+    fn poll(
+        &mut self,
+        plan: &mut RecordingPlan,
+        context: &mut AttachContext,
+        refresh: &mut RefreshRules,
+    ) {
+        let probes = self;
+        FileFollower {
+            probes,
+            plan,
+            context,
+            refresh,
+        }
+        .follow_files();
+    }
+
+    fn poll_timeout(&self) -> Duration {
+        match self.semaphores.is_busy() {
+            true => Duration::from_millis(1),
+            false => Duration::MAX,
+        }
     }
 }
 

@@ -84,10 +84,6 @@ impl Semaphores {
         self.files.retain(|_, guarded| !guarded.sites.is_empty());
     }
 
-    pub fn is_needed(&self) -> bool {
-        !self.files.is_empty()
-    }
-
     /// Whether [`Semaphores::tick`] has something to wait for.
     pub fn is_busy(&self) -> bool {
         self.hold.is_some() || !self.pending.is_empty()

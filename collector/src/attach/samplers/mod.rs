@@ -1,10 +1,7 @@
 //! Opens the sampling events and groups that a plan wants, and keeps them in step with it.
-//!
-//! A change is prepared, which can fail and shows nowhere, and then committed or aborted.
 
 mod default;
 mod group;
-mod ids;
 mod member;
 mod prepare;
 mod rings;
@@ -13,27 +10,25 @@ pub mod watched;
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 
+use anyhow::Result;
 use collector_ebpf::table::EventSlot;
 
 pub use self::default::default_event;
 use self::group::OpenGroup;
-pub use self::ids::KernelIds;
 use self::member::MemberSetting;
 use self::rings::PerfRings;
-pub use self::rings::throttle_records;
 use self::totals::KernelTotals;
-use crate::capture::drain::CpuRing;
+use super::context::AttachContext;
+use super::source::SourceKind;
 use crate::capture::ledger::LedgerRow;
-use crate::host::HostRoots;
-use crate::kernel::locked_memory::LockedMemory;
+use crate::host::cpus::CpuSet;
 use crate::perfdata::{self, EventDesc};
 use crate::plan::counters::CounterGroup;
+use crate::plan::recording::{RecordingPlan, RefusedEvent};
 use crate::plan::sampled::SampleTransport;
 
 pub struct Samplers {
-    roots: HostRoots,
     /// The groups in force.
     open: Vec<OpenGroup>,
     /// Closed groups that had the kernel's ids. The output has their layout, so each comes back
@@ -59,20 +54,37 @@ struct PreparedChange {
 }
 
 impl Samplers {
-    pub fn new(roots: &HostRoots, ring_size: usize, locked_memory: LockedMemory) -> Self {
+    pub fn new(context: &AttachContext) -> Self {
         Self {
-            roots: roots.clone(),
             open: Vec::new(),
             closed: Vec::new(),
             past: BTreeMap::new(),
-            rings: PerfRings::new(ring_size, locked_memory),
+            rings: PerfRings::new(context.ring_size, context.refusals.locked_memory()),
             warned_of_hidden: false,
             change: PreparedChange::default(),
         }
     }
 
-    /// Puts what was prepared in force.
-    pub fn commit(&mut self) {
+    /// The groups that will be in force after a commit.
+    fn after_change(&self) -> impl Iterator<Item = &OpenGroup> {
+        let stays = |open: &&OpenGroup| !self.change.closing.contains(&open.leader());
+        self.open.iter().filter(stays).chain(&self.change.opened)
+    }
+}
+
+impl SourceKind for Samplers {
+    fn prepare(
+        &mut self,
+        plan: &mut RecordingPlan,
+        context: &mut AttachContext,
+    ) -> Result<Vec<RefusedEvent>> {
+        let refused = self.prepare_groups(plan, context);
+        // After a failure too, since a later change may use the same rings.
+        context.new_rings.append(&mut self.rings.fresh);
+        refused
+    }
+
+    fn commit(&mut self, _: &RecordingPlan, _: &AttachContext) {
         let change = std::mem::take(&mut self.change);
         let is_closing = |open: &mut OpenGroup| change.closing.contains(&open.leader());
         let mut closing: Vec<OpenGroup> = self.open.extract_if(.., is_closing).collect();
@@ -96,36 +108,26 @@ impl Samplers {
         group::close(closing);
     }
 
-    /// Drops what was prepared.
-    pub fn abort(&mut self) {
+    fn abort(&mut self, _: &RecordingPlan, _: &AttachContext) {
         group::close(std::mem::take(&mut self.change).opened);
     }
 
-    /// The groups that will be in force after a commit.
-    fn after_change(&self) -> impl Iterator<Item = &OpenGroup> {
-        let stays = |open: &&OpenGroup| !self.change.closing.contains(&open.leader());
-        self.open.iter().filter(stays).chain(&self.change.opened)
+    fn cpus_came_online(&mut self, cpus: &CpuSet) {
+        if !self.open.is_empty() {
+            log::warn!(
+                "CPU {cpus} has come online, and sampling events and groups do not cover it"
+            );
+        }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.open.is_empty()
-    }
-
-    /// For each event, the samples that found perf's own ring full.
-    pub fn losses(&self) -> Vec<(EventSlot, u64)> {
+    fn perf_ring_losses(&self) -> Vec<(EventSlot, u64)> {
         let past = self.past.iter().map(|(&slot, &totals)| (slot, totals));
         past.chain(self.open.iter().flat_map(OpenGroup::totals))
             .map(|(slot, totals)| (slot, totals.lost))
             .collect()
     }
 
-    /// The rings that have been made since the last call.
-    pub fn take_feeds(&mut self) -> Vec<Arc<CpuRing>> {
-        std::mem::take(&mut self.rings.fresh)
-    }
-
-    /// The events that the prepared change opens again, with new ids from the kernel.
-    pub fn reopened(&self) -> impl Iterator<Item = EventSlot> {
+    fn reopened(&self) -> Vec<EventSlot> {
         let was_closed = |open: &&OpenGroup| {
             let mut closed = self.closed.iter().flat_map(|group| &group.members);
             closed.any(|counter| counter.name == open.group.leader().name)
@@ -139,10 +141,11 @@ impl Samplers {
         members
             .filter(|member| !member.ids.is_empty())
             .map(|member| member.slot)
+            .collect()
     }
 
     /// Adds what only the open event knows: its final attribute, its ids and its group.
-    pub fn describe(&self, slot: EventSlot, description: &mut EventDesc) {
+    fn describe(&self, slot: EventSlot, description: &mut EventDesc) {
         let Some((open, member)) = self
             .after_change()
             .find_map(|open| Some((open, open.member(slot)?)))
@@ -168,16 +171,15 @@ impl Samplers {
         }
     }
 
-    /// Adds to an event's line what the kernel has counted itself.
-    pub fn account(&self, slot: EventSlot, line: &mut LedgerRow) {
+    fn account(&self, slot: EventSlot, row: &mut LedgerRow) {
         let mut totals = self.past.get(&slot).copied().unwrap_or_default();
         (self.open.iter())
             .filter_map(|open| open.member(slot)?.totals(open))
             .for_each(|more| totals.add(more));
-        totals.account(line);
+        totals.account(row);
     }
 
-    pub fn into_descriptors(self) -> impl Iterator<Item = OwnedFd> {
-        self.open.into_iter().flat_map(OpenGroup::into_descriptors)
+    fn into_descriptors(self: Box<Self>) -> Vec<OwnedFd> {
+        Vec::from_iter(self.open.into_iter().flat_map(OpenGroup::into_descriptors))
     }
 }

@@ -6,27 +6,23 @@ use collector_ebpf::table::EventSlot;
 use super::group::OpenGroup;
 use super::member::GroupMember;
 use super::{Samplers, watched};
+use crate::attach::context::AttachContext;
 use crate::attach::groups;
 use crate::attach::targets::Targets;
-use crate::kernel::bpf::LoadedBpf;
 use crate::plan::counters::{self, CounterGroup};
 use crate::plan::event::EventSource;
 use crate::plan::recording::{NewEventPolicy, RecordingPlan, RefusedEvent};
-use crate::plan::sampled::{self, SampleTransport, SamplingCatalog};
+use crate::plan::sampled::{self, SampleTransport};
 use crate::plan::template;
 
 impl Samplers {
-    /// Makes ready what `plan` wants. [`Samplers::commit`] or [`Samplers::abort`] must follow,
-    /// the latter also if this fails.
-    pub fn prepare(
+    pub(super) fn prepare_groups(
         &mut self,
         plan: &mut RecordingPlan,
-        sampled: &SamplingCatalog,
-        targets: &Targets,
-        bpf: &mut LoadedBpf,
+        context: &mut AttachContext,
     ) -> Result<Vec<RefusedEvent>> {
         self.change.closing = self.unneeded(plan);
-        let refused = self.open_new(plan, sampled, targets, bpf)?;
+        let refused = self.open_new(plan, context)?;
 
         let mut again: Vec<CounterGroup> = (self.closed.iter())
             .filter(|group| is_wanted(group, plan))
@@ -41,16 +37,16 @@ impl Samplers {
             again.push(group);
         }
         for group in again {
-            let mut wanted = sampled.plan([&group], |_| true);
+            let mut wanted = context.catalog.sampled.plan([&group], |_| true);
             wanted.set_enable_on_exec(false);
-            self.open(wanted, plan, targets, bpf)?;
+            self.open(wanted, plan, context)?;
         }
 
         self.change.settings = (self.after_change())
             .map(|open| open.prepare(plan))
             .collect::<Result<_>>()?;
         self.warn_of_hidden_samples(plan);
-        self.warn_of_other_tasks(plan, targets);
+        self.warn_of_other_tasks(plan, &context.targets);
         Ok(refused)
     }
 
@@ -73,15 +69,16 @@ impl Samplers {
     fn open_new(
         &mut self,
         plan: &mut RecordingPlan,
-        sampled: &SamplingCatalog,
-        targets: &Targets,
-        bpf: &mut LoadedBpf,
+        context: &mut AttachContext,
     ) -> Result<Vec<RefusedEvent>> {
         let mut refused = Vec::new();
-        for group in sampled.groups() {
-            if !is_wanted(group, plan) {
-                continue;
-            }
+        let wanted = context
+            .catalog
+            .sampled
+            .groups()
+            .filter(|group| is_wanted(group, plan));
+        for group in &Vec::from_iter(wanted.cloned()) {
+            let (sampled, targets) = (&context.catalog.sampled, &context.targets);
             let has_group = |name: &str| {
                 let groups = self.after_change().map(|open| &open.group);
                 let mut counters = groups.chain(&self.closed).flat_map(|group| &group.members);
@@ -104,7 +101,7 @@ impl Samplers {
                 starts_on && targets.scope.is_command() && targets.held.is_some(),
             );
             match (
-                self.open(lacking, plan, targets, bpf),
+                self.open(lacking, plan, context),
                 plan.slot_of(&name),
                 &group.members[..],
             ) {
@@ -170,8 +167,7 @@ impl Samplers {
         &mut self,
         wanted: counters::CounterPlan,
         plan: &mut RecordingPlan,
-        targets: &Targets,
-        bpf: &mut LoadedBpf,
+        context: &mut AttachContext,
     ) -> Result<()> {
         let is_streaming = plan.growth == NewEventPolicy::Closed;
         if let Some(native) = wanted
@@ -183,14 +179,15 @@ impl Samplers {
                 native.name
             );
         }
+        let (bpf, targets, roots) = (&mut context.bpf, &context.targets, &context.roots);
         let marks = Some(&**bpf.marks());
         let watched = match wanted
             .counters()
             .find(|counter| SampleTransport::of(&counter.attr) == SampleTransport::PerfRing)
         {
-            Some(native) => watched::exactly(targets, &self.roots, marks)
+            Some(native) => watched::exactly(targets, roots, marks)
                 .with_context(|| format!("cannot open {}", native.name))?,
-            None => watched::at_least(targets, &self.roots, marks),
+            None => watched::at_least(targets, roots, marks),
         };
         let (accepted, opened) = groups::open(wanted, &watched, |_| true)?;
         accepted

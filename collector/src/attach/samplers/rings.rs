@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
-use collector_ebpf::table::EventSlot;
 use rustix::param::page_size;
 
 use super::member::GroupMember;
@@ -14,7 +13,7 @@ use crate::capture::drain::{CpuRing, RingKind};
 use crate::kernel::event::PerfEvent;
 use crate::kernel::locked_memory::{self, LockedMemory, RingSet};
 use crate::kernel::ring::Ring;
-use crate::perfdata::{Attr, AttrFlag, wire};
+use crate::perfdata::{Attr, AttrFlag};
 use crate::plan::recording::RecordingPlan;
 use crate::plan::ring_size;
 use crate::plan::sampled::SampleTransport;
@@ -118,24 +117,4 @@ fn map(cpu: u32, size: usize) -> Result<Ring> {
         PerfEvent::open(&attr, 0, cpu as i32, None, 0).context("cannot make a ring for samples")?;
     Ring::of_perf(owner, size)
         .with_context(|| format!("cannot map a ring for samples; {}", locked_memory::FIX))
-}
-
-/// The throttle records of `batch`, with the id by which the file knows the event in `slot`.
-pub fn throttle_records(batch: &[u8], slot: EventSlot) -> Vec<u8> {
-    let is_wanted = |record: &&[u8]| {
-        matches!(
-            wire::kind_of(record),
-            wire::kind::THROTTLE | wire::kind::UNTHROTTLE
-        )
-    };
-    let mut records = Vec::new();
-    for record in wire::records(batch).filter(is_wanted) {
-        let start = records.len();
-        records.extend_from_slice(record);
-        // The id follows the header and the time, and also ends the trailer.
-        for at in [start + 16, records.len() - 8] {
-            records[at..at + 8].copy_from_slice(&slot.sample_id().to_le_bytes());
-        }
-    }
-    records
 }

@@ -3,6 +3,8 @@
 use collector_ebpf::table::EventSlot;
 use rustc_hash::FxHashMap;
 
+use crate::perfdata::wire;
+
 /// The round in hand may have begun before the event was closed, so it takes the next one too.
 const ROUNDS_TO_DRAIN: u8 = 2;
 
@@ -44,4 +46,24 @@ impl KernelIds {
         }
         ids
     }
+}
+
+/// The throttle records of `batch`, with the id by which the file knows the event in `slot`.
+pub fn throttle_records(batch: &[u8], slot: EventSlot) -> Vec<u8> {
+    let is_wanted = |record: &&[u8]| {
+        matches!(
+            wire::kind_of(record),
+            wire::kind::THROTTLE | wire::kind::UNTHROTTLE
+        )
+    };
+    let mut records = Vec::new();
+    for record in wire::records(batch).filter(is_wanted) {
+        let start = records.len();
+        records.extend_from_slice(record);
+        // The id follows the header and the time, and also ends the trailer.
+        for at in [start + 16, records.len() - 8] {
+            records[at..at + 8].copy_from_slice(&slot.sample_id().to_le_bytes());
+        }
+    }
+    records
 }

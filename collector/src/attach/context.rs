@@ -1,0 +1,239 @@
+//! What all kinds of source share: the loaded programs, the targets, and each CPU's rings.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use collector_ebpf::scope::mode;
+
+use super::kernel_errors::KernelErrorExplainer;
+use super::side_band;
+use super::targets::Targets;
+use crate::capture::drain::{CpuRing, Drain, RingKind};
+use crate::capture::mapping_watcher::MappingWatcher;
+use crate::capture::tasks::MappingScope;
+use crate::host::cpus::CpuSet;
+use crate::host::privilege::PrivilegedAction;
+use crate::host::process::Procfs;
+use crate::host::{HostRoots, btf, cgroup};
+use crate::kernel::bpf::{LoadOptions, LoadedBpf, PerCpuNeeds};
+use crate::kernel::event::PerfEvent;
+use crate::perfdata::EventDesc;
+use crate::plan::recording::RecordingPlan;
+use crate::plan::ring_size::{self, AvailableMemory, RingSize};
+use crate::plan::scope::Scope;
+use crate::plan::{filter, probes};
+use crate::resolve::catalog::HostCatalog;
+
+pub struct AttachOptions {
+    pub roots: HostRoots,
+    pub ring_size: Option<RingSize>,
+    /// Whether rules can be added once the recording runs.
+    pub can_change: bool,
+}
+
+pub struct AttachContext {
+    pub bpf: LoadedBpf,
+    pub catalog: HostCatalog,
+    pub targets: Targets,
+    pub mapping_watcher: MappingWatcher,
+    /// The events that the output has been told of.
+    pub declared: Vec<EventDesc>,
+    pub(super) roots: HostRoots,
+    pub(super) refusals: KernelErrorExplainer,
+    pub(super) side_band: Vec<PerfEvent>,
+    pub(super) ring_size: usize,
+    /// Rings that have been made, and that nobody drains yet.
+    pub(super) new_rings: Vec<Arc<CpuRing>>,
+    /// What the last plan needed on each CPU.
+    pub(super) needs: PerCpuNeeds,
+    /// The sum of `SourceKind::descriptors_needed` for the plan in force.
+    pub(super) descriptors_in_use: usize,
+    /// The CPUs that were online at the last look.
+    pub(super) online: CpuSet,
+    ever_online: CpuSet,
+    /// For each channel, the CPUs that have its ring.
+    channels: Vec<CpuSet>,
+}
+
+impl AttachContext {
+    /// Loads the programs and starts to follow the targets.
+    pub fn load(
+        options: &AttachOptions,
+        plan: &RecordingPlan,
+        mut catalog: HostCatalog,
+        mut targets: Targets,
+        refusals: KernelErrorExplainer,
+    ) -> Result<Self> {
+        let (roots, scope) = (&options.roots, &targets.scope.clone());
+        let online = CpuSet::online(&roots.sysfs)?;
+        let chosen = scope.cpus.as_ref().unwrap_or(&online);
+        let offline = chosen.without(&online);
+        ensure!(
+            offline.is_empty(),
+            "CPU {offline} is not online; -C can name {online}"
+        );
+
+        refusals.check(PrivilegedAction::Programs)?;
+        let mut bpf = LoadedBpf::load(&load_options(options, scope, plan, &mut catalog)?)?;
+        if let Some(cpus) = &scope.cpus {
+            bpf.counts().choose_cpus(|cpu| cpus.contains(cpu));
+        }
+        bpf.set_cgroups(&targets.changed_cgroups().unwrap_or_default());
+        let comms: Vec<_> = scope
+            .comms
+            .iter()
+            .map(|pattern| filter::glob(pattern.tokens()))
+            .collect();
+        bpf.start_scope(&targets.seeds(), &comms)?;
+        targets.adopt_late_children(|seeds| bpf.add_seeds(seeds))?;
+
+        let page = rustix::param::page_size() as u64;
+        let system = rustix::system::sysinfo();
+        let memory = AvailableMemory {
+            page,
+            host: system.totalram * u64::from(system.mem_unit),
+            cgroup_limit: cgroup::memory_limit(roots),
+        };
+        Ok(Self {
+            bpf,
+            catalog,
+            targets,
+            mapping_watcher: MappingWatcher::default(),
+            declared: Vec::new(),
+            roots: roots.clone(),
+            refusals,
+            side_band: Vec::new(),
+            ring_size: ring_size::choose(options.ring_size, memory, chosen.len()),
+            new_rings: Vec::new(),
+            needs: PerCpuNeeds::default(),
+            descriptors_in_use: 0,
+            ever_online: online.clone(),
+            online,
+            channels: Vec::new(),
+        })
+    }
+
+    /// For the writer to show the side band to, unless no source can ever want mappings.
+    pub fn mapping_watcher_if_needed(&self) -> Option<MappingWatcher> {
+        (self.bpf.takes_probes()).then(|| self.mapping_watcher.clone())
+    }
+
+    pub fn mapping_scope(&self) -> MappingScope {
+        match &self.targets.scope {
+            scope if scope.is_everything() => MappingScope::Everyone,
+            scope if scope.is_dynamic() => MappingScope::Marked(Arc::clone(self.bpf.marks())),
+            scope => MappingScope::Targets(scope.inherits().then(|| Arc::clone(self.bpf.marks()))),
+        }
+    }
+
+    /// Fails unless the side band and the rings of `plan` leave room for `others`.
+    pub(super) fn check_descriptors(&self, plan: &RecordingPlan, others: usize) -> Result<()> {
+        let tasks = match self.targets.scope.is_per_cpu() {
+            true => 1,
+            false => self.targets.threads().len(),
+        };
+        let side_band = self.side_band.len().max(tasks * self.online.len());
+        let rings = self.online.len() * (plan.channels().len() + 1);
+        self.refusals.check_descriptors(others + side_band + rings)
+    }
+
+    pub(super) fn open_side_band(&mut self, cpus: &CpuSet) -> Result<()> {
+        let cpus: Vec<u32> = cpus.iter().collect();
+        let options = side_band::SideBandOptions {
+            ring_size: self.ring_size,
+            // The sooner we hear of a new file, the fewer of its hits are missed.
+            prompt: self.catalog.probes.names_usdt(),
+        };
+        let (events, rings) = side_band::open(&self.targets, &cpus, &options, &self.refusals)?;
+        self.side_band.extend(events);
+        self.new_rings.extend(rings.into_iter().map(Arc::new));
+        Ok(())
+    }
+
+    pub(super) fn allocate_for(&mut self, plan: &RecordingPlan) -> Result<()> {
+        let channels = plan.channels().len().max(self.channels.len());
+        self.channels.resize(channels, CpuSet::default());
+        (self.needs.events, self.needs.limiters) = (plan.events().len(), plan.limiters());
+        self.add_rings()
+    }
+
+    /// Gives each CPU the buffers and counters that it lacks, and a ring for each channel.
+    fn add_rings(&mut self) -> Result<()> {
+        let wanted = self.targets.scope.cpus.as_ref().unwrap_or(&self.online);
+        let cpus: Vec<u32> = wanted.iter().collect();
+        self.bpf.allocate(&cpus, &self.needs)?;
+        for (channel, served) in self.channels.iter_mut().enumerate() {
+            let cpus: Vec<u32> = wanted.without(served).iter().collect();
+            let rings = self.bpf.add_rings(channel, &cpus, self.ring_size)?;
+            *served = served.iter().chain(cpus.iter().copied()).collect();
+            let kind = RingKind::Channel(channel);
+            let shared = |(ring, cpu)| Arc::new(CpuRing { ring, cpu, kind });
+            (self.new_rings).extend(rings.into_iter().zip(cpus).map(shared));
+        }
+        Ok(())
+    }
+
+    pub(super) fn hand_over_rings(&mut self, drain: &Drain) -> Result<()> {
+        self.new_rings
+            .drain(..)
+            .try_for_each(|ring| drain.add(ring))
+    }
+
+    pub(super) fn follow_cgroups(&mut self) -> Result<()> {
+        if let Some(cgroups) = self.targets.changed_cgroups() {
+            self.bpf.set_cgroups(&cgroups);
+            self.bpf.mark_existing_tasks()?;
+        }
+        Ok(())
+    }
+
+    /// The CPUs that have come online since the last call, and lack our perf events.
+    pub(super) fn newly_online(&mut self) -> Option<CpuSet> {
+        // It can fail for want of a descriptor, and the next look will do.
+        let online = CpuSet::online(&self.roots.sysfs).ok()?;
+        // A CPU that goes offline loses its own perf events, but not those of tasks.
+        let bare = online.without(if self.targets.scope.is_per_cpu() {
+            &self.online
+        } else {
+            &self.ever_online
+        });
+        let gone = std::mem::replace(&mut self.online, online).without(&self.online);
+        if !gone.is_empty() {
+            log::info!("CPU {gone} is offline");
+        }
+        (!bare.is_empty()).then_some(bare)
+    }
+
+    /// Until a new CPU has its rings, its hits count as lost.
+    pub(super) fn add_cpus(&mut self, cpus: &CpuSet) -> Result<()> {
+        self.ever_online = self.ever_online.iter().chain(cpus.iter()).collect();
+        self.add_rings()?;
+        self.open_side_band(cpus)?;
+        log::info!("CPU {cpus} is online");
+        Ok(())
+    }
+}
+
+fn load_options(
+    options: &AttachOptions,
+    scope: &Scope,
+    plan: &RecordingPlan,
+    catalog: &mut HostCatalog,
+) -> Result<LoadOptions> {
+    let roots = &options.roots;
+    let namespaced = !Procfs(roots.procfs.clone()).is_host_pid_namespace();
+    let grows = options.can_change || catalog.probes.is_searching();
+    // The header that every record starts with is 8 bytes, except in some vendors' kernels.
+    let syscalls = catalog.format("raw_syscalls:sys_enter").ok();
+    let syscall_id_at = syscalls.and_then(|format| Some(format.field("id")?.offset as u32));
+    Ok(LoadOptions {
+        scope: scope.mode() | if namespaced { mode::NAMESPACED } else { 0 },
+        cpus: CpuSet::possible(&roots.sysfs)?
+            .iter()
+            .next_back()
+            .map_or(1, |last| last + 1),
+        probes: grows || plan.rules.iter().any(probes::are_in),
+        syscall_id_at: syscall_id_at.unwrap_or(8),
+        offsets: btf::offsets(&roots.sysfs)?,
+    })
+}
