@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 
-use super::RootArgs;
 use crate::doctor;
+use crate::host::HostRoots;
 
 /// Show what this host allows, and the fix for what it does not
 #[derive(Args)]
@@ -15,7 +15,7 @@ pub struct DoctorArgs {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    roots: RootArgs,
+    roots: HostRoots,
 }
 
 pub fn run(DoctorArgs { json, roots }: DoctorArgs) -> Result<ExitCode> {

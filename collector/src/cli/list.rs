@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 
-use super::RootArgs;
-use super::select::parse_rule;
+use super::Usage;
+use crate::host::HostRoots;
 use crate::plan::scope::Scope;
 use crate::spec::rule::RuleText;
 use crate::views::list;
@@ -34,7 +34,7 @@ pub struct ListArgs {
     #[arg(value_name = "COMMAND", last = true, conflicts_with = "pid")]
     command: Vec<OsString>,
     #[command(flatten)]
-    roots: RootArgs,
+    roots: HostRoots,
 }
 
 pub fn run(args: ListArgs) -> Result<ExitCode> {
@@ -51,8 +51,8 @@ pub fn run(args: ListArgs) -> Result<ExitCode> {
         exclude: args.exclude,
         ..RuleText::default()
     };
-    let (request, roots) = (parse_rule(&rule)?, args.roots.roots());
-    let entries = list::select(request, args.patterns.is_empty(), &roots, &scope)?;
+    let request = rule.parse().map_err(Usage::from)?;
+    let entries = list::select(request, args.patterns.is_empty(), &args.roots, &scope)?;
     if args.json {
         super::print_line(list::json(&entries, args.fields))?;
     } else if !entries.is_empty() {

@@ -1,20 +1,17 @@
 //! Turns flags into calls, one file a command.
 
 mod annotate;
-mod build_ids;
-pub mod control;
 mod ctl;
 mod doctor;
 mod evlist;
 mod export;
 pub mod input;
 mod list;
-pub mod output;
 mod perf_compat;
-pub mod record;
+mod record;
 mod report;
+mod rules;
 mod script;
-mod select;
 mod serve;
 mod stat;
 mod trace;
@@ -22,13 +19,11 @@ mod trace;
 use std::ffi::OsString;
 use std::fmt;
 use std::io::{self, ErrorKind, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use log::LevelFilter;
 
-use crate::host::HostRoots;
 use crate::text::Usage;
 
 /// A Linux event collector that decides in the kernel which events to keep.
@@ -63,36 +58,6 @@ enum Command {
     Serve(serve::ServeArgs),
     Ctl(ctl::CtlArgs),
     Doctor(doctor::DoctorArgs),
-}
-
-/// Where the host's trees are.
-#[derive(Args, Clone, Debug)]
-#[command(next_help_heading = "Host")]
-pub struct RootArgs {
-    /// Where tracefs is [default: wherever it is mounted, or a private mount]
-    #[arg(long, value_name = "DIR")]
-    pub tracefs: Option<PathBuf>,
-    /// Where sysfs is
-    #[arg(long, value_name = "DIR", default_value = "/sys")]
-    pub sysfs: PathBuf,
-    /// Where procfs is
-    #[arg(long, value_name = "DIR", default_value = "/proc")]
-    pub procfs: PathBuf,
-}
-
-impl RootArgs {
-    pub fn roots(&self) -> HostRoots {
-        let Self {
-            tracefs,
-            sysfs,
-            procfs,
-        } = self.clone();
-        HostRoots {
-            tracefs,
-            sysfs,
-            procfs,
-        }
-    }
 }
 
 /// Prints `text` and a newline. A reader that has left is no error.

@@ -10,9 +10,11 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Arg, ArgAction, Args, value_parser};
 use serde_json::json;
 
-use super::control::ControlArgs;
-use super::select::{RuleArgs, ScopeArgs};
-use super::{RootArgs, Usage};
+use super::Usage;
+use super::rules::RuleArgs;
+use crate::host::HostRoots;
+use crate::plan::scope::Scope;
+use crate::runner::options::ControlArgs;
 use crate::spec::rule::RuleText;
 use crate::stat::{self, StatLayout, StatOptions};
 
@@ -41,7 +43,7 @@ pub struct StatArgs {
     #[arg(long, value_name = "MS", value_parser = value_parser!(u32).range(1..))]
     timeout: Option<u32>,
     /// Run the command N times, or with 0 until stopped, and print the means and their errors
-    #[arg(short, long, value_name = "N", requires = "command", conflicts_with_all = ["interval_print", "timeout", "pid", "tid"])]
+    #[arg(short, long, value_name = "N", requires = "command", conflicts_with_all = ["interval_print", "timeout", "pids", "tids"])]
     repeat: Option<usize>,
     /// Print rows with this between their fields
     #[arg(short = 'x', long, value_name = "SEP", conflicts_with = "json", value_parser = NonEmptyStringValueParser::new())]
@@ -61,16 +63,16 @@ pub struct StatArgs {
     #[command(flatten)]
     rules: RuleArgs,
     #[command(flatten)]
-    scope: ScopeArgs,
+    scope: Scope,
     #[command(flatten)]
     control: ControlArgs,
     #[command(flatten)]
-    roots: RootArgs,
+    roots: HostRoots,
 }
 
 /// These come with the flags that `record` shares, and are refused with a reason.
 fn hide_unusable(flag: Arg) -> Arg {
-    let unusable = ["loglevel", "loglevel_only", "channel", "comm", "pod"];
+    let unusable = ["loglevel", "loglevel-only", "channel", "comms", "pod"];
     let is_unusable = unusable.contains(&flag.get_id().as_str());
     flag.hide(is_unusable)
 }
@@ -79,6 +81,7 @@ pub fn run(args: StatArgs) -> Result<ExitCode> {
     if args.verbose > 0 {
         log::set_max_level(log::LevelFilter::Debug);
     }
+    args.scope.check().map_err(Usage::from)?;
     let milliseconds = |count: Option<u32>| count.map(|count| Duration::from_millis(count.into()));
     let options = StatOptions {
         rules: match args.null {
@@ -86,8 +89,8 @@ pub fn run(args: StatArgs) -> Result<ExitCode> {
             false => args.rules.requests()?,
         },
         detailed: args.detailed,
-        scope: args.scope.scope()?,
-        roots: args.roots.roots(),
+        scope: args.scope,
+        roots: args.roots,
         control: args.control.options(),
         by_cpu: args.no_aggr,
         interval: milliseconds(args.interval_print),

@@ -29,7 +29,7 @@ impl KeyLocation {
 /// A key and its value.
 pub struct TomlEntry<'a> {
     pub key: &'a str,
-    pub origin: KeyLocation,
+    pub location: KeyLocation,
     pub value: &'a DeValue<'a>,
 }
 
@@ -43,8 +43,8 @@ impl<'a> TomlDocument<'a> {
             .count()
     }
 
-    /// The origin of something called `name` at byte `offset`.
-    pub fn origin(&self, offset: usize, name: &str) -> KeyLocation {
+    /// The location of something called `name` at byte `offset`.
+    pub fn location(&self, offset: usize, name: &str) -> KeyLocation {
         KeyLocation(format!(
             "{}:{}: {}",
             self.path.display(),
@@ -64,7 +64,7 @@ impl<'a> TomlDocument<'a> {
                     .nth(self.line(offset) - 1)
                     .unwrap_or_default()
                     .trim();
-                self.origin(offset, &line[..line.floor_char_boundary(60)])
+                self.location(offset, &line[..line.floor_char_boundary(60)])
                     .fault(error.message())
             })
     }
@@ -75,7 +75,7 @@ impl<'a> TomlDocument<'a> {
         pairs.sort_by_key(|(key, _)| key.span().start);
         let entries = pairs.into_iter().map(|(key, value)| TomlEntry {
             key: key.get_ref(),
-            origin: self.origin(key.span().start, &format!("{prefix}{}", key.get_ref())),
+            location: self.location(key.span().start, &format!("{prefix}{}", key.get_ref())),
             value: value.get_ref(),
         });
         entries.collect()
@@ -94,7 +94,7 @@ fn scalar(value: &DeValue) -> Option<String> {
 
 impl<'a> TomlEntry<'a> {
     fn mistyped(&self, expected: &str) -> Error {
-        self.origin.fault(format_args!(
+        self.location.fault(format_args!(
             "expected {expected}, not this {}",
             self.value.type_str()
         ))
@@ -104,11 +104,11 @@ impl<'a> TomlEntry<'a> {
     pub fn unknown<'k>(&self, known: impl IntoIterator<Item = &'k str>) -> Error {
         let known: Vec<&str> = known.into_iter().collect();
         match did_you_mean(self.key, known.iter().copied()) {
-            near if near.is_empty() => self.origin.fault(format_args!(
+            near if near.is_empty() => self.location.fault(format_args!(
                 "unknown key; the keys here are {}",
                 known.join(", ")
             )),
-            near => self.origin.fault(format_args!("unknown key{near}")),
+            near => self.location.fault(format_args!("unknown key{near}")),
         }
     }
 

@@ -1,10 +1,10 @@
-//! The config file of `serve`.
+//! Reads the config file of `serve` into the options that flags fill.
 
 mod document;
-mod flags;
-mod reload;
+mod keys;
 mod rules;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -12,25 +12,38 @@ use std::path::Path;
 use anyhow::{Context, Error, Result, ensure};
 use log::LevelFilter;
 
+pub use self::document::KeyLocation;
 use self::document::{TomlDocument, TomlEntry};
-pub use self::flags::Flags;
-pub use self::reload::Reloader;
-use crate::logging::{self, Format};
+use self::keys::ValueForm;
+pub(crate) use self::keys::options;
+pub use self::keys::{ConfigKey, OptionField, Options};
+use crate::logging::Format;
 use crate::spec::rule::RuleRequest;
+
+/// The tables whose keys stand for flags.
+const TABLES: [&str; 6] = ["target", "record", "output", "control", "metrics", "host"];
 
 /// The largest file, in bytes.
 const MAX_SIZE: u64 = 1 << 20;
 
 /// What a file says.
 pub struct Config {
-    pub flags: Flags,
-    log_format: Format,
-    log_level: LevelFilter,
-    rules: Vec<rules::ConfigRule>,
+    pub assignments: Vec<KeyAssignment>,
+    pub rules: Vec<rules::ConfigRule>,
+    pub log_format: Format,
+    pub log_level: LevelFilter,
+}
+
+/// A key that stands for a flag, as the file sets it. `false` and `[]` set nothing.
+pub struct KeyAssignment {
+    pub key: &'static str,
+    pub location: KeyLocation,
+    pub words: Vec<String>,
 }
 
 impl Config {
-    pub fn load(path: &Path) -> Result<Self> {
+    /// Reads a file that may have the keys of `O`.
+    pub fn load<O: Options>(path: &Path) -> Result<Self> {
         let mut text = String::new();
         let read =
             File::open(path).and_then(|file| file.take(MAX_SIZE + 1).read_to_string(&mut text));
@@ -40,15 +53,13 @@ impl Config {
             "{} is larger than 1 MiB, the limit for a config file",
             path.display()
         );
-        Self::parse(&TomlDocument {
-            path,
-            text: &text.replace("\r\n", "\n"),
-        })
+        let text = &text.replace("\r\n", "\n");
+        Self::parse(&TomlDocument { path, text }, &O::default().keys())
     }
 
-    fn parse(document: &TomlDocument) -> Result<Self> {
+    fn parse(document: &TomlDocument, keys: &[ConfigKey]) -> Result<Self> {
         let mut config = Self {
-            flags: Flags::default(),
+            assignments: Vec::new(),
             log_format: Format::Text,
             log_level: LevelFilter::Info,
             rules: Vec::new(),
@@ -61,25 +72,45 @@ impl Config {
             match section.key {
                 "rule" => {
                     for (offset, table) in section.tables()? {
-                        let header = document.origin(offset, "rule");
+                        let header = document.location(offset, "rule");
                         config
                             .rules
                             .push(rules::read(document.entries(table, &prefix), &header)?);
                     }
                 }
                 "log" => entries()?.try_for_each(|entry| config.set_log(&entry))?,
-                table if flags::TABLES.contains(&table) => {
-                    entries()?.try_for_each(|entry| config.flags.add(table, entry))?
+                table if TABLES.contains(&table) => {
+                    entries()?.try_for_each(|entry| config.assign(entry, &prefix, keys))?
                 }
-                _ => return Err(section.unknown(flags::TABLES.into_iter().chain(["rule", "log"]))),
+                _ => return Err(section.unknown(TABLES.into_iter().chain(["rule", "log"]))),
             }
         }
-        ensure!(
-            config.flags.has_target(),
-            "{}: nothing to record; under [target], set pid, tid, cgroup, container, comm, pod, cpu or all-cpus",
-            document.path.display()
-        );
         Ok(config)
+    }
+
+    /// Takes `entry`, of the table whose keys start with `prefix`.
+    fn assign(&mut self, entry: TomlEntry, prefix: &str, keys: &[ConfigKey]) -> Result<()> {
+        let in_table = |key: &ConfigKey| key.name.strip_prefix(prefix);
+        let Some(key) = keys.iter().find(|key| in_table(key) == Some(entry.key)) else {
+            return Err(entry.unknown(keys.iter().filter_map(in_table)));
+        };
+        let words = match key.form {
+            ValueForm::Boolean => Vec::from_iter(entry.boolean()?.then(|| true.to_string())),
+            ValueForm::One => vec![entry.word()?],
+            ValueForm::Repeated => entry.words()?,
+            ValueForm::CommaList => {
+                Vec::from_iter(entry.words()?.into_iter().reduce(|a, b| a + "," + &b))
+            }
+        };
+        if !words.is_empty() {
+            let (key, location) = (key.name, entry.location);
+            self.assignments.push(KeyAssignment {
+                key,
+                location,
+                words,
+            });
+        }
+        Ok(())
     }
 
     fn set_log(&mut self, entry: &TomlEntry) -> Result<()> {
@@ -88,14 +119,14 @@ impl Config {
                 self.log_format = match entry.word()?.as_str() {
                     "text" => Format::Text,
                     "json" => Format::Json,
-                    _ => return Err(entry.origin.fault("the formats are text and json")),
+                    _ => return Err(entry.location.fault("the formats are text and json")),
                 }
             }
             "level" => {
                 let level = entry.word()?.parse();
                 self.log_level = level.map_err(|_| {
                     entry
-                        .origin
+                        .location
                         .fault("the levels are error, warn, info and debug")
                 })?;
             }
@@ -104,29 +135,59 @@ impl Config {
         Ok(())
     }
 
-    /// Has later diagnostics written as `[log]` says.
-    pub fn apply_log(&self) {
-        logging::set_format(self.log_format);
-        log::set_max_level(self.log_level);
+    /// The options that the file gives, as if it lacked the key `without`.
+    pub fn options<O: Options>(&self, without: Option<&str>) -> Result<O> {
+        let mut options = O::default();
+        let mut keys = options.keys();
+        for given in self
+            .assignments
+            .iter()
+            .filter(|given| Some(given.key) != without)
+        {
+            for key in keys.iter_mut().filter(|key| key.name == given.key) {
+                let set = given.words.iter().try_for_each(|word| key.set(word));
+                set.map_err(|error| given.location.fault(error))?;
+            }
+        }
+        Ok(options)
     }
 
-    pub fn rules(&self) -> Vec<RuleRequest> {
+    pub fn requests(&self) -> Vec<RuleRequest> {
         self.rules.iter().map(|rule| rule.request.clone()).collect()
     }
 
-    /// The line and key at which `plan` begins to refuse the rules, with its reason.
-    fn refused_key(&self, mut plan: impl FnMut(&[RuleRequest]) -> Result<()>) -> Option<Error> {
-        let mut rules = self.rules();
-        let counts: Vec<usize> = (1..=rules.len()).collect();
-        let accepted = counts.partition_point(|&count| plan(&rules[..count]).is_ok());
-        rules.truncate(accepted + 1);
-        self.rules
-            .get(accepted)?
-            .stages
-            .iter()
-            .find_map(|(origin, stage)| {
-                rules[accepted] = stage.clone();
-                plan(&rules).err().map(|error| origin.fault(error))
-            })
+    /// The keys whose values differ between the two files.
+    pub fn differences(&self, other: &Self) -> Vec<&'static str> {
+        let [ours, theirs] = [self, other].map(|config| {
+            BTreeSet::from_iter(
+                config
+                    .assignments
+                    .iter()
+                    .map(|given| (given.key, &given.words)),
+            )
+        });
+        let mut keys = Vec::from_iter(ours.symmetric_difference(&theirs).map(|&(key, _)| key));
+        keys.dedup();
+        keys
     }
+}
+
+/// `text` with each long flag of `O` in it replaced by its key.
+pub fn flags_as_keys<O: Options>(text: &str) -> String {
+    let command = O::augment_args(clap::Command::default());
+    let mut options = O::default();
+    let keys = options.keys();
+    let rename = |word: &str| {
+        let flag = word.trim_matches(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+        let long = flag.strip_prefix("--")?;
+        let arg = command
+            .get_arguments()
+            .find(|arg| arg.get_long() == Some(long))?;
+        let key = keys.iter().find(|key| arg.get_id() == key.flag_id)?;
+        Some(word.replace(flag, key.name))
+    };
+    let words = text
+        .split(' ')
+        .map(|word| rename(word).unwrap_or_else(|| word.to_owned()));
+    words.collect::<Vec<_>>().join(" ")
 }

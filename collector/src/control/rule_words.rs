@@ -1,14 +1,16 @@
 //! `enable-event` and `disable-event`: LTTng's flags, turned into the words of our own rules.
 
 use anyhow::{Result, anyhow, bail, ensure};
-use clap::{Args, Parser};
+use clap::{ArgAction, CommandFactory, FromArgMatches, Parser};
 
 use super::command::{Command, RuleSet};
 use crate::spec::rule::{RuleText, TracingDomain};
+use crate::spec::rule_flags::{RULE_FLAGS, Repetition, RuleFlag};
 use crate::spec::{EventKind, EventListItem, parse_events, split_list};
 
 /// Which events a command is about.
-#[derive(Args)]
+#[derive(Parser)]
+#[command(no_binary_name = true, disable_help_flag = true)]
 struct EventSelection {
     #[arg(short, long, conflicts_with = "userspace")]
     kernel: bool,
@@ -16,47 +18,42 @@ struct EventSelection {
     userspace: bool,
     #[arg(short, long, alias = "all-events")]
     all: bool,
-    #[arg(short, long)]
-    channel: Option<String>,
     #[arg(long)]
     tracepoint: bool,
     patterns: Vec<String>,
 }
 
-#[derive(Parser)]
-#[command(no_binary_name = true, disable_help_flag = true)]
-struct EnableEvent {
-    #[command(flatten)]
-    selection: EventSelection,
-    #[arg(short = 'x', long)]
-    exclude: Vec<String>,
-    #[arg(short, long)]
-    filter: Option<String>,
-    #[arg(long)]
-    loglevel: Option<String>,
-    #[arg(long)]
-    loglevel_only: Option<String>,
-}
-
-#[derive(Parser)]
-#[command(no_binary_name = true, disable_help_flag = true)]
-struct DisableEvent {
-    #[command(flatten)]
-    selection: EventSelection,
-}
-
-fn flags<T: Parser>(arguments: &[&str]) -> Result<T> {
-    T::try_parse_from(arguments).map_err(|error| {
-        // The rest is a usage text for a program, which this is not.
+/// Parses the words of a command that takes those rule flags for which `takes` holds.
+fn parse_words(
+    words: &[&str],
+    takes: fn(&&RuleFlag) -> bool,
+) -> Result<(EventSelection, RuleText)> {
+    let flags = || RULE_FLAGS.iter().filter(takes);
+    let args = flags().map(|flag| {
+        flag.arg()
+            .short(flag.lttng_short)
+            .action(match flag.repetition {
+                Repetition::List => ArgAction::Append,
+                _ => ArgAction::Set,
+            })
+    });
+    let matches = EventSelection::command()
+        .args(args)
+        .try_get_matches_from(words);
+    let matches = matches.map_err(|error| {
+        // The other lines are a usage text for a program, which this is not.
         let text = error.to_string();
-        anyhow!(
-            "{}",
-            text.lines()
-                .next()
-                .unwrap_or_default()
-                .trim_start_matches("error: ")
-        )
-    })
+        let first_line = text.lines().next().unwrap_or_default();
+        anyhow!("{}", first_line.trim_start_matches("error: "))
+    })?;
+    let selection = EventSelection::from_arg_matches(&matches)?;
+    let mut rule = RuleText::of(selection.events()?);
+    for flag in flags() {
+        for value in matches.get_many::<String>(flag.name).into_iter().flatten() {
+            (flag.add)(&mut rule, value.clone());
+        }
+    }
+    Ok((selection, rule))
 }
 
 /// Under `-u`, `provider:name` is what `-e` writes as `usdt:provider:name`.
@@ -118,23 +115,8 @@ impl EventSelection {
 }
 
 pub fn enable_event(arguments: &[&str]) -> Result<Command> {
-    let EnableEvent {
-        selection,
-        exclude,
-        filter,
-        loglevel,
-        loglevel_only,
-    } = flags(arguments)?;
-    let (events, channel) = (selection.events()?, selection.channel.clone());
-    let mut rule = RuleText {
-        events,
-        exclude,
-        filter,
-        loglevel,
-        loglevel_only,
-        channel,
-    }
-    .parse()?;
+    let (selection, text) = parse_words(arguments, |_| true)?;
+    let mut rule = text.parse()?;
     ensure!(
         !selection.kernel || rule.domain == TracingDomain::Kernel,
         "probes in programs are enabled with -u, not -k"
@@ -165,11 +147,12 @@ pub fn enable_event(arguments: &[&str]) -> Result<Command> {
 }
 
 pub fn disable_event(arguments: &[&str]) -> Result<Command> {
-    let DisableEvent { selection } = flags(arguments)?;
-    let rule = RuleText::of(selection.events()?).parse()?;
+    let (selection, mut text) = parse_words(arguments, |flag| flag.name == "channel")?;
+    let channel = text.channel.take();
+    let rule = text.parse()?;
     Ok(Command::DisableEvent {
         domain: rule.domain,
-        channel: selection.channel,
+        channel,
         items: (!selection.all).then(|| rule.items.into_iter().map(in_kernel).collect()),
     })
 }

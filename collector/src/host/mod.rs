@@ -13,11 +13,31 @@ pub mod users;
 
 use std::path::PathBuf;
 
-/// Where the host's trees are.
-#[derive(Clone, Debug, PartialEq)]
-pub struct HostRoots {
-    /// `None` is wherever it is mounted, or a private mount.
-    pub tracefs: Option<PathBuf>,
-    pub sysfs: PathBuf,
-    pub procfs: PathBuf,
+use crate::config::options;
+
+options! {
+    /// Where the host's trees are.
+    #[derive(PartialEq)]
+    #[command(next_help_heading = "Host")]
+    pub struct HostRoots {
+        /// Where tracefs is [default: wherever it is mounted, or a private mount]
+        #[arg(long, value_name = "DIR")]
+        pub tracefs: Option<PathBuf> => key("host.tracefs"),
+        /// Where sysfs is
+        #[arg(long, value_name = "DIR", default_value = "/sys")]
+        pub sysfs: PathBuf => key("host.sysfs"),
+        /// Where procfs is
+        #[arg(long, value_name = "DIR", default_value = "/proc")]
+        pub procfs: PathBuf => key("host.procfs"),
+    }
+}
+
+impl Default for HostRoots {
+    fn default() -> Self {
+        Self {
+            tracefs: None,
+            sysfs: "/sys".into(),
+            procfs: "/proc".into(),
+        }
+    }
 }

@@ -6,28 +6,52 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use collector_ebpf::scope::{MAX_CGROUPS, MAX_COMM_PATTERNS, MAX_SEEDS, mode};
 
+use crate::config::options;
 use crate::host::cpus::CpuSet;
 use crate::spec::Pattern;
 
-/// The targets add up. `cpus` narrows them all.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Scope {
-    /// To launch. It is a target only when there is no other; else it only times the run.
-    pub command: Vec<OsString>,
-    /// `NAME`, `UID` or `UID:GID`, to launch the command as.
-    pub user: Option<String>,
-    pub all: bool,
-    pub cpus: Option<CpuSet>,
-    pub pids: Vec<u32>,
-    /// Whether `pids` bring the descendants that they have already.
-    pub with_children: bool,
-    pub tids: Vec<u32>,
-    pub cgroups: Vec<PathBuf>,
-    pub containers: Vec<String>,
-    pub comms: Vec<Pattern>,
-    /// Every process of our PID namespace, outside our own container.
-    pub pod: bool,
-    pub no_inherit: bool,
+options! {
+    /// The targets add up. `cpus` narrows them all.
+    #[derive(Default, PartialEq)]
+    #[command(next_help_heading = "Scope")]
+    pub struct Scope {
+        /// Every task on the host [default, with no command or other target]
+        #[arg(short, long = "all-cpus")]
+        pub all: bool => key("target.all-cpus"),
+        /// Only on these CPUs, such as 0-3,5
+        #[arg(short = 'C', long = "cpu", value_name = "CPUS")]
+        pub cpus: Option<CpuSet> => comma_list("target.cpu"),
+        /// These processes, with their threads and new children
+        #[arg(short, long = "pid", value_name = "PIDS", value_delimiter = ',')]
+        pub pids: Vec<u32> => comma_list("target.pid"),
+        /// With -p, also the descendants that exist already
+        #[arg(long)]
+        pub with_children: bool => key("target.with-children"),
+        /// These threads alone
+        #[arg(short, long = "tid", value_name = "TIDS", value_delimiter = ',')]
+        pub tids: Vec<u32> => comma_list("target.tid"),
+        /// These cgroups (v2) and their descendants, also if they appear later
+        #[arg(short = 'G', long = "cgroup", value_name = "CGROUPS", value_delimiter = ',')]
+        pub cgroups: Vec<PathBuf> => comma_list("target.cgroup"),
+        /// These containers, by the ids that their runtime shows
+        #[arg(long = "container", value_name = "IDS", value_delimiter = ',')]
+        pub containers: Vec<String> => comma_list("target.container"),
+        /// Processes whose names match, also if they start later (may repeat)
+        #[arg(long = "comm", value_name = "PATTERN")]
+        pub comms: Vec<Pattern> => key("target.comm"),
+        /// Every process of this PID namespace, except those of our own container
+        #[arg(long)]
+        pub pod: bool => key("target.pod"),
+        /// Leave out threads and children that start later
+        #[arg(short = 'i', long)]
+        pub no_inherit: bool => key("target.no-inherit"),
+        /// Launch the command as this user
+        #[arg(long, value_name = "USER[:GROUP]")]
+        pub user: Option<String>,
+        /// A command to launch. Beside another target it only times the run
+        #[arg(value_name = "COMMAND", trailing_var_arg = true, help_heading = None)]
+        pub command: Vec<OsString>,
+    }
 }
 
 impl Scope {

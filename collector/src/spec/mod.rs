@@ -11,6 +11,7 @@ mod loglevel;
 mod modifiers;
 mod pattern;
 pub mod rule;
+pub mod rule_flags;
 mod terms;
 
 pub use error::SyntaxError;

@@ -1,0 +1,263 @@
+//! The options of `record`, `trace` and `serve`, and the [`Settings`] that follow from them. Each
+//! field declares a flag and its key in the config file.
+
+mod build_ids;
+mod control;
+mod output;
+mod values;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use log::LevelFilter;
+
+use self::build_ids::BuildIdArgs;
+pub use self::control::ControlArgs;
+use self::output::OutputArgs;
+use self::values::{SampleFrequency, SamplePeriod};
+use super::outcome::FinalReport;
+use super::{Destination, Settings};
+use crate::attach::samplers::default_event;
+use crate::capture::build_ids::BuildIdMode;
+use crate::config::options;
+use crate::control::{ControlEndpoint, SighupAction};
+use crate::host::HostRoots;
+use crate::host::pmu::PerfSysctls;
+use crate::plan::event::EventDefaults;
+use crate::plan::ring_size::RingSize;
+use crate::plan::scope::Scope;
+use crate::spec::CallGraph;
+use crate::spec::rule::RuleRequest;
+use crate::text::Usage;
+
+options! {
+    /// The options of `record` and `serve`.
+    #[derive(Default)]
+    pub struct RecordOptions {
+        #[command(flatten)]
+        pub common: CommonOptions => flatten,
+        #[command(flatten)]
+        pub output: OutputArgs => flatten,
+        /// Write records within 10 ms, not 100 ms
+        #[arg(long)]
+        no_buffering: bool => key("record.no-buffering"),
+        /// Open nothing, and show the groups and which rule admits or excludes each event
+        #[arg(long)]
+        pub dry_run: bool,
+        /// Print --dry-run's answer as JSON
+        #[arg(long, requires = "dry_run")]
+        pub json: bool,
+        #[command(flatten)]
+        build_ids: BuildIdArgs => flatten,
+        /// Do not name BPF programs, whose records older readers such as AutoFDO 0.19 refuse
+        #[arg(long)]
+        no_bpf_event: bool,
+        /// Accepted as in perf: tracepoints always have their raw records
+        #[arg(short = 'R', long, hide = true)]
+        raw_samples: bool,
+        /// Accepted as in perf: the clock is always the monotonic one
+        #[arg(short = 'k', long, hide = true, ignore_case = true, value_parser = ["mono", "monotonic", "CLOCK_MONOTONIC", "1"])]
+        clockid: Option<String>,
+    }
+}
+
+options! {
+    /// The options that `trace` shares with `record`.
+    #[derive(Default)]
+    pub struct CommonOptions {
+        /// Keep one hit, or take one sample, in every N
+        #[arg(short = 'c', long, value_name = "N")]
+        count: Option<SamplePeriod> => key("record.count"),
+        /// Take this many samples a second, or the kernel's max. It does not apply to tracepoints
+        #[arg(short = 'F', long, value_name = "HZ")]
+        freq: Option<SampleFrequency> => key("record.freq"),
+        /// Record stacks, by frame pointers
+        #[arg(short = 'g')]
+        stacks: bool,
+        /// Record stacks by fp, or by dwarf[,BYTES] for code without frame pointers
+        #[arg(long, value_name = "METHOD")]
+        call_graph: Option<CallGraph> => key("record.call-graph"),
+        #[command(flatten)]
+        pub scope: Scope => flatten,
+        #[command(flatten)]
+        control: ControlArgs => flatten,
+        #[command(flatten)]
+        roots: HostRoots => flatten,
+        #[command(flatten)]
+        run: RunOptions => flatten,
+    }
+}
+
+options! {
+    #[derive(Default)]
+    #[command(next_help_heading = "Run")]
+    pub struct RunOptions {
+        /// Each CPU's ring, in pages or as a size such as 8M [default: to fit the memory, up to 32M]
+        #[arg(short, long, value_name = "SIZE")]
+        mmap_pages: Option<RingSize> => key("record.mmap-pages"),
+        /// Write the ledger to this file, as JSON
+        #[arg(long, value_name = "FILE")]
+        summary: Option<PathBuf> => key("output.summary"),
+        /// Exit with 1 if an event was lost
+        #[arg(long)]
+        fail_on_loss: bool => key("record.fail-on-loss"),
+        /// Wait for the kernel to detach, instead of leaving that to a helper process
+        #[arg(long)]
+        wait_teardown: bool => key("record.wait-teardown"),
+        /// Print only warnings and errors
+        #[arg(short, long, conflicts_with = "verbose")]
+        quiet: bool,
+        /// Also print diagnostics, those of the kernel programs among them
+        #[arg(short, long)]
+        verbose: bool,
+    }
+}
+
+impl CommonOptions {
+    fn frequency(&self) -> Result<Option<u64>> {
+        let hertz = |frequency| match frequency {
+            SampleFrequency::Hertz(hertz) => Ok(hertz.get()),
+            SampleFrequency::Max => PerfSysctls::load(&self.roots.procfs)
+                .max_sample_rate
+                .context(
+                    "cannot read kernel.perf_event_max_sample_rate; give the frequency as a number",
+                ),
+        };
+        self.freq.map(hertz).transpose()
+    }
+
+    /// Gives `settings` perf's default event, if they have no rule and should not wait for one.
+    /// `may_open` allows a trial of that event.
+    pub fn add_default_event(&self, settings: &mut Settings, may_open: bool) -> Result<()> {
+        // A socket's client adds rules. perf's own clients, on FIFOs, expect its default event.
+        let is_socket = |endpoint| matches!(endpoint, &ControlEndpoint::Socket(_));
+        let waits = self.freq.is_none() && settings.control.endpoints.iter().any(is_socket);
+        if settings.rules.is_empty() && !waits {
+            let (rule, why) = default_event(&settings.roots, may_open)?;
+            (settings.rules, settings.fallback) = (vec![rule], why);
+        }
+        Ok(())
+    }
+
+    pub fn settings(&self, rules: Vec<RuleRequest>, destination: Destination) -> Result<Settings> {
+        self.scope.check().map_err(Usage::from)?;
+        Ok(Settings {
+            rules,
+            triggers: Vec::new(),
+            fallback: None,
+            defaults: EventDefaults {
+                period: self.count.map(|period| period.0.get()),
+                frequency: self.frequency()?,
+                call_graph: self
+                    .call_graph
+                    .or(self.stacks.then_some(CallGraph::FramePointer)),
+            },
+            scope: self.scope.clone(),
+            roots: self.roots.clone(),
+            destination,
+            build_ids: BuildIdMode::Off,
+            bpf_names: true,
+            control: self.control.options(),
+            hangup: SighupAction::Stop,
+            ring_size: self.run.mmap_pages,
+            prompt: false,
+            status_line: !self.run.quiet,
+            wait_teardown: self.run.wait_teardown,
+        })
+    }
+
+    pub fn set_log_level(&self) {
+        match (self.run.quiet, self.run.verbose) {
+            (true, _) => log::set_max_level(LevelFilter::Warn),
+            (_, true) => log::set_max_level(LevelFilter::Debug),
+            _ => {}
+        }
+    }
+
+    pub fn final_report(&self) -> Result<FinalReport> {
+        FinalReport::new(self.run.summary.as_deref(), self.run.fail_on_loss)
+    }
+}
+
+impl RecordOptions {
+    pub fn settings(&self, rules: Vec<RuleRequest>) -> Result<Settings> {
+        let output = self.output.options()?;
+        let absolute = |path: &PathBuf| std::path::absolute(path).ok();
+        let summary = self.common.run.summary.as_ref();
+        if !output.is_stream()
+            && summary.is_some_and(|path| absolute(path) == absolute(&output.path))
+        {
+            bail!(Usage(
+                "--summary would replace the recording; name another file".into()
+            ));
+        }
+        Ok(Settings {
+            triggers: self.output.triggers()?,
+            prompt: self.no_buffering,
+            bpf_names: !self.no_bpf_event,
+            build_ids: self.build_ids.mode(),
+            ..self.common.settings(rules, Destination::Output(output))?
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, FromArgMatches};
+
+    use super::*;
+    use crate::config::{Config, Options};
+
+    fn from_flags(flags: &str) -> RecordOptions {
+        let command = RecordOptions::augment_args(clap::Command::default().no_binary_name(true));
+        let matches = command.try_get_matches_from(flags.split_whitespace());
+        RecordOptions::from_arg_matches(&matches.unwrap()).unwrap()
+    }
+
+    fn from_toml(text: &str) -> Result<RecordOptions> {
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, text)?;
+        Config::load::<RecordOptions>(file.path())?.options(None)
+    }
+
+    #[test]
+    fn keys_and_flags_fill_the_same_options() {
+        for (toml, flags) in [
+            ("", ""),
+            ("target.pod = false\ntarget.cpu = []", ""),
+            (
+                "target.pid = [1, '2,3']\ntarget.cpu = [0, '2-3']",
+                "-p 1,2,3 -C 0,2-3",
+            ),
+            (
+                "target.comm = ['a*', 'b']\ntarget.pod = true",
+                "--comm a* --comm b --pod",
+            ),
+            ("record.count = 0x10\nhost.sysfs = 's'", "-c 16 --sysfs s"),
+            (
+                "control.delay = -1\nmetrics.listen = 80",
+                "-D -1 --metrics 80",
+            ),
+            (
+                "output.switch-output = ['1M', '1h']",
+                "--switch-output 1M,1h",
+            ),
+        ] {
+            let (ours, theirs) = (from_toml(toml).unwrap(), from_flags(flags));
+            assert_eq!(format!("{ours:?}"), format!("{theirs:?}"));
+        }
+    }
+
+    #[test]
+    fn a_file_can_reach_every_key() {
+        for key in RecordOptions::default().keys() {
+            let error = from_toml(&format!("{} = 1.5", key.name)).unwrap_err();
+            assert!(
+                error
+                    .to_string()
+                    .contains(&format!(":1: {}: expected", key.name)),
+                "{error}"
+            );
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! `perfsieve trace`: a recording whose output is the printer of `script`.
+
+use std::process::ExitCode;
+use std::{io, thread};
+
+use anyhow::{Result, anyhow};
+
+use super::options::CommonOptions;
+use super::{Destination, Settings};
+use crate::kernel::child;
+use crate::perfdata::Reader;
+use crate::spec::rule::RuleRequest;
+use crate::views::script::{self, ScriptOptions};
+
+pub fn run(
+    rules: Vec<RuleRequest>,
+    common: &CommonOptions,
+    mut options: ScriptOptions,
+) -> Result<ExitCode> {
+    let (records, pipe) = io::pipe()?;
+    let mut settings = Settings {
+        prompt: true,
+        status_line: false,
+        ..common.settings(rules, Destination::Printer(pipe.into()))?
+    };
+    common.add_default_event(&mut settings, true)?;
+    let report = common.final_report()?;
+    // Events would be lost while the printer waited for a server.
+    options.symbols.set_online(false);
+    let print = move || script::print(Reader::from_stream(records)?, io::stdout().lock(), &options);
+    let mut printer = None;
+    let outcome = super::run(settings, |_| {
+        printer = Some(
+            thread::Builder::new()
+                .name("perfsieve-print".into())
+                .spawn(print)?,
+        );
+        Ok(())
+    })?;
+    // The printer may be waiting for a reader that never reads.
+    if let Some(printer) = printer.filter(|_| outcome.is_complete()) {
+        child::die_of_stop_signals();
+        printer
+            .join()
+            .map_err(|_| anyhow!("the printer failed"))??;
+    }
+    report.report(outcome)
+}

@@ -1,0 +1,84 @@
+//! The flags that qualify a rule. Each row is a flag after `-e`, a key of `[[rule]]` and a flag of
+//! `enable-event`.
+
+use clap::Arg;
+
+use super::rule::RuleText;
+
+pub struct RuleFlag {
+    /// The long flag, and the key.
+    pub name: &'static str,
+    /// LTTng's short flag, which only control commands take.
+    pub lttng_short: Option<char>,
+    value_name: &'static str,
+    help: &'static str,
+    pub repetition: Repetition,
+    pub add: fn(&mut RuleText, String),
+}
+
+/// Whether one rule may have a flag several times.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Repetition {
+    Never,
+    /// Only after `-e`, as perf allows.
+    OnCommandLine,
+    /// Everywhere, and the key takes a list.
+    List,
+}
+
+impl RuleFlag {
+    pub fn arg(&self) -> Arg {
+        Arg::new(self.name)
+            .long(self.name)
+            .value_name(self.value_name)
+            .help(self.help)
+    }
+}
+
+pub const RULE_FLAGS: &[RuleFlag] = &[
+    RuleFlag {
+        name: "exclude",
+        lttng_short: Some('x'),
+        value_name: "PATTERNS",
+        help: "Leave these out of the -e before it",
+        repetition: Repetition::List,
+        add: |rule, patterns| rule.exclude.push(patterns),
+    },
+    RuleFlag {
+        name: "filter",
+        lttng_short: Some('f'),
+        value_name: "EXPR",
+        help: "Keep only the hits of the -e before it that pass, as in 'fd > 2 && comm ~ \"py*\"'",
+        repetition: Repetition::OnCommandLine,
+        add: |rule, filter| {
+            rule.filter = Some(match &rule.filter {
+                Some(first) => format!("({first}) && ({filter})"),
+                None => filter,
+            })
+        },
+    },
+    RuleFlag {
+        name: "loglevel",
+        lttng_short: None,
+        value_name: "LEVEL",
+        help: "Keep only the probes of the -e before it that are this severe or more",
+        repetition: Repetition::Never,
+        add: |rule, level| rule.loglevel = Some(level),
+    },
+    RuleFlag {
+        name: "loglevel-only",
+        lttng_short: None,
+        value_name: "LEVEL",
+        help: "Keep only the probes of the -e before it that have this level",
+        repetition: Repetition::Never,
+        add: |rule, level| rule.loglevel_only = Some(level),
+    },
+    RuleFlag {
+        name: "channel",
+        lttng_short: Some('c'),
+        value_name: "NAME",
+        help: "Give the -e before it rings of its own, under this name",
+        repetition: Repetition::Never,
+        add: |rule, name| rule.channel = Some(name),
+    },
+];
