@@ -1,9 +1,9 @@
 //! The checks on which single features depend.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::fs;
 
 use super::{CheckStatus, Finding, HostFacts, open_idle, required};
+use crate::host::kallsyms::{self, KallsymsLine};
 use crate::host::privilege::PrivilegedAction;
 use crate::kernel::event::ANY;
 use crate::spec::generic::GenericEvent;
@@ -67,15 +67,14 @@ pub fn kprobes(host: &HostFacts) -> Finding {
 }
 
 pub fn kernel_symbols(host: &HostFacts) -> Finding {
-    let Ok(kallsyms) = File::open(host.procfs.join("kallsyms")) else {
+    let function = |line: KallsymsLine| (line.kind == b'T').then_some(line.address);
+    let Ok(address) = kallsyms::find_map(host.procfs, function) else {
         return Finding::warn(
             "there is no kallsyms",
             "run a kernel built with CONFIG_KALLSYMS",
         );
     };
-    let mut lines = BufReader::new(kallsyms).lines().map_while(Result::ok);
-    let function = lines.find(|line| line.contains(" T "));
-    if function.is_some_and(|line| !line.trim_start_matches('0').starts_with(' ')) {
+    if address.is_some_and(|address| address != 0) {
         return Finding::ok("kallsyms shows addresses");
     }
     let fix = match host.sysctl("kptr_restrict").as_deref() {

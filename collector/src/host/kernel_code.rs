@@ -1,9 +1,10 @@
 //! Where the running kernel has code: its image, its modules and its BPF programs.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::fs;
 use std::ops::Range;
 use std::path::Path;
+
+use super::kallsyms::{self, KallsymsLine};
 
 const PAGE: u64 = 4096;
 /// `/proc/kallsyms` gives no sizes. The last symbol of a module is taken to be shorter than this.
@@ -25,39 +26,25 @@ pub struct KernelCode {
     pub bpf: Vec<CodeRegion>,
 }
 
-/// A line of `/proc/kallsyms`.
-struct KallsymsLine<'a> {
-    address: u64,
-    name: &'a str,
-    /// In brackets, or empty in the image.
-    module: &'a str,
-}
-
-impl<'a> KallsymsLine<'a> {
-    fn parse(line: &'a str) -> Option<Self> {
-        let mut words = line.split_ascii_whitespace();
-        Some(Self {
-            address: u64::from_str_radix(words.next()?, 16).ok()?,
-            name: words.nth(1)?,
-            module: words.next().unwrap_or_default(),
-        })
-    }
-}
-
 impl KernelCode {
     /// The image and the modules, each of which may reach to the next. It reads only the first
     /// lines of `kallsyms`. `None` if addresses are hidden from us.
     pub fn outline(procfs: &Path) -> Option<Self> {
-        let kallsyms = BufReader::new(File::open(procfs.join("kallsyms")).ok()?);
-        let mut lines = kallsyms.lines().map_while(Result::ok);
-        let first = lines.find(|line| line.ends_with(" _text") || line.ends_with(" _stext"))?;
-        let first = KallsymsLine::parse(&first).filter(|symbol| symbol.address != 0)?;
+        let text_start = |line: KallsymsLine| {
+            let mut names = ["_text", "_stext"].into_iter();
+            Some((
+                names.find(|name| name.as_bytes() == line.name)?,
+                line.address,
+            ))
+        };
+        let first = kallsyms::find_map(procfs, text_start).ok()?;
+        let (name, start) = first.filter(|&(_, address)| address != 0)?;
         let modules = fs::read_to_string(procfs.join("modules")).unwrap_or_default();
         let mut modules: Vec<CodeRegion> = modules.lines().filter_map(module).collect();
         modules.sort_by_key(|module| module.addresses.start);
         let mut image = CodeRegion {
-            addresses: first.address..u64::MAX,
-            name: format!("[kernel.kallsyms]{}", first.name),
+            addresses: start..u64::MAX,
+            name: format!("[kernel.kallsyms]{name}"),
         };
         // Since Linux 6.4 a module's size includes its data, which is not next to its text.
         let starts: Vec<u64> = modules.iter().map(|m| m.addresses.start).collect();
@@ -72,23 +59,22 @@ impl KernelCode {
         })
     }
 
-    /// Everything, each region cut to its symbols. The kernel takes some 50 ms to list those.
+    /// The same and the BPF programs, each region cut to its symbols. It reads all of `kallsyms`.
     pub fn survey(procfs: &Path) -> Option<Self> {
         let mut code = Self::outline(procfs)?;
         let text = fs::read(procfs.join("kallsyms")).ok()?;
-        let text = String::from_utf8_lossy(&text);
-        let mut symbols: Vec<KallsymsLine> = text.lines().filter_map(KallsymsLine::parse).collect();
+        let mut symbols = Vec::from_iter(kallsyms::parse(&text));
         symbols.sort_by_key(|symbol| symbol.address);
-        trim(&mut code.image.addresses, "", &symbols);
+        trim(&mut code.image.addresses, b"", &symbols);
         for module in &mut code.modules {
-            trim(&mut module.addresses, &module.name, &symbols);
+            trim(&mut module.addresses, module.name.as_bytes(), &symbols);
         }
         for (index, symbol) in symbols.iter().enumerate() {
-            if symbol.module == "[bpf]" {
+            if symbol.module == b"[bpf]" {
                 let next = symbols.get(index + 1).map_or(u64::MAX, |next| next.address);
                 code.bpf.push(CodeRegion {
                     addresses: symbol.address..next.min(symbol.address.saturating_add(PAGE)),
-                    name: symbol.name.to_owned(),
+                    name: String::from_utf8_lossy(symbol.name).into_owned(),
                 });
             }
         }
@@ -97,7 +83,7 @@ impl KernelCode {
 }
 
 /// Ends `addresses` soon after the symbols of `module` in it, and before those of any other.
-fn trim(addresses: &mut Range<u64>, module: &str, symbols: &[KallsymsLine]) {
+fn trim(addresses: &mut Range<u64>, module: &[u8], symbols: &[KallsymsLine]) {
     let before = |limit| symbols.partition_point(|symbol| symbol.address < limit);
     let inside = &symbols[before(addresses.start)..before(addresses.end)];
     let own = inside.iter().take_while(|s| s.module == module).count();

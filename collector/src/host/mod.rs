@@ -3,7 +3,9 @@
 pub mod btf;
 pub mod cgroup;
 pub mod cpus;
+pub mod kallsyms;
 pub mod kernel_code;
+pub mod maps;
 pub mod pmu;
 pub mod privilege;
 pub mod process;

@@ -9,26 +9,13 @@ use std::path::{Path, PathBuf};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
-use crate::perfdata::Inode;
+use super::maps::{self, MapsEntry};
 
 /// The inode of the host's PID namespace, which the kernel fixes.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 #[derive(Clone, Debug)]
 pub struct Procfs(pub PathBuf);
-
-/// An executable mapping.
-#[derive(Debug, PartialEq)]
-pub struct Region {
-    pub start: u64,
-    pub end: u64,
-    pub offset: u64,
-    pub protection: u32,
-    pub shared: bool,
-    pub inode: Inode,
-    /// Empty for anonymous memory.
-    pub path: Vec<u8>,
-}
 
 /// Whether a thread, if only a zombie, has this id in our PID namespace. It needs no descriptor.
 pub fn exists(tid: u32) -> bool {
@@ -137,7 +124,7 @@ impl Procfs {
         root.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
     }
 
-    pub fn executable_regions(&self, pid: u32) -> Result<Vec<Region>, ProcessAccessDenied> {
+    pub fn executable_regions(&self, pid: u32) -> Result<Vec<MapsEntry>, ProcessAccessDenied> {
         let file = match fs::read(live_directory(&self.0, pid).join("maps")) {
             Ok(file) => file,
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
@@ -149,8 +136,7 @@ impl Procfs {
             }
             Err(_) => Vec::new(),
         };
-        let lines = file.split(|&byte| byte == b'\n');
-        Ok(lines.filter_map(executable_region).collect())
+        Ok(maps::parse(&file, libc::PROT_EXEC).collect())
     }
 
     /// Whether we are known to be in the host's PID namespace.
@@ -164,66 +150,4 @@ fn numbered(directory: &Path) -> Vec<u32> {
     entries
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
         .collect()
-}
-
-fn executable_region(line: &[u8]) -> Option<Region> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut text = || str::from_utf8(fields.next()?).ok();
-    let hex = |text| u64::from_str_radix(text, 16).ok();
-    let ((start, end), modes, offset) = (text()?.split_once('-')?, text()?, text()?);
-    let ((major, minor), number) = (text()?.split_once(':')?, text()?);
-    let bit = |letter, bit: i32| {
-        if modes.contains(letter) {
-            bit as u32
-        } else {
-            0
-        }
-    };
-    Some(Region {
-        start: hex(start).filter(|_| modes.contains('x'))?,
-        end: hex(end)?,
-        offset: hex(offset)?,
-        protection: bit('r', libc::PROT_READ)
-            | bit('w', libc::PROT_WRITE)
-            | bit('x', libc::PROT_EXEC),
-        shared: modes.contains('s'),
-        inode: Inode {
-            major: hex(major)? as u32,
-            minor: hex(minor)? as u32,
-            number: number.parse().ok()?,
-            generation: 0,
-        },
-        path: fields
-            .next()
-            .unwrap_or_default()
-            .trim_ascii_start()
-            .to_vec(),
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_mapping_keeps_the_spaces_in_its_path() {
-        let region =
-            executable_region(b"1000-3000 r-xp 00002000 fe:00 12      /opt/my app").unwrap();
-        assert_eq!(
-            (region.start, region.end, region.offset),
-            (0x1000, 0x3000, 0x2000)
-        );
-        assert_eq!(region.path, b"/opt/my app");
-        assert_eq!((region.inode.major, region.inode.number), (0xfe, 12));
-        assert_eq!(
-            executable_region(b"1000-3000 rwxp 00000000 00:00 0 ")
-                .unwrap()
-                .path,
-            b""
-        );
-        assert_eq!(
-            executable_region(b"1000-3000 rw-p 00000000 00:00 0 [heap]"),
-            None
-        );
-    }
 }

@@ -8,6 +8,7 @@ use object::elf::{PF_X, STT_FUNC, STT_GNU_IFUNC};
 
 use super::arch::Arch;
 use super::{Probe, ProbeArgument, ProbeLocation, ProbeSite, ProbedFile, UsdtOperand, identifier};
+use crate::host::kallsyms::{self, KallsymsLine};
 use crate::spec::Pattern;
 use crate::symbols::{NameStyle, readable};
 use crate::text::printable;
@@ -136,7 +137,7 @@ impl FunctionTable {
 
     /// The kernel's functions, from the text of `/proc/kallsyms`. `traceable` is ftrace's list,
     /// where there is one: it leaves out most of what refuses a kprobe.
-    pub fn of_kernel(kallsyms: &str, traceable: Option<&str>) -> Self {
+    pub fn of_kernel(text: &str, traceable: Option<&str>) -> Self {
         let traceable: Option<HashSet<&str>> = traceable.map(|list| {
             let names = list.lines().filter_map(|line| line.split(' ').next());
             names.collect()
@@ -146,7 +147,7 @@ impl FunctionTable {
             in_kernel: true,
             ..Self::default()
         };
-        let symbols = || kallsyms.lines().filter_map(text_symbol);
+        let symbols = || kallsyms::parse(text.as_bytes()).filter_map(text_symbol);
         let is_listed = |name| traceable.as_ref().is_none_or(|names| names.contains(name));
         // ftrace lists a function under one of its names. Hidden addresses all read as 0.
         let listed = symbols().filter(|&(name, address)| address != 0 && is_listed(name));
@@ -282,11 +283,9 @@ impl FunctionTable {
 }
 
 /// The name and the address in a line of kallsyms, if it is a function's.
-fn text_symbol(line: &str) -> Option<(&str, u64)> {
-    let mut words = line.split_whitespace();
-    let (address, kind, name) = (words.next()?, words.next()?, words.next()?);
-    let is_function = matches!(kind, "t" | "T" | "w" | "W") && !name.starts_with("__pfx_");
-    Some((name, u64::from_str_radix(address, 16).ok()?)).filter(|_| is_function)
+fn text_symbol(line: KallsymsLine<'_>) -> Option<(&str, u64)> {
+    let is_function = b"tTwW".contains(&line.kind) && !line.name.starts_with(b"__pfx_");
+    is_function.then_some((str::from_utf8(line.name).ok()?, line.address))
 }
 
 #[cfg(test)]

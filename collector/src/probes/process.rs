@@ -11,9 +11,11 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use libc::{PROT_EXEC, PROT_NONE, PROT_WRITE};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use super::{InodeId, ProbedFile, UsdtSemaphore};
+use crate::host::maps::{self, MapsEntry};
 use crate::host::process::live_directory;
 
 /// A process, by its directory in procfs.
@@ -32,45 +34,6 @@ pub enum SemaphoreResult {
     NotYet,
     /// The process has ended, or has unloaded the file.
     TooLate,
-}
-
-/// A line of `maps` that names a file.
-#[derive(Debug, PartialEq, Eq)]
-struct Mapping {
-    range: Range<u64>,
-    writable: bool,
-    executable: bool,
-    offset: u64,
-    inode: u64,
-    path: PathBuf,
-}
-
-impl Mapping {
-    fn parse(line: &[u8]) -> Option<Self> {
-        let mut words = line.splitn(6, |&byte| byte == b' ');
-        let mut word = || str::from_utf8(words.next()?).ok();
-        let (range, access, offset, _device, inode) = (word()?, word()?, word()?, word()?, word()?);
-        let path = words.next()?.trim_ascii_start();
-        let hex = |text| u64::from_str_radix(text, 16).ok();
-        let (start, end) = range.split_once('-')?;
-        Some(Self {
-            range: hex(start)?..hex(end)?,
-            writable: access.contains('w'),
-            executable: access.contains('x'),
-            offset: hex(offset)?,
-            inode: inode.parse().ok().filter(|&inode| inode != 0)?,
-            path: OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into(),
-        })
-    }
-
-    /// Where it maps the file's byte at `offset`, if it does.
-    fn address(&self, offset: u64) -> Option<u64> {
-        let address = self
-            .range
-            .start
-            .checked_add(offset.checked_sub(self.offset)?);
-        address.filter(|address| self.range.contains(address))
-    }
 }
 
 impl ProbedProcess {
@@ -95,11 +58,12 @@ impl ProbedProcess {
     pub fn files(&self) -> Result<Vec<ProbedFile>> {
         let mut seen = HashSet::new();
         let mappings = self.mappings()?;
-        let code = mappings.iter().filter(|mapping| mapping.executable);
-        let distinct = code.filter(|mapping| seen.insert((mapping.inode, &mapping.path)));
+        let code = mappings.iter().filter(|mapping| mapping.allows(PROT_EXEC));
+        let distinct = code.filter(|mapping| seen.insert((mapping.inode.number, &mapping.path)));
         let files = distinct.filter_map(|mapping| {
-            let file = self.mapped_file(&mapping.range, &mapping.path);
-            // Compilers at run time map files that are not ELF.
+            let path = Path::new(OsStr::from_bytes(&mapping.path));
+            let file = self.mapped_file(&(mapping.start..mapping.end), path);
+            // JIT compilers map files that are not ELF.
             file.inspect_err(|error| log::debug!("{error:#}")).ok()
         });
         Ok(files.collect())
@@ -109,7 +73,7 @@ impl ProbedProcess {
     /// halves: under overlayfs and btrfs, `maps` and `stat` disagree on the rest.
     pub fn maps_which(&self, files: &[InodeId]) -> Result<Vec<InodeId>> {
         let mappings = self.mappings()?;
-        let inodes: HashSet<u32> = mappings.iter().map(|m| m.inode as u32).collect();
+        let inodes: HashSet<u32> = mappings.iter().map(|m| m.inode.number as u32).collect();
         let is_mapped = |file: &&InodeId| inodes.contains(&(file.inode as u32));
         Ok(files.iter().filter(is_mapped).copied().collect())
     }
@@ -138,7 +102,7 @@ impl ProbedProcess {
     /// Brings the one semaphore of `sites`, which are offsets in `binary`, up to the number of
     /// breakpoints that the process has at them.
     ///
-    /// This mends a [shadowed](Semaphore::shadowed) semaphore. The kernel lowers the true one for
+    /// This corrects a [shadowed](UsdtSemaphore::shadowed) semaphore. The kernel lowers the true one for
     /// each breakpoint that it removes, so nothing is left to undo.
     pub fn raise_semaphore(
         &self,
@@ -146,18 +110,18 @@ impl ProbedProcess {
         sites: &[(u64, UsdtSemaphore)],
     ) -> Result<SemaphoreResult> {
         let mut mappings = self.mappings()?;
-        mappings.retain(|mapping| mapping.inode == binary.id().inode);
+        mappings.retain(|mapping| mapping.inode.number == binary.id().inode);
         let Some(&(site, semaphore)) = sites.first().filter(|_| !mappings.is_empty()) else {
             return Ok(SemaphoreResult::TooLate);
         };
-        let code = mappings.iter().filter(|mapping| mapping.executable);
+        let code = mappings.iter().filter(|mapping| mapping.allows(PROT_EXEC));
         let mut addresses = code
             .filter_map(|mapping| mapping.address(site))
             .map(|site| site.wrapping_add(semaphore.distance));
         let is_data = |&at: &u64| {
             mappings
                 .iter()
-                .any(|m| m.writable && m.address(semaphore.offset) == Some(at))
+                .any(|m| m.allows(PROT_WRITE) && m.address(semaphore.offset) == Some(at))
         };
         let Some(address) = addresses.find(is_data) else {
             return Ok(SemaphoreResult::NotYet);
@@ -183,7 +147,7 @@ impl ProbedProcess {
         Ok(SemaphoreResult::Now)
     }
 
-    fn mappings(&self) -> Result<Vec<Mapping>> {
+    fn mappings(&self) -> Result<Vec<MapsEntry>> {
         let text = match fs::read(self.dir().join("maps")) {
             Ok(text) => text,
             Err(error) if error.kind() == ErrorKind::PermissionDenied => bail!(
@@ -193,9 +157,19 @@ impl ProbedProcess {
             ),
             Err(_) => Vec::new(),
         };
-        let lines = text.split(|&byte| byte == b'\n');
-        Ok(lines.filter_map(Mapping::parse).collect())
+        Ok(file_mappings(&text).collect())
     }
+}
+
+/// The entries of `maps` that map a file, with the path that it had if it was deleted.
+fn file_mappings(text: &[u8]) -> impl Iterator<Item = MapsEntry> {
+    let files = maps::parse(text, PROT_NONE).filter(|entry| entry.inode.number != 0);
+    files.map(|mut entry| {
+        if let Some(path) = entry.path.strip_suffix(b" (deleted)") {
+            entry.path.truncate(path.len());
+        }
+        entry
+    })
 }
 
 #[cfg(test)]
@@ -204,12 +178,9 @@ mod tests {
 
     #[test]
     fn a_deleted_file_keeps_its_name_with_its_spaces() {
-        let line = b"7000-9000 r-xp 00002000 fe:01 42        /opt/my app/lib.so (deleted)";
-        let mapping = Mapping::parse(line).unwrap();
-        assert_eq!(mapping.path, Path::new("/opt/my app/lib.so"));
-        let addresses = [0x1fff, 0x2010, 0x4000].map(|offset| mapping.address(offset));
-        assert_eq!(addresses, [None, Some(0x7010), None]);
-        let anonymous = b"7000-9000 r-xp 00000000 00:00 0       [vdso]";
-        assert_eq!(Mapping::parse(anonymous), None);
+        let text = b"7000-9000 r-xp 00002000 fe:01 42        /opt/my app/lib.so (deleted)\n\
+            9000-a000 r-xp 00000000 00:00 0       [vdso]";
+        let paths = Vec::from_iter(file_mappings(text).map(|entry| entry.path));
+        assert_eq!(paths, [b"/opt/my app/lib.so"]);
     }
 }

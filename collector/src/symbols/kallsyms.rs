@@ -1,9 +1,10 @@
-//! The text of `/proc/kallsyms`: `ADDRESS TYPE NAME`, and a tab and `[MODULE]` outside the image.
+//! Turns a kallsyms list into symbol tables: one for the kernel image and one for each module.
 
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
 use super::table::{SymbolBinding, SymbolExtent, SymbolTableBuilder};
+use crate::host::kallsyms::{self, KallsymsLine};
 
 const PAGE: u64 = 4096;
 /// No gap inside one image is this wide, so the symbol before such a gap is the last of its part.
@@ -31,17 +32,14 @@ impl Kallsyms {
     pub fn parse(text: Vec<u8>) -> Result<Self> {
         let mut image = KallsymsPart::default();
         let mut modules: FxHashMap<Vec<u8>, KallsymsPart> = FxHashMap::default();
-        let mut start = 0;
-        for end in memchr::memchr_iter(b'\n', &text).chain([text.len()]) {
-            if let Some((address, kind, name, module)) = parse_line(&text[start..end]) {
-                let name = start + name.start..start + name.end;
-                let part = match module {
-                    [] => &mut image,
-                    _ => modules.entry(module.to_vec()).or_default(),
-                };
-                part.symbols.push((address, kind, name));
-            }
-            start = end + 1;
+        for line in kallsyms::parse(&text).filter(is_wanted) {
+            let start = line.name.as_ptr().addr() - text.as_ptr().addr();
+            let part = match line.module {
+                [] => &mut image,
+                module => modules.entry(module.to_vec()).or_default(),
+            };
+            let name = start..start + line.name.len();
+            part.symbols.push((line.address, line.kind, name));
         }
         ensure!(
             !image.symbols.is_empty(),
@@ -63,8 +61,7 @@ impl Kallsyms {
     }
 
     pub fn shows_addresses(text: &[u8]) -> bool {
-        let mut lines = text.split(|&byte| byte == b'\n');
-        lines.any(|line| parse_line(line).is_some())
+        kallsyms::parse(text).any(|line| is_wanted(&line))
     }
 
     /// The address of a symbol of the image.
@@ -119,18 +116,9 @@ impl Kallsyms {
     }
 }
 
-fn parse_line(line: &[u8]) -> Option<(u64, u8, std::ops::Range<usize>, &[u8])> {
-    let line = line.trim_ascii_end();
-    let digits = line.iter().position(|&byte| byte == b' ')?;
-    let [b' ', kind, b' ', ref rest @ ..] = line[digits..] else {
-        return None;
-    };
-    let hex = str::from_utf8(&line[..digits]).ok()?;
-    let address = u64::from_str_radix(hex.trim_start_matches('\u{feff}'), 16).ok()?;
-    let length = memchr::memchr(b'\t', rest).unwrap_or(rest.len());
-    let wanted = address != 0 && b"TtWwDdBbRr".contains(&kind) && !rest.starts_with(b"$");
-    let name = digits + 3..digits + 3 + length;
-    wanted.then(|| (address, kind, name, rest[length..].trim_ascii()))
+/// Code and data with a visible address, but not arm64's mapping symbols (`$x`, `$d`).
+fn is_wanted(line: &KallsymsLine) -> bool {
+    line.address != 0 && b"TtWwDdBbRr".contains(&line.kind) && !line.name.starts_with(b"$")
 }
 
 #[cfg(test)]

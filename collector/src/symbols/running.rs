@@ -8,6 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use crate::host::maps::{self, MapsEntry};
 use crate::perfdata::BuildId;
 
 /// The names under which perf knows them.
@@ -38,16 +39,9 @@ fn noted_build_id(mut notes: &[u8]) -> Option<BuildId> {
 
 /// A copy of this process's vDSO, which every 64-bit process under this kernel shares.
 pub fn vdso() -> Result<File> {
-    let maps = fs::read("/proc/self/maps")?;
-    let (start, end) = String::from_utf8_lossy(&maps)
-        .lines()
-        .filter(|line| line.ends_with(" [vdso]"))
-        .find_map(|line| {
-            let (start, end) = line.split(' ').next()?.split_once('-')?;
-            let hex = |digits| u64::from_str_radix(digits, 16).ok();
-            Some((hex(start)?, hex(end)?))
-        })
-        .context("this process has no vDSO")?;
+    let text = fs::read("/proc/self/maps")?;
+    let vdso = maps::parse(&text, libc::PROT_EXEC).find(|entry| entry.path == VDSO.as_bytes());
+    let MapsEntry { start, end, .. } = vdso.context("this process has no vDSO")?;
     let mut image = vec![0; end.saturating_sub(start) as usize];
     File::open("/proc/self/mem")?.read_exact_at(&mut image, start)?;
     let mut copy = File::from(memfd_create("vdso", MemfdFlags::CLOEXEC)?);
