@@ -81,7 +81,7 @@ pub struct SuspendedCommand {
     program: PathBuf,
     /// The child sends an errno when it is ready, waits for a byte, and sends another errno if
     /// `exec` fails.
-    gate: UnixStream,
+    socket: UnixStream,
 }
 
 impl SuspendedCommand {
@@ -93,13 +93,13 @@ impl SuspendedCommand {
             .map(|word| CString::new(word.as_ref().as_bytes()));
         let words: Vec<CString> = words.collect::<Result<_, _>>()?;
         let pointers: Vec<_> = words.iter().map(|w| w.as_ptr()).chain([null()]).collect();
-        let (gate, far_end) = UnixStream::pair().context("cannot prepare the command")?;
-        // SAFETY: the child runs only `hold_and_exec`, which neither allocates nor locks.
+        let (socket, far_end) = UnixStream::pair().context("cannot prepare the command")?;
+        // SAFETY: the child runs only `wait_and_exec`, which neither allocates nor locks.
         let pid = match unsafe { libc::fork() } {
             ..0 => return Err(io::Error::last_os_error()).context("cannot fork the command"),
             0 => {
-                drop(gate);
-                hold_and_exec(far_end.as_raw_fd(), &file, &pointers, options)
+                drop(socket);
+                wait_and_exec(far_end.as_raw_fd(), &file, &pointers, options)
             }
             pid => Pid::from_raw(pid).context("fork returned no pid")?,
         };
@@ -110,9 +110,9 @@ impl SuspendedCommand {
             process: Some(RunningCommand { pid, pidfd, status }),
             pid: pid.as_raw_pid() as u32,
             program,
-            gate,
+            socket,
         };
-        held.verdict()
+        held.read_errno()
             .context("cannot set the command's user or output")?;
         Ok(held)
     }
@@ -128,7 +128,7 @@ impl SuspendedCommand {
 
     /// Lets the command go, and returns once it has passed `exec`.
     pub fn release(mut self) -> Result<RunningCommand> {
-        let started = self.gate.write_all(&[1]).and_then(|()| self.verdict());
+        let started = self.socket.write_all(&[1]).and_then(|()| self.read_errno());
         started.with_context(|| format!("cannot run {}", self.program.display()))?;
         self.process
             .take()
@@ -136,9 +136,12 @@ impl SuspendedCommand {
     }
 
     /// The child's next errno. A successful `exec` closes its end instead.
-    fn verdict(&mut self) -> io::Result<()> {
+    fn read_errno(&mut self) -> io::Result<()> {
         let mut errno = [0; 4];
-        match (self.gate.read_exact(&mut errno), i32::from_ne_bytes(errno)) {
+        match (
+            self.socket.read_exact(&mut errno),
+            i32::from_ne_bytes(errno),
+        ) {
             (Err(error), _) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
             (_, 0) => Ok(()),
             (_, errno) => Err(io::Error::from_raw_os_error(errno)),
@@ -156,9 +159,10 @@ impl Drop for SuspendedCommand {
     }
 }
 
-/// The child's side. Other threads may have held locks at the fork, so this makes only plain calls.
-fn hold_and_exec(
-    gate: RawFd,
+/// The child's side. Other threads may have held locks at the fork, so this neither
+/// allocates nor locks.
+fn wait_and_exec(
+    socket: RawFd,
     file: &CString,
     argv: &[*const c_char],
     options: &LaunchOptions,
@@ -170,14 +174,14 @@ fn hold_and_exec(
     };
     let report = |errno: i32| {
         // SAFETY: the buffer is four readable bytes.
-        unsafe { libc::send(gate, (&raw const errno).cast(), 4, libc::MSG_NOSIGNAL) };
+        unsafe { libc::send(socket, (&raw const errno).cast(), 4, libc::MSG_NOSIGNAL) };
     };
     report(if prepare(options) { 0 } else { errno() });
     let mut go = 0u8;
     // SAFETY: `go` is one writable byte; `file` and the entries of `argv` are C strings, and
     // `argv` ends in a null pointer.
     unsafe {
-        while libc::read(gate, (&raw mut go).cast(), 1) < 0 && errno() == libc::EINTR {}
+        while libc::read(socket, (&raw mut go).cast(), 1) < 0 && errno() == libc::EINTR {}
         if go != 0 {
             libc::execvp(file.as_ptr(), argv.as_ptr());
             report(errno());
@@ -281,5 +285,39 @@ pub fn die_of_stop_signals() {
     for signal in [libc::SIGINT, libc::SIGTERM] {
         // SAFETY: the default action runs no code of ours.
         unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spawn(argv: &[&str]) -> Result<SuspendedCommand> {
+        SuspendedCommand::spawn(argv, &LaunchOptions::default())
+    }
+
+    #[test]
+    fn a_command_runs_only_if_it_is_released() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("ran");
+        let argv = ["sh", "-c", ": >$0; exit 3", file.to_str().unwrap()];
+        let pid = spawn(&argv).unwrap().pid();
+        assert!(!file.exists() && !Path::new(&format!("/proc/{pid}")).exists());
+        let status = spawn(&argv).unwrap().release().unwrap().wait().unwrap();
+        assert_eq!((file.exists(), exit_code(status)), (true, 3.into()));
+        assert_eq!(exit_code(ExitStatus::from_raw(libc::SIGKILL)), 137.into());
+    }
+
+    #[test]
+    fn a_command_that_cannot_run_says_why() {
+        for (name, cause) in [
+            ("no-such-command", "no such command in PATH"),
+            ("/", "it is a directory"),
+            ("/dev/null", "Permission denied"),
+        ] {
+            let error = spawn(&[name]).and_then(SuspendedCommand::release);
+            let error = format!("{:#}", error.unwrap_err());
+            assert!(error.contains(cause), "{error}");
+        }
     }
 }

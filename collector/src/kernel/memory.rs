@@ -56,7 +56,7 @@ impl SharedMmap {
         Ok(Self { start, length })
     }
 
-    fn place<T>(&self, offset: usize, count: usize) -> *mut T {
+    fn pointer<T>(&self, offset: usize, count: usize) -> *mut T {
         assert!(offset.is_multiple_of(align_of::<T>()));
         assert!(offset + count * size_of::<T>() <= self.length);
         self.start.as_ptr().wrapping_add(offset).cast()
@@ -64,17 +64,17 @@ impl SharedMmap {
 
     pub fn u64(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: it is in bounds and aligned, and an atomic may change under us.
-        unsafe { &*self.place(offset, 1) }
+        unsafe { &*self.pointer(offset, 1) }
     }
 
     pub fn u32(&self, offset: usize) -> &AtomicU32 {
         // SAFETY: as in `u64`.
-        unsafe { &*self.place(offset, 1) }
+        unsafe { &*self.pointer(offset, 1) }
     }
 
     pub fn u8(&self, offset: usize) -> &AtomicU8 {
         // SAFETY: as in `u64`.
-        unsafe { &*self.place(offset, 1) }
+        unsafe { &*self.pointer(offset, 1) }
     }
 
     /// # Safety
@@ -82,7 +82,7 @@ impl SharedMmap {
     /// The kernel must not write these bytes while they are borrowed.
     pub unsafe fn bytes(&self, offset: usize, length: usize) -> &[u8] {
         // SAFETY: they are in bounds, and the caller knows that they do not change.
-        unsafe { slice::from_raw_parts(self.place(offset, length), length) }
+        unsafe { slice::from_raw_parts(self.pointer(offset, length), length) }
     }
 
     /// # Safety
@@ -90,7 +90,7 @@ impl SharedMmap {
     /// The kernel must not use these bytes while they are borrowed.
     pub unsafe fn bytes_mut(&mut self, offset: usize, length: usize) -> &mut [u8] {
         // SAFETY: they are in bounds, and the caller knows that they are ours alone.
-        unsafe { slice::from_raw_parts_mut(self.place(offset, length), length) }
+        unsafe { slice::from_raw_parts_mut(self.pointer(offset, length), length) }
     }
 }
 
@@ -98,5 +98,24 @@ impl Drop for SharedMmap {
     fn drop(&mut self) {
         // SAFETY: nothing borrows from the mapping any more.
         let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.length) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::catch_unwind;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::*;
+
+    #[test]
+    fn a_mapping_is_shared_and_gives_only_aligned_words_inside_it() {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(64).unwrap();
+        let map = |access| SharedMmap::new(&file, 0, 64, access).unwrap();
+        let (writer, reader) = (map(MmapAccess::ReadWrite), map(MmapAccess::Read));
+        writer.u8(57).store(1, Relaxed);
+        let read = |at| catch_unwind(|| reader.u64(at).load(Relaxed)).ok();
+        assert_eq!([56, 52, 64].map(read), [Some(256), None, None]);
     }
 }

@@ -159,3 +159,68 @@ impl AsFd for Ring {
         self.descriptor.as_fd()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    /// A file stands in for the kernel: a ring maps it as it would an event or a map.
+    fn file_of(pages: usize) -> File {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len((pages * page_size()) as u64).unwrap();
+        file
+    }
+
+    fn put(file: &File, at: usize, bytes: &[u8]) {
+        file.write_all_at(bytes, at as u64).unwrap();
+    }
+
+    #[test]
+    fn perf_records_come_out_whole_and_in_order_wherever_the_ring_wraps() {
+        let (file, size) = (file_of(2), page_size());
+        let ring = Ring::of_perf(&file, size).unwrap();
+        let mut head = 0;
+        for round in 0..300 {
+            let records = [1, 2 + round % 61].map(|words| {
+                let mut record = Vec::from_iter((round..).take(8 * words).map(|n| n as u8));
+                record[6..8].copy_from_slice(&(8 * words as u16).to_le_bytes());
+                record
+            });
+            for word in records.concat().chunks(8) {
+                put(&file, size + head % size, word);
+                head += 8;
+            }
+            put(&file, PERF_HEAD, &head.to_le_bytes());
+            let mut batch = BytesMut::new();
+            assert_eq!(ring.take(ring.head(), &mut batch, 1), DrainProgress::Some);
+            assert_eq!(ring.used(), records[1].len() as u64);
+            assert_eq!(ring.take(ring.head(), &mut batch, size), DrainProgress::All);
+            assert_eq!((batch.to_vec(), ring.used()), (records.concat(), 0));
+        }
+    }
+
+    #[test]
+    fn a_discarded_bpf_record_is_skipped_and_a_busy_one_is_waited_for() {
+        let (file, page) = (file_of(4), page_size());
+        let ring = Ring::of_bpf(&file, page).unwrap();
+        let record = |index: usize, flags: u32, data: &[u8]| {
+            let at = 2 * page + 16 * index;
+            put(&file, at, &(flags | data.len() as u32).to_le_bytes());
+            put(&file, at + BPF_HEADER, data);
+        };
+        record(0, 0, b"one");
+        record(1, BPF_DISCARDED, b"two");
+        record(2, BPF_BUSY, b"three");
+        record(3, 0, b"four");
+        put(&file, page, &64_u64.to_le_bytes());
+        let mut batch = BytesMut::new();
+        let progress = ring.take(ring.head(), &mut batch, page);
+        assert_eq!((progress, ring.used()), (DrainProgress::UpToUnfinished, 32));
+        record(2, 0, b"three");
+        assert_eq!(ring.take(48, &mut batch, page), DrainProgress::All);
+        assert_eq!((&batch[..], ring.used()), (&b"onethree"[..], 16));
+    }
+}

@@ -1,4 +1,4 @@
-//! Opens a stream at a place, or makes a file there. No existing file is ever written to.
+//! Opens a stream at a path, or makes a file there. No existing file is ever written to.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::{SafePath, invoker, is_trusted, kind, same_file};
+use super::{SafePath, is_trusted, kind, same_file, sudo_user};
 
 /// A mode for the owner alone.
 pub const PRIVATE: Mode = Mode::from_raw_mode(0o600);
@@ -75,14 +75,14 @@ impl SafePath {
     pub fn draft(&self, mode: Mode) -> Result<(TemporaryFile<'_>, File)> {
         let draft = TemporaryFile::reserve(self);
         let file = draft.create(mode)?;
-        give_to_invoker(&file);
+        give_to_sudo_user(&file);
         Ok((draft, file))
     }
 }
 
 /// Gives a file that we have made to the user who ran sudo.
-pub(super) fn give_to_invoker(file: &File) {
-    if let Some((uid, gid)) = invoker()
+pub(super) fn give_to_sudo_user(file: &File) {
+    if let Some((uid, gid)) = sudo_user()
         && let Err(error) = fs::fchown(file, Some(uid), Some(gid))
     {
         log::debug!(
@@ -94,36 +94,36 @@ pub(super) fn give_to_invoker(file: &File) {
 
 /// The hidden name of a new file, which is removed unless the file gets a proper one.
 pub struct TemporaryFile<'a> {
-    place: &'a SafePath,
+    path: &'a SafePath,
     pub name: OsString,
 }
 
 impl<'a> TemporaryFile<'a> {
     /// A name that no file has yet.
-    pub(super) fn reserve(place: &'a SafePath) -> Self {
+    pub(super) fn reserve(path: &'a SafePath) -> Self {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
         let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
         let name = format!(".perfsieve-{:x}-{serial}", now.as_nanos()).into();
-        Self { place, name }
+        Self { path, name }
     }
 
     pub(super) fn create(&self, mode: Mode) -> Result<File> {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = fs::openat(&self.place.dir, &self.name, flags, mode);
+        let file = fs::openat(&self.path.dir, &self.name, flags, mode);
         Ok(file
             .context("cannot create a file in its directory")?
             .into())
     }
 
-    /// Gives the file the place's name. A file that had it, and is not empty, becomes `.old`.
+    /// Gives the file its final name. A file that had it, and is not empty, becomes `.old`.
     pub fn install(self) -> Result<()> {
-        let place = self.place;
-        if let Some(old) = place.occupant() {
+        let path = self.path;
+        if let Some(old) = path.occupant() {
             let is_file = kind(&old) == FileType::RegularFile;
             ensure!(is_file, "something that is not a file has taken its name");
             if old.st_size > 0 {
-                let renamed = place.rename(&place.name, &place.sibling("old"));
+                let renamed = path.rename(&path.name, &path.sibling("old"));
                 renamed.context("cannot keep the existing file as .old")?;
             }
         }
@@ -131,13 +131,13 @@ impl<'a> TemporaryFile<'a> {
     }
 
     pub(super) fn replace(self) -> Result<()> {
-        Ok(self.place.rename(&self.name, &self.place.name)?)
+        Ok(self.path.rename(&self.name, &self.path.name)?)
     }
 }
 
 impl Drop for TemporaryFile<'_> {
     fn drop(&mut self) {
         // It has no such name any more if it was put to use.
-        let _ = self.place.remove(&self.name);
+        let _ = self.path.remove(&self.name);
     }
 }

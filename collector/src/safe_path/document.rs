@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, Stat, StatxFlags, Uid};
 use rustix::io::Errno;
 
-use super::create::give_to_invoker;
+use super::create::give_to_sudo_user;
 use super::{PRIVATE, PUBLIC, SafePath, TemporaryFile, is_trusted, kind};
 
 /// Who may read a document.
@@ -23,9 +23,9 @@ pub enum ReadPermission {
 
 /// An output that is known to be writable. Whatever has its name is untouched until
 /// [`OutputDocument::write`].
-pub struct OutputDocument(Target);
+pub struct OutputDocument(Destination);
 
-enum Target {
+enum Destination {
     /// A FIFO, a device, a descriptor or the end of a file.
     Stream(File),
     /// A name that a new file takes.
@@ -37,67 +37,67 @@ enum Target {
 impl OutputDocument {
     /// An output that replaces a file by name, or else is a stream.
     pub fn new(path: &Path, access: ReadPermission) -> Result<Self> {
-        Self::open(path, &AtomicBool::new(false), |place| {
-            place.draft(PRIVATE)?;
-            Ok(Target::Name(place, access))
+        Self::open(path, &AtomicBool::new(false), |path| {
+            path.draft(PRIVATE)?;
+            Ok(Destination::Name(path, access))
         })
     }
 
     /// As [`OutputDocument::new`], but an existing file must be writable, and is written into if it is a
     /// mount point or its directory is not writable. `stop` ends the wait for a FIFO's reader.
     pub fn writable(path: &Path, stop: &AtomicBool) -> Result<Self> {
-        Self::open(path, stop, |place| {
-            let old = place.occupant().filter(|old| !place.is_planted(old));
-            let old = old.map(|_| place.open_existing(OFlags::empty()));
-            let drafted = place.draft(PRIVATE).map(drop);
+        Self::open(path, stop, |path| {
+            let old = path.occupant().filter(|old| !path.is_foreign(old));
+            let old = old.map(|_| path.open_existing(OFlags::empty()));
+            let drafted = path.draft(PRIVATE).map(drop);
             match old.transpose()? {
-                Some(file) if drafted.is_err() || place.is_mount_point() => {
-                    Ok(Target::InPlace(file))
+                Some(file) if drafted.is_err() || path.is_mount_point() => {
+                    Ok(Destination::InPlace(file))
                 }
-                _ => drafted.map(|()| Target::Name(place, ReadPermission::Inherited)),
+                _ => drafted.map(|()| Destination::Name(path, ReadPermission::Inherited)),
             }
         })
     }
 
     /// An output that goes to the end of a file, which is made now if it is missing.
     pub fn appended(path: &Path, stop: &AtomicBool) -> Result<Self> {
-        Self::open(path, stop, |place| {
+        Self::open(path, stop, |path| {
             let new = OFlags::CREATE | OFlags::EXCL;
             let flags = new | OFlags::WRONLY | OFlags::APPEND | OFlags::CLOEXEC;
-            let file = match fs::openat(&place.dir, &place.name, flags, PUBLIC) {
-                Err(Errno::EXIST) => place.open_existing(OFlags::APPEND)?,
-                made => made.map(File::from).inspect(give_to_invoker)?,
+            let file = match fs::openat(&path.dir, &path.name, flags, PUBLIC) {
+                Err(Errno::EXIST) => path.open_existing(OFlags::APPEND)?,
+                made => made.map(File::from).inspect(give_to_sudo_user)?,
             };
-            Ok(Target::Stream(file))
+            Ok(Destination::Stream(file))
         })
     }
 
     fn open(
         path: &Path,
         stop: &AtomicBool,
-        file: impl FnOnce(SafePath) -> Result<Target>,
+        file: impl FnOnce(SafePath) -> Result<Destination>,
     ) -> Result<Self> {
-        let place = SafePath::resolve(path)?;
-        place.check_document_may_replace()?;
-        let Some(stream) = place.open_stream(stop)? else {
-            return file(place).map(Self);
+        let path = SafePath::resolve(path)?;
+        path.check_document_may_replace()?;
+        let Some(stream) = path.open_stream(stop)? else {
+            return file(path).map(Self);
         };
         fs::fcntl_setfl(&stream, fs::fcntl_getfl(&stream)? - OFlags::NONBLOCK)?;
-        Ok(Self(Target::Stream(stream.into())))
+        Ok(Self(Destination::Stream(stream.into())))
     }
 
     /// Whether writing adds to what is there, and so replaces nothing.
     pub fn is_stream(&self) -> bool {
-        matches!(self.0, Target::Stream(_))
+        matches!(self.0, Destination::Stream(_))
     }
 
     /// Has `fill` write the content. A new file takes the name only if that succeeds. More may be
     /// added to the file that is returned.
     pub fn write(self, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<File> {
         let mut file = match self.0 {
-            Target::Name(place, access) => return place.replace_whole(access, fill),
-            Target::Stream(stream) => stream,
-            Target::InPlace(file) => file.set_len(0).map(|()| file)?,
+            Destination::Name(path, access) => return path.replace_whole(access, fill),
+            Destination::Stream(stream) => stream,
+            Destination::InPlace(file) => file.set_len(0).map(|()| file)?,
         };
         fill(&mut file).map(|()| file)
     }
@@ -110,7 +110,7 @@ fn link_of(file: &File) -> String {
 impl SafePath {
     /// Whether another user may have put `file` here for us to write into: as their own, or as a
     /// hard link to somebody else's.
-    fn is_planted(&self, file: &Stat) -> bool {
+    fn is_foreign(&self, file: &Stat) -> bool {
         self.is_shared() && (!is_trusted(file.st_uid) || file.st_nlink > 1)
     }
 
@@ -129,7 +129,7 @@ impl SafePath {
             "it was replaced while it was being opened"
         );
         ensure!(
-            !self.is_planted(&stat),
+            !self.is_foreign(&stat),
             "it is another user's file, or a hard link, in a shared directory; choose another path"
         );
         Ok(file.into())
@@ -149,7 +149,7 @@ impl SafePath {
     ) -> Result<File> {
         let old = self.occupant().filter(|old| {
             let is_file = kind(old) == FileType::RegularFile;
-            access == ReadPermission::Inherited && is_file && !self.is_planted(old)
+            access == ReadPermission::Inherited && is_file && !self.is_foreign(old)
         });
         let mode = match (access, old) {
             (ReadPermission::Inherited, None) => PUBLIC,
@@ -170,7 +170,7 @@ impl SafePath {
         }
         match old {
             Some(old) => inherit(&file, &old),
-            None => give_to_invoker(&file),
+            None => give_to_sudo_user(&file),
         }
         // The command that we ran may have made a file of this name meanwhile.
         self.check_document_may_replace()?;

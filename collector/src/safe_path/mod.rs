@@ -6,7 +6,9 @@
 
 mod create;
 mod document;
-mod precious;
+mod protected;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -25,10 +27,10 @@ pub use self::document::{OutputDocument, ReadPermission};
 
 /// The kernel's limit too.
 const MAX_LINKS: usize = 40;
-const LOOK: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// The user and group who ran sudo.
-fn invoker() -> Option<(Uid, Gid)> {
+fn sudo_user() -> Option<(Uid, Gid)> {
     let id = |name| {
         std::env::var(name)
             .ok()?
@@ -47,7 +49,7 @@ fn invoker() -> Option<(Uid, Gid)> {
 pub fn is_trusted(user: u32) -> bool {
     user == 0
         || user == geteuid().as_raw()
-        || invoker().is_some_and(|(uid, _)| uid.as_raw() == user)
+        || sudo_user().is_some_and(|(uid, _)| uid.as_raw() == user)
 }
 
 fn kind(stat: &Stat) -> FileType {
@@ -59,7 +61,7 @@ fn same_file(a: &Stat, b: &Stat) -> bool {
 }
 
 /// The components of `path`, last first.
-fn steps(path: &Path) -> impl Iterator<Item = OsString> {
+fn reversed_components(path: &Path) -> impl Iterator<Item = OsString> {
     path.iter().rev().map(OsStr::to_owned)
 }
 
@@ -78,15 +80,15 @@ impl SafePath {
             !given.as_os_str().as_bytes().ends_with(b"/"),
             "it names a directory; name a file"
         );
-        let mut dir = fs::openat(CWD, ".", LOOK, Mode::empty()).or_else(|_| {
+        let mut dir = fs::openat(CWD, ".", PATH_ONLY, Mode::empty()).or_else(|_| {
             // An absolute path does not need the right to search the working directory.
             let root = if given.is_absolute() { "/" } else { "." };
-            fs::openat(CWD, root, LOOK, Mode::empty())
+            fs::openat(CWD, root, PATH_ONLY, Mode::empty())
         })?;
         let (mut path, mut links) = (given.to_owned(), 0);
-        let mut ahead: Vec<OsString> = steps(given).collect();
+        let mut ahead: Vec<OsString> = reversed_components(given).collect();
         while let Some(name) = ahead.pop() {
-            let node = match fs::openat(&dir, &name, LOOK | OFlags::NOFOLLOW, Mode::empty()) {
+            let node = match fs::openat(&dir, &name, PATH_ONLY | OFlags::NOFOLLOW, Mode::empty()) {
                 Err(Errno::NOENT) if ahead.is_empty() => return Ok(Self { dir, name, path }),
                 Err(Errno::NOENT) => bail!("there is no directory {}", name.display()),
                 node => node?,
@@ -109,11 +111,11 @@ impl SafePath {
                 if ahead.is_empty() {
                     path = path.with_file_name(&target);
                 }
-                ahead.extend(steps(&target));
+                ahead.extend(reversed_components(&target));
             } else if ahead.is_empty() {
                 return Ok(Self { dir, name, path });
             } else if kind(&stat) == FileType::Symlink {
-                dir = fs::openat(&dir, &name, LOOK, Mode::empty())?;
+                dir = fs::openat(&dir, &name, PATH_ONLY, Mode::empty())?;
             } else {
                 dir = node;
             }
@@ -147,7 +149,7 @@ impl SafePath {
         both.is_some_and(|(named, open)| same_file(&named, &open))
     }
 
-    /// A path to this place for the socket calls, which take no directory. It is short however
+    /// A path to it for the socket calls, which take no directory. It is short however
     /// deep the directory lies.
     pub fn address(&self) -> PathBuf {
         Path::new(&format!("/proc/self/fd/{}", self.dir.as_raw_fd())).join(&self.name)
@@ -156,7 +158,7 @@ impl SafePath {
     /// Gives what we have just made there to the user who ran sudo, so that they can use it.
     pub fn hand_over(&self) {
         let flags = AtFlags::SYMLINK_NOFOLLOW;
-        if let Some((uid, gid)) = invoker()
+        if let Some((uid, gid)) = sudo_user()
             && let Err(error) = fs::chownat(&self.dir, &self.name, Some(uid), Some(gid), flags)
         {
             log::warn!("{} stays root's: {error}", self.path.display());

@@ -31,7 +31,7 @@ impl SafePath {
 
     /// Refuses to let any other output take this name, if a program or a recording has it.
     pub(super) fn check_document_may_replace(&self) -> Result<()> {
-        if self.precious(&self.name) == Some(ProtectedFile::Recording) {
+        if self.protected(&self.name) == Some(ProtectedFile::Recording) {
             let path = self.path.display();
             bail!("{path} is a recording, and is not overwritten; name another file");
         }
@@ -39,7 +39,7 @@ impl SafePath {
     }
 
     fn refuse_program(&self, name: &OsStr) -> Result<()> {
-        match self.precious(name) {
+        match self.protected(name) {
             Some(ProtectedFile::Program(reason)) => bail!(
                 "{} is a program ({reason}), and is not overwritten; the word after the flag \
                  names the file to write, so name another or remove this one first",
@@ -49,7 +49,7 @@ impl SafePath {
         }
     }
 
-    fn precious(&self, name: &OsStr) -> Option<ProtectedFile> {
+    fn protected(&self, name: &OsStr) -> Option<ProtectedFile> {
         // Only a descriptor's link is written through. Any other would merely lose its name.
         let (at, open) = match self.is_in_proc() {
             true => (AtFlags::empty(), OFlags::empty()),

@@ -13,6 +13,8 @@ mod pattern;
 pub mod rule;
 pub mod rule_flags;
 mod terms;
+#[cfg(test)]
+mod tests;
 
 pub use error::SyntaxError;
 pub use event::{EventKind, EventListItem, EventSpec, GroupSpec, HardwareBreakpoint};
