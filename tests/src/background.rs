@@ -126,12 +126,12 @@ impl Background {
         !self.reaped
     }
 
-    /// What it has printed so far.
+    /// Its standard output so far.
     pub fn stdout(&self) -> String {
         String::from_utf8_lossy(&contents(&self.stdout)).into_owned()
     }
 
-    /// What it has said so far.
+    /// Its standard error so far.
     pub fn stderr(&self) -> String {
         String::from_utf8_lossy(&contents(&self.stderr)).into_owned()
     }

@@ -1,4 +1,4 @@
-//! A command to run, and what came of it.
+//! A command to run, and its output and exit status.
 
 use std::ffi::OsStr;
 use std::fmt;

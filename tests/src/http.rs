@@ -22,7 +22,7 @@ pub fn http_get(address: &str, path: &str) -> (u16, String) {
 }
 
 impl crate::Recorder {
-    /// Where it has said that `--metrics` listens.
+    /// The address of `--metrics`, from its log.
     #[track_caller]
     pub fn metrics_address(&self) -> String {
         let log = self.process.stderr();

@@ -35,12 +35,12 @@ pub use capabilities::Capability;
 pub use command::{Cmd, Output};
 pub use http::http_get;
 pub use kernel::{enlarge_pipe, first_cpu, monotonic};
-pub use listing::Listing;
+pub use listing::AnnotateListing;
 pub use locate::{fixture, program, tool};
-pub use probed::census;
-pub use profile::{Profile, RECORDERS, for_each_recording};
+pub use probed::event_counts;
+pub use profile::{RECORDERS, ReportRows, for_each_recording};
 pub use recorder::Recorder;
-pub use results::{Counts, Event, Summary};
+pub use results::{Counts, ScriptEvent, Summary};
 pub use scratch::Scratch;
 pub use steps::Steps;
 

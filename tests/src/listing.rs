@@ -6,13 +6,13 @@ use crate::{Output, Scratch};
 
 /// One function, for one event or one group.
 #[derive(Debug)]
-pub struct Listing {
+pub struct AnnotateListing {
     pub header: String,
     /// By address: the figures as printed, and the instruction.
     pub rows: BTreeMap<u64, (Vec<String>, String)>,
 }
 
-impl Listing {
+impl AnnotateListing {
     pub fn parse(output: &Output) -> Vec<Self> {
         let mut listings: Vec<Self> = Vec::new();
         for line in output.stdout.lines() {
@@ -59,8 +59,8 @@ fn row(line: &str) -> Option<(u64, (Vec<String>, String))> {
 
 impl Scratch {
     #[track_caller]
-    pub fn listings(&self, args: &str) -> Vec<Listing> {
-        Listing::parse(&self.perfsieve(&format!("annotate --stdio {args}")).ok())
+    pub fn listings(&self, args: &str) -> Vec<AnnotateListing> {
+        AnnotateListing::parse(&self.perfsieve(&format!("annotate --stdio {args}")).ok())
     }
 
     /// Requires of a recording of `div` with two ungrouped events that `--group` shows both, each

@@ -1,4 +1,4 @@
-//! Full pipes, full rings and steady load, brought about by conditions and not by timing.
+//! Makes full pipes, full rings and steady load. It waits on conditions, never on a sleep.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};

@@ -38,13 +38,13 @@ impl Scratch {
 
     /// How many events of each name `perf.data` holds, sorted by name, as `name=count ...`.
     #[track_caller]
-    pub fn census(&self) -> String {
-        census(self.events("perf.data").iter().map(|event| &*event.name))
+    pub fn event_counts(&self) -> String {
+        event_counts(self.events("perf.data").iter().map(|event| &*event.name))
     }
 }
 
 /// How often each name occurs, sorted by name, as `name=count ...`.
-pub fn census<'a>(names: impl Iterator<Item = &'a str>) -> String {
+pub fn event_counts<'a>(names: impl Iterator<Item = &'a str>) -> String {
     let mut names: Vec<&str> = names.collect();
     names.sort_unstable();
     let runs = names.chunk_by(|a, b| a == b);

@@ -1,4 +1,4 @@
-//! Sampled recordings by either recorder, and what `report` makes of them.
+//! Sampled recordings by perfsieve or perf, and the output of `report` on them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -20,7 +20,7 @@ pub fn for_each_recording(args: &str, check: impl Fn(&Scratch)) {
 }
 
 /// The rows of the first table of `report --json`.
-pub struct Profile(pub Output);
+pub struct ReportRows(pub Output);
 
 impl Scratch {
     /// Writes `perf.data` with one of the [`RECORDERS`].
@@ -31,8 +31,8 @@ impl Scratch {
     }
 
     #[track_caller]
-    pub fn profile(&self, args: &str) -> Profile {
-        Profile(self.perfsieve(&format!("report --json {args}")).ok())
+    pub fn profile(&self, args: &str) -> ReportRows {
+        ReportRows(self.perfsieve(&format!("report --json {args}")).ok())
     }
 
     /// Requires that each row of `report ARGS` is one of perf's, to the printed digit.
@@ -134,7 +134,7 @@ fn rows(report: &Output) -> Vec<Vec<&str>> {
     rows.map(|row| row.split_whitespace().collect()).collect()
 }
 
-impl Profile {
+impl ReportRows {
     pub fn rows(&self) -> Vec<Value> {
         let rows = self.0.json()["tables"][0]["rows"].as_array().cloned();
         rows.unwrap_or_default()

@@ -11,7 +11,7 @@ fn number(object: &Value, key: &str) -> u64 {
 
 /// One line of `script --json`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Event {
+pub struct ScriptEvent {
     pub name: String,
     pub time_ns: u64,
     pub pid: i64,
@@ -22,7 +22,7 @@ pub struct Event {
     pub json: Value,
 }
 
-impl From<Value> for Event {
+impl From<Value> for ScriptEvent {
     fn from(json: Value) -> Self {
         let text = |key| {
             json[key]

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Cmd, Event, Summary, locate, program, tool};
+use crate::{Cmd, ScriptEvent, Summary, locate, program, tool};
 
 /// A temporary directory that is its commands' working directory and `HOME`.
 ///
@@ -110,13 +110,13 @@ impl Scratch {
 
     /// The events of a recording, as `perfsieve script --json` gives them.
     #[track_caller]
-    pub fn events(&self, file: &str) -> Vec<Event> {
+    pub fn events(&self, file: &str) -> Vec<ScriptEvent> {
         let lines = self
             .perfsieve("script --json -i")
             .arg(file)
             .ok()
             .json_lines();
-        lines.into_iter().map(Event::from).collect()
+        lines.into_iter().map(ScriptEvent::from).collect()
     }
 
     /// The number of samples in a recording, on which perfsieve and stock perf must agree.

@@ -36,7 +36,7 @@ const MOMENTS: [Moment; 5] = [
 /// alike, with nothing doubled or left behind. Returns the age of the oldest event that was missing.
 pub fn kills(seed: u64, count: usize, longest: Duration) -> Duration {
     let mut rng = Rng::with_seed(seed);
-    // The lengths have no common factor, so every pair comes up.
+    // The lengths are coprime, so every combination occurs.
     let cases = FLAGS.iter().cycle().zip(MOMENTS.iter().cycle());
     let ages = cases.take(count).map(|(flags, &moment)| {
         let age = match moment {
@@ -127,7 +127,8 @@ fn kill_later(rng: &mut Rng, flags: &str, moment: Moment, longest: Duration) -> 
     age
 }
 
-/// Kills it `delay` after `prompt`, and waits for all that it had to go. Returns when it was killed.
+/// Kills it `delay` after `prompt`, and waits until its resources are freed. Returns when it was
+/// killed.
 fn kill(recorder: Background, socket: &Path, delay: Duration, prompt: impl FnOnce()) -> Duration {
     let (objects, mounts) = (bpf_objects(recorder.pid()), tracing_mounts());
     prompt();

@@ -1,4 +1,4 @@
-//! Trials of endurance. The tests run them briefly, and `cargo xtask soak` at full length.
+//! Soak tests. The tests run them briefly, and `cargo xtask soak` at full length.
 
 mod kills;
 mod reading;

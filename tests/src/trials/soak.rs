@@ -188,7 +188,7 @@ impl Soak {
         self.processes += children;
     }
 
-    /// The ring fills while the recorder is stopped, so it never hears of most exits.
+    /// The side-band ring fills while the recorder is stopped, so most `PERF_RECORD_EXIT` are lost.
     fn overflow_side_band(&mut self) {
         self.switch(false);
         self.family.step("sleepers 50");
@@ -247,7 +247,7 @@ impl Soak {
         });
     }
 
-    /// A rule never comes twice, so one that was not quite forgotten would pile up.
+    /// No rule is added twice, so any state that a removed rule leaks accumulates.
     fn replace_rule(&mut self, index: usize) {
         self.remove_rule(index);
         self.changes += 1;

@@ -54,5 +54,5 @@ fn a_system_wide_rule_finds_the_probes_of_running_processes() {
     let recorder = dir.recorder("record -a -e usdt:linked:call");
     target.step("linked 3");
     recorder.stop().ok();
-    assert_eq!(dir.census(), "sdt_linked:call=3");
+    assert_eq!(dir.event_counts(), "sdt_linked:call=3");
 }

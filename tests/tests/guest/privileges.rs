@@ -21,7 +21,7 @@ fn debians_paranoid_level_is_named_with_its_fix() {
     record().with_only(&[SysAdmin]).ok();
     let _lowered = Setting::change(PARANOID, "2");
     record().with_only(&[Bpf, Perfmon]).ok();
-    assert_eq!(dir.census(), format!("{CALL}=7"));
+    assert_eq!(dir.event_counts(), format!("{CALL}=7"));
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn a_cgroup_has_its_descendants_and_whatever_is_moved_in() {
 fn a_cgroup_that_comes_later_or_again_is_recorded_from_its_first_call() {
     let dir = Scratch::new();
     let recorder = dir.recorder(&format!("record -G slice/unit -e {CALL}"));
-    // The kernel must see to this alone.
+    // The kernel must do this without the collector's help.
     recorder.process.signal(libc::SIGSTOP);
     let [first, second] = [5, 6].map(|count| {
         let slice = Cgroup::new("slice");

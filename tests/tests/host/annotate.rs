@@ -3,12 +3,12 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 
-use perfsieve_tests::{Listing, RECORDERS, Scratch, program};
+use perfsieve_tests::{AnnotateListing, RECORDERS, Scratch, program};
 
 /// Requires the same instructions at the same addresses, with the same figures.
 #[track_caller]
 fn assert_equals_perfs(dir: &Scratch, args: &str) {
-    let theirs = Listing::parse(&dir.perf(&format!("annotate --stdio {args}")).ok());
+    let theirs = AnnotateListing::parse(&dir.perf(&format!("annotate --stdio {args}")).ok());
     let ours = dir.listings(args);
     assert_eq!(ours.len(), theirs.len(), "{args}");
     for (ours, theirs) in ours.iter().zip(&theirs) {

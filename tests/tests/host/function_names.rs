@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use perfsieve_tests::{Counts, Recorder, Scratch, Steps, census, wait_until};
+use perfsieve_tests::{Counts, Recorder, Scratch, Steps, event_counts, wait_until};
 
 /// Each function is called a number of times that no other is.
 const GEOMETRY: &str = r#"
@@ -58,7 +58,7 @@ fn built(source: &str, script: &str) -> Scratch {
     dir
 }
 
-/// The census of a run of `command` under `rule`, on which stock perf agrees.
+/// The event counts of a run of `command` under `rule`, on which stock perf agrees.
 #[track_caller]
 fn record(dir: &Scratch, rule: &[&str], command: &str) -> String {
     let record = dir.perfsieve("record -e").args(rule);
@@ -67,8 +67,11 @@ fn record(dir: &Scratch, rule: &[&str], command: &str) -> String {
     let names = theirs
         .lines()
         .filter_map(|line| line.trim().split_once(": ("));
-    assert_eq!(census(names.map(|(name, _)| name)), dir.census());
-    dir.census()
+    assert_eq!(
+        event_counts(names.map(|(name, _)| name)),
+        dir.event_counts()
+    );
+    dir.event_counts()
 }
 
 #[track_caller]
@@ -170,7 +173,7 @@ fn live_commands_take_quoted_names() {
     recorder.ok(&format!("disable-event -u {sum} {index}"));
     target.step("");
     recorder.stop().ok();
-    let counts = dir.census();
+    let counts = dir.event_counts();
     let counts = counts
         .split(' ')
         .filter_map(|count| count.split('=').nth(1));
@@ -183,7 +186,7 @@ fn rust_functions_go_by_their_paths() {
     dir.copy_program("workload", "app");
     dir.perfsieve("record -e uprobe:./app:workload::main -- ./app calls 1")
         .ok();
-    assert_eq!(dir.census(), "probe_app:workload__main=1");
+    assert_eq!(dir.event_counts(), "probe_app:workload__main=1");
 }
 
 #[test]
@@ -280,5 +283,5 @@ fn a_semaphore_in_bss_is_reported() {
     let dir = built(source, "gcc app.c -o app");
     let record = dir.perfsieve("record -e usdt:app:hit -- ./app").ok();
     record.says("the semaphore of app:hit").says(".probes");
-    assert_eq!(dir.census(), "sdt_app:hit=1");
+    assert_eq!(dir.event_counts(), "sdt_app:hit=1");
 }

@@ -1,6 +1,6 @@
 //! An LTTng-UST program under our rules, and under the same rules in LTTng itself.
 
-use perfsieve_tests::{Scratch, census, tool};
+use perfsieve_tests::{Scratch, event_counts, tool};
 
 /// Starts a session daemon that only this script's mount namespace can see, and the workload.
 /// `rounds N` returns when the workload has made them.
@@ -43,11 +43,11 @@ fn lttng_counts(dir: &Scratch, script: &[&str]) -> String {
         .ok();
     let trace = dir.command("babeltrace2 trace").ok().stdout;
     let words = trace.split(' ').filter(|word| word.starts_with("met_"));
-    census(words.map(|word| word.trim_end_matches(':')))
+    event_counts(words.map(|word| word.trim_end_matches(':')))
 }
 
 fn our_counts(dir: &Scratch) -> String {
-    dir.census().replace("sdt_", "")
+    dir.event_counts().replace("sdt_", "")
 }
 
 /// Runs `script` against a running workload, with us and with LTTng.

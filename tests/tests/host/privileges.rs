@@ -41,7 +41,7 @@ fn tracepoints_filters_and_sampling_need_bpf_and_perfmon() {
         "record -g -e {CALL} --filter 'comm ~ \"w*\"' -e cpu-clock -- sh -c 'workload calls 7; workload spin 50'"
     );
     let runs = needs(&dir, &line, &BASE, || {
-        dir.census().ends_with(&format!("{CALL}=7")) && reports(&dir, "workload_spin")
+        dir.event_counts().ends_with(&format!("{CALL}=7")) && reports(&dir, "workload_spin")
     });
     for (run, name) in runs.into_iter().zip(["CAP_BPF", "CAP_PERFMON"]) {
         run.exited(1).says(&format!("grant {name}"));
@@ -63,7 +63,7 @@ fn an_ordinary_user_needs_to_read_tracefs_as_well() {
     };
     run("+bpf,+perfmon").fails(1).says("CAP_DAC_READ_SEARCH");
     run("+bpf,+perfmon,+dac_read_search").ok();
-    assert_eq!(dir.census(), format!("{CALL}=7"));
+    assert_eq!(dir.event_counts(), format!("{CALL}=7"));
 }
 
 #[test]

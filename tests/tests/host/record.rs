@@ -1,9 +1,9 @@
-//! What `record` is put through only on the host, where runs are quick and util-linux is at hand.
+//! Tests of `record` that run only on the host, where runs are quick and util-linux is at hand.
 
 use std::io::Write;
 use std::process::Stdio;
 
-use perfsieve_tests::{CALL, Event, Scratch};
+use perfsieve_tests::{CALL, Scratch, ScriptEvent};
 
 #[test]
 fn a_one_call_program_gives_one_event_every_time() {
@@ -120,7 +120,7 @@ fn a_leader_that_another_threads_exec_replaces_keeps_its_pid_in_a_namespace() {
     dir.sh("unshare -pf --mount-proc perfsieve record -N -e sched:sched_switch -- reexec 4000")
         .ok();
     let events = dir.events("perf.data");
-    let of_ours = |event: &&Event| event.fields["prev_comm"] == "reexec";
+    let of_ours = |event: &&ScriptEvent| event.fields["prev_comm"] == "reexec";
     let ours: Vec<_> = events.iter().filter(of_ours).collect();
     assert!(ours.len() >= 4000, "{}", ours.len());
     for event in ours {

@@ -25,7 +25,7 @@ fn a_probe_is_excluded_and_switched_by_the_name_that_selected_it() {
     }
     recorder.stop().ok();
     assert_eq!(
-        dir.census(),
+        dir.event_counts(),
         "probe_usdt:work_add=1 probe_usdt:work_measure__return=1"
     );
 }

@@ -15,7 +15,7 @@ fn percentages_equal_perfs_on_python() {
     }
 }
 
-/// Chance puts a sample there once in a few hundred recordings, so this moves some there.
+/// A sample falls there only once in a few hundred recordings, so this moves some there.
 #[test]
 fn percentages_equal_perfs_with_samples_all_over_the_plt() {
     let dir = Scratch::new();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use perfsieve_tests::{CALL, Event, RECORDERS, Scratch, first_cpu, fixture, tool};
+use perfsieve_tests::{CALL, RECORDERS, Scratch, ScriptEvent, first_cpu, fixture, tool};
 use serde_json::Value;
 
 const CALLS: &str = "syscalls:sys_enter_getppid,syscalls:sys_exit_getppid";
@@ -209,7 +209,7 @@ fn a_cpu_shows_the_ids_of_the_recorders_namespace() {
         "unshare -pf --mount-proc perfsieve record",
         "-e sched:sched_switch -- workload ping-pong 200",
     );
-    let ours = |event: &Event| (event.tid > 0).then_some(event.tid.cast_unsigned());
+    let ours = |event: &ScriptEvent| (event.tid > 0).then_some(event.tid.cast_unsigned());
     let recorded: BTreeSet<_> = dir.events("perf.data").iter().filter_map(ours).collect();
     assert!(recorded.contains(&2) && recorded.len() > 1, "{recorded:?}");
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use perfsieve_tests::{Counts, Scratch, Steps, census, tool, wait_until};
+use perfsieve_tests::{Counts, Scratch, Steps, event_counts, tool, wait_until};
 
 const LAYOUTS: [&str; 3] = ["usdt_fixed", "usdt_gold", "usdt_mold"];
 
@@ -15,7 +15,7 @@ fn every_layout_is_exact_from_the_start() {
         dir.perfsieve(&format!("record -e {events} -- ./{name} {steps}"))
             .ok();
         let expected = "sdt_demo:guarded=5 sdt_demo:places=1 sdt_demo:tick=4";
-        assert_eq!(dir.census(), expected, "{name}");
+        assert_eq!(dir.event_counts(), expected, "{name}");
         assert_eq!(dir.events("perf.data")[9].fields["arg3"], -13, "{name}");
     }
 }
@@ -51,7 +51,7 @@ fn python_gives_its_function_calls_filtered_by_name() {
         .ok();
     let events = dir.events("perf.data");
     let functions = events.iter().map(|e| e.fields["arg2"].as_str().unwrap());
-    assert_eq!(census(functions), "wanted_a=20 wanted_b=10");
+    assert_eq!(event_counts(functions), "wanted_a=20 wanted_b=10");
     assert!(
         events
             .iter()
@@ -91,7 +91,10 @@ fn postgres_gives_one_start_for_each_query_of_backends_forked_later() {
 
     let events = dir.events("perf.data");
     let queries = events.iter().map(|e| e.fields["arg1"].as_str().unwrap());
-    assert_eq!(census(queries), "SELECT 'first';=60 SELECT 'second';=60");
+    assert_eq!(
+        event_counts(queries),
+        "SELECT 'first';=60 SELECT 'second';=60"
+    );
     assert_eq!(
         HashSet::<i64>::from_iter(events.iter().map(|e| e.pid)).len(),
         3

@@ -37,7 +37,7 @@ impl Cramped {
         }
     }
 
-    /// Makes calls until they meet a full disk, and returns the ledger once it has them all.
+    /// Makes calls until the disk is full, and returns the ledger once it counts them all.
     fn fill(&mut self) -> Counts {
         let (recorder, mut calls) = (&mut self.recorder, 0);
         wait_until("a full disk", || {

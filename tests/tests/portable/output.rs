@@ -1,4 +1,4 @@
-//! Where a recording goes, whose it is, and what a kill leaves of it.
+//! A recording's destination, its owner, and its state after SIGKILL.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, lchown, symlink};

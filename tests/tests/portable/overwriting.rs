@@ -1,4 +1,4 @@
-//! No output costs the user a program, a recording, or the file that it failed to replace.
+//! No output overwrites a program or a recording, and a failed one leaves the old file.
 
 use std::fs;
 use std::io::Write;

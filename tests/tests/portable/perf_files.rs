@@ -165,7 +165,7 @@ fn the_tracepoints_of_simpleperf_have_their_fields() {
                 .stderr,
             ""
         );
-        assert_eq!(dir.census(), "sdt_demo:tick=20");
+        assert_eq!(dir.event_counts(), "sdt_demo:tick=20");
         dir.perfsieve("evlist").ok().prints("sdt_demo:tick");
     }
 }

@@ -1,4 +1,4 @@
-//! What a user of perf types here either works or is answered with what to type.
+//! perf's usual command lines either work, or fail with the equivalent to type.
 
 use std::collections::BTreeSet;
 

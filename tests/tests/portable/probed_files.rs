@@ -45,7 +45,7 @@ fn a_deleted_library_is_released_once_it_is_unloaded() {
     wait_until("their links", || held(&recorder, "bpf_link") == links);
     use_plugin(&dir, &mut target, &mut recorder, 2);
     recorder.stop().ok();
-    assert_eq!(dir.census(), "sdt_loaded:call=13");
+    assert_eq!(dir.event_counts(), "sdt_loaded:call=13");
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn only_the_latest_unloaded_libraries_stay_probed() {
     });
     target.step("call 1000");
     recorder.stop().ok();
-    assert_eq!(dir.census(), "sdt_loaded:call=1118");
+    assert_eq!(dir.event_counts(), "sdt_loaded:call=1118");
 }
 
 #[test]
@@ -86,5 +86,5 @@ fn a_named_file_is_followed_to_its_next_build() {
     recorder.ok("remove-rule 1");
     assert_eq!(held(&recorder, "plugin0.so"), 0);
     recorder.stop().ok();
-    assert_eq!(dir.census(), "probe_plugin0:library_calls=2");
+    assert_eq!(dir.event_counts(), "probe_plugin0:library_calls=2");
 }

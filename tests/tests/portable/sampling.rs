@@ -120,7 +120,7 @@ fn the_kernels_own_filter_and_period_are_in_the_ledger() {
 #[test]
 fn what_perfs_own_ring_loses_is_counted() {
     let dir = Scratch::new();
-    // The faults must meet the ring that the calls have filled.
+    // The page faults must go to the ring that the calls have filled.
     let mut steps = dir.pinned_steps();
     let faults = "page-faults/period=1,call-graph=dwarf/";
     let events = format!("{CALL}/call-graph=dwarf/,{faults},minor-faults/period=1,name=all/");

@@ -4,7 +4,7 @@ mod tasks;
 
 use std::process::Stdio;
 
-use perfsieve_tests::{CALL, Counts, Event, Scratch, Steps, wait_until};
+use perfsieve_tests::{CALL, Counts, Scratch, ScriptEvent, Steps, wait_until};
 
 /// What is kept of 600 calls, which the main thread, a new thread and two children share alike.
 fn kept_with(scope: &str) -> u64 {
@@ -139,7 +139,7 @@ fn pids_are_kept_by_a_task_that_is_reaped_while_it_runs() {
     // A thread reaps itself, and then leaves the CPU. The fields have the host's ids.
     let mut reaped = 0;
     for exit in named("sched:sched_process_exit") {
-        let is_its = |switch: &&Event| switch.fields["prev_pid"] == exit.fields["pid"];
+        let is_its = |switch: &&ScriptEvent| switch.fields["prev_pid"] == exit.fields["pid"];
         for switch in named("sched:sched_switch").filter(is_its) {
             assert_eq!((switch.pid, switch.tid), (2, exit.tid), "{switch:?}");
             assert_eq!(switch.fields["prev_comm"], switch.comm, "{switch:?}");

@@ -1,4 +1,4 @@
-//! `script` and `trace`, with stock perf as the judge.
+//! `script` and `trace`, compared with stock perf.
 
 use std::io::{BufRead, BufReader, pipe};
 
@@ -55,8 +55,9 @@ fn samples_and_their_stacks_are_named_as_in_perf() {
         assert_eq!(ours, spinning(&dir.perf(options).ok().stdout));
         assert!(!ours.is_empty());
     }
-    let leaf =
-        |sample: &perfsieve_tests::Event| sample.json["stack"][0]["symbol"] == "workload_spin";
+    let leaf = |sample: &perfsieve_tests::ScriptEvent| {
+        sample.json["stack"][0]["symbol"] == "workload_spin"
+    };
     assert!(dir.events("perf.data").iter().any(leaf));
 }
 

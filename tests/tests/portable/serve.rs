@@ -36,7 +36,7 @@ impl<'a> Service<'a> {
         }
     }
 
-    /// Rewrites the file, sends SIGHUP, and returns what is logged up to the verdict.
+    /// Rewrites the file, sends SIGHUP, and returns the log up to the reload's result.
     fn reload(&mut self, rest: &str) -> String {
         self.dir.write("serve.toml", format!("{}{rest}", self.head));
         let process = &mut self.recorder.process;
@@ -115,7 +115,7 @@ fn a_reload_keeps_live_rules_and_a_bad_file_changes_nothing() {
     );
     work(4);
     service.recorder.stop().ok();
-    assert_eq!(dir.census(), format!("{FORK}=7 {CALL}=3 {OPEN}=4"));
+    assert_eq!(dir.event_counts(), format!("{FORK}=7 {CALL}=3 {OPEN}=4"));
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn exclusions_and_filters_apply_to_functions() {
     let rule = "-e 'uprobe:./usdt:work_*' --exclude '*measure' --filter 'arg1 >= 3'";
     dir.perfsieve(&format!("record {rule} -- ./usdt work 5"))
         .ok();
-    assert_eq!(dir.census(), "probe_usdt:work_add=2");
+    assert_eq!(dir.event_counts(), "probe_usdt:work_add=2");
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn a_linked_library_needs_no_directory() {
     let dir = Scratch::with_workload("usdt");
     dir.perfsieve("record -e uprobe:libusdt_linked:library_calls -- ./usdt linked 1")
         .ok();
-    assert_eq!(dir.census(), "probe_libusdt_linked:library_calls=1");
+    assert_eq!(dir.event_counts(), "probe_libusdt_linked:library_calls=1");
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn return_probes_on_every_function_leave_the_program_working() {
     dir.perfsieve("record -e 'uretprobe:./usdt:*' -o perf.data -- ./usdt work 1 semaphore 0")
         .ok()
         .prints("0\n0\n");
-    assert!(dir.census().contains("probe_usdt:main__return=1"));
+    assert!(dir.event_counts().contains("probe_usdt:main__return=1"));
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn every_site_in_the_command_its_children_and_its_libraries_is_recorded() {
     }
     target.finish();
     let expected = "sdt_demo:guarded=5 sdt_demo:tick=7 sdt_linked:call=4";
-    assert_eq!(dir.census(), expected);
+    assert_eq!(dir.event_counts(), expected);
 }
 
 #[test]
@@ -105,7 +105,10 @@ fn probes_share_a_file_with_kernel_events_and_have_stacks() {
     let dir = Scratch::with_workload("usdt");
     dir.perfsieve("record -g -e usdt:demo:tick -e sched:sched_process_exit -- ./usdt ticks 2")
         .ok();
-    assert_eq!(dir.census(), "sched:sched_process_exit=1 sdt_demo:tick=2");
+    assert_eq!(
+        dir.event_counts(),
+        "sched:sched_process_exit=1 sdt_demo:tick=2"
+    );
     dir.perf("script -F ip,sym").ok().prints(" ticks\n");
 }
 
@@ -128,7 +131,7 @@ fn an_excluded_probe_gets_no_breakpoint() {
         target.step("breakpoints") == "0"
     });
     recorder.stop().ok();
-    assert_eq!(dir.census(), "sdt_demo:tick=3");
+    assert_eq!(dir.event_counts(), "sdt_demo:tick=3");
 }
 
 #[test]
@@ -162,7 +165,7 @@ fn a_deleted_file_is_reached_through_its_process() {
     target.step("ticks 2");
     target.step("linked 3");
     recorder.stop().ok();
-    assert_eq!(dir.census(), "sdt_demo:tick=2 sdt_linked:call=3");
+    assert_eq!(dir.event_counts(), "sdt_demo:tick=2 sdt_linked:call=3");
 }
 
 #[test]
@@ -178,7 +181,7 @@ fn a_file_in_another_mount_namespace_is_reached_through_its_process() {
     target.step("guarded 2");
     target.step("load 3");
     recorder.stop().ok();
-    assert_eq!(dir.census(), "sdt_demo:guarded=2 sdt_loaded:call=3");
+    assert_eq!(dir.event_counts(), "sdt_demo:guarded=2 sdt_loaded:call=3");
 }
 
 #[test]
@@ -191,7 +194,7 @@ fn a_rule_waits_for_a_library_and_the_gap_is_reported() {
     recorder.process.wait_for_stderr("after it was loaded");
     target.step("load 4");
     recorder.stop().ok().says("libusdt_loaded.so");
-    assert_eq!(dir.census(), "sdt_loaded:call=4");
+    assert_eq!(dir.event_counts(), "sdt_loaded:call=4");
     dir.perf("script").ok().prints("arg1=3");
 }
 
@@ -203,7 +206,7 @@ fn a_program_that_is_executed_later_is_picked_up() {
     target.process.wait_for_stderr("after it was loaded");
     target.step("guarded 6");
     target.finish();
-    assert_eq!(dir.census(), "sdt_demo:guarded=6");
+    assert_eq!(dir.event_counts(), "sdt_demo:guarded=6");
 }
 
 #[test]
@@ -213,13 +216,13 @@ fn a_named_file_and_a_scripts_interpreter_are_exact_from_the_start() {
         "record -e usdt:./usdt:demo:guarded -- sh -c './usdt guarded 2; ./usdt guarded 3'",
     )
     .ok();
-    assert_eq!(dir.census(), "sdt_demo:guarded=5");
+    assert_eq!(dir.event_counts(), "sdt_demo:guarded=5");
 
     // The interpreter gets `operands`, then the script's path as that step's count.
     dir.sh("echo \"#!$PWD/usdt operands\" > script; chmod +x script")
         .ok();
     dir.perfsieve("record -e usdt:demo:widths -- ./script").ok();
-    assert_eq!(dir.census(), "sdt_demo:widths=1");
+    assert_eq!(dir.event_counts(), "sdt_demo:widths=1");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use perfsieve_tests::{CALL, Counts, Recorder, Scratch, first_cpu, wait_until};
 
 const EXIT: &str = "syscalls:sys_exit_getppid";
 
-/// How many perf events it has open, and how many of perf's rings mapped.
+/// How many perf events it has open, and how many perf mmap rings.
 fn held(recorder: &Recorder) -> (usize, usize) {
     let proc = format!("/proc/{}", recorder.process.pid());
     let links = std::fs::read_dir(format!("{proc}/fd")).unwrap();
@@ -86,7 +86,7 @@ fn an_event_that_comes_back_keeps_its_line_and_its_place_in_the_file() {
         }
     );
     assert_eq!(dir.raw_samples("perf.data"), kept);
-    assert_eq!(dir.census(), format!("{CALL}={kept}"));
+    assert_eq!(dir.event_counts(), format!("{CALL}={kept}"));
     assert_eq!(dir.perf("evlist").ok().stdout.matches(CALL).count(), 1);
     let report = dir.perfsieve("report -g none --no-children -s comm").ok();
     report.prints(&format!("Total Lost Samples: {lost}\n"));
@@ -230,6 +230,6 @@ fn an_event_that_comes_back_is_traced_and_is_in_snapshots() {
     };
     assert_eq!(run("trace").matches(CALL).count(), 7);
     run("record -N --overwrite");
-    assert_eq!(dir.census(), format!("{CALL}=7"));
+    assert_eq!(dir.event_counts(), format!("{CALL}=7"));
     assert_eq!(dir.raw_samples("perf.data"), 7);
 }

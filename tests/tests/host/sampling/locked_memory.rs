@@ -1,4 +1,4 @@
-//! Without CAP_IPC_LOCK, perf's rings shrink to what may be locked.
+//! Without CAP_IPC_LOCK, perf's mmap rings shrink to what may be locked.
 
 use perfsieve_tests::Capability::{Bpf, Perfmon};
 use perfsieve_tests::{CALL, Cmd, Counts, Recorder, Scratch};

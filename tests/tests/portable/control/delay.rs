@@ -41,7 +41,8 @@ fn calls_fall_in_every_span(length: u32) -> bool {
         let (span, start) = (said(), monotonic());
         steps.calls(1);
         let time = start..=monotonic();
-        // A switch that was thrown before a command is announced before the reply to it.
+        // An enable or disable by `-D` that precedes a command is logged before that command's
+        // reply.
         if dir.perfsieve("ctl sock status").run().status.success() && said() == span {
             calls.push((span, time));
         }

@@ -1,4 +1,4 @@
-//! Filters in the eBPF program, with stock perf as the judge.
+//! Filters in the eBPF program, compared with stock perf.
 
 use std::os::unix::fs::symlink;
 
@@ -129,7 +129,7 @@ fn a_table_of_filters_keeps_the_hits_that_perf_keeps() {
         });
         for (event, filter) in chosen {
             let (kept, expected) = (hits(&ours, event), hits(&theirs, event));
-            // The program cannot fault a page in, so a call's string on one that is out is empty.
+            // A BPF program cannot take a page fault, so a string on a non-resident page is empty.
             let agree = |(ours, theirs): (&&str, &&str)| ours == theirs || *ours == "\"\",";
             let difference = kept.iter().zip(&expected).find(|(ours, theirs)| {
                 ours.len() != theirs.len() || !ours.iter().zip(*theirs).all(agree)

@@ -1,4 +1,4 @@
-//! What may stand at the path of a FIFO or socket.
+//! Existing files and links at the path of a control FIFO or socket.
 
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, lchown, symlink};

@@ -91,7 +91,7 @@ fn bad_clients_hold_up_nobody() {
     while deaf.write("status\n".repeat(1000).as_bytes()).is_ok() {}
     let mut slow = connect(&recorder);
     slow.write_all(b"dis").unwrap();
-    // Were this taken for a whole command, every event would be off.
+    // If this partial line were run as a command, it would disable every event.
     connect(&recorder).write_all(b"disable").unwrap();
     refused(&mut recorder, &"x".repeat(100_000), "at most 65536 bytes");
     assert_eq!(recorder.ok("enable")["message"], "Events already enabled");

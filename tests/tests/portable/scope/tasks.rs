@@ -186,14 +186,14 @@ fn a_process_whose_main_thread_has_exited_has_names_and_can_be_probed() {
         ));
         work.calls(1);
         recorder.stop().ok();
-        assert_eq!(dir.census(), "probe_family:make_calls=1", "{flags}");
+        assert_eq!(dir.event_counts(), "probe_family:make_calls=1", "{flags}");
     }
 
     let counter = dir.recorder(&format!("stat -x, -e {CALL} -p {pid}"));
     work.calls(2);
     counter.stop().ok().says(&format!("2,,{CALL}"));
 
-    // Only the process itself still leads to its program.
+    // Its program can now be reached only through the process.
     fs::remove_file(dir.path("family")).unwrap();
     let recorder = dir.recorder(&format!("record -e {CALL} --call-graph dwarf -p {pid}"));
     work.calls(3);
@@ -210,7 +210,7 @@ fn a_child_whose_main_thread_has_exited_is_still_searched_for_probes() {
     work.step("exec");
     let child = work.step("thread").parse().unwrap();
     wait_for_state(child, 'Z', false);
-    // By its reply the recorder has had the main thread's EXIT record.
+    // By the time it replies, the recorder has read the main thread's `PERF_RECORD_EXIT`.
     recorder.ok("rotate");
     recorder.ok("enable-event usdt:family:calls");
     work.calls(0);
