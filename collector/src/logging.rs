@@ -41,11 +41,11 @@ fn json_line(record: &Record) -> String {
     harmless_json(object) + "\n"
 }
 
-struct Stderr;
+struct StderrLogger;
 
-impl Log for Stderr {
+impl Log for StderrLogger {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        // Libraries speak only under `--verbose`.
+        // Other crates' messages appear only under `--verbose`.
         metadata.target().starts_with("perfsieve") || log::max_level() >= LevelFilter::Debug
     }
 
@@ -67,7 +67,7 @@ impl Log for Stderr {
 /// Starts logging at `level`.
 pub fn init(level: LevelFilter) {
     // A second call keeps the first logger.
-    let _ = log::set_logger(&Stderr);
+    let _ = log::set_logger(&StderrLogger);
     log::set_max_level(level);
 }
 

@@ -12,15 +12,15 @@ use rustix::io::Errno;
 use tokio::sync::Notify;
 
 /// Once this many bytes wait for the reader, further messages are dropped.
-const MOST_WAITING: usize = 1 << 20;
+const MAX_BACKLOG: usize = 1 << 20;
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 /// How long the exit waits for a reader that takes nothing.
-const GRACE: Timespec = Timespec {
+const EXIT_TIMEOUT: Timespec = Timespec {
     tv_sec: 2,
     tv_nsec: 0,
 };
 
-struct Backlog {
+struct StderrBacklog {
     fd: OwnedFd,
     waiting: VecDeque<u8>,
     dropped: u64,
@@ -29,15 +29,15 @@ struct Backlog {
 }
 
 /// `None` while writes may block.
-static BACKLOG: Mutex<Option<Backlog>> = Mutex::new(None);
-static BEHIND: Notify = Notify::const_new();
+static BACKLOG: Mutex<Option<StderrBacklog>> = Mutex::new(None);
+static HAS_BACKLOG: Notify = Notify::const_new();
 
-fn backlog() -> MutexGuard<'static, Option<Backlog>> {
+fn backlog() -> MutexGuard<'static, Option<StderrBacklog>> {
     BACKLOG.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Others share our standard error and expect it to block, so a pipe or terminal is opened anew.
-/// Where that fails, asking `poll` before each write has to do.
+/// `O_NONBLOCK` would affect all processes that share our standard error, so a pipe or terminal is
+/// opened anew. Where that fails, we rely on a `poll` before each write.
 fn reopen() -> io::Result<OwnedFd> {
     let kind = FileType::from_raw_mode(fstat(io::stderr())?.st_mode);
     let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
@@ -49,11 +49,11 @@ fn reopen() -> io::Result<OwnedFd> {
     io::stderr().as_fd().try_clone_to_owned()
 }
 
-impl Backlog {
-    /// Writes until the reader takes nothing for `patience`. Says whether all is out.
-    fn send(&mut self, patience: &Timespec) -> bool {
+impl StderrBacklog {
+    /// Writes until the reader takes nothing for `timeout`. Says whether all is out.
+    fn send(&mut self, timeout: &Timespec) -> bool {
         while !self.waiting.is_empty() {
-            if poll(&mut [PollFd::new(&self.fd, PollFlags::OUT)], Some(patience)) == Ok(0) {
+            if poll(&mut [PollFd::new(&self.fd, PollFlags::OUT)], Some(timeout)) == Ok(0) {
                 return false;
             }
             let bytes = self.waiting.make_contiguous();
@@ -78,13 +78,13 @@ pub fn write(message: &str) -> io::Result<()> {
         drop(guard);
         return io::stderr().write_all(message.as_bytes());
     };
-    if backlog.waiting.len() < MOST_WAITING {
+    if backlog.waiting.len() < MAX_BACKLOG {
         backlog.waiting.extend(message.as_bytes());
     } else {
         backlog.dropped += 1;
     }
     if !backlog.send(&Timespec::default()) {
-        BEHIND.notify_one();
+        HAS_BACKLOG.notify_one();
     }
     backlog
         .fault
@@ -93,9 +93,9 @@ pub fn write(message: &str) -> io::Result<()> {
 }
 
 /// Writes what is waiting, and then says what was dropped. Says whether it got that far.
-fn catch_up(patience: &Timespec) -> bool {
+fn flush_backlog(timeout: &Timespec) -> bool {
     let dropped = match backlog().as_mut() {
-        Some(backlog) => match backlog.send(patience) {
+        Some(backlog) => match backlog.send(timeout) {
             true => std::mem::take(&mut backlog.dropped),
             false => return false,
         },
@@ -110,7 +110,7 @@ fn catch_up(patience: &Timespec) -> bool {
 /// From now on no write blocks. The task that it returns sends what had to wait.
 pub fn stop_blocking() -> impl Future<Output = ()> {
     if let (unset @ None, Ok(fd)) = (&mut *backlog(), reopen()) {
-        *unset = Some(Backlog {
+        *unset = Some(StderrBacklog {
             fd,
             waiting: VecDeque::new(),
             dropped: 0,
@@ -119,8 +119,8 @@ pub fn stop_blocking() -> impl Future<Output = ()> {
     }
     async {
         loop {
-            BEHIND.notified().await;
-            while !catch_up(&Timespec::default()) {
+            HAS_BACKLOG.notified().await;
+            while !flush_backlog(&Timespec::default()) {
                 tokio::time::sleep(RETRY_INTERVAL).await;
             }
         }
@@ -129,6 +129,6 @@ pub fn stop_blocking() -> impl Future<Output = ()> {
 
 /// Call it before exiting.
 pub fn finish() {
-    // The second round is for what the first has to say.
-    let _ = catch_up(&GRACE) && catch_up(&GRACE);
+    // The first call may log a warning about dropped messages, which the second writes.
+    let _ = flush_backlog(&EXIT_TIMEOUT) && flush_backlog(&EXIT_TIMEOUT);
 }

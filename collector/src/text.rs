@@ -21,13 +21,13 @@ impl fmt::Display for Usage {
 
 impl std::error::Error for Usage {}
 
-/// Whether `c` steers a terminal, breaks a line, or reorders the text around it.
+/// Whether `c` is a terminal control, breaks a line, or reorders the text around it.
 pub fn steers(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `bytes` as one line that cannot steer a terminal: control characters and invalid UTF-8 are
+/// `bytes` as one line that is safe to print: control characters and invalid UTF-8 are
 /// written as escapes.
 pub fn printable(bytes: &[u8]) -> Cow<'_, str> {
     if let Ok(text) = str::from_utf8(bytes)

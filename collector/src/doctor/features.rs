@@ -2,10 +2,11 @@
 
 use std::fs;
 
-use super::{CheckStatus, Finding, HostFacts, open_idle, required};
+use super::{CheckStatus, Finding, HostFacts, required};
 use crate::host::kallsyms::{self, KallsymsLine};
 use crate::host::privilege::PrivilegedAction;
-use crate::kernel::event::ANY;
+use crate::host::tracefs::mount_points;
+use crate::kernel::event::{ANY, open_idle};
 use crate::spec::generic::GenericEvent;
 
 /// The kernel gives the first PID namespace this inode.
@@ -100,15 +101,9 @@ pub fn other_users(host: &HostFacts) -> Finding {
 }
 
 pub fn cgroups(host: &HostFacts) -> Finding {
-    let mounts = fs::read_to_string(host.procfs.join("self/mounts")).unwrap_or_default();
-    let unified = mounts
-        .lines()
-        .find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-            [_, path, "cgroup2", ..] => Some(path),
-            _ => None,
-        });
-    match unified {
-        Some(path) => Finding::ok(format!("cgroup v2 at {path}")),
+    let mounts = fs::read(host.procfs.join("self/mounts")).unwrap_or_default();
+    match mount_points(&mounts, "cgroup2").next() {
+        Some(path) => Finding::ok(format!("cgroup v2 at {}", path.display())),
         None => Finding::warn(
             "cgroup v2 is not mounted, and -G and --container need it",
             "run `mount -t cgroup2 none /sys/fs/cgroup`; in a container, mount the host's read-only",

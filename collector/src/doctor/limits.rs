@@ -6,17 +6,18 @@ use bytesize::ByteSize;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::sched_getcpu;
 
-use super::{Finding, HostFacts, open_idle};
+use super::{Finding, HostFacts};
 use crate::host::cpus::CpuSet;
+use crate::host::pmu::PerfSysctls;
 use crate::kernel::attached::{self, MAX_PROGRAMS};
-use crate::kernel::event::ANY;
+use crate::kernel::event::{ANY, open_idle};
 use crate::kernel::locked_memory::{self, FIX, LockedMemory, RingSet};
 use crate::perfdata::attr::kind;
 use crate::plan::ring_size;
 
-/// Every recording needs some of these, and they are where other agents gather. Asking about all
+/// Every recording needs some of these, and other tracers often attach to them. Asking about all
 /// tracepoints would take minutes, because each closes slowly.
-const CROWDED: [&str; 6] = [
+const COMMONLY_TRACED: [&str; 6] = [
     "sched:sched_process_fork",
     "sched:sched_process_exec",
     "sched:sched_process_exit",
@@ -49,7 +50,7 @@ pub fn tracepoint_programs(host: &HostFacts) -> Finding {
         .ok()?;
         Some((attached::programs(&event).ok()?, name))
     };
-    let Some((most, name)) = CROWDED.into_iter().filter_map(count).max() else {
+    let Some((most, name)) = COMMONLY_TRACED.into_iter().filter_map(count).max() else {
         return Finding::warn(
             "no tracepoint could be asked how many programs it has",
             "fix the failures above",
@@ -136,10 +137,7 @@ pub fn sample_rate(host: &HostFacts) -> Finding {
     let fix = format!(
         "run `sysctl -w kernel.perf_event_max_sample_rate={DEFAULT_FREQUENCY}`, or give a lower -F"
     );
-    match host
-        .sysctl("perf_event_max_sample_rate")
-        .and_then(|rate| rate.parse::<u64>().ok())
-    {
+    match PerfSysctls::load(host.procfs).max_sample_rate {
         Some(rate) if rate >= DEFAULT_FREQUENCY => Finding::ok(format!("up to {rate} Hz")),
         Some(rate) => Finding::warn(format!("only up to {rate} Hz"), fix),
         None => Finding::warn(

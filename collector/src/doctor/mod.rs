@@ -12,9 +12,8 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::host::privilege::{MissingPrivilege, PrivilegedAction, Privileges};
+use crate::host::read_line;
 use crate::host::tracefs::Tracefs;
-use crate::kernel::event::PerfEvent;
-use crate::perfdata::{Attr, AttrFlag};
 
 /// How a check came out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -77,22 +76,13 @@ struct HostFacts<'a> {
 impl HostFacts<'_> {
     /// The value of `kernel.NAME`.
     fn sysctl(&self, name: &str) -> Option<String> {
-        let text = std::fs::read_to_string(self.procfs.join("sys/kernel").join(name)).ok()?;
-        Some(text.trim().to_owned())
+        read_line(&self.procfs.join("sys/kernel").join(name))
     }
 
     /// Why `error` came back, if it is a refusal of `need`.
     fn refusal(&self, need: PrivilegedAction, error: &io::Error) -> Option<MissingPrivilege> {
         (error.kind() == ErrorKind::PermissionDenied).then(|| self.privileges.explain(need))
     }
-}
-
-/// Opens an event that is never switched on, and so observes nothing.
-fn open_idle(kind: u32, config: u64, pid: i32, cpu: i32, user_only: bool) -> io::Result<PerfEvent> {
-    let mut attr = Attr::new(kind, config);
-    attr.set(AttrFlag::Disabled, true);
-    attr.set(AttrFlag::ExcludeKernel, user_only);
-    PerfEvent::open(&attr, pid, cpu, None, 0)
 }
 
 type CheckFn = fn(&HostFacts) -> Finding;
@@ -120,7 +110,7 @@ const CHECKS: [(&str, CheckFn); 19] = [
 ];
 
 #[derive(Debug, Serialize)]
-struct Check {
+struct NamedFinding {
     name: &'static str,
     #[serde(flatten)]
     finding: Finding,
@@ -131,10 +121,10 @@ struct Check {
 pub struct DoctorReport {
     /// Whether no check failed.
     pub ok: bool,
-    checks: Vec<Check>,
+    checks: Vec<NamedFinding>,
 }
 
-/// Runs every check on the host whose trees these are.
+/// Runs every check, with these mount points.
 pub fn examine(tracefs: Option<&Path>, sysfs: &Path, procfs: &Path) -> DoctorReport {
     let host = HostFacts {
         procfs,
@@ -142,7 +132,7 @@ pub fn examine(tracefs: Option<&Path>, sysfs: &Path, procfs: &Path) -> DoctorRep
         tracefs: Tracefs::open(tracefs, procfs),
         privileges: Privileges::read(procfs, sysfs),
     };
-    let checks = Vec::from(CHECKS.map(|(name, examine)| Check {
+    let checks = Vec::from(CHECKS.map(|(name, examine)| NamedFinding {
         name,
         finding: examine(&host),
     }));
@@ -154,7 +144,7 @@ pub fn examine(tracefs: Option<&Path>, sysfs: &Path, procfs: &Path) -> DoctorRep
 
 impl fmt::Display for DoctorReport {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for Check { name, finding } in &self.checks {
+        for NamedFinding { name, finding } in &self.checks {
             let status = match finding.status {
                 CheckStatus::Ok => "ok",
                 CheckStatus::Warn => "warn",

@@ -5,9 +5,9 @@ use aya::programs::{ProgramError, ProgramType};
 use aya::sys::{is_map_supported, is_program_supported};
 use rustix::thread::{CapabilitySet as Caps, sched_getcpu};
 
-use super::{CheckStatus, Finding, HostFacts, open_idle};
+use super::{CheckStatus, Finding, HostFacts};
 use crate::host::privilege::{PrivilegedAction, capability_names};
-use crate::kernel::event::ANY;
+use crate::kernel::event::{ANY, open_idle};
 use crate::spec::generic::GenericEvent;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use collector_ebpf::scope::PathHash;
 
-use super::HostRoots;
+use super::{HostRoots, read_line};
 
 /// Runtimes show this many characters of a container's id.
 pub const SHORT_ID: usize = 12;
@@ -38,7 +38,8 @@ impl CgroupHierarchy {
         self.0.join(name.strip_prefix("/").unwrap_or(name))
     }
 
-    /// What the programs will see when `directory` is made. It is unknown if this is not the host's
+    /// The hash that the BPF programs compute when `directory` is made. It is unknown if this is
+    /// not the host's
     /// whole hierarchy, as in a cgroup namespace.
     pub fn path_hash(&self, directory: &Path) -> Option<PathHash> {
         let names = directory.strip_prefix(&self.0).ok()?.iter();
@@ -94,13 +95,7 @@ pub fn memory_limit(roots: &HostRoots) -> Option<u64> {
             "memory" => (base.join("memory"), "memory.limit_in_bytes"),
             _ => return None,
         };
-        let limit = |cgroup: &Path| {
-            fs::read_to_string(root.join(cgroup).join(file))
-                .ok()?
-                .trim()
-                .parse()
-                .ok()
-        };
+        let limit = |cgroup: &Path| read_line(&root.join(cgroup).join(file))?.parse().ok();
         Path::new(path.trim_start_matches('/'))
             .ancestors()
             .filter_map(limit)

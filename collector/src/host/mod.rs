@@ -13,12 +13,12 @@ pub mod syscalls;
 pub mod tracefs;
 pub mod users;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::config::options;
 
 options! {
-    /// Where the host's trees are.
+    /// Where tracefs, sysfs and procfs are mounted.
     #[derive(PartialEq)]
     #[command(next_help_heading = "Host")]
     pub struct HostRoots {
@@ -42,4 +42,9 @@ impl Default for HostRoots {
             procfs: "/proc".into(),
         }
     }
+}
+
+/// The value in a sysfs or procfs file, without the white space around it.
+pub fn read_line(file: &Path) -> Option<String> {
+    Some(std::fs::read_to_string(file).ok()?.trim().to_owned())
 }

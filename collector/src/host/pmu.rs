@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::cpus::CpuSet;
+use super::read_line;
 
 #[derive(Clone, Debug, Default)]
 pub struct Pmus {
@@ -57,7 +58,7 @@ pub struct PmuEventAlias {
 pub struct CountUnit {
     pub name: String,
     pub scale: f64,
-    /// The value is a level, so an interval shows it and not its change.
+    /// sysfs's `.snapshot`: the value is a gauge, so an interval shows it and not its change.
     pub snapshot: bool,
 }
 
@@ -105,12 +106,13 @@ impl Pmu {
         let formats = files(&directory.join("format"));
         let formats = formats.into_iter();
         Some(Self {
-            kind: line(&directory.join("type"))?.parse().ok()?,
+            kind: read_line(&directory.join("type"))?.parse().ok()?,
             formats: formats
                 .filter_map(|(name, text)| Some((name, PmuFormatField::parse(&text)?)))
                 .collect(),
             aliases: aliases(&files(&directory.join("events"))),
-            max_precise: line(&directory.join("caps/max_precise")).and_then(|n| n.parse().ok()),
+            max_precise: read_line(&directory.join("caps/max_precise"))
+                .and_then(|n| n.parse().ok()),
             name,
             place,
             cpus,
@@ -142,7 +144,7 @@ impl PmuFormatField {
         Some(Self { word, mask })
     }
 
-    /// `value` dealt out to the field's bits from the lowest up, unless it has too many.
+    /// `value` deposited in the field's bits, lowest first. `None` if it does not fit.
     pub fn spread(&self, mut value: u64) -> Option<u64> {
         let mut spread = 0;
         for bit in (0..u64::BITS).filter(|bit| self.mask >> bit & 1 != 0) {
@@ -175,12 +177,13 @@ fn aliases(files: &BTreeMap<String, String>) -> BTreeMap<String, PmuEventAlias> 
 fn files(directory: &Path) -> BTreeMap<String, String> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries
-        .filter_map(|entry| Some((entry.file_name().into_string().ok()?, line(&entry.path())?)))
+        .filter_map(|entry| {
+            Some((
+                entry.file_name().into_string().ok()?,
+                read_line(&entry.path())?,
+            ))
+        })
         .collect()
-}
-
-fn line(file: &Path) -> Option<String> {
-    Some(fs::read_to_string(file).ok()?.trim().to_owned())
 }
 
 /// The sysctls that bound what may be opened. `None` where one cannot be read.
@@ -192,7 +195,7 @@ pub struct PerfSysctls {
 
 impl PerfSysctls {
     pub fn load(procfs: &Path) -> Self {
-        let sysctl = |name| line(&procfs.join(format!("sys/kernel/perf_event_{name}")));
+        let sysctl = |name| read_line(&procfs.join(format!("sys/kernel/perf_event_{name}")));
         Self {
             max_sample_rate: sysctl("max_sample_rate").and_then(|n| n.parse().ok()),
             paranoid: sysctl("paranoid").and_then(|n| n.parse().ok()),

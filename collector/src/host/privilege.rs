@@ -1,13 +1,15 @@
 //! What this process may do, and what to tell a user when the kernel refuses.
 //!
-//! The kernel has the last word, and distributions patch its checks. So callers try first, and come
-//! here with `EPERM` or `EACCES` in hand to learn the cause.
+//! Distributions patch the kernel's checks, so a refusal cannot be predicted. Callers make the
+//! system call first, and ask here for the cause of an `EPERM` or `EACCES`.
 
 use std::fmt;
 use std::fs;
 use std::path::Path;
 
 use rustix::thread::{CapabilitySet as Caps, capabilities};
+
+use super::pmu::PerfSysctls;
 
 /// Something that the kernel allows only to some.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +101,7 @@ pub struct Privileges {
     pub paranoid: Option<i32>,
     /// `none`, `integrity` or `confidentiality`, where securityfs tells.
     pub lockdown: Option<String>,
-    /// Capabilities held inside a user namespace open nothing that is global.
+    /// Capabilities held inside a user namespace do not count for BPF or perf events.
     pub in_user_namespace: bool,
     /// Whether a seccomp filter watches our system calls.
     pub seccomp: bool,
@@ -123,8 +125,7 @@ impl Privileges {
         let seccomp = |line: &str| line.split_whitespace().eq(["Seccomp:", "2"]);
         Self {
             capabilities: capabilities(None).map_or(Caps::empty(), |sets| sets.effective),
-            paranoid: text(procfs, "sys/kernel/perf_event_paranoid")
-                .and_then(|level| level.trim().parse().ok()),
+            paranoid: PerfSysctls::load(procfs).paranoid,
             lockdown: lockdown.and_then(|modes| Some(modes.split(['[', ']']).nth(1)?.to_owned())),
             in_user_namespace: text(procfs, "self/uid_map")
                 .is_some_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"])),

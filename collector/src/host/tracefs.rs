@@ -180,7 +180,7 @@ fn unmountable(error: &io::Error) -> anyhow::Error {
 }
 
 /// The directories where a mount table has `filesystem`.
-fn mount_points<'a>(table: &'a [u8], filesystem: &'a str) -> impl Iterator<Item = PathBuf> + 'a {
+pub fn mount_points(table: &[u8], filesystem: &str) -> impl Iterator<Item = PathBuf> {
     table.split(|&byte| byte == b'\n').filter_map(|line| {
         let mut columns = line.split(|&byte| byte == b' ').skip(1);
         let (dir, kind) = (columns.next()?, columns.next()?);

@@ -148,3 +148,34 @@ pub mod kind {
     pub const RAW: u32 = 4;
     pub const BREAKPOINT: u32 = 5;
 }
+
+/// An event's spellings, the usual one first. Its position in a table is its `config`.
+pub type EventAliases = &'static [&'static str];
+
+pub const HARDWARE_NAMES: [EventAliases; 10] = [
+    &["cycles", "cpu-cycles"],
+    &["instructions"],
+    &["cache-references"],
+    &["cache-misses"],
+    &["branches", "branch-instructions"],
+    &["branch-misses"],
+    &["bus-cycles"],
+    &["stalled-cycles-frontend", "idle-cycles-frontend"],
+    &["stalled-cycles-backend", "idle-cycles-backend"],
+    &["ref-cycles"],
+];
+
+pub const SOFTWARE_NAMES: [EventAliases; 12] = [
+    &["cpu-clock"],
+    &["task-clock"],
+    &["page-faults", "faults"],
+    &["context-switches", "cs"],
+    &["cpu-migrations", "migrations"],
+    &["minor-faults"],
+    &["major-faults"],
+    &["alignment-faults"],
+    &["emulation-faults"],
+    &["dummy"],
+    &["bpf-output"],
+    &["cgroup-switches"],
+];

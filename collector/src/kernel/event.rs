@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use perf_event_open_sys::{bindings, ioctls};
 use zerocopy::IntoBytes;
 
-use super::attr::Attr;
+use super::attr::{Attr, AttrFlag};
 
 /// As a pid, every task. As a CPU, every CPU.
 pub const ANY: i32 = -1;
@@ -50,7 +50,8 @@ impl PerfEvent {
         Ok(id)
     }
 
-    /// Starts the event and its inherited copies. A leader takes its enabled members with it.
+    /// Starts the event and its inherited copies. On a group leader it starts the enabled members
+    /// too.
     pub fn enable(&self) -> io::Result<()> {
         // SAFETY: the call takes no pointer.
         check(unsafe { ioctls::ENABLE(self.raw(), 0) }).map(drop)
@@ -111,6 +112,20 @@ impl From<PerfEvent> for OwnedFd {
     fn from(event: PerfEvent) -> Self {
         event.0
     }
+}
+
+/// Opens an event that is never switched on, and so observes nothing.
+pub fn open_idle(
+    kind: u32,
+    config: u64,
+    pid: i32,
+    cpu: i32,
+    user_only: bool,
+) -> io::Result<PerfEvent> {
+    let mut attr = Attr::new(kind, config);
+    attr.set(AttrFlag::Disabled, true);
+    attr.set(AttrFlag::ExcludeKernel, user_only);
+    PerfEvent::open(&attr, pid, cpu, None, 0)
 }
 
 fn check(result: i32) -> io::Result<i32> {

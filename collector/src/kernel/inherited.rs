@@ -8,7 +8,7 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 pub fn duplicate(number: RawFd) -> io::Result<Option<OwnedFd>> {
     // SAFETY: F_GETFD reads a flag, and fails for a number that is not open.
     let flags = unsafe { libc::fcntl(number, libc::F_GETFD) };
-    // A descriptor that closes on exec cannot have come through one, so it is one of our own.
+    // A descriptor with `FD_CLOEXEC` cannot have been inherited, so it is one of our own.
     if flags < 0 || flags & libc::FD_CLOEXEC != 0 {
         return Ok(None);
     }

@@ -1,10 +1,10 @@
-//! Gets a thread onto a busy CPU sooner.
+//! Lowers a thread's wakeup latency, through `sched_setattr`.
 
 /// The shortest time slice that the kernel grants.
 const SLICE_NS: u64 = 100_000;
 
 /// Asks for short time slices for this thread. From Linux 6.12 such a thread preempts a flooding one
-/// when it wakes, with no larger share of the CPU. Older kernels ignore the wish.
+/// when it wakes, with no larger share of the CPU. Older kernels ignore the request.
 pub fn prefer_short_slices() {
     let size = size_of::<libc::sched_attr>() as u32;
     // SAFETY: all zeroes is a valid attribute, and both calls get its true size.

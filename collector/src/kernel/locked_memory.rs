@@ -11,8 +11,8 @@ use perf_event_open_sys::bindings::PERF_COUNT_SW_DUMMY;
 use rustix::param::page_size;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::attr::{Attr, AttrFlag, kind};
-use super::event::{ANY, PerfEvent};
+use super::attr::kind;
+use super::event::{ANY, open_idle};
 use super::memory::{MmapAccess, SharedMmap};
 
 pub const FIX: &str = "raise `ulimit -l` or kernel.perf_event_mlock_kb, or grant CAP_IPC_LOCK";
@@ -92,12 +92,9 @@ impl RingSet {
 
 /// `None` if the limit does not allow `count` rings of `size`.
 pub fn reserve(count: usize, size: usize) -> io::Result<Option<LockedMemoryReservation>> {
-    let mut attr = Attr::new(kind::SOFTWARE, PERF_COUNT_SW_DUMMY.into());
-    attr.set(AttrFlag::Disabled, true);
-    attr.set(AttrFlag::ExcludeKernel, true);
     let mut rings = Vec::new();
     for _ in 0..count {
-        let event = PerfEvent::open(&attr, 0, ANY, None, 0)?;
+        let event = open_idle(kind::SOFTWARE, PERF_COUNT_SW_DUMMY.into(), 0, ANY, true)?;
         match SharedMmap::new(event, 0, page_size() + size, MmapAccess::ReadWrite) {
             Err(error) if is_over_limit(&error) => return Ok(None),
             ring => rings.push(ring?),

@@ -1,4 +1,4 @@
-//! A mount that belongs to no directory tree.
+//! A detached mount, made with `fsmount`.
 
 use std::io;
 use std::os::fd::OwnedFd;

@@ -1,4 +1,4 @@
-//! Lets tokio wait on a descriptor of any kind.
+//! Wraps a descriptor of any kind in tokio's `AsyncFd`.
 
 use std::os::fd::OwnedFd;
 

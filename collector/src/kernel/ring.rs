@@ -1,4 +1,4 @@
-//! The two kinds of ring that records arrive by: BPF's, and perf's own.
+//! Reads records from a BPF ring buffer (`BPF_MAP_TYPE_RINGBUF`) or from perf's mmap ring.
 
 use std::io;
 use std::mem::offset_of;

@@ -5,8 +5,8 @@
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
-/// Closes `descriptors` without waiting. A helper that holds nothing else keeps them until we
-/// have let go, and then exits, which is where the kernel does the slow part.
+/// Closes `descriptors` without waiting. A forked helper holds only these until we have closed our
+/// copies. It then exits, and so takes the slow last close.
 pub fn close_in_background(descriptors: Vec<OwnedFd>) {
     let Ok((wait, release)) = std::io::pipe() else {
         return;

@@ -49,7 +49,7 @@ impl FileEvents {
         if attr.kind == kind::TRACEPOINT {
             self.formatless.entry(attr.config).or_default().push(index);
         }
-        let name = names::made_up(&attr);
+        let name = names::from_attr(&attr);
         self.events
             .push(EventDesc::new(name, attr, ids.iter().collect()));
     }
@@ -88,7 +88,7 @@ impl FileEvents {
                     break;
                 }
                 let event = &mut self.events[index];
-                if event.name == names::made_up(&event.attr)
+                if event.name == names::from_attr(&event.attr)
                     && let Some(name) = format.heading("name")
                 {
                     event.name = format!("{}:{name}", format.system);

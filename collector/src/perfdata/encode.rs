@@ -1,6 +1,6 @@
-//! Makes the records that the kernel would have sent, had it been asked in time.
+//! Synthesizes side-band and loss records, laid out as the kernel's.
 //!
-//! Each ends in the trailer of [`sample::COMMON`](super::attr::sample::COMMON).
+//! Each ends in the `sample_id` of [`sample::COMMON`](super::attr::sample::COMMON).
 
 use bytes::{BufMut, BytesMut};
 
@@ -133,7 +133,7 @@ fn task(out: &mut BytesMut, header: (u32, u16), task: &Task) {
     });
 }
 
-/// `count` records of the event `origin.id` found their ring full.
+/// `PERF_RECORD_LOST`: `count` records of the event `origin.id` did not fit in the ring.
 pub fn lost(out: &mut BytesMut, count: u64, origin: SampleIdTrailer) {
     record(out, (kind::LOST, 0), origin, |out| {
         out.put_u64_le(origin.id);
@@ -141,7 +141,7 @@ pub fn lost(out: &mut BytesMut, count: u64, origin: SampleIdTrailer) {
     });
 }
 
-/// `count` samples of the event `origin.id` were dropped.
+/// `PERF_RECORD_LOST_SAMPLES`: `count` samples of the event `origin.id` were dropped.
 pub fn lost_samples(out: &mut BytesMut, count: u64, origin: SampleIdTrailer) {
     record(out, (kind::LOST_SAMPLES, 0), origin, |out| {
         out.put_u64_le(count);

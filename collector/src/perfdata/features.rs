@@ -1,4 +1,4 @@
-//! The optional sections of a header, each known by the number of its bit.
+//! Parses the feature sections (perf's `HEADER_*`). Each is numbered by its bit in the header.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -44,7 +44,7 @@ pub(super) const STAT_UNSUPPORTED: &str =
 pub(super) const DEFERRED_UNSUPPORTED: &str = "it holds deferred call chains, which are not \
     supported, so its stacks lack their user frames; record with plain `--call-graph fp`";
 
-/// Whether [`parse`] makes anything of this feature.
+/// Whether [`parse`] reads this feature.
 pub(super) fn is_understood(feature: u32) -> bool {
     matches!(
         feature,
@@ -113,7 +113,7 @@ fn try_parse(catalog: &mut FileEvents, feature: u32, mut data: ByteCursor) -> Op
     Some(())
 }
 
-/// Items that follow their u32 count. The count reserves no memory.
+/// Items that follow their u32 count. The count is untrusted, so nothing is preallocated.
 fn list<'a, T>(
     mut data: ByteCursor<'a>,
     item: impl Fn(&mut ByteCursor<'a>) -> Option<T>,

@@ -47,7 +47,7 @@ pub(super) struct FileHeader {
 impl FileHeader {
     pub const LEN: u64 = size_of::<Self>() as u64;
 
-    /// An empty `event_types` at a place where perf never put one.
+    /// Marks our unfinished files: an empty `event_types` at an offset that perf never uses.
     pub const UNFINISHED: FileSection = FileSection {
         offset: Self::LEN,
         len: 0,

@@ -1,18 +1,13 @@
 //! Names for the events of a recording that states none, made from their attributes.
 
-use super::attr::kind;
+use super::attr::{EventAliases, HARDWARE_NAMES, SOFTWARE_NAMES, kind};
 use super::{Attr, AttrFlag};
 
-const HARDWARE_NAMES: &str = "cycles instructions cache-references cache-misses branches \
-    branch-misses bus-cycles stalled-cycles-frontend stalled-cycles-backend ref-cycles";
-const SOFTWARE_NAMES: &str = "cpu-clock task-clock page-faults context-switches cpu-migrations \
-    minor-faults major-faults alignment-faults emulation-faults dummy bpf-output cgroup-switches";
-
-pub(super) fn made_up(attr: &Attr) -> String {
-    let nth = |names: &'static str| names.split(' ').nth(attr.config.try_into().ok()?);
+pub(super) fn from_attr(attr: &Attr) -> String {
+    let nth = |table: &[EventAliases]| Some(table.get(attr.config as usize)?[0]);
     let name = match attr.kind {
-        kind::HARDWARE if let Some(name) = nth(HARDWARE_NAMES) => name.into(),
-        kind::SOFTWARE if let Some(name) = nth(SOFTWARE_NAMES) => name.into(),
+        kind::HARDWARE if let Some(name) = nth(&HARDWARE_NAMES) => name.into(),
+        kind::SOFTWARE if let Some(name) = nth(&SOFTWARE_NAMES) => name.into(),
         kind::TRACEPOINT => format!("tracepoint:{}", attr.config),
         kind => {
             let further = [("config1", attr.config1), ("config2", attr.config2)].into_iter();

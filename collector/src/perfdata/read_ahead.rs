@@ -44,7 +44,7 @@ pub(super) struct ReadAhead {
 }
 
 impl ReadAhead {
-    /// The scanner stays here if no thread is to be had, as in a container at its limit of tasks.
+    /// The scanner stays here if no thread can be spawned, as in a container at its limit of tasks.
     fn start(scanner: Box<RecordScanner>) -> BatchSource {
         let ((empty, to_fill), (filled, full)) = (channel(), channel());
         let (hand_over, handed) = channel::<Box<RecordScanner>>();
@@ -78,7 +78,7 @@ impl ReadAhead {
             .full
             .recv()
             .context("the thread that reads has failed")?;
-        // Past the last batch, nobody wants an empty one.
+        // After the last batch the thread has ended, and takes no empty batch back.
         self.empty.send(std::mem::replace(batch, next)).ok();
         Ok(())
     }

@@ -50,7 +50,7 @@ impl CpuMode {
     }
 }
 
-/// The trailer of a record that is not a sample. What the event does not sample is 0.
+/// The `sample_id` that ends a non-sample record. What the event does not sample is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SampleIdTrailer {
     pub pid: i32,
@@ -62,7 +62,7 @@ pub struct SampleIdTrailer {
     pub id: u64,
 }
 
-/// A task took a name.
+/// `PERF_RECORD_COMM`: a task was renamed, or called `exec`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Comm<'a> {
     pub pid: i32,
@@ -72,7 +72,7 @@ pub struct Comm<'a> {
     pub origin: SampleIdTrailer,
 }
 
-/// A process, or the kernel, mapped a file.
+/// `PERF_RECORD_MMAP` or `PERF_RECORD_MMAP2`: a process, or the kernel, mapped a file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mmap<'a> {
     pub pid: i32,
@@ -99,7 +99,7 @@ pub struct Inode {
     pub generation: u64,
 }
 
-/// The kernel made, or freed, a function: a BPF program, a trampoline or a page of kprobes.
+/// `PERF_RECORD_KSYMBOL`: the kernel added or freed a BPF program, a trampoline or a kprobe page.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ksymbol<'a> {
     pub start: u64,
@@ -115,7 +115,7 @@ impl Ksymbol<'_> {
     pub const BPF: u16 = 1;
 }
 
-/// A task began or ended.
+/// `PERF_RECORD_FORK` or `PERF_RECORD_EXIT`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Task {
     pub pid: i32,
@@ -138,9 +138,9 @@ pub struct Lost {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LostKind {
-    /// A ring was full.
+    /// `PERF_RECORD_LOST`: a ring was full.
     Records,
-    /// Samples were dropped before they reached a ring.
+    /// `PERF_RECORD_LOST_SAMPLES`: samples were dropped before they reached a ring.
     Samples,
     /// The total that perf adds at the end, which repeats the losses of [`LostKind::Records`].
     Summary,
@@ -148,7 +148,7 @@ pub enum LostKind {
     Filtered,
 }
 
-/// The kernel stopped, or resumed, an event that interrupted too often.
+/// `PERF_RECORD_THROTTLE` or `PERF_RECORD_UNTHROTTLE`: an event exceeded the maximum sample rate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Throttle {
     pub throttled: bool,

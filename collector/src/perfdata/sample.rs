@@ -8,9 +8,9 @@ use super::{AttrFlag, CpuMode, EventDesc, wire};
 const BRANCH_HW_INDEX: u64 = 1 << 17;
 /// `PERF_SAMPLE_BRANCH_COUNTERS`: a word for each entry follows the entries.
 const BRANCH_COUNTERS: u64 = 1 << 19;
-/// Call chain entries from here up say whose addresses follow.
+/// `PERF_CONTEXT_MAX`: call chain entries from here up are context markers, not addresses.
 const CONTEXT_MARKERS: u64 = -4095i64 as u64;
-/// The marker of a user stack that comes in a later record. A cookie follows it, not an address.
+/// `PERF_CONTEXT_USER_DEFERRED`: the user stack comes later. A cookie follows, not an address.
 const USER_DEFERRED: u64 = -640i64 as u64;
 
 /// An array of u64 that may be unaligned.

@@ -84,7 +84,7 @@ pub(super) struct RecordScanner {
     catalog: FileEvents,
     sorter: RoundSorter,
     latest: u64,
-    /// The pieces so far of a long record of simpleperf's.
+    /// The pieces read so far of a record that simpleperf has split.
     split: Vec<u8>,
     findings: ScanStatus,
 }
@@ -121,7 +121,7 @@ impl RecordScanner {
         Ok(batch.is_full())
     }
 
-    /// Replaces `batch` with the next records. It never waits for a recorder with one in hand.
+    /// Replaces `batch` with the next records. It never blocks while it has a record to deliver.
     pub fn fill(&mut self, batch: &mut RecordBatch, before_wait: BeforeWait) {
         batch.clear();
         let more = self.gather(batch, before_wait);
@@ -219,7 +219,7 @@ impl RecordScanner {
             return Ok(());
         }
         batch.push(BatchEntry::Description, record);
-        // The reader learns the same, and counts it if it is malformed.
+        // The reader parses this record too, and counts it if it is malformed.
         stream::learn(&mut self.catalog, record);
         if kind == kind::AUXTRACE {
             self.frames.payload(body.u64().unwrap_or(0), |_| {})?;

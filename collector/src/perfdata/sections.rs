@@ -68,7 +68,7 @@ fn list<T>(items: &[T], put: impl Fn(&mut BytesMut, &T)) -> BytesMut {
 }
 
 impl FileDescription {
-    /// The features that there is something to say in.
+    /// The feature sections that are not empty.
     pub(super) fn sections(&self) -> FeatureSections {
         let mut sections = host_sections(&self.metadata);
         let tracing_data = tracing::encode(&self.metadata.tracing, &self.events);

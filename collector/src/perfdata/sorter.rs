@@ -1,7 +1,7 @@
 //! Puts records in time order, a round at a time.
 //!
-//! A round is one pass of the recorder over all its rings. Whatever is read after a round ends is
-//! newer than everything in the round before that one, so at most two rounds are ever held.
+//! A round is one pass of the recorder over all its rings, and ends in `FINISHED_ROUND`. Every
+//! record of round N+2 is newer than all of round N, so at most two rounds are ever held.
 
 /// A round that grows beyond this is ended by force, which bounds memory at twice as much.
 const MAX_ROUND_BYTES: usize = 256 << 20;
@@ -12,7 +12,7 @@ struct QueuedRecord {
     time: u64,
     /// The arena in the top bit, and the offset in it.
     place: u32,
-    /// The caller's note on it.
+    /// A value that the caller stores with the record.
     tag: u32,
 }
 

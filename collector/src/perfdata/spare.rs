@@ -1,6 +1,6 @@
-//! A spare description of an event that joined a file late, kept among the records.
+//! A backup of the description of an event that was added in mid-recording, stored as a record.
 //!
-//! The proper one is at the end of the file, which is what a truncated file has lost.
+//! The main copy is at the end of the file, so truncation loses it.
 
 use bytes::{BufMut, BytesMut};
 use zerocopy::IntoBytes;

@@ -14,7 +14,7 @@ const BUFFER_LEN: usize = 256 << 10;
 
 /// Called before a read that may block.
 pub(super) type BeforeWait<'a> = &'a mut dyn FnMut() -> io::Result<()>;
-pub(super) type Progress = Box<dyn FnMut(u64) + Send>;
+pub(super) type ProgressCallback = Box<dyn FnMut(u64) + Send>;
 
 /// Why there are no more records.
 #[derive(Clone, Copy, PartialEq)]
@@ -97,7 +97,7 @@ pub(super) struct RecordSplitter {
     unpacking: bool,
     current: Range<usize>,
     bytes_read: u64,
-    pub progress: Option<Progress>,
+    pub progress: Option<ProgressCallback>,
     pub end: Option<StreamEnd>,
 }
 

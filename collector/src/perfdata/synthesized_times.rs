@@ -1,8 +1,9 @@
-//! Gives a time to the names and mappings that are read from procfs in mid-recording.
+//! Timestamps the `PERF_RECORD_COMM` and `MMAP2` that are synthesized from procfs in mid-recording.
 //!
 //! They are made with the time 0, which perf applies at once, ahead of all that it still holds for
-//! sorting. samply sorts them like any record, and complains that time ran backwards. The time up to
-//! which a reader has delivered has the same effect in perf, and is in order for everybody.
+//! sorting. samply sorts them like any record, and complains that time ran backwards. So they get
+//! the newest time that a reader has flushed. In perf that has the same effect as 0, and it is in
+//! order for every reader.
 
 use std::borrow::Cow;
 

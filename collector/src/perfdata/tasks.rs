@@ -152,7 +152,7 @@ impl Tasks {
         }
     }
 
-    /// The name of a thread, as the kernel had it.
+    /// The name of a thread, as the kernel gave it.
     #[inline]
     pub fn comm(&self, tid: i32) -> Option<&[u8]> {
         let comm = self.threads.get(&tid).and_then(|t| t.comm.as_deref());
@@ -195,7 +195,7 @@ impl Tasks {
         threads.filter_map(|(&tid, thread)| thread.exit.is_none().then_some(tid))
     }
 
-    /// A lower bound of their number, which takes no time.
+    /// A lower bound of their number, in constant time.
     pub fn running_at_least(&self) -> usize {
         self.threads.len().saturating_sub(self.exited.len())
     }

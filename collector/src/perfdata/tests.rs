@@ -69,7 +69,7 @@ fn a_file_is_readable_between_checkpoints_while_it_gains_events() {
 
     writer.add_events(&[tracepoint(2)]).unwrap();
     writer.add_events(&[tracepoint(3)]).unwrap();
-    // More than the gap, so that the data runs over where the description was parked.
+    // More than the gap, so that the data runs over where the late description was.
     writer.append(&hits(3, 4..70_000)).unwrap();
     assert_eq!(read_with_both(&path), [1, 2, 3]);
 

@@ -1,4 +1,4 @@
-//! The eight-byte header that starts every record, and the numbers in it.
+//! `perf_event_header`, and its `PERF_RECORD_*` and `PERF_RECORD_MISC_*` constants.
 
 /// The size of a record's header: a u32 kind, u16 `misc` bits and the u16 size of the whole record.
 pub const HEADER_LEN: usize = 8;

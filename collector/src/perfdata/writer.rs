@@ -32,7 +32,7 @@ const SPARE_TABLE: u64 = 2 * FileHeader::LEN;
 /// Where a checkpoint puts the header of a record and the file's, to copy them to their places.
 const STAGING: u64 = SPARE_TABLE + MAX_TABLE as u64;
 const FRONT_DESCRIPTION: u64 = STAGING + wire::HEADER_LEN as u64 + FileHeader::LEN;
-/// A late description is parked at least this far ahead of the data, beyond a hole.
+/// A late description is written at least this far ahead of the data, beyond a hole.
 const MIN_GAP: u64 = 4 << 20;
 
 /// Only the first `written` bytes, which are whole records, got out.
@@ -70,10 +70,10 @@ impl DescriptionOffsets {
     /// without the tracing data, so the reserved feature goes before that. It is not always there,
     /// because quipper does not count its entry.
     fn entries(&self, progress: FileState) -> impl Iterator<Item = (u32, FileSection)> {
-        let shield = progress == FileState::Unfinished
+        let reserved = progress == FileState::Unfinished
             && self.features.contains_key(&features::TRACING_DATA);
-        let shield = shield.then_some((features::RESERVED, FileHeader::UNFINISHED));
-        shield.into_iter().chain(self.features.clone())
+        let reserved = reserved.then_some((features::RESERVED, FileHeader::UNFINISHED));
+        reserved.into_iter().chain(self.features.clone())
     }
 
     fn header(&self, data: FileSection, progress: FileState) -> FileHeader {
@@ -161,7 +161,7 @@ pub struct FileWriter {
     /// Where the next record goes.
     end: u64,
     /// The description that replaced the one in front, once events have been added.
-    parked: Option<FileSection>,
+    late_description: Option<FileSection>,
     unpublished: bool,
     table: Option<FeatureTable>,
 }
@@ -183,7 +183,7 @@ impl FileWriter {
             index,
             data_start: block.extent().end(),
             end: block.extent().end(),
-            parked: None,
+            late_description: None,
             unpublished: false,
             table: None,
         };
@@ -201,8 +201,8 @@ impl FileWriter {
         &self.description
     }
 
-    /// Whether somebody has emptied the file. Its length cannot tell, as the next write restores
-    /// that. But the spare header is written only once.
+    /// Whether another process has truncated the file to 0. Our next write restores its length, so
+    /// this looks for the spare header, which is written only once.
     pub fn was_emptied(&self) -> bool {
         self.lacks(&MAGIC, FileHeader::LEN)
     }
@@ -318,7 +318,7 @@ impl FileWriter {
             if scatter::copy_within(&self.file, STAGING, targets).is_ok() {
                 return Ok(());
             }
-            // The file cannot be mapped. Between these two writes, only perf 6 and we can read it.
+            // The file cannot be mapped. Between these two writes, only we and perf 6 can read it.
             self.file.write_all_at(&skip, extent.offset)?;
             self.table = Some(FeatureTable {
                 extent,
@@ -338,7 +338,7 @@ impl FileWriter {
         let (end, before) = (self.end, self.description.events.clone());
         self.end += spares.len() as u64;
         self.description.add_events(events);
-        self.park(0).inspect_err(|_| {
+        self.write_late_description(0).inspect_err(|_| {
             self.end = end;
             self.description.events = before;
         })
@@ -349,21 +349,23 @@ impl FileWriter {
         self.description.metadata.build_ids = build_ids;
     }
 
-    /// Moves a parked description out of the way of the next `len` bytes.
+    /// Moves a late description out of the way of the next `len` bytes.
     #[inline]
     fn make_room(&mut self, len: u64) -> io::Result<()> {
-        match self.parked {
-            Some(at) if self.end + len + 2 * RESERVE.len() as u64 > at.offset => self.park(len),
+        match self.late_description {
+            Some(at) if self.end + len + 2 * RESERVE.len() as u64 > at.offset => {
+                self.write_late_description(len)
+            }
             _ => Ok(()),
         }
     }
 
     /// Writes the description well ahead of the next `len` bytes. No record could hold it, and the
     /// gap keeps the cost of moving it a small share of all that is written.
-    fn park(&mut self, len: u64) -> io::Result<()> {
+    fn write_late_description(&mut self, len: u64) -> io::Result<()> {
         let size = PendingWrite::describe(0, &self.description).0.extent().len;
         let mut offset = (self.end + len + MIN_GAP.max(32 * size)).next_multiple_of(8);
-        if let Some(old) = self.parked
+        if let Some(old) = self.late_description
             && offset < old.end()
             && old.offset < offset + size
         {
@@ -372,7 +374,7 @@ impl FileWriter {
         let (block, index) = PendingWrite::describe(offset, &self.description);
         self.file.write_all_at(&block.bytes, offset)?;
         self.publish(index, FileState::Unfinished)?;
-        self.parked = Some(block.extent());
+        self.late_description = Some(block.extent());
         Ok(())
     }
 
@@ -398,7 +400,7 @@ impl FileWriter {
     }
 
     fn write_closing_block(&mut self) -> io::Result<DescriptionOffsets> {
-        if self.parked.is_some() {
+        if self.late_description.is_some() {
             self.make_room(self.closing_block().0.extent().len)?;
         }
         let (block, index) = self.closing_block();
@@ -410,7 +412,7 @@ impl FileWriter {
     fn closing_block(&self) -> (PendingWrite, DescriptionOffsets) {
         let sections = self.description.sections();
         let mut block = PendingWrite::at(self.end + sections.len() as u64 * SECTION_LEN);
-        let attrs = match self.parked {
+        let attrs = match self.late_description {
             Some(_) => block.add_attrs(&self.description.events),
             None => self.index.attrs,
         };

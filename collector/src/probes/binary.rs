@@ -17,7 +17,7 @@ use super::arch::Arch;
 use super::image::{ElfReadCache, ProbeElf};
 use crate::text::printable;
 
-/// What makes two paths one file.
+/// A file's identity: its device and inode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct InodeId {
     pub device: u64,

@@ -72,7 +72,7 @@ pub struct OpenFile {
 pub struct ProbeFiles {
     procfs: PathBuf,
     loader: LibrarySearch,
-    /// The processes in whose eyes a path is read.
+    /// The processes under whose roots a path is resolved.
     viewers: Vec<ProbedProcess>,
     sources: Vec<ScannedFile>,
     /// The source that each path in a pattern stands for.
@@ -99,7 +99,7 @@ impl ProbeFiles {
         }
     }
 
-    /// Brings in the program that `command` will run, and its libraries.
+    /// Adds the program that `command` will run, and its libraries.
     pub fn add_command(&mut self, command: &OsStr) -> Result<()> {
         let files = self.loader.command_files(command)?;
         self.linked = files.iter().map(|file| file.path().to_owned()).collect();
@@ -114,12 +114,12 @@ impl ProbeFiles {
         &self.linked
     }
 
-    /// Makes paths in patterns mean what they mean to the process `pid`.
+    /// Resolves the paths in patterns as the process `pid` would.
     pub fn view_from(&mut self, pid: u32) {
         self.viewers.push(ProbedProcess::new(&self.procfs, pid));
     }
 
-    /// Brings in the files that the process `pid` has mapped.
+    /// Adds the files that the process `pid` has mapped.
     pub fn add_process(&mut self, pid: u32) -> Result<()> {
         for file in ProbedProcess::new(&self.procfs, pid).files()? {
             if let Err(error) = self.add_file(file) {
@@ -129,7 +129,7 @@ impl ProbeFiles {
         Ok(())
     }
 
-    /// Brings in a file that a target maps, and tells whether that adds to what can be found.
+    /// Adds a file that a target maps, and tells whether that adds to what can be found.
     pub fn add_file(&mut self, binary: ProbedFile) -> Result<bool> {
         if let Some(index) = self.position(binary.id()) {
             let source = &mut self.sources[index];

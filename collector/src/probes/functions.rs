@@ -62,12 +62,12 @@ pub struct FunctionTable {
     /// The system of their events.
     system: String,
     places: BTreeMap<String, BTreeSet<u64>>,
-    /// Names whose code the loader picks at run time. Their symbols are those of the pickers.
+    /// The `STT_GNU_IFUNC` names. Their symbols point to the resolvers, not to the code that runs.
     ifuncs: BTreeSet<String>,
     /// For a file, the offset of its entry point, which no call reaches.
     entry: Option<u64>,
     in_kernel: bool,
-    /// Go moves stacks, and dies of a return address that it does not know.
+    /// Go moves stacks, and crashes on the return address that a uretprobe installs.
     go: bool,
     /// For a table of other names than symbols, the table of symbols.
     symbols: Option<Arc<FunctionTable>>,

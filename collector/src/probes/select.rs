@@ -78,7 +78,7 @@ fn matching(
     edge: EntryOrReturn,
 ) -> Vec<MatchedProbe> {
     let mut named = Vec::from_iter(table.names().filter(|name| pattern.matches(name)));
-    // Names of the same code would each record every call. The plainest stands for them all.
+    // Aliases of one function would each record every call, so only the simplest name is kept.
     named.sort_by_key(|name| (name.starts_with('_'), name.len()));
     let all = named.into_iter().filter_map(|name| {
         Some(MatchedProbe {

@@ -1,4 +1,4 @@
-//! Finds where an output, a FIFO or a socket belongs, without letting another user redirect us.
+//! Resolves the path of an output, a FIFO or a socket, without following another user's symlink.
 //!
 //! We often run as root on a path in a shared directory. So the path is walked a component at a
 //! time and everything else happens relative to the open directory, where a link cannot be swapped
@@ -133,7 +133,7 @@ impl SafePath {
         fs::fstatfs(&self.dir).is_ok_and(|fs| fs.f_type == fs::PROC_SUPER_MAGIC)
     }
 
-    /// What is there now.
+    /// The `lstat` of whatever has this name now.
     pub fn occupant(&self) -> Option<Stat> {
         self.stat(&self.name)
     }

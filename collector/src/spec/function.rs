@@ -63,8 +63,8 @@ fn goes_on(written: &str, rest: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
+    use crate::perfdata::testing::seeded;
     use crate::spec::{
         EventKind, EventListItem, EventSpec, parse_events, parse_name, parse_patterns,
     };
@@ -121,11 +121,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(ProptestConfig { cases: 256, ..seeded() })]
 
         #[test]
         fn any_name_in_quotes_matches_itself_alone(name in "[ !#-~é]{1,300}") {

@@ -1,40 +1,9 @@
 //! The events that the kernel names itself: hardware, cache and software.
 
-use crate::perfdata::attr::kind;
-
-/// An event's spellings, the usual one first. Its position in a table is its number.
-type Spellings = &'static [&'static str];
-
-const HARDWARE: [Spellings; 10] = [
-    &["cycles", "cpu-cycles"],
-    &["instructions"],
-    &["cache-references"],
-    &["cache-misses"],
-    &["branches", "branch-instructions"],
-    &["branch-misses"],
-    &["bus-cycles"],
-    &["stalled-cycles-frontend", "idle-cycles-frontend"],
-    &["stalled-cycles-backend", "idle-cycles-backend"],
-    &["ref-cycles"],
-];
-
-const SOFTWARE: [Spellings; 12] = [
-    &["cpu-clock"],
-    &["task-clock"],
-    &["page-faults", "faults"],
-    &["context-switches", "cs"],
-    &["cpu-migrations", "migrations"],
-    &["minor-faults"],
-    &["major-faults"],
-    &["alignment-faults"],
-    &["emulation-faults"],
-    &["dummy"],
-    &["bpf-output"],
-    &["cgroup-switches"],
-];
+use crate::kernel::attr::{EventAliases, HARDWARE_NAMES, SOFTWARE_NAMES, kind};
 
 /// Each cache, with the operations that it has.
-const CACHES: [(Spellings, &[u64]); 7] = [
+const CACHES: [(EventAliases, &[u64]); 7] = [
     (&["L1-dcache", "l1-d", "l1d", "L1-data"], &[0, 1, 2]),
     (&["L1-icache", "l1-i", "l1i", "L1-instruction"], &[0, 2]),
     (&["LLC", "L2"], &[0, 1, 2]),
@@ -44,7 +13,7 @@ const CACHES: [(Spellings, &[u64]); 7] = [
     (&["node"], &[0, 1, 2]),
 ];
 
-const OPERATIONS: [Spellings; 3] = [
+const OPERATIONS: [EventAliases; 3] = [
     &["load", "loads", "read"],
     &["store", "stores", "write"],
     &[
@@ -55,7 +24,7 @@ const OPERATIONS: [Spellings; 3] = [
     ],
 ];
 
-const RESULTS: [Spellings; 2] = [&["refs", "Reference", "ops", "access"], &["misses", "miss"]];
+const RESULTS: [EventAliases; 2] = [&["refs", "Reference", "ops", "access"], &["misses", "miss"]];
 
 /// An event by the `type` and `config` of its attribute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -75,18 +44,18 @@ impl GenericEvent {
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        let find = |kind, table: &[Spellings]| {
+        let find = |kind, table: &[EventAliases]| {
             let config = table.iter().position(|names| names.contains(&name))?;
             Some(Self::new(kind, config as u64))
         };
-        find(kind::HARDWARE, &HARDWARE)
-            .or_else(|| find(kind::SOFTWARE, &SOFTWARE))
+        find(kind::HARDWARE, &HARDWARE_NAMES)
+            .or_else(|| find(kind::SOFTWARE, &SOFTWARE_NAMES))
             .or_else(|| cache_event(name))
     }
 
     /// Every event, under its usual name.
     pub fn all() -> Vec<(String, Self)> {
-        let simple = HARDWARE.iter().chain(&SOFTWARE);
+        let simple = HARDWARE_NAMES.iter().chain(&SOFTWARE_NAMES);
         let caches = CACHES.iter().flat_map(|(cache, operations)| {
             operations.iter().flat_map(|&operation| {
                 let (cache, verb) = (cache[0], OPERATIONS[operation as usize]);
@@ -129,7 +98,7 @@ fn cache_event(name: &str) -> Option<GenericEvent> {
 }
 
 /// The entry of `table` that `text` starts with, and what follows its dash.
-fn leading<'a>(table: &[Spellings], text: &'a str) -> Option<(u64, &'a str)> {
+fn leading<'a>(table: &[EventAliases], text: &'a str) -> Option<(u64, &'a str)> {
     (0..).zip(table).find_map(|(number, names)| {
         names
             .iter()

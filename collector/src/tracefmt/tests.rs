@@ -33,9 +33,9 @@ fn record(name: &[u8]) -> Vec<u8> {
     .concat()
 }
 
-struct Fake(ConstantStrings);
+struct FakeKernel(ConstantStrings);
 
-impl KernelAddresses for Fake {
+impl KernelAddresses for FakeKernel {
     fn symbol(&mut self, address: u64) -> Option<(&str, u64)> {
         Some(("start", address.checked_sub(0x1_0000_1000)?))
     }
@@ -50,7 +50,7 @@ fn printer(print_fmt: &str) -> TracepointPrinter {
 }
 
 fn print(print_fmt: &str, record: &[u8]) -> String {
-    let mut kernel = Fake(ConstantStrings::parse("0x100001010 : \"Start\\n\"\n"));
+    let mut kernel = FakeKernel(ConstantStrings::parse("0x100001010 : \"Start\\n\"\n"));
     let mut out = Vec::new();
     printer(print_fmt).print(record, &mut kernel, &mut out);
     String::from_utf8(out).unwrap()

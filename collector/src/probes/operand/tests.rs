@@ -1,7 +1,7 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::perfdata::testing::seeded;
 
 const PROBE: u64 = 0x1000;
 const COUNTER: u64 = 0x4_2010;
@@ -107,11 +107,7 @@ fn spaces_inside_brackets_do_not_part_operands() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig { cases: 256, ..seeded() })]
 
     #[test]
     fn an_address_means_the_same_in_both_syntaxes(
