@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use collector_ebpf::scope::mode;
 
+use super::description;
 use super::kernel_errors::KernelErrorExplainer;
 use super::side_band;
 use super::targets::Targets;
@@ -18,10 +19,11 @@ use crate::host::{HostRoots, btf, cgroup};
 use crate::kernel::bpf::{LoadOptions, LoadedBpf, PerCpuNeeds};
 use crate::kernel::event::PerfEvent;
 use crate::perfdata::EventDesc;
+use crate::plan::filter;
 use crate::plan::recording::RecordingPlan;
 use crate::plan::ring_size::{self, AvailableMemory, RingSize};
+use crate::plan::rule::Rule;
 use crate::plan::scope::Scope;
-use crate::plan::{filter, probes};
 use crate::resolve::catalog::HostCatalog;
 
 pub struct AttachOptions {
@@ -128,23 +130,14 @@ impl AttachContext {
 
     /// Fails unless the side band and the rings of `plan` leave room for `others`.
     pub(super) fn check_descriptors(&self, plan: &RecordingPlan, others: usize) -> Result<()> {
-        let tasks = match self.targets.scope.is_per_cpu() {
-            true => 1,
-            false => self.targets.threads().len(),
-        };
+        let tasks = self.targets.open_pids().len();
         let side_band = self.side_band.len().max(tasks * self.online.len());
         let rings = self.online.len() * (plan.channels().len() + 1);
         self.refusals.check_descriptors(others + side_band + rings)
     }
 
     pub(super) fn open_side_band(&mut self, cpus: &CpuSet) -> Result<()> {
-        let cpus: Vec<u32> = cpus.iter().collect();
-        let options = side_band::SideBandOptions {
-            ring_size: self.ring_size,
-            // The sooner we hear of a new file, the fewer of its hits are missed.
-            prompt: self.catalog.probes.names_usdt(),
-        };
-        let (events, rings) = side_band::open(&self.targets, &cpus, &options, &self.refusals)?;
+        let (events, rings) = side_band::open(self, cpus)?;
         self.side_band.extend(events);
         self.new_rings.extend(rings.into_iter().map(Arc::new));
         Ok(())
@@ -228,11 +221,8 @@ fn load_options(
     let syscall_id_at = syscalls.and_then(|format| Some(format.field("id")?.offset as u32));
     Ok(LoadOptions {
         scope: scope.mode() | if namespaced { mode::NAMESPACED } else { 0 },
-        cpus: CpuSet::possible(&roots.sysfs)?
-            .iter()
-            .next_back()
-            .map_or(1, |last| last + 1),
-        probes: grows || plan.rules.iter().any(probes::are_in),
+        cpus: description::possible_cpus(roots)?,
+        probes: grows || plan.rules.iter().any(Rule::names_probes),
         syscall_id_at: syscall_id_at.unwrap_or(8),
         offsets: btf::offsets(&roots.sysfs)?,
     })

@@ -75,10 +75,7 @@ pub fn metadata(
 ) -> Result<Metadata> {
     let mut metadata = Metadata::of_this_host();
     metadata.cpus_online = CpuSet::online(&roots.sysfs)?.len() as u32;
-    metadata.cpus_available = CpuSet::possible(&roots.sysfs)?
-        .iter()
-        .next_back()
-        .map_or(1, |last| last + 1);
+    metadata.cpus_available = possible_cpus(roots)?;
     let pmus = Pmus::load(&roots.sysfs).unwrap_or_default().all;
     metadata.pmus = pmus.into_iter().map(|pmu| (pmu.kind, pmu.name)).collect();
     let needs_tracefs = plan
@@ -90,6 +87,12 @@ pub fn metadata(
         Err(_) => {}
     }
     Ok(metadata)
+}
+
+/// The kernel's `nr_cpu_ids`.
+pub fn possible_cpus(roots: &HostRoots) -> Result<u32> {
+    let last = CpuSet::possible(&roots.sysfs)?.iter().next_back();
+    Ok(last.map_or(1, |last| last + 1))
 }
 
 fn tracing_headers(catalog: &mut HostCatalog) -> Result<TracingHeaders> {

@@ -1,17 +1,18 @@
-//! The links of our programs, each under the key of what it is attached to. Closing one takes a
-//! grace period, so a thread does that.
+//! The links of our programs, each under the key of what it is attached to. Closing one takes an
+//! RCU grace period, so a thread does that.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use crate::capture::lock;
 use crate::kernel::bpf::BpfLink;
 
 /// The lock is held while the link closes, so a program is never in one place twice.
-type Attachment = Arc<Mutex<LinkState>>;
+type SharedLink = Arc<Mutex<LinkState>>;
 
 #[derive(Default)]
 struct LinkState {
@@ -20,12 +21,12 @@ struct LinkState {
 }
 
 pub struct LinkTable<K> {
-    attachments: BTreeMap<K, Attachment>,
+    attachments: BTreeMap<K, SharedLink>,
     wanted: BTreeSet<K>,
     idle_since: BTreeMap<K, Instant>,
     /// How long an unwanted link stays open.
     linger: Duration,
-    closer: Option<Sender<Attachment>>,
+    closer: Option<Sender<SharedLink>>,
 }
 
 impl<K: Ord + Clone> LinkTable<K> {
@@ -111,8 +112,8 @@ impl<K: Ord + Clone> LinkTable<K> {
     }
 }
 
-fn start_closer() -> Sender<Attachment> {
-    let (sender, idle) = mpsc::channel::<Attachment>();
+fn start_closer() -> Sender<SharedLink> {
+    let (sender, idle) = mpsc::channel::<SharedLink>();
     let thread = std::thread::Builder::new().name("perfsieve-close".into());
     let _ = thread.spawn(move || {
         for attachment in idle {
@@ -123,8 +124,4 @@ fn start_closer() -> Sender<Attachment> {
         }
     });
     sender
-}
-
-fn lock(attachment: &Attachment) -> MutexGuard<'_, LinkState> {
-    attachment.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,14 +1,14 @@
-//! The perf events that report names, mappings, forks and exits. No switch turns them off, so
-//! names stay right across a disabled span.
+//! The dummy events that report `PERF_RECORD_COMM`, `MMAP2`, `FORK` and `EXIT`. No switch turns
+//! them off, so names stay right across a disabled span.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use anyhow::{Context, Result};
 
-use super::kernel_errors::KernelErrorExplainer;
-use super::targets::Targets;
+use super::context::AttachContext;
 use crate::capture::drain::{CpuRing, RingKind};
+use crate::host::cpus::CpuSet;
 use crate::host::privilege::PrivilegedAction;
 use crate::kernel::event::{ANY, PerfEvent};
 use crate::kernel::locked_memory::{FIX, RingSet};
@@ -55,27 +55,15 @@ pub fn track(attr: &mut Attr) {
     }
 }
 
-pub struct SideBandOptions {
-    /// The size of the other rings, which this one need not exceed.
-    pub ring_size: usize,
-    /// Whether each record wakes the drain at once.
-    pub prompt: bool,
-}
-
-/// Opens the events on `cpus`. They must be kept open for as long as the feeds are drained.
-pub fn open(
-    targets: &Targets,
-    cpus: &[u32],
-    options: &SideBandOptions,
-    refusals: &KernelErrorExplainer,
-) -> Result<(Vec<PerfEvent>, Vec<CpuRing>)> {
+/// Opens the events on `cpus`. They must be kept open for as long as their rings are drained.
+pub fn open(context: &AttachContext, cpus: &CpuSet) -> Result<(Vec<PerfEvent>, Vec<CpuRing>)> {
     let set = RingSet {
         cpus: cpus.len(),
-        wanted: ring_size::side_band(options.ring_size),
+        wanted: ring_size::side_band(context.ring_size),
         least: ring_size::LEAST_SIDE_BAND,
     };
-    let open = |size| open_with_size(targets, cpus, size, options, refusals);
-    let (opened, size) = refusals.locked_memory().map(set, open)?;
+    let open = |size| open_with_size(context, cpus, size);
+    let (opened, size) = context.refusals.locked_memory().map(set, open)?;
     if let Some(warning) = set.shortfall("names and mappings", size) {
         log::warn!("{warning}");
     }
@@ -83,22 +71,23 @@ pub fn open(
 }
 
 fn open_with_size(
-    targets: &Targets,
-    cpus: &[u32],
+    context: &AttachContext,
+    cpus: &CpuSet,
     size: usize,
-    options: &SideBandOptions,
-    refusals: &KernelErrorExplainer,
 ) -> Result<(Vec<PerfEvent>, Vec<CpuRing>)> {
+    let (targets, refusals) = (&context.targets, &context.refusals);
+    // The sooner we hear of a new file, the fewer of its hits are missed.
+    let prompt = context.catalog.probes.names_usdt();
     let mut attr = attr();
     attr.set(AttrFlag::Watermark, true);
-    attr.wakeup_events = if options.prompt { 1 } else { size as u32 / 8 };
+    attr.wakeup_events = if prompt { 1 } else { size as u32 / 8 };
     targets.configure(&mut attr);
     attr.set(AttrFlag::Ksymbol, targets.scope.is_per_cpu());
 
     let mut events = Vec::new();
-    let mut feeds: BTreeMap<u32, CpuRing> = BTreeMap::new();
-    targets.for_each_task(|task| {
-        for &cpu in cpus {
+    let mut rings: BTreeMap<u32, CpuRing> = BTreeMap::new();
+    for task in targets.open_pids() {
+        for cpu in cpus.iter() {
             let event = match PerfEvent::open(&attr, task, cpu as i32, None, 0) {
                 Ok(event) => event,
                 // The thread has ended since it was listed.
@@ -114,8 +103,8 @@ fn open_with_size(
                         .context("cannot follow the targets' names and mappings");
                 }
             };
-            match feeds.entry(cpu) {
-                Entry::Occupied(feed) => event.set_output(&feed.get().ring)?,
+            match rings.entry(cpu) {
+                Entry::Occupied(cpu_ring) => event.set_output(&cpu_ring.get().ring)?,
                 Entry::Vacant(place) => {
                     let ring = Ring::of_perf(&event, size).with_context(|| {
                         format!("cannot map a ring for names and mappings; {FIX}")
@@ -129,29 +118,25 @@ fn open_with_size(
             }
             events.push(event);
         }
-        Ok(())
-    })?;
+    }
     if !attr.has(AttrFlag::Ksymbol) {
-        match feeds
-            .values()
-            .map(follow_ksymbols)
-            .collect::<Result<Vec<_>>>()
-        {
+        let followers: Result<Vec<_>> = rings.values().map(follow_ksymbols).collect();
+        match followers {
             Ok(followers) => events.extend(followers),
             Err(error) => {
                 log::warn!("BPF programs that are loaded from now on get no names: {error}")
             }
         }
     }
-    Ok((events, feeds.into_values().collect()))
+    Ok((events, rings.into_values().collect()))
 }
 
 /// A BPF program can run in a target whichever task loaded it, and only an event on the whole CPU
 /// gets that task's `PERF_RECORD_KSYMBOL`. This one reports nothing else.
-fn follow_ksymbols(feed: &CpuRing) -> Result<PerfEvent> {
+fn follow_ksymbols(cpu_ring: &CpuRing) -> Result<PerfEvent> {
     let mut attr = dummy();
     attr.set(AttrFlag::Ksymbol, true);
-    let event = PerfEvent::open(&attr, ANY, feed.cpu as i32, None, 0)?;
-    event.set_output(&feed.ring)?;
+    let event = PerfEvent::open(&attr, ANY, cpu_ring.cpu as i32, None, 0)?;
+    event.set_output(&cpu_ring.ring)?;
     Ok(event)
 }

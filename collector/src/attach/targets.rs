@@ -84,10 +84,8 @@ impl Targets {
         processes.dedup();
 
         let privileges = Privileges::read(&roots.procfs, &roots.sysfs);
-        if let (Some(_), Some(obstacle)) = (
-            &scope.user,
-            privileges.lacking(PrivilegedAction::SwitchUser),
-        ) {
+        let obstacle = privileges.lacking(PrivilegedAction::SwitchUser);
+        if let Some(obstacle) = obstacle.filter(|_| scope.user.is_some()) {
             return Err(obstacle.into());
         }
         let options = child::LaunchOptions {
@@ -221,14 +219,12 @@ impl Targets {
         attr.set(AttrFlag::EnableOnExec, attr.has(AttrFlag::Disabled));
     }
 
-    /// Calls `open` with each `pid` argument that `perf_event_open` needs to cover the targets.
-    pub fn for_each_task(&self, mut open: impl FnMut(i32) -> Result<()>) -> Result<()> {
-        if self.scope.is_per_cpu() {
-            return open(ANY);
+    /// The `pid` arguments that `perf_event_open` needs to cover the targets.
+    pub fn open_pids(&self) -> Vec<i32> {
+        match self.scope.is_per_cpu() {
+            true => vec![ANY],
+            false => self.threads().into_iter().map(|tid| tid as i32).collect(),
         }
-        self.threads()
-            .into_iter()
-            .try_for_each(|tid| open(tid as i32))
     }
 
     /// The threads that perf events are opened on, unless they are opened on whole CPUs.

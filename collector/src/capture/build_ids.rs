@@ -30,7 +30,7 @@ const QUEUE: usize = 512;
 /// The most paths in a file's header, and the most builds remembered as copied.
 const MOST_REMEMBERED: usize = 1 << 14;
 /// How long the end of a recording waits for copies.
-const PATIENCE: Duration = Duration::from_secs(10);
+const COPY_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BuildIdMode {
@@ -42,12 +42,12 @@ pub enum BuildIdMode {
 
 /// It does nothing until the recording has an event whose samples are looked up in binaries.
 pub struct BuildIdTracker {
-    wish: BuildIdMode,
+    mode: BuildIdMode,
     roots: HostRoots,
-    awake: bool,
+    enabled: bool,
     /// Whether an event has DWARF stacks.
     unwinds: bool,
-    hidden: AccessDeniedWarning,
+    access_denied: AccessDeniedWarning,
     /// `None` for a path with several builds, or an unknown one: a header could only misname it.
     by_path: BTreeMap<PathBuf, Option<BuildId>>,
     changed: bool,
@@ -55,12 +55,12 @@ pub struct BuildIdTracker {
 }
 
 impl BuildIdTracker {
-    pub fn new(wish: BuildIdMode, roots: HostRoots) -> Self {
+    pub fn new(mode: BuildIdMode, roots: HostRoots) -> Self {
         Self {
-            wish,
-            hidden: AccessDeniedWarning::new(&roots),
+            mode,
+            access_denied: AccessDeniedWarning::new(&roots),
             roots,
-            awake: false,
+            enabled: false,
             unwinds: false,
             by_path: BTreeMap::new(),
             changed: false,
@@ -70,16 +70,16 @@ impl BuildIdTracker {
 
     /// Says whether `event` needs more than the mappings written so far have: build ids, or the
     /// data mappings.
-    pub fn wake_for(&mut self, event: &EventDesc) -> bool {
+    pub fn enable_for(&mut self, event: &EventDesc) -> bool {
         let starts_unwinding = !self.unwinds && event.attr.sample_type & sample::STACK_USER != 0;
         self.unwinds |= starts_unwinding;
         let has_stacks = event.attr.sample_type & (sample::CALLCHAIN | sample::STACK_USER) != 0;
         let is_plain_tracepoint = event.format.is_some() && !has_stacks;
-        if self.awake || self.wish == BuildIdMode::Off || is_plain_tracepoint {
+        if self.enabled || self.mode == BuildIdMode::Off || is_plain_tracepoint {
             return starts_unwinding;
         }
-        self.awake = true;
-        if let BuildIdMode::Cached(cache) = &self.wish {
+        self.enabled = true;
+        if let BuildIdMode::Cached(cache) = &self.mode {
             let warn = |error: &_| log::warn!("binaries are not kept: {error}");
             self.copier = CacheThread::start(cache.clone()).inspect_err(warn).ok();
         }
@@ -99,7 +99,7 @@ impl BuildIdTracker {
                 continue;
             }
             let record = without_claimed_id(record);
-            if (self.awake || self.unwinds)
+            if (self.enabled || self.unwinds)
                 && let Some(Record::Mmap(mut mmap)) = Record::side_band(&record)
                 && let Some(inode) = mmap.inode.filter(|inode| inode.number != 0)
             {
@@ -126,16 +126,16 @@ impl BuildIdTracker {
         let when = UNIX_EPOCH + Duration::from_nanos(wall);
         let file = open_mapped(&self.roots.procfs, mmap, when);
         if file.is_none()
-            && !self.hidden.is_given()
+            && !self.access_denied.is_given()
             && Procfs(self.roots.procfs.clone()).hides_files(mmap.pid as u32)
         {
-            self.hidden.give(mmap.pid as u32, "files");
+            self.access_denied.give(mmap.pid as u32, "files");
         }
         let segments = file
             .as_ref()
             .filter(|_| self.unwinds)
             .map(LoadSegments::read);
-        let id = self.awake.then(|| self.identify(mmap, file));
+        let id = self.enabled.then(|| self.identify(mmap, file));
         (id.flatten(), segments.unwrap_or_default())
     }
 
@@ -157,11 +157,11 @@ impl BuildIdTracker {
         Some(id)
     }
 
-    fn adopt(&mut self, keepsake: CacheableCode) {
-        let (path, id) = keepsake.name();
+    fn adopt(&mut self, code: CacheableCode) {
+        let (path, id) = code.name();
         self.note(path, Some(id));
         if let Some(copier) = &mut self.copier {
-            copier.offer(keepsake);
+            copier.offer(code);
         }
     }
 
@@ -193,7 +193,7 @@ impl BuildIdTracker {
             return;
         };
         drop(queue);
-        if ended.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+        if ended.recv_timeout(COPY_TIMEOUT) == Err(RecvTimeoutError::Timeout) {
             log::warn!("not all binaries reached the build-id cache in time");
         }
     }
@@ -215,11 +215,11 @@ struct CacheThread {
 
 impl CacheThread {
     fn start(cache: CacheLocation) -> io::Result<Self> {
-        let (queue, keepsakes) = mpsc::sync_channel(QUEUE);
+        let (queue, waiting) = mpsc::sync_channel(QUEUE);
         let (alive, ended) = mpsc::channel();
         let copy = move || {
             match BinaryArchiver::open(&cache) {
-                Ok(mut keeper) => keepsakes.iter().for_each(|next| keeper.keep(&next)),
+                Ok(mut archiver) => waiting.iter().for_each(|next| archiver.keep(&next)),
                 Err(error) => log::warn!(
                     "binaries are not kept in {}: {error:#}; choose a cache with --buildid-dir, \
                      or none with -N",
@@ -239,12 +239,12 @@ impl CacheThread {
     }
 
     /// A file that finds the queue full gets another chance when it is mapped again.
-    fn offer(&mut self, keepsake: CacheableCode) {
-        let (_, id) = keepsake.name();
+    fn offer(&mut self, code: CacheableCode) {
+        let (_, id) = code.name();
         if self.queued.len() >= MOST_REMEMBERED {
             self.queued.clear();
         }
-        if !self.queued.contains(&id) && self.queue.try_send(keepsake).is_ok() {
+        if !self.queued.contains(&id) && self.queue.try_send(code).is_ok() {
             self.queued.insert(id);
         }
     }
@@ -289,7 +289,7 @@ mod tests {
         };
         let mut binaries = BuildIdTracker::new(BuildIdMode::Recorded, roots);
         assert_eq!(stamped(&mut binaries, &shell, inode), None);
-        assert!(binaries.wake_for(&EventDesc::new("cycles", Attr::new(0, 0), vec![1])));
+        assert!(binaries.enable_for(&EventDesc::new("cycles", Attr::new(0, 0), vec![1])));
         let listed = |binaries: &mut BuildIdTracker| {
             let mut header = binaries.take_header().unwrap().into_iter();
             header

@@ -3,10 +3,10 @@
 //! Nothing queues between a ring and the output. When the output stalls, the rings fill and the
 //! kernel counts what it loses, so memory stays bounded and control never waits.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 
 use super::kernel_ids::throttle_records;
+use super::lock;
 use super::writer::{RecordWriter, WriterMailbox};
 use crate::kernel::ring::{DrainProgress, Ring};
 
@@ -53,7 +54,7 @@ struct SharedWriter {
 struct DrainThread {
     epoll: OwnedFd,
     waker: OwnedFd,
-    feeds: Mutex<Vec<Arc<CpuRing>>>,
+    rings: Mutex<Vec<Arc<CpuRing>>>,
 }
 
 struct DrainState {
@@ -131,18 +132,13 @@ impl Drain {
         Ok(drain)
     }
 
-    /// A ring of sampling events is drained for as long as the caller holds `feed`, and then once more.
-    pub fn add(&self, feed: Arc<CpuRing>) -> Result<()> {
-        let worker = &self.shared.workers[feed.cpu as usize % self.shared.workers.len()];
-        epoll::add(
-            &worker.epoll,
-            &feed.ring,
-            EventData::new_u64(0),
-            EventFlags::IN | EventFlags::ET,
-        )?;
-        let mut feeds = lock(&worker.feeds);
-        feeds.push(feed);
-        feeds.sort_by_key(|feed| feed.kind);
+    /// A ring of sampling events is drained for as long as the caller holds `cpu_ring`, and then once more.
+    pub fn add(&self, cpu_ring: Arc<CpuRing>) -> Result<()> {
+        let worker = &self.shared.workers[cpu_ring.cpu as usize % self.shared.workers.len()];
+        worker.watch(&cpu_ring.ring)?;
+        let mut rings = lock(&worker.rings);
+        rings.push(cpu_ring);
+        rings.sort_by_key(|cpu_ring| cpu_ring.kind);
         Ok(())
     }
 
@@ -150,7 +146,7 @@ impl Drain {
         self.shared
             .workers
             .iter()
-            .flat_map(|worker| lock(&worker.feeds).clone())
+            .flat_map(|worker| lock(&worker.rings).clone())
             .collect()
     }
 
@@ -180,38 +176,35 @@ impl Drop for Drain {
 
 impl DrainThread {
     fn new() -> Result<Self> {
-        let (epoll, waker) = (
-            epoll::create(CreateFlags::CLOEXEC)?,
-            eventfd(0, EventfdFlags::CLOEXEC)?,
-        );
-        epoll::add(
-            &epoll,
-            &waker,
-            EventData::new_u64(0),
-            EventFlags::IN | EventFlags::ET,
-        )?;
-        Ok(Self {
-            epoll,
-            waker,
-            feeds: Mutex::default(),
-        })
+        let worker = Self {
+            epoll: epoll::create(CreateFlags::CLOEXEC)?,
+            waker: eventfd(0, EventfdFlags::CLOEXEC)?,
+            rings: Mutex::default(),
+        };
+        worker.watch(&worker.waker)?;
+        Ok(worker)
     }
 
-    /// The feeds for a pass. It is the last for a ring whose sampling events have all been closed.
-    fn next_feeds(&self) -> Vec<Arc<CpuRing>> {
-        let mut feeds = lock(&self.feeds);
-        let mut pass = Vec::with_capacity(feeds.len());
-        for feed in std::mem::take(&mut *feeds) {
+    fn watch(&self, fd: impl AsFd) -> Result<()> {
+        let edge = EventFlags::IN | EventFlags::ET;
+        Ok(epoll::add(&self.epoll, fd, EventData::new_u64(0), edge)?)
+    }
+
+    /// The rings for a pass. It is the last for a ring whose sampling events have all been closed.
+    fn next_rings(&self) -> Vec<Arc<CpuRing>> {
+        let mut rings = lock(&self.rings);
+        let mut pass = Vec::with_capacity(rings.len());
+        for cpu_ring in std::mem::take(&mut *rings) {
             // Once it is unwrapped, no new event can get hold of it.
-            let abandoned = match feed.kind {
-                RingKind::Native | RingKind::Throttling(_) => Arc::try_unwrap(feed),
-                RingKind::SideBand | RingKind::Channel(_) => Err(feed),
+            let abandoned = match cpu_ring.kind {
+                RingKind::Native | RingKind::Throttling(_) => Arc::try_unwrap(cpu_ring),
+                RingKind::SideBand | RingKind::Channel(_) => Err(cpu_ring),
             };
             pass.push(match abandoned {
-                Ok(feed) => Arc::new(feed),
-                Err(feed) => {
-                    feeds.push(Arc::clone(&feed));
-                    feed
+                Ok(cpu_ring) => Arc::new(cpu_ring),
+                Err(cpu_ring) => {
+                    rings.push(Arc::clone(&cpu_ring));
+                    cpu_ring
                 }
             });
         }
@@ -236,7 +229,7 @@ impl DrainState {
         loop {
             let last = self.stopping.load(SeqCst);
             let round = lock(&self.shared_writer).round;
-            let whole = self.pass(&worker.next_feeds(), &mut batch);
+            let whole = self.pass(&worker.next_rings(), &mut batch);
             self.end_pass(index, whole.then_some(round));
             if last {
                 return;
@@ -253,25 +246,25 @@ impl DrainState {
 
     /// Takes what the rings held when it began, a batch from each in turn so that none starves.
     /// Returns whether it got all of that.
-    fn pass(&self, feeds: &[Arc<CpuRing>], batch: &mut BytesMut) -> bool {
+    fn pass(&self, rings: &[Arc<CpuRing>], batch: &mut BytesMut) -> bool {
         // The side band's positions are read last, so it has the fork of every sample's task.
-        let mut waiting: Vec<(&CpuRing, u64)> = feeds
+        let mut waiting: Vec<(&CpuRing, u64)> = rings
             .iter()
             .rev()
-            .map(|feed| (&**feed, feed.ring.head()))
+            .map(|cpu_ring| (&**cpu_ring, cpu_ring.ring.head()))
             .collect();
         waiting.reverse();
         lock(&self.shared_writer).writer.begin_pass();
         let mut whole = true;
         while !waiting.is_empty() {
-            waiting.retain(|&(feed, head)| {
+            waiting.retain(|&(cpu_ring, head)| {
                 batch.clear();
-                let taken = feed.ring.take(head, batch, BATCH);
+                let taken = cpu_ring.ring.take(head, batch, BATCH);
                 if !batch.is_empty() {
-                    let held = feed.ring.used() as usize + batch.len();
-                    let room = feed.ring.size().saturating_sub(held);
+                    let held = cpu_ring.ring.used() as usize + batch.len();
+                    let room = cpu_ring.ring.size().saturating_sub(held);
                     let writer = &mut lock(&self.shared_writer).writer;
-                    match feed.kind {
+                    match cpu_ring.kind {
                         RingKind::SideBand => writer.write_side_band(batch, room),
                         RingKind::Channel(_) => writer.write_samples(batch),
                         RingKind::Native => writer.write_native(batch),
@@ -302,8 +295,4 @@ impl DrainState {
             self.round_ended.notify_all();
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

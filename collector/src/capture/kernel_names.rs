@@ -59,7 +59,7 @@ impl KernelNames {
     }
 
     /// Copies to `out` the side band's records of programs that were loaded and unloaded.
-    pub fn sift(&self, side_band: &[u8], out: &mut BytesMut) {
+    pub fn copy_needed(&self, side_band: &[u8], out: &mut BytesMut) {
         if self.written != KernelDetail::Everything {
             return;
         }

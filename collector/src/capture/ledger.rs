@@ -1,6 +1,6 @@
 //! What became of every hit: kept, filtered or lost.
 
-use std::fmt::{self, Write};
+use std::fmt::Write;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -80,7 +80,7 @@ impl Ledger {
             let [kept, dropped] =
                 [&delivered.kept, &delivered.dropped].map(|c| c[slot.index()].load(Acquire));
             let hit_counts = counts.hit_counts(slot);
-            let mut line = LedgerRow {
+            let mut row = LedgerRow {
                 name: placed.event.name.clone(),
                 kept,
                 filtered: hit_counts.filtered,
@@ -89,8 +89,8 @@ impl Ledger {
                 throttled: Some(delivered.throttled[slot.index()].load(Acquire))
                     .filter(|&times| times > 0),
             };
-            account(slot, &mut line);
-            line
+            account(slot, &mut row);
+            row
         });
         Self {
             events: events.collect(),
@@ -100,8 +100,8 @@ impl Ledger {
 
     /// Ends the account. What has not arrived by now never will.
     pub fn closed(mut self) -> Self {
-        for line in &mut self.events {
-            line.lost += line.pending.take().unwrap_or(0);
+        for row in &mut self.events {
+            row.lost += row.pending.take().unwrap_or(0);
         }
         self
     }
@@ -111,13 +111,13 @@ impl Ledger {
         LedgerRow {
             name: "total".into(),
             throttled: None,
-            kept: sum(|line| line.kept),
-            filtered: sum(|line| line.filtered),
-            lost: sum(|line| line.lost),
+            kept: sum(|row| row.kept),
+            filtered: sum(|row| row.filtered),
+            lost: sum(|row| row.lost),
             pending: self
                 .events
                 .iter()
-                .filter_map(|line| line.pending)
+                .filter_map(|row| row.pending)
                 .reduce(|a, b| a + b),
         }
     }
@@ -133,49 +133,35 @@ impl Ledger {
     /// A table of the events that had a hit, and their total.
     pub fn table(&self) -> String {
         let total = self.total();
-        let hits =
-            |line: &LedgerRow| line.kept + line.filtered + line.lost + line.pending.unwrap_or(0);
+        let hits = |row: &LedgerRow| row.kept + row.filtered + row.lost + row.pending.unwrap_or(0);
         let width = hits(&total).to_string().len().max("filtered".len());
-        let row = |text: &mut String,
-                   cells: [&dyn fmt::Display; 3],
-                   pending: Option<&dyn fmt::Display>,
-                   name: &str| {
-            for cell in cells.into_iter().chain(pending) {
-                let _ = write!(text, "{cell:>width$}  ");
-            }
-            let _ = writeln!(text, "{name}");
-        };
-        let line = |text: &mut String, line: &LedgerRow| {
-            let pending = line
-                .pending
-                .as_ref()
-                .map(|pending| pending as &dyn fmt::Display);
-            row(
-                text,
-                [&line.kept, &line.filtered, &line.lost],
-                pending,
-                &line.name,
-            );
-        };
         let mut text = String::new();
-        row(
-            &mut text,
-            [&"kept", &"filtered", &"lost"],
-            total.pending.map(|_| &"pending" as _),
-            "event",
-        );
+        let headings = ["kept", "filtered", "lost"].into_iter();
+        for heading in headings.chain(total.pending.map(|_| "pending")) {
+            let _ = write!(text, "{heading:>width$}  ");
+        }
+        text += "event\n";
+        let mut print = |row: &LedgerRow| {
+            for count in [row.kept, row.filtered, row.lost]
+                .into_iter()
+                .chain(row.pending)
+            {
+                let _ = write!(text, "{count:>width$}  ");
+            }
+            let _ = writeln!(text, "{}", row.name);
+        };
         let (busy, quiet): (Vec<&LedgerRow>, Vec<&LedgerRow>) = self
             .events
             .iter()
-            .partition(|line| hits(line) > 0 || self.events.len() == 1);
-        busy.into_iter().for_each(|busy| line(&mut text, busy));
+            .partition(|row| hits(row) > 0 || self.events.len() == 1);
+        busy.into_iter().for_each(&mut print);
         if self.events.len() != 1 {
             let name = match quiet.len() {
                 0 => total.name.clone(),
                 1 => "total (1 event had no hit)".into(),
                 count => format!("total ({count} events had no hit)"),
             };
-            line(&mut text, &LedgerRow { name, ..total });
+            print(&LedgerRow { name, ..total });
         }
         text + &match self.missed {
             Some(missed) => format!("missed by the kernel, in any task: {missed}"),

@@ -5,13 +5,14 @@ use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use super::lock;
 use crate::host::process;
 use crate::perfdata::{Record, wire};
 
 /// With more than this waiting, the processes' maps are read instead.
-const MOST_SIGHTINGS: usize = 1024;
+const MAX_NEW_MAPPINGS: usize = 1024;
 
 /// A process has mapped a file's code.
 pub struct NewMapping {
@@ -21,7 +22,7 @@ pub struct NewMapping {
     pub time_ns: u64,
 }
 
-/// Shared between the drain, which only takes notes here, and the recording's thread.
+/// Shared between the drain, which only records here, and the recording's thread.
 #[derive(Clone, Default)]
 pub struct MappingWatcher(Arc<Mutex<WatcherState>>);
 
@@ -32,7 +33,7 @@ struct WatcherState {
     /// lives until its last thread exits, which need not be the main one.
     threads: BTreeMap<u32, i64>,
     new_mappings: Vec<NewMapping>,
-    overlooked: bool,
+    incomplete: bool,
     wake: Option<Box<dyn Fn() + Send>>,
 }
 
@@ -48,25 +49,25 @@ impl WatcherState {
 
 impl MappingWatcher {
     pub fn on_new_mapping(&self, wake: impl Fn() + Send + 'static) {
-        self.notes().wake = Some(Box::new(wake));
+        lock(&self.0).wake = Some(Box::new(wake));
     }
 
     /// Takes a batch of the side band.
     pub fn observe(&self, batch: &[u8]) {
-        let mut notes = self.notes();
-        let had_news = !notes.new_mappings.is_empty();
+        let mut state = lock(&self.0);
+        let was_pending = !state.new_mappings.is_empty();
         for record in wire::records(batch).filter_map(Record::side_band) {
             match record {
-                Record::Fork(task) => notes.count_threads(task.pid as u32, 1),
-                Record::Exit(task) => notes.count_threads(task.pid as u32, -1),
-                _ if !notes.watching => {}
-                Record::Mmap(_) if notes.new_mappings.len() == MOST_SIGHTINGS => {
-                    notes.overlooked = true
+                Record::Fork(task) => state.count_threads(task.pid as u32, 1),
+                Record::Exit(task) => state.count_threads(task.pid as u32, -1),
+                _ if !state.watching => {}
+                Record::Mmap(_) if state.new_mappings.len() == MAX_NEW_MAPPINGS => {
+                    state.incomplete = true
                 }
                 // Memory with no file is `//anon` or `[name]`.
                 Record::Mmap(mmap) if matches!(mmap.path, [b'/', next, ..] if *next != b'/') => {
                     let path = mmap.path.strip_suffix(b" (deleted)").unwrap_or(mmap.path);
-                    notes.new_mappings.push(NewMapping {
+                    state.new_mappings.push(NewMapping {
                         pid: mmap.pid as u32,
                         range: mmap.start..mmap.start.wrapping_add(mmap.len),
                         path: OsStr::from_bytes(path).into(),
@@ -76,10 +77,10 @@ impl MappingWatcher {
                 _ => {}
             }
         }
-        if let Some(wake) = notes
+        if let Some(wake) = state
             .wake
             .as_ref()
-            .filter(|_| !had_news && !notes.new_mappings.is_empty())
+            .filter(|_| !was_pending && !state.new_mappings.is_empty())
         {
             wake();
         }
@@ -87,33 +88,29 @@ impl MappingWatcher {
 
     /// Hears that the side band has lost records.
     pub fn overflowed(&self) {
-        let mut notes = self.notes();
-        notes.overlooked |= notes.watching;
-        notes.threads.retain(|&pid, _| process::exists(pid));
+        let mut state = lock(&self.0);
+        state.incomplete |= state.watching;
+        state.threads.retain(|&pid, _| process::exists(pid));
     }
 
     /// Starts to note mappings. Until then a recording pays nothing for them.
     pub fn watch(&self) {
-        self.notes().watching = true;
+        lock(&self.0).watching = true;
     }
 
     /// The processes that the side band has seen start, and not end.
     pub fn children(&self) -> BTreeSet<u32> {
-        let notes = self.notes();
-        let running = notes.threads.iter().filter(|&(_, &count)| count > 0);
+        let state = lock(&self.0);
+        let running = state.threads.iter().filter(|&(_, &count)| count > 0);
         running.map(|(&pid, _)| pid).collect()
     }
 
     /// The mappings since the last call, and whether there were more than these.
     pub fn take(&self) -> (Vec<NewMapping>, bool) {
-        let notes = &mut *self.notes();
+        let state = &mut *lock(&self.0);
         (
-            std::mem::take(&mut notes.new_mappings),
-            std::mem::take(&mut notes.overlooked),
+            std::mem::take(&mut state.new_mappings),
+            std::mem::take(&mut state.incomplete),
         )
-    }
-
-    fn notes(&self) -> MutexGuard<'_, WatcherState> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

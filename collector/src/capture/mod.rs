@@ -1,12 +1,19 @@
 //! Drains the rings, follows tasks and mappings, and keeps the ledger.
 
-pub mod access_denied;
+mod access_denied;
 pub mod build_ids;
-pub mod data_mappings;
+mod data_mappings;
 pub mod drain;
 mod kernel_ids;
-pub mod kernel_names;
+mod kernel_names;
 pub mod ledger;
 pub mod mapping_watcher;
 pub mod tasks;
 pub mod writer;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks `mutex` even if a thread has panicked with it, so that the file is still completed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -39,11 +39,11 @@ pub enum MappingScope {
 
 pub struct TaskTracker {
     procfs: Procfs,
-    audience: MappingScope,
+    scope: MappingScope,
     /// Threads whose names the file has, or will get from the side band, with their processes.
     named: FxHashMap<u32, u32>,
     /// Threads outside the side band. Their names are read again now and then, as pids are reused.
-    strangers: FxHashSet<u32>,
+    untracked: FxHashSet<u32>,
     /// Processes whose mappings the file has.
     mapped: FxHashSet<u32>,
     /// Threads that exited since the last aging, and before it. They have events for a little longer.
@@ -53,7 +53,7 @@ pub struct TaskTracker {
     /// Whether it has lost records since procfs was last read.
     has_gap: bool,
     /// Whether the recovery from that has had to wait.
-    is_put_off: bool,
+    is_deferred: bool,
     /// Whether the next `PERF_RECORD_LOST` is of an overflow that we know of.
     expects_lost: bool,
     /// The time of the newest side-band record.
@@ -62,27 +62,27 @@ pub struct TaskTracker {
     backdated: Range<u64>,
     recovered: Option<Instant>,
     warned: Option<Instant>,
-    hidden: AccessDeniedWarning,
+    access_denied: AccessDeniedWarning,
 }
 
 impl TaskTracker {
-    pub fn new(roots: &HostRoots, audience: MappingScope) -> Self {
+    pub fn new(roots: &HostRoots, scope: MappingScope) -> Self {
         Self {
             procfs: Procfs(roots.procfs.clone()),
-            audience,
+            scope,
             named: FxHashMap::default(),
-            strangers: FxHashSet::default(),
+            untracked: FxHashSet::default(),
             mapped: FxHashSet::default(),
             exited: Default::default(),
             lost: 0,
             has_gap: false,
-            is_put_off: false,
+            is_deferred: false,
             expects_lost: false,
             newest: 0,
             backdated: 0..0,
             recovered: None,
             warned: None,
-            hidden: AccessDeniedWarning::new(roots),
+            access_denied: AccessDeniedWarning::new(roots),
         }
     }
 
@@ -92,7 +92,7 @@ impl TaskTracker {
 
     /// Describes the targets that exist now.
     pub fn begin(&mut self, targets: &[u32], out: &mut BytesMut) {
-        let processes = match &self.audience {
+        let processes = match &self.scope {
             MappingScope::Targets(_) => targets.to_vec(),
             _ => self.procfs.processes(),
         };
@@ -111,7 +111,7 @@ impl TaskTracker {
     }
 
     fn follows(&self, pid: u32) -> bool {
-        match &self.audience {
+        match &self.scope {
             MappingScope::Targets(_) => self.mapped.contains(&pid),
             MappingScope::Everyone => true,
             MappingScope::Marked(marks) => marks.has_process(pid) || self.mapped.contains(&pid),
@@ -120,7 +120,7 @@ impl TaskTracker {
 
     /// Whether a process may be a child of the targets whose FORK record was lost.
     fn was_missed(&self, pid: u32) -> bool {
-        let MappingScope::Targets(Some(marks)) = &self.audience else {
+        let MappingScope::Targets(Some(marks)) = &self.scope else {
             return false;
         };
         if !self.has_gap || !process::exists(pid) {
@@ -135,12 +135,12 @@ impl TaskTracker {
     }
 
     /// Call it for a sample's task before the sample is written.
-    pub fn introduce(&mut self, pid: u32, tid: u32, out: &mut BytesMut) {
+    pub fn describe_if_new(&mut self, pid: u32, tid: u32, out: &mut BytesMut) {
         if tid == 0 || self.named.contains_key(&tid) {
             return;
         }
         if !self.follows(pid) {
-            if !self.strangers.insert(tid) {
+            if !self.untracked.insert(tid) {
                 return;
             }
             if !self.was_missed(pid) {
@@ -177,13 +177,13 @@ impl TaskTracker {
         let now = ClockData::now().time;
         if !is_due(&mut self.recovered, RECOVERY_INTERVAL) && !last {
             // Readers take no record that is older than the rounds that they have delivered.
-            self.is_put_off = true;
+            self.is_deferred = true;
             return false;
         }
-        self.end_the_dead(now, out);
+        self.synthesize_exits(now, out);
         // As early as can be, for the samples in the gap. Untimed records would be undone by those
         // that a reader is still sorting.
-        let time = if self.is_put_off {
+        let time = if self.is_deferred {
             now
         } else {
             self.newest + 1
@@ -194,12 +194,12 @@ impl TaskTracker {
                 self.describe(pid, time, out);
             }
         }
-        (self.has_gap, self.is_put_off) = (false, false);
+        (self.has_gap, self.is_deferred) = (false, false);
         true
     }
 
     /// Writes the EXIT records that were lost, so that no later file names those tasks.
-    fn end_the_dead(&mut self, now: u64, out: &mut BytesMut) {
+    fn synthesize_exits(&mut self, now: u64, out: &mut BytesMut) {
         for (&tid, &pid) in &self.named {
             let has_exit = self.exited.iter().any(|exited| exited.contains(&tid));
             if !has_exit && self.procfs.has_ended(tid) {
@@ -219,16 +219,14 @@ impl TaskTracker {
     fn name(&self, pid: u32, tid: u32, time: u64, out: &mut BytesMut) {
         if let Some(name) = self.procfs.comm(tid) {
             let origin = origin(pid, tid, time);
-            encode::comm(
-                out,
-                &Comm {
-                    pid: origin.pid,
-                    tid: origin.tid,
-                    name: &name,
-                    exec: false,
-                    origin,
-                },
-            );
+            let comm = Comm {
+                pid: origin.pid,
+                tid: origin.tid,
+                name: &name,
+                exec: false,
+                origin,
+            };
+            encode::comm(out, &comm);
         }
     }
 
@@ -239,7 +237,7 @@ impl TaskTracker {
             self.named.insert(tid, pid);
         }
         let Ok(regions) = self.procfs.executable_regions(pid) else {
-            return self.hidden.give(pid, "mappings");
+            return self.access_denied.give(pid, "mappings");
         };
         for region in regions {
             let origin = origin(pid, pid, time);
@@ -270,7 +268,7 @@ impl TaskTracker {
     }
 
     /// Copies to `out` the side-band records that the file needs.
-    pub fn sift(&mut self, side_band: &[u8], out: &mut BytesMut) {
+    pub fn copy_needed(&mut self, side_band: &[u8], out: &mut BytesMut) {
         for bytes in wire::records(side_band) {
             if Record::side_band(bytes).is_some_and(|record| self.wants(&record, out)) {
                 out.extend_from_slice(bytes);
@@ -308,7 +306,7 @@ impl TaskTracker {
                 self.mapped.remove(&pid);
             }
         }
-        if pid == 0 || !matches!(self.audience, MappingScope::Targets(_)) && !self.follows(pid) {
+        if pid == 0 || !matches!(self.scope, MappingScope::Targets(_)) && !self.follows(pid) {
             return false;
         }
         match record {
@@ -316,15 +314,9 @@ impl TaskTracker {
             Record::Fork(task) if self.mapped.contains(&(task.ppid as u32)) => {}
             // The command is in scope from just before the kernel reports its name.
             Record::Comm(comm) if comm.exec && self.mapped.is_empty() && self.warned.is_none() => {
-                let (exec, origin) = (false, origin(pid, tid, UNTIMED));
-                encode::comm(
-                    out,
-                    &Comm {
-                        exec,
-                        origin,
-                        ..*comm
-                    },
-                );
+                let mut early = *comm;
+                (early.exec, early.origin) = (false, origin(pid, tid, UNTIMED));
+                encode::comm(out, &early);
             }
             Record::Comm(comm) if comm.exec => {}
             Record::Exit(_) => {
@@ -341,7 +333,7 @@ impl TaskTracker {
 
     /// Call it about once a second.
     pub fn age(&mut self) {
-        self.strangers.clear();
+        self.untracked.clear();
         self.exited.reverse();
         // An id may be in use again, and a leader stays for as long as its process has threads.
         for tid in self.exited[0].drain().filter(|&tid| !process::exists(tid)) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem::offset_of;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -17,14 +17,15 @@ use super::build_ids::BuildIdTracker;
 use super::kernel_ids::KernelIds;
 use super::kernel_names::KernelNames;
 use super::ledger::WriterCounts;
+use super::lock;
 use super::mapping_watcher::MappingWatcher;
 use super::tasks::TaskTracker;
 use crate::kernel::bpf::KernelCounts;
 use crate::output::Output;
 use crate::perfdata::{ClockData, EventDesc, SampleIdTrailer, UnalignedWords, encode, wire};
 
-/// A hit takes its time before it takes its place in the ring. Rounds are at least this far apart,
-/// so that one held up between the two still falls within the rounds that a reader sorts.
+/// A hit takes its time before it takes its place in the ring. `FINISHED_ROUND` records are at
+/// least this far apart, so that a hit delayed in between is still in the rounds that a reader sorts.
 const SHORTEST_ROUND: Duration = Duration::from_millis(10);
 /// A `PERF_RECORD_MMAP2` with the longest path, and the `PERF_RECORD_LOST` that may precede it.
 const LONGEST_SIDE_BAND: usize = libc::PATH_MAX as usize + 256;
@@ -47,7 +48,7 @@ struct DeclaredEvents {
 
 impl WriterMailbox {
     pub fn declare(&self, events: Vec<(EventSlot, EventDesc)>) {
-        let mut declared = self.declared.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut declared = lock(&self.declared);
         if declared.events.is_empty() {
             declared.time = ClockData::now().time;
         }
@@ -76,7 +77,8 @@ pub struct RecordWriter {
     native_losses: u64,
     /// The samples of the batch in hand, as runs of one event.
     runs: Vec<(EventSlot, u64)>,
-    notes: BytesMut,
+    /// `COMM`, `MMAP2` and like records that must precede the next samples.
+    side_band: BytesMut,
     /// Declared events that the output has yet to take. No sample may be written before it has.
     undescribed: Vec<EventDesc>,
     triggers_seen: u64,
@@ -109,7 +111,7 @@ impl RecordWriter {
             counts,
             native_losses: 0,
             runs: Vec::new(),
-            notes: BytesMut::new(),
+            side_band: BytesMut::new(),
             undescribed: Vec::new(),
             triggers_seen: 0,
             last_round: Instant::now(),
@@ -126,23 +128,23 @@ impl RecordWriter {
     /// No sample of `events` is earlier than `time`.
     fn learn_ids(&mut self, events: &[(EventSlot, EventDesc)], time: u64) {
         let described = events.iter().map(|(_, event)| event);
-        self.kernel_names.describe(described, &mut self.notes);
-        let mut woken = false;
+        self.kernel_names.describe(described, &mut self.side_band);
+        let mut needs_more = false;
         for (slot, event) in events {
-            woken |= self.binaries.wake_for(event);
+            needs_more |= self.binaries.enable_for(event);
             if let Some(&id) = event.ids.first() {
                 self.ids.entry(*slot).or_insert(id);
             }
             self.kernel_ids.learn(*slot, &event.ids);
         }
-        if woken {
-            self.names.repeat(time, &mut self.notes);
+        if needs_more {
+            self.names.repeat(time, &mut self.side_band);
         }
     }
 
     /// Describes the processes that exist already. It is written with the first pass.
     pub fn begin(&mut self, targets: &[u32]) {
-        self.names.begin(targets, &mut self.notes);
+        self.names.begin(targets, &mut self.side_band);
     }
 
     /// Call it when a pass has fixed what it will take from its rings, and has taken nothing yet.
@@ -164,9 +166,9 @@ impl RecordWriter {
         if let Some(mapping_watcher) = &self.mapping_watcher {
             mapping_watcher.observe(batch);
         }
-        self.kernel_names.sift(batch, &mut self.notes);
-        self.names.sift(batch, &mut self.notes);
-        self.write_notes();
+        self.kernel_names.copy_needed(batch, &mut self.side_band);
+        self.names.copy_needed(batch, &mut self.side_band);
+        self.flush_side_band();
     }
 
     pub fn write_samples(&mut self, batch: &[u8]) {
@@ -177,7 +179,7 @@ impl RecordWriter {
             if sample.tid != last_tid {
                 last_tid = sample.tid;
                 self.names
-                    .introduce(sample.pid, sample.tid, &mut self.notes);
+                    .describe_if_new(sample.pid, sample.tid, &mut self.side_band);
             }
             match (self.slot_of(sample.id), self.runs.last_mut()) {
                 (Some(slot), Some((last, count))) if slot == *last => *count += 1,
@@ -185,7 +187,7 @@ impl RecordWriter {
                 (None, _) => {}
             }
         }
-        self.write_notes();
+        self.flush_side_band();
         let written = self.write(batch);
         if written == batch.len() {
             for &(slot, count) in &self.runs {
@@ -200,7 +202,7 @@ impl RecordWriter {
     pub fn write_native(&mut self, batch: &[u8]) {
         self.write_samples(batch);
         for record in wire::records(batch) {
-            // The one has its id there, and the other its count.
+            // `PERF_RECORD_THROTTLE` has its id there, and `PERF_RECORD_LOST` its count.
             let word = UnalignedWords::new(record).get(2).unwrap_or(0);
             match (wire::kind_of(record), self.slot_of(word)) {
                 (wire::kind::THROTTLE, Some(slot)) => self.mailbox.delivered.throttle(slot),
@@ -238,13 +240,7 @@ impl RecordWriter {
     }
 
     fn take_declarations(&mut self) {
-        let declared = std::mem::take(
-            &mut *self
-                .mailbox
-                .declared
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner),
-        );
+        let declared = std::mem::take(&mut *lock(&self.mailbox.declared));
         self.learn_ids(&declared.events, declared.time);
         self.undescribed
             .extend(declared.events.into_iter().map(|(_, event)| event));
@@ -253,15 +249,15 @@ impl RecordWriter {
         }
     }
 
-    fn write_notes(&mut self) {
-        if self.notes.is_empty() {
+    fn flush_side_band(&mut self) {
+        if self.side_band.is_empty() {
             return;
         }
-        let notes = self.binaries.stamp(self.notes.split());
+        let side_band = self.binaries.stamp(self.side_band.split());
         if let Some(build_ids) = self.binaries.take_header() {
             self.output.set_build_ids(build_ids);
         }
-        if self.write(&notes) < notes.len() {
+        if self.write(&side_band) < side_band.len() {
             self.names.forget();
         }
     }
@@ -281,7 +277,7 @@ impl RecordWriter {
     pub fn end_pass(&mut self, round: bool) {
         self.take_declarations();
         self.recover_names(false);
-        self.write_notes();
+        self.flush_side_band();
         self.write_losses();
         if round {
             self.output.retire_ids(&self.kernel_ids.end_round());
@@ -299,7 +295,7 @@ impl RecordWriter {
     }
 
     fn recover_names(&mut self, last: bool) {
-        if self.names.end_pass(last, &mut self.notes)
+        if self.names.end_pass(last, &mut self.side_band)
             && let Some(mapping_watcher) = &self.mapping_watcher
         {
             mapping_watcher.overflowed();
@@ -328,17 +324,14 @@ impl RecordWriter {
                 continue;
             };
             record.clear();
-            encode::lost(
-                &mut record,
-                count,
-                SampleIdTrailer {
-                    pid: -1,
-                    tid: -1,
-                    time,
-                    cpu,
-                    id,
-                },
-            );
+            let trailer = SampleIdTrailer {
+                pid: -1,
+                tid: -1,
+                time,
+                cpu,
+                id,
+            };
+            encode::lost(&mut record, count, trailer);
             if self.write(&record) == 0 {
                 self.owed.insert((slot, cpu), count);
                 return;
@@ -358,9 +351,8 @@ impl RecordWriter {
         }
         let mut owed = BTreeMap::new();
         for (&(slot, _), &count) in self.owed.iter().filter(|&(_, &count)| count > 0) {
-            *owed
-                .entry(self.ids.get(&slot).copied().unwrap_or(0))
-                .or_default() += count;
+            let id = self.ids.get(&slot).copied().unwrap_or(0);
+            *owed.entry(id).or_default() += count;
         }
         self.output.end_with_losses(owed.into_iter().collect());
         let finished = self.output.finish();

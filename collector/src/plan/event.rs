@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::probes::ProbeSelector;
+use super::probe_selector::ProbeSelector;
 use crate::perfdata::attr::{kind, sample};
 use crate::perfdata::{Attr, AttrFlag};
 use crate::spec::rule::RuleRequest;

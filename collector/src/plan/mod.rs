@@ -1,20 +1,22 @@
-//! Turns what was asked for, and what the host has, into a plan. No I/O.
-pub mod counters;
+//! Turns what was asked for, and what the host has, into a plan. It does no I/O, and returns its
+//! warnings as values.
 
 pub mod compiled;
+pub mod counters;
 pub mod event;
 pub mod explain;
 pub mod filter;
 mod graph;
 pub mod native_filter;
+pub mod probe_selector;
 pub mod probes;
 pub mod recording;
 pub mod ring_size;
 pub mod rule;
 pub mod rules;
-pub mod sampled;
 pub mod scope;
 pub mod template;
+pub mod transport;
 
 #[cfg(test)]
 mod tests;

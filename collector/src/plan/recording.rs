@@ -13,7 +13,7 @@ use super::event::{Event, EventSource, MatchedEvent};
 use super::filter::BoundFilter;
 use super::rule::{Rule, RuleOrigin};
 use super::rules::Rules;
-use crate::spec::rule::RuleId;
+use crate::spec::rule::{HitAction, RuleId};
 
 /// Whether the output can take events that it did not start with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +96,12 @@ impl RecordingPlan {
         wanted.map(|(slot, placed)| (slot, &placed.event))
     }
 
+    /// The wanted events that are not opened through a `CounterPlan`.
+    pub fn ungrouped(&self) -> impl Iterator<Item = &Arc<Event>> {
+        let events = self.wanted().map(|(_, event)| event);
+        events.filter(|event| event.source != EventSource::Sampling)
+    }
+
     pub fn slot_of(&self, name: &str) -> Option<EventSlot> {
         self.slots.get(name).copied()
     }
@@ -172,15 +178,16 @@ impl RecordingPlan {
                 .max()
                 .unwrap_or(0);
         }
-        let mut generation = CompiledRules::default();
+        let mut compiled = CompiledRules::default();
         for ((slot, placed), chain) in self.events().zip(chains) {
             let on = placed.state == EventState::Wanted && rules.is_switched_on(&placed.event);
-            generation.add(slot, &placed.event, if on { &chain } else { &[] })?;
+            compiled.add(slot, &placed.event, if on { &chain } else { &[] })?;
         }
-        Ok(generation)
+        Ok(compiled)
     }
 
     fn action(&self, rule: &Rule, candidate: &MatchedEvent) -> RuleAction {
+        let HitAction::Record = rule.request.action;
         let changed = rule.periods.get(&candidate.event.name).copied();
         let channel = self
             .channels
@@ -200,7 +207,7 @@ impl RecordingPlan {
         }
     }
 
-    /// A limiter that the last generation had keeps its place, and so its count.
+    /// A limiter that the last table had keeps its place, and so its count.
     fn limiter(
         &mut self,
         key: LimiterKey,
@@ -224,12 +231,10 @@ impl RecordingPlan {
     }
 
     fn place_events(&mut self, rules: &Rules) -> Result<()> {
-        for placed in self
-            .events
-            .iter_mut()
-            .filter(|placed| placed.state == EventState::Wanted)
-        {
-            placed.state = EventState::Retired;
+        for placed in &mut self.events {
+            if placed.state == EventState::Wanted {
+                placed.state = EventState::Retired;
+            }
         }
         for rule in rules.iter().filter(|rule| rule.on) {
             if self.growth == NewEventPolicy::DeclaringAll {
@@ -312,13 +317,12 @@ impl RecordingPlan {
     /// Takes the kernel's refusals. A wildcard goes on without such events, with a warning; for a
     /// rule that asks for one by name, or has nothing else, the cause is the error.
     pub fn refuse(&mut self, refused: &[RefusedEvent]) -> Result<()> {
-        let mut causes: BTreeMap<&str, &str> = BTreeMap::new();
         for (slot, _) in refused {
             self.events[slot.index()].state = EventState::Refused;
         }
-        for (slot, cause) in refused {
-            causes.insert(&self.events[slot.index()].event.name, cause);
-        }
+        let name = |slot: &EventSlot| self.events[slot.index()].event.name.as_str();
+        let causes =
+            BTreeMap::from_iter(refused.iter().map(|(slot, why)| (name(slot), why.as_str())));
         let is_refused = |event: &Event| {
             self.slot_of(&event.name)
                 .is_some_and(|slot| self.events[slot.index()].state == EventState::Refused)

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::event::{Event, EventCatalog, MatchedEvent};
 use super::filter::BoundFilter;
 use crate::spec::rule::{LogLevelCondition, RuleId, RuleRequest};
-use crate::spec::{EventListItem, Pattern};
+use crate::spec::{EventKind, EventListItem, Pattern};
 
 /// Who entered a rule, and for what.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum RuleOrigin {
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub id: RuleId,
-    /// The rule as first entered, which is its identity.
+    /// The rule as first entered, with its action. It is the rule's identity.
     pub request: Arc<RuleRequest>,
     pub origin: RuleOrigin,
     pub on: bool,
@@ -126,6 +126,18 @@ impl Rule {
         self.named
             .iter()
             .any(|named| named.event().is_matched_by(pattern))
+    }
+
+    /// The entries of its event list that name probes.
+    pub fn probe_kinds(&self) -> impl Iterator<Item = &EventKind> {
+        self.request.items.iter().filter_map(|item| match item {
+            EventListItem::Event(spec) => spec.kind.probe_pattern().map(|_| &spec.kind),
+            _ => None,
+        })
+    }
+
+    pub fn names_probes(&self) -> bool {
+        self.probe_kinds().next().is_some()
     }
 
     fn is_all_excluded(&self) -> bool {

@@ -8,7 +8,6 @@ use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::event::{Event, EventCatalog};
-use super::probes;
 use super::rule::{Rule, RuleOrigin, normalize};
 use crate::spec::rule::{RuleId, RuleRequest, TracingDomain};
 use crate::spec::{EventListItem, Pattern};
@@ -110,14 +109,10 @@ impl Rules {
         if let Some(rule) = self.rules.iter_mut().find(identical) {
             let changed = rule.reset_periods(&self.periods) || !rule.on || !rule.added.is_empty();
             (rule.on, rule.added) = (true, Vec::new());
-            return Ok((
-                rule.id,
-                if changed {
-                    AddRuleOutcome::Restored
-                } else {
-                    AddRuleOutcome::AlreadyThere
-                },
-            ));
+            return Ok(match changed {
+                true => (rule.id, AddRuleOutcome::Restored),
+                false => (rule.id, AddRuleOutcome::AlreadyThere),
+            });
         }
         let id = self.add(request, RuleOrigin::Live, catalog)?;
         self.warn_of_idle_exclusions(&[id]);
@@ -144,7 +139,7 @@ impl Rules {
         if stale {
             self.refresh(catalog)?;
         }
-        let changed = |rule: &&Rule| rule.id == id || stale && probes::are_in(rule);
+        let changed = |rule: &&Rule| rule.id == id || stale && rule.names_probes();
         self.iter()
             .filter(changed)
             .try_for_each(|rule| rule.check(self.may_reserve))?;
@@ -187,7 +182,7 @@ impl Rules {
     /// Resolves again the rules that name probes, for the files that have appeared since.
     pub fn refresh(&mut self, catalog: &mut dyn EventCatalog) -> Result<()> {
         loop {
-            let mut rules = self.rules.iter_mut().filter(|rule| probes::are_in(rule));
+            let mut rules = self.rules.iter_mut().filter(|rule| rule.names_probes());
             rules.try_for_each(|rule| rule.refresh(catalog))?;
             // Their authors have had these already.
             catalog.take_warnings();

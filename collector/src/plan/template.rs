@@ -5,7 +5,7 @@ use collector_ebpf::scope::OtherTasks;
 use collector_ebpf::table::{MAX_DYNAMIC_FIELDS, MAX_USER_FIELDS, RecordTemplate, UserMemoryField};
 
 use super::event::{Event, EventSource};
-use super::sampled::needs_the_kernel;
+use super::transport::needs_the_kernel;
 use crate::perfdata::AttrFlag;
 use crate::tracefmt::{Field, FieldKind, Format};
 
@@ -26,11 +26,9 @@ pub fn of(event: &Event) -> Result<RecordTemplate> {
         }
     }
     if event.source == EventSource::Sampling {
-        template.flags |= if needs_the_kernel(&event.attr) {
-            RecordTemplate::NATIVE
-        } else {
-            0
-        };
+        if needs_the_kernel(&event.attr) {
+            template.flags |= RecordTemplate::NATIVE;
+        }
         return Ok(template);
     }
     let Some(format) = &event.format else {

@@ -1,21 +1,23 @@
 //! The host's events, looked up for the planner.
 
 use std::cell::RefCell;
-use std::path::PathBuf;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::probes::ProbeCatalog;
+use super::sampling::SamplingCatalog;
 use crate::host::pmu::{PerfSysctls, Pmus};
 use crate::host::tracefs::Tracefs;
 use crate::host::{HostRoots, syscalls};
+use crate::plan::counters::CounterPlan;
 use crate::plan::event::{
     Event, EventCatalog, EventDefaults, EventSource, MatchedEvent, SyscallSide,
 };
+use crate::plan::probes::{self, Breakpoint};
 use crate::plan::recording::RecordingPlan;
-use crate::plan::sampled::SamplingCatalog;
 use crate::plan::scope::Scope;
 use crate::spec::rule::RuleRequest;
 use crate::spec::{CallGraph, EventKind, EventListItem, EventSpec, Pattern};
@@ -25,9 +27,7 @@ use crate::tracefmt::Format;
 /// Opens tracefs only when a tracepoint is asked for, and reads each format once.
 pub struct HostCatalog {
     pub probes: ProbeCatalog,
-    tracefs_root: Option<PathBuf>,
-    procfs: PathBuf,
-    sysfs: PathBuf,
+    roots: HostRoots,
     pub sampled: SamplingCatalog,
     defaults: EventDefaults,
     tracefs: Option<Arc<Tracefs>>,
@@ -39,9 +39,7 @@ impl HostCatalog {
     pub fn new(roots: &HostRoots, defaults: EventDefaults) -> Self {
         Self {
             probes: ProbeCatalog::new(roots),
-            tracefs_root: roots.tracefs.clone(),
-            procfs: roots.procfs.clone(),
-            sysfs: roots.sysfs.clone(),
+            roots: roots.clone(),
             sampled: SamplingCatalog::default(),
             defaults,
             tracefs: None,
@@ -52,14 +50,15 @@ impl HostCatalog {
 
     /// Has it also find sampling events and groups, planned for `scope`.
     pub fn sampling_in(mut self, scope: &Scope) -> Self {
-        self.sampled = SamplingCatalog::new(self.defaults, scope, PerfSysctls::load(&self.procfs));
+        self.sampled =
+            SamplingCatalog::new(self.defaults, scope, PerfSysctls::load(&self.roots.procfs));
         self
     }
 
     /// All that a recording of `scope` can name.
     pub fn of_recording(roots: &HostRoots, defaults: EventDefaults, scope: &Scope) -> Self {
         let mut events = Self::new(roots, defaults).sampling_in(scope);
-        events.probes.aim(scope);
+        events.probes.set_scope(scope);
         events
     }
 
@@ -74,10 +73,25 @@ impl HostCatalog {
         self.probes.forget_unused(plan);
     }
 
+    /// For `--dry-run`: gives `plan` the warnings that attaching would, and returns the groups that
+    /// would be opened as perf opens them. Their warnings have been logged.
+    pub fn preview(&self, plan: &mut RecordingPlan) -> Result<CounterPlan> {
+        let breakpoints = probes::breakpoints(plan, &self.probes.found)?;
+        let warnings = BTreeSet::from_iter(breakpoints.values().flat_map(Breakpoint::warnings));
+        warnings.into_iter().for_each(|warning| plan.warn(warning));
+        let sampled = &self.sampled;
+        let mut groups = sampled.plan(sampled.groups(), |name| plan.wanted_event(name).is_some());
+        groups.warnings = sampled.warnings.clone();
+        Ok(groups)
+    }
+
     pub fn tracefs(&mut self) -> Result<Arc<Tracefs>> {
         let tracefs = match self.tracefs.take() {
             Some(tracefs) => tracefs,
-            None => Arc::new(Tracefs::open(self.tracefs_root.as_deref(), &self.procfs)?),
+            None => Arc::new(Tracefs::open(
+                self.roots.tracefs.as_deref(),
+                &self.roots.procfs,
+            )?),
         };
         Ok(Arc::clone(self.tracefs.insert(tracefs)))
     }
@@ -109,7 +123,10 @@ impl HostCatalog {
         if pattern.as_str().starts_with("ftrace:") {
             bail!("{pattern} belongs to ftrace, and the kernel does not let BPF attach to it");
         }
-        bail!("no tracepoint matches '{pattern}'{}", self.near(pattern))
+        bail!(
+            "no tracepoint matches '{pattern}'{}",
+            self.suggestion(pattern)
+        )
     }
 
     pub fn formats(&mut self, pattern: &Pattern) -> Result<Vec<Arc<Format>>> {
@@ -122,7 +139,7 @@ impl HostCatalog {
         item: &EventListItem,
         rule: &RuleRequest,
     ) -> Result<Vec<MatchedEvent>> {
-        let pmus = Pmus::load(&self.sysfs)?;
+        let pmus = Pmus::load(&self.roots.sysfs)?;
         let options = self.sampled.options.clone();
         let events = RefCell::new(&mut *self);
         let plan = SamplingCatalog::resolve(
@@ -138,7 +155,7 @@ impl HostCatalog {
         self.sampled.admit(plan, item, rule)
     }
 
-    fn near(&self, pattern: &Pattern) -> String {
+    fn suggestion(&self, pattern: &Pattern) -> String {
         // `perf trace` takes the bare names of system calls.
         if let Some(("*" | "syscalls", call)) = pattern.as_str().split_once(':')
             && let Ok(entry) = Pattern::parse(&format!("syscalls:sys_enter_{call}"))
@@ -235,7 +252,7 @@ impl EventCatalog for HostCatalog {
             _ => return self.find_sampled(item, rule),
         };
         if let Some(pattern) = spec.kind.probe_pattern() {
-            let (root, procfs) = (self.tracefs_root.as_deref(), &self.procfs);
+            let (root, procfs) = (self.roots.tracefs.as_deref(), &self.roots.procfs);
             let traceable = || {
                 Tracefs::open(root, procfs)
                     .ok()?

@@ -12,6 +12,7 @@ use crate::kernel::probe::ProbePmu;
 use crate::plan::event::{EventDefaults, MatchedEvent};
 use crate::plan::probes::{self, ProbeFormats};
 use crate::plan::recording::RecordingPlan;
+use crate::plan::rule::Rule;
 use crate::plan::scope::Scope;
 use crate::probes::{InodeId, MatchedProbe, ProbeFiles, ProbedFile, SearchScope};
 use crate::spec::rule::RuleRequest;
@@ -29,7 +30,7 @@ pub struct ProbeCatalog {
     pub formats: ProbeFormats,
     /// The command that is the target, until its files are read.
     command: Option<OsString>,
-    census: ScopeProcesses,
+    list_processes: ScopeProcesses,
     /// Whether the files of the processes in scope have been read.
     searched: bool,
     /// Set while rules that were accepted long ago take in a new file.
@@ -55,7 +56,7 @@ impl ProbeCatalog {
             found: HashMap::new(),
             formats: ProbeFormats::default(),
             command: None,
-            census: Box::new(Vec::new),
+            list_processes: Box::new(Vec::new),
             searched: false,
             late: None,
             only_lists: false,
@@ -63,8 +64,8 @@ impl ProbeCatalog {
         }
     }
 
-    /// Has patterns looked up in the files that `scope` starts with.
-    pub fn aim(&mut self, scope: &Scope) {
+    /// Patterns will be looked up in the files that `scope` starts with.
+    pub fn set_scope(&mut self, scope: &Scope) {
         let is_target = scope.is_command() || scope.is_everything();
         self.command = scope.command.first().filter(|_| is_target).cloned();
         let mut named = [&scope.pids[..], &scope.tids].concat();
@@ -75,12 +76,13 @@ impl ProbeCatalog {
         let all = scope
             .is_everything()
             .then(|| Procfs(self.roots.procfs.clone()));
-        self.census = Box::new(move || all.as_ref().map_or(named.clone(), Procfs::processes));
+        self.list_processes =
+            Box::new(move || all.as_ref().map_or(named.clone(), Procfs::processes));
     }
 
     /// Hands the listing of processes to a recording that has begun.
-    pub fn follow(&mut self, census: ScopeProcesses) {
-        self.census = census;
+    pub fn follow(&mut self, list_processes: ScopeProcesses) {
+        self.list_processes = list_processes;
     }
 
     /// Has the next rule list the processes again. Tells whether any rule had listed them.
@@ -192,18 +194,11 @@ impl ProbeCatalog {
             Some(LateProbes::SitesOnly) => candidates.retain(|c| self.formats.is_fixed(&c.event)),
         }
         self.warnings.extend(self.files.left_out(&spec.kind));
-        if let EventKind::Usdt { path, .. } = &spec.kind {
-            self.warnings.extend(
-                self.files
-                    .missing_notes()
-                    .into_iter()
-                    .filter(|_| path.is_none()),
-            );
-            self.warnings.extend(
-                rule.loglevel
-                    .iter()
-                    .flat_map(|_| self.files.missing_levels()),
-            );
+        if let EventKind::Usdt { path: None, .. } = spec.kind {
+            self.warnings.extend(self.files.missing_notes());
+        }
+        if rule.loglevel.is_some() {
+            self.warnings.extend(self.files.missing_levels());
         }
         if found.is_empty() && !self.only_lists {
             let near = self.files.suggest(pattern.as_str());
@@ -235,7 +230,7 @@ impl ProbeCatalog {
             ));
         }
         if searches && !self.searched {
-            let pids = (self.census)().into_iter();
+            let pids = (self.list_processes)().into_iter();
             let errors = pids.filter_map(|pid| self.files.add_process(pid).err());
             let first = Vec::from_iter(errors).into_iter().next();
             self.warnings
@@ -247,7 +242,7 @@ impl ProbeCatalog {
 
     pub fn forget_unused(&mut self, plan: &RecordingPlan) {
         self.formats.settle(plan);
-        let kinds: HashSet<&EventKind> = plan.rules.iter().flat_map(probes::kinds).collect();
+        let kinds: HashSet<&EventKind> = plan.rules.iter().flat_map(Rule::probe_kinds).collect();
         self.found.retain(|kind, _| kinds.contains(kind));
         let paths: HashSet<_> = kinds.iter().filter_map(|kind| kind.probe_path()).collect();
         self.files.retain_paths(|path| paths.contains(path));

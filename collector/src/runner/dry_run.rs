@@ -1,14 +1,10 @@
 //! `--dry-run`: the plan of a recording, with nothing opened.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Settings;
 use crate::host::cpus::CpuSet;
-use crate::plan::event::EventSource;
-use crate::plan::probes::{self, Breakpoint};
 use crate::plan::recording::RecordingPlan;
 use crate::plan::{counters, explain};
 
@@ -26,9 +22,7 @@ impl DryRun {
         let mut events = settings.events();
         let mut plan = settings.plan(&mut events)?;
         plan.compile()?;
-        let breakpoints = probes::breakpoints(&plan, &events.probes.found)?;
-        let warnings = BTreeSet::from_iter(breakpoints.values().flat_map(Breakpoint::warnings));
-        warnings.into_iter().for_each(|warning| plan.warn(warning));
+        let mut groups = events.preview(&mut plan)?;
         let cpus = settings
             .scope
             .cpus
@@ -36,10 +30,9 @@ impl DryRun {
             .map_or_else(|| CpuSet::online(&settings.roots.sysfs), Ok)?;
         let mut warnings = plan.take_warnings();
         warnings.iter().for_each(|warning| log::warn!("{warning}"));
-        let sampled = &events.sampled;
-        warnings.extend_from_slice(sampled.warnings());
+        warnings.append(&mut groups.warnings);
         Ok(Self {
-            groups: sampled.plan(sampled.groups(), |name| plan.wanted_event(name).is_some()),
+            groups,
             plan,
             cpus,
             warnings,
@@ -60,7 +53,7 @@ impl DryRun {
 
     pub fn json(&self) -> Value {
         let cpus: Vec<u32> = self.cpus.iter().collect();
-        let groups = self.plan.wanted().filter(|(_, event)| event.source != EventSource::Sampling).map(|(_, event)| {
+        let groups = self.plan.ungrouped().map(|event| {
             let attr = &event.attr;
             json!([{"name": event.name, "type": attr.kind, "config": attr.config, "period": attr.sample_period, "freq": 0, "cpus": cpus}])
         });

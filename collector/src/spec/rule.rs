@@ -79,6 +79,13 @@ impl LogLevelCondition {
     }
 }
 
+/// What a rule does with a hit that is in scope and passes its filter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HitAction {
+    /// Writes a sample. A hit is recorded once, however many rules it passes.
+    Record,
+}
+
 /// One `-e` with the flags that bind to it, or one `enable-event`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RuleRequest {
@@ -88,6 +95,7 @@ pub struct RuleRequest {
     pub exclusions: Vec<Pattern>,
     pub filter: Option<Filter>,
     pub loglevel: Option<LogLevelCondition>,
+    pub action: HitAction,
     /// `None` is the default channel.
     pub channel: Option<String>,
 }
@@ -151,6 +159,7 @@ impl RuleText {
             exclusions,
             filter: filter.transpose()?,
             loglevel: self.level_test()?,
+            action: HitAction::Record,
             channel: self.channel.as_deref().map_or(Ok(None), parse_channel)?,
         })
     }

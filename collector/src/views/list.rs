@@ -255,7 +255,7 @@ pub fn select(
         sysfs: roots.sysfs.clone(),
         all_counters,
     };
-    catalog.events.probes.aim(scope);
+    catalog.events.probes.set_scope(scope);
     catalog.events.probes.only_lists = true;
     let mut rules = Rules::new(true);
     rules.replace(RuleOrigin::Start, &[request], &mut catalog)?;

@@ -27,9 +27,9 @@ impl FileFollower<'_, '_> {
     /// it. With none, it costs next to nothing.
     pub fn follow_files(&mut self) {
         let is_searching = self.catalog().is_searching();
-        for MappedProbeFile { file, mapped } in self.probes.arrivals(is_searching) {
+        for MappedProbeFile { file, mapped } in self.probes.newly_mapped(is_searching) {
             let (id, name) = (file.id(), file.to_string());
-            match is_searching.then(|| self.take_in(file)) {
+            match is_searching.then(|| self.add_file(file)) {
                 Some(Ok(true)) => self.report(id, &name, mapped.map(|(_, time_ns)| time_ns)),
                 Some(Err(error)) => log::warn!("left out the probes of {name}: {error:#}"),
                 _ => {}
@@ -52,7 +52,7 @@ impl FileFollower<'_, '_> {
     }
 
     /// Tells whether `file` is new, and has something that a rule could name.
-    fn take_in(&mut self, file: ProbedFile) -> Result<bool> {
+    fn add_file(&mut self, file: ProbedFile) -> Result<bool> {
         let id = file.id();
         if !self.catalog().add_file(file)? {
             return Ok(false);

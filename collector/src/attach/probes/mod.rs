@@ -24,11 +24,12 @@ use crate::kernel::bpf::TaskScopeMap;
 use crate::kernel::event::ANY;
 use crate::plan::probes;
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
+use crate::plan::rule::Rule;
 use crate::plan::scope::Scope;
 use crate::probes::{InodeId, ProbeLocation, ProbedFile, ProbedProcess};
 
 /// How often a scope whose targets come and go is searched for processes that have joined it.
-const CENSUS_INTERVAL: Duration = Duration::from_millis(500);
+const RESCAN_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Probes {
     members: Arc<ScopeMembers>,
@@ -39,8 +40,8 @@ pub struct Probes {
     released: Vec<InodeId>,
     /// How many sites are attached in each file.
     sites: BTreeMap<InodeId, usize>,
-    /// The members at the last census, and when that was.
-    census: Option<(BTreeSet<u32>, Instant)>,
+    /// The members at the last scan of /proc, and when that was.
+    last_scan: Option<(BTreeSet<u32>, Instant)>,
 }
 
 /// Tells which processes are in scope.
@@ -70,7 +71,7 @@ impl Probes {
         let command = targets.command_pid.filter(|_| scope.is_command());
         let named: Vec<u32> = targets.processes().iter().copied().chain(command).collect();
         // The kernel takes a breakpoint out of a child unless it was set for every process.
-        let trapped = match scope.is_per_cpu() || scope.inherits() {
+        let pids = match scope.is_per_cpu() || scope.inherits() {
             true => vec![ANY],
             false => named
                 .iter()
@@ -87,39 +88,42 @@ impl Probes {
         if catalog.is_searching() {
             members.mapping_watcher.watch();
         }
-        let census = Arc::clone(&members);
+        let lister = Arc::clone(&members);
         catalog.follow(Box::new(move || {
-            census.mapping_watcher.watch();
-            census.list().into_iter().collect()
+            lister.mapping_watcher.watch();
+            lister.list().into_iter().collect()
         }));
         Self {
             members,
-            breakpoints: Breakpoints::new(&roots.sysfs, trapped),
+            breakpoints: Breakpoints::new(&roots.sysfs, pids),
             semaphores: Semaphores::new(&roots.procfs),
             unmapped: UnmappedFileFinder::new(),
             released: Vec::new(),
             sites: BTreeMap::new(),
-            census: None,
+            last_scan: None,
         }
     }
 
     /// The files that the targets have mapped since the last call. Most are known already.
-    fn arrivals(&mut self, is_searching: bool) -> impl Iterator<Item = MappedProbeFile> + use<> {
-        let (new_mappings, overlooked) = self.members.mapping_watcher.take();
-        let newcomers = if is_searching {
-            self.newcomers(overlooked)
+    fn newly_mapped(
+        &mut self,
+        is_searching: bool,
+    ) -> impl Iterator<Item = MappedProbeFile> + use<> {
+        let (new_mappings, overflowed) = self.members.mapping_watcher.take();
+        let unseen_processes = if is_searching {
+            self.unseen_processes(overflowed)
         } else {
             Vec::new()
         };
-        let (hearer, members) = (Arc::clone(&self.members), Arc::clone(&self.members));
+        let (opener, members) = (Arc::clone(&self.members), Arc::clone(&self.members));
         let heard = new_mappings.into_iter().filter_map(move |new_mapping| {
-            let file = hearer.open(&new_mapping)?;
+            let file = opener.open(&new_mapping)?;
             Some(MappedProbeFile {
                 file,
                 mapped: Some((new_mapping.pid, new_mapping.time_ns)),
             })
         });
-        let files = newcomers
+        let files = unseen_processes
             .into_iter()
             .filter_map(move |pid| ProbedProcess::new(&members.procfs.0, pid).files().ok());
         heard.chain(
@@ -131,20 +135,24 @@ impl Probes {
 
     /// The processes whose files the side band cannot have shown: `all`, or those that have joined
     /// a scope of cgroups or names. The first call gives all, for the time before we watched.
-    fn newcomers(&mut self, all: bool) -> Vec<u32> {
+    fn unseen_processes(&mut self, all: bool) -> Vec<u32> {
         let is_dynamic = self.members.scope.is_dynamic();
-        let is_due = |(_, last): &(_, Instant)| is_dynamic && last.elapsed() >= CENSUS_INTERVAL;
-        if !all && !self.census.as_ref().is_none_or(is_due) {
+        let is_due = |(_, last): &(_, Instant)| is_dynamic && last.elapsed() >= RESCAN_INTERVAL;
+        if !all && !self.last_scan.as_ref().is_none_or(is_due) {
             return Vec::new();
         }
-        let known = self.census.take().filter(|_| !all).map(|(known, _)| known);
+        let known = self
+            .last_scan
+            .take()
+            .filter(|_| !all)
+            .map(|(known, _)| known);
         let members = self.members.list();
-        let newcomers = members
+        let unseen_processes = members
             .difference(&known.unwrap_or_default())
             .copied()
             .collect();
-        self.census = Some((members, Instant::now()));
-        newcomers
+        self.last_scan = Some((members, Instant::now()));
+        unseen_processes
     }
 }
 
@@ -164,7 +172,7 @@ impl SourceKind for Probes {
             context.mapping_watcher.watch();
         }
         warnings.into_iter().for_each(|warning| plan.warn(warning));
-        context.needs.probes = plan.rules.iter().any(probes::are_in);
+        context.needs.probes = plan.rules.iter().any(Rule::names_probes);
         Ok(refused)
     }
 

@@ -17,7 +17,7 @@ use crate::probes::{
 };
 
 /// How long a loader may take between a file's code and its data.
-const PATIENCE: Duration = Duration::from_secs(1);
+const LOADER_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Semaphores {
     procfs: PathBuf,
@@ -145,7 +145,7 @@ impl Semaphores {
                     since(time_ns)
                 );
             }
-            raised == SemaphoreResult::NotYet && heard.elapsed() < PATIENCE
+            raised == SemaphoreResult::NotYet && heard.elapsed() < LOADER_TIMEOUT
         });
     }
 }

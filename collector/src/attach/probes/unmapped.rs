@@ -14,16 +14,16 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const MOST_IDLE: usize = 16;
 
 pub struct UnmappedFileFinder {
-    last_look: Instant,
+    last_scan: Instant,
     has_new_file: bool,
-    /// A process that mapped each file at the last look. While it does, no other need be read.
+    /// A process that mapped each file at the last scan. While it does, no other need be read.
     users: BTreeMap<InodeId, u32>,
 }
 
 impl UnmappedFileFinder {
     pub fn new() -> Self {
         Self {
-            last_look: Instant::now(),
+            last_scan: Instant::now(),
             has_new_file: false,
             users: BTreeMap::new(),
         }
@@ -34,7 +34,7 @@ impl UnmappedFileFinder {
     }
 
     pub fn is_due(&self) -> bool {
-        self.last_look.elapsed() >= INTERVAL
+        self.last_scan.elapsed() >= INTERVAL
     }
 
     /// The unmapped files that are obsolete, or beyond [`MOST_IDLE`]. Of the latter, those with no
@@ -49,14 +49,14 @@ impl UnmappedFileFinder {
             (catalog.open_files()).partition(|file| file.binary.is_obsolete());
         let open = BTreeSet::from_iter(ids(&obsolete).chain(ids(&current)));
         self.users.retain(|file, _| open.contains(file));
-        let mut expired = self.among(ids(&obsolete).collect(), members);
+        let mut expired = self.unmapped_among(ids(&obsolete).collect(), members);
         current.retain(|file| !file.named);
         if std::mem::take(&mut self.has_new_file) && current.len() > MOST_IDLE {
             current.sort_by_key(|f| Reverse((sites.contains_key(&f.binary.id()), f.last_mapped)));
-            let idle = self.among(ids(&current).collect(), members);
+            let idle = self.unmapped_among(ids(&current).collect(), members);
             expired.extend(idle.into_iter().skip(MOST_IDLE));
         }
-        self.last_look = Instant::now();
+        self.last_scan = Instant::now();
         expired
     }
 
@@ -65,11 +65,11 @@ impl UnmappedFileFinder {
         let files = catalog.open_files().filter(|file| {
             file.search != SearchScope::LeftOut && (!file.named || file.binary.is_obsolete())
         });
-        self.among(files.map(|file| file.binary.id()).collect(), members)
+        self.unmapped_among(files.map(|file| file.binary.id()).collect(), members)
     }
 
     /// Those of `files` that no target maps, in their order.
-    fn among(&mut self, mut files: Vec<InodeId>, members: &ScopeMembers) -> Vec<InodeId> {
+    fn unmapped_among(&mut self, mut files: Vec<InodeId>, members: &ScopeMembers) -> Vec<InodeId> {
         let mut read = BTreeSet::new();
         // The last listing finds the children that were forked while their parents were read.
         for round in 0..3 {

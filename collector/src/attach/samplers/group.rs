@@ -12,7 +12,7 @@ use crate::attach::groups::{self, GroupInstance};
 use crate::capture::drain::CpuRing;
 use crate::plan::counters::CounterGroup;
 use crate::plan::recording::RecordingPlan;
-use crate::plan::sampled::SampleTransport;
+use crate::plan::transport::SampleTransport;
 
 pub struct OpenGroup {
     pub group: CounterGroup,
@@ -90,8 +90,8 @@ impl OpenGroup {
     }
 
     pub fn into_descriptors(self) -> impl Iterator<Item = OwnedFd> {
-        let witnesses = self.members.into_iter().map(|member| member.witnesses);
-        witnesses
+        let hit_counters = self.members.into_iter().map(|member| member.hit_counters);
+        hit_counters
             .chain([self.instances])
             .flat_map(groups::into_descriptors)
     }

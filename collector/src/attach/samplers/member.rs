@@ -17,7 +17,7 @@ use crate::plan::event::Event;
 use crate::plan::native_filter;
 use crate::plan::recording::RecordingPlan;
 use crate::plan::rule::RuleOrigin;
-use crate::plan::sampled::{SampleTransport, needs_the_kernel};
+use crate::plan::transport::{SampleTransport, needs_the_kernel};
 
 /// Without a program nothing knows our own tasks. Were the drain's writes recorded, each would
 /// cause the next.
@@ -34,7 +34,7 @@ pub struct GroupMember {
     /// The number of its program.
     pub program: Option<usize>,
     /// Counters of all the hits of a tracepoint whose filter or period rejects some.
-    pub witnesses: Vec<GroupInstance>,
+    pub hit_counters: Vec<GroupInstance>,
     running: bool,
     filter: Option<String>,
     /// The fixed period in force, or 0.
@@ -70,7 +70,7 @@ impl GroupMember {
             transport,
             ids: Vec::new(),
             program: None,
-            witnesses: Vec::new(),
+            hit_counters: Vec::new(),
             running: !counter.attr.has(AttrFlag::Disabled)
                 || counter.attr.has(AttrFlag::EnableOnExec),
             filter: None,
@@ -100,11 +100,11 @@ impl GroupMember {
         open: &OpenGroup,
         plan: &RecordingPlan,
         watched: &PerfTargets,
-        sees_us: bool,
+        traces_own_tasks: bool,
     ) -> Result<()> {
         let counter = &open.group.members[self.position];
         self.filter = filter_of(&counter.name, plan)?.flatten();
-        let scope = sees_us.then(|| NOT_THE_DRAIN.to_owned());
+        let scope = traces_own_tasks.then(|| NOT_THE_DRAIN.to_owned());
         let both = scope
             .iter()
             .chain(&self.filter)
@@ -121,30 +121,30 @@ impl GroupMember {
         if is_weighted(counter) || self.filter.is_none() && counter.period() == 1 {
             return Ok(());
         }
-        let mut witness = counter.clone();
-        witness.attr = Attr::new(counter.attr.kind, counter.attr.config);
+        let mut hit_counter = counter.clone();
+        hit_counter.attr = Attr::new(counter.attr.kind, counter.attr.config);
         for flag in [
             AttrFlag::Inherit,
             AttrFlag::ExcludeUser,
             AttrFlag::ExcludeKernel,
         ] {
-            witness.attr.set(flag, counter.attr.has(flag));
+            hit_counter.attr.set(flag, counter.attr.has(flag));
         }
-        witness.attr.set(AttrFlag::Disabled, true);
+        hit_counter.attr.set(AttrFlag::Disabled, true);
         let leader = &open.group.leader().attr;
-        witness
+        hit_counter
             .attr
             .set(AttrFlag::EnableOnExec, leader.has(AttrFlag::EnableOnExec));
-        witness.cpus = open.group.cpus();
+        hit_counter.cpus = open.group.cpus();
         let group = CounterGroup {
             name: None,
-            members: vec![witness],
+            members: vec![hit_counter],
         };
-        self.witnesses = groups::open_as_it_is(&group, watched)?;
+        self.hit_counters = groups::open_as_it_is(&group, watched)?;
         scope
             .iter()
-            .try_for_each(|scope| groups::set_filter(&group, &self.witnesses, 0, scope))?;
-        // A member runs once its leader does, and its witness would not.
+            .try_for_each(|scope| groups::set_filter(&group, &self.hit_counters, 0, scope))?;
+        // A member runs once its leader does, and its hit counter would not.
         self.running &= self.position == 0 || leader.has(AttrFlag::EnableOnExec);
         if !self.running {
             groups::switch(&open.instances, self.position, false)?;
@@ -196,8 +196,8 @@ impl GroupMember {
             self.period = period;
         }
         if self.running != setting.running {
-            // The witnesses run for a little longer than the event, so they see every hit that it does.
-            let mut order = [(&self.witnesses[..], 0), (instances, self.position)];
+            // The hit counters run a little longer than the event, so they see all its hits.
+            let mut order = [(&self.hit_counters[..], 0), (instances, self.position)];
             order.rotate_left(usize::from(!setting.running));
             order.into_iter().try_for_each(|(instances, position)| {
                 groups::switch(instances, position, setting.running)
@@ -221,19 +221,20 @@ impl GroupMember {
                 .map(|instance| word(instance, self.position, first + index, words))
                 .sum()
         };
-        let hits = match (self.transport, &self.witnesses[..]) {
+        let hits = match (self.transport, &self.hit_counters[..]) {
             (SampleTransport::BpfRing | SampleTransport::GroupRead, _) => return None,
             (SampleTransport::PerfRingAfterProgram, _) => 0,
             (SampleTransport::PerfRing, []) => sum(0),
-            (SampleTransport::PerfRing, witnesses) => {
-                witnesses.iter().map(|witness| word(witness, 0, 0, 1)).sum()
-            }
+            (SampleTransport::PerfRing, hit_counters) => hit_counters
+                .iter()
+                .map(|hit_counter| word(hit_counter, 0, 0, 1))
+                .sum(),
         };
         Some(KernelTotals {
             lost: sum(2),
             hits,
             has_program: self.transport == SampleTransport::PerfRingAfterProgram,
-            rejects_some: !self.witnesses.is_empty(),
+            rejects_some: !self.hit_counters.is_empty(),
         })
     }
 }

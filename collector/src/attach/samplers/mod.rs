@@ -26,7 +26,7 @@ use crate::host::cpus::CpuSet;
 use crate::perfdata::{self, EventDesc};
 use crate::plan::counters::CounterGroup;
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
-use crate::plan::sampled::SampleTransport;
+use crate::plan::transport::SampleTransport;
 
 pub struct Samplers {
     /// The groups in force.

@@ -12,8 +12,8 @@ use crate::attach::targets::Targets;
 use crate::plan::counters::{self, CounterGroup};
 use crate::plan::event::EventSource;
 use crate::plan::recording::{NewEventPolicy, RecordingPlan, RefusedEvent};
-use crate::plan::sampled::{self, SampleTransport};
 use crate::plan::template;
+use crate::plan::transport::SampleTransport;
 
 impl Samplers {
     pub(super) fn prepare_groups(
@@ -53,7 +53,7 @@ impl Samplers {
     /// The leaders of the groups to close. One with the kernel's ids stays while any rule names it,
     /// since the output must be told of new ids, and for good in a stream, which cannot be.
     fn unneeded(&self, plan: &RecordingPlan) -> Vec<EventSlot> {
-        let named = sampled::named_by(&plan.rules);
+        let named = plan.rules.sampling_event_names();
         let is_needed = |open: &OpenGroup| match open.has_kernel_ids() {
             true => {
                 plan.growth == NewEventPolicy::Closed

@@ -16,7 +16,7 @@ use crate::kernel::ring::Ring;
 use crate::perfdata::{Attr, AttrFlag};
 use crate::plan::recording::RecordingPlan;
 use crate::plan::ring_size;
-use crate::plan::sampled::SampleTransport;
+use crate::plan::transport::SampleTransport;
 
 const THROTTLE_RING: usize = 16 << 10;
 
@@ -65,12 +65,12 @@ impl PerfRings {
                 ring_size::least_for_samples(stack),
             ),
         };
-        self.mapped.retain(|_, feed| feed.strong_count() > 0);
+        self.mapped.retain(|_, ring| ring.strong_count() > 0);
         let cpu_of = |instance: &GroupInstance| instance.cpu.unwrap_or(0);
         let mut lacking: BTreeSet<u32> = instances.iter().map(cpu_of).collect();
         let existing = |&cpu: &u32| Some((cpu, self.mapped.get(&(cpu, kind, wanted))?.upgrade()?));
-        let mut feeds: BTreeMap<u32, Arc<CpuRing>> = lacking.iter().filter_map(existing).collect();
-        lacking.retain(|cpu| !feeds.contains_key(cpu));
+        let mut rings: BTreeMap<u32, Arc<CpuRing>> = lacking.iter().filter_map(existing).collect();
+        lacking.retain(|cpu| !rings.contains_key(cpu));
 
         let set = RingSet {
             cpus: lacking.len(),
@@ -78,32 +78,32 @@ impl PerfRings {
             least,
         };
         let (made, size) = self.locked_memory.map(set, |size| {
-            let feed = |&cpu| {
+            let ring = |&cpu| {
                 Ok(Arc::new(CpuRing {
                     ring: map(cpu, size)?,
                     cpu,
                     kind,
                 }))
             };
-            lacking.iter().map(feed).collect::<Result<Vec<_>>>()
+            lacking.iter().map(ring).collect::<Result<Vec<_>>>()
         })?;
         if kind == RingKind::Native
             && let Some(warning) = set.shortfall("samples", size)
         {
             plan.warn(warning);
         }
-        for feed in made {
+        for ring in made {
             self.mapped
-                .insert((feed.cpu, kind, wanted), Arc::downgrade(&feed));
-            self.fresh.push(Arc::clone(&feed));
-            feeds.insert(feed.cpu, feed);
+                .insert((ring.cpu, kind, wanted), Arc::downgrade(&ring));
+            self.fresh.push(Arc::clone(&ring));
+            rings.insert(ring.cpu, ring);
         }
         for instance in instances {
             instance.events[member.position]
-                .set_output(&feeds[&cpu_of(instance)].ring)
+                .set_output(&rings[&cpu_of(instance)].ring)
                 .context("the kernel will not send its samples to a shared ring")?;
         }
-        Ok(feeds.into_values().collect())
+        Ok(rings.into_values().collect())
     }
 }
 

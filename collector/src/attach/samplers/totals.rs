@@ -23,16 +23,16 @@ impl KernelTotals {
         self.rejects_some |= other.rejects_some;
     }
 
-    pub fn account(self, line: &mut LedgerRow) {
+    pub fn account(self, row: &mut LedgerRow) {
         if self.has_program {
-            let lost = self.lost.min(line.pending.unwrap_or(0));
-            line.lost += lost;
-            line.pending = line.pending.map(|pending| pending - lost);
+            let lost = self.lost.min(row.pending.unwrap_or(0));
+            row.lost += lost;
+            row.pending = row.pending.map(|pending| pending - lost);
         } else {
-            line.lost += self.lost;
+            row.lost += self.lost;
         }
         if self.rejects_some {
-            line.filtered = self.hits.saturating_sub(line.kept + line.lost);
+            row.filtered = self.hits.saturating_sub(row.kept + row.lost);
         }
     }
 }

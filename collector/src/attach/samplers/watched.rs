@@ -37,20 +37,20 @@ pub fn at_least(targets: &Targets, roots: &HostRoots, marks: Option<&TaskScopeMa
     }
     let mut threads = targets.threads();
     if targets.held.is_none() && targets.scope.inherits() {
-        threads = with_offspring(threads, &Procfs(roots.procfs.clone()), marks);
+        threads = with_descendants(threads, &Procfs(roots.procfs.clone()), marks);
     }
     PerfTargets::Threads(threads.into_iter().collect())
 }
 
 /// An event that is opened late is not inherited by the tasks that the targets have made so far.
-fn with_offspring(
+fn with_descendants(
     mut family: BTreeSet<u32>,
     procfs: &Procfs,
     marks: Option<&TaskScopeMap>,
 ) -> BTreeSet<u32> {
     let own = std::process::id();
     let started = |pid| procfs.start_time(pid).map(|(time, _)| time);
-    let parent = |pid| Some((pid, procfs.status(pid, "PPid")?.parse::<u32>().ok()?));
+    let parent = |pid| Some((pid, procfs.parent_of(pid)?));
     let ours = started(own);
     let young = procfs
         .processes()

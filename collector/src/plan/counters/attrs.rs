@@ -61,7 +61,7 @@ impl CounterPlan {
         };
         let mut lowered = false;
         for counter in self.counters() {
-            let PeriodOrFreq::Second(freq) = counter.every(sampling, DEFAULT_FREQ) else {
+            let PeriodOrFreq::Freq(freq) = counter.period_or_freq(sampling, DEFAULT_FREQ) else {
                 continue;
             };
             if freq > limit && counter.terms.freq.or(sampling.freq).is_some() {
@@ -121,8 +121,8 @@ impl CounterGroup {
 const STACK_COPY: u64 = sample::REGS_USER | sample::STACK_USER;
 
 enum PeriodOrFreq {
-    Count(u64),
-    Second(u64),
+    Period(u64),
+    Freq(u64),
 }
 
 impl Counter {
@@ -159,18 +159,18 @@ impl Counter {
     }
 
     /// A term beats `-c` and `-F`, and `-F` beats `-c` but passes tracepoints by.
-    fn every(&self, sampling: SamplingOptions, default_freq: u64) -> PeriodOrFreq {
+    fn period_or_freq(&self, sampling: SamplingOptions, default_freq: u64) -> PeriodOrFreq {
         let own = self
             .terms
             .period
-            .map(PeriodOrFreq::Count)
-            .or(self.terms.freq.map(PeriodOrFreq::Second));
+            .map(PeriodOrFreq::Period)
+            .or(self.terms.freq.map(PeriodOrFreq::Freq));
         own.unwrap_or(match (sampling.period, sampling.freq, self.base.kind) {
             (Some(period), None, _) | (Some(period), _, kind::TRACEPOINT) => {
-                PeriodOrFreq::Count(period)
+                PeriodOrFreq::Period(period)
             }
-            (_, _, kind::TRACEPOINT) | (_, None, kind::BREAKPOINT) => PeriodOrFreq::Count(1),
-            (_, freq, _) => PeriodOrFreq::Second(freq.unwrap_or(default_freq)),
+            (_, _, kind::TRACEPOINT) | (_, None, kind::BREAKPOINT) => PeriodOrFreq::Period(1),
+            (_, freq, _) => PeriodOrFreq::Freq(freq.unwrap_or(default_freq)),
         })
     }
 
@@ -181,7 +181,7 @@ impl Counter {
         leader_reads: bool,
         is_group: bool,
     ) {
-        let every = self.every(sampling, default_freq);
+        let rate = self.period_or_freq(sampling, default_freq);
         let attr = &mut self.attr;
         attr.sample_type = sample::COMMON;
         attr.read_format = read::ID | read::LOST;
@@ -189,9 +189,9 @@ impl Counter {
         attr.set(AttrFlag::UseClockid, true);
         attr.clockid = libc::CLOCK_MONOTONIC;
         // A software event that samples its period overflows on every hit, whatever the period.
-        let (PeriodOrFreq::Count(period) | PeriodOrFreq::Second(period)) = every;
+        let (PeriodOrFreq::Period(period) | PeriodOrFreq::Freq(period)) = rate;
         attr.sample_period = period;
-        attr.set(AttrFlag::Freq, matches!(every, PeriodOrFreq::Second(_)));
+        attr.set(AttrFlag::Freq, matches!(rate, PeriodOrFreq::Freq(_)));
         let is_tracepoint = attr.kind == kind::TRACEPOINT;
         if attr.has(AttrFlag::Freq) || is_tracepoint && period == 1 {
             attr.sample_type |= sample::PERIOD;

@@ -31,7 +31,7 @@ impl OpenFailure {
 type OpenFallback = fn(&mut CounterPlan, OpenFailure) -> bool;
 
 /// The least drastic comes first. Each uses something up, so replanning ends.
-const REMEDIES: [OpenFallback; 6] = [
+const FALLBACKS: [OpenFallback; 6] = [
     CounterPlan::lower_precision,
     CounterPlan::stop_inheriting,
     CounterPlan::split_weak_group,
@@ -43,7 +43,10 @@ const REMEDIES: [OpenFallback; 6] = [
 impl CounterPlan {
     /// The plan to try next. The groups before the refused one are the same in it.
     pub fn refused(mut self, refusal: OpenFailure) -> Result<Self> {
-        if !REMEDIES.iter().any(|remedy| remedy(&mut self, refusal)) {
+        if !FALLBACKS
+            .iter()
+            .any(|fallback| fallback(&mut self, refusal))
+        {
             let name = &self.groups[refusal.group].members[refusal.member].name;
             bail!("cannot open {name}: {}", self.cause(refusal));
         }

@@ -88,7 +88,7 @@ impl<'a> CounterResolver<'a> {
             let later = requests[index + 1..].iter().filter(only_excludes);
             let inline = later.chain([request]).flat_map(inline_exclusions);
             let exclusions = inline.chain(&request.exclusions).collect();
-            let source = CurrentRule {
+            let rule = CurrentRule {
                 index,
                 request,
                 exclusions,
@@ -96,8 +96,8 @@ impl<'a> CounterResolver<'a> {
             let first = groups.len();
             for item in request.items.iter().filter(|item| self.options.takes(item)) {
                 match item {
-                    EventListItem::Event(event) => self.add_alone(&source, event, &mut groups)?,
-                    EventListItem::Group(group) => groups.extend(self.group(&source, group)?),
+                    EventListItem::Event(event) => self.add_alone(&rule, event, &mut groups)?,
+                    EventListItem::Group(group) => groups.extend(self.group(&rule, group)?),
                     EventListItem::Exclude(_) => {}
                 }
             }
@@ -109,11 +109,11 @@ impl<'a> CounterResolver<'a> {
     /// A tracepoint that several rules admit on the same conditions is opened once.
     fn add_alone(
         &mut self,
-        source: &CurrentRule,
+        rule: &CurrentRule,
         event: &EventSpec,
         groups: &mut Vec<CounterGroup>,
     ) -> Result<()> {
-        for counter in self.counters(source, event, Modifiers::default())? {
+        for counter in self.counters(rule, event, Modifiers::default())? {
             let repeats = |group: &CounterGroup| {
                 matches!(&group.members[..], [old] if old.base == counter.base
                     && (&old.filter, &old.terms) == (&counter.filter, &counter.terms)
@@ -128,16 +128,19 @@ impl<'a> CounterResolver<'a> {
 
     /// The kernel allows one hardware PMU in a group. So where a member stands for an event on each
     /// of several PMUs, there is a group for each.
-    fn group(&mut self, source: &CurrentRule, spec: &GroupSpec) -> Result<Vec<CounterGroup>> {
-        let (mut members, mut lanes) = (Vec::new(), Vec::new());
+    fn group(&mut self, rule: &CurrentRule, spec: &GroupSpec) -> Result<Vec<CounterGroup>> {
+        let (mut members, mut pmus) = (Vec::new(), Vec::new());
         for event in &spec.members {
-            let counters = self.counters(source, event, spec.modifiers)?;
+            let counters = self.counters(rule, event, spec.modifiers)?;
             for counter in counters
                 .iter()
                 .filter(|c| counters.len() > 1 && c.pmu.is_some())
             {
-                if !lanes.iter().any(|lane: &Counter| lane.pmu == counter.pmu) {
-                    lanes.push(counter.clone());
+                if !pmus
+                    .iter()
+                    .any(|on_pmu: &Counter| on_pmu.pmu == counter.pmu)
+                {
+                    pmus.push(counter.clone());
                 }
             }
             members.extend(counters);
@@ -145,9 +148,9 @@ impl<'a> CounterResolver<'a> {
         let tools: Vec<_> = members
             .extract_if(.., |c| matches!(c.role, CounterRole::Tool(_)))
             .collect();
-        let lists = match lanes.is_empty() {
+        let lists = match pmus.is_empty() {
             true => vec![members],
-            false => deal(&members, &lanes),
+            false => split_by_pmu(&members, &pmus),
         };
         let lists = lists.into_iter().filter(|members| !members.is_empty());
         let groups = lists.map(|mut members| {
@@ -163,12 +166,12 @@ impl<'a> CounterResolver<'a> {
 
     fn counters(
         &mut self,
-        source: &CurrentRule,
+        rule: &CurrentRule,
         event: &EventSpec,
         group: Modifiers,
     ) -> Result<Vec<Counter>> {
         let counters = self
-            .expand(source, event)
+            .expand(rule, event)
             .with_context(|| event.text.clone())?;
         let shared = Modifiers {
             pinned: false,
@@ -182,15 +185,15 @@ impl<'a> CounterResolver<'a> {
         Ok(counters.into_iter().map(with_group).collect())
     }
 
-    fn expand(&mut self, source: &CurrentRule, event: &EventSpec) -> Result<Vec<Counter>> {
+    fn expand(&mut self, rule: &CurrentRule, event: &EventSpec) -> Result<Vec<Counter>> {
         ensure!(
             event.terms.rate.is_none(),
             "rate is enforced by the eBPF program, which stat, groups and DWARF stacks do not use; remove the term"
         );
         let mut counters = match &event.kind {
-            EventKind::Tracepoint(pattern) => self.tracepoints(source, event, pattern)?,
+            EventKind::Tracepoint(pattern) => self.tracepoints(rule, event, pattern)?,
             kind if kind.is_counter() => self
-                .on_pmus(source, event)
+                .on_pmus(rule, event)
                 .map_err(|error| self.as_tracepoint(kind).unwrap_or(error))?,
             _ => bail!(
                 "a probe cannot be counted by stat or join a group; `record --summary` counts its hits"
@@ -207,7 +210,7 @@ impl<'a> CounterResolver<'a> {
                 "its PMU has none of the CPUs {wanted}"
             );
         }
-        counters.retain(|counter| source.admits(&counter.name));
+        counters.retain(|counter| rule.admits(&counter.name));
         Ok(counters)
     }
 
@@ -224,13 +227,13 @@ impl<'a> CounterResolver<'a> {
 
     fn tracepoints(
         &mut self,
-        source: &CurrentRule,
+        rule: &CurrentRule,
         event: &EventSpec,
         pattern: &Pattern,
     ) -> Result<Vec<Counter>> {
         let mut formats = (self.tracepoints)(pattern)?;
-        formats.retain(|format| source.admits(&format.full_name()));
-        if let Some(filter) = &source.request.filter {
+        formats.retain(|format| rule.admits(&format.full_name()));
+        if let Some(filter) = &rule.request.filter {
             let fields = filter.expr.fields();
             let lacking: Vec<_> = formats
                 .extract_if(.., |f| missing(f, &fields).is_some())
@@ -253,13 +256,13 @@ impl<'a> CounterResolver<'a> {
             let attr = Attr::new(kind::TRACEPOINT, format.id.into());
             self.totals += 1;
             let encoded = EncodedEvent::new(attr, CounterRole::Tracepoint(format), None);
-            self.counter(source, event, encoded, name)
+            self.counter(rule, event, encoded, name)
         };
         Ok(formats.into_iter().map(counter).collect())
     }
 
     /// Instances of an uncore PMU are added up. Kinds of core are kept apart.
-    fn on_pmus(&mut self, source: &CurrentRule, event: &EventSpec) -> Result<Vec<Counter>> {
+    fn on_pmus(&mut self, rule: &CurrentRule, event: &EventSpec) -> Result<Vec<Counter>> {
         let all = encode(&event.kind, &event.terms.pmu, self.pmus)?;
         let written = event.terms.name.as_ref().unwrap_or(&event.text);
         let is_spread = all.len() > 1 && event.terms.name.is_none();
@@ -269,7 +272,7 @@ impl<'a> CounterResolver<'a> {
                 Some(pmu) if is_spread => name_on(&pmu.name, event),
                 _ => written.clone(),
             };
-            let mut counter = self.counter(source, event, encoded, name);
+            let mut counter = self.counter(rule, event, encoded, name);
             if counter.place != PmuKind::Core {
                 counter.total.1 = written.clone();
             }
@@ -280,7 +283,7 @@ impl<'a> CounterResolver<'a> {
 
     fn counter(
         &self,
-        source: &CurrentRule,
+        rule: &CurrentRule,
         event: &EventSpec,
         encoded: EncodedEvent,
         name: String,
@@ -293,7 +296,7 @@ impl<'a> CounterResolver<'a> {
         } = encoded;
         let takes_filter =
             matches!(role, CounterRole::Tracepoint(_)) || self.options.sampling.is_some();
-        let mut filter = source.request.filter.clone().filter(|_| takes_filter);
+        let mut filter = rule.request.filter.clone().filter(|_| takes_filter);
         if let (Some(filter), CounterRole::Tracepoint(format)) = (&mut filter, &role) {
             filter.expr = native_filter::rewrite(&filter.expr, format);
         }
@@ -310,7 +313,7 @@ impl<'a> CounterResolver<'a> {
             modifiers: event.modifiers,
             terms: event.terms.clone(),
             filter,
-            request: source.index,
+            request: rule.index,
             unsupported: None,
             max_precise: pmu
                 .and_then(|pmu| pmu.max_precise)
@@ -342,24 +345,24 @@ impl Counter {
     }
 }
 
-/// One list of members for each PMU in `lanes`. A software event joins each kind of core, on those
-/// cores' CPUs; any other stranger joins the first list.
-fn deal(members: &[Counter], lanes: &[Counter]) -> Vec<Vec<Counter>> {
-    let list = |(position, lane): (usize, &Counter)| {
+/// One list of members for each PMU in `pmus`. A software event joins each kind of core, on those
+/// cores' CPUs; any event of another PMU joins the first list.
+fn split_by_pmu(members: &[Counter], pmus: &[Counter]) -> Vec<Vec<Counter>> {
+    let list = |(position, on_pmu): (usize, &Counter)| {
         let place = |member: &Counter| {
-            if member.pmu.is_none() && lane.place == PmuKind::Core {
-                let cpus = lane.cpus.clone();
+            if member.pmu.is_none() && on_pmu.place == PmuKind::Core {
+                let cpus = on_pmu.cpus.clone();
                 return Some(Counter {
                     cpus,
                     ..member.clone()
                 });
             }
-            let home = lanes.iter().position(|lane| lane.pmu == member.pmu);
+            let home = pmus.iter().position(|on_pmu| on_pmu.pmu == member.pmu);
             (home.unwrap_or(0) == position).then(|| member.clone())
         };
         members.iter().filter_map(place).collect()
     };
-    lanes.iter().enumerate().map(list).collect()
+    pmus.iter().enumerate().map(list).collect()
 }
 
 /// The event as it would be written for one PMU: `cycles:u` is `cpu_core/cycles/u`.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{ProbeSelector, fields};
+use super::fields;
 use crate::plan::event::{Event, EventDefaults, EventSource, MatchedEvent};
+use crate::plan::probe_selector::ProbeSelector;
 use crate::plan::recording::RecordingPlan;
 use crate::probes::{InodeId, MatchedProbe, ProbeLocation, ProbeSite};
 use crate::spec::{CallGraph, EventSpec, Pattern};
@@ -158,7 +159,7 @@ impl ProbeFormats {
         self.fixed = formats.map(|format| (format.full_name(), format)).collect();
         // What a change that failed asked for is forgotten.
         let mut old = std::mem::take(&mut self.drafts);
-        let rules = plan.rules.iter().filter(|rule| super::are_in(rule));
+        let rules = plan.rules.iter().filter(|rule| rule.names_probes());
         let named = rules.flat_map(|rule| rule.named.iter());
         for format in named.filter_map(|named| named.event().format.as_ref()) {
             if let Some((event, mut draft)) = old.remove_entry(&format.full_name())

@@ -2,7 +2,6 @@
 
 mod events;
 pub mod fields;
-mod identity;
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
@@ -11,13 +10,12 @@ use anyhow::{Result, ensure};
 use collector_ebpf::table::EventSlot;
 
 pub use events::ProbeFormats;
-pub use identity::ProbeSelector;
 
+use super::probe_selector::ProbeSelector;
 use super::recording::{EventState, RecordingPlan};
-use super::rule::Rule;
 use crate::probes::{InodeId, MatchedProbe, ProbeLocation, ProbeSite};
 use crate::spec::rule::RuleRequest;
-use crate::spec::{EventKind, EventListItem, EventSpec};
+use crate::spec::{EventKind, EventSpec};
 use crate::tracefmt::Format;
 
 /// Each site takes a descriptor, and tens of milliseconds of the kernel's time to remove.
@@ -70,20 +68,6 @@ impl Breakpoint<'_> {
     }
 }
 
-/// The kinds of the entries of `rule` that name probes.
-pub fn kinds(rule: &Rule) -> impl Iterator<Item = &EventKind> {
-    let kinds = rule.request.items.iter().filter_map(|item| match item {
-        EventListItem::Event(spec) => Some(&spec.kind),
-        _ => None,
-    });
-    kinds.filter(|kind| kind.probe_pattern().is_some())
-}
-
-/// Whether some entry of `rule` names probes.
-pub fn are_in(rule: &Rule) -> bool {
-    kinds(rule).next().is_some()
-}
-
 /// The sites of the probes that some rule admits, in the files that this rule names. `found` has
 /// what each entry of a rule names.
 pub fn breakpoints<'a>(
@@ -92,14 +76,22 @@ pub fn breakpoints<'a>(
 ) -> Result<BTreeMap<BreakpointKey, Breakpoint<'a>>> {
     let placed = LazyCell::new(|| Vec::from_iter(plan.events()));
     let mut breakpoints = BTreeMap::new();
-    for rule in plan.rules.iter().filter(|rule| rule.on && are_in(rule)) {
+    for rule in plan
+        .rules
+        .iter()
+        .filter(|rule| rule.on && rule.names_probes())
+    {
         let admitted = rule.admitted().filter_map(|(candidate, _)| {
             let (slot, placed) = placed[plan.slot_of(&candidate.event.name)?.index()];
             let format = placed.event.format.as_deref()?;
             (placed.state == EventState::Wanted).then(|| (format.full_name(), (slot, format)))
         });
         let admitted: HashMap<String, (EventSlot, &Format)> = admitted.collect();
-        for found in kinds(rule).filter_map(|kind| found.get(kind)).flatten() {
+        for found in rule
+            .probe_kinds()
+            .filter_map(|kind| found.get(kind))
+            .flatten()
+        {
             let Some(&(slot, format)) = admitted.get(&found.probe.event) else {
                 continue;
             };
@@ -127,9 +119,9 @@ pub fn breakpoints<'a>(
 /// Refuses a pattern such as `kprobe:*` at once, before an event is made of all that it has `found`.
 pub fn check_early(found: &[MatchedProbe], spec: &EventSpec, rule: &RuleRequest) -> Result<()> {
     let is_excluded = |found: &MatchedProbe| {
-        let (probe, identity) = (&found.probe, ProbeSelector::new(&spec.kind, &[found]));
+        let (probe, selector) = (&found.probe, ProbeSelector::new(&spec.kind, &[found]));
         (rule.exclusions.iter())
-            .any(|p| p.matches(&probe.name) || p.matches(&probe.event) || identity.is_named_by(p))
+            .any(|p| p.matches(&probe.name) || p.matches(&probe.event) || selector.is_named_by(p))
     };
     let included = found.iter().filter(|found| !is_excluded(found));
     check_sites(

@@ -16,8 +16,14 @@ impl Rules {
             .flat_map(|rule| rule.named.iter().map(|named| named.event()))
     }
 
+    /// The events that are opened as perf opens them, whether or not a rule is on and admits them.
+    pub fn sampling_event_names(&self) -> FxHashSet<&str> {
+        let sampled = self.events().filter(|e| e.source == EventSource::Sampling);
+        sampled.map(|event| event.name.as_str()).collect()
+    }
+
     /// The events that some rule names and `name` matches.
-    pub fn events_called(&self, name: &Pattern) -> Result<Vec<Arc<Event>>> {
+    fn events_called(&self, name: &Pattern) -> Result<Vec<Arc<Event>>> {
         let mut seen = FxHashSet::default();
         let events: Vec<_> = self
             .events()

@@ -1,4 +1,4 @@
-//! Knows a probe by the words that select it, such as `uprobe:./app:main`.
+//! Matches a probe by the words that select it, such as `uprobe:./app:main`.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -86,13 +86,13 @@ mod tests {
             ("kretprobe:f*", "f", "kprobe:f", false),
         ] {
             let parse = |text| parse_patterns(text).unwrap().remove(0);
-            let identity = ProbeSelector {
+            let selector = ProbeSelector {
                 kind: EventKind::of_probes(&parse(selected)).unwrap(),
                 name: name.into(),
                 demangled: None,
                 files: vec!["/lib/real.so.1".into()],
             };
-            assert_eq!(identity.is_named_by(&parse(pattern)), is_named, "{pattern}");
+            assert_eq!(selector.is_named_by(&parse(pattern)), is_named, "{pattern}");
         }
     }
 }

@@ -1,64 +1,22 @@
-//! Gives rules the events that are opened as perf opens them: sampling events, the members of
+//! Looks up the events that are opened as perf opens them: sampling events, the members of
 //! groups, and tracepoints that copy the user's stack.
 
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use rustc_hash::FxHashSet;
 
-use super::counters::{
-    Counter, CounterGroup, CounterOptions, CounterPlan, SamplingOptions, TracepointLookup,
-};
-use super::event::{Event, EventDefaults, EventSource, MatchedEvent};
-use super::recording;
-use super::rules::Rules;
-use super::scope::Scope;
 use crate::host::pmu::{PerfSysctls, Pmus};
 use crate::perfdata::Attr;
-use crate::perfdata::attr::{kind, sample};
+use crate::perfdata::attr::sample;
+use crate::plan::counters::{
+    Counter, CounterGroup, CounterOptions, CounterPlan, SamplingOptions, TracepointLookup,
+};
+use crate::plan::event::{Event, EventDefaults, EventSource, MatchedEvent};
+use crate::plan::recording::RecordingPlan;
+use crate::plan::scope::Scope;
+use crate::plan::transport::SampleTransport;
 use crate::spec::rule::RuleRequest;
 use crate::spec::{CallGraph, EventKind, EventListItem, LogLevel};
-
-/// How an event's samples reach the output.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SampleTransport {
-    /// The program builds them, and writes them to its own ring.
-    BpfRing,
-    /// The program decides, and the kernel writes them to perf's ring.
-    PerfRingAfterProgram,
-    /// A tracepoint with no program. The kernel filters it, and writes to perf's ring.
-    PerfRing,
-    /// It has none: another member of its group reads it.
-    GroupRead,
-}
-
-impl SampleTransport {
-    pub fn of(attr: &Attr) -> Self {
-        match attr.kind {
-            _ if attr.sample_period == 0 => Self::GroupRead,
-            kind::TRACEPOINT => Self::PerfRing,
-            _ if needs_the_kernel(attr) => Self::PerfRingAfterProgram,
-            _ => Self::BpfRing,
-        }
-    }
-}
-
-/// Whether samples hold what a program cannot get: a group's counts, or a copy of the stack.
-pub fn needs_the_kernel(attr: &Attr) -> bool {
-    attr.sample_type & (sample::READ | sample::STACK_USER) != 0
-}
-
-/// The names of such events in `rules`, whether or not a rule is on and admits them.
-pub fn named_by(rules: &Rules) -> FxHashSet<&str> {
-    let events = rules
-        .iter()
-        .flat_map(|rule| rule.named.iter())
-        .map(|named| named.event());
-    events
-        .filter(|event| event.source == EventSource::Sampling)
-        .map(|event| event.name.as_str())
-        .collect()
-}
 
 /// A group, or an event on its own, before the kernel has had its say.
 struct KnownGroup {
@@ -74,21 +32,17 @@ struct KnownGroup {
 pub struct SamplingCatalog {
     pub options: CounterOptions,
     known: Vec<KnownGroup>,
-    warnings: Vec<String>,
+    /// Those that have been logged.
+    pub(super) warnings: Vec<String>,
 }
 
 impl SamplingCatalog {
     pub fn new(defaults: EventDefaults, scope: &Scope, limits: PerfSysctls) -> Self {
-        let EventDefaults {
-            period,
-            frequency: freq,
-            call_graph,
-        } = defaults;
         let options = CounterOptions {
             sampling: Some(SamplingOptions {
-                period,
-                freq,
-                call_graph,
+                period: defaults.period,
+                freq: defaults.frequency,
+                call_graph: defaults.call_graph,
             }),
             per_task: !scope.is_per_cpu(),
             cpus: scope.cpus.clone(),
@@ -125,8 +79,8 @@ impl SamplingCatalog {
 
     /// Forgets the groups that `plan` has neither placed nor a rule for, such as those of a change
     /// that failed. Their names and terms are then free for later rules.
-    pub fn forget_unused(&mut self, plan: &recording::RecordingPlan) {
-        let named = named_by(&plan.rules);
+    pub fn forget_unused(&mut self, plan: &RecordingPlan) {
+        let named = plan.rules.sampling_event_names();
         let is_placed = |name: &str| {
             let placed = plan.slot_of(name).and_then(|slot| plan.placed(slot));
             placed.is_some_and(|placed| placed.event.source == EventSource::Sampling)
@@ -135,11 +89,6 @@ impl SamplingCatalog {
             let mut names = known.events.iter().map(|event| event.name.as_str());
             names.any(|name| is_placed(name) || named.contains(name))
         });
-    }
-
-    /// What planning has had to say. It has been logged.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
     }
 
     /// Plans an item that [`CounterOptions::takes`]. Exclusions and filters are left to its rule.
@@ -172,7 +121,7 @@ impl SamplingCatalog {
     ) -> Result<Vec<MatchedEvent>> {
         plan.warnings
             .retain(|warning| !self.warnings.contains(warning));
-        plan.log_warnings(0);
+        log_warnings(&plan.warnings);
         self.warnings.append(&mut plan.warnings);
         let by_name = match item {
             EventListItem::Event(event) if let EventKind::Tracepoint(pattern) = &event.kind => {
@@ -261,6 +210,16 @@ impl SamplingCatalog {
             format: counter.format().cloned(),
             level: LogLevel::DEFAULT,
             attr,
+        }
+    }
+}
+
+/// Logs the warnings of a [`CounterPlan`]. One in perf's words has its own prefix.
+pub fn log_warnings(warnings: &[String]) {
+    for warning in warnings {
+        match warning.starts_with("WARNING:") {
+            true => log::info!("{warning}"),
+            false => log::warn!("{warning}"),
         }
     }
 }
