@@ -20,7 +20,6 @@ pub mod resolve;
 pub mod runner;
 pub mod safe_path;
 pub mod spec;
-pub mod stat;
 pub mod stderr;
 pub mod symbols;
 pub mod text;

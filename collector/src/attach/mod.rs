@@ -1,6 +1,7 @@
 //! Opens what a plan wants in the kernel: tracepoints, probes, sampling events and the side band.
 
 pub mod context;
+pub mod counters;
 pub mod description;
 pub mod groups;
 pub mod kernel_errors;

@@ -15,8 +15,9 @@ use super::rules::RuleArgs;
 use crate::host::HostRoots;
 use crate::plan::scope::Scope;
 use crate::runner::options::ControlArgs;
+use crate::runner::stat::{self, StatOptions};
 use crate::spec::rule::RuleText;
-use crate::stat::{self, StatLayout, StatOptions};
+use crate::views::stat::StatLayout;
 
 #[derive(Args, Debug)]
 #[command(mut_args = hide_unusable)]

@@ -1,7 +1,7 @@
-//! The commands that a running recording or count obeys, and the queue that carries them to it.
+//! The commands that a running recording or count takes, and the queue that carries them to it.
 //!
-//! Callers hold a [`CommandSender`] and live on tokio. The one [`CommandReceiver`] belongs to the thread that owns
-//! the recording, which applies commands one at a time, in the order they came.
+//! Callers hold a [`CommandSender`] and live on tokio. The one [`CommandReceiver`] belongs to the
+//! main thread, which applies commands one at a time, in the order they came.
 
 use std::fmt;
 use std::num::NonZeroU64;
@@ -15,9 +15,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::sync::{oneshot, watch};
 
+use super::status::RunStatus;
 use crate::output::OutputMonitor;
 use crate::spec::rule::{RuleId, RuleRequest, TracingDomain};
 use crate::spec::{EventListItem, Pattern};
+use crate::views::evlist::EvlistDetail;
 
 /// Everything that can be asked of a running recording. `ping` is [`CommandSender::ping`].
 #[derive(Clone, Debug, PartialEq)]
@@ -46,10 +48,10 @@ pub enum Command {
     Reload(Vec<RuleRequest>),
     /// Lists the rules.
     Rules,
-    /// Reports the ledger.
+    /// Reports the [`RunStatus`].
     Status,
     /// Lists the events.
-    Evlist(EvlistStyle),
+    Evlist(EvlistDetail),
     /// Writes the flight recorder's window.
     Snapshot,
     /// Starts a new file.
@@ -66,20 +68,8 @@ pub struct RuleSet {
     pub channel: Option<String>,
 }
 
-/// What `evlist` shows of each event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EvlistStyle {
-    Names,
-    /// `-v`
-    Attributes,
-    /// `-g`
-    Groups,
-    /// `-F`
-    Frequency,
-}
-
 /// The answer to a command. As JSON it is what the socket sends.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reply {
     pub ok: bool,
     /// The whole answer for a person, in one line or several: FIFO clients and `ctl` see only this.
@@ -87,6 +77,9 @@ pub struct Reply {
     /// The same answer for a program.
     #[serde(flatten)]
     pub data: Map<String, Value>,
+    /// The answer to `status`. A client finds its keys in `data`.
+    #[serde(flatten, skip_deserializing)]
+    pub status: Option<Box<RunStatus>>,
 }
 
 impl Reply {
@@ -96,6 +89,7 @@ impl Reply {
             ok: true,
             message: message.into(),
             data: Map::new(),
+            status: None,
         }
     }
 
@@ -105,6 +99,19 @@ impl Reply {
             ok: false,
             ..Self::ok(format!("{cause:#}"))
         }
+    }
+
+    /// An empty success, or the error.
+    pub fn of<T>(result: &anyhow::Result<T>) -> Self {
+        result.as_ref().map_or_else(Self::failed, |_| Self::ok(""))
+    }
+
+    /// The answer to `enable` and `disable`, in perf's words.
+    pub fn switched(name: Option<&Pattern>, on: bool, changed: bool) -> Self {
+        let subject = name.map_or("Events".into(), |name| format!("Event {name}"));
+        let already = if changed { "" } else { "already " };
+        let state = if on { "enabled" } else { "disabled" };
+        Self::ok(format!("{subject} {already}{state}"))
     }
 
     /// This reply with one more key.
@@ -117,6 +124,14 @@ impl Reply {
 impl From<anyhow::Result<Reply>> for Reply {
     fn from(result: anyhow::Result<Reply>) -> Self {
         result.unwrap_or_else(Self::failed)
+    }
+}
+
+impl From<RunStatus> for Reply {
+    fn from(status: RunStatus) -> Self {
+        let mut reply = Self::ok(status.text());
+        reply.status = Some(Box::new(status));
+        reply
     }
 }
 
@@ -156,7 +171,7 @@ pub struct CommandSender {
     requests: mpsc::Sender<Option<Request>>,
     phase: watch::Receiver<RunPhase>,
     /// The answer to every `stop`, once the output is complete.
-    verdict: watch::Receiver<Option<Reply>>,
+    stop_reply: watch::Receiver<Option<Reply>>,
     stopping: Arc<AtomicBool>,
     output: Arc<OnceLock<OutputMonitor>>,
 }
@@ -196,8 +211,8 @@ impl CommandSender {
         match reply.await {
             Ok(reply) => reply,
             Err(_) if is_stop => {
-                let mut verdict = self.verdict.clone();
-                let given = verdict.wait_for(Option::is_some).await.ok();
+                let mut stop_reply = self.stop_reply.clone();
+                let given = stop_reply.wait_for(Option::is_some).await.ok();
                 given
                     .and_then(|reply| reply.clone())
                     .unwrap_or_else(|| Reply::ok(ENDED))
@@ -228,13 +243,13 @@ pub struct CommandReceiver {
     requests: mpsc::Receiver<Option<Request>>,
     waker: Waker,
     phase: watch::Sender<RunPhase>,
-    verdict: watch::Sender<Option<Reply>>,
+    stop_reply: watch::Sender<Option<Reply>>,
     /// Set as soon as a stop is asked for, for whatever may be waiting.
     pub stopping: Arc<AtomicBool>,
     output: Arc<OnceLock<OutputMonitor>>,
 }
 
-/// Ends the wait of an [`CommandReceiver`] early, with no command.
+/// Ends the wait of a [`CommandReceiver`] early, with no command.
 #[derive(Clone)]
 pub struct Waker(mpsc::Sender<Option<Request>>);
 
@@ -257,8 +272,8 @@ impl CommandReceiver {
 
     /// Refuses commands from now on, except `stop`: those get the reply that the result is given.
     pub fn close(self) -> impl FnOnce(Reply) {
-        let verdict = self.verdict.clone();
-        move |reply| drop(verdict.send_replace(Some(reply)))
+        let stop_reply = self.stop_reply.clone();
+        move |reply| drop(stop_reply.send_replace(Some(reply)))
     }
 
     /// The next command, or `None` if there is none within `timeout`, which may be zero.
@@ -280,22 +295,22 @@ impl Drop for CommandReceiver {
 pub fn channel() -> (CommandSender, CommandReceiver) {
     let (sender, requests) = mpsc::channel();
     let (phase, watcher) = watch::channel(RunPhase::Starting);
-    let inbox = CommandReceiver {
+    let receiver = CommandReceiver {
         requests,
         waker: Waker(sender.clone()),
         phase,
-        verdict: watch::Sender::new(None),
+        stop_reply: watch::Sender::new(None),
         stopping: Arc::default(),
         output: Arc::default(),
     };
-    let handle = CommandSender {
+    let sender = CommandSender {
         requests: sender,
         phase: watcher,
-        verdict: inbox.verdict.subscribe(),
-        stopping: Arc::clone(&inbox.stopping),
-        output: Arc::clone(&inbox.output),
+        stop_reply: receiver.stop_reply.subscribe(),
+        stopping: Arc::clone(&receiver.stopping),
+        output: Arc::clone(&receiver.output),
     };
-    (handle, inbox)
+    (sender, receiver)
 }
 
 #[cfg(test)]
@@ -304,13 +319,17 @@ mod tests {
 
     #[tokio::test]
     async fn while_the_output_is_being_finished_only_stop_waits_and_not_for_ever() {
-        let (handle, inbox) = channel();
-        inbox.watch_output(OutputMonitor::default());
-        let answer = inbox.close();
-        assert_eq!(handle.call(Command::Status).await, Reply::failed(ENDED));
-        let stalled = handle.call(Command::Stop).await;
+        let (sender, receiver) = channel();
+        receiver.watch_output(OutputMonitor::default());
+        let answer = receiver.close();
+        let refused = sender.call(Command::Status).await;
+        assert_eq!(
+            serde_json::json!(refused),
+            serde_json::json!(Reply::failed(ENDED))
+        );
+        let stalled = sender.call(Command::Stop).await;
         assert!(!stalled.ok && stalled.message.contains("taken nothing"));
-        let (reply, ()) = tokio::join!(handle.call(Command::Stop), async {
+        let (reply, ()) = tokio::join!(sender.call(Command::Stop), async {
             answer(Reply::ok("complete"))
         });
         assert_eq!(reply.message, "complete");

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -17,7 +17,8 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::command::{Command, CommandSender, RunPhase};
-use super::metrics::Status;
+use super::metrics;
+use super::status::RunStatus;
 
 /// Idle connections must not use up the descriptors that events need.
 const MAX_CONNECTIONS: usize = 32;
@@ -43,7 +44,7 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
 /// A listener that bounds how many connections there are, and how long each lasts.
 pub struct BoundedListener {
     listener: TcpListener,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 impl BoundedListener {
@@ -54,7 +55,7 @@ impl BoundedListener {
         log::info!("Metrics at http://{}/metrics", listener.local_addr()?);
         Ok(Self {
             listener: TcpListener::from_std(listener)?,
-            places: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
         })
     }
 
@@ -74,7 +75,7 @@ impl axum::serve::Listener for BoundedListener {
 
     async fn accept(&mut self) -> (DuplexStream, SocketAddr) {
         loop {
-            let place = self.places.clone().acquire_owned().await;
+            let permit = self.permits.clone().acquire_owned().await;
             let Ok((mut stream, peer)) = self.listener.accept().await else {
                 sleep(Duration::from_millis(200)).await;
                 continue;
@@ -82,7 +83,7 @@ impl axum::serve::Listener for BoundedListener {
             // axum sets no deadline on a connection, so it gets one end of a relay that has one.
             let (mut near, far) = tokio::io::duplex(16 * 1024);
             tokio::spawn(timeout(CONNECTION_TIME, async move {
-                let _held = place;
+                let _held = permit;
                 tokio::io::copy_bidirectional(&mut stream, &mut near).await
             }));
             return (far, peer);
@@ -118,32 +119,31 @@ fn running(handle: &CommandSender) -> Result<()> {
     }
 }
 
-async fn status(handle: &CommandSender) -> Result<Status> {
+async fn status(handle: &CommandSender) -> Result<RunStatus> {
     running(handle)?;
     let reply = timeout(STATUS_TIME, handle.call(Command::Status)).await;
     let reply = reply.ok().context("the run does not answer")?;
-    ensure!(reply.ok, reply.message);
-    Ok(serde_json::from_value(reply.data.into())?)
+    Ok(*reply.status.context(reply.message)?)
 }
 
 async fn metrics(State(handle): State<CommandSender>) -> Response {
     page(
         OPEN_METRICS,
-        status(&handle).await.and_then(Status::into_text),
+        status(&handle).await.and_then(metrics::render),
     )
 }
 
 async fn health(State(handle): State<CommandSender>) -> Response {
-    let verdict = async {
+    let health = async {
         // Attaching to thousands of events takes a while, and a restart would not speed it up.
         if handle.phase() != RunPhase::Starting
-            && let Some(error) = status(&handle).await?.output_error
+            && let Some(error) = status(&handle).await?.output_error()
         {
-            bail!(error);
+            bail!("{error}");
         }
         Ok("ok\n".to_owned())
     };
-    page(PLAIN, verdict.await)
+    page(PLAIN, health.await)
 }
 
 async fn readiness(State(handle): State<CommandSender>) -> Response {

@@ -2,11 +2,12 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::command::{Command, EvlistStyle};
+use super::command::Command;
 use super::rule_words;
 use crate::spec::rule::RuleId;
 use crate::spec::{parse_name, parse_patterns};
 use crate::text::did_you_mean;
+use crate::views::evlist::EvlistDetail;
 
 /// Each command, its arguments and what it does.
 const COMMANDS: [(&str, &str, &str); 14] = [
@@ -107,10 +108,10 @@ fn command(verb: &str, arguments: &[&str]) -> Result<Command> {
         },
         ("rules", []) => Command::Rules,
         ("status", []) => Command::Status,
-        ("evlist", []) => Command::Evlist(EvlistStyle::Names),
-        ("evlist", ["-v"]) => Command::Evlist(EvlistStyle::Attributes),
-        ("evlist", ["-g"]) => Command::Evlist(EvlistStyle::Groups),
-        ("evlist", ["-F"]) => Command::Evlist(EvlistStyle::Frequency),
+        ("evlist", []) => Command::Evlist(EvlistDetail::Names),
+        ("evlist", ["-v"]) => Command::Evlist(EvlistDetail::Attrs),
+        ("evlist", ["-g"]) => Command::Evlist(EvlistDetail::Groups),
+        ("evlist", ["-F"]) => Command::Evlist(EvlistDetail::Periods),
         ("snapshot", []) => Command::Snapshot,
         ("rotate", []) => Command::Rotate,
         ("stop", []) => Command::Stop,
@@ -173,7 +174,7 @@ mod tests {
             run("disable  'sched:*'"),
             Command::Switch { on: false, name }
         );
-        assert_eq!(run("evlist -F"), Command::Evlist(EvlistStyle::Frequency));
+        assert_eq!(run("evlist -F"), Command::Evlist(EvlistDetail::Periods));
     }
 
     #[test]

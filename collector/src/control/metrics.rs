@@ -1,4 +1,4 @@
-//! The reply to `status`, and our own cost, in the OpenMetrics text format.
+//! A run's status, and our own cost, in the OpenMetrics text format.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,45 +10,10 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use rustix::time::{ClockId, clock_gettime};
-use serde::Deserialize;
 
-/// The keys of the reply that become metrics. A recording has no counters, and a count no ledger.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Status {
-    events: Vec<Event>,
-    missed: Option<u64>,
-    rings: Vec<Ring>,
-    counters: Vec<Counter>,
-    pub output_error: Option<String>,
-}
-
-#[derive(Debug, Deserialize)]
-struct Event {
-    name: String,
-    kept: u64,
-    filtered: u64,
-    lost: u64,
-    #[serde(default)]
-    pending: u64,
-}
-
-#[derive(Debug, Deserialize)]
-struct Ring {
-    channel: String,
-    cpu: u32,
-    size: u64,
-    used: u64,
-}
-
-#[derive(Debug, Deserialize)]
-struct Counter {
-    name: String,
-    value: Option<f64>,
-    unit: Option<String>,
-    enabled_ns: u64,
-    running_ns: u64,
-}
+use super::status::{RingUsage, RunStatus};
+use crate::attach::counters::CountRow;
+use crate::capture::ledger::{Ledger, LedgerRow};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -106,118 +71,103 @@ fn own_cost(out: &mut DescriptorEncoder) -> fmt::Result {
     family(out, name, ConstGauge::new, unlabelled(resident_bytes()))
 }
 
-impl Status {
-    /// The page for `/metrics`.
-    pub fn into_text(self) -> anyhow::Result<String> {
-        let mut registry = Registry::default();
-        registry.register_collector(Box::new(self));
-        let mut page = String::new();
-        text::encode(&mut page, &registry)?;
-        Ok(page)
-    }
-
-    fn ledger(&self, out: &mut DescriptorEncoder) -> fmt::Result {
-        let each = |figure: fn(&Event) -> u64| {
-            self.events
-                .iter()
-                .map(move |event| (vec![("event", event.name.clone())], figure(event)))
-        };
-        let name = ("perfsieve_events_kept", "Hits that reached the output");
-        family(out, name, ConstCounter::new, each(|event| event.kept))?;
-        let name = (
-            "perfsieve_events_filtered",
-            "Hits that a filter, period or rate rejected",
-        );
-        family(out, name, ConstCounter::new, each(|event| event.filtered))?;
-        let name = (
-            "perfsieve_events_lost",
-            "Hits that were admitted and then dropped",
-        );
-        family(out, name, ConstCounter::new, each(|event| event.lost))?;
-        let name = (
-            "perfsieve_events_pending",
-            "Hits on their way to the output",
-        );
-        family(out, name, ConstGauge::new, each(|event| event.pending))?;
-        let name = (
-            "perfsieve_events_missed",
-            "Hits for which the kernel skipped our programs",
-        );
-        family(out, name, ConstCounter::new, unlabelled(self.missed))
-    }
-
-    fn rings(&self, out: &mut DescriptorEncoder) -> fmt::Result {
-        let labels = |ring: &Ring| {
-            vec![
-                ("channel", ring.channel.clone()),
-                ("cpu", ring.cpu.to_string()),
-            ]
-        };
-        let each = |figure: fn(&Ring) -> u64| {
-            self.rings
-                .iter()
-                .map(move |ring| (labels(ring), figure(ring)))
-        };
-        let name = ("perfsieve_ring_size_bytes", "Capacity of a ring");
-        family(out, name, ConstGauge::new, each(|ring| ring.size))?;
-        let name = ("perfsieve_ring_used_bytes", "Bytes that wait in a ring");
-        family(out, name, ConstGauge::new, each(|ring| ring.used))
-    }
-
-    fn counters(&self, out: &mut DescriptorEncoder) -> fmt::Result {
-        // The same event may be counted twice, in two groups, and those counts do not add up.
-        let labels = |index: usize, counter: &Counter| {
-            let unit = counter.unit.clone().unwrap_or_default();
-            vec![
-                ("event", counter.name.clone()),
-                ("unit", unit),
-                ("position", index.to_string()),
-            ]
-        };
-        let each = |figure: fn(&Counter) -> Option<f64>| {
-            let counters = self.counters.iter().enumerate();
-            counters.filter_map(move |(index, counter)| {
-                Some((labels(index, counter), figure(counter)?))
-            })
-        };
-        let name = (
-            "perfsieve_counter",
-            "A counter's total, scaled for multiplexing",
-        );
-        family(out, name, ConstCounter::new, each(|counter| counter.value))?;
-        let name = (
-            "perfsieve_counter_enabled_seconds",
-            "Time for which a counter was on",
-        );
-        family(
-            out,
-            name,
-            ConstCounter::new,
-            each(|counter| Some(seconds(counter.enabled_ns))),
-        )?;
-        let name = (
-            "perfsieve_counter_running_seconds",
-            "Time for which a counter had the PMU",
-        );
-        family(
-            out,
-            name,
-            ConstCounter::new,
-            each(|counter| Some(seconds(counter.running_ns))),
-        )
-    }
+/// The page for `/metrics`.
+pub fn render(status: RunStatus) -> anyhow::Result<String> {
+    let mut registry = Registry::default();
+    registry.register_collector(Box::new(status));
+    let mut page = String::new();
+    text::encode(&mut page, &registry)?;
+    Ok(page)
 }
 
-impl Collector for Status {
+fn ledger(out: &mut DescriptorEncoder, ledger: &Ledger) -> fmt::Result {
+    let each = |figure: fn(&LedgerRow) -> u64| {
+        let rows = ledger.events.iter();
+        rows.map(move |row| (vec![("event", row.name.clone())], figure(row)))
+    };
+    let name = ("perfsieve_events_kept", "Hits that reached the output");
+    family(out, name, ConstCounter::new, each(|row| row.kept))?;
+    let name = (
+        "perfsieve_events_filtered",
+        "Hits that a filter, period or rate rejected",
+    );
+    family(out, name, ConstCounter::new, each(|row| row.filtered))?;
+    let name = (
+        "perfsieve_events_lost",
+        "Hits that were admitted and then dropped",
+    );
+    family(out, name, ConstCounter::new, each(|row| row.lost))?;
+    let name = (
+        "perfsieve_events_pending",
+        "Hits on their way to the output",
+    );
+    let pending = each(|row| row.pending.unwrap_or(0));
+    family(out, name, ConstGauge::new, pending)?;
+    let name = (
+        "perfsieve_events_missed",
+        "Hits for which the kernel skipped our programs",
+    );
+    family(out, name, ConstCounter::new, unlabelled(ledger.missed))
+}
+
+fn rings(out: &mut DescriptorEncoder, rings: &[RingUsage]) -> fmt::Result {
+    let each = |figure: fn(&RingUsage) -> u64| {
+        rings.iter().map(move |ring| {
+            let (channel, cpu) = (ring.channel.clone(), ring.cpu.to_string());
+            (vec![("channel", channel), ("cpu", cpu)], figure(ring))
+        })
+    };
+    let name = ("perfsieve_ring_size_bytes", "Capacity of a ring");
+    family(out, name, ConstGauge::new, each(|ring| ring.size))?;
+    let name = ("perfsieve_ring_used_bytes", "Bytes that wait in a ring");
+    family(out, name, ConstGauge::new, each(|ring| ring.used))
+}
+
+fn counters(out: &mut DescriptorEncoder, rows: &[CountRow]) -> fmt::Result {
+    let each = |figure: fn(&CountRow) -> Option<f64>| {
+        rows.iter().enumerate().filter_map(move |(index, row)| {
+            // The same event may be counted twice, in two groups, and those counts do not add up.
+            let labels = vec![
+                ("event", row.name().to_owned()),
+                ("unit", row.counter.unit.name.clone()),
+                ("position", index.to_string()),
+            ];
+            Some((labels, figure(row)?))
+        })
+    };
+    let name = (
+        "perfsieve_counter",
+        "A counter's total, scaled for multiplexing",
+    );
+    family(out, name, ConstCounter::new, each(CountRow::value))?;
+    let name = (
+        "perfsieve_counter_enabled_seconds",
+        "Time for which a counter was on",
+    );
+    let enabled = each(|row| Some(seconds(row.reading.enabled)));
+    family(out, name, ConstCounter::new, enabled)?;
+    let name = (
+        "perfsieve_counter_running_seconds",
+        "Time for which a counter had the PMU",
+    );
+    let running = each(|row| Some(seconds(row.reading.running)));
+    family(out, name, ConstCounter::new, running)
+}
+
+impl Collector for RunStatus {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
-        self.ledger(&mut out)?;
-        self.rings(&mut out)?;
-        self.counters(&mut out)?;
+        match self {
+            Self::Recording(status) => {
+                ledger(&mut out, &status.ledger)?;
+                rings(&mut out, &status.rings)?;
+            }
+            Self::Counting { counters: totals } => counters(&mut out, &totals.rows)?,
+        }
         let name = (
             "perfsieve_output_failing",
             "1 while the output cannot be written",
         );
-        let failing = u64::from(self.output_error.is_some());
+        let failing = u64::from(self.output_error().is_some());
         family(&mut out, name, ConstGauge::new, unlabelled(Some(failing)))?;
         own_cost(&mut out)
     }
@@ -225,18 +175,26 @@ impl Collector for Status {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+    use crate::control::status::RecordingStatus;
 
     #[test]
     fn a_name_stays_one_label_and_a_series_appears_once() {
-        let event = json!({"name": "a\"}\nb", "kept": 2, "filtered": 0, "lost": 0});
-        let status = json!({"events": [event, event], "missed": null});
-        let page = serde_json::from_value::<Status>(status)
-            .unwrap()
-            .into_text()
-            .unwrap();
+        let row = LedgerRow {
+            name: "a\"}\nb".into(),
+            kept: 2,
+            ..LedgerRow::default()
+        };
+        let status = RecordingStatus {
+            ledger: Ledger {
+                events: vec![row; 2],
+                missed: None,
+            },
+            rings: Vec::new(),
+            bytes: 0,
+            output_error: None,
+        };
+        let page = render(RunStatus::Recording(status)).unwrap();
         assert!(
             page.contains("\nperfsieve_events_kept_total{event=\"a\\\"}\\nb\"} 4\n"),
             "{page}"

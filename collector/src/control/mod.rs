@@ -14,6 +14,7 @@ mod rule_words;
 mod server;
 mod signals;
 mod socket;
+pub mod status;
 
 pub use delay::StartDelay;
 pub use endpoint::ControlEndpoint;

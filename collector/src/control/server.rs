@@ -21,7 +21,7 @@ use super::{ControlEndpoint, StartDelay};
 use crate::kernel::latency;
 
 /// How long clients have to take their last replies once the run has ended.
-const FAREWELL: Duration = Duration::from_secs(1);
+const LAST_REPLIES_GRACE: Duration = Duration::from_secs(1);
 
 /// Who may command a run.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -32,7 +32,7 @@ pub struct ControlOptions {
     pub metrics: Option<SocketAddr>,
 }
 
-/// A transport's way to the run.
+/// Parses a transport's lines, and sends the commands to the run.
 #[derive(Clone)]
 pub(super) struct CommandRouter {
     handle: CommandSender,
@@ -40,7 +40,7 @@ pub(super) struct CommandRouter {
 }
 
 impl CommandRouter {
-    /// Has one line obeyed, or says what is wrong with it.
+    /// Has one line applied, or says what is wrong with it.
     pub async fn answer(&self, line: CommandLine) -> Reply {
         // A client with thousands of commands waiting takes turns with the others.
         tokio::task::coop::consume_budget().await;
@@ -61,21 +61,21 @@ impl CommandRouter {
 }
 
 /// Opens `endpoint`, and adds the task that serves it.
-fn open(endpoint: &ControlEndpoint, link: CommandRouter, tasks: &mut JoinSet<()>) -> Result<()> {
+fn open(endpoint: &ControlEndpoint, router: CommandRouter, tasks: &mut JoinSet<()>) -> Result<()> {
     match endpoint {
         ControlEndpoint::Fifo { control, ack } => {
             let control = NonBlockingFd::fifo(control, Interest::READABLE)?;
             let ack = ack
                 .as_ref()
                 .map(|ack| NonBlockingFd::fifo(ack, Interest::WRITABLE));
-            tasks.spawn(ControlPipe::new(control, ack.transpose()?, true)?.serve(link))
+            tasks.spawn(ControlPipe::new(control, ack.transpose()?, true)?.serve(router))
         }
         ControlEndpoint::Descriptor { control, ack } => {
             let control = NonBlockingFd::inherited(*control, Interest::READABLE)?;
             let ack = ack.map(|ack| NonBlockingFd::inherited(ack, Interest::WRITABLE));
-            tasks.spawn(ControlPipe::new(control, ack.transpose()?, false)?.serve(link))
+            tasks.spawn(ControlPipe::new(control, ack.transpose()?, false)?.serve(router))
         }
-        ControlEndpoint::Socket(path) => tasks.spawn(ControlSocket::bind(path)?.serve(link)),
+        ControlEndpoint::Socket(path) => tasks.spawn(ControlSocket::bind(path)?.serve(router)),
     };
     Ok(())
 }
@@ -90,14 +90,14 @@ pub struct ControlServer {
 }
 
 impl ControlServer {
-    /// Opens every endpoint. Commands wait until the inbox is first asked for one.
+    /// Opens every endpoint. Commands wait until the receiver is first asked for one.
     pub fn start(options: &ControlOptions) -> Result<(Self, CommandReceiver)> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.context("cannot start the control loop")?;
         runtime.spawn(crate::stderr::stop_blocking());
-        let (handle, inbox) = command::channel();
+        let (handle, receiver) = command::channel();
         let closing = watch::Sender::new(false);
-        let mut link = CommandRouter {
+        let mut router = CommandRouter {
             handle: handle.clone(),
             closing: closing.subscribe(),
         };
@@ -105,7 +105,7 @@ impl ControlServer {
         {
             let _inside = runtime.enter();
             for endpoint in &options.endpoints {
-                open(endpoint, link.clone(), &mut transports)?;
+                open(endpoint, router.clone(), &mut transports)?;
             }
             if let Some(address) = options.metrics {
                 runtime.spawn(BoundedListener::bind(address)?.serve(handle.clone()));
@@ -117,8 +117,8 @@ impl ControlServer {
         runtime.spawn(options.delay.clone().follow(handle.clone()));
         let spawner = runtime.handle().clone();
         let serve = async move {
-            link.closing().await;
-            let _ = tokio::time::timeout(FAREWELL, transports.join_all()).await;
+            router.closing().await;
+            let _ = tokio::time::timeout(LAST_REPLIES_GRACE, transports.join_all()).await;
         };
         let thread = thread::Builder::new().name("control".into());
         let thread = thread.spawn(move || {
@@ -131,7 +131,7 @@ impl ControlServer {
             closing,
             thread: Some(thread.context("cannot start the control thread")?),
         };
-        Ok((server, inbox))
+        Ok((server, receiver))
     }
 
     /// A way to send commands from within this process.
@@ -173,22 +173,22 @@ mod tests {
             endpoints: vec![ControlEndpoint::Socket(path.clone())],
             ..ControlOptions::default()
         };
-        let (server, inbox) = ControlServer::start(&options).unwrap();
-        let ask = |line: &str, patience| {
+        let (server, receiver) = ControlServer::start(&options).unwrap();
+        let ask = |line: &str, timeout_ms| {
             send(
                 &path,
                 &[line.to_owned()],
-                Some(Duration::from_millis(patience)),
+                Some(Duration::from_millis(timeout_ms)),
             )
         };
         assert!(ask("ping", 50).is_err());
 
         thread::scope(|scope| {
             let slow = scope.spawn(|| ask("stop", 60_000).unwrap());
-            let request = inbox.next(Duration::from_secs(60)).unwrap();
+            let request = receiver.next(Duration::from_secs(60)).unwrap();
             assert!(ask("ping", 60_000).unwrap().ok);
             request.responder.send(Reply::ok("finished"));
-            drop((inbox, server));
+            drop((receiver, server));
             assert_eq!(slow.join().unwrap().message, "finished");
         });
         assert!(!path.exists());

@@ -1,9 +1,6 @@
-//! Turns signals, and the end of the launched command, into commands.
+//! Turns signals into commands, and watches for the exit of the launched command.
 
 use std::os::fd::AsFd;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 use tokio::io::Interest;
@@ -25,13 +22,8 @@ pub enum SighupAction {
 }
 
 impl ControlServer {
-    /// Has SIGINT and SIGTERM end the run. `asked` is set at once, for whatever may be waiting.
-    pub fn stop_on_signals(
-        &self,
-        hangup: SighupAction,
-        procfs: &Procfs,
-        asked: &Arc<AtomicBool>,
-    ) -> Result<()> {
+    /// Has SIGINT and SIGTERM end the run.
+    pub fn stop_on_signals(&self, hangup: SighupAction, procfs: &Procfs) -> Result<()> {
         let ignored = procfs
             .status("self", "SigIgn")
             .and_then(|mask| u64::from_str_radix(&mask, 16).ok());
@@ -43,10 +35,9 @@ impl ControlServer {
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ)).context("cannot take signals")?);
         for kind in kinds.into_iter().chain(hangup.then(SignalKind::hangup)) {
             let mut signals = signal(kind).context("cannot take signals")?;
-            let (handle, asked) = (self.handle(), Arc::clone(asked));
+            let handle = self.handle();
             self.spawn(async move {
                 signals.recv().await;
-                asked.store(true, SeqCst);
                 handle.call(Command::Stop).await;
             });
         }
@@ -70,15 +61,19 @@ impl ControlServer {
         Ok(())
     }
 
-    pub fn stop_when_ended(&self, command: &RunningCommand) -> Result<()> {
+    /// Calls `notify` on the control thread once the pidfd of `command` says that it has exited.
+    pub fn on_exit(
+        &self,
+        command: &RunningCommand,
+        notify: impl FnOnce() + Send + 'static,
+    ) -> Result<()> {
         let _inside = self.runtime().enter();
         let process = command.as_fd().try_clone_to_owned()?;
         let process =
             readiness::watch(process, Interest::READABLE).map_err(std::io::Error::from)?;
-        let handle = self.handle();
         self.spawn(async move {
             let _ = process.readable().await;
-            handle.call(Command::Stop).await;
+            notify();
         });
         Ok(())
     }

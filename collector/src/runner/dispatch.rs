@@ -1,14 +1,11 @@
 //! Applies each control command to a recording, and words the answer.
 
-use std::ops::ControlFlow;
-
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::output_jobs::OutputJob;
 use super::recording::Recording;
-use crate::capture::drain::RingKind;
-use crate::control::command::{Command, EvlistStyle, Reply, Request, RuleSet};
+use crate::control::command::{Command, Reply, Request, RuleSet};
 use crate::output::SnapshotCause;
 use crate::plan::explain;
 use crate::plan::rule::{Rule, RuleOrigin};
@@ -19,10 +16,10 @@ use crate::spec::rule::{RuleId, RuleRequest};
 use crate::views::evlist::{self, EvlistDetail};
 
 impl Recording {
-    /// Breaks if the command is `stop`, which is answered once the run has ended.
-    pub fn dispatch(&mut self, Request { command, responder }: Request) -> ControlFlow<()> {
+    pub(super) fn apply(&mut self, Request { command, responder }: Request) {
         let reply = match command {
-            Command::Stop => return ControlFlow::Break(()),
+            // The runner has taken these.
+            Command::Stop | Command::Status => return,
             // Refused here, because a job would wait for the stream's reader.
             Command::Snapshot | Command::Rotate if self.is_stream => Reply::failed(
                 "the output is a stream, which has no files to rotate and no snapshots; record to a file",
@@ -33,15 +30,13 @@ impl Recording {
                 } else {
                     OutputJob::Snapshot(SnapshotCause::Request)
                 };
-                self.output_jobs.queue(job, Some(responder));
-                return ControlFlow::Continue(());
+                return self.output_jobs.queue(job, Some(responder));
             }
             Command::Rules => self.rules(),
-            Command::Status => self.status(),
-            Command::Evlist(style) => self.evlist(style),
+            Command::Evlist(detail) => self.evlist(detail),
             Command::Switch { on, name } => self.edit(|rules, _| switch(rules, on, name)),
             Command::EnableEvent(request) => {
-                self.edit(|rules, events| enter(rules, request, events))
+                self.edit(|rules, events| add_rule(rules, request, events))
             }
             Command::DisableEvent {
                 domain,
@@ -53,11 +48,8 @@ impl Recording {
                 if ids.is_empty() {
                     return Ok(Reply::ok(format!("No {domain} rule to disable")));
                 }
-                Ok(Reply::ok(format!(
-                    "{} {}disabled",
-                    list(&ids),
-                    already(changed)
-                )))
+                let already = if changed { "" } else { "already " };
+                Ok(Reply::ok(format!("{} {already}disabled", list(&ids))))
             }),
             Command::Exclude { patterns, within } => {
                 self.edit(|rules, _| exclude(rules, &patterns, within))
@@ -76,7 +68,6 @@ impl Recording {
             }),
         };
         responder.send(reply);
-        ControlFlow::Continue(())
     }
 
     fn edit(&mut self, edit: impl FnOnce(&mut Rules, &mut HostCatalog) -> Result<Reply>) -> Reply {
@@ -104,38 +95,11 @@ impl Recording {
         Reply::ok(text).with("rules", explain::rules_as_json(&self.plan.rules))
     }
 
-    fn status(&self) -> Reply {
-        let ledger = self.ledger();
-        let channels: Vec<&str> = self.plan.channels().collect();
-        let feeds = self.drain.feeds();
-        let rings = feeds.iter().filter_map(|feed| {
-            let RingKind::Channel(channel) = feed.kind else {
-                return None;
-            };
-            let (size, used) = (feed.ring.size(), feed.ring.used());
-            Some(json!({"channel": channels.get(channel)?, "cpu": feed.cpu, "size": size, "used": used}))
-        });
-        let fault = self.monitor.fault();
-        let mut message = ledger.table();
-        let warnings = fault.iter().cloned().chain(ledger.throttling());
-        message.extend(warnings.map(|warning| format!("\nwarning: {warning}")));
-        Reply::ok(message)
-            .with("events", json!(ledger.events))
-            .with("missed", ledger.missed)
-            .with("rings", rings.collect::<Value>())
-            .with("bytes", self.monitor.bytes())
-            .with("output_error", fault)
-    }
-
-    fn evlist(&self, style: EvlistStyle) -> Reply {
+    fn evlist(&self, detail: EvlistDetail) -> Reply {
         let declared = &self.sources.context.declared;
         let names: Value = declared.iter().map(|event| event.name.as_str()).collect();
-        Reply::ok(evlist::render(declared, style.into()).trim_end()).with("events", names)
+        Reply::ok(evlist::render(declared, detail).trim_end()).with("events", names)
     }
-}
-
-fn already(changed: bool) -> &'static str {
-    if changed { "" } else { "already " }
 }
 
 fn list(ids: &[RuleId]) -> String {
@@ -148,15 +112,14 @@ fn list(ids: &[RuleId]) -> String {
 }
 
 fn switch(rules: &mut Rules, on: bool, name: Option<Pattern>) -> Result<Reply> {
-    let (subject, changed) = match name {
-        Some(name) => (format!("Event {name}"), rules.switch(&name, on)?),
-        None => ("Events".into(), rules.switch_all(on)),
+    let changed = match &name {
+        Some(name) => rules.switch(name, on)?,
+        None => rules.switch_all(on),
     };
-    let state = if on { "enabled" } else { "disabled" };
-    Ok(Reply::ok(format!("{subject} {}{state}", already(changed))))
+    Ok(Reply::switched(name.as_ref(), on, changed))
 }
 
-fn enter(rules: &mut Rules, request: RuleRequest, events: &mut HostCatalog) -> Result<Reply> {
+fn add_rule(rules: &mut Rules, request: RuleRequest, events: &mut HostCatalog) -> Result<Reply> {
     let (id, entered) = rules.enter(request, events)?;
     let verb = match entered {
         AddRuleOutcome::Added => "added",
@@ -197,15 +160,4 @@ fn exclude(rules: &mut Rules, patterns: &[Pattern], within: Option<RuleSet>) -> 
         1 => format!("'{names}' excluded from 1 rule"),
         count => format!("'{names}' excluded from {count} rules"),
     }))
-}
-
-impl From<EvlistStyle> for EvlistDetail {
-    fn from(style: EvlistStyle) -> Self {
-        match style {
-            EvlistStyle::Names => Self::Names,
-            EvlistStyle::Attributes => Self::Attrs,
-            EvlistStyle::Groups => Self::Groups,
-            EvlistStyle::Frequency => Self::Periods,
-        }
-    }
 }

@@ -1,17 +1,19 @@
-//! Owns a running recording, and applies commands to it.
+//! Runs the live subcommands. `command_loop` is what they share.
 
 mod blame;
+mod command_loop;
 mod dispatch;
 pub mod dry_run;
 pub mod options;
 pub mod outcome;
 mod output_jobs;
-pub mod recording;
+mod recording;
 mod run;
 pub mod service;
 mod settings;
+pub mod stat;
 mod status_line;
 pub mod trace;
 
-pub use self::run::{end as end_command, run};
+pub use self::run::run;
 pub use self::settings::{Destination, Settings};

@@ -8,13 +8,14 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
 use super::recording::RecordingResult;
+use crate::control::status::RecordingStatus;
 use crate::output::OutputEnd;
 use crate::safe_path::{OutputDocument, ReadPermission};
 
 pub struct RunOutcome {
     pub(super) recorded: RecordingResult,
-    /// The launched command's.
-    pub(super) status: ExitCode,
+    /// The workload's.
+    pub(super) exit_code: ExitCode,
 }
 
 impl RunOutcome {
@@ -42,13 +43,13 @@ impl FinalReport {
         })
     }
 
-    pub fn report(self, RunOutcome { recorded, status }: RunOutcome) -> Result<ExitCode> {
+    pub fn report(self, outcome: RunOutcome) -> Result<ExitCode> {
         let RecordingResult {
-            ledger,
-            bytes,
+            status,
             output,
             ending,
-        } = recorded;
+        } = outcome.recorded;
+        let RecordingStatus { ledger, bytes, .. } = status;
         log::info!("{}", ledger.table());
         ledger
             .throttling()
@@ -86,6 +87,6 @@ impl FinalReport {
         if lost > 0 {
             log::warn!("{loss}");
         }
-        Ok(status)
+        Ok(outcome.exit_code)
     }
 }

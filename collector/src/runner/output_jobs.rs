@@ -10,7 +10,7 @@ use crate::capture::drain::WriterHandle;
 use crate::control::command::{Reply, Responder};
 use crate::output::SnapshotCause;
 
-const MOST_WAITING: usize = 16;
+const MAX_QUEUED: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub enum OutputJob {
@@ -42,7 +42,7 @@ impl OutputJobs {
                     TrySendError::Full((_, responder)) | TrySendError::Disconnected((_, responder)),
                 ) => (
                     format!(
-                        "{MOST_WAITING} snapshots and rotations are waiting for the output; try again later"
+                        "{MAX_QUEUED} snapshots and rotations are waiting for the output; try again later"
                     ),
                     responder,
                 ),
@@ -56,10 +56,10 @@ impl OutputJobs {
         let worker = match self.worker.take() {
             Some(worker) => worker,
             None => {
-                let (sender, orders) = mpsc::sync_channel::<QueuedJob>(MOST_WAITING);
+                let (sender, jobs) = mpsc::sync_channel::<QueuedJob>(MAX_QUEUED);
                 let writer = self.writer.clone();
                 let work = move || {
-                    for (job, responder) in orders {
+                    for (job, responder) in jobs {
                         answer(responder, perform(job, &writer).map(written).into());
                     }
                 };

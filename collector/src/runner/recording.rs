@@ -1,28 +1,32 @@
 //! A recording from its start to its last record, and the changes of plan in between.
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::command_loop::{LiveRun, TICK};
 use super::output_jobs::{OutputJob, OutputJobs};
+use super::status_line::StatusLine;
 use super::{Destination, Settings};
 use crate::attach::description;
 use crate::attach::sources::AttachedSources;
 use crate::capture::build_ids::BuildIdTracker;
-use crate::capture::drain::Drain;
+use crate::capture::drain::{Drain, RingKind};
 use crate::capture::ledger::Ledger;
 use crate::capture::tasks::TaskTracker;
 use crate::capture::writer::RecordWriter;
+use crate::control::command::Request;
+use crate::control::status::{RecordingStatus, RingUsage, RunStatus};
 use crate::kernel::teardown;
 use crate::output::{self, OutputEnd, OutputMonitor, SnapshotCause};
-use crate::resolve::catalog::HostCatalog;
-
 use crate::plan::recording::{NewEventPolicy, RecordingPlan};
 use crate::plan::rules::Rules;
+use crate::resolve::catalog::HostCatalog;
 
 /// The longest that a record waits in its ring, without and with `--no-buffering`.
 const DRAIN_INTERVAL: Duration = Duration::from_millis(100);
@@ -37,14 +41,15 @@ pub struct Recording {
     pub is_stream: bool,
     /// Tells the output to give up on a reader that does not read.
     stopping: Arc<AtomicBool>,
+    next_tick: Instant,
+    status_line: Option<StatusLine>,
     triggers_seen: u64,
     wait_teardown: bool,
 }
 
 /// What a recording came to.
 pub struct RecordingResult {
-    pub ledger: Ledger,
-    pub bytes: u64,
+    pub status: RecordingStatus,
     /// The file, if the output is one.
     pub output: Result<Option<PathBuf>>,
     /// Why the output ended first, if it did.
@@ -106,6 +111,8 @@ impl Recording {
             drain,
             monitor,
             stopping,
+            next_tick: Instant::now() + TICK,
+            status_line: settings.status_line.then(StatusLine::new).flatten(),
             triggers_seen: 0,
             wait_teardown: settings.wait_teardown,
         })
@@ -120,8 +127,8 @@ impl Recording {
         (self.sources.transaction()).change(&mut self.plan, &self.drain, edit)
     }
 
-    /// Does what is due by the clock. Call it about every 100 ms.
-    pub fn tick(&mut self) {
+    /// Does what is due by the clock.
+    fn tick(&mut self) {
         if let Err(error) = self.sources.tick(&self.drain) {
             log::warn!("{error:#}");
         }
@@ -132,17 +139,35 @@ impl Recording {
         }
     }
 
-    /// Whether its targets have ended, or its output has.
-    pub fn is_over(&mut self) -> bool {
-        self.monitor.ended().is_some() || self.sources.context.targets.have_ended()
+    fn ledger(&self) -> Ledger {
+        self.sources.ledger(&self.plan, &self.drain)
     }
 
-    pub fn ledger(&self) -> Ledger {
-        self.sources.ledger(&self.plan, &self.drain)
+    fn status_with(&self, ledger: Ledger) -> RecordingStatus {
+        let channels: Vec<&str> = self.plan.channels().collect();
+        let feeds = self.drain.feeds();
+        let rings = feeds.iter().filter_map(|feed| {
+            let RingKind::Channel(channel) = feed.kind else {
+                return None;
+            };
+            Some(RingUsage {
+                channel: channels.get(channel)?.to_string(),
+                cpu: feed.cpu,
+                size: feed.ring.size() as u64,
+                used: feed.ring.used(),
+            })
+        });
+        RecordingStatus {
+            ledger,
+            rings: rings.collect(),
+            bytes: self.monitor.bytes(),
+            output_error: self.monitor.fault(),
+        }
     }
 
     /// Completes the output, and only then detaches, which is slow.
     pub fn finish(mut self) -> RecordingResult {
+        self.status_line = None;
         if let Err(error) = self.change(|rules, _| Ok(rules.switch_all(false))) {
             log::warn!("{error:#}");
         }
@@ -157,8 +182,7 @@ impl Recording {
             .with(|writer| writer.owe_native_losses(&losses));
         let recorded = RecordingResult {
             output: self.drain.writer().with(RecordWriter::finish),
-            ledger: self.ledger().closed(),
-            bytes: self.monitor.bytes(),
+            status: self.status_with(self.ledger().closed()),
             ending: self.monitor.ended(),
         };
         drop((self.output_jobs, self.drain));
@@ -167,5 +191,36 @@ impl Recording {
             teardown::close_in_background(descriptors);
         }
         recorded
+    }
+}
+
+impl LiveRun for Recording {
+    fn dispatch(&mut self, request: Request) {
+        self.apply(request);
+    }
+
+    fn status(&self) -> Result<RunStatus> {
+        Ok(RunStatus::Recording(self.status_with(self.ledger())))
+    }
+
+    fn timeout(&self) -> Duration {
+        let until_tick = self.next_tick.saturating_duration_since(Instant::now());
+        until_tick.min(self.sources.poll_timeout())
+    }
+
+    fn advance(&mut self) -> Result<ControlFlow<()>> {
+        self.sources.poll(&mut self.plan, &self.drain);
+        if Instant::now() >= self.next_tick {
+            if self.monitor.ended().is_some() || self.sources.context.targets.have_ended() {
+                return Ok(ControlFlow::Break(()));
+            }
+            self.tick();
+            if let Some(line) = &mut self.status_line {
+                let total = || self.sources.ledger(&self.plan, &self.drain).total();
+                line.show(total, self.monitor.bytes());
+            }
+            self.next_tick = Instant::now() + TICK;
+        }
+        Ok(ControlFlow::Continue(()))
     }
 }

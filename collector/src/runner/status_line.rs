@@ -19,7 +19,6 @@ const RESTORE_CURSOR: &str = "\x1b8";
 const CLEAR_RIGHT: &str = "\x1b[K";
 
 pub struct StatusLine {
-    wanted: bool,
     started: Instant,
     last_shown: Option<Instant>,
     /// The widest that it has been, so that it covers what it last showed.
@@ -27,32 +26,30 @@ pub struct StatusLine {
 }
 
 impl StatusLine {
-    pub fn new(wanted: bool) -> Self {
-        Self {
-            wanted: wanted && std::env::var_os("TERM").is_none_or(|term| term != "dumb"),
+    /// `None` if the terminal cannot move its cursor.
+    pub fn new() -> Option<Self> {
+        let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        (!is_dumb).then(|| Self {
             started: Instant::now(),
             last_shown: None,
             width: 0,
-        }
+        })
     }
 
-    /// `figures` gives the ledger's total and the bytes written.
-    pub fn show(&mut self, figures: impl FnOnce() -> (LedgerRow, u64)) {
-        if !self.wanted || self.last_shown.unwrap_or(self.started).elapsed() < INTERVAL {
+    /// `total` reads the ledger, and is called only when the line is redrawn.
+    pub fn show(&mut self, total: impl FnOnce() -> LedgerRow, bytes: u64) {
+        if self.last_shown.unwrap_or(self.started).elapsed() < INTERVAL {
             return;
         }
         let Some(columns) = columns() else {
             return;
         };
-        let (
-            LedgerRow {
-                kept,
-                filtered,
-                lost,
-                ..
-            },
-            bytes,
-        ) = figures();
+        let LedgerRow {
+            kept,
+            filtered,
+            lost,
+            ..
+        } = total();
         let seconds = self.started.elapsed().as_secs();
         let text = format!(
             "[{seconds} s: {kept} kept, {filtered} filtered, {lost} lost, {}]",

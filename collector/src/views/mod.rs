@@ -6,4 +6,5 @@ pub mod export;
 pub mod list;
 pub mod report;
 pub mod script;
+pub mod stat;
 pub mod window;

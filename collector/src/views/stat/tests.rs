@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::*;
+use crate::attach::counters::{CountRow, CounterReading, ToolTimes};
 use crate::plan::counters::tests::planned;
 
 const SECOND: u64 = 1_000_000_000;

@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde_json::{Map, json};
 
 use super::derived::{DerivedMetric, figure};
-use super::{CountRow, StatSummary};
+use super::summary::StatSummary;
+use crate::attach::counters::CountRow;
 
 /// An interval's table repeats its heading after this many intervals.
 const HEADING_EVERY: usize = 25;
@@ -51,7 +52,7 @@ impl StatLayout {
         heading + &self.lines(summary, Some(at))
     }
 
-    pub(super) fn lines(&self, summary: &StatSummary, at: Option<Duration>) -> String {
+    pub fn lines(&self, summary: &StatSummary, at: Option<Duration>) -> String {
         let rows = &summary.rows;
         let unit_width = unit_width(rows);
         let line = |row| {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use anyhow::{Result, ensure};
 
-use super::StatOptions;
+use super::options::StatOptions;
 use crate::host::pmu::{PerfSysctls, Pmus};
 use crate::plan::counters::{self, CounterPlan};
 use crate::plan::rule::normalize;

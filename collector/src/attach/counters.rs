@@ -1,4 +1,4 @@
-//! Open counters, and their values as rows.
+//! The open perf counters of `stat`, and their values as rows.
 
 use std::ops::Sub;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use crate::attach::groups::{self, GroupInstance, PerfTargets};
 use crate::host::pmu::PmuKind;
 use crate::kernel::teardown;
+use crate::perfdata::AttrFlag;
 use crate::plan::counters::{Counter, CounterGroup, CounterPlan, CounterRole, ToolEvent};
 
 /// A count, and for how many nanoseconds it was wanted and was on the PMU.
@@ -127,6 +128,15 @@ impl OpenCounters {
         &self.plan
     }
 
+    /// The plan for another run, whose `exec` starts only the groups that are switched on.
+    pub fn plan_again(&self, switches: &[bool]) -> CounterPlan {
+        let mut plan = self.plan.clone();
+        for (group, _) in plan.groups.iter_mut().zip(switches).filter(|(_, on)| !**on) {
+            group.members[0].attr.set(AttrFlag::EnableOnExec, false);
+        }
+        plan
+    }
+
     /// Starts or stops the group at this position in the plan.
     pub fn switch(&self, group: usize, on: bool) -> Result<()> {
         let switched = groups::switch(&self.opened[group], 0, on);
@@ -202,7 +212,7 @@ impl OpenCounters {
             .collect())
     }
 
-    /// Closing a tracepoint's last event is slow, so that is left to a helper.
+    /// Closing a tracepoint's last event is slow, so a forked process does it.
     pub fn close(self) {
         if self
             .plan

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{CountRow, CounterReading, ToolTimes};
+use crate::attach::counters::{CountRow, CounterReading, ToolTimes};
 
 #[derive(Clone, Debug)]
 pub struct StatSummary {

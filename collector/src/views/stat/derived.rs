@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::CountRow;
+use crate::attach::counters::CountRow;
 use crate::perfdata::attr::kind;
 use crate::plan::counters::CounterRole;
 use crate::spec::generic::GenericEvent;

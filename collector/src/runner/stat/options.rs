@@ -1,28 +1,13 @@
-//! Counts events: `perfsieve stat`. It uses the kernel's own counters, and no eBPF.
-
-mod commands;
-mod counters;
-mod derived;
-mod events;
-mod layout;
-mod output;
-mod run;
-mod summary;
-#[cfg(test)]
-mod tests;
+//! What `stat` is asked for.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use self::counters::{CountRow, CounterReading, OpenCounters, ToolTimes};
-pub use self::events::plan;
-pub use self::layout::StatLayout;
-pub use self::run::run;
-pub use self::summary::{RepeatedRuns, StatSummary};
-use crate::control;
+use crate::control::ControlOptions;
 use crate::host::HostRoots;
 use crate::plan::scope::Scope;
 use crate::spec::rule::RuleRequest;
+use crate::views::stat::StatLayout;
 
 pub struct StatOptions {
     /// With none, the default events are counted.
@@ -31,7 +16,7 @@ pub struct StatOptions {
     pub detailed: u8,
     pub scope: Scope,
     pub roots: HostRoots,
-    pub control: control::ControlOptions,
+    pub control: ControlOptions,
     /// Whether each CPU has rows of its own.
     pub by_cpu: bool,
     pub interval: Option<Duration>,
