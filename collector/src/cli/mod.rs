@@ -111,3 +111,8 @@ pub fn main() -> ExitCode {
     crate::stderr::finish();
     status
 }
+
+#[test]
+fn the_table_of_perfs_flags_fits_our_commands() {
+    perf_compat::assert_table_fits(&Cli::command());
+}

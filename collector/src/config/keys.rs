@@ -16,7 +16,8 @@ use anyhow::{Result, anyhow, ensure};
 /// - `comma_list("table.name")`: one value or a list, where the flag takes `a,b,c`.
 /// - `flatten`: the keys of a nested struct.
 ///
-/// Both forms parse a value by its type's `FromStr`, so a field with a key has no `value_parser`.
+/// Both forms parse a value by its type's `FromStr`, so a field with a key has no `value_parser`
+/// or `value_enum`. clap's `requires` and `conflicts_with` do not apply to keys.
 macro_rules! options {
     (
         $(#[$attribute:meta])*
@@ -36,7 +37,7 @@ macro_rules! options {
             fn keys(&mut self) -> Vec<$crate::config::ConfigKey<'_>> {
                 let mut keys = Vec::new();
                 $($(keys.extend($crate::config::ConfigKey::$form(
-                    &mut self.$field $(, stringify!($field), $key)?
+                    &mut self.$field $(, (stringify!($field), $key))?
                 ));)?)*
                 keys
             }
@@ -71,12 +72,11 @@ pub enum ValueForm {
     CommaList,
 }
 
+type FlagAndKey = (&'static str, &'static str);
+
+/// What may follow `=>` in [`options!`].
 impl<'a> ConfigKey<'a> {
-    pub fn key(
-        field: &'a mut dyn OptionField,
-        flag_id: &'static str,
-        name: &'static str,
-    ) -> [Self; 1] {
+    pub fn key(field: &'a mut dyn OptionField, (flag_id, name): FlagAndKey) -> [Self; 1] {
         [Self {
             name,
             flag_id,
@@ -85,17 +85,9 @@ impl<'a> ConfigKey<'a> {
         }]
     }
 
-    pub fn comma_list(
-        field: &'a mut dyn OptionField,
-        flag_id: &'static str,
-        name: &'static str,
-    ) -> [Self; 1] {
-        [Self {
-            name,
-            flag_id,
-            form: ValueForm::CommaList,
-            field,
-        }]
+    pub fn comma_list(field: &'a mut dyn OptionField, names: FlagAndKey) -> [Self; 1] {
+        let form = ValueForm::CommaList;
+        Self::key(field, names).map(|key| Self { form, ..key })
     }
 
     pub fn flatten(options: &'a mut impl Options) -> Vec<Self> {

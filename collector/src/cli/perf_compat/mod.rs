@@ -121,27 +121,19 @@ pub fn after_failure(words: &[OsString]) -> Option<String> {
     Some(format!("if you meant `perf {command} {word}`: {advice}"))
 }
 
+/// Panics unless every row fits the subcommands of `cli` that it names.
 #[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    use super::*;
-    use crate::cli::Cli;
-
-    #[test]
-    fn every_row_fits_the_commands_that_it_names() {
-        let cli = Cli::command();
-        for name in FLAGS.iter().flat_map(|row| row.0.split_whitespace()) {
-            let command = cli.find_subcommand(name).unwrap().clone();
-            let mut seen = std::collections::HashSet::new();
-            for (flag, answer) in flags(name) {
-                assert!(flag.starts_with("--") || flag.len() == 2, "{flag}");
-                assert!(seen.insert(flag), "{name} {flag} has two rows");
-                if let Answer::Alias(id) = answer {
-                    assert!(command.get_arguments().any(|arg| arg.get_id() == id));
-                }
+pub fn assert_table_fits(cli: &Command) {
+    for name in FLAGS.iter().flat_map(|row| row.0.split_whitespace()) {
+        let command = cli.find_subcommand(name).unwrap().clone();
+        let mut seen = std::collections::HashSet::new();
+        for (flag, answer) in flags(name) {
+            assert!(flag.starts_with("--") || flag.len() == 2, "{flag}");
+            assert!(seen.insert(flag), "{name} {flag} has two rows");
+            if let Answer::Alias(id) = answer {
+                assert!(command.get_arguments().any(|arg| arg.get_id() == id));
             }
-            accept(command).debug_assert();
         }
+        accept(command).debug_assert();
     }
 }
