@@ -109,6 +109,17 @@ fn repeats_give_a_mean_and_its_error() {
 }
 
 #[test]
+fn a_stop_ends_the_repeats_and_leaves_out_the_run_that_it_cuts_short() {
+    let dir = Scratch::new();
+    let script =
+        "test -e ran && echo again >&2 && exec sleep 600; echo > ran; exec workload calls 10";
+    let mut stat = dir.recorder(&format!("stat -x; -r 0 -e {CALL} -- sh -c '{script}'"));
+    stat.process.wait_for_stderr("again");
+    // The shell makes one call itself.
+    stat.stop().ok().says(&format!("\n11;;{CALL};"));
+}
+
+#[test]
 fn intervals_add_up_to_the_total() {
     let dir = Scratch::new();
     let mut steps = dir.steps();
