@@ -16,6 +16,7 @@ pub mod output;
 pub mod perfdata;
 pub mod plan;
 pub mod probes;
+pub mod profile;
 pub mod resolve;
 pub mod runner;
 pub mod safe_path;

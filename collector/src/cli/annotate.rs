@@ -8,9 +8,9 @@ use clap::{Args, ColorChoice};
 
 use super::input::{InputArgs, SymbolArgs};
 use super::report::{choice, percentage};
+use crate::profile::TimeWindow;
 use crate::views::annotate::{self, AnnotateOptions, ColumnValue, PercentType};
 use crate::views::report::OutputStyle;
-use crate::views::window::TimeWindow;
 
 #[derive(Args, Debug)]
 pub struct AnnotateArgs {

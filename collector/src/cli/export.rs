@@ -10,8 +10,8 @@ use clap::Args;
 use super::Usage;
 use super::input::{InputArgs, SymbolArgs};
 use super::report::choice;
+use crate::profile::TimeWindow;
 use crate::views::export::{self, ExportFormat, ExportOptions, StackWeight};
-use crate::views::window::TimeWindow;
 
 #[derive(Args, Debug)]
 pub struct ExportArgs {

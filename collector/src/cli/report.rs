@@ -8,11 +8,11 @@ use clap::Args;
 
 use super::input::{InputArgs, SymbolArgs};
 use crate::host::cpus::CpuSet;
+use crate::profile::TimeWindow;
 use crate::views::report::{
     self, GraphOptions, HeaderMode, OutputStyle, ReportColumns, ReportOptions, RowFilter, SortKey,
     StackOrder,
 };
-use crate::views::window::TimeWindow;
 
 #[derive(Args, Debug)]
 pub struct ReportArgs {

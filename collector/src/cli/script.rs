@@ -7,8 +7,8 @@ use clap::Args;
 
 use super::input::{InputArgs, SymbolArgs};
 use crate::host::cpus::CpuSet;
+use crate::profile::TimeWindow;
 use crate::views::script::{self, FieldsOption, SampleSelection, ScriptOptions, TimeOrigin};
-use crate::views::window::TimeWindow;
 
 #[derive(Args, Debug)]
 #[command(mut_arg("fields", |arg| arg.short('F')))]
@@ -115,6 +115,7 @@ impl PrintArgs {
 pub fn run(args: ScriptArgs) -> Result<ExitCode> {
     let options = ScriptOptions {
         only: SampleSelection {
+            events: Vec::new(),
             time: args.time,
             cpus: args.cpu,
             pids: args.pid,

@@ -195,7 +195,7 @@ impl Module {
 
     /// Perf's map-relative form of `ip`, which is at `file_offset`; and the module's own address
     /// for it, if there is one.
-    pub(super) fn place(&self, ip: u64, file_offset: u64) -> (u64, Option<u64>) {
+    pub(super) fn addresses(&self, ip: u64, file_offset: u64) -> (u64, Option<u64>) {
         let linked = || self.files.as_ref()?.binary.address_of(file_offset);
         match self.addressing {
             AddressKind::Absolute => (ip, Some(ip)),

@@ -11,14 +11,13 @@ use super::elf::Machine;
 use super::finder::SymbolOptions;
 use super::kernel::{self, KernelSymbols};
 use super::module::{Module, ModuleId};
+use super::recent::AddressCache;
 use super::recorded::{ModuleKey, RecordedModules};
 use super::source::{self, SourceFrame, SourceLine};
 use super::unwind::Unwinder;
 use crate::perfdata::{
     CpuMode, FileId, GeneratedFunction, Mapping, Metadata, Record, Sample, Tasks,
 };
-
-const RECENT_BITS: u32 = 13;
 
 /// Numbers the symbols of all modules, densely from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -55,7 +54,7 @@ pub struct CodeLocation {
 }
 
 impl CodeLocation {
-    fn unknown(ip: u64, kernel: bool) -> Self {
+    pub fn unknown(ip: u64, kernel: bool) -> Self {
         Self {
             ip,
             module: ModuleId::UNKNOWN,
@@ -66,16 +65,6 @@ impl CodeLocation {
             after_call: false,
         }
     }
-}
-
-/// An answer that holds until a mapping changes.
-#[derive(Clone, Copy)]
-struct Recent {
-    epoch: u64,
-    pid: i32,
-    /// The address was looked up as a return address.
-    returns: bool,
-    answer: Caller,
 }
 
 /// Give it every record that is not a sample, in order. A module is read when it is first hit.
@@ -91,20 +80,14 @@ pub struct Symbolizer {
     by_file: FxHashMap<FileId, ModuleId>,
     by_ksymbol: FxHashMap<GeneratedFunction, ModuleId>,
     kernel: Option<(KernelSymbols, ModuleId)>,
-    recent: Vec<Recent>,
-    epoch: u64,
+    /// By the address, and a word of the pid and two flags: in the kernel, and a return address.
+    recent: AddressCache<(u64, u64), Caller, 8192>,
     inlined: FxHashMap<(ModuleId, u64), Arc<[SourceFrame]>>,
     pub(super) unwinder: Unwinder,
 }
 
 impl Symbolizer {
     pub fn new(options: SymbolOptions, metadata: &Metadata) -> Self {
-        let stale = Recent {
-            epoch: 0,
-            pid: 0,
-            returns: false,
-            answer: CodeLocation::unknown(0, false).into(),
-        };
         Self {
             recorded: RecordedModules::new(metadata, &options),
             options,
@@ -116,8 +99,7 @@ impl Symbolizer {
             by_file: FxHashMap::default(),
             by_ksymbol: FxHashMap::default(),
             kernel: None,
-            recent: vec![stale; 1 << RECENT_BITS],
-            epoch: 1,
+            recent: AddressCache::default(),
             inlined: FxHashMap::default(),
             unwinder: Unwinder::default(),
         }
@@ -129,7 +111,7 @@ impl Symbolizer {
             record,
             Record::Mmap(_) | Record::Comm(_) | Record::Fork(_) | Record::Ksymbol(_)
         ) {
-            self.epoch += 1;
+            self.recent.invalidate();
         }
         if let Record::Mmap(mmap) = record {
             self.recorded.observe(mmap);
@@ -157,13 +139,13 @@ impl Symbolizer {
 
     #[inline]
     pub fn locate(&mut self, pid: i32, kernel: bool, ip: u64) -> CodeLocation {
-        self.recall(pid, kernel, ip, false).location
+        self.search_cached(pid, kernel, ip, false).location
     }
 
     /// Where the frame is that `inner` returns to, at `ip`.
     #[inline]
     pub(super) fn locate_caller(&mut self, pid: i32, inner: CodeLocation, ip: u64) -> CodeLocation {
-        let caller = self.recall(pid, inner.kernel, ip, true);
+        let caller = self.search_cached(pid, inner.kernel, ip, true);
         match caller.past_end && self.is_interrupt_entry(inner) {
             true => self.locate(pid, inner.kernel, ip),
             false => caller.location,
@@ -171,27 +153,18 @@ impl Symbolizer {
     }
 
     #[inline]
-    fn recall(&mut self, pid: i32, kernel: bool, ip: u64, returns: bool) -> Caller {
+    fn search_cached(&mut self, pid: i32, kernel: bool, ip: u64, returns: bool) -> Caller {
         let pid = if kernel { -1 } else { pid };
-        let key = ip ^ (pid as u64) << 40 ^ u64::from(returns) << 39;
-        let slot = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - RECENT_BITS)) as usize;
-        let recent = &self.recent[slot];
-        let at = &recent.answer.location;
-        if (recent.epoch, recent.pid, recent.returns) == (self.epoch, pid, returns)
-            && (at.ip, at.kernel) == (ip, kernel)
-        {
-            return recent.answer;
+        let flags = u64::from(kernel) << 1 | u64::from(returns);
+        let key = (ip, (pid as u64) << 2 | flags);
+        if let Some(answer) = self.recent.get(&key) {
+            return answer;
         }
         let answer = match returns {
             true => self.search_caller(pid, kernel, ip),
             false => self.search(pid, kernel, ip).into(),
         };
-        self.recent[slot] = Recent {
-            epoch: self.epoch,
-            pid,
-            returns,
-            answer,
-        };
+        self.recent.insert(key, answer);
         answer
     }
 
@@ -279,7 +252,7 @@ impl Symbolizer {
             Some(&module) => module,
             None => self.user_module(pid, &mapping.clone()),
         };
-        Some(self.place(module, ip, file_offset, false))
+        Some(self.location_in(module, ip, file_offset, false))
     }
 
     fn search_kernel(&mut self, ip: u64) -> Option<CodeLocation> {
@@ -290,7 +263,7 @@ impl Symbolizer {
         let module =
             known.unwrap_or_else(|| self.add(Module::of_ksymbol(&function, &self.options)));
         self.by_ksymbol.insert(function, module);
-        Some(self.place(module, ip, ip, true))
+        Some(self.location_in(module, ip, ip, true))
     }
 
     /// Where `ip` is in the kernel's image or modules. Unlike BPF programs, they stay where they
@@ -299,7 +272,7 @@ impl Symbolizer {
         let image = self.kernel_image();
         let Some(mapping) = self.tasks.kernel_mapping(ip) else {
             // The image's mapping leaves out its data, and code that ran only at boot.
-            return Some(self.place(image, ip, ip, true)).filter(|at| at.symbol.is_some());
+            return Some(self.location_in(image, ip, ip, true)).filter(|at| at.symbol.is_some());
         };
         let module = match self.by_file.get(&mapping.file.id) {
             Some(&module) => module,
@@ -312,11 +285,17 @@ impl Symbolizer {
                 *self.by_file.entry(file).or_insert(module)
             }
         };
-        Some(self.place(module, ip, ip, true))
+        Some(self.location_in(module, ip, ip, true))
     }
 
-    fn place(&self, module: ModuleId, ip: u64, file_offset: u64, kernel: bool) -> CodeLocation {
-        let (offset, address) = self.module(module).place(ip, file_offset);
+    fn location_in(
+        &self,
+        module: ModuleId,
+        ip: u64,
+        file_offset: u64,
+        kernel: bool,
+    ) -> CodeLocation {
+        let (offset, address) = self.module(module).addresses(ip, file_offset);
         CodeLocation {
             module,
             address: address.unwrap_or(offset),

@@ -7,4 +7,3 @@ pub mod list;
 pub mod report;
 pub mod script;
 pub mod stat;
-pub mod window;

@@ -5,11 +5,11 @@ use std::cmp::Reverse;
 use anyhow::{Error, Result, anyhow, bail, ensure};
 
 use super::AnnotateOptions;
-use super::hits::Hits;
+use super::hits::SampledFunctions;
 use crate::perfdata::EventDesc;
+use crate::profile::{groups, percent};
 use crate::symbols::{Module, ModuleId, SymbolId, Symbolizer};
 use crate::text::{did_you_mean, printable};
-use crate::views::report::{groups, percent};
 
 /// One listing to make.
 pub struct ChosenFunction {
@@ -20,15 +20,15 @@ pub struct ChosenFunction {
 
 /// Event by event, or group by group, and within each the hottest function first.
 pub fn functions(
-    hits: &Hits,
+    hits: &SampledFunctions,
     events: &[EventDesc],
     options: &AnnotateOptions,
 ) -> Result<Vec<ChosenFunction>> {
     match options.time {
-        Some(_) => ensure!(!hits.is_empty(), "no sample is within --time"),
-        None => ensure!(!hits.is_empty(), "the recording has no samples"),
+        Some(_) => ensure!(!hits.profile.is_empty(), "no sample is within --time"),
+        None => ensure!(!hits.profile.is_empty(), "the recording has no samples"),
     }
-    let symbols = &hits.symbols;
+    let symbols = &hits.profile.symbols;
     let modules = modules(symbols, &options.dsos)?;
     let mut candidates = hits.functions();
     candidates.retain(|&id| modules.contains(&symbols.symbol(id).module));
@@ -65,7 +65,7 @@ pub fn functions(
 }
 
 /// The `candidates` that some of `events` fell in, ordered by the first event and then the next.
-fn ranked(hits: &Hits, candidates: &[SymbolId], events: &[usize]) -> Vec<SymbolId> {
+fn ranked(hits: &SampledFunctions, candidates: &[SymbolId], events: &[usize]) -> Vec<SymbolId> {
     let totals = |id| {
         events
             .iter()
@@ -80,11 +80,11 @@ fn ranked(hits: &Hits, candidates: &[SymbolId], events: &[usize]) -> Vec<SymbolI
 }
 
 /// The largest percentage that a function has of any of `events`.
-fn share(hits: &Hits, id: SymbolId, events: &[usize]) -> f64 {
+fn share(hits: &SampledFunctions, id: SymbolId, events: &[usize]) -> f64 {
     let of = |&event: &usize| {
         percent(
             hits.histogram(id, event).total.period,
-            hits.total(event).period,
+            hits.profile.total(event).period,
         )
     };
     events.iter().map(of).fold(0.0, f64::max)
@@ -117,8 +117,12 @@ pub fn is_called(name: &str, wanted: &str) -> bool {
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['(', '.', '@']) && rest != "@plt")
 }
 
-fn nothing_to_show(hits: &Hits, modules: &[ModuleId], options: &AnnotateOptions) -> Error {
-    let symbols = &hits.symbols;
+fn nothing_to_show(
+    hits: &SampledFunctions,
+    modules: &[ModuleId],
+    options: &AnnotateOptions,
+) -> Error {
+    let symbols = &hits.profile.symbols;
     let problems = modules
         .iter()
         .filter_map(|&id| symbols.module(id).problem());

@@ -4,13 +4,13 @@ use anyhow::{Context, Result};
 
 use super::choose::ChosenFunction;
 use super::disassemble::{BranchTarget, Instruction, disassemble};
-use super::hits::Hits;
+use super::hits::SampledFunctions;
 use super::source::{SourceFiles, SourceText};
 use super::{AnnotateOptions, PercentType};
 use crate::perfdata::{BuildId, EventDesc};
+use crate::profile::{Weight, percent};
 use crate::symbols::{ModuleId, SourceLine};
 use crate::text::printable;
-use crate::views::report::{Weight, percent};
 
 /// All its text is safe to print, but for the path in [`InstructionRow::line`].
 pub struct Listing {
@@ -68,13 +68,17 @@ impl Listing {
 }
 
 pub struct ListingBuilder<'a> {
-    hits: &'a Hits,
+    hits: &'a SampledFunctions,
     events: &'a [EventDesc],
     sources: Option<SourceFiles>,
 }
 
 impl<'a> ListingBuilder<'a> {
-    pub fn new(hits: &'a Hits, events: &'a [EventDesc], options: &AnnotateOptions) -> Self {
+    pub fn new(
+        hits: &'a SampledFunctions,
+        events: &'a [EventDesc],
+        options: &AnnotateOptions,
+    ) -> Self {
         let sources = options.with_source.then(SourceFiles::default);
         Self {
             hits,
@@ -84,7 +88,7 @@ impl<'a> ListingBuilder<'a> {
     }
 
     pub fn list(&mut self, choice: &ChosenFunction) -> Result<Listing> {
-        let symbols = &self.hits.symbols;
+        let symbols = &self.hits.profile.symbols;
         let symbol = symbols.symbol(choice.symbol);
         let module = symbols.module(symbol.module);
         let code = symbols.code(choice.symbol)?;
@@ -101,7 +105,7 @@ impl<'a> ListingBuilder<'a> {
             EventColumn {
                 name: printable(self.events[event].name.as_bytes()).into_owned(),
                 local: histogram.total,
-                global: self.hits.total(event),
+                global: self.hits.profile.total(event),
             }
         });
         Ok(Listing {
@@ -140,7 +144,7 @@ impl<'a> ListingBuilder<'a> {
     }
 
     fn name(&self, module: ModuleId, address: u64) -> Option<String> {
-        let symbols = &self.hits.symbols;
+        let symbols = &self.hits.profile.symbols;
         let symbol = symbols.symbol(symbols.symbol_at(module, address)?);
         Some(match address - symbol.start {
             0 => symbol.name.to_owned(),
@@ -152,7 +156,7 @@ impl<'a> ListingBuilder<'a> {
         let Some(sources) = &mut self.sources else {
             return;
         };
-        let symbols = &self.hits.symbols;
+        let symbols = &self.hits.profile.symbols;
         for row in &mut *rows {
             row.line = symbols.source_line(module, row.address);
         }

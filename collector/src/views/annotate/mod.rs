@@ -1,6 +1,6 @@
 //! `annotate`: which instructions of a function a recording's events fell on.
 //!
-//! `hits` counts the samples by address, `choose` picks the functions, `listing` joins the counts
+//! `hits` sorts the profile by function, `choose` picks the functions, `listing` joins the counts
 //! to the code and its source, and `text` and `json` print the listings.
 
 mod choose;
@@ -17,10 +17,10 @@ use anyhow::{Result, anyhow};
 use rustc_hash::FxHashSet;
 
 use super::report::{OutputStyle, finish};
-use super::window::TimeWindow;
 use crate::perfdata::Reader;
+use crate::profile::TimeWindow;
 use crate::symbols;
-use hits::Hits;
+use hits::SampledFunctions;
 use listing::{Listing, ListingBuilder};
 
 #[derive(Clone, Debug)]
@@ -75,7 +75,7 @@ impl PercentType {
 
 /// Reads the whole recording and prints its listings.
 pub fn print(mut reader: Reader, out: &mut impl Write, options: &AnnotateOptions) -> Result<()> {
-    let hits = Hits::read(&mut reader, options)?;
+    let hits = SampledFunctions::read(&mut reader, options)?;
     let lost = reader.losses().total();
     if lost > 0 {
         log::warn!("{lost} events were lost while recording; the figures are of the rest");
@@ -89,12 +89,16 @@ pub fn print(mut reader: Reader, out: &mut impl Write, options: &AnnotateOptions
 }
 
 /// A binary whose code cannot be had is named once, and fails the run only if nothing is left.
-fn listings(hits: &Hits, reader: &Reader, options: &AnnotateOptions) -> Result<Vec<Listing>> {
+fn listings(
+    hits: &SampledFunctions,
+    reader: &Reader,
+    options: &AnnotateOptions,
+) -> Result<Vec<Listing>> {
     let mut lister = ListingBuilder::new(hits, reader.events(), options);
     let (mut listings, mut faults) = (Vec::new(), Vec::new());
     let mut failed = FxHashSet::default();
     for choice in choose::functions(hits, reader.events(), options)? {
-        let symbol = hits.symbols.symbol(choice.symbol);
+        let symbol = hits.profile.symbols.symbol(choice.symbol);
         match lister.list(&choice) {
             Ok(listing) => listings.push(listing),
             Err(error) if failed.insert(symbol.module) => {

@@ -1,46 +1,34 @@
 //! Folded stacks: `command;outer;inner WEIGHT`, one a line.
 
-use std::io::{self, Write};
-
 use anyhow::{Result, ensure};
 
-use super::stacks::{Stacks, Tree};
-use super::{ExportOptions, StackWeight};
+use super::stacks::{FlameStacks, read_profile};
+use super::{ExportOptions, deliver};
+use crate::perfdata::Reader;
 use crate::text::Usage;
 
-/// The format has no room for an event's name, and the weights of two events do not add up.
-pub fn choose<'a>(stacks: &'a Stacks, options: &ExportOptions) -> Result<&'a Tree> {
+pub fn write(reader: &mut Reader, options: &ExportOptions) -> Result<()> {
+    let profile = read_profile(reader, options)?;
+    // The format has no room for an event's name, and the weights of two events do not add up.
     let fault = "folded stacks hold one event; give --event once";
     ensure!(options.events.len() < 2, Usage(fault.into()));
-    let first = &stacks.trees[0];
-    if stacks.trees.len() > 1 {
-        let events = stacks.trees.len();
+    let stacks = FlameStacks::new(&profile, reader.events(), options);
+    let (mut events, count) = (stacks.events(), stacks.events().count());
+    let Some((event, paths)) = events.next() else {
+        return Ok(());
+    };
+    if count > 1 {
         log::warn!(
-            "these are the stacks of {}, the first of {events} events; --event chooses another",
-            first.event
+            "these are the stacks of {event}, the first of {count} events; --event chooses another"
         );
     }
-    Ok(first)
-}
-
-pub fn write(
-    out: &mut dyn Write,
-    stacks: &Stacks,
-    tree: &Tree,
-    measure: StackWeight,
-) -> io::Result<()> {
-    let names: Vec<String> = stacks
-        .frames
-        .iter()
-        .map(|frame| frame.name.replace(';', ":"))
-        .collect();
-    let mut path = Vec::new();
-    for (depth, node) in tree.walk().skip(1) {
-        path.truncate(depth - 1);
-        path.push(names[node.frame].as_str());
-        if node.own.samples > 0 {
-            writeln!(out, "{} {}", path.join(";"), measure.of(node.own))?;
+    let frames = stacks.frames.iter();
+    let names: Vec<String> = frames.map(|frame| frame.name.replace(';', ":")).collect();
+    deliver(options, |out| {
+        for (path, weight) in paths {
+            let path: Vec<&str> = path.iter().map(|&frame| &*names[frame]).collect();
+            writeln!(out, "{} {}", path.join(";"), options.measure.of(weight))?;
         }
-    }
-    Ok(())
+        Ok(())
+    })
 }

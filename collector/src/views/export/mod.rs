@@ -1,4 +1,6 @@
 //! `export`: a recording in the forms that other tools read.
+//!
+//! A format is a module with a `write`, which asks for a profile and renders it through `deliver`.
 
 mod flamegraph;
 mod folded;
@@ -10,13 +12,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
-use super::report::Weight;
-use super::window::TimeWindow;
-use crate::perfdata::{EventDesc, Reader, Sample};
+use crate::perfdata::Reader;
+use crate::profile::{SampleSelection, TimeWindow, Weight};
 use crate::safe_path::{OutputDocument, ReadPermission};
 use crate::symbols;
 use crate::text::{did_you_mean, printable};
-use stacks::Stacks;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum ExportFormat {
@@ -62,18 +62,12 @@ pub struct ExportOptions {
 }
 
 impl ExportOptions {
-    fn takes_event(&self, event: &EventDesc) -> bool {
-        self.events.is_empty() || self.events.contains(&event.name)
-    }
-
-    fn takes_time(&self, time: u64) -> bool {
-        self.time
-            .as_ref()
-            .is_none_or(|window| window.contains(time))
-    }
-
-    fn takes(&self, sample: &Sample) -> bool {
-        self.takes_event(sample.desc) && self.takes_time(sample.time)
+    fn selection(&self) -> SampleSelection {
+        SampleSelection {
+            events: self.events.clone(),
+            time: self.time.clone(),
+            ..SampleSelection::default()
+        }
     }
 }
 
@@ -90,21 +84,9 @@ pub fn write(mut reader: Reader, options: &ExportOptions) -> Result<()> {
         }
     }
     match options.format {
-        ExportFormat::Folded => {
-            let stacks = Stacks::read(&mut reader, options)?;
-            let tree = folded::choose(&stacks, options)?;
-            deliver(options, |out| {
-                Ok(folded::write(out, &stacks, tree, options.measure)?)
-            })
-        }
-        ExportFormat::Flamegraph => {
-            let stacks = Stacks::read(&mut reader, options)?;
-            let page = flamegraph::page(&stacks, &reader, options)?;
-            deliver(options, |out| Ok(out.write_all(page.as_bytes())?))
-        }
-        ExportFormat::Timeline => {
-            deliver(options, |out| timeline::write(out, &mut reader, options))
-        }
+        ExportFormat::Folded => folded::write(&mut reader, options),
+        ExportFormat::Flamegraph => flamegraph::write(&mut reader, options),
+        ExportFormat::Timeline => timeline::write(&mut reader, options),
     }?;
     let lost = reader.losses().total();
     if lost > 0 {

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::keys::SortKey;
+use crate::profile::SortKey;
 
 /// A column that has one figure for each event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

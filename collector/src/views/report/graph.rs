@@ -4,8 +4,7 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 use std::str::FromStr;
 
-use super::keys::{CellId, Cells};
-use super::percent;
+use crate::profile::{FrameId, KeyValueId, KeyValues, percent};
 use crate::text::did_you_mean;
 
 const MARGIN: &str = "            ";
@@ -27,6 +26,16 @@ pub enum GraphKind {
 pub enum StackOrder {
     Caller,
     Callee,
+}
+
+impl StackOrder {
+    /// `frames`, which are innermost first, in this order.
+    pub(super) fn of(self, frames: &[FrameId]) -> impl Iterator<Item = FrameId> {
+        (0..frames.len()).map(move |index| match self {
+            Self::Caller => frames[frames.len() - 1 - index],
+            Self::Callee => frames[index],
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,7 +101,7 @@ impl FromStr for GraphOptions {
 /// A sequence of functions, and the weight of the samples that took it.
 #[derive(Clone, Copy)]
 pub struct WeightedPath<'a> {
-    pub frames: &'a [CellId],
+    pub frames: &'a [KeyValueId],
     pub period: u64,
     pub samples: u64,
 }
@@ -105,7 +114,7 @@ struct GraphBranch<'a> {
     depth: usize,
 }
 
-fn merged<'a>(frames: &'a [CellId], paths: &[WeightedPath]) -> WeightedPath<'a> {
+fn merged<'a>(frames: &'a [KeyValueId], paths: &[WeightedPath]) -> WeightedPath<'a> {
     let sum = |of: fn(&WeightedPath) -> u64| paths.iter().map(of).fold(0, u64::saturating_add);
     WeightedPath {
         frames,
@@ -117,7 +126,7 @@ fn merged<'a>(frames: &'a [CellId], paths: &[WeightedPath]) -> WeightedPath<'a> 
 /// Draws the graphs of one table.
 pub struct GraphPrinter<'a> {
     pub options: GraphOptions,
-    pub cells: &'a Cells,
+    pub cells: &'a KeyValues,
     /// The period of the whole table.
     pub total: u64,
     /// Whether each row starts with its function, which the graph then need not repeat.
@@ -272,9 +281,9 @@ mod tests {
 
     /// The drawing of stacks whose functions are letters.
     fn drawing(options: &str, stacks: &[(&str, u64)]) -> String {
-        let mut cells = Cells::default();
+        let mut cells = KeyValues::default();
         let frames = |(stack, _): &(&str, u64)| stack.bytes().map(|f| cells.text(&[f])).collect();
-        let frames: Vec<Vec<CellId>> = stacks.iter().map(frames).collect();
+        let frames: Vec<Vec<KeyValueId>> = stacks.iter().map(frames).collect();
         let paths = frames
             .iter()
             .zip(stacks)
@@ -283,7 +292,7 @@ mod tests {
                 period,
                 samples: 1,
             });
-        let painter = GraphPrinter {
+        let printer = GraphPrinter {
             options: options.parse().unwrap(),
             cells: &cells,
             total: 1000,
@@ -291,7 +300,7 @@ mod tests {
         };
         let mut out = Vec::new();
         let period = stacks.iter().map(|&(_, period)| period).sum();
-        painter.draw(&mut out, paths.collect(), period).unwrap();
+        printer.draw(&mut out, paths.collect(), period).unwrap();
         String::from_utf8(out)
             .unwrap()
             .replace(&format!("\n{MARGIN}"), "\n")

@@ -4,22 +4,26 @@ use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
 
-use super::collect::Profile;
 use super::graph::{GraphKind, GraphPrinter};
-use super::keys::{Cell, SortKey};
+use super::input::ReportInput;
 use super::rows::{ReportRow, ReportTable};
-use super::{HeaderMode, ReportOptions, header, percent};
+use super::{HeaderMode, ReportOptions, header};
 use crate::perfdata::Reader;
+use crate::profile::{KeyValue, SortKey, percent};
 use crate::text::harmless_json;
 
 pub fn print(
     out: &mut impl Write,
     reader: &Reader,
-    profile: &Profile,
+    input: &ReportInput,
     tables: &[ReportTable],
     options: &ReportOptions,
 ) -> io::Result<()> {
-    let warnings = [reader.warnings(), profile.problems.clone()].concat();
+    let (mut warnings, symbols) = (reader.warnings(), &input.profile.symbols);
+    let problems = symbols
+        .modules()
+        .filter_map(|id| symbols.module(id).problem());
+    warnings.extend(problems.map(ToString::to_string));
     write!(out, r#"{{"lost":{},"#, reader.losses().total())?;
     write!(out, r#""warnings":{},"#, harmless_json(json!(warnings)))?;
     if options.header == HeaderMode::With {
@@ -34,9 +38,9 @@ pub fn print(
         });
         let events = harmless_json(Value::from_iter(events));
         write!(out, r#"{}{{"events":{events},"rows":["#, comma(index))?;
-        let painter = table.painter(profile, options);
+        let graphs = table.graphs(input, options);
         for (index, row) in table.rows.iter().enumerate() {
-            let row = harmless_json(describe(row, table, profile, &painter));
+            let row = harmless_json(describe(row, table, input, &graphs));
             write!(out, "{}\n{row}", comma(index))?;
         }
         write!(out, "]}}")?;
@@ -51,15 +55,15 @@ fn comma(index: usize) -> &'static str {
 fn describe(
     row: &ReportRow,
     table: &ReportTable,
-    profile: &Profile,
-    painter: &GraphPrinter,
+    input: &ReportInput,
+    graphs: &GraphPrinter,
 ) -> Value {
     let mut object = Map::new();
     for &index in &table.shown {
         add_cell(
             &mut object,
-            &profile.keys[index],
-            &profile.cells[row.cells[index]],
+            &input.keys[index],
+            &input.profile.values[row.cells[index]],
         );
     }
     let mut object = Value::Object(object);
@@ -73,13 +77,14 @@ fn describe(
     object["percent"] = figures(&|column, total| percent(row.own[column].period, total).into());
     object["samples"] = figures(&|column, _| row.own[column].samples.into());
     object["period"] = figures(&|column, _| row.own[column].period.into());
-    if profile.children {
+    if input.children {
         object["children_percent"] = figures(&|c, total| percent(row.children[c], total).into());
         object["children_period"] = figures(&|column, _| row.children[column].into());
     }
-    if painter.options.shape != GraphKind::None && !row.paths.is_empty() {
-        let stacks = painter.distinct(row.paths.clone()).into_iter().map(|path| {
-            let frames = Value::from_iter(path.frames.iter().map(|&f| profile.cells.frame(f)));
+    if graphs.options.shape != GraphKind::None && !row.paths.is_empty() {
+        let stacks = graphs.distinct(row.paths.clone()).into_iter().map(|path| {
+            let frames =
+                Value::from_iter(path.frames.iter().map(|&f| input.profile.values.frame(f)));
             json!({"frames": frames, "samples": path.samples, "period": path.period})
         });
         object["stacks"] = stacks.collect();
@@ -87,18 +92,20 @@ fn describe(
     object
 }
 
-fn add_cell(object: &mut Map<String, Value>, key: &SortKey, cell: &Cell) {
+fn add_cell(object: &mut Map<String, Value>, key: &SortKey, cell: &KeyValue) {
     let value = match cell {
-        Cell::Absent => Value::Null,
-        &Cell::Number(number) => i64::try_from(number).map_or(json!(number as u64), Value::from),
-        &Cell::Pointer(address) => address.into(),
-        &Cell::Cpu(cpu) => cpu.into(),
-        Cell::Text(text) => text.as_str().into(),
-        Cell::Task { id, comm } => {
+        KeyValue::Absent => Value::Null,
+        &KeyValue::Number(number) => {
+            i64::try_from(number).map_or(json!(number as u64), Value::from)
+        }
+        &KeyValue::Pointer(address) => address.into(),
+        &KeyValue::Cpu(cpu) => cpu.into(),
+        KeyValue::Text(text) => text.as_str().into(),
+        KeyValue::Task { id, comm } => {
             object.entry("comm").or_insert(comm.as_str().into());
             (*id).into()
         }
-        Cell::Function(function) => {
+        KeyValue::Function(function) => {
             object.insert("kernel".into(), function.kernel.into());
             function.frame().into()
         }

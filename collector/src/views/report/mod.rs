@@ -1,35 +1,30 @@
 //! `report`: which tasks, functions and stacks a recording's events fell in.
 //!
-//! `collect` reduces the samples to distinct stacks, `rows` sorts those into tables, and `text`
-//! and `json` print the tables.
+//! `input` asks for a profile, `rows` sorts its stacks into tables, and `text` and `json` print them.
 
-mod collect;
 mod columns;
-mod fields;
 mod graph;
 mod header;
+mod input;
 mod json;
-mod keys;
-mod recent;
 mod rows;
-mod sites;
 mod text;
 
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
 
+pub use crate::profile::SortKey;
 pub use columns::ReportColumns;
 pub use graph::{GraphOptions, StackOrder};
-pub use keys::SortKey;
-pub(super) use {collect::Weight, rows::groups};
 
-use super::window::TimeWindow;
 use crate::host::cpus::CpuSet;
-use crate::perfdata::attr::{kind, sample};
+use crate::perfdata::attr::sample;
 use crate::perfdata::{EventDesc, Reader};
+use crate::profile::{Profile, TimeWindow, check_keys, has_stacks, is_dummy};
 use crate::symbols;
 use crate::text::harmless_json;
+use input::ReportInput;
 
 #[derive(Clone, Debug, Default)]
 pub struct ReportOptions {
@@ -97,13 +92,15 @@ pub fn print(mut reader: Reader, out: &mut impl Write, options: &ReportOptions) 
         return finish(printed, out);
     }
     let keys = sort_keys(options, reader.events());
-    fields::check(&keys, reader.events())?;
-    let profile = collect::read(&mut reader, keys, options)?;
-    let tables = rows::tables(&profile, reader.events(), options);
-    warn_of_gaps(&reader, &profile, &tables, options);
+    check_keys(&keys, reader.events())?;
+    let stacks = reader.events().iter().any(has_stacks);
+    let mut profile = Profile::read(&mut reader, input::profile_options(&keys, stacks, options))?;
+    let input = ReportInput::new(&mut profile, keys, stacks && !options.no_children, options);
+    let tables = rows::tables(&input, reader.events(), options);
+    warn_of_gaps(&reader, &input, &tables, options);
     let printed = match options.style {
-        OutputStyle::Json => json::print(out, &reader, &profile, &tables, options),
-        _ => text::print(out, &reader, &profile, &tables, options),
+        OutputStyle::Json => json::print(out, &reader, &input, &tables, options),
+        _ => text::print(out, &reader, &input, &tables, options),
     };
     finish(printed, out)
 }
@@ -114,16 +111,6 @@ pub(super) fn finish(printed: io::Result<()>, out: &mut impl Write) -> Result<()
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write the report"),
     }
-}
-
-/// Whether `event` is there only to carry names and mappings.
-fn is_dummy(event: &EventDesc) -> bool {
-    const DUMMY: u64 = 9;
-    event.attr.kind == kind::SOFTWARE && event.attr.config == DUMMY
-}
-
-fn has_stacks(event: &EventDesc) -> bool {
-    event.attr.sample_type & (sample::CALLCHAIN | sample::STACK_USER) != 0
 }
 
 fn sort_keys(options: &ReportOptions, events: &[EventDesc]) -> Vec<SortKey> {
@@ -144,7 +131,7 @@ fn sort_keys(options: &ReportOptions, events: &[EventDesc]) -> Vec<SortKey> {
 
 fn warn_of_gaps(
     reader: &Reader,
-    profile: &collect::Profile,
+    input: &ReportInput,
     tables: &[rows::ReportTable],
     options: &ReportOptions,
 ) {
@@ -152,7 +139,7 @@ fn warn_of_gaps(
     if lost > 0 {
         log::warn!("{lost} events were lost while recording; the percentages are of the rest");
     }
-    if tables.is_empty() && profile.totals.iter().any(|total| total.samples > 0) {
+    if tables.is_empty() && !input.profile.is_empty() {
         log::warn!("no event that has samples has the fields to sort by");
     } else if tables.is_empty() {
         match options.time.is_some() || options.cpus.is_some() {
@@ -166,16 +153,9 @@ fn warn_of_gaps(
              must be whole, as a report without these flags shows them"
         );
     }
-    let by_cpu = options.cpus.is_some() || profile.keys.contains(&SortKey::Cpu);
+    let by_cpu = options.cpus.is_some() || input.keys.contains(&SortKey::Cpu);
     let mut events = reader.events().iter();
     if by_cpu && events.any(|event| event.attr.sample_type & sample::CPU == 0) {
         log::warn!("the samples do not name their CPU; perf records it with --sample-cpu");
-    }
-}
-
-pub(super) fn percent(part: u64, whole: u64) -> f64 {
-    match whole {
-        0 => 0.0,
-        _ => 100.0 * part as f64 / whole as f64,
     }
 }

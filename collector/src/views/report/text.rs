@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 
-use super::collect::{Profile, Weight};
 use super::columns::{FigureColumn, ReportColumn};
 use super::graph::GraphKind;
-use super::keys::{Cell, SortKey};
+use super::input::ReportInput;
 use super::rows::{ReportRow, ReportTable};
-use super::{HeaderMode, OutputStyle, ReportOptions, header, is_dummy, percent};
+use super::{HeaderMode, OutputStyle, ReportOptions, header};
 use crate::perfdata::Reader;
+use crate::profile::{KeyValue, SortKey, Weight, is_dummy, percent};
 use crate::text::printable;
 
 /// Rows are not padded beyond this, or one long C++ name would widen them all.
@@ -19,7 +19,7 @@ const MAX_NAMES: usize = 5;
 pub fn print(
     out: &mut impl Write,
     reader: &Reader,
-    profile: &Profile,
+    input: &ReportInput,
     tables: &[ReportTable],
     options: &ReportOptions,
 ) -> io::Result<()> {
@@ -27,15 +27,15 @@ pub fn print(
         header::text(out, reader)?;
     }
     writeln!(out, "#\n# Total Lost Samples: {}", reader.losses().total())?;
-    let mut has_table = vec![false; profile.totals.len()];
+    let mut has_table = vec![false; reader.events().len()];
     for &(event, _) in tables.iter().flat_map(|table| &table.events) {
         has_table[event] = true;
     }
     let (mut idle, mut keyless) = (Vec::new(), Vec::new());
-    for ((event, total), has_table) in reader.events().iter().zip(&profile.totals).zip(has_table) {
-        match total.samples {
+    for (index, event) in reader.events().iter().enumerate() {
+        match input.profile.total(index).samples {
             0 if !is_dummy(event) => idle.push(event.name.as_str()),
-            1.. if !has_table => keyless.push(event.name.as_str()),
+            1.. if !has_table[index] => keyless.push(event.name.as_str()),
             _ => {}
         }
     }
@@ -43,7 +43,7 @@ pub fn print(
     name_events(out, "No field to sort by in", &keyless)?;
     writeln!(out, "#")?;
     for table in tables {
-        TableLayout::new(profile, table, options).print(out)?;
+        TableLayout::new(input, table, options).print(out)?;
     }
     Ok(())
 }
@@ -60,17 +60,17 @@ fn name_events(out: &mut impl Write, label: &str, names: &[&str]) -> io::Result<
 }
 
 /// The columns in their order, each once.
-fn columns(profile: &Profile, options: &ReportOptions) -> Vec<ReportColumn> {
+fn columns(input: &ReportInput, options: &ReportOptions) -> Vec<ReportColumn> {
     let usual = !options.columns.replace;
     let figures = [
-        (FigureColumn::Children, usual && profile.children),
+        (FigureColumn::Children, usual && input.children),
         (FigureColumn::Own, usual),
         (FigureColumn::Samples, options.show_samples),
         (FigureColumn::Period, options.show_period),
     ];
     let figures =
         (figures.into_iter()).filter_map(|(it, on)| on.then_some(ReportColumn::Figure(it)));
-    let (chosen, keys) = (options.columns.list.iter().cloned(), profile.keys.iter());
+    let (chosen, keys) = (options.columns.list.iter().cloned(), input.keys.iter());
     let keys = keys.cloned().map(ReportColumn::Key);
     let all: Vec<ReportColumn> = match usual {
         true => figures.chain(chosen).chain(keys).collect(),
@@ -103,41 +103,42 @@ impl KeyColumn<'_> {
 }
 
 struct TableLayout<'a> {
-    profile: &'a Profile,
+    input: &'a ReportInput<'a>,
     table: &'a ReportTable<'a>,
     options: &'a ReportOptions,
     columns: Vec<PlacedColumn<'a>>,
 }
 
 impl<'a> TableLayout<'a> {
-    fn new(profile: &'a Profile, table: &'a ReportTable, options: &'a ReportOptions) -> Self {
+    fn new(input: &'a ReportInput<'a>, table: &'a ReportTable, options: &'a ReportOptions) -> Self {
         let column = |&index: &usize| {
-            let key: &SortKey = &profile.keys[index];
+            let key: &SortKey = &input.keys[index];
             let (_, heading) = key.labels();
             let mut cells = table
                 .rows
                 .iter()
-                .map(|row| &profile.cells[row.cells[index]]);
+                .map(|row| &input.profile.values[row.cells[index]]);
             let widths = cells.clone().map(|cell| cell.to_string().chars().count());
             KeyColumn {
                 index,
                 heading,
                 width: widths.fold(heading.len(), usize::max).min(MAX_WIDTH),
-                numeric: cells.any(|cell| matches!(cell, Cell::Number(_) | Cell::Pointer(_))),
+                numeric: cells
+                    .any(|cell| matches!(cell, KeyValue::Number(_) | KeyValue::Pointer(_))),
             }
         };
         let lay = |chosen| match chosen {
             ReportColumn::Figure(figure) => Some(PlacedColumn::Figure(figure)),
             ReportColumn::Key(key) => {
-                let index = table.shown.iter().find(|&&at| profile.keys[at] == key);
+                let index = table.shown.iter().find(|&&at| input.keys[at] == key);
                 index.map(column).map(PlacedColumn::Key)
             }
         };
         Self {
-            profile,
+            input,
             table,
             options,
-            columns: columns(profile, options)
+            columns: columns(input, options)
                 .into_iter()
                 .filter_map(lay)
                 .collect(),
@@ -146,18 +147,18 @@ impl<'a> TableLayout<'a> {
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
         self.headings(out)?;
-        let painter = self.table.painter(self.profile, self.options);
+        let graphs = self.table.graphs(self.input, self.options);
         for row in &self.table.rows {
             let cell = |column: &PlacedColumn| match column {
                 &PlacedColumn::Figure(figure) => self.figures(figure, row),
                 PlacedColumn::Key(key) => {
-                    key.pad(&self.profile.cells[row.cells[key.index]].to_string())
+                    key.pad(&self.input.profile.values[row.cells[key.index]].to_string())
                 }
             };
             let line: Vec<String> = self.columns.iter().map(cell).collect();
             writeln!(out, "  {}", line.join("  ").trim_end())?;
             if self.options.graph.shape != GraphKind::None {
-                painter.draw(out, row.paths.clone(), row.children[0])?;
+                graphs.draw(out, row.paths.clone(), row.children[0])?;
             }
         }
         writeln!(out, "\n")
@@ -178,7 +179,7 @@ impl<'a> TableLayout<'a> {
             let (heading, width) = match column {
                 PlacedColumn::Key(key) => return key.pad(key.heading),
                 PlacedColumn::Figure(FigureColumn::Children) => ("Children", 8),
-                PlacedColumn::Figure(FigureColumn::Own) if self.profile.children => ("Self", 8),
+                PlacedColumn::Figure(FigureColumn::Own) if self.input.children => ("Self", 8),
                 PlacedColumn::Figure(FigureColumn::Own) => ("Overhead", 8),
                 PlacedColumn::Figure(FigureColumn::Samples) => ("Samples", 12),
                 PlacedColumn::Figure(FigureColumn::Period) => ("Period", 12),

@@ -6,6 +6,7 @@ use super::ScriptOptions;
 use super::columns::{ScriptField, ScriptFields};
 use crate::perfdata::EventDesc;
 use crate::perfdata::attr::{kind, sample};
+use crate::profile::is_dummy;
 use crate::text::printable;
 use crate::tracefmt::{Format, TracepointPrinter, put};
 
@@ -87,12 +88,6 @@ impl EventStyle {
             inline: options.inline.unwrap_or(samples(sample::STACK_USER)),
         })
     }
-}
-
-/// The event that only carries the records of tasks and mappings.
-fn is_dummy(event: &EventDesc) -> bool {
-    const DUMMY: u64 = perf_event_open_sys::bindings::PERF_COUNT_SW_DUMMY as u64;
-    (event.attr.kind, event.attr.config) == (kind::SOFTWARE, DUMMY)
 }
 
 fn printer(event: &EventDesc) -> Option<TracepointPrinter> {

@@ -1,9 +1,9 @@
 //! A sample as one line of JSON.
 
+use super::addresses::{AddressPrinter, PrintedFrame};
 use super::columns::ScriptField;
 use super::events::EventStyle;
 use super::head::{TaskKey, TaskTextCache};
-use super::places::{AddressPrinter, Frame};
 use crate::perfdata::{Sample, Tasks};
 use crate::tracefmt::put;
 
@@ -13,11 +13,11 @@ pub fn sample(
     style: &EventStyle,
     who: TaskKey,
     recent: &mut TaskTextCache,
-    places: &mut AddressPrinter,
+    addresses: &mut AddressPrinter,
 ) {
     out.extend_from_slice(&style.label);
     put::decimal(out, sample.time, 1);
-    recent.put(out, who, |out| task(out, who, places.symbols.tasks()));
+    recent.put(out, who, |out| task(out, who, addresses.symbols.tasks()));
     out.extend_from_slice(b",\"period\":");
     put::decimal(out, sample.period, 1);
     out.extend_from_slice(b",\"fields\":");
@@ -28,7 +28,7 @@ pub fn sample(
     if style.columns.has(ScriptField::Ip) {
         out.extend_from_slice(b",\"stack\":[");
         let start = out.len();
-        places.frames(sample, style, |found| {
+        addresses.frames(sample, style, |found| {
             out.extend((out.len() > start).then_some(b','));
             frame(out, &found);
         });
@@ -55,7 +55,7 @@ fn task(out: &mut Vec<u8>, who: TaskKey, tasks: &Tasks) {
 }
 
 /// The address is a string, since many JSON readers round numbers as large as the kernel's.
-fn frame(out: &mut Vec<u8>, frame: &Frame) {
+fn frame(out: &mut Vec<u8>, frame: &PrintedFrame) {
     out.extend_from_slice(b"{\"ip\":\"");
     put::address(out, frame.at.ip);
     out.extend_from_slice(b"\",\"dso\":");

@@ -1,26 +1,26 @@
 //! Prints every event of a recording in time order, as `perf script` does.
 
+mod addresses;
 mod columns;
 mod events;
 mod head;
 mod json;
-mod places;
 mod side_band;
 
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 
+use self::addresses::AddressPrinter;
 pub use self::columns::FieldsOption;
 use self::columns::{ScriptField, ScriptFields};
 use self::events::EventStyles;
 pub use self::head::TimeOrigin;
 use self::head::{TaskKey, TaskTextCache, TimePrinter};
-use self::places::AddressPrinter;
 use self::side_band::SideBandRecord;
-use super::window::TimeWindow;
-use crate::host::cpus::CpuSet;
-use crate::perfdata::{AttrFlag, EventDesc, Reader, Record, Sample, Tasks};
+use crate::perfdata::{AttrFlag, EventDesc, Reader, Record, Sample};
+pub use crate::profile::SampleSelection;
+use crate::profile::{RecordSink, feed};
 use crate::symbols::{self, Symbolizer};
 use crate::tracefmt::put;
 
@@ -47,36 +47,11 @@ pub struct ScriptOptions {
     pub only: SampleSelection,
 }
 
-/// Which samples are printed. An empty list admits all.
-#[derive(Clone, Debug, Default)]
-pub struct SampleSelection {
-    pub time: Option<TimeWindow>,
-    pub cpus: Option<CpuSet>,
-    pub pids: Vec<i32>,
-    pub tids: Vec<i32>,
-    pub comms: Vec<String>,
-}
-
-impl SampleSelection {
-    #[inline]
-    fn admits(&self, sample: &Sample, tasks: &Tasks) -> bool {
-        let on = |cpus: &CpuSet| sample.cpu.is_some_and(|cpu| cpus.contains(cpu));
-        let named = |comm: &String| tasks.comm(sample.tid) == Some(comm.as_bytes());
-        self.time
-            .as_ref()
-            .is_none_or(|time| time.contains(sample.time))
-            && self.cpus.as_ref().is_none_or(on)
-            && (self.pids.is_empty() || self.pids.contains(&sample.pid))
-            && (self.tids.is_empty() || self.tids.contains(&sample.tid))
-            && (self.comms.is_empty() || self.comms.iter().any(named))
-    }
-}
-
 /// Prints all that `reader` gives. A closed `output` ends it early, and is no error.
 pub fn print(mut reader: Reader, mut output: impl Write, options: &ScriptOptions) -> Result<()> {
-    let mut script = ScriptPrinter::new(&reader, options)?;
-    let read = script.run(&mut reader, &mut output);
-    let written = write(&mut output, &mut script.text).context(WRITE_FAILED);
+    let mut script = ScriptPrinter::new(&reader, &mut output, options)?;
+    let read = feed(&mut reader, &mut script);
+    let written = script.idle().context(WRITE_FAILED);
     if let Err(error) = read.and(written) {
         let kind = error.downcast_ref().map(io::Error::kind);
         return if kind == Some(io::ErrorKind::BrokenPipe) {
@@ -94,26 +69,38 @@ pub fn print(mut reader: Reader, mut output: impl Write, options: &ScriptOptions
 
 const WRITE_FAILED: &str = "cannot write the output";
 
-fn write(output: &mut impl Write, text: &mut Vec<u8>) -> io::Result<()> {
-    let written = output.write_all(text).and_then(|()| output.flush());
-    text.clear();
-    written
-}
-
 struct ScriptPrinter<'a> {
     options: &'a ScriptOptions,
+    output: &'a mut dyn Write,
     styles: EventStyles,
     /// The columns that start the line of a record that is not a sample.
     note_columns: ScriptFields,
-    places: AddressPrinter,
+    addresses: AddressPrinter,
     recent: TaskTextCache,
     clock: TimePrinter,
     /// Whole lines that are not written yet.
     text: Vec<u8>,
 }
 
+impl RecordSink for ScriptPrinter<'_> {
+    #[inline]
+    fn sample(&mut self, sample: &Sample) -> Result<()> {
+        self.whole_lines(|script| script.put_sample(sample))
+    }
+
+    fn side_band(&mut self, record: &Record) -> Result<()> {
+        self.whole_lines(|script| script.put_side_band(record))
+    }
+
+    fn idle(&mut self) -> io::Result<()> {
+        let written = self.output.write_all(&self.text);
+        self.text.clear();
+        written.and_then(|()| self.output.flush())
+    }
+}
+
 impl<'a> ScriptPrinter<'a> {
-    fn new(reader: &Reader, options: &'a ScriptOptions) -> Result<Self> {
+    fn new(reader: &Reader, output: &'a mut dyn Write, options: &'a ScriptOptions) -> Result<Self> {
         let (events, metadata) = (reader.events(), reader.metadata());
         let symbols = Symbolizer::new(options.symbols.clone(), metadata);
         let first = events
@@ -132,9 +119,10 @@ impl<'a> ScriptPrinter<'a> {
         }
         Ok(Self {
             options,
+            output,
             styles: EventStyles::new(events, options)?,
             note_columns: first.and_then(Result::ok).unwrap_or_default(),
-            places: AddressPrinter::new(
+            addresses: AddressPrinter::new(
                 symbols,
                 &metadata.tracing.printk_formats,
                 options.max_stack,
@@ -145,26 +133,28 @@ impl<'a> ScriptPrinter<'a> {
         })
     }
 
-    fn run(&mut self, reader: &mut Reader, output: &mut impl Write) -> Result<()> {
-        while let Some(record) = reader.next_or_flush(|| write(output, &mut self.text))? {
-            let start = self.text.len();
-            match &record {
-                Record::Sample(sample) => self.sample(sample),
-                other => self.side_band(other),
-            }
-            .inspect_err(|_| self.text.truncate(start))?;
-            if self.text.len() >= BATCH {
-                write(output, &mut self.text).context(WRITE_FAILED)?;
-            }
+    /// Keeps what `put` adds to the text only if it succeeds.
+    #[inline]
+    fn whole_lines(&mut self, put: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let start = self.text.len();
+        put(self).inspect_err(|_| self.text.truncate(start))?;
+        if self.text.len() >= BATCH {
+            self.idle().context(WRITE_FAILED)?;
         }
         Ok(())
     }
 
     #[inline]
-    fn sample(&mut self, sample: &Sample) -> Result<()> {
+    fn put_sample(&mut self, sample: &Sample) -> Result<()> {
         let style = self.styles.of(sample.event, sample.desc, self.options)?;
-        let (columns, out, places) = (style.columns, &mut self.text, &mut self.places);
-        if columns.is_empty() || !self.options.only.admits(sample, places.symbols.tasks()) {
+        let (columns, out, addresses) = (style.columns, &mut self.text, &mut self.addresses);
+        let (only, tasks) = (&self.options.only, addresses.symbols.tasks());
+        let named = |comm: &String| tasks.comm(sample.tid) == Some(comm.as_bytes());
+        if columns.is_empty()
+            || !only.is_in_view(sample)
+            || !only.takes_ids(sample)
+            || !(only.comms.is_empty() || only.comms.iter().any(named))
+        {
             return Ok(());
         }
         let who = TaskKey {
@@ -175,11 +165,11 @@ impl<'a> ScriptPrinter<'a> {
             bare_name: style.stacks,
         };
         if self.options.json {
-            json::sample(out, sample, style, who, &mut self.recent, places);
+            json::sample(out, sample, style, who, &mut self.recent, addresses);
             out.push(b'\n');
             return Ok(());
         }
-        let render = |out: &mut _| who.put(out, who.tid, places.symbols.tasks());
+        let render = |out: &mut _| who.put(out, who.tid, addresses.symbols.tasks());
         self.recent.put(out, who, render);
         self.clock.put(out, columns, sample.time)?;
         if columns.has(ScriptField::Period) {
@@ -194,20 +184,20 @@ impl<'a> ScriptPrinter<'a> {
             .as_ref()
             .filter(|_| columns.has(ScriptField::Trace))
         {
-            printer.print(sample.raw, places, out);
+            printer.print(sample.raw, addresses, out);
         }
         if columns.has(ScriptField::Addr) {
-            places.put_data(out, sample, columns);
+            addresses.put_data(out, sample, columns);
         }
         if columns.has(ScriptField::Ip) {
-            places.put_code(out, sample, style);
+            addresses.put_code(out, sample, style);
         }
         out.push(b'\n');
         Ok(())
     }
 
-    fn side_band(&mut self, record: &Record) -> Result<()> {
-        self.places.symbols.observe(record);
+    fn put_side_band(&mut self, record: &Record) -> Result<()> {
+        self.addresses.symbols.observe(record);
         self.recent.forget();
         let Some(note) = SideBandRecord::of(record, self.options) else {
             return Ok(());
@@ -223,7 +213,7 @@ impl<'a> ScriptPrinter<'a> {
             columns: self.note_columns,
             bare_name: false,
         };
-        who.put(out, note.tid, self.places.symbols.tasks());
+        who.put(out, note.tid, self.addresses.symbols.tasks());
         self.clock.put(out, who.columns, note.origin.time)?;
         Ok(writeln!(out, "PERF_RECORD_{}{}", note.kind, note.detail)?)
     }

@@ -9,25 +9,23 @@ use std::fmt::Write;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::ExportOptions;
-use super::stacks::{Frame, Stacks};
+use super::stacks::{FlameFrame, FlameStacks, read_profile};
+use super::{ExportOptions, StackWeight, deliver};
 use crate::perfdata::Reader;
+use crate::profile::Weight;
 use crate::text::printable;
 
-pub fn page(stacks: &Stacks, reader: &Reader, options: &ExportOptions) -> Result<String> {
-    let graphs = stacks.trees.iter().map(|tree| {
-        let rows = tree.walk().map(|(depth, node)| {
-            (
-                node.frame,
-                depth,
-                options.measure.of(node.total),
-                node.total.samples,
-            )
-        });
-        EventGraph {
-            event: &tree.event,
-            rows: rows.collect(),
-        }
+pub fn write(reader: &mut Reader, options: &ExportOptions) -> Result<()> {
+    let page = page(reader, options)?;
+    deliver(options, |out| Ok(out.write_all(page.as_bytes())?))
+}
+
+fn page(reader: &mut Reader, options: &ExportOptions) -> Result<String> {
+    let profile = read_profile(reader, options)?;
+    let stacks = FlameStacks::new(&profile, reader.events(), options);
+    let graphs = stacks.events().map(|(event, paths)| EventGraph {
+        event,
+        rows: boxes(paths, options.measure),
     });
     let title = options
         .title
@@ -52,14 +50,37 @@ pub fn page(stacks: &Stacks, reader: &Reader, options: &ExportOptions) -> Result
 struct PageData<'a> {
     title: &'a str,
     notes: Vec<String>,
-    frames: &'a [Frame],
-    graphs: Vec<EventGraph<'a>>,
+    frames: &'a [FlameFrame],
+    graphs: Vec<EventGraph>,
 }
 
 #[derive(Serialize)]
-struct EventGraph<'a> {
-    event: &'a str,
-    rows: Vec<(usize, usize, u64, u64)>,
+struct EventGraph {
+    event: String,
+    rows: Vec<FlameBox>,
+}
+
+/// Its frame, depth, weight and samples.
+type FlameBox = (usize, usize, u64, u64);
+
+/// The call tree of sorted `paths`: the root first, and each caller before its callees.
+fn boxes(paths: impl Iterator<Item = (Vec<usize>, Weight)>, measure: StackWeight) -> Vec<FlameBox> {
+    let mut boxes: Vec<FlameBox> = Vec::new();
+    // The boxes of the previous path, by depth.
+    let mut open: Vec<usize> = Vec::new();
+    for (path, weight) in paths {
+        for (depth, frame) in std::iter::once(0).chain(path).enumerate() {
+            if open.get(depth).is_none_or(|&index| boxes[index].0 != frame) {
+                open.truncate(depth);
+                open.push(boxes.len());
+                boxes.push((frame, depth, 0, 0));
+            }
+            let (_, _, total, samples) = &mut boxes[open[depth]];
+            *total = total.saturating_add(measure.of(weight));
+            *samples += weight.samples;
+        }
+    }
+    boxes
 }
 
 /// `json` with escapes for all that means something, or is not allowed, in HTML or XML.

@@ -74,7 +74,7 @@ impl CpuTracks {
     }
 
     /// No more is known of one CPU, or of any: events were lost, or the recording is over.
-    pub fn lose_sight(&mut self, trace: &mut PerfettoTrace, of: Option<u32>) {
+    pub fn end_slices(&mut self, trace: &mut PerfettoTrace, of: Option<u32>) {
         let numbers = of.map_or(0..=u32::MAX, |number| number..=number);
         for (&number, cpu) in self.by_number.range_mut(numbers) {
             cpu.go_blank(trace, number);

@@ -1,7 +1,8 @@
 //! What each event becomes on the timeline, worked out when its first sample comes.
 
 use super::perfetto::{
-    ArgumentValue, ContextSwitch, EventArguments, InternedKey, Label, PerfettoTrace, SchedTask,
+    ArgumentValue, ContextSwitch, EventArguments, InternedKey, InternedName, PerfettoTrace,
+    SchedTask,
 };
 use super::threads::SyscallId;
 use crate::perfdata::{EventDesc, Sample};
@@ -25,7 +26,7 @@ pub enum SyscallName {
 }
 
 pub struct TimelineEvent {
-    pub label: Label,
+    pub label: InternedName,
     pub role: TimelineRole,
     format: Option<Format>,
     /// One for each of the format's own fields.

@@ -15,42 +15,34 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use syscalls::Sysno;
 
-use super::ExportOptions;
+use super::{ExportOptions, deliver};
 use crate::perfdata::attr::sample;
 use crate::perfdata::{EventDesc, Lost, LostKind, Reader, Record, Sample};
+use crate::profile::{RecordSink, SampleSelection, feed};
 use crate::symbols::{CodeLocation, Symbolizer};
 use crate::text::printable;
 use cpus::CpuTracks;
 use events::{SyscallName, TimelineEvent, TimelineRole};
 use gaps::LossIntervals;
 use perfetto::{ArgumentValue, EventArguments, PerfettoTrace};
-use threads::{Mark, SyscallId, ThreadTracks};
+use threads::{SyscallId, ThreadEvent, ThreadTracks};
 
 const BATCH_BYTES: usize = 1 << 16;
 /// No architecture numbers its system calls beyond this, so the rest share one name.
 const MAX_CALL: i64 = 4096;
 
-pub fn write(out: &mut dyn Write, reader: &mut Reader, options: &ExportOptions) -> Result<()> {
-    let mut timeline = Timeline::new(reader, options);
-    while let Some(record) = reader.next_record()? {
-        match record {
-            Record::Sample(sample) => timeline.sample(&sample),
-            Record::Lost(lost) => {
-                timeline.lost(&lost, reader.events().get(lost.event.unwrap_or(0)))
-            }
-            other => timeline.side_band(&other),
-        }
-        if timeline.trace.packets.as_bytes().len() >= BATCH_BYTES {
-            out.write_all(timeline.trace.packets.as_bytes())?;
-            timeline.trace.packets.clear();
-        }
-    }
-    timeline.finish();
-    Ok(out.write_all(timeline.trace.packets.as_bytes())?)
+pub fn write(reader: &mut Reader, options: &ExportOptions) -> Result<()> {
+    deliver(options, |out| {
+        let mut timeline = Timeline::new(out, reader, options);
+        feed(reader, &mut timeline)?;
+        timeline.finish();
+        timeline.write_from(0)
+    })
 }
 
 struct Timeline<'a> {
-    options: &'a ExportOptions,
+    out: &'a mut dyn Write,
+    only: SampleSelection,
     trace: PerfettoTrace,
     symbols: Symbolizer,
     events: FxHashMap<usize, TimelineEvent>,
@@ -64,15 +56,36 @@ struct Timeline<'a> {
     is_empty: bool,
 }
 
+impl RecordSink for Timeline<'_> {
+    fn sample(&mut self, sample: &Sample) -> Result<()> {
+        self.add_sample(sample);
+        self.write_from(BATCH_BYTES)
+    }
+
+    /// A thread has samples after its exit record, so its track lasts until its id is used again.
+    fn side_band(&mut self, record: &Record) -> Result<()> {
+        self.symbols.observe(record);
+        if let Record::Fork(task) = record {
+            self.threads.end(&mut self.trace, task.tid);
+        }
+        self.write_from(BATCH_BYTES)
+    }
+
+    fn lost(&mut self, lost: Lost, events: &[EventDesc]) -> Result<()> {
+        self.add_loss(&lost, events.get(lost.event.unwrap_or(0)));
+        self.write_from(BATCH_BYTES)
+    }
+}
+
 impl<'a> Timeline<'a> {
-    fn new(reader: &Reader, options: &'a ExportOptions) -> Self {
-        let taken = reader
-            .events()
-            .iter()
-            .filter(|event| options.takes_event(event));
+    fn new(out: &'a mut dyn Write, reader: &Reader, options: &ExportOptions) -> Self {
+        let only = options.selection();
+        let taken = reader.events().iter().filter(|it| only.takes_event(it));
         let mut formats = taken.filter_map(|event| event.format.as_ref());
+        let raw_spans = !formats.any(|format| format.system == "syscalls");
         Self {
-            options,
+            out,
+            only,
             trace: PerfettoTrace::new(),
             symbols: Symbolizer::new(options.symbols.clone(), reader.metadata()),
             events: FxHashMap::default(),
@@ -80,18 +93,27 @@ impl<'a> Timeline<'a> {
             gaps: LossIntervals::default(),
             threads: ThreadTracks::default(),
             stack: Vec::new(),
-            raw_spans: !formats.any(|format| format.system == "syscalls"),
+            raw_spans,
             native: reader.metadata().arch == std::env::consts::ARCH,
             is_empty: true,
         }
     }
 
-    fn sample(&mut self, sample: &Sample) {
-        if !self.options.takes_time(sample.time) {
+    /// Writes the packets out, if they hold `least` bytes or more.
+    fn write_from(&mut self, least: usize) -> Result<()> {
+        if self.trace.packets.as_bytes().len() >= least {
+            self.out.write_all(self.trace.packets.as_bytes())?;
+            self.trace.packets.clear();
+        }
+        Ok(())
+    }
+
+    fn add_sample(&mut self, sample: &Sample) {
+        if !self.only.takes_time(sample.time) {
             return;
         }
         self.gaps.saw(sample.cpu, sample.time);
-        if !self.options.takes_event(sample.desc) {
+        if !self.only.takes_event(sample.desc) {
             return;
         }
         self.is_empty = false;
@@ -132,7 +154,7 @@ impl<'a> Timeline<'a> {
                 ArgumentValue::Text(&describe(&self.stack, symbols)),
             );
         }
-        let mark = Mark {
+        let mark = ThreadEvent {
             time: sample.time,
             label: event.label,
             arguments,
@@ -150,9 +172,9 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    fn lost(&mut self, lost: &Lost, event: Option<&EventDesc>) {
+    fn add_loss(&mut self, lost: &Lost, event: Option<&EventDesc>) {
         let is_new = matches!(lost.kind, LostKind::Records | LostKind::Samples);
-        if !is_new || lost.count == 0 || !self.options.takes_time(lost.origin.time) {
+        if !is_new || lost.count == 0 || !self.only.takes_time(lost.origin.time) {
             return;
         }
         let mut arguments = EventArguments::default();
@@ -166,22 +188,14 @@ impl<'a> Timeline<'a> {
         self.threads.losses += 1;
         let has_cpu = event.is_some_and(|event| event.attr.sample_type & sample::CPU != 0);
         let cpu = has_cpu.then_some(lost.origin.cpu);
-        self.cpus.lose_sight(&mut self.trace, cpu);
+        self.cpus.end_slices(&mut self.trace, cpu);
         self.gaps
             .mark(&mut self.trace, cpu, &lost.origin, &arguments);
     }
 
-    /// A thread has samples after its exit record, so its track lasts until its id is used again.
-    fn side_band(&mut self, record: &Record) {
-        self.symbols.observe(record);
-        if let Record::Fork(task) = record {
-            self.threads.end(&mut self.trace, task.tid);
-        }
-    }
-
     fn finish(&mut self) {
         self.threads.finish(&mut self.trace);
-        self.cpus.lose_sight(&mut self.trace, None);
+        self.cpus.end_slices(&mut self.trace, None);
         if self.is_empty {
             log::warn!("the timeline has no samples");
         }

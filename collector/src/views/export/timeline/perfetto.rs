@@ -73,7 +73,7 @@ pub struct TrackId(u64);
 
 /// The name of a span or an instant, which the trace holds once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Label(u64);
+pub struct InternedName(u64);
 
 /// The name of an argument, which the trace holds once.
 #[derive(Clone, Copy)]
@@ -152,8 +152,8 @@ impl PerfettoTrace {
         });
     }
 
-    pub fn label(&mut self, name: &str) -> Label {
-        Label(self.intern(interned::EVENT_NAMES, name))
+    pub fn label(&mut self, name: &str) -> InternedName {
+        InternedName(self.intern(interned::EVENT_NAMES, name))
     }
 
     pub fn key(&mut self, name: &str) -> InternedKey {
@@ -223,7 +223,7 @@ impl PerfettoTrace {
         time: u64,
         track: TrackId,
         phase: Phase,
-        label: Label,
+        label: InternedName,
         arguments: &EventArguments,
     ) {
         self.packet(|body| {

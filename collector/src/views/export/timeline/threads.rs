@@ -2,23 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use super::perfetto::{ArgumentValue, EventArguments, Label, PerfettoTrace, Phase, TrackId};
+use super::perfetto::{ArgumentValue, EventArguments, InternedName, PerfettoTrace, Phase, TrackId};
 
 /// Which system call an entry or an exit is of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SyscallId(pub Label);
+pub struct SyscallId(pub InternedName);
 
 /// One sample, ready to be written.
-pub struct Mark {
+pub struct ThreadEvent {
     pub time: u64,
     /// The name of its event.
-    pub label: Label,
+    pub label: InternedName,
     pub arguments: EventArguments,
 }
 
 struct OpenSyscall {
     call: SyscallId,
-    mark: Mark,
+    mark: ThreadEvent,
     /// [`ThreadTracks::losses`] at the time.
     losses: u64,
 }
@@ -68,13 +68,19 @@ impl ThreadTracks {
         trace.describe_thread(thread.track, thread.pid, tid, name);
     }
 
-    pub fn instant(&mut self, trace: &mut PerfettoTrace, tid: i32, mark: &Mark) {
+    pub fn instant(&mut self, trace: &mut PerfettoTrace, tid: i32, mark: &ThreadEvent) {
         if let Some(thread) = self.by_tid.get(&tid) {
             mark.write(trace, thread.track);
         }
     }
 
-    pub fn enter(&mut self, trace: &mut PerfettoTrace, tid: i32, call: SyscallId, mark: Mark) {
+    pub fn enter(
+        &mut self,
+        trace: &mut PerfettoTrace,
+        tid: i32,
+        call: SyscallId,
+        mark: ThreadEvent,
+    ) {
         if let Some(thread) = self.by_tid.get_mut(&tid) {
             thread.abandon(trace);
             thread.entry = Some(OpenSyscall {
@@ -86,7 +92,13 @@ impl ThreadTracks {
     }
 
     /// An exit makes a span with its entry, and is an instant without one.
-    pub fn exit(&mut self, trace: &mut PerfettoTrace, tid: i32, call: SyscallId, mut mark: Mark) {
+    pub fn exit(
+        &mut self,
+        trace: &mut PerfettoTrace,
+        tid: i32,
+        call: SyscallId,
+        mut mark: ThreadEvent,
+    ) {
         let Some(thread) = self.by_tid.get_mut(&tid) else {
             return;
         };
@@ -137,7 +149,7 @@ impl ThreadTrack {
     }
 }
 
-impl Mark {
+impl ThreadEvent {
     fn write(&self, trace: &mut PerfettoTrace, track: TrackId) {
         trace.event(
             self.time,

@@ -15,7 +15,7 @@ pub struct AddressPrinter {
 
 /// A place in the code, as one line of a stack or one element of a JSON array shows it.
 #[derive(Clone, Copy)]
-pub struct Frame<'a> {
+pub struct PrintedFrame<'a> {
     pub at: CodeLocation,
     /// The function and the offset into it. For an inlined call, into the one that holds it.
     pub function: Option<(&'a str, u64)>,
@@ -45,7 +45,12 @@ impl AddressPrinter {
     }
 
     /// Visits the frames of the stack, leaf first, or the sample's own address if none is shown.
-    pub fn frames(&mut self, sample: &Sample, style: &EventStyle, mut visit: impl FnMut(Frame)) {
+    pub fn frames(
+        &mut self,
+        sample: &Sample,
+        style: &EventStyle,
+        mut visit: impl FnMut(PrintedFrame),
+    ) {
         self.stack.clear();
         if style.stacks {
             self.symbols.stack(sample, &mut self.stack);
@@ -64,7 +69,7 @@ impl AddressPrinter {
                 (inline, frame.function, sources)
             {
                 for call in calls {
-                    visit(Frame {
+                    visit(PrintedFrame {
                         function: call.function.as_deref().map(|name| (name, offset)),
                         source: Some(call),
                         inlined: true,
@@ -121,9 +126,9 @@ impl AddressPrinter {
     }
 }
 
-fn frame(symbols: &Symbolizer, at: CodeLocation) -> Frame<'_> {
+fn frame(symbols: &Symbolizer, at: CodeLocation) -> PrintedFrame<'_> {
     let symbol = at.symbol.map(|id| symbols.symbol(id));
-    Frame {
+    PrintedFrame {
         at,
         function: symbol.map(|symbol| (symbol.name, at.address.wrapping_sub(symbol.start))),
         module: symbols.module(at.module).path(),
@@ -138,7 +143,7 @@ fn address(out: &mut Vec<u8>, value: u64) {
     put::align_right(out, start, 16);
 }
 
-impl Frame<'_> {
+impl PrintedFrame<'_> {
     fn put_names(&self, out: &mut Vec<u8>, columns: ScriptFields) {
         if columns.has(ScriptField::Sym) {
             out.push(b' ');

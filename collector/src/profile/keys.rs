@@ -1,4 +1,4 @@
-//! The keys of `--sort`, and the values that rows have under them.
+//! The keys of `--sort`, and the values that samples and frames have under them.
 
 use std::fmt;
 use std::str::FromStr;
@@ -73,7 +73,7 @@ impl FromStr for SortKey {
 
 /// A value under one key.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Cell {
+pub enum KeyValue {
     /// The sample does not say, or its event has no such field.
     Absent,
     Number(i128),
@@ -89,15 +89,15 @@ pub enum Cell {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Function {
-    pub name: Name,
+    pub name: FunctionName,
     pub kernel: bool,
     pub inlined: bool,
     /// Its module and address, which tell apart functions of one name.
-    pub place: (usize, u64),
+    pub start: (usize, u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Name {
+pub enum FunctionName {
     Unknown(u64),
     Known(String),
 }
@@ -106,15 +106,15 @@ impl Function {
     /// The function as a call graph shows it.
     pub fn frame(&self) -> String {
         match &self.name {
-            Name::Unknown(0) => "0".into(),
-            Name::Unknown(address) => format!("{address:#x}"),
-            Name::Known(name) if self.inlined => format!("{name} (inlined)"),
-            Name::Known(name) => name.clone(),
+            FunctionName::Unknown(0) => "0".into(),
+            FunctionName::Unknown(address) => format!("{address:#x}"),
+            FunctionName::Known(name) if self.inlined => format!("{name} (inlined)"),
+            FunctionName::Known(name) => name.clone(),
         }
     }
 }
 
-impl fmt::Display for Cell {
+impl fmt::Display for KeyValue {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Absent => f.write_str("-"),
@@ -126,8 +126,8 @@ impl fmt::Display for Cell {
             Self::Function(function) => {
                 let level = if function.kernel { 'k' } else { '.' };
                 match function.name {
-                    Name::Unknown(address) => write!(f, "[{level}] {address:#018x}"),
-                    Name::Known(_) => write!(f, "[{level}] {}", function.frame()),
+                    FunctionName::Unknown(address) => write!(f, "[{level}] {address:#018x}"),
+                    FunctionName::Known(_) => write!(f, "[{level}] {}", function.frame()),
                 }
             }
         }
@@ -135,60 +135,62 @@ impl fmt::Display for Cell {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct CellId(pub u32);
+pub struct KeyValueId(pub u32);
 
 /// Every distinct value, once.
 #[derive(Default)]
-pub struct Cells {
-    values: Vec<Cell>,
-    ids: FxHashMap<Cell, CellId>,
+pub struct KeyValues {
+    values: Vec<KeyValue>,
+    ids: FxHashMap<KeyValue, KeyValueId>,
     /// Finds a text by its bytes, without making a string of them.
-    texts: FxHashMap<Box<[u8]>, CellId>,
+    texts: FxHashMap<Box<[u8]>, KeyValueId>,
 }
 
-impl Cells {
-    pub fn intern(&mut self, cell: Cell) -> CellId {
-        *self.ids.entry(cell).or_insert_with_key(|cell| {
-            self.values.push(cell.clone());
-            CellId(self.values.len() as u32 - 1)
+impl KeyValues {
+    pub fn intern(&mut self, value: KeyValue) -> KeyValueId {
+        *self.ids.entry(value).or_insert_with_key(|value| {
+            self.values.push(value.clone());
+            KeyValueId(self.values.len() as u32 - 1)
         })
     }
 
-    pub fn text(&mut self, bytes: &[u8]) -> CellId {
+    pub fn text(&mut self, bytes: &[u8]) -> KeyValueId {
         if let Some(&id) = self.texts.get(bytes) {
             return id;
         }
-        let id = CellId(self.values.len() as u32);
-        self.values.push(Cell::Text(printable(bytes).into_owned()));
+        let id = KeyValueId(self.values.len() as u32);
+        self.values
+            .push(KeyValue::Text(printable(bytes).into_owned()));
         self.texts.insert(bytes.into(), id);
         id
     }
 
     /// The task `id`. It has one row whatever it was called, under the last name that it had.
-    pub fn task(&mut self, id: i32, name: Option<&[u8]>) -> CellId {
+    pub fn task(&mut self, id: i32, name: Option<&[u8]>) -> KeyValueId {
         let comm = String::new();
-        let cell = self.intern(Cell::Task { id, comm });
-        if let (Cell::Task { comm, .. }, Some(name)) = (&mut self.values[cell.0 as usize], name)
+        let value = self.intern(KeyValue::Task { id, comm });
+        if let (KeyValue::Task { comm, .. }, Some(name)) =
+            (&mut self.values[value.0 as usize], name)
             && comm.as_bytes() != name
         {
             *comm = printable(name).into_owned();
         }
-        cell
+        value
     }
 
     /// A function's name as a call graph shows it.
-    pub fn frame(&self, id: CellId) -> String {
+    pub fn frame(&self, id: KeyValueId) -> String {
         match &self[id] {
-            Cell::Function(function) => function.frame(),
+            KeyValue::Function(function) => function.frame(),
             other => other.to_string(),
         }
     }
 }
 
-impl std::ops::Index<CellId> for Cells {
-    type Output = Cell;
+impl std::ops::Index<KeyValueId> for KeyValues {
+    type Output = KeyValue;
 
-    fn index(&self, id: CellId) -> &Cell {
+    fn index(&self, id: KeyValueId) -> &KeyValue {
         &self.values[id.0 as usize]
     }
 }

@@ -1,0 +1,142 @@
+//! Frames: the functions that an address is in. Addresses that a view cannot tell apart share one.
+
+use rustc_hash::FxHashMap;
+
+use crate::symbols::{CodeLocation, ModuleId, SourceFrame, SymbolId, Symbolizer};
+
+/// What tells two frames apart. The coarser it is, the fewer distinct stacks there are to keep.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FrameDetail {
+    #[default]
+    Function,
+    /// The source line, or the address where that is not known.
+    Line,
+    Address,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    /// It gives the file and the build id.
+    pub module: ModuleId,
+    /// For an inlined call, the function that holds it.
+    pub symbol: Option<SymbolId>,
+    pub kernel: bool,
+    /// [`CodeLocation::address`] and [`CodeLocation::offset`], unless it stands for many addresses.
+    pub address: Option<(u64, u64)>,
+    /// The function of an inlined call, and with [`FrameDetail::Line`] any frame's file and line.
+    pub source: Option<Box<SourceFrame>>,
+}
+
+impl Frame {
+    /// The function's name, if this is an inlined call.
+    pub fn inlined(&self) -> Option<&str> {
+        self.source.as_ref()?.function.as_deref()
+    }
+
+    pub fn name<'a>(&'a self, symbols: &'a Symbolizer) -> Option<&'a str> {
+        (self.inlined()).or_else(|| Some(symbols.symbol(self.symbol?).name))
+    }
+}
+
+/// An index into [`super::Profile::frames`].
+pub type FrameId = u32;
+
+/// Every distinct frame, once.
+#[derive(Default)]
+pub struct FrameTable {
+    detail: FrameDetail,
+    merge_unnamed: bool,
+    pub list: Vec<Frame>,
+    ids: FxHashMap<Frame, FrameId>,
+    /// By module, address or symbol, and flags.
+    by_location: FxHashMap<(ModuleId, u64, u8), Box<[FrameId]>>,
+}
+
+impl FrameTable {
+    pub fn new(detail: FrameDetail, merge_unnamed: bool) -> Self {
+        Self {
+            detail,
+            merge_unnamed,
+            ..Self::default()
+        }
+    }
+
+    /// Appends the frame of `at`. With `inline`, those of the calls inlined there come before it.
+    #[inline]
+    pub fn push(
+        &mut self,
+        out: &mut Vec<FrameId>,
+        at: CodeLocation,
+        inline: bool,
+        symbols: &mut Symbolizer,
+    ) {
+        let with_source = inline || self.detail == FrameDetail::Line;
+        if !with_source && self.detail == FrameDetail::Address {
+            return out.push(self.intern(self.frame(at, None, None)));
+        }
+        let by_address = with_source || self.has_address(at, false);
+        let place = match by_address {
+            true => at.address,
+            false => at.symbol.map_or(u64::MAX, |id| id.index() as u64),
+        };
+        let flags = [at.kernel, inline, by_address, with_source && at.after_call];
+        let flags = (flags.into_iter()).fold(0, |bits, flag| bits << 1 | u8::from(flag));
+        if let Some(known) = self.by_location.get(&(at.module, place, flags)) {
+            return out.extend(known.iter().copied());
+        }
+        let source = with_source.then(|| symbols.inlined(at));
+        let source = source.as_deref().unwrap_or_default();
+        let (calls, own) = match source.split_last() {
+            Some((outermost, calls)) if inline => (calls, Some(outermost)),
+            _ => (&[][..], source.first()),
+        };
+        let calls = (calls.iter()).filter_map(|it| Some((Some(it.function.clone()?), Some(it))));
+        let ids: Box<[FrameId]> = (calls.chain([(None, own)]))
+            .map(|(function, source)| self.intern(self.frame(at, function, source)))
+            .collect();
+        out.extend(&ids);
+        self.by_location.insert((at.module, place, flags), ids);
+    }
+
+    /// The frame of a kernel address that has not been looked up.
+    pub fn deferred(&mut self, ip: u64) -> FrameId {
+        self.intern(Frame {
+            address: Some((ip, ip)),
+            ..self.frame(CodeLocation::unknown(ip, true), None, None)
+        })
+    }
+
+    #[inline]
+    fn has_address(&self, at: CodeLocation, has_line: bool) -> bool {
+        match (at.symbol, self.detail) {
+            (None, _) => !self.merge_unnamed,
+            (_, FrameDetail::Function) => false,
+            (_, FrameDetail::Line) => !has_line,
+            (_, FrameDetail::Address) => true,
+        }
+    }
+
+    fn frame(&self, at: CodeLocation, inlined: Option<String>, of: Option<&SourceFrame>) -> Frame {
+        let of = of.filter(|_| self.detail == FrameDetail::Line);
+        let source = SourceFrame {
+            function: inlined,
+            file: of.and_then(|of| of.file.clone()),
+            line: of.and_then(|of| of.line),
+        };
+        let has_line = source.file.is_some() && source.line.is_some();
+        Frame {
+            module: at.module,
+            symbol: at.symbol,
+            kernel: at.kernel,
+            address: (self.has_address(at, has_line)).then_some((at.address, at.offset)),
+            source: (source.function.is_some() || source.file.is_some()).then(|| source.into()),
+        }
+    }
+
+    fn intern(&mut self, frame: Frame) -> FrameId {
+        *self.ids.entry(frame).or_insert_with_key(|frame| {
+            self.list.push(frame.clone());
+            self.list.len() as FrameId - 1
+        })
+    }
+}

@@ -1,0 +1,289 @@
+//! Sums samples by stack, so that memory does not follow their number.
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::events::has_stacks;
+use super::frames::{Frame, FrameDetail, FrameId, FrameTable};
+use super::keys::{KeyValueId, KeyValues, SortKey};
+use super::labels::{LabelReader, TracePrinter};
+use super::records::{RecordSink, SampleSelection, admits, feed};
+use crate::perfdata::{CpuMode, Metadata, Reader, Record, Sample};
+use crate::symbols::{AddressCache, CodeLocation, SymbolOptions, Symbolizer};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Weight {
+    pub period: u64,
+    pub samples: u64,
+}
+
+impl std::ops::AddAssign for Weight {
+    fn add_assign(&mut self, other: Self) {
+        self.period = self.period.saturating_add(other.period);
+        self.samples += other.samples;
+    }
+}
+
+pub fn percent(part: u64, whole: u64) -> f64 {
+    match whole {
+        0 => 0.0,
+        _ => 100.0 * part as f64 / whole as f64,
+    }
+}
+
+/// What a view needs to know of each sample. The profile pays for nothing else.
+#[derive(Clone, Debug, Default)]
+pub struct ProfileOptions {
+    /// The samples of tasks that it leaves out still count in the totals.
+    pub only: SampleSelection,
+    /// Samples in no known function do not count.
+    pub hide_unresolved: bool,
+    /// The keys that tell samples apart beside their code. None is [`SortKey::is_of_code`].
+    pub labels: Vec<SortKey>,
+    /// Whether the frame of the sample's own address is kept.
+    pub leaf: bool,
+    /// A leaf in the kernel's image or modules keeps its address and is not looked up.
+    pub defer_kernel: bool,
+    pub stacks: StacksKept,
+    pub max_stack: Option<usize>,
+    /// By default only unwound stacks show inlined calls, as in perf.
+    pub inline: Option<bool>,
+    pub detail: FrameDetail,
+    /// A module's code without a symbol is one frame, and calls within that are left out.
+    pub merge_unnamed: bool,
+    pub symbols: SymbolOptions,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum StacksKept {
+    #[default]
+    None,
+    /// Those of the events that record call chains or user stacks.
+    Recorded,
+    /// Also, for other events, the sample's own address as its stack.
+    All,
+}
+
+/// Samples that differ in nothing that [`ProfileOptions`] asks for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stack<'a> {
+    pub event: usize,
+    labels: &'a [u32],
+    pub leaf: Option<FrameId>,
+    /// Innermost first.
+    pub frames: &'a [FrameId],
+    pub weight: Weight,
+}
+
+impl Stack<'_> {
+    /// The values of [`ProfileOptions::labels`].
+    pub fn labels(&self) -> impl Iterator<Item = KeyValueId> {
+        self.labels.iter().copied().map(KeyValueId)
+    }
+}
+
+#[derive(Default)]
+struct EventState {
+    /// Filled at the first sample: a wildcard's recording has many events with none.
+    labels: Vec<LabelReader>,
+    /// Neither its call chains nor its fields are kept, so a [`FlatKey`] decides the stack.
+    flat: bool,
+    total: Weight,
+}
+
+/// A sample's address, event, pid, tid, CPU and mode.
+type FlatKey = (u64, usize, i32, i32, Option<u32>, CpuMode);
+
+pub struct Profile {
+    options: ProfileOptions,
+    pub symbols: Symbolizer,
+    pub values: KeyValues,
+    frames: FrameTable,
+    trace: TracePrinter,
+    events: Vec<EventState>,
+    /// The index in `weights`, by the event, the labels, the leaf and the frames.
+    stacks: FxHashMap<Box<[u32]>, usize>,
+    weights: Vec<Weight>,
+    recent: AddressCache<FlatKey, usize, 4096>,
+    /// Whether the thread and the CPU may decide a sample's stack.
+    by_thread: bool,
+    /// Whether any stack that was kept had a second frame.
+    pub has_callers: bool,
+    /// Scratch space for one sample.
+    key: Vec<u32>,
+    locations: Vec<CodeLocation>,
+}
+
+impl RecordSink for Profile {
+    #[inline]
+    fn sample(&mut self, sample: &Sample) -> Result<()> {
+        if !self.options.only.is_in_view(sample)
+            || self.options.hide_unresolved && self.symbols.sample(sample).symbol.is_none()
+        {
+            return Ok(());
+        }
+        let weight = Weight {
+            period: sample.period,
+            samples: 1,
+        };
+        let event = self.event(sample);
+        event.total += weight;
+        let key = event.flat.then(|| self.flat_key(sample));
+        if let Some(stack) = key.and_then(|key| self.recent.get(&key)) {
+            self.weights[stack] += weight;
+        } else if let Some(stack) = self.stack_of(sample) {
+            self.weights[stack] += weight;
+            if let Some(key) = key {
+                self.recent.insert(key, stack);
+            }
+        }
+        Ok(())
+    }
+
+    fn side_band(&mut self, record: &Record) -> Result<()> {
+        self.symbols.observe(record);
+        self.recent.invalidate();
+        Ok(())
+    }
+}
+
+impl Profile {
+    pub fn new(options: ProfileOptions, metadata: &Metadata) -> Self {
+        let SampleSelection { tids, comms, .. } = &options.only;
+        Self {
+            symbols: Symbolizer::new(options.symbols.clone(), metadata),
+            values: KeyValues::default(),
+            frames: FrameTable::new(options.detail, options.merge_unnamed),
+            trace: TracePrinter::new(&metadata.tracing.printk_formats),
+            events: Vec::new(),
+            stacks: FxHashMap::default(),
+            weights: Vec::new(),
+            recent: AddressCache::default(),
+            by_thread: !(options.labels.is_empty() && tids.is_empty() && comms.is_empty()),
+            has_callers: false,
+            key: Vec::new(),
+            locations: Vec::new(),
+            options,
+        }
+    }
+
+    /// Of the whole recording.
+    pub fn read(reader: &mut Reader, options: ProfileOptions) -> Result<Self> {
+        let mut profile = Self::new(options, reader.metadata());
+        feed(reader, &mut profile)?;
+        Ok(profile)
+    }
+
+    /// The stacks so far, in the order of their first samples.
+    pub fn stacks(&self) -> Vec<Stack<'_>> {
+        let mut stacks = vec![Stack::default(); self.weights.len()];
+        for (key, &index) in &self.stacks {
+            let (labels, code) = key[1..].split_at(self.options.labels.len());
+            let (leaf, frames) = code.split_at(self.options.leaf.into());
+            stacks[index] = Stack {
+                event: key[0] as usize,
+                labels,
+                leaf: leaf.first().copied(),
+                frames,
+                weight: self.weights[index],
+            };
+        }
+        stacks
+    }
+
+    /// In the order in which they were first seen.
+    pub fn frames(&self) -> &[Frame] {
+        &self.frames.list
+    }
+
+    pub fn total(&self, event: usize) -> Weight {
+        (self.events.get(event)).map_or_else(Weight::default, |event| event.total)
+    }
+
+    /// Whether no sample has counted.
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    /// Whether `key` is a label that `event` has no value for.
+    pub fn lacks(&self, event: usize, key: &SortKey) -> bool {
+        let readers = self.events.get(event).into_iter().flat_map(|it| &it.labels);
+        let mut labels = self.options.labels.iter().zip(readers);
+        labels.any(|(label, reader)| label == key && matches!(reader, LabelReader::Absent))
+    }
+
+    #[inline]
+    fn event(&mut self, sample: &Sample) -> &mut EventState {
+        if self.events.len() <= sample.event {
+            (self.events).resize_with(sample.event + 1, EventState::default);
+        }
+        let event = &mut self.events[sample.event];
+        if event.total.samples == 0 {
+            let keys = self.options.labels.iter();
+            event.labels = keys.map(|key| LabelReader::new(key, sample.desc)).collect();
+            event.flat = !(self.options.stacks != StacksKept::None && has_stacks(sample.desc)
+                || event.labels.iter().any(LabelReader::reads_fields));
+        }
+        event
+    }
+
+    #[inline]
+    fn flat_key(&self, sample: &Sample) -> FlatKey {
+        let (tid, cpu) = match self.by_thread {
+            true => (sample.tid, sample.cpu),
+            false => (0, None),
+        };
+        (sample.ip, sample.event, sample.pid, tid, cpu, sample.mode)
+    }
+
+    /// The stack that `sample` belongs to, unless its task is left out.
+    fn stack_of(&mut self, sample: &Sample) -> Option<usize> {
+        let (only, symbols) = (&self.options.only, &mut self.symbols);
+        if !only.takes_ids(sample)
+            || !only.comms.is_empty() && !admits(&only.comms, &*symbols.tasks().name(sample.tid))
+        {
+            return None;
+        }
+        self.key.clear();
+        self.key.push(sample.event as u32);
+        for label in &self.events[sample.event].labels {
+            let value = label.read(sample, symbols, &mut self.trace, &mut self.values);
+            self.key.push(value.0);
+        }
+        self.push_frames(sample);
+        self.stacks.get(&self.key[..]).copied().or_else(|| {
+            let stack = self.weights.len();
+            self.weights.push(Weight::default());
+            self.stacks.insert(self.key[..].into(), stack);
+            Some(stack)
+        })
+    }
+
+    fn push_frames(&mut self, sample: &Sample) {
+        let (options, symbols, key) = (&self.options, &mut self.symbols, &mut self.key);
+        if options.leaf {
+            let deferred = options.defer_kernel
+                && sample.mode == CpuMode::Kernel
+                && symbols.tasks().ksymbols().find(sample.ip).is_none();
+            match deferred {
+                true => key.push(self.frames.deferred(sample.ip)),
+                false => (self.frames).push(key, symbols.sample(sample), false, symbols),
+            }
+        }
+        match options.stacks {
+            StacksKept::None => return,
+            StacksKept::Recorded if !has_stacks(sample.desc) => return,
+            _ => symbols.stack(sample, &mut self.locations),
+        }
+        self.has_callers |= self.locations.len() > 1;
+        if options.merge_unnamed {
+            (self.locations)
+                .dedup_by(|a, b| a.module == b.module && a.symbol.or(b.symbol).is_none());
+        }
+        let inline = options.inline.unwrap_or(!sample.stack.is_empty());
+        let depth = options.max_stack.unwrap_or(usize::MAX);
+        for &at in self.locations.iter().take(depth) {
+            self.frames.push(key, at, inline, symbols);
+        }
+    }
+}

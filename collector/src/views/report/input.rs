@@ -1,0 +1,143 @@
+//! The profile that a report asks for, and its frames as values under the sort keys.
+
+use super::ReportOptions;
+use super::graph::{GraphKind, StackOrder};
+use crate::profile::{
+    FrameDetail, FrameId, Function, FunctionName, KeyValue, KeyValueId, Profile, ProfileOptions,
+    SampleSelection, SortKey, Stack, StacksKept, admits,
+};
+
+fn shows_source(keys: &[SortKey]) -> bool {
+    keys.contains(&SortKey::SrcLine) || keys.contains(&SortKey::SrcFile)
+}
+
+pub fn profile_options(keys: &[SortKey], stacks: bool, options: &ReportOptions) -> ProfileOptions {
+    let only = options.only.clone();
+    let restricted = !(only.dsos.is_empty() && only.symbols.is_empty());
+    ProfileOptions {
+        only: SampleSelection {
+            events: Vec::new(),
+            time: options.time.clone(),
+            cpus: options.cpus.clone(),
+            pids: only.pids,
+            tids: only.tids,
+            comms: only.comms,
+        },
+        hide_unresolved: options.hide_unresolved,
+        labels: keys.iter().filter(|k| !k.is_of_code()).cloned().collect(),
+        leaf: restricted || keys.iter().any(SortKey::is_of_code),
+        stacks: match stacks && (!options.no_children || options.graph.shape != GraphKind::None) {
+            true => StacksKept::Recorded,
+            false => StacksKept::None,
+        },
+        max_stack: options.max_stack,
+        inline: options.inline,
+        detail: match shows_source(keys) {
+            true => FrameDetail::Line,
+            false => FrameDetail::Function,
+        },
+        symbols: options.symbols.clone(),
+        ..ProfileOptions::default()
+    }
+}
+
+/// A frame's values under the sort keys of code.
+pub struct FrameValues {
+    function: KeyValueId,
+    dso: KeyValueId,
+    line: KeyValueId,
+    file: KeyValueId,
+    /// Whether `--dsos` and `--symbols` admit it.
+    pub admitted: bool,
+}
+
+impl FrameValues {
+    fn new(profile: &mut Profile, id: usize, with_source: bool, options: &ReportOptions) -> Self {
+        let (frame, symbols) = (profile.frames()[id].clone(), &profile.symbols);
+        let module = symbols.module(frame.module);
+        let symbol = frame.symbol.map(|id| symbols.symbol(id));
+        let (name, inlined) = (frame.name(symbols), frame.inlined().is_some());
+        let (address, offset) = frame.address.unwrap_or_default();
+        // The copies of an inlined function are one function, wherever they are.
+        let start = symbol.filter(|_| !inlined).map_or(0, |symbol| symbol.start);
+        let function = Function {
+            name: name.map_or(FunctionName::Unknown(offset), |name| {
+                FunctionName::Known(name.into())
+            }),
+            kernel: frame.kernel,
+            inlined,
+            start: (frame.module.index(), start),
+        };
+        let source = frame.source.as_deref();
+        let file = source.and_then(|source| source.file.as_deref()?.rsplit('/').next());
+        let line = match (file.zip(source.and_then(|source| source.line)), symbol) {
+            _ if !with_source => String::new(),
+            (Some((file, line)), _) => format!("{file}:{line}"),
+            (None, Some(symbol)) => format!("{}+{}", symbol.name, address - symbol.start),
+            (None, None) => format!("{}[{offset:x}]", module.name()),
+        };
+        let (only, values) = (&options.only, &mut profile.values);
+        Self {
+            function: values.intern(KeyValue::Function(function)),
+            dso: values.text(module.name().as_bytes()),
+            line: values.text(line.as_bytes()),
+            file: values.text(file.unwrap_or_default().as_bytes()),
+            admitted: (admits(&only.dsos, module.name()) || admits(&only.dsos, module.path()))
+                && admits(&only.symbols, name.unwrap_or_default()),
+        }
+    }
+
+    pub fn get(&self, key: &SortKey) -> Option<KeyValueId> {
+        match key {
+            SortKey::Dso => Some(self.dso),
+            SortKey::Symbol => Some(self.function),
+            SortKey::SrcLine => Some(self.line),
+            SortKey::SrcFile => Some(self.file),
+            _ => None,
+        }
+    }
+}
+
+/// A stack, and its functions in the order that the graph is drawn.
+pub type DrawnStack<'a> = (Stack<'a>, Box<[KeyValueId]>);
+
+/// What the tables are made from.
+pub struct ReportInput<'a> {
+    pub profile: &'a Profile,
+    pub keys: Vec<SortKey>,
+    /// Whether a function is also charged with what it called.
+    pub children: bool,
+    pub order: StackOrder,
+    /// By [`FrameId`].
+    pub frames: Vec<FrameValues>,
+    pub stacks: Vec<DrawnStack<'a>>,
+}
+
+impl<'a> ReportInput<'a> {
+    pub fn new(
+        profile: &'a mut Profile,
+        keys: Vec<SortKey>,
+        children: bool,
+        options: &ReportOptions,
+    ) -> Self {
+        let frames: Vec<_> = (0..profile.frames().len())
+            .map(|id| FrameValues::new(profile, id, shows_source(&keys), options))
+            .collect();
+        let order = options.graph.order.unwrap_or(match children {
+            true => StackOrder::Caller,
+            false => StackOrder::Callee,
+        });
+        let draw = |stack: Stack<'a>| {
+            let function = |id: FrameId| frames[id as usize].function;
+            (stack, order.of(stack.frames).map(function).collect())
+        };
+        Self {
+            profile,
+            stacks: profile.stacks().into_iter().map(draw).collect(),
+            keys,
+            children,
+            order,
+            frames,
+        }
+    }
+}
