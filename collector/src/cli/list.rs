@@ -9,6 +9,7 @@ use clap::Args;
 use super::Usage;
 use crate::host::HostRoots;
 use crate::plan::scope::Scope;
+use crate::resolve::listing;
 use crate::spec::rule::RuleText;
 use crate::views::list;
 
@@ -52,7 +53,7 @@ pub fn run(args: ListArgs) -> Result<ExitCode> {
         ..RuleText::default()
     };
     let request = rule.parse().map_err(Usage::from)?;
-    let entries = list::select(request, args.patterns.is_empty(), &args.roots, &scope)?;
+    let entries = listing::select(request, args.patterns.is_empty(), &args.roots, &scope)?;
     if args.json {
         super::print_line(list::json(&entries, args.fields))?;
     } else if !entries.is_empty() {

@@ -70,10 +70,10 @@ impl BinaryArchiver {
         BuildIdCacheWriter::open(&cache.dir, cache.budget.map_or(ALLOWANCE, left)).map(Self)
     }
 
-    /// Copies `keepsake`, unless the cache has it. A failure is a warning.
-    pub fn keep(&mut self, keepsake: &CacheableCode) {
-        let (path, id) = keepsake.name();
-        let kept = match keepsake {
+    /// Copies `code`, unless the cache has it. A failure is a warning.
+    pub fn keep(&mut self, code: &CacheableCode) {
+        let (path, id) = code.name();
+        let kept = match code {
             CacheableCode::File(binary) => self
                 .copy(binary, &binary.file, CachedFileKind::Elf)
                 .and_then(|()| {

@@ -41,10 +41,10 @@ pub struct FileCode {
 }
 
 impl FileCode {
-    /// Reads the file at `route`, which its users know as `path`. Its debug file may be on this
+    /// Reads the file at `open_path`, which its users know as `path`. Its debug file may be on this
     /// machine, or under one of `roots`.
-    pub fn read(route: &Path, path: &Path, roots: &[PathBuf]) -> Result<Self> {
-        let binary = Elf::open(route)?;
+    pub fn read(open_path: &Path, path: &Path, roots: &[PathBuf]) -> Result<Self> {
+        let binary = Elf::open(open_path)?;
         let mut code = Self::default();
         let mut trees = roots.iter().cloned().map(Some).chain([None]);
         let debug = trees.find_map(|symfs| {

@@ -20,15 +20,15 @@ use crate::perfdata::{BuildId, Mapping};
 const LIVE: &str = "/proc/kallsyms";
 const SYSFS: &str = "/sys";
 
-type LoadState = Box<dyn FnOnce() -> anyhow::Result<Kallsyms> + Send>;
+type KallsymsLoader = Box<dyn FnOnce() -> anyhow::Result<Kallsyms> + Send>;
 
 /// A list of the recorded kernel's symbols. It is long, so it is read only if needed.
-struct Source {
+struct KallsymsFile {
     live: bool,
-    list: LazyCell<anyhow::Result<Kallsyms>, LoadState>,
+    list: LazyCell<anyhow::Result<Kallsyms>, KallsymsLoader>,
 }
 
-impl Source {
+impl KallsymsFile {
     fn new(path: PathBuf) -> Self {
         let live = path == Path::new(LIVE);
         let load = move || {
@@ -42,7 +42,7 @@ impl Source {
     }
 }
 
-/// A symbol of the image and where it was in the recording, which undoes address randomization.
+/// A symbol of the image and where it was in the recording, which undoes KASLR.
 struct RelocationSymbol<'a> {
     name: &'a [u8],
     address: u64,
@@ -64,7 +64,7 @@ pub struct KernelSymbols {
     release: String,
     build_id: Option<BuildId>,
     /// Best first.
-    sources: Vec<Source>,
+    sources: Vec<KallsymsFile>,
 }
 
 /// What follows the kernel's name in the path of its mapping, or `None` for a module's mapping.
@@ -95,7 +95,7 @@ impl KernelSymbols {
         Self {
             release: release.to_owned(),
             build_id,
-            sources: paths.into_iter().map(Source::new).collect(),
+            sources: paths.into_iter().map(KallsymsFile::new).collect(),
         }
     }
 

@@ -1,7 +1,7 @@
-//! Names for the stubs through which a file calls other files.
+//! Names for the PLT stubs through which a file calls other files.
 //!
 //! Linkers disagree on the order, size and section of the stubs. So each stub is decoded, to find
-//! the slot that it jumps through, and takes its name from that slot's relocation.
+//! the GOT slot that it jumps through, and takes its name from that slot's relocation.
 
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use rustc_hash::FxHashMap;

@@ -1,6 +1,6 @@
-//! Steps from a frame to its caller's, by call frame information, in a copy of the stack.
+//! Steps from a frame to its caller's, by CFI (`.eh_frame`), in a copy of the stack.
 //!
-//! Every module has one place in a made-up address space. So one unwinder and one cache of rules
+//! Every module has a fixed base in a synthetic address space. So one unwinder and one cache of rules
 //! serve all processes, and nothing has to follow their mappings.
 
 use std::ops::Range;
@@ -15,7 +15,7 @@ use super::elf::{Elf, Machine, ParsedElf};
 use super::module::ModuleFiles;
 use super::{CodeLocation, ModuleId};
 
-/// The room that each module has, which is all that framehop can address in one.
+/// The address space of each module, which is all that framehop can address in one.
 const SLOT: u64 = 1 << 32;
 
 /// What a signal handler returns to: a call of `rt_sigreturn`, on x86-64 and on arm64.
@@ -87,8 +87,8 @@ impl<'a> UnwindCursor<'a> {
         self.ip - u64::from(!self.interrupted)
     }
 
-    /// The frame that a signal interrupted, if the stack here could be the kernel's record of one.
-    /// framehop cannot evaluate the rules that describe that record.
+    /// The frame that a signal interrupted, if the stack here could be an `rt_sigframe`.
+    /// framehop cannot evaluate the CFI rules that describe one.
     fn before_signal(&self) -> Option<Self> {
         let word = |sp: u64, offset| self.stack.word(sp.checked_add(offset)?);
         // The offsets are those in `struct rt_sigframe`, whose `uc_link` is always null.

@@ -1,7 +1,7 @@
 //! What ran on each CPU.
 //!
 //! Perfetto takes a task to run until the next switch on its CPU. A recording of some tasks, or
-//! one with losses, lacks switches, so a stretch is drawn only if both its ends were recorded.
+//! one with losses, lacks switches, so a slice is drawn only if both its ends were recorded.
 
 use std::collections::BTreeMap;
 
@@ -22,7 +22,7 @@ pub struct CpuTracks {
     by_number: BTreeMap<u32, CpuTrack>,
     /// Whether samples have other ids than the host's. That of a reaped task, -1, does not tell.
     is_namespaced: bool,
-    /// The stretches that had one end only.
+    /// The slices that had one end only.
     pub undrawn: u64,
     pub drawn: u64,
 }
@@ -55,7 +55,7 @@ impl CpuTracks {
             None => {
                 cpu.go_blank(trace, number);
                 self.undrawn += 1;
-                // A stretch of no length, so that the state in which the task leaves is kept.
+                // A slice of no length, so that the state in which the task leaves is kept.
                 if switch.prev.tid != 0 {
                     let (prev, next) = (SchedTask::default(), switch.prev.clone());
                     trace.switch(

@@ -1,7 +1,7 @@
 //! Where events were lost.
 //!
-//! A notice of loss has no time but its own, and comes once samples flow again. The loss is
-//! therefore placed by the silence in a CPU's samples that came before the notice.
+//! `PERF_RECORD_LOST` has no time but its own, and comes once samples flow again. The loss is
+//! therefore placed in the silence (a time without samples on its CPU) before that notice.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
