@@ -10,7 +10,6 @@ mod list;
 mod perf_compat;
 mod record;
 mod report;
-mod rules;
 mod script;
 mod serve;
 mod stat;
@@ -41,7 +40,7 @@ enum Command {
     /// Record events, and print them as they happen
     Trace(Box<trace::TraceArgs>),
     /// Count events
-    Stat(Box<stat::StatArgs>),
+    Stat(Box<crate::runner::stat::StatOptions>),
     /// List the events that a rule would record
     List(list::ListArgs),
     /// Print the events of a recording, in time order

@@ -6,10 +6,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 
-use super::rules::RuleArgs;
 use crate::runner;
 use crate::runner::dry_run::DryRun;
-use crate::runner::options::RecordOptions;
+use crate::runner::options::{RecordOptions, RuleArgs};
 
 #[derive(Args, Debug)]
 pub struct RecordArgs {

@@ -5,9 +5,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 
-use super::rules::RuleArgs;
 use super::script::PrintArgs;
-use crate::runner::options::CommonOptions;
+use crate::runner::options::{CommonOptions, RuleArgs};
 use crate::runner::trace;
 
 #[derive(Args, Debug)]

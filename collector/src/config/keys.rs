@@ -140,7 +140,12 @@ impl OptionField for bool {
     }
 }
 
-impl OptionField for PathBuf {
+/// A type whose fields have a default instead of being an `Option`.
+pub trait Defaulted: Any + FromStr<Err: Into<Box<dyn Error + Send + Sync>>> {}
+
+impl Defaulted for PathBuf {}
+
+impl<T: Defaulted> OptionField for T {
     fn set(&mut self, word: &str) -> Result<()> {
         parse(word).map(|value| *self = value)
     }

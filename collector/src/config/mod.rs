@@ -16,7 +16,7 @@ pub use self::document::KeyLocation;
 use self::document::{TomlDocument, TomlEntry};
 use self::keys::ValueForm;
 pub(crate) use self::keys::options;
-pub use self::keys::{ConfigKey, OptionField, Options};
+pub use self::keys::{ConfigKey, Defaulted, OptionField, Options};
 use crate::logging::Format;
 use crate::spec::rule::RuleRequest;
 

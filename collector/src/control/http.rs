@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,14 +32,22 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 const PLAIN: &str = "text/plain; charset=utf-8";
 
 /// `HOST:PORT`, where the host is an IP address or `localhost`. A port alone is on loopback.
-pub fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let port = text.strip_prefix("localhost:").unwrap_or(text);
-    let on_loopback = port
-        .parse()
-        .map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
-    on_loopback
-        .or(text.parse())
-        .map_err(|_| "write IP:PORT, as in 127.0.0.1:9464, or 0.0.0.0:9464 for every interface")
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ListenAddress(pub SocketAddr);
+
+impl FromStr for ListenAddress {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let port = text.strip_prefix("localhost:").unwrap_or(text);
+        let on_loopback = port
+            .parse()
+            .map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+        on_loopback
+            .or(text.parse())
+            .map(Self)
+            .map_err(|_| "write IP:PORT, as in 127.0.0.1:9464, or 0.0.0.0:9464 for every interface")
+    }
 }
 
 /// A listener that bounds how many connections there are, and how long each lasts.

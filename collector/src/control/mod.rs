@@ -19,7 +19,6 @@ pub mod status;
 pub use delay::StartDelay;
 pub use endpoint::ControlEndpoint;
 pub use framing::{CommandLine, LineFramer};
-pub use http::parse_address;
 pub use language::{ParsedCommand, help, parse as parse_line};
 pub use server::{ControlOptions, ControlServer};
 pub use signals::SighupAction;

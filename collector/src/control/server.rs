@@ -1,6 +1,5 @@
 //! The thread on which every transport and timer runs, apart from draining and writing.
 
-use std::net::SocketAddr;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -12,24 +11,36 @@ use tokio::task::JoinSet;
 
 use super::command::{self, CommandReceiver, CommandSender, Reply};
 use super::framing::{CommandLine, MAX_LINE};
-use super::http::BoundedListener;
+use super::http::{BoundedListener, ListenAddress};
 use super::language::{self, ParsedCommand};
 use super::nonblocking_fd::NonBlockingFd;
 use super::pipe::ControlPipe;
 use super::socket::ControlSocket;
 use super::{ControlEndpoint, StartDelay};
+use crate::config::{Defaulted, options};
 use crate::kernel::latency;
 
 /// How long clients have to take their last replies once the run has ended.
 const LAST_REPLIES_GRACE: Duration = Duration::from_secs(1);
 
-/// Who may command a run.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ControlOptions {
-    pub endpoints: Vec<ControlEndpoint>,
-    pub delay: StartDelay,
-    /// Where `/metrics`, `/healthz` and `/readyz` are served.
-    pub metrics: Option<SocketAddr>,
+impl Defaulted for StartDelay {}
+
+options! {
+    /// Who may command the run.
+    #[derive(Default, PartialEq)]
+    #[command(next_help_heading = "Control")]
+    pub struct ControlOptions {
+        /// Take commands on fifo:CTL[,ACK], fd:N[,M] or unix:PATH (may repeat)
+        #[arg(long = "control", value_name = "ENDPOINT")]
+        pub endpoints: Vec<ControlEndpoint> => key("control.listen"),
+        /// Start with events off: for MS milliseconds, until `enable` (-1), or outside ranges (10-20,30-40)
+        #[arg(short = 'D', long, value_name = "MS", allow_negative_numbers = true)]
+        #[arg(default_value = "0", hide_default_value = true)]
+        pub delay: StartDelay => comma_list("control.delay"),
+        /// Serve /metrics, /healthz and /readyz over HTTP at IP:PORT
+        #[arg(long, value_name = "ADDR")]
+        pub metrics: Option<ListenAddress> => key("metrics.listen"),
+    }
 }
 
 /// Parses a transport's lines, and sends the commands to the run.
@@ -107,7 +118,7 @@ impl ControlServer {
             for endpoint in &options.endpoints {
                 open(endpoint, router.clone(), &mut transports)?;
             }
-            if let Some(address) = options.metrics {
+            if let Some(ListenAddress(address)) = options.metrics {
                 runtime.spawn(BoundedListener::bind(address)?.serve(handle.clone()));
             }
         }

@@ -2,8 +2,8 @@
 //! field declares a flag and its key in the config file.
 
 mod build_ids;
-mod control;
 mod output;
+mod rules;
 mod values;
 
 use std::path::PathBuf;
@@ -12,15 +12,15 @@ use anyhow::{Context, Result, bail};
 use log::LevelFilter;
 
 use self::build_ids::BuildIdArgs;
-pub use self::control::ControlArgs;
 use self::output::OutputArgs;
+pub use self::rules::RuleArgs;
 use self::values::{SampleFrequency, SamplePeriod};
 use super::outcome::FinalReport;
 use super::{Destination, Settings};
 use crate::attach::samplers::default_event;
 use crate::capture::build_ids::BuildIdMode;
 use crate::config::options;
-use crate::control::{ControlEndpoint, SighupAction};
+use crate::control::{ControlEndpoint, ControlOptions, SighupAction};
 use crate::host::HostRoots;
 use crate::host::pmu::PerfSysctls;
 use crate::plan::event::EventDefaults;
@@ -80,7 +80,7 @@ options! {
         #[command(flatten)]
         pub scope: Scope => flatten,
         #[command(flatten)]
-        control: ControlArgs => flatten,
+        control: ControlOptions => flatten,
         #[command(flatten)]
         roots: HostRoots => flatten,
         #[command(flatten)]
@@ -157,7 +157,7 @@ impl CommonOptions {
             destination,
             build_ids: BuildIdMode::Off,
             bpf_names: true,
-            control: self.control.options(),
+            control: self.control.clone(),
             hangup: SighupAction::Stop,
             ring_size: self.run.mmap_pages,
             prompt: false,

@@ -1,10 +1,8 @@
 //! The values of options that no other module has a type for.
 
-use std::net::SocketAddr;
 use std::num::NonZeroU64;
 use std::str::FromStr;
 
-use crate::control::parse_address;
 use crate::output::parse_size;
 
 /// A number of bytes, such as `512K`.
@@ -16,17 +14,6 @@ impl FromStr for Size {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         parse_size(text).map(Self)
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct ListenAddress(pub SocketAddr);
-
-impl FromStr for ListenAddress {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        parse_address(text).map(Self)
     }
 }
 

@@ -64,7 +64,7 @@ impl<'a, 'o> RunningCount<'a, 'o> {
         if let Some(workload) = targets.held.take() {
             runner.launch(workload)?;
         }
-        if options.output.is_some() && options.interval.is_some() {
+        if options.output().is_some() && options.interval.is_some() {
             // The file is there to be followed before the first interval ends.
             output.write("")?;
         }
@@ -117,7 +117,7 @@ impl<'a, 'o> RunningCount<'a, 'o> {
     }
 
     fn has_all_intervals(&self) -> bool {
-        Some(self.intervals_printed) == self.options.interval_count
+        Some(self.intervals_printed) == self.options.interval_count.map(Into::into)
     }
 
     fn write_interval(&mut self, totals: StatSummary) -> Result<()> {
@@ -128,7 +128,7 @@ impl<'a, 'o> RunningCount<'a, 'o> {
         };
         let number = self.intervals_printed;
         self.intervals_printed += 1;
-        let text = self.options.layout.interval(number, at, &change);
+        let text = self.options.layout().interval(number, at, &change);
         self.output.write(&text)
     }
 

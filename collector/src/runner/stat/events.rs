@@ -35,6 +35,8 @@ fn defaults(pmus: &Pmus, per_task: bool) -> String {
 
 /// The plan, before the kernel has had its say. Its warnings are logged.
 pub fn plan(options: &StatOptions) -> Result<CounterPlan> {
+    options.check()?;
+    let requests = options.requests()?;
     let StatOptions { scope, roots, .. } = options;
     let pmus = Pmus::load(&roots.sysfs)?;
     let offline = scope
@@ -48,7 +50,7 @@ pub fn plan(options: &StatOptions) -> Result<CounterPlan> {
         pmus.online
     );
     let per_task = !scope.is_per_cpu();
-    let mut rules = normalize(options.rules.iter().cloned())?;
+    let mut rules = normalize(requests.iter().cloned())?;
     ensure!(
         rules
             .iter()
@@ -67,7 +69,7 @@ pub fn plan(options: &StatOptions) -> Result<CounterPlan> {
         cpus: scope.cpus.clone(),
         inherit: scope.inherits(),
         enable_on_exec: scope.is_command() && options.control.delay.starts_enabled(),
-        defaults: options.rules.is_empty(),
+        defaults: requests.is_empty(),
         limits: PerfSysctls::load(&roots.procfs),
     };
     let events = RefCell::new(HostCatalog::new(roots, Default::default()));

@@ -37,7 +37,7 @@ impl<'a> StatOutput<'a> {
 
     /// Opens the file, unless an earlier run has. A stop ends the wait for a FIFO's reader.
     pub fn open(&mut self) -> Result<()> {
-        let (Some(path), None, None) = (&self.options.output, &self.pending, &self.file) else {
+        let (Some(path), None, None) = (self.options.output(), &self.pending, &self.file) else {
             return Ok(());
         };
         let document = match self.options.append {
@@ -47,7 +47,7 @@ impl<'a> StatOutput<'a> {
         let document =
             document.with_context(|| format!("cannot write the counts to {}", path.display()))?;
         let now = humantime::format_rfc3339_seconds(SystemTime::now());
-        let heading = match self.options.layout {
+        let heading = match self.options.layout() {
             StatLayout::Json => String::new(),
             _ => format!("# started on {now}\n\n"),
         };
@@ -79,7 +79,7 @@ impl<'a> StatOutput<'a> {
         }
         Ok(match &mut self.file {
             Some(file) => file.write_all(text.as_bytes()),
-            None if self.options.output.is_some() => Ok(()),
+            None if self.options.output().is_some() => Ok(()),
             None if self.options.control.endpoints.is_empty() => {
                 io::stderr().write_all(text.as_bytes())
             }

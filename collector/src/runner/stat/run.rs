@@ -37,7 +37,7 @@ pub fn run(options: &StatOptions) -> Result<ExitCode> {
     }
     let (written, code) = runner.finish(|| {
         let written = match runs.mean().filter(|_| options.interval.is_none()) {
-            Some(mean) => output.write(&options.layout.summary(&subject(&options.scope), &mean)),
+            Some(mean) => output.write(&options.layout().summary(&subject(&options.scope), &mean)),
             None => Ok(()),
         };
         drop(output);

@@ -4,9 +4,9 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use super::Usage;
 use crate::spec::rule::{RuleRequest, RuleText};
 use crate::spec::rule_flags::{RULE_FLAGS, Repetition};
+use crate::text::Usage;
 
 /// Each `-e`, with the flags that follow it.
 #[derive(Debug)]
