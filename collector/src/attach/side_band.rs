@@ -15,6 +15,7 @@ use crate::kernel::locked_memory::{FIX, RingSet};
 use crate::kernel::ring::Ring;
 use crate::perfdata::attr::{kind, sample};
 use crate::perfdata::{Attr, AttrFlag};
+use crate::plan::event::set_clock;
 use crate::plan::ring_size;
 
 const PERF_COUNT_SW_DUMMY: u64 = 9;
@@ -30,15 +31,9 @@ fn dummy() -> Attr {
     let mut attr = Attr::new(kind::SOFTWARE, PERF_COUNT_SW_DUMMY);
     attr.sample_period = 1;
     attr.sample_type = sample::COMMON;
-    attr.clockid = libc::CLOCK_MONOTONIC;
-    for flag in [
-        AttrFlag::SampleIdAll,
-        AttrFlag::UseClockid,
-        AttrFlag::ExcludeKernel,
-        AttrFlag::ExcludeHv,
-    ] {
-        attr.set(flag, true);
-    }
+    set_clock(&mut attr);
+    attr.set(AttrFlag::ExcludeKernel, true);
+    attr.set(AttrFlag::ExcludeHv, true);
     attr
 }
 

@@ -59,9 +59,7 @@ impl Event {
         if stacks {
             attr.sample_type |= sample::CALLCHAIN;
         }
-        attr.set(AttrFlag::SampleIdAll, true);
-        attr.set(AttrFlag::UseClockid, true);
-        attr.clockid = libc::CLOCK_MONOTONIC;
+        set_clock(&mut attr);
         Self {
             name: format.full_name(),
             alias: None,
@@ -87,6 +85,13 @@ impl Event {
     pub fn has_stacks(&self) -> bool {
         self.attr.sample_type & sample::CALLCHAIN != 0
     }
+}
+
+/// Has every record of the event carry its time, on the clock that the programs read.
+pub fn set_clock(attr: &mut Attr) {
+    attr.set(AttrFlag::SampleIdAll, true);
+    attr.set(AttrFlag::UseClockid, true);
+    attr.clockid = libc::CLOCK_MONOTONIC;
 }
 
 /// What the command line says for the events that have no term of their own.

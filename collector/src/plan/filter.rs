@@ -31,11 +31,8 @@ enum FieldLocation {
         size: usize,
         signed: bool,
     },
-    Text {
-        offset: usize,
-        size: usize,
-        kind: u16,
-    },
+    /// The test that reads it, which lacks only its pattern.
+    Text(FilterTest),
 }
 
 impl BoundFilter {
@@ -49,7 +46,7 @@ impl BoundFilter {
             FilterExpr::Test { field, op: FilterOp::Lt, value: FilterValue::Number(0) } if field == "retval" && is_probe(format) => Err(
                 "retval is a whole register with no sign; 'retval & 0x80000000' finds a negative int".into()
             ),
-            FilterExpr::Test { field, op, value } => match (place(field_name(field), value, format)?, value) {
+            FilterExpr::Test { field, op, value } => match (locate(field_name(field), value, format)?, value) {
                 (
                     FieldLocation::Number {
                         offset,
@@ -64,8 +61,7 @@ impl BoundFilter {
                 (FieldLocation::Number { .. }, _) => Err(format!(
                     "{field} is a number, and cannot be compared with {value}"
                 )),
-                (FieldLocation::Text { offset, size, kind }, _) => {
-                    let test = unlinked(kind, offset, 0, 0, size as u64);
+                (FieldLocation::Text(test), _) => {
                     match_text(test, *op, value).map_err(|why| format!("{field} is text, {why}"))
                 }
             },
@@ -111,7 +107,7 @@ fn is_probe(format: Option<&Format>) -> bool {
     format.is_some_and(|format| format.field("__probe_ip").is_some())
 }
 
-fn place(
+fn locate(
     name: &str,
     value: &FilterValue,
     format: Option<&Format>,
@@ -121,7 +117,7 @@ fn place(
     let string = format!("__{name}_val");
     let string = own().find(|field| field.name == string && matches!(value, FilterValue::Text(_)));
     if let Some(field) = string.or_else(|| own().find(|field| field.name == name)) {
-        return place_of(field, value);
+        return locate_own(field, value);
     }
     let number = |offset| {
         Ok(FieldLocation::Number {
@@ -131,11 +127,7 @@ fn place(
         })
     };
     match name {
-        "comm" | "COMM" | "common_comm" => Ok(FieldLocation::Text {
-            offset: COMM,
-            size: COMM_SIZE,
-            kind: FilterTest::FIXED_TEXT,
-        }),
+        "comm" | "COMM" | "common_comm" => Ok(text_at(COMM, COMM_SIZE, FilterTest::FIXED_TEXT)),
         "cpu" | "CPU" | "common_cpu" => number(CPU),
         "common_pid" => number(RAW + COMMON_PID_OFFSET),
         "common_type" | "common_flags" | "common_preempt_count" => Err(format!(
@@ -157,9 +149,9 @@ fn place(
     }
 }
 
-fn place_of(field: &Field, value: &FilterValue) -> Result<FieldLocation, String> {
+fn locate_own(field: &Field, value: &FilterValue) -> Result<FieldLocation, String> {
     let (offset, size) = (RAW + field.offset, field.size);
-    let text = |kind| Ok(FieldLocation::Text { offset, size, kind });
+    let text = |kind| Ok(text_at(offset, size, kind));
     match field.kind {
         // A system call's `int` lies in an unsigned word, whose upper half means nothing.
         FieldKind::Integer
@@ -184,6 +176,10 @@ fn place_of(field: &Field, value: &FilterValue) -> Result<FieldLocation, String>
             field.name
         )),
     }
+}
+
+fn text_at(offset: usize, size: usize, kind: u16) -> FieldLocation {
+    FieldLocation::Text(unlinked(kind, offset, 0, 0, size as u64))
 }
 
 fn unlinked(kind: u16, offset: usize, low: u64, mask: u64, span: u64) -> FilterTest {
@@ -211,15 +207,10 @@ fn compare(offset: usize, size: usize, signed: bool, op: FilterOp, mut value: i1
     if (-count / 2..count).contains(&value) {
         value = (value - min).rem_euclid(count) + min;
     }
+    let test = |low, mask, span| unlinked(FilterTest::NUMBER, offset, low, mask, span);
     let within = |low: i128, high: i128| match (low.max(min), high.min(max)) {
         (low, high) if low > high => BoundFilter::Always.negated(),
-        (low, high) => BoundFilter::Number(unlinked(
-            FilterTest::NUMBER,
-            offset,
-            low as u64,
-            mask,
-            (high - low) as u64,
-        )),
+        (low, high) => BoundFilter::Number(test(low as u64, mask, (high - low) as u64)),
     };
     match op {
         FilterOp::Eq | FilterOp::Glob => within(value, value),
@@ -228,14 +219,7 @@ fn compare(offset: usize, size: usize, signed: bool, op: FilterOp, mut value: i1
         FilterOp::Le => within(min, value),
         FilterOp::Gt => within(value + 1, max),
         FilterOp::Ge => within(value, max),
-        FilterOp::BitAnd => BoundFilter::Number(unlinked(
-            FilterTest::NUMBER,
-            offset,
-            0,
-            value as u64 & mask,
-            0,
-        ))
-        .negated(),
+        FilterOp::BitAnd => BoundFilter::Number(test(0, value as u64 & mask, 0)).negated(),
     }
 }
 

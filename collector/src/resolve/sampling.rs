@@ -8,9 +8,7 @@ use anyhow::{Result, ensure};
 use crate::host::pmu::{PerfSysctls, Pmus};
 use crate::perfdata::Attr;
 use crate::perfdata::attr::sample;
-use crate::plan::counters::{
-    Counter, CounterGroup, CounterOptions, CounterPlan, SamplingOptions, TracepointLookup,
-};
+use crate::plan::counters::{Counter, CounterGroup, CounterOptions, CounterPlan, TracepointLookup};
 use crate::plan::event::{Event, EventDefaults, EventSource, MatchedEvent};
 use crate::plan::recording::RecordingPlan;
 use crate::plan::scope::Scope;
@@ -39,11 +37,7 @@ pub struct SamplingCatalog {
 impl SamplingCatalog {
     pub fn new(defaults: EventDefaults, scope: &Scope, limits: PerfSysctls) -> Self {
         let options = CounterOptions {
-            sampling: Some(SamplingOptions {
-                period: defaults.period,
-                freq: defaults.frequency,
-                call_graph: defaults.call_graph,
-            }),
+            sampling: Some(defaults),
             per_task: !scope.is_per_cpu(),
             cpus: scope.cpus.clone(),
             inherit: scope.inherits(),
@@ -191,16 +185,11 @@ impl SamplingCatalog {
     fn event(&self, counter: &Counter) -> Event {
         let mut attr = counter.attr;
         if SampleTransport::of(&attr) == SampleTransport::BpfRing {
-            let call_graph = counter
-                .terms
-                .call_graph
-                .or(self.options.sampling.and_then(|s| s.call_graph));
-            let stacks = if call_graph == Some(CallGraph::FramePointer) {
-                sample::CALLCHAIN
-            } else {
-                0
-            };
-            attr.sample_type = sample::COMMON | sample::PERIOD | stacks;
+            let default = self.options.sampling.and_then(|s| s.call_graph);
+            attr.sample_type = sample::COMMON | sample::PERIOD;
+            if counter.terms.call_graph.or(default) == Some(CallGraph::FramePointer) {
+                attr.sample_type |= sample::CALLCHAIN;
+            }
         }
         Event {
             name: counter.name.clone(),

@@ -5,7 +5,8 @@ use anyhow::Result;
 use crate::attach::groups::{self, PerfTargets};
 use crate::host::HostRoots;
 use crate::host::pmu::{PerfSysctls, Pmus};
-use crate::plan::counters::{CounterOptions, CounterPlan, OpenFailure, SamplingOptions};
+use crate::plan::counters::{CounterOptions, CounterPlan, OpenFailure};
+use crate::plan::event::EventDefaults;
 use crate::spec::rule::{RuleRequest, RuleText};
 
 /// `cycles`, or `cpu-clock` and why, where cycles cannot be sampled. Unless `may_open`, sysfs
@@ -13,27 +14,22 @@ use crate::spec::rule::{RuleRequest, RuleText};
 pub fn default_event(roots: &HostRoots, may_open: bool) -> Result<(RuleRequest, Option<String>)> {
     let pmus = Pmus::load(&roots.sysfs)?;
     let options = CounterOptions {
-        sampling: Some(SamplingOptions::default()),
+        sampling: Some(EventDefaults::default()),
         per_task: true,
         defaults: true,
         limits: PerfSysctls::load(&roots.procfs),
         ..CounterOptions::default()
     };
     let cycles = RuleText::of("cycles").parse()?;
-    let mut plan = CounterPlan::new(
-        std::slice::from_ref(&cycles),
-        &pmus,
-        &|_| Ok(Vec::new()),
-        options,
-    )?;
+    let requests = std::slice::from_ref(&cycles);
+    let mut plan = CounterPlan::new(requests, &pmus, &|_| Ok(Vec::new()), options)?;
+    let absent = OpenFailure {
+        group: 0,
+        member: 0,
+        errno: libc::ENOENT,
+    };
     let tried = match pmus.cores().next() {
-        None => plan
-            .refused(OpenFailure {
-                group: 0,
-                member: 0,
-                errno: libc::ENOENT,
-            })
-            .ok(),
+        None => plan.refused(absent).ok(),
         Some(_) if may_open => {
             plan.groups.truncate(1);
             groups::open(plan, &PerfTargets::Threads(vec![0]), |_| false)

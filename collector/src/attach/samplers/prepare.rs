@@ -100,23 +100,16 @@ impl Samplers {
             lacking.set_enable_on_exec(
                 starts_on && targets.scope.is_command() && targets.held.is_some(),
             );
-            match (
-                self.open(lacking, plan, context),
-                plan.slot_of(&name),
-                &group.members[..],
-            ) {
-                (Ok(()), ..) => {}
+            let Err(error) = self.open(lacking, plan, context) else {
+                continue;
+            };
+            match (plan.slot_of(&name), &group.members[..]) {
                 // It may be one of a wildcard's, which goes on without it.
-                (Err(error), Some(slot), [only]) if only.format().is_some() => {
-                    let cause = format!("{error:#}");
-                    refused.push((
-                        slot,
-                        cause
-                            .trim_start_matches(&format!("cannot open {name}: "))
-                            .to_owned(),
-                    ));
+                (Some(slot), [only]) if only.format().is_some() => {
+                    let (cause, prefix) = (format!("{error:#}"), format!("cannot open {name}: "));
+                    refused.push((slot, cause.trim_start_matches(&prefix).to_owned()));
                 }
-                (Err(error), ..) => return Err(error),
+                _ => return Err(error),
             }
         }
         Ok(refused)

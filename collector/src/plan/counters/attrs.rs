@@ -2,10 +2,11 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Counter, CounterGroup, CounterOptions, CounterPlan, CounterRole, SamplingOptions};
+use super::{Counter, CounterGroup, CounterOptions, CounterPlan, CounterRole};
 use crate::host::pmu::{Pmu, PmuKind};
 use crate::perfdata::attr::{kind, read, sample};
 use crate::perfdata::{Attr, AttrFlag};
+use crate::plan::event::{EventDefaults, set_clock};
 use crate::spec::{CallGraph, Modifiers};
 
 const DEFAULT_FREQ: u64 = 4000;
@@ -64,7 +65,7 @@ impl CounterPlan {
             let PeriodOrFreq::Freq(freq) = counter.period_or_freq(sampling, DEFAULT_FREQ) else {
                 continue;
             };
-            if freq > limit && counter.terms.freq.or(sampling.freq).is_some() {
+            if freq > limit && counter.terms.freq.or(sampling.frequency).is_some() {
                 bail!(
                     "{}: {freq} samples a second is above the kernel's limit of {limit}; ask for fewer, or raise kernel.perf_event_max_sample_rate",
                     counter.name
@@ -95,7 +96,7 @@ impl CounterGroup {
     /// Under `:S` one event samples and reads the others, but a member that was given its own
     /// period or frequency keeps it. `slots` and the topdown events cannot sample, so in their
     /// group the first other event does.
-    fn set_sampling(&mut self, sampling: SamplingOptions, limit: Option<u64>) {
+    fn set_sampling(&mut self, sampling: EventDefaults, limit: Option<u64>) {
         let is_group = self.members.len() > 1;
         let leader_reads = self.leader().modifiers.sample_read;
         let sampler = self
@@ -159,24 +160,26 @@ impl Counter {
     }
 
     /// A term beats `-c` and `-F`, and `-F` beats `-c` but passes tracepoints by.
-    fn period_or_freq(&self, sampling: SamplingOptions, default_freq: u64) -> PeriodOrFreq {
+    fn period_or_freq(&self, sampling: EventDefaults, default_freq: u64) -> PeriodOrFreq {
         let own = self
             .terms
             .period
             .map(PeriodOrFreq::Period)
             .or(self.terms.freq.map(PeriodOrFreq::Freq));
-        own.unwrap_or(match (sampling.period, sampling.freq, self.base.kind) {
-            (Some(period), None, _) | (Some(period), _, kind::TRACEPOINT) => {
-                PeriodOrFreq::Period(period)
-            }
-            (_, _, kind::TRACEPOINT) | (_, None, kind::BREAKPOINT) => PeriodOrFreq::Period(1),
-            (_, freq, _) => PeriodOrFreq::Freq(freq.unwrap_or(default_freq)),
-        })
+        own.unwrap_or(
+            match (sampling.period, sampling.frequency, self.base.kind) {
+                (Some(period), None, _) | (Some(period), _, kind::TRACEPOINT) => {
+                    PeriodOrFreq::Period(period)
+                }
+                (_, _, kind::TRACEPOINT) | (_, None, kind::BREAKPOINT) => PeriodOrFreq::Period(1),
+                (_, freq, _) => PeriodOrFreq::Freq(freq.unwrap_or(default_freq)),
+            },
+        )
     }
 
     fn set_sampling(
         &mut self,
-        sampling: SamplingOptions,
+        sampling: EventDefaults,
         default_freq: u64,
         leader_reads: bool,
         is_group: bool,
@@ -185,9 +188,7 @@ impl Counter {
         let attr = &mut self.attr;
         attr.sample_type = sample::COMMON;
         attr.read_format = read::ID | read::LOST;
-        attr.set(AttrFlag::SampleIdAll, true);
-        attr.set(AttrFlag::UseClockid, true);
-        attr.clockid = libc::CLOCK_MONOTONIC;
+        set_clock(attr);
         // A software event that samples its period overflows on every hit, whatever the period.
         let (PeriodOrFreq::Period(period) | PeriodOrFreq::Freq(period)) = rate;
         attr.sample_period = period;

@@ -21,9 +21,10 @@ pub use refusal::OpenFailure;
 use crate::host::cpus::CpuSet;
 use crate::host::pmu::{CountUnit, PerfSysctls, PmuKind, Pmus};
 use crate::perfdata::{Attr, AttrFlag};
+use crate::plan::event::EventDefaults;
 use crate::spec::generic::GenericEvent;
 use crate::spec::rule::{Filter, RuleRequest};
-use crate::spec::{CallGraph, Modifiers, Pattern, Terms};
+use crate::spec::{Modifiers, Pattern, Terms};
 use crate::tracefmt::Format;
 
 /// The tracepoints that a pattern matches. It is asked only if an event list has one.
@@ -32,7 +33,7 @@ pub type TracepointLookup<'a> = &'a dyn Fn(&Pattern) -> Result<Vec<Arc<Format>>>
 #[derive(Clone, Debug, Default)]
 pub struct CounterOptions {
     /// `None` counts, and takes every event. Sampling leaves lone tracepoints and probes to rules.
-    pub sampling: Option<SamplingOptions>,
+    pub sampling: Option<EventDefaults>,
     /// Whether the events follow tasks, or watch whole CPUs.
     pub per_task: bool,
     /// `-C`
@@ -42,14 +43,6 @@ pub struct CounterOptions {
     /// The user named no event, so one that this machine lacks is no error.
     pub defaults: bool,
     pub limits: PerfSysctls,
-}
-
-/// `-c`, `-F` and `--call-graph`. An event's own terms beat them.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct SamplingOptions {
-    pub period: Option<u64>,
-    pub freq: Option<u64>,
-    pub call_graph: Option<CallGraph>,
 }
 
 #[derive(Clone, Debug)]

@@ -27,7 +27,7 @@ pub fn planned(events: &str, options: CounterOptions) -> CounterPlan {
 
 fn sampling() -> CounterOptions {
     CounterOptions {
-        sampling: Some(SamplingOptions::default()),
+        sampling: Some(EventDefaults::default()),
         ..CounterOptions::default()
     }
 }
