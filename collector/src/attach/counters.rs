@@ -10,6 +10,7 @@ use crate::host::pmu::PmuKind;
 use crate::kernel::teardown;
 use crate::perfdata::AttrFlag;
 use crate::plan::counters::{Counter, CounterGroup, CounterPlan, CounterRole, ToolEvent};
+use crate::resolve::sampling::log_warnings;
 
 /// A count, and for how many nanoseconds it was wanted and was on the PMU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -108,7 +109,7 @@ impl OpenCounters {
         let is_narrowed = plan.options.cpus.is_some();
         let known = plan.warnings.len();
         let (plan, opened) = groups::open(plan, watched, |_| by_cpu || is_narrowed)?;
-        plan.log_warnings(known);
+        log_warnings(&plan.warnings[known..]);
         for (group, instances) in plan.groups.iter().zip(&opened) {
             for (position, member) in group.members.iter().enumerate() {
                 if let Some(filter) = &member.filter {

@@ -90,14 +90,4 @@ impl CounterPlan {
             |group: &CounterGroup| group.members.iter().map(|c| event(group, c)).collect();
         self.groups.iter().map(members).collect()
     }
-
-    /// Logs the warnings from the one numbered `first` on. One in perf's words has its own prefix.
-    pub fn log_warnings(&self, first: usize) {
-        for warning in self.warnings.iter().skip(first) {
-            match warning.starts_with("WARNING:") {
-                true => log::info!("{warning}"),
-                false => log::warn!("{warning}"),
-            }
-        }
-    }
 }

@@ -9,6 +9,7 @@ use crate::host::pmu::{PerfSysctls, Pmus};
 use crate::plan::counters::{self, CounterPlan};
 use crate::plan::rule::normalize;
 use crate::resolve::catalog::HostCatalog;
+use crate::resolve::sampling::log_warnings;
 use crate::spec::rule::RuleText;
 
 /// What each `-d` adds.
@@ -83,6 +84,6 @@ pub fn plan(options: &StatOptions) -> Result<CounterPlan> {
         !plan.groups.is_empty(),
         "the exclusions leave no event to count; narrow them"
     );
-    plan.log_warnings(0);
+    log_warnings(&plan.warnings);
     Ok(plan)
 }
