@@ -81,7 +81,22 @@ impl ProbedProcess {
     /// The file that it mapped from `path` at `range`, even if that was deleted since.
     pub fn mapped_file(&self, range: &Range<u64>, path: &Path) -> Result<ProbedFile> {
         let link = format!("map_files/{:x}-{:x}", range.start, range.end);
-        ProbedFile::open_as(&self.dir().join(link), path).or_else(|_| self.file(path))
+        let open = || {
+            let mapped = rustix::fs::open(
+                self.dir().join(link),
+                OFlags::PATH | OFlags::CLOEXEC,
+                Mode::empty(),
+            )?;
+            let own = PathBuf::from(format!("/proc/self/fd/{}", mapped.as_raw_fd()));
+            let target = fs::read_link(&own)?;
+            let target = target.as_os_str().as_bytes();
+            let target = target.strip_suffix(b" (deleted)").unwrap_or(target);
+            let target = Path::new(OsStr::from_bytes(target));
+            // Another file may have been mapped at `range` since, and must keep its own name.
+            let is_other = target.file_name() != path.file_name();
+            ProbedFile::open_as(&own, if is_other { target } else { path })
+        };
+        open().or_else(|_| self.file(path))
     }
 
     /// The file that it would open for `path`.

@@ -88,3 +88,20 @@ fn a_named_file_is_followed_to_its_next_build() {
     recorder.stop().ok();
     assert_eq!(dir.event_counts(), "probe_plugin0:library_calls=2");
 }
+
+#[test]
+fn a_library_loaded_where_another_was_keeps_its_own_name() {
+    let dir = Scratch::with_workload("plugins");
+    dir.copy_program("libusdt_loaded.so", "plugin0.so");
+    dir.copy_program("libusdt_loaded.so", "plugin1.so");
+    let (mut target, mut recorder) = start(&dir, "usdt:loaded:call");
+    recorder.process.signal(libc::SIGSTOP);
+    for step in ["load 0", "unload 0", "load 1"] {
+        target.step(step);
+    }
+    recorder.process.signal(libc::SIGCONT);
+    recorder.process.wait_for_stderr("plugin1.so");
+    target.step("call 3");
+    recorder.stop().ok();
+    assert_eq!(dir.event_counts(), "sdt_loaded:call=3");
+}
