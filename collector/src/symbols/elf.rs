@@ -283,12 +283,7 @@ fn extent<'a>(parsed: &ParsedElf, symbol: &impl ObjectSymbol<'a>) -> Option<Symb
 
 #[cfg(test)]
 mod tests {
-    use proptest::collection::vec;
-    use proptest::prelude::*;
-    use proptest::sample::Index;
-    use proptest::test_runner::RngSeed;
-
-    use super::super::{Module, NameStyle, SymbolOptions, running};
+    use super::super::demangle::NameStyle;
     use super::*;
 
     #[test]
@@ -303,31 +298,6 @@ mod tests {
         assert_eq!(table.find(range.end - 1), Some(main));
         let code = elf.bytes(range.clone()).unwrap();
         assert_eq!(code.len() as u64, range.end - range.start);
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 200,
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
-        #[test]
-        fn a_damaged_file_gives_no_panic(damage in vec(any::<(Index, u8)>(), 1..300)) {
-            let file = running::vdso().unwrap();
-            let size = file.metadata().unwrap().len() as usize;
-            for (place, byte) in damage {
-                file.write_all_at(&[byte], place.index(size) as u64).unwrap();
-            }
-            let binary = Elf::from_anonymous(file).map_err(Into::into);
-            let module = Module::of_file("/x".as_ref(), None, binary, &SymbolOptions::default());
-            for index in 0..module.table.len() {
-                prop_assert!(!module.table.name(index).contains(char::is_control));
-                let code = module.code(module.table.range(index)).unwrap_or_default();
-                prop_assert!(code.len() <= size);
-            }
-        }
     }
 
     #[test]

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 
+use super::options::{ExportOptions, deliver};
 use super::stacks::{FlameStacks, read_profile};
-use super::{ExportOptions, deliver};
 use crate::perfdata::Reader;
 use crate::text::Usage;
 

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::ExportOptions;
+use super::options::ExportOptions;
 use crate::perfdata::{EventDesc, Reader, attr::sample};
 use crate::profile::{
     Frame, KeyValueId, Profile, ProfileOptions, SortKey, Stack, StacksKept, Weight,

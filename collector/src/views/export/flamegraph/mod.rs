@@ -9,8 +9,8 @@ use std::fmt::Write;
 use anyhow::Result;
 use serde::Serialize;
 
+use super::options::{ExportOptions, StackWeight, deliver};
 use super::stacks::{FlameFrame, FlameStacks, read_profile};
-use super::{ExportOptions, StackWeight, deliver};
 use crate::perfdata::Reader;
 use crate::profile::Weight;
 use crate::text::printable;

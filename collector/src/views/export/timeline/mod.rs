@@ -15,7 +15,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use syscalls::Sysno;
 
-use super::{ExportOptions, deliver};
+use super::options::{ExportOptions, deliver};
 use crate::perfdata::attr::sample;
 use crate::perfdata::{EventDesc, Lost, LostKind, Reader, Record, Sample};
 use crate::profile::{RecordSink, SampleSelection, feed};
