@@ -99,8 +99,12 @@ fn a_field_that_few_events_have_gives_only_their_tables() {
     assert!(!report.stdout.contains("event 'syscalls:sys_enter"));
     let longest = report.stdout.lines().map(str::len).max().unwrap();
     assert!(longest < 250, "{report}");
-    let json = dir.perfsieve("report --json -s ret").ok();
-    assert!(!json.prints("sys_exit_getppid").stdout.contains("sys_enter"));
+    let tables = |key| dir.perfsieve("report --json -s").arg(key).ok().json()["tables"].take();
+    let (by_field, by_comm) = (tables("ret"), tables("comm"));
+    for (index, table) in by_comm.as_array().unwrap().iter().enumerate() {
+        assert_eq!(by_field[index]["events"], table["events"]);
+        assert!(by_field[index]["rows"][0]["fields"].get("ret").is_some());
+    }
 }
 
 #[test]

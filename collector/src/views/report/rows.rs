@@ -4,9 +4,9 @@ use std::cmp::{Ordering, Reverse};
 
 use rustc_hash::FxHashMap;
 
-use super::ReportOptions;
 use super::graph::{GraphPrinter, StackOrder, WeightedPath};
 use super::input::{DrawnStack, ReportInput};
+use super::{OutputStyle, ReportOptions};
 use crate::perfdata::EventDesc;
 use crate::profile::{FrameId, KeyValueId, SortKey, Stack, Weight, groups, percent};
 use crate::text::printable;
@@ -48,7 +48,8 @@ impl ReportTable<'_> {
     }
 }
 
-/// The tables that have samples, and a value for some sort key.
+/// The tables that have samples, and a value for some sort key. JSON has every table and key, so
+/// that their positions do not depend on the keys.
 pub fn tables<'a>(
     input: &'a ReportInput<'a>,
     events: &[EventDesc],
@@ -63,7 +64,8 @@ pub fn tables<'a>(
             .iter()
             .filter(|&&e| input.profile.total(e).samples > 0);
         let has_value = |&key: &usize| {
-            (sampled.clone()).any(|&event| !input.profile.lacks(event, &input.keys[key]))
+            options.style == OutputStyle::Json
+                || (sampled.clone()).any(|&event| !input.profile.lacks(event, &input.keys[key]))
         };
         sampled.clone().next()?;
         let shown: Vec<usize> = (0..input.keys.len()).filter(has_value).collect();
