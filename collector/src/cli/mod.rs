@@ -23,6 +23,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use log::LevelFilter;
 
+use crate::kernel::{child, nss};
 use crate::text::Usage;
 
 /// A Linux event collector that decides in the kernel which events to keep.
@@ -97,6 +98,8 @@ fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    nss::use_built_in_services();
+    child::survive_sigxfsz();
     crate::logging::init(LevelFilter::Info);
     let words = record::mark_command(std::env::args_os().collect());
     let Cli { command } = parse(&words).unwrap_or_else(|error| error.exit());

@@ -280,6 +280,14 @@ pub fn children_times() -> [Duration; 2] {
         .map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
 }
 
+/// Has a write beyond `ulimit -f` only fail, as on a full disk. A command that we launch would
+/// inherit `SIG_IGN`, but not a handler.
+pub fn survive_sigxfsz() {
+    extern "C" fn do_nothing(_: libc::c_int) {}
+    // SAFETY: the handler does nothing.
+    unsafe { libc::signal(libc::SIGXFSZ, do_nothing as *const () as libc::sighandler_t) };
+}
+
 /// Gives SIGINT and SIGTERM their default action back, once nothing is left to finish.
 pub fn die_of_stop_signals() {
     for signal in [libc::SIGINT, libc::SIGTERM] {

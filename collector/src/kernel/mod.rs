@@ -11,6 +11,7 @@ pub mod local_time;
 pub mod locked_memory;
 mod memory;
 pub mod mount;
+pub mod nss;
 pub mod probe;
 pub mod readiness;
 pub mod ring;

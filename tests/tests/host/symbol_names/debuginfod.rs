@@ -116,6 +116,18 @@ fn connections(listener: &TcpListener) -> usize {
 }
 
 #[test]
+fn a_server_is_found_without_the_hosts_nss_modules() {
+    let case = Case::new();
+    case.dir.write("nsswitch.conf", "hosts: absent\n");
+    let url = serve_once(case.file("served/a.debug")).replace("127.0.0.1", "localhost");
+    // `sh` has a mount namespace of its own.
+    let script = "mount --bind nsswitch.conf /etc/nsswitch.conf
+        NO_PROXY='*' no_proxy='*' perfsieve script -F ip,sym --no-inline";
+    let script = case.dir.sh(script).env("DEBUGINFOD_URLS", url);
+    script.ok().prints(" hidden\n");
+}
+
+#[test]
 fn debug_files_and_missing_binaries_come_from_debuginfod_and_then_from_its_cache() {
     let case = Case::new();
     let script = "perfsieve script -F ip,sym > present; rm a
