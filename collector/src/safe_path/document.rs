@@ -1,16 +1,21 @@
 //! Outputs other than recordings: summaries, exports and counts.
 
 use std::fs::File;
+use std::io::{self, Seek, SeekFrom, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, Stat, StatxFlags, Uid};
+use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, Stat, Uid};
 use rustix::io::Errno;
+use rustix::process::geteuid;
+use rustix::thread::{CapabilitySet, capabilities};
 
 use super::create::give_to_sudo_user;
-use super::{PRIVATE, PUBLIC, SafePath, TemporaryFile, is_trusted, kind};
+use super::protected::WriteMode;
+use super::{PRIVATE, PUBLIC, SafePath, TemporaryFile, is_trusted, kind, same_file};
 
 /// Who may read a document.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,38 +35,34 @@ enum Destination {
     Stream(File),
     /// A name that a new file takes.
     Name(SafePath, ReadPermission),
-    /// A file whose name cannot be given to another.
-    InPlace(File),
+    /// A name whose file is written into, if there is one by then.
+    InPlace(SafePath),
 }
 
 impl OutputDocument {
     /// An output that replaces a file by name, or else is a stream.
     pub fn new(path: &Path, access: ReadPermission) -> Result<Self> {
-        Self::open(path, &AtomicBool::new(false), |path| {
-            path.draft(PRIVATE)?;
+        Self::open(path, WriteMode::Replace, &AtomicBool::new(false), |path| {
+            path.check_replaceable()?;
             Ok(Destination::Name(path, access))
         })
     }
 
-    /// As [`OutputDocument::new`], but an existing file must be writable, and is written into if it is a
-    /// mount point or its directory is not writable. `stop` ends the wait for a FIFO's reader.
-    pub fn writable(path: &Path, stop: &AtomicBool) -> Result<Self> {
-        Self::open(path, stop, |path| {
-            let old = path.occupant().filter(|old| !path.is_foreign(old));
-            let old = old.map(|_| path.open_existing(OFlags::empty()));
-            let drafted = path.draft(PRIVATE).map(drop);
-            match old.transpose()? {
-                Some(file) if drafted.is_err() || path.is_mount_point() => {
-                    Ok(Destination::InPlace(file))
-                }
-                _ => drafted.map(|()| Destination::Name(path, ReadPermission::Inherited)),
+    /// As [`OutputDocument::new`], but an existing file keeps its inode, for those who have it open
+    /// or linked. `stop` ends the wait for a FIFO's reader.
+    pub fn in_place(path: &Path, stop: &AtomicBool) -> Result<Self> {
+        Self::open(path, WriteMode::Replace, stop, |path| {
+            // The file is not kept open: the command may remove it, or build and run a program there.
+            if path.open_in_place()?.is_none() {
+                path.check_replaceable()?;
             }
+            Ok(Destination::InPlace(path))
         })
     }
 
     /// An output that goes to the end of a file, which is made now if it is missing.
     pub fn appended(path: &Path, stop: &AtomicBool) -> Result<Self> {
-        Self::open(path, stop, |path| {
+        Self::open(path, WriteMode::Append, stop, |path| {
             let new = OFlags::CREATE | OFlags::EXCL;
             let flags = new | OFlags::WRONLY | OFlags::APPEND | OFlags::CLOEXEC;
             let file = match fs::openat(&path.dir, &path.name, flags, PUBLIC) {
@@ -74,11 +75,12 @@ impl OutputDocument {
 
     fn open(
         path: &Path,
+        mode: WriteMode,
         stop: &AtomicBool,
         file: impl FnOnce(SafePath) -> Result<Destination>,
     ) -> Result<Self> {
         let path = SafePath::resolve(path)?;
-        path.check_document_may_replace()?;
+        path.check_document_may_write(mode)?;
         let Some(stream) = path.open_stream(stop)? else {
             return file(path).map(Self);
         };
@@ -94,13 +96,35 @@ impl OutputDocument {
     /// Has `fill` write the content. A new file takes the name only if that succeeds. More may be
     /// added to the file that is returned.
     pub fn write(self, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<File> {
-        let mut file = match self.0 {
-            Destination::Name(path, access) => return path.replace_whole(access, fill),
-            Destination::Stream(stream) => stream,
-            Destination::InPlace(file) => file.set_len(0).map(|()| file)?,
-        };
-        fill(&mut file).map(|()| file)
+        match self.0 {
+            Destination::Name(path, access) => path.replace_whole(access, fill),
+            Destination::InPlace(path) => path.replace_whole(ReadPermission::Inherited, fill),
+            Destination::Stream(mut stream) => fill(&mut stream).map(|()| stream),
+        }
     }
+
+    /// As [`OutputDocument::write`]. Only content of a known length can be written in place.
+    pub fn write_bytes(self, bytes: &[u8]) -> Result<File> {
+        if let Destination::InPlace(path) = &self.0 {
+            path.check_document_may_write(WriteMode::Replace)?;
+            if let Some(mut file) = path.open_in_place()? {
+                overwrite(&mut file, bytes)?;
+                return Ok(file);
+            }
+        }
+        self.write(|file| Ok(file.write_all(bytes)?))
+    }
+}
+
+/// The file grows first, so that a full disk or a size limit leaves its old content.
+fn overwrite(file: &mut File, bytes: &[u8]) -> io::Result<()> {
+    let old_len = file.metadata()?.len();
+    let (over, beyond) = bytes.split_at(bytes.len().min(old_len as usize));
+    let grown = file.write_all_at(beyond, old_len);
+    grown.inspect_err(|_| _ = file.set_len(old_len))?;
+    file.write_all_at(over, 0)?;
+    file.set_len(bytes.len() as u64)?;
+    file.seek(SeekFrom::End(0)).map(drop)
 }
 
 fn link_of(file: &File) -> String {
@@ -111,25 +135,56 @@ impl SafePath {
     /// Whether another user may have put `file` here for us to write into: as their own, or as a
     /// hard link to somebody else's.
     fn is_foreign(&self, file: &Stat) -> bool {
-        self.is_shared() && (!is_trusted(file.st_uid) || file.st_nlink > 1)
+        let is_others = |dir: Stat| !is_trusted(dir.st_uid) && dir.st_uid != file.st_uid;
+        match self.is_shared() {
+            true => !is_trusted(file.st_uid) || file.st_nlink > 1,
+            false => file.st_nlink > 1 && fs::fstat(&self.dir).is_ok_and(is_others),
+        }
     }
 
-    fn is_mount_point(&self) -> bool {
-        let flags = AtFlags::SYMLINK_NOFOLLOW;
-        fs::statx(&self.dir, &self.name, flags, StatxFlags::empty())
-            .is_ok_and(|file| (file.stx_attributes).contains(fs::StatxAttributes::MOUNT_ROOT))
+    /// Whether the directory's sticky bit keeps us from renaming over `file`.
+    fn is_kept_by_sticky_bit(&self, file: &Stat) -> bool {
+        let us = geteuid().as_raw();
+        let is_sticky =
+            |dir: Stat| Mode::from_raw_mode(dir.st_mode).contains(Mode::SVTX) && dir.st_uid != us;
+        file.st_uid != us
+            && fs::fstat(&self.dir).is_ok_and(is_sticky)
+            && !capabilities(None).is_ok_and(|ours| ours.effective.contains(CapabilitySet::FOWNER))
+    }
+
+    /// Fails now if [`SafePath::replace_whole`] would lack the right to.
+    fn check_replaceable(&self) -> Result<()> {
+        ensure!(
+            !(self.occupant()).is_some_and(|old| self.is_kept_by_sticky_bit(&old)),
+            "it is another user's file in a sticky directory, so it cannot be replaced; choose \
+             another path"
+        );
+        self.draft(PRIVATE).map(drop)
+    }
+
+    /// Another user's file in a shared directory is written into only where it cannot be replaced.
+    fn may_write_into(&self, file: &Stat) -> bool {
+        !self.is_foreign(file) || file.st_nlink == 1 && self.is_kept_by_sticky_bit(file)
+    }
+
+    /// The regular file that has this name, unless a new one must take its place.
+    fn open_in_place(&self) -> Result<Option<File>> {
+        let is_usable = |old: &Stat| kind(old) == FileType::RegularFile && self.may_write_into(old);
+        let old = self.occupant().filter(is_usable);
+        old.map(|_| self.open_existing(OFlags::empty())).transpose()
     }
 
     fn open_existing(&self, flags: OFlags) -> Result<File> {
-        let flags = flags | OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = fs::openat(&self.dir, &self.name, flags, Mode::empty())?;
-        let stat = fs::fstat(&file)?;
+        // `fs.protected_regular` applies only to an open with `O_CREAT`.
+        let flags = flags | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = fs::openat(&self.dir, &self.name, flags | OFlags::WRONLY, PUBLIC)?;
+        let opened = fs::fstat(&file)?;
+        // The links are counted by name, since a hard link could be removed once it is open.
+        let named = (self.occupant())
+            .filter(|named| same_file(named, &opened) && kind(named) == FileType::RegularFile)
+            .context("it was replaced while it was being opened")?;
         ensure!(
-            kind(&stat) == FileType::RegularFile,
-            "it was replaced while it was being opened"
-        );
-        ensure!(
-            !self.is_foreign(&stat),
+            self.may_write_into(&named),
             "it is another user's file, or a hard link, in a shared directory; choose another path"
         );
         Ok(file.into())
@@ -173,7 +228,7 @@ impl SafePath {
             None => give_to_sudo_user(&file),
         }
         // The command that we ran may have made a file of this name meanwhile.
-        self.check_document_may_replace()?;
+        self.check_document_may_write(WriteMode::Replace)?;
         // A link only loses its name, and is not followed.
         let may_go = |now: Stat| matches!(kind(&now), FileType::RegularFile | FileType::Symlink);
         ensure!(

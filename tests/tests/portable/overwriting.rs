@@ -58,7 +58,10 @@ fn no_output_replaces_a_program() {
         let content = fs::read(dir.path(path)).unwrap();
         let recordings =
             ["-o", "--overwrite -o"].map(|flag| format!("record -e {CALL} {flag} {path} true"));
-        for line in documents(path).iter().chain(&recordings) {
+        let mut lines = documents(path);
+        // Under --append only the content counts, since some logs are executable.
+        lines.retain(|line| path != "plain" || !line.contains("--append"));
+        for line in lines.iter().chain(&recordings) {
             dir.perfsieve(line)
                 .fails(1)
                 .says(&format!("is a program ({reason})"));
@@ -100,20 +103,41 @@ fn only_a_recording_replaces_a_recording() {
 }
 
 #[test]
+fn the_parts_of_a_threaded_recording_are_recordings() {
+    let dir = with_recording();
+    dir.sh("cp in.data data; echo records >data.0").ok();
+    for line in documents("data.0") {
+        dir.perfsieve(&line).fails(1).says("data.0 is a recording");
+    }
+    assert_eq!(dir.read("data.0"), "records\n");
+}
+
+#[test]
+fn an_export_beyond_the_file_size_limit_says_so() {
+    let dir = with_recording();
+    dir.write("out", "earlier");
+    dir.sh("ulimit -f 4; perfsieve export -i in.data --format flamegraph -o out")
+        .fails(1)
+        .says("File too large");
+    assert_eq!(dir.read("out"), "earlier");
+}
+
+#[test]
 fn counts_are_not_written_through_another_users_names() {
     let dir = Scratch::new();
     dir.write("private/file", "untouched");
     dir.sh("mkdir -m 1777 shared; ln private/file shared/hard; echo theirs >shared/own")
         .ok();
     symlink("../private/file", dir.path("shared/link")).unwrap();
-    for name in ["shared/link", "shared/own"] {
+    dir.sh("mkdir home; ln private/file home/hard").ok();
+    for name in ["shared/link", "shared/own", "home"] {
         lchown(dir.path(name), Some(NOBODY), None).unwrap();
     }
     let stat = |flags: &str| dir.perfsieve(&format!("{STAT} {flags} true"));
     for flags in ["-o shared/link", "--append -o shared/link"] {
         stat(flags).fails(1).says("symbolic link of another user");
     }
-    for name in ["shared/hard", "shared/own"] {
+    for name in ["shared/hard", "shared/own", "home/hard"] {
         stat(&format!("--append -o {name}"))
             .fails(1)
             .says("in a shared directory");
@@ -132,7 +156,8 @@ fn an_output_that_fails_leaves_the_earlier_file_and_no_other() {
         export("folded"),
         export("flamegraph"),
         export("timeline"),
-        format!("{STAT} -o small/out true"),
+        // The counts name the command, and must outgrow the old file's page.
+        format!("{STAT} -o small/out true {}", "x".repeat(66_000)),
         format!("trace -e {CALL} --summary small/out true"),
     ] {
         // `sh` has a mount namespace of its own.

@@ -42,7 +42,7 @@ impl<'a> StatOutput<'a> {
         };
         let document = match self.options.append {
             true => OutputDocument::appended(path, &self.stopping),
-            false => OutputDocument::writable(path, &self.stopping),
+            false => OutputDocument::in_place(path, &self.stopping),
         };
         let document =
             document.with_context(|| format!("cannot write the counts to {}", path.display()))?;
@@ -67,6 +67,10 @@ impl<'a> StatOutput<'a> {
                 self.stopping.store(true, SeqCst);
                 Ok(())
             }
+            Err(error) if self.options.output().is_some() && !text.is_empty() => {
+                crate::stderr::write(text)?;
+                Err(error.context("cannot write the counts to their file, so they are above"))
+            }
             written => written.context("cannot write the counts"),
         }
     }
@@ -74,7 +78,7 @@ impl<'a> StatOutput<'a> {
     fn try_write(&mut self, text: &str) -> Result<()> {
         if let Some((document, heading)) = self.pending.take() {
             let first = heading + text;
-            self.file = Some(document.write(|file| Ok(file.write_all(first.as_bytes())?))?);
+            self.file = Some(document.write_bytes(first.as_bytes())?);
             return Ok(());
         }
         Ok(match &mut self.file {
