@@ -71,6 +71,11 @@ pub fn until_nul(bytes: &[u8]) -> &[u8] {
 
 /// `"; did you mean a, b or c?"` with the names nearest to `wrong`, or nothing if none is near.
 pub fn did_you_mean<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> String {
+    suggest(&nearest(wrong, names))
+}
+
+/// Those of `names` that are near `wrong`, the nearest first.
+pub fn nearest<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let mut near: Vec<(usize, &str)> = names
         .into_iter()
         .map(|name| (strsim::damerau_levenshtein(wrong, name), name))
@@ -80,7 +85,12 @@ pub fn did_you_mean<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -
         .collect();
     near.sort_unstable();
     near.dedup();
-    let names: Vec<&str> = near.iter().take(3).map(|&(_, name)| name).collect();
+    near.into_iter().map(|(_, name)| name).collect()
+}
+
+/// `"; did you mean a, b or c?"` with the first of `names`, or nothing if there is none.
+pub fn suggest(names: &[impl AsRef<str>]) -> String {
+    let names: Vec<&str> = names.iter().take(3).map(AsRef::as_ref).collect();
     match names.split_last() {
         None => String::new(),
         Some((only, [])) => format!("; did you mean {only}?"),

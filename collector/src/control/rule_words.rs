@@ -71,6 +71,21 @@ fn in_user_space(piece: &str) -> String {
     }
 }
 
+fn list_in_user_space(list: &str) -> String {
+    let mut events: Vec<String> = Vec::new();
+    // A comma in a template's arguments starts no event. The parser will ask for quotes.
+    let is_in_template = |event: &str| {
+        event.matches('<').count() > event.matches('>').count() && !event.contains("operator")
+    };
+    for piece in split_list(list) {
+        match events.last_mut().filter(|event| is_in_template(event)) {
+            Some(event) => event.extend([",", piece]),
+            None => events.push(in_user_space(piece.trim())),
+        }
+    }
+    events.join(",")
+}
+
 /// LTTng names a tracepoint without its system, which to `-e` would be an event of some PMU.
 fn in_kernel(item: EventListItem) -> EventListItem {
     match &item {
@@ -103,13 +118,7 @@ impl EventSelection {
         };
         Ok(match self.domain() {
             TracingDomain::Kernel => list,
-            TracingDomain::User => {
-                let pieces: Vec<String> = split_list(&list)
-                    .into_iter()
-                    .map(|piece| in_user_space(piece.trim()))
-                    .collect();
-                pieces.join(",")
-            }
+            TracingDomain::User => list_in_user_space(&list),
         })
     }
 }

@@ -9,7 +9,7 @@ use super::functions::{DemangledName, EntryOrReturn, FunctionTable};
 use super::names::OtherNames;
 use super::{MatchedProbe, Probe, ProbedFile};
 use crate::spec::{LogLevel, Pattern};
-use crate::text::did_you_mean;
+use crate::text::{nearest, suggest};
 
 /// Names that are this much longer than a pattern are no help, and slow to compare with it.
 const LONGEST_SURPLUS: usize = 100;
@@ -98,16 +98,41 @@ fn none_in(owner: &str, tables: &[&Arc<FunctionTable>], pattern: &Pattern) -> Er
     if let Some(why) = tables.iter().find_map(|table| table.ifuncs_in(pattern)) {
         return anyhow!("cannot probe {pattern} in {owner}: {why}");
     }
-    let wrong = pattern.as_str().trim_matches(['"', '\'']);
-    let names = tables.iter().flat_map(|table| table.names());
     let hint = match tables[0].names().next() {
-        Some(_) => did_you_mean(
-            wrong,
-            names.filter(|n| n.len() <= wrong.len() + LONGEST_SURPLUS),
-        ),
-        None => {
-            "; it is stripped of its symbols, so install its debug file or give an address".into()
-        }
+        Some(_) => suggestion(tables, pattern.as_str().trim_matches(['"', '\''])),
+        None => "; it is stripped of its symbols, so install its debug file or give an address. A \
+                 file from debuginfod serves once `report` has fetched it, if DEBUGINFOD_URLS is set \
+                 here too (sudo unsets it)"
+            .into(),
     };
     anyhow!("{owner} has no function {pattern} that can be probed{hint}")
+}
+
+fn suggestion(tables: &[&Arc<FunctionTable>], wrong: &str) -> String {
+    let names = || tables.iter().flat_map(|table| table.names());
+    let has_parameters = |name: &&str| wrong.strip_prefix(name).is_some_and(|s| s.starts_with('('));
+    if let Some(name) = names().filter(has_parameters).max_by_key(|name| name.len()) {
+        return format!("; names have no parameters{}", suggest(&[quoted(name)]));
+    }
+    let short = names().filter(|name| name.len() <= wrong.len() + LONGEST_SURPLUS);
+    let mut near = nearest(wrong, short);
+    if let Some(scope_end) = wrong.rfind("::") {
+        // The same function in another class or namespace.
+        let others = names().filter(|name| name.ends_with(&wrong[scope_end..]));
+        near.extend(Vec::from_iter(
+            others.filter(|name| !near.contains(name)).take(3),
+        ));
+    }
+    suggest(&Vec::from_iter(near.into_iter().map(quoted)))
+}
+
+/// `name` as an event must have it.
+fn quoted(name: &str) -> String {
+    if name.contains('"') {
+        format!("'{name}'")
+    } else if name.contains([' ', ',', '{', '}', '*', '?', '[', '\\', '\'']) {
+        format!("\"{name}\"")
+    } else {
+        name.to_owned()
+    }
 }

@@ -17,6 +17,7 @@ pub fn run(
     common: &CommonOptions,
     mut options: ScriptOptions,
 ) -> Result<ExitCode> {
+    common.refuse_command_as_summary()?;
     let (records, pipe) = io::pipe()?;
     let mut settings = Settings {
         prompt: true,

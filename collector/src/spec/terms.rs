@@ -37,6 +37,7 @@ impl FromStr for CallGraph {
             ("no" | "none", _) => Ok(Self::None),
             ("fp", _) => Ok(Self::FramePointer),
             ("dwarf", _) => Ok(Self::Dwarf(Self::DEFAULT_STACK)),
+            ("lbr", _) => Err("perfsieve lacks LBR call stacks; use dwarf, or fp".into()),
             (_, Some(bytes)) => Self::dwarf(number(bytes).unwrap_or(0)),
             _ => Err(format!("the call graph is fp, dwarf or no, not {text:?}")),
         }

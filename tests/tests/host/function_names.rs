@@ -159,6 +159,22 @@ fn quoted_names_work_in_exclusions_lists_and_config_files() {
 }
 
 #[test]
+fn a_suggested_name_can_be_pasted() {
+    let dir = geometry();
+    for (wrong, advice, right) in [
+        ("geo::sum", "", r#""geo::Pair<int, long>::sum""#),
+        ("geo::Vec::operator[x]", "", r#""geo::Vec::operator[]""#),
+        (r#""geo::area(int)""#, "no parameters; ", "geo::area"),
+    ] {
+        let why = format!("{advice}did you mean {right}");
+        refuses(&dir, &format!("uprobe:./geo:{wrong}"), &why);
+        record(&dir, &[&format!("uprobe:./geo:{right}")], "./geo");
+    }
+    dir.command("strip geo").ok();
+    refuses(&dir, "uprobe:./geo:flat", "DEBUGINFOD_URLS");
+}
+
+#[test]
 fn live_commands_take_quoted_names() {
     let dir = geometry();
     let mut target = Steps::start(dir.program(dir.path("geo")));

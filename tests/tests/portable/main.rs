@@ -2,6 +2,7 @@
 //!
 //! They need only perfsieve, perf, busybox and the workloads, and trace only what they start.
 
+mod advice;
 mod annotate;
 mod bpf_names;
 mod build_ids;
@@ -25,6 +26,7 @@ mod scope;
 mod script;
 mod serve;
 mod stat;
+mod stat_output;
 mod storage;
 mod symbols;
 mod uprobes;

@@ -24,22 +24,30 @@ impl Samplers {
         self.change.closing = self.unneeded(plan);
         let refused = self.open_new(plan, context)?;
 
-        let mut again: Vec<CounterGroup> = (self.closed.iter())
+        let mut again: Vec<(CounterGroup, Option<u64>)> = (self.closed.iter())
             .filter(|group| is_wanted(group, plan))
-            .cloned()
+            .map(|group| (group.clone(), None))
             .collect();
-        let replaced: Vec<(EventSlot, CounterGroup)> = (self.after_change())
-            .filter_map(|open| Some((open.leader(), open.with_new_periods(plan)?)))
+        let replaced: Vec<_> = (self.after_change())
+            .filter_map(|open| {
+                let period = open.members.iter().find_map(|it| it.new_period(plan));
+                Some((open.leader(), open.with_new_periods(plan)?, period))
+            })
             .collect();
-        for (leader, group) in replaced {
+        for (leader, group, period) in replaced {
             self.change.opened.retain(|open| open.leader() != leader);
             self.change.closing.push(leader);
-            again.push(group);
+            again.push((group, period));
         }
-        for group in again {
+        for (group, new_period) in again {
             let mut wanted = context.catalog.sampled.plan([&group], |_| true);
             wanted.set_enable_on_exec(false);
-            self.open(wanted, plan, context)?;
+            let opened = self.open(wanted, plan, context);
+            opened.map_err(|error| match new_period {
+                // The event's name may have its first period in it.
+                Some(period) => error.context(format!("cannot set the period {period}")),
+                None => error,
+            })?;
         }
 
         self.change.settings = (self.after_change())

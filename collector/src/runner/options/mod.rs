@@ -6,6 +6,7 @@ mod output;
 mod rules;
 mod values;
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -23,6 +24,7 @@ use crate::config::options;
 use crate::control::{ControlEndpoint, ControlOptions, SighupAction};
 use crate::host::HostRoots;
 use crate::host::pmu::PerfSysctls;
+use crate::kernel::child::find_program;
 use crate::plan::event::EventDefaults;
 use crate::plan::ring_size::RingSize;
 use crate::plan::scope::Scope;
@@ -164,6 +166,25 @@ impl CommonOptions {
             status_line: !self.run.quiet,
             wait_teardown: self.run.wait_teardown,
         })
+    }
+
+    /// The flag takes no value in `perf trace --summary CMD`. Here that would leave no command, and
+    /// so trace the whole host, or run the command's first argument.
+    pub fn refuse_command_as_summary(&self) -> Result<()> {
+        let runs = |name: &OsStr| find_program(name).is_ok();
+        if let Some(file) = &self.run.summary
+            && file.file_name() == Some(file.as_os_str())
+            && runs(file.as_os_str())
+            && !self.scope.command.first().is_some_and(|name| runs(name))
+        {
+            let file = file.display();
+            bail!(Usage(format!(
+                "unlike perf's, --summary takes a file, but {file} is a command and no other \
+                 follows; write `--summary FILE -- {file}` to run it, or `--summary ./{file}` to \
+                 write that file"
+            )));
+        }
+        Ok(())
     }
 
     pub fn set_log_level(&self) {
