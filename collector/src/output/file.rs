@@ -369,10 +369,6 @@ impl Output for FileOutput {
         }
     }
 
-    fn can_add_events(&self) -> bool {
-        true
-    }
-
     fn add_events(&mut self, events: &[EventDesc]) -> Result<()> {
         self.ensure_open()?;
         self.pending_events.extend_from_slice(events);

@@ -231,10 +231,6 @@ impl Output for FlightRecorder {
         }
     }
 
-    fn can_add_events(&self) -> bool {
-        true
-    }
-
     fn add_events(&mut self, events: &[EventDesc]) -> Result<()> {
         self.description.add_events(events);
         Ok(())

@@ -53,7 +53,9 @@ pub trait Output: Send {
     /// Does what is due by the clock. Call it about every 100 ms.
     fn tick(&mut self);
 
-    fn can_add_events(&self) -> bool;
+    fn can_add_events(&self) -> bool {
+        true
+    }
 
     /// Describes further events. Their records may follow once it has succeeded.
     fn add_events(&mut self, events: &[EventDesc]) -> Result<()>;

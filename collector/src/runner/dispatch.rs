@@ -70,8 +70,9 @@ impl Recording {
         responder.send(reply);
     }
 
+    /// Has `edit` change the rules, and applies the difference whole or not at all.
     fn edit(&mut self, edit: impl FnOnce(&mut Rules, &mut HostCatalog) -> Result<Reply>) -> Reply {
-        match self.change(edit) {
+        match (self.sources.transaction()).change(&mut self.plan, &self.drain, edit) {
             Ok((reply, warnings)) if warnings.is_empty() => reply,
             Ok((mut reply, warnings)) => {
                 reply.message.extend(

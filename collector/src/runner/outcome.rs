@@ -1,19 +1,22 @@
 //! What is said when a recording has ended: the closing lines, the summary and the exit status.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
-use super::recording::RecordingResult;
 use crate::control::status::RecordingStatus;
 use crate::output::OutputEnd;
 use crate::safe_path::{OutputDocument, ReadPermission};
 
 pub struct RunOutcome {
-    pub(super) recorded: RecordingResult,
+    pub(super) status: RecordingStatus,
+    /// The file, if the output is one.
+    pub(super) output: Result<Option<PathBuf>>,
+    /// Why the output ended first, if it did.
+    pub(super) ending: Option<OutputEnd>,
     /// The workload's.
     pub(super) exit_code: ExitCode,
 }
@@ -21,7 +24,7 @@ pub struct RunOutcome {
 impl RunOutcome {
     /// Whether the output took all that it was given.
     pub fn is_complete(&self) -> bool {
-        self.recorded.output.is_ok()
+        self.output.is_ok()
     }
 }
 
@@ -44,17 +47,12 @@ impl FinalReport {
     }
 
     pub fn report(self, outcome: RunOutcome) -> Result<ExitCode> {
-        let RecordingResult {
-            status,
-            output,
-            ending,
-        } = outcome.recorded;
-        let RecordingStatus { ledger, bytes, .. } = status;
+        let RecordingStatus { ledger, bytes, .. } = outcome.status;
         log::info!("{}", ledger.table());
         ledger
             .throttling()
             .for_each(|warning| log::warn!("{warning}"));
-        if let Ok(Some(path)) = &output {
+        if let Ok(Some(path)) = &outcome.output {
             let size = path.metadata().map_or(bytes, |file| file.len());
             let all = match bytes > size {
                 true => format!(" ({} in all files)", ByteSize(bytes)),
@@ -68,14 +66,14 @@ impl FinalReport {
                 .write(|file| Ok(file.write_all(json.as_bytes())?))
                 .context("cannot write the summary")?;
         }
-        output?;
+        outcome.output?;
         let lost = ledger.total().lost;
         let events = if lost == 1 {
             "event was"
         } else {
             "events were"
         };
-        let advice = match ending {
+        let advice = match outcome.ending {
             Some(OutputEnd::MaxSize) => " as --max-size was reached",
             Some(OutputEnd::Closed) => " as the output's reader left",
             _ => {

@@ -1,7 +1,8 @@
 //! The commands that must wait for the output. They get a thread, so that no other command waits.
 
 use std::path::PathBuf;
-use std::sync::mpsc::{self, SyncSender, TrySendError};
+use std::sync::mpsc::TrySendError::{Disconnected, Full};
+use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle};
 
 use anyhow::Result;
@@ -35,43 +36,36 @@ impl OutputJobs {
     }
 
     pub fn queue(&mut self, job: OutputJob, responder: Option<Responder>) {
-        let (refusal, responder) = match self.sender() {
-            Ok(sender) => match sender.try_send((job, responder)) {
-                Ok(()) => return,
-                Err(
-                    TrySendError::Full((_, responder)) | TrySendError::Disconnected((_, responder)),
-                ) => (
-                    format!(
-                        "{MAX_QUEUED} snapshots and rotations are waiting for the output; try again later"
-                    ),
-                    responder,
-                ),
-            },
-            Err(error) => (format!("cannot start a thread: {error}"), responder),
+        let sender = match self.sender() {
+            Ok(sender) => sender,
+            Err(error) => {
+                let refusal = format!("cannot start a thread: {error}");
+                return answer(responder, Reply::failed(refusal));
+            }
         };
-        answer(responder, Reply::failed(refusal));
+        if let Err(Full((_, responder)) | Disconnected((_, responder))) =
+            sender.try_send((job, responder))
+        {
+            let refusal = format!(
+                "{MAX_QUEUED} snapshots and rotations are waiting for the output; try again later"
+            );
+            answer(responder, Reply::failed(refusal));
+        }
     }
 
     fn sender(&mut self) -> std::io::Result<&SyncSender<QueuedJob>> {
-        let worker = match self.worker.take() {
-            Some(worker) => worker,
-            None => {
-                let (sender, jobs) = mpsc::sync_channel::<QueuedJob>(MAX_QUEUED);
-                let writer = self.writer.clone();
-                let work = move || {
-                    for (job, responder) in jobs {
-                        answer(responder, perform(job, &writer).map(written).into());
-                    }
-                };
-                (
-                    sender,
-                    thread::Builder::new()
-                        .name("perfsieve-chore".into())
-                        .spawn(work)?,
-                )
+        if let Some((ref sender, _)) = self.worker {
+            return Ok(sender);
+        }
+        let (sender, jobs) = mpsc::sync_channel::<QueuedJob>(MAX_QUEUED);
+        let writer = self.writer.clone();
+        let thread = thread::Builder::new().name("perfsieve-chore".into());
+        let thread = thread.spawn(move || {
+            for (job, responder) in jobs {
+                answer(responder, perform(job, &writer).map(written).into());
             }
-        };
-        Ok(&self.worker.insert(worker).0)
+        })?;
+        Ok(&self.worker.insert((sender, thread)).0)
     }
 
     /// Waits for those that were queued.

@@ -1,7 +1,7 @@
 //! A recording from its start to its last record, and the changes of plan in between.
 
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::command_loop::{LiveRun, TICK};
+use super::outcome::RunOutcome;
 use super::output_jobs::{OutputJob, OutputJobs};
 use super::status_line::StatusLine;
 use super::{Destination, Settings};
@@ -23,10 +24,9 @@ use crate::capture::writer::RecordWriter;
 use crate::control::command::Request;
 use crate::control::status::{RecordingStatus, RingUsage, RunStatus};
 use crate::kernel::teardown;
-use crate::output::{self, OutputEnd, OutputMonitor, SnapshotCause};
+use crate::output::{self, OutputMonitor, SnapshotCause};
 use crate::plan::recording::{NewEventPolicy, RecordingPlan};
 use crate::plan::rules::Rules;
-use crate::resolve::catalog::HostCatalog;
 
 /// The longest that a record waits in its ring, without and with `--no-buffering`.
 const DRAIN_INTERVAL: Duration = Duration::from_millis(100);
@@ -45,15 +45,6 @@ pub struct Recording {
     status_line: Option<StatusLine>,
     triggers_seen: u64,
     wait_teardown: bool,
-}
-
-/// What a recording came to.
-pub struct RecordingResult {
-    pub status: RecordingStatus,
-    /// The file, if the output is one.
-    pub output: Result<Option<PathBuf>>,
-    /// Why the output ended first, if it did.
-    pub ending: Option<OutputEnd>,
 }
 
 impl Recording {
@@ -93,15 +84,11 @@ impl Recording {
             RecordWriter::new(output, &events, names, settings.bpf_names, binaries, counts);
         writer.mapping_watcher = context.mapping_watcher_if_needed();
         writer.begin(context.targets.processes());
-        let drain = Drain::start(
-            writer,
-            cpus,
-            if settings.prompt {
-                PROMPT_DRAIN_INTERVAL
-            } else {
-                DRAIN_INTERVAL
-            },
-        )?;
+        let interval = match settings.prompt {
+            true => PROMPT_DRAIN_INTERVAL,
+            false => DRAIN_INTERVAL,
+        };
+        let drain = Drain::start(writer, cpus, interval)?;
         sources.transaction().commit(&plan, &compiled, &drain)?;
         Ok(Self {
             output_jobs: OutputJobs::new(drain.writer()),
@@ -116,15 +103,6 @@ impl Recording {
             triggers_seen: 0,
             wait_teardown: settings.wait_teardown,
         })
-    }
-
-    /// Has `edit` change the rules, and applies the difference whole or not at all. Returns its
-    /// result, and the warnings.
-    pub fn change<T>(
-        &mut self,
-        edit: impl FnOnce(&mut Rules, &mut HostCatalog) -> Result<T>,
-    ) -> Result<(T, Vec<String>)> {
-        (self.sources.transaction()).change(&mut self.plan, &self.drain, edit)
     }
 
     /// Does what is due by the clock.
@@ -166,9 +144,12 @@ impl Recording {
     }
 
     /// Completes the output, and only then detaches, which is slow.
-    pub fn finish(mut self) -> RecordingResult {
+    pub fn finish(mut self) -> RunOutcome {
         self.status_line = None;
-        if let Err(error) = self.change(|rules, _| Ok(rules.switch_all(false))) {
+        let switch_off = |rules: &mut Rules, _: &mut _| Ok(rules.switch_all(false));
+        if let Err(error) =
+            (self.sources.transaction()).change(&mut self.plan, &self.drain, switch_off)
+        {
             log::warn!("{error:#}");
         }
         self.stopping.store(true, SeqCst);
@@ -180,17 +161,18 @@ impl Recording {
         self.drain
             .writer()
             .with(|writer| writer.owe_native_losses(&losses));
-        let recorded = RecordingResult {
+        let outcome = RunOutcome {
             output: self.drain.writer().with(RecordWriter::finish),
             status: self.status_with(self.ledger().closed()),
             ending: self.monitor.ended(),
+            exit_code: ExitCode::SUCCESS,
         };
         drop((self.output_jobs, self.drain));
         let descriptors = self.sources.into_descriptors();
         if !self.wait_teardown {
             teardown::close_in_background(descriptors);
         }
-        recorded
+        outcome
     }
 }
 

@@ -63,13 +63,11 @@ pub fn run(
         latency::prefer_short_slices();
         runner.serve(&mut recording)
     });
-    let (recorded, exit_code) = runner.finish(|| {
-        let recorded = recording.finish();
-        let reply = Reply::of(&recorded.output);
-        (recorded, reply)
+    let (mut outcome, exit_code) = runner.finish(|| {
+        let outcome = recording.finish();
+        let reply = Reply::of(&outcome.output);
+        (outcome, reply)
     })?;
-    served.map(|()| RunOutcome {
-        recorded,
-        exit_code,
-    })
+    outcome.exit_code = exit_code;
+    served.map(|()| outcome)
 }
