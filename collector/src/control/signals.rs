@@ -31,8 +31,6 @@ impl ControlServer {
             hangup == SighupAction::Stop && ignored.unwrap_or(0) >> (libc::SIGHUP - 1) & 1 == 0;
         let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
         let _inside = self.runtime().enter();
-        // With a handler, a write beyond `ulimit -f` only fails, as on a full disk.
-        drop(signal(SignalKind::from_raw(libc::SIGXFSZ)).context("cannot take signals")?);
         for kind in kinds.into_iter().chain(hangup.then(SignalKind::hangup)) {
             let mut signals = signal(kind).context("cannot take signals")?;
             let handle = self.handle();

@@ -65,7 +65,8 @@ impl FileOutput {
     ) -> Result<Self> {
         let monitor = OutputMonitor::default();
         let rotated = RotatedFiles::new(options, options.disk_budget, location)?;
-        let (draft, current) = RecordingFile::draft(location, description, &[], &monitor)?;
+        let (draft, current) =
+            RecordingFile::draft(location, description, &[], options.copy_limit(), &monitor)?;
         draft.install()?;
         Ok(Self {
             options: options.clone(),
@@ -187,11 +188,14 @@ impl FileOutput {
             event.ids.retain(|id| !self.retired_ids.contains(id));
         }
         let (opening, exited) = self.journal.replay();
+        let (writer, copy_limit) = (&self.current.writer, self.options.copy_limit());
+        let descriptions = writer.closing_len() + writer.empty_len();
         ensure!(
-            self.max_size_allows(opening.len()),
+            self.max_size_allows(descriptions as usize + opening.len()),
             "--max-size leaves no room for another file"
         );
-        let (draft, next) = RecordingFile::draft(&location, description, &opening, &self.monitor)?;
+        let (draft, next) =
+            RecordingFile::draft(&location, description, &opening, copy_limit, &self.monitor)?;
         // Renaming may fail too, so it precedes finishing, after which the file takes no more.
         if self.state != WriteState::ContentsLost {
             self.current.writer.checkpoint()?;

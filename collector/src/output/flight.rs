@@ -27,6 +27,7 @@ const DIRECTORY_CHECK_EVERY: Duration = Duration::from_secs(1);
 /// What snapshots need after the output's lock is released.
 struct SnapshotStore {
     path: PathBuf,
+    copy_limit: u64,
     rotated: Mutex<RotatedFiles>,
     monitor: OutputMonitor,
 }
@@ -83,9 +84,14 @@ impl Snapshot {
         for chunk in &self.chunks {
             self.opening.unsplit(self.exited.introduce(chunk));
         }
-        let monitor = &self.store.monitor;
-        let (draft, mut file) =
-            RecordingFile::draft(location, self.description, &self.opening, monitor)?;
+        let (copy_limit, monitor) = (self.store.copy_limit, &self.store.monitor);
+        let (draft, mut file) = RecordingFile::draft(
+            location,
+            self.description,
+            &self.opening,
+            copy_limit,
+            monitor,
+        )?;
         for chunk in self.chunks {
             file.append(&chunk).map_err(|short| short.error)?;
         }
@@ -103,6 +109,7 @@ impl FlightRecorder {
         let budget = options.disk_budget.or(Some(DEFAULT_BUDGET));
         let store = SnapshotStore {
             path: options.path.clone(),
+            copy_limit: options.copy_limit(),
             rotated: Mutex::new(RotatedFiles::new(options, budget, location)?),
             monitor: OutputMonitor::default(),
         };

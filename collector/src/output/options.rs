@@ -61,6 +61,15 @@ impl OutputOptions {
         self.switch != SwitchOutput::default() || self.window.is_some()
     }
 
+    /// The most that a file may spend on a second copy of its features, for perf's order of sections.
+    pub(super) fn copy_limit(&self) -> u64 {
+        match self.max_size.into_iter().chain(self.switch.size).min() {
+            Some(size) => (size / 16).max(8 << 10),
+            None if self.needs_files() => 64 << 10,
+            None => u64::MAX,
+        }
+    }
+
     /// Refuses options that contradict each other.
     pub fn check(&self) -> Result<()> {
         ensure!(

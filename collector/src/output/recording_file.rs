@@ -27,6 +27,7 @@ impl RecordingFile {
         location: &'a SafePath,
         mut description: FileDescription,
         opening: &[u8],
+        copy_limit: u64,
         monitor: &OutputMonitor,
     ) -> Result<(TemporaryFile<'a>, Self)> {
         // The wall clock may have been set since the last file began.
@@ -39,6 +40,7 @@ impl RecordingFile {
             monitor: monitor.clone(),
             counted: 0,
         };
+        recording.writer.limit_copy(copy_limit);
         recording.append(opening).map_err(|short| short.error)?;
         Ok((draft, recording))
     }

@@ -164,6 +164,8 @@ pub struct FileWriter {
     late_description: Option<FileSection>,
     unpublished: bool,
     table: Option<FeatureTable>,
+    /// Features that are longer than this stay in front when the file is finished.
+    copy_limit: u64,
 }
 
 impl FileWriter {
@@ -186,6 +188,7 @@ impl FileWriter {
             late_description: None,
             unpublished: false,
             table: None,
+            copy_limit: u64::MAX,
         };
         // perf takes a file with no data at all for one that was cut short.
         writer.append(&wire::ROUND).map_err(|short| short.error)?;
@@ -378,10 +381,36 @@ impl FileWriter {
         Ok(())
     }
 
+    /// Has [`FileWriter::finish`] write the features a second time only if they are at most this long.
+    pub fn limit_copy(&mut self, len: u64) {
+        self.copy_limit = len;
+    }
+
+    fn features_len(&self) -> u64 {
+        let features = self.index.features.values();
+        features.map(|section| section.len).sum()
+    }
+
+    fn features_stay_in_front(&self) -> bool {
+        self.late_description.is_none() && self.features_len() > self.copy_limit
+    }
+
     /// About how many bytes [`FileWriter::finish`] will add.
     pub fn closing_len(&self) -> u64 {
-        let features = self.index.features.values();
-        features.map(|section| SECTION_LEN + section.len).sum()
+        let table = self.index.features.len() as u64 * SECTION_LEN;
+        match self.features_stay_in_front() {
+            true => table,
+            false => table + self.features_len(),
+        }
+    }
+
+    /// About how long a finished file with this description and no records is.
+    pub fn empty_len(&self) -> u64 {
+        let front = self
+            .late_description
+            .map(|late| FRONT_DESCRIPTION + late.len);
+        let copy = Some(self.features_len()).filter(|&len| len <= self.copy_limit);
+        front.unwrap_or(self.data_start) + copy.unwrap_or(0)
     }
 
     /// Puts the features after the table, as perf does and as readers that never seek back need, and
@@ -410,13 +439,18 @@ impl FileWriter {
 
     /// What follows the final table: the attrs if those in front are outdated, and the features.
     fn closing_block(&self) -> (PendingWrite, DescriptionOffsets) {
-        let sections = self.description.sections();
+        let mut sections = self.description.sections();
         let mut block = PendingWrite::at(self.end + sections.len() as u64 * SECTION_LEN);
         let attrs = match self.late_description {
             Some(_) => block.add_attrs(&self.description.events),
             None => self.index.attrs,
         };
-        let features = block.add_features(sections);
+        let mut features = BTreeMap::new();
+        if self.features_stay_in_front() {
+            features = self.index.features.clone();
+            features.retain(|id, _| *id != features::BUILD_ID && sections.remove(id).is_some());
+        }
+        features.extend(block.add_features(sections));
         (block, DescriptionOffsets { attrs, features })
     }
 }

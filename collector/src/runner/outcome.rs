@@ -77,7 +77,7 @@ impl FinalReport {
             Some(OutputEnd::MaxSize) => " as --max-size was reached",
             Some(OutputEnd::Closed) => " as the output's reader left",
             _ => {
-                "; unless the output failed, larger rings (-m), a faster output, or a filter, period or rate would help"
+                "; unless the output failed, larger rings (-m; perf's own must fit `ulimit -l`), a faster output, or a filter, period or rate would help"
             }
         };
         let loss = format!("{lost} {events} lost{advice}");

@@ -83,6 +83,35 @@ fn max_size_stops_the_recording_and_the_ledger_matches_the_file() {
 }
 
 #[test]
+fn files_of_limited_size_hold_a_long_description_once() {
+    let record = |flags: &str, calls: u32| {
+        let dir = Scratch::new();
+        let events = "-e syscalls:* --summary sum.json";
+        dir.perfsieve(&format!(
+            "record -N {events} {flags} workload calls {calls}"
+        ))
+        .run();
+        let (mut size, mut samples) = (0, 0);
+        for file in dir.recordings() {
+            let bytes = std::fs::read(dir.path(&file)).unwrap();
+            let format = b"name: sys_enter_getppid\n";
+            let copies = bytes.windows(format.len()).filter(|text| text == format);
+            assert_eq!(copies.count(), 1, "{flags}: {file}");
+            size += bytes.len();
+            samples += dir.samples(&file);
+        }
+        assert!(samples > 0, "{flags}");
+        (size, samples, dir.summary("sum.json").total().kept)
+    };
+    record("--overwrite", 9);
+    for (flags, limit) in [("1M", 1 << 20), ("2M --switch-output 64K", 2 << 20)] {
+        let (size, samples, kept) = record(&format!("--max-size {flags}"), 20_000);
+        assert!(size < limit + (8 << 10), "{flags}: {size}");
+        assert_eq!(samples, kept);
+    }
+}
+
+#[test]
 fn snapshots_hold_the_newest_events_while_the_recording_goes_on() {
     let dir = Scratch::new();
     let mut steps = dir.steps();
