@@ -35,6 +35,14 @@ pub(super) struct MergedFiles {
     pub flawed: DamagedFile,
 }
 
+/// Whether `path` is named `data.N`, and lies beside a `data`.
+pub fn is_part(path: &Path) -> bool {
+    let number = path.extension().and_then(|number| number.to_str());
+    path.file_stem() == Some(HEADER_FILE.as_ref())
+        && number.is_some_and(|number| number.parse::<u32>().is_ok())
+        && path.with_extension("").is_file()
+}
+
 impl MergedFiles {
     /// `first` is the data of the file with the header.
     pub fn open(directory: &Path, first: RecordSplitter, catalog: FileEvents) -> Result<Self> {

@@ -77,7 +77,12 @@ impl Reader {
         if !status.is_file() {
             return Self::from_pipe(name, Box::new(file), None);
         }
-        let layout = identify(&mut file)?;
+        let layout = identify(&mut file).map_err(|error| match directory::is_part(path) {
+            true => anyhow::anyhow!(
+                "it is a part of `perf record --threads`; name its directory with -i"
+            ),
+            false => error,
+        })?;
         file.rewind()?;
         if layout == FileLayout::Pipe {
             return Self::from_pipe(name, Box::new(file), Some(status.len()));

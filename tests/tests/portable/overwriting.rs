@@ -110,6 +110,9 @@ fn the_parts_of_a_threaded_recording_are_recordings() {
         dir.perfsieve(&line).fails(1).says("data.0 is a recording");
     }
     assert_eq!(dir.read("data.0"), "records\n");
+    dir.perfsieve("report -i data.0")
+        .fails(1)
+        .says("name its directory");
 }
 
 #[test]

@@ -71,7 +71,8 @@ fn kept_and_lost_add_up_while_the_collector_is_stopped() {
     work.step("calls 20000 --threads 2");
     recorder.process.signal(libc::SIGCONT);
     work.calls(1000);
-    recorder.stop().exited(1).says("events were lost");
+    let output = recorder.stop().exited(1);
+    output.says("events were lost").says("must fit `ulimit -l`");
 
     let counts = dir.summary("sum.json").of(CALL);
     assert!(counts.kept > 0 && counts.lost > 0, "{counts:?}");
