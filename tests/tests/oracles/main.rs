@@ -26,10 +26,13 @@ fn readers_of(flags: &str) -> &'static [Reader] {
 
 /// Has the workload spin and call, and waits until the file has all that was kept.
 fn work_until_published(dir: &Scratch, steps: &mut Steps, recorder: &mut Recorder) {
+    let before = recorder.status().total().kept;
     steps.step("spin 10");
     steps.calls(5);
     wait_until("a checkpoint", || {
-        dir.events("perf.data").len() as u64 == recorder.status().total().kept
+        // Events count as kept only once they are drained.
+        let kept = recorder.status().total().kept;
+        kept > before && dir.events("perf.data").len() as u64 == kept
     });
 }
 
