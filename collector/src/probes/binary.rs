@@ -41,6 +41,8 @@ pub struct ProbedFile {
     id: InodeId,
     changed: i64,
     modified: Option<SystemTime>,
+    /// Its size and build id, once [`ProbedFile::remember_build`] has found both.
+    build: Option<(u64, Vec<u8>)>,
 }
 
 impl ProbedFile {
@@ -76,6 +78,7 @@ impl ProbedFile {
                 .wrapping_mul(1_000_000_000)
                 .wrapping_add(metadata.ctime_nsec()),
             modified: metadata.modified().ok(),
+            build: None,
             path: path.to_owned(),
             file,
         })
@@ -90,9 +93,23 @@ impl ProbedFile {
         self.changed
     }
 
+    /// Lets [`ProbedFile::is_obsolete`] tell a new modification time from new content.
+    pub(super) fn remember_build(&mut self) {
+        self.build = self.read_build();
+    }
+
+    fn read_build(&self) -> Option<(u64, Vec<u8>)> {
+        let id = self.inspect(|image| Ok(image.notes("GNU", elf::NT_GNU_BUILD_ID)?.concat()));
+        let id = id.ok().filter(|id| !id.is_empty())?;
+        Some((self.file.metadata().ok()?.len(), id))
+    }
+
     /// Whether it has been deleted, replaced or written over since we opened it.
     pub fn is_obsolete(&self) -> bool {
-        let is_current = |now: Metadata| now.nlink() > 0 && now.modified().ok() == self.modified;
+        let is_same_build = || self.build.is_some() && self.build == self.read_build();
+        let is_current = |now: Metadata| {
+            now.nlink() > 0 && (now.modified().ok() == self.modified || is_same_build())
+        };
         !self.file.metadata().is_ok_and(is_current)
     }
 

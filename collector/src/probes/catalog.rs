@@ -383,7 +383,8 @@ impl ProbeFiles {
 }
 
 impl ScannedFile {
-    fn read(binary: ProbedFile, search: SearchScope) -> Result<Self> {
+    fn read(mut binary: ProbedFile, search: SearchScope) -> Result<Self> {
+        binary.remember_build();
         Ok(Self {
             probes: usdt::probes(&binary)?,
             lttng: LttngTracepoints::read(&binary)?,

@@ -49,16 +49,26 @@ fn a_deleted_library_is_released_once_it_is_unloaded() {
 }
 
 #[test]
-fn only_the_latest_unloaded_libraries_stay_probed() {
+fn unloaded_libraries_stay_probed_until_their_room_is_needed() {
     let dir = Scratch::with_workload("plugins");
     let (mut target, mut recorder) = start(&dir, "usdt:loaded:call");
-    for number in 0..18 {
+    for number in 0..20 {
         use_plugin(&dir, &mut target, &mut recorder, number);
         target.step("unload 0");
     }
+    // The scan that releases a deleted file has looked at all the others.
+    dir.command("rm plugin19.so").ok();
+    wait_until("a scan", || held(&recorder, "plugin19.so") == 0);
+    for step in ["load 1", "call 10", "unload 0"] {
+        target.step(step);
+    }
+    // This leaves room for one more file, but not for the descriptors that are kept spare.
+    let limit = (recorder.process.descriptors() as u64 - 8) * 4 / 3;
+    recorder.process.limit_descriptors(limit);
+    use_plugin(&dir, &mut target, &mut recorder, 20);
     wait_until("the oldest to go", || held(&recorder, "plugin0.so") == 0);
     // The latest is recorded at once, and the oldest comes back as a late file.
-    for step in ["load 17", "call 100", "unload 0", "load 0"] {
+    for step in ["unload 0", "load 18", "call 100", "unload 0", "load 0"] {
         target.step(step);
     }
     (recorder.process).wait_for("the oldest again", |process| {
@@ -66,7 +76,24 @@ fn only_the_latest_unloaded_libraries_stay_probed() {
     });
     target.step("call 1000");
     recorder.stop().ok();
-    assert_eq!(dir.event_counts(), "sdt_loaded:call=1118");
+    assert_eq!(dir.event_counts(), "sdt_loaded:call=1131");
+}
+
+#[test]
+fn a_touched_file_stays_probed_and_a_deleted_one_is_reported() {
+    let dir = Scratch::with_workload("plugins");
+    dir.copy_program("libusdt_loaded.so", "plugin0.so");
+    dir.copy_program("libusdt_loaded.so", "gone.so");
+    let rules = "uprobe:./plugin0.so:library_calls -e uprobe:./gone.so:library_calls";
+    let (mut target, mut recorder) = start(&dir, rules);
+    dir.sh("mv plugin0.so plugin1.so; touch -t 200101010000 plugin1.so; rm gone.so")
+        .ok();
+    recorder.process.wait_for_stderr("gone.so was deleted");
+    target.step("load 1");
+    target.step("call 1");
+    assert_eq!(held(&recorder, "plugin1.so"), 1);
+    recorder.stop().ok();
+    assert_eq!(dir.event_counts(), "probe_plugin0:library_calls=1");
 }
 
 #[test]

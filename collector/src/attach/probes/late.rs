@@ -3,12 +3,16 @@
 
 use anyhow::Result;
 
+use super::unmapped::descriptors_lacking;
 use super::{MappedProbeFile, Probes, since};
 use crate::attach::context::AttachContext;
 use crate::attach::source::{RefreshRules, SourceKind};
+use crate::perfdata::ClockData;
+use crate::plan::probes::MAX_SITES;
 use crate::plan::recording::{NewEventPolicy, RecordingPlan};
 use crate::probes::{InodeId, ProbedFile, SearchScope};
 use crate::resolve::probes::{LateProbes, ProbeCatalog};
+use crate::spec::EventKind;
 
 /// Keeps the probes in step with the files that the targets map.
 pub struct FileFollower<'a, 'r> {
@@ -27,16 +31,15 @@ impl FileFollower<'_, '_> {
     /// it. With none, it costs next to nothing.
     pub fn follow_files(&mut self) {
         let is_searching = self.catalog().is_searching();
-        for MappedProbeFile { file, mapped } in self.probes.newly_mapped(is_searching) {
+        for MappedProbeFile { file, pid, time_ns } in self.probes.newly_mapped(is_searching) {
             let (id, name) = (file.id(), file.to_string());
             match is_searching.then(|| self.add_file(file)) {
-                Some(Ok(true)) => self.report(id, &name, mapped.map(|(_, time_ns)| time_ns)),
+                Some(Ok(true)) => self.report(id, &name, time_ns),
                 Some(Err(error)) => log::warn!("left out the probes of {name}: {error:#}"),
                 _ => {}
             }
-            if let Some((pid, time_ns)) = mapped {
-                self.probes.semaphores.note(pid, id, time_ns);
-            }
+            let time_ns = time_ns.unwrap_or_else(|| ClockData::now().time);
+            self.probes.semaphores.note(pid, id, time_ns);
         }
         self.probes.semaphores.tick();
         if self.probes.unmapped.is_due() {
@@ -44,10 +47,11 @@ impl FileFollower<'_, '_> {
             let files = probes
                 .unmapped
                 .expired(known, &probes.members, &probes.sites);
+            let waiting = self.catalog().without_file();
             if self.release(files) {
                 self.retry_left_out();
             }
-            self.follow_paths();
+            self.follow_paths(&waiting);
         }
     }
 
@@ -58,16 +62,27 @@ impl FileFollower<'_, '_> {
             return Ok(false);
         }
         self.probes.unmapped.note_new_file();
-        self.include(id).or_else(|error| {
-            // The sites or descriptors that it lacks may be held by files that nobody maps.
+        let found = self.catalog().found.values().flatten();
+        let own = found.filter(|found| found.file.as_ref().is_some_and(|file| file.id() == id));
+        let wanted: usize = own.map(|found| found.probe.sites.len()).sum();
+        let mut included = self.include(id);
+        // Files that nobody maps give up their sites and descriptors, the oldest first.
+        let mut count = 1;
+        while included.is_err() && self.lacks_room(wanted) {
             let (probes, known) = (&mut *self.probes, self.context.catalog.probes.files());
-            let files = probes.unmapped.all(known, &probes.members);
-            match self.release(files) {
-                true => self.include(id),
-                false => Err(error),
+            let mut files = probes.unmapped.all(known, &probes.members);
+            files.truncate(count);
+            if !self.release(files) {
+                break;
             }
-        })?;
-        Ok(true)
+            (included, count) = (self.include(id), 2 * count);
+        }
+        included.map(|()| true)
+    }
+
+    fn lacks_room(&self, sites: usize) -> bool {
+        self.probes.sites.values().sum::<usize>() + sites > MAX_SITES
+            || descriptors_lacking(2 * sites) > 0
     }
 
     /// Attaches to a file that a target maps, or else leaves it out.
@@ -103,7 +118,8 @@ impl FileFollower<'_, '_> {
     }
 
     /// Moves the rules whose named file was released to the file that has taken its place.
-    fn follow_paths(&mut self) {
+    /// Those that were `waiting` for one already have been reported.
+    fn follow_paths(&mut self, waiting: &[EventKind]) {
         for kind in self.catalog().without_file() {
             let found = self.catalog().find_again(&kind);
             let attached = found.and_then(|file| match file {
@@ -115,7 +131,15 @@ impl FileFollower<'_, '_> {
                     "{file} was replaced, and the new file is probed now; its hits before this \
                      are missed"
                 ),
-                Ok(None) => {}
+                Ok(None) => {
+                    if let Some(path) = kind.probe_path().filter(|_| !waiting.contains(&kind)) {
+                        log::warn!(
+                            "{} was deleted or written over; its rule waits for the next file at \
+                             that path",
+                            path.display()
+                        );
+                    }
+                }
                 Err(error) => {
                     log::warn!("left out the probes of a file that was replaced: {error:#}");
                     self.catalog().found.insert(kind, Vec::new());

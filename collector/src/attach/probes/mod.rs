@@ -56,8 +56,9 @@ struct ScopeMembers {
 /// A file that a target has mapped.
 struct MappedProbeFile {
     file: ProbedFile,
-    /// Who mapped it and when, if we heard.
-    mapped: Option<(u32, u64)>,
+    pid: u32,
+    /// When, if the side band told.
+    time_ns: Option<u64>,
 }
 
 impl Probes {
@@ -120,17 +121,15 @@ impl Probes {
             let file = opener.open(&new_mapping)?;
             Some(MappedProbeFile {
                 file,
-                mapped: Some((new_mapping.pid, new_mapping.time_ns)),
+                pid: new_mapping.pid,
+                time_ns: Some(new_mapping.time_ns),
             })
         });
-        let files = unseen_processes
-            .into_iter()
-            .filter_map(move |pid| ProbedProcess::new(&members.procfs.0, pid).files().ok());
-        heard.chain(
-            files
-                .flatten()
-                .map(|file| MappedProbeFile { file, mapped: None }),
-        )
+        heard.chain(unseen_processes.into_iter().flat_map(move |pid| {
+            let files = ProbedProcess::new(&members.procfs.0, pid).files();
+            let time_ns = None;
+            (files.into_iter().flatten()).map(move |file| MappedProbeFile { file, pid, time_ns })
+        }))
     }
 
     /// The processes whose files the side band cannot have shown: `all`, or those that have joined
@@ -258,30 +257,36 @@ impl ScopeMembers {
         !self.scope.is_dynamic() || self.marks.has_process(pid) || self.named.contains(&pid)
     }
 
-    /// [`ScopeMembers::list`], and the children whose forks the side band has lost.
-    fn list_with_marked(&self) -> BTreeSet<u32> {
-        let mut members = self.list();
-        if !self.scope.is_per_cpu() {
-            let processes = self.procfs.processes().into_iter();
-            members.extend(processes.filter(|&pid| self.marks.has_member(pid)));
+    fn list(&self) -> BTreeSet<u32> {
+        let mut members = BTreeSet::from_iter(self.named.iter().copied());
+        if self.scope.is_per_cpu() {
+            members.extend(
+                self.procfs
+                    .processes()
+                    .into_iter()
+                    .filter(|&pid| self.has(pid)),
+            );
+        } else if self.scope.inherits() {
+            members.extend(self.mapping_watcher.children());
+            members.extend(self.children_in_procfs(&members));
         }
         members
     }
 
-    fn list(&self) -> BTreeSet<u32> {
-        let others = match self.scope.is_per_cpu() {
-            true => self
-                .procfs
-                .processes()
-                .into_iter()
-                .filter(|&pid| self.has(pid))
-                .collect(),
-            false => self.mapping_watcher.children(),
-        };
-        others
-            .into_iter()
-            .chain(self.named.iter().copied())
-            .collect()
+    /// The side band may have lost their FORK records.
+    fn children_in_procfs(&self, known: &BTreeSet<u32>) -> Vec<u32> {
+        // The marks also know orphans, but only by the host's pids.
+        if self.procfs.is_host_pid_namespace() {
+            let processes = self.procfs.processes().into_iter();
+            return processes
+                .filter(|&pid| self.marks.has_member(pid))
+                .collect();
+        }
+        let started = |pid| self.procfs.start_time(pid).map(|(time, _)| time);
+        let ours = started(std::process::id());
+        let mut children = self.procfs.descendants(&Vec::from_iter(known.clone()));
+        children.retain(|&pid| started(pid) >= ours);
+        children
     }
 }
 

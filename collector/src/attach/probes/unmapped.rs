@@ -1,17 +1,19 @@
 //! Chooses the probed files to release. No record tells of an `munmap`, so it reads
-//! `/proc/PID/maps`, and only when a file is obsolete or there are too many.
+//! `/proc/PID/maps`, and only when a file is obsolete or a limit is near.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
+
+use rustix::process::{Resource, getrlimit};
 
 use super::ScopeMembers;
 use crate::probes::{InodeId, OpenFile, ProbeFiles, ProbedProcess, SearchScope};
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// How many files stay probed though no target maps them, so that a program which runs again is
-/// recorded from its first instruction.
-const MOST_IDLE: usize = 16;
+/// How many unmapped files stay open with no site attached, for the rules that may come.
+const MOST_WITHOUT_SITES: usize = 256;
+/// Unmapped files leave this many descriptors free for all else, or a quarter of a low limit.
+const SPARE_DESCRIPTORS: usize = 256;
 
 pub struct UnmappedFileFinder {
     last_scan: Instant,
@@ -37,8 +39,8 @@ impl UnmappedFileFinder {
         self.last_scan.elapsed() >= INTERVAL
     }
 
-    /// The unmapped files that are obsolete, or beyond [`MOST_IDLE`]. Of the latter, those with no
-    /// attached `sites` go first, and then the least recently mapped.
+    /// The unmapped files that are obsolete, or whose room is needed. Any other stays probed, so
+    /// that a program which runs again is recorded from its first instruction.
     pub fn expired(
         &mut self,
         catalog: &ProbeFiles,
@@ -51,21 +53,34 @@ impl UnmappedFileFinder {
         self.users.retain(|file, _| open.contains(file));
         let mut expired = self.unmapped_among(ids(&obsolete).collect(), members);
         current.retain(|file| !file.named);
-        if std::mem::take(&mut self.has_new_file) && current.len() > MOST_IDLE {
-            current.sort_by_key(|f| Reverse((sites.contains_key(&f.binary.id()), f.last_mapped)));
-            let idle = self.unmapped_among(ids(&current).collect(), members);
-            expired.extend(idle.into_iter().skip(MOST_IDLE));
+        if std::mem::take(&mut self.has_new_file) {
+            current.sort_by_key(|f| (sites.contains_key(&f.binary.id()), f.last_mapped));
+            let without_sites = ids(&current).filter(|id| !sites.contains_key(id)).count();
+            let mut surplus = without_sites.saturating_sub(MOST_WITHOUT_SITES);
+            let mut lacking = descriptors_lacking(0);
+            if surplus + lacking > 0 {
+                for file in self.unmapped_among(ids(&current).collect(), members) {
+                    let sites = sites.get(&file).copied().unwrap_or(0);
+                    if lacking > 0 || surplus > 0 && sites == 0 {
+                        expired.push(file);
+                        surplus = surplus.saturating_sub(1);
+                        lacking = lacking.saturating_sub(1 + sites);
+                    }
+                }
+            }
         }
         self.last_scan = Instant::now();
         expired
     }
 
-    /// Every unmapped file that could make room for another.
+    /// Every unmapped file that could make room for another: the obsolete ones, and then the
+    /// least recently mapped.
     pub fn all(&mut self, catalog: &ProbeFiles, members: &ScopeMembers) -> Vec<InodeId> {
-        let files = catalog.open_files().filter(|file| {
+        let mut files = Vec::from_iter(catalog.open_files().filter(|file| {
             file.search != SearchScope::LeftOut && (!file.named || file.binary.is_obsolete())
-        });
-        self.unmapped_among(files.map(|file| file.binary.id()).collect(), members)
+        }));
+        files.sort_by_cached_key(|file| (!file.binary.is_obsolete(), file.last_mapped));
+        self.unmapped_among(ids(&files).collect(), members)
     }
 
     /// Those of `files` that no target maps, in their order.
@@ -80,7 +95,7 @@ impl UnmappedFileFinder {
                     .filter_map(|file| self.users.get(file))
                     .copied())
                 .collect(),
-                _ => members.list_with_marked(),
+                _ => members.list(),
             };
             for pid in pids.into_iter().filter(|&pid| read.insert(pid)) {
                 let mapped = ProbedProcess::new(&members.procfs.0, pid).maps_which(&files);
@@ -99,6 +114,15 @@ impl UnmappedFileFinder {
         }
         files
     }
+}
+
+/// How many descriptors must be closed before `wanted` more leave the spare ones free.
+pub fn descriptors_lacking(wanted: usize) -> usize {
+    let limit = (getrlimit(Resource::Nofile).current).map_or(usize::MAX, |limit| limit as usize);
+    // Even listing them takes one.
+    let open = std::fs::read_dir("/proc/self/fd").map_or(limit, Iterator::count);
+    let spare = SPARE_DESCRIPTORS.min(limit / 4);
+    open.saturating_add(wanted + spare).saturating_sub(limit)
 }
 
 fn ids(files: &[OpenFile]) -> impl Iterator<Item = InodeId> {
