@@ -31,6 +31,8 @@ pub struct AttachOptions {
     pub ring_size: Option<RingSize>,
     /// Whether rules can be added once the recording runs.
     pub can_change: bool,
+    /// False under `--no-bpf-event`.
+    pub bpf_names: bool,
 }
 
 pub struct AttachContext {
@@ -43,6 +45,7 @@ pub struct AttachContext {
     pub(super) roots: HostRoots,
     pub(super) refusals: KernelErrorExplainer,
     pub(super) side_band: Vec<PerfEvent>,
+    pub(super) bpf_names: bool,
     pub(super) ring_size: usize,
     /// Rings that have been made, and that nobody drains yet.
     pub(super) new_rings: Vec<Arc<CpuRing>>,
@@ -105,6 +108,7 @@ impl AttachContext {
             roots: roots.clone(),
             refusals,
             side_band: Vec::new(),
+            bpf_names: options.bpf_names,
             ring_size: ring_size::choose(options.ring_size, memory, chosen.len()),
             new_rings: Vec::new(),
             needs: PerCpuNeeds::default(),

@@ -77,7 +77,10 @@ fn open_with_size(
     attr.set(AttrFlag::Watermark, true);
     attr.wakeup_events = if prompt { 1 } else { size as u32 / 8 };
     targets.configure(&mut attr);
-    attr.set(AttrFlag::Ksymbol, targets.scope.is_per_cpu());
+    attr.set(
+        AttrFlag::Ksymbol,
+        context.bpf_names && targets.scope.is_per_cpu(),
+    );
 
     let mut events = Vec::new();
     let mut rings: BTreeMap<u32, CpuRing> = BTreeMap::new();
@@ -114,7 +117,7 @@ fn open_with_size(
             events.push(event);
         }
     }
-    if !attr.has(AttrFlag::Ksymbol) {
+    if context.bpf_names && !attr.has(AttrFlag::Ksymbol) {
         let followers: Result<Vec<_>> = rings.values().map(follow_ksymbols).collect();
         match followers {
             Ok(followers) => events.extend(followers),

@@ -50,6 +50,9 @@ impl Targets {
     pub fn new(scope: &Scope, roots: &HostRoots, stdout_has_data: bool) -> Result<Self> {
         scope.check()?;
         let procfs = Procfs(roots.procfs.clone());
+        if scope.has_tasks() {
+            (procfs.check_namespace()).context("cannot look up the tasks of -p or -t")?;
+        }
         let (mut processes, mut started) = (Vec::new(), Vec::new());
         let tasks = scope
             .pids

@@ -14,8 +14,8 @@ impl AccessDeniedWarning {
         let privileges = Privileges::read(&roots.procfs, &roots.sysfs);
         let advice = match privileges.lacking(PrivilegedAction::OtherUsers) {
             Some(obstacle) => obstacle.to_string(),
-            None => "we have CAP_SYS_PTRACE, so look for a denial by AppArmor or SELinux in the \
-                     audit log; in Kubernetes, set appArmorProfile to Unconfined"
+            None => "we have CAP_SYS_PTRACE, so it is outside our user namespace, or a security \
+                     module such as AppArmor or SELinux denies it: see the audit log; in Kubernetes, set appArmorProfile to Unconfined"
                 .into(),
         };
         Self {

@@ -6,14 +6,25 @@ mod data_mappings;
 pub mod drain;
 mod kernel_ids;
 mod kernel_names;
+mod kernel_survey;
 pub mod ledger;
 pub mod mapping_watcher;
 pub mod tasks;
 pub mod writer;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 /// Locks `mutex` even if a thread has panicked with it, so that the file is still completed.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Whether `interval` has passed since `last`, which it then sets to now.
+fn is_due(last: &mut Option<Instant>, interval: Duration) -> bool {
+    let due = last.is_none_or(|last| last.elapsed() >= interval);
+    if due {
+        *last = Some(Instant::now());
+    }
+    due
 }

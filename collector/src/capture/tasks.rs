@@ -4,6 +4,7 @@
 //! the start for the known targets, and else when a sample first mentions a task. When the side
 //! band overflows, procfs is read again for what it lost.
 
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,7 +13,9 @@ use bytes::BytesMut;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::access_denied::AccessDeniedWarning;
+use super::is_due;
 use crate::host::HostRoots;
+use crate::host::maps::MapsEntry;
 use crate::host::process::{self, Procfs};
 use crate::kernel::bpf::TaskScopeMap;
 use crate::perfdata::{ClockData, Comm, Mmap, Record, SampleIdTrailer, Task, encode, wire};
@@ -21,6 +24,8 @@ use crate::perfdata::{ClockData, Comm, Mmap, Record, SampleIdTrailer, Task, enco
 const MOST_REMEMBERED: usize = 1 << 18;
 /// Reading procfs holds up the drain, so doing it for every overflow could cause the next.
 const RECOVERY_INTERVAL: Duration = Duration::from_secs(1);
+/// After a slow recovery, the next waits this many times as long as that took.
+const RECOVERY_BACKOFF: u32 = 10;
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 /// As a record's time: it takes effect where it stands.
 const UNTIMED: u64 = 0;
@@ -46,10 +51,14 @@ pub struct TaskTracker {
     untracked: FxHashSet<u32>,
     /// Processes whose mappings the file has.
     mapped: FxHashSet<u32>,
+    /// A hash of what procfs last showed of each process, until the side band tells of a change.
+    described: FxHashMap<u32, u64>,
+    hasher: RandomState,
     /// Threads that exited since the last aging, and before it. They have events for a little longer.
     exited: [FxHashSet<u32>; 2],
     /// Side-band records that the kernel could not write.
     pub lost: u64,
+    pub overflows: u64,
     /// Whether it has lost records since procfs was last read.
     has_gap: bool,
     /// Whether the recovery from that has had to wait.
@@ -60,27 +69,39 @@ pub struct TaskTracker {
     newest: u64,
     /// From the time that the last recovery gave its records, to when it really read them.
     backdated: Range<u64>,
+    /// The time of the last [`TaskTracker::repeat`].
+    repeated: u64,
     recovered: Option<Instant>,
+    recovery_interval: Duration,
     warned: Option<Instant>,
     access_denied: AccessDeniedWarning,
 }
 
 impl TaskTracker {
     pub fn new(roots: &HostRoots, scope: MappingScope) -> Self {
+        let procfs = Procfs(roots.procfs.clone());
+        if let Err(error) = procfs.check_namespace() {
+            log::warn!("tasks that are running already get no names or mappings: {error}");
+        }
         Self {
-            procfs: Procfs(roots.procfs.clone()),
+            procfs,
             scope,
             named: FxHashMap::default(),
             untracked: FxHashSet::default(),
             mapped: FxHashSet::default(),
+            described: FxHashMap::default(),
+            hasher: RandomState::new(),
             exited: Default::default(),
             lost: 0,
+            overflows: 0,
             has_gap: false,
             is_deferred: false,
             expects_lost: false,
             newest: 0,
             backdated: 0..0,
+            repeated: 0,
             recovered: None,
+            recovery_interval: RECOVERY_INTERVAL,
             warned: None,
             access_denied: AccessDeniedWarning::new(roots),
         }
@@ -105,6 +126,8 @@ impl TaskTracker {
 
     /// Describes once more, as of `time`, every process whose mappings the file has.
     pub fn repeat(&mut self, time: u64, out: &mut BytesMut) {
+        self.repeated = time;
+        self.described.clear();
         for pid in self.mapped.clone() {
             self.describe(pid, time, out);
         }
@@ -159,6 +182,7 @@ impl TaskTracker {
 
     /// Hears that a ring of the side band has been full.
     pub fn overflowed(&mut self) {
+        self.overflows += 1;
         (self.has_gap, self.expects_lost) = (true, true);
         if is_due(&mut self.warned, WARNING_INTERVAL) {
             log::warn!(
@@ -175,7 +199,7 @@ impl TaskTracker {
             return false;
         }
         let now = ClockData::now().time;
-        if !is_due(&mut self.recovered, RECOVERY_INTERVAL) && !last {
+        if !is_due(&mut self.recovered, self.recovery_interval) && !last {
             // Readers take no record that is older than the rounds that they have delivered.
             self.is_deferred = true;
             return false;
@@ -194,6 +218,8 @@ impl TaskTracker {
                 self.describe(pid, time, out);
             }
         }
+        let took = Duration::from_nanos(ClockData::now().time - now);
+        self.recovery_interval = RECOVERY_INTERVAL.max(took * RECOVERY_BACKOFF);
         (self.has_gap, self.is_deferred) = (false, false);
         true
     }
@@ -204,6 +230,7 @@ impl TaskTracker {
             let has_exit = self.exited.iter().any(|exited| exited.contains(&tid));
             if !has_exit && self.procfs.has_ended(tid) {
                 self.exited[0].insert(tid);
+                self.described.remove(&pid);
                 let origin = origin(pid, tid, now);
                 let exit = Task {
                     pid: origin.pid,
@@ -218,52 +245,30 @@ impl TaskTracker {
 
     fn name(&self, pid: u32, tid: u32, time: u64, out: &mut BytesMut) {
         if let Some(name) = self.procfs.comm(tid) {
-            let origin = origin(pid, tid, time);
-            let comm = Comm {
-                pid: origin.pid,
-                tid: origin.tid,
-                name: &name,
-                exec: false,
-                origin,
-            };
-            encode::comm(out, &comm);
+            write_comm(&name, origin(pid, tid, time), out);
         }
     }
 
+    /// Appends the names and mappings of a process, unless the file has these very ones.
     fn describe(&mut self, pid: u32, time: u64, out: &mut BytesMut) {
         self.mapped.insert(pid);
-        for tid in self.procfs.threads(pid) {
-            self.name(pid, tid, time, out);
-            self.named.insert(tid, pid);
+        let threads = self.procfs.threads(pid);
+        self.named.extend(threads.iter().map(|&tid| (tid, pid)));
+        let named = |tid| Some((tid, self.procfs.comm(tid)?));
+        let names = Vec::from_iter(threads.into_iter().filter_map(named));
+        let regions = self.procfs.executable_regions(pid).unwrap_or_else(|_| {
+            self.access_denied.give(pid, "mappings");
+            Vec::new()
+        });
+        let hash = self.hasher.hash_one((&names, &regions));
+        if self.described.insert(pid, hash) == Some(hash) {
+            return;
         }
-        let Ok(regions) = self.procfs.executable_regions(pid) else {
-            return self.access_denied.give(pid, "mappings");
-        };
+        for (tid, name) in names {
+            write_comm(&name, origin(pid, tid, time), out);
+        }
         for region in regions {
-            let origin = origin(pid, pid, time);
-            let mmap = Mmap {
-                pid: origin.pid,
-                tid: origin.tid,
-                start: region.start,
-                len: region.end - region.start,
-                pgoff: region.offset,
-                prot: region.protection,
-                flags: if region.shared {
-                    libc::MAP_SHARED
-                } else {
-                    libc::MAP_PRIVATE
-                } as u32,
-                kernel: false,
-                build_id: None,
-                inode: Some(region.inode),
-                path: if region.path.is_empty() {
-                    b"//anon"
-                } else {
-                    &region.path
-                },
-                origin,
-            };
-            encode::mmap2(out, &mmap);
+            write_mmap(&region, origin(pid, pid, time), out);
         }
     }
 
@@ -299,6 +304,7 @@ impl TaskTracker {
             }
             _ => return false,
         };
+        self.described.remove(&pid);
         if let Record::Fork(task) = record {
             // The ids may be those of a task that has ended.
             self.named.remove(&tid);
@@ -311,7 +317,13 @@ impl TaskTracker {
         }
         match record {
             // A child starts with its parent's name and mappings, and an `exec` with none.
-            Record::Fork(task) if self.mapped.contains(&(task.ppid as u32)) => {}
+            Record::Fork(task) if self.mapped.contains(&(task.ppid as u32)) => {
+                // This record was still in its ring when the parent's mappings were repeated.
+                let was_missed = record.time() < self.repeated;
+                if was_missed && task.pid != task.ppid {
+                    self.describe(pid, self.repeated, out);
+                }
+            }
             // The command is in scope from just before the kernel reports its name.
             Record::Comm(comm) if comm.exec && self.mapped.is_empty() && self.warned.is_none() => {
                 let mut early = *comm;
@@ -326,6 +338,8 @@ impl TaskTracker {
             _ if !self.mapped.contains(&pid) => self.describe(pid, UNTIMED, out),
             _ => {}
         }
+        // The record follows any description that was made just now.
+        self.described.remove(&pid);
         self.mapped.insert(pid);
         self.named.insert(tid, pid);
         true
@@ -340,6 +354,7 @@ impl TaskTracker {
             let pid = self.named.remove(&tid).unwrap_or(tid);
             if pid == tid || !process::exists(pid) {
                 self.named.remove(&pid);
+                self.described.remove(&pid);
                 self.mapped.remove(&pid);
             }
         }
@@ -352,16 +367,45 @@ impl TaskTracker {
     pub fn forget(&mut self) {
         self.named.clear();
         self.mapped.clear();
+        self.described.clear();
     }
 }
 
-/// Whether `interval` has passed since `last`, which it then sets to now.
-fn is_due(last: &mut Option<Instant>, interval: Duration) -> bool {
-    let due = last.is_none_or(|last| last.elapsed() >= interval);
-    if due {
-        *last = Some(Instant::now());
-    }
-    due
+fn write_comm(name: &[u8], origin: SampleIdTrailer, out: &mut BytesMut) {
+    let comm = Comm {
+        pid: origin.pid,
+        tid: origin.tid,
+        name,
+        exec: false,
+        origin,
+    };
+    encode::comm(out, &comm);
+}
+
+fn write_mmap(region: &MapsEntry, origin: SampleIdTrailer, out: &mut BytesMut) {
+    let mmap = Mmap {
+        pid: origin.pid,
+        tid: origin.tid,
+        start: region.start,
+        len: region.end - region.start,
+        pgoff: region.offset,
+        prot: region.protection,
+        flags: if region.shared {
+            libc::MAP_SHARED
+        } else {
+            libc::MAP_PRIVATE
+        } as u32,
+        kernel: false,
+        build_id: None,
+        inode: Some(region.inode),
+        path: if region.path.is_empty() {
+            b"//anon"
+        } else {
+            &region.path
+        },
+        origin,
+    };
+    encode::mmap2(out, &mmap);
 }
 
 fn origin(pid: u32, tid: u32, time: u64) -> SampleIdTrailer {

@@ -16,13 +16,16 @@ use zerocopy::FromBytes;
 use super::build_ids::BuildIdTracker;
 use super::kernel_ids::KernelIds;
 use super::kernel_names::KernelNames;
+use super::kernel_survey::KernelSurveyor;
 use super::ledger::WriterCounts;
 use super::lock;
 use super::mapping_watcher::MappingWatcher;
 use super::tasks::TaskTracker;
 use crate::kernel::bpf::KernelCounts;
 use crate::output::Output;
-use crate::perfdata::{ClockData, EventDesc, SampleIdTrailer, UnalignedWords, encode, wire};
+use crate::perfdata::{
+    ClockData, EventDesc, Record, SampleIdTrailer, UnalignedWords, encode, wire,
+};
 
 /// A hit takes its time before it takes its place in the ring. `FINISHED_ROUND` records are at
 /// least this far apart, so that a hit delayed in between is still in the rounds that a reader sorts.
@@ -32,10 +35,10 @@ const LONGEST_SIDE_BAND: usize = libc::PATH_MAX as usize + 256;
 const AGING: Duration = Duration::from_secs(1);
 
 /// What the recording's thread and the writer tell each other, without waiting for the output.
-#[derive(Default)]
 pub struct WriterMailbox {
     /// Events for the file. They are posted before their first hit can be.
     declared: Mutex<DeclaredEvents>,
+    surveyor: Arc<KernelSurveyor>,
     pub delivered: WriterCounts,
 }
 
@@ -48,6 +51,8 @@ struct DeclaredEvents {
 
 impl WriterMailbox {
     pub fn declare(&self, events: Vec<(EventSlot, EventDesc)>) {
+        self.surveyor
+            .prepare_for(events.iter().map(|(_, event)| event));
         let mut declared = lock(&self.declared);
         if declared.events.is_empty() {
             declared.time = ClockData::now().time;
@@ -96,13 +101,20 @@ impl RecordWriter {
         binaries: BuildIdTracker,
         counts: Arc<KernelCounts>,
     ) -> Self {
+        let surveyor = Arc::new(KernelSurveyor::new(names.procfs().0.clone(), bpf_names));
+        surveyor.prepare_for(events.iter().map(|(_, event)| event));
+        let mut side_band = BytesMut::new();
         let mut writer = Self {
             output,
             mapping_watcher: None,
-            kernel_names: KernelNames::new(names.procfs().0.clone(), bpf_names),
+            kernel_names: KernelNames::new(Arc::clone(&surveyor), &mut side_band),
             names,
             binaries,
-            mailbox: Arc::default(),
+            mailbox: Arc::new(WriterMailbox {
+                declared: Mutex::default(),
+                surveyor,
+                delivered: WriterCounts::default(),
+            }),
             kernel_ids: KernelIds::default(),
             ids: BTreeMap::new(),
             owed: BTreeMap::new(),
@@ -111,7 +123,7 @@ impl RecordWriter {
             counts,
             native_losses: 0,
             runs: Vec::new(),
-            side_band: BytesMut::new(),
+            side_band,
             undescribed: Vec::new(),
             triggers_seen: 0,
             last_round: Instant::now(),
@@ -127,8 +139,6 @@ impl RecordWriter {
 
     /// No sample of `events` is earlier than `time`.
     fn learn_ids(&mut self, events: &[(EventSlot, EventDesc)], time: u64) {
-        let described = events.iter().map(|(_, event)| event);
-        self.kernel_names.describe(described, &mut self.side_band);
         let mut needs_more = false;
         for (slot, event) in events {
             needs_more |= self.binaries.enable_for(event);
@@ -158,6 +168,7 @@ impl RecordWriter {
     /// `room` is the least that the ring had free before it gave up `batch`.
     pub fn write_side_band(&mut self, batch: &[u8], room: usize) {
         self.take_declarations();
+        let overflows = self.names.overflows;
         // The kernel tells of a loss only with its next record, which may never come.
         // The smallest ring holds only two of the longest records.
         if room < LONGEST_SIDE_BAND.min(batch.len() / 8) {
@@ -168,6 +179,11 @@ impl RecordWriter {
         }
         self.kernel_names.copy_needed(batch, &mut self.side_band);
         self.names.copy_needed(batch, &mut self.side_band);
+        if self.names.overflows != overflows {
+            let last = wire::records(batch).last().and_then(Record::side_band);
+            let time = last.map_or(0, |record| record.time());
+            self.kernel_names.overflowed(time, &mut self.side_band);
+        }
         self.flush_side_band();
     }
 
@@ -241,6 +257,7 @@ impl RecordWriter {
 
     fn take_declarations(&mut self) {
         let declared = std::mem::take(&mut *lock(&self.mailbox.declared));
+        self.kernel_names.poll(&mut self.side_band);
         self.learn_ids(&declared.events, declared.time);
         self.undescribed
             .extend(declared.events.into_iter().map(|(_, event)| event));

@@ -5,6 +5,7 @@ use std::fs;
 use super::{CheckStatus, Finding, HostFacts, required};
 use crate::host::kallsyms::{self, KallsymsLine};
 use crate::host::privilege::PrivilegedAction;
+use crate::host::process::Procfs;
 use crate::host::tracefs::mount_points;
 use crate::kernel::event::{ANY, open_idle};
 use crate::spec::generic::GenericEvent;
@@ -112,6 +113,15 @@ pub fn cgroups(host: &HostFacts) -> Finding {
 }
 
 pub fn pid_namespace(host: &HostFacts) -> Finding {
+    if Procfs(host.procfs.into()).check_namespace().is_err() {
+        return Finding::warn(
+            format!(
+                "{} belongs to another PID namespace, so -p and -t are refused",
+                host.procfs.display()
+            ),
+            "mount this one's, as `unshare --mount-proc` does, or say where it is with --procfs",
+        );
+    }
     match fs::read_link(host.procfs.join("self/ns/pid")) {
         Ok(link) if link.as_os_str() == HOST_PID_NAMESPACE => Finding::ok("the host's"),
         Ok(_) => Finding::ok("a container's: pids are given and recorded as it sees them"),

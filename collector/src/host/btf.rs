@@ -60,8 +60,17 @@ pub fn offsets(sysfs: &Path) -> Result<KernelOffsets> {
     })
 }
 
+/// The name of each type in `file`, in the order of their ids, from 1.
+pub fn type_names(file: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let btf = Btf::parse(file)?;
+    let name = |&at: &u32| Some(until_nul(btf.strings.get(at as usize..)?).to_vec());
+    btf.names.iter().map(name).collect()
+}
+
 struct Btf<'a> {
     strings: &'a [u8],
+    /// Where in `strings` each type's name is.
+    names: Vec<u32>,
     /// The structures and unions, in the order of their ids.
     composites: Vec<Composite<'a>>,
 }
@@ -91,7 +100,7 @@ impl<'a> Btf<'a> {
         let body = file.get(header_size as usize..)?;
         let section = |at: u32, size: u32| body.get(at as usize..)?.get(..size as usize);
         let mut types = section(types_at, types_size)?;
-        let mut composites = Vec::new();
+        let (mut names, mut composites) = (Vec::new(), Vec::new());
         for id in 1.. {
             let Ok(([name, info, _], rest)) = <[u32; 3]>::read_from_prefix(types) else {
                 break;
@@ -99,6 +108,7 @@ impl<'a> Btf<'a> {
             let (kind, count) = (info >> 24 & 0x1f, info as usize & 0xffff);
             let members;
             (members, types) = rest.split_at_checked(trailer_size(kind, count))?;
+            names.push(name);
             if matches!(kind, STRUCT | UNION) {
                 composites.push(Composite {
                     id,
@@ -110,6 +120,7 @@ impl<'a> Btf<'a> {
         }
         Some(Self {
             strings: section(strings_at, strings_size)?,
+            names,
             composites,
         })
     }

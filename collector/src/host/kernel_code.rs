@@ -22,7 +22,7 @@ pub struct CodeRegion {
 pub struct KernelCode {
     pub image: CodeRegion,
     pub modules: Vec<CodeRegion>,
-    /// BPF functions and trampolines. Their ends are estimates.
+    /// BPF functions and trampolines. Their ends are estimates if `kallsyms` gave them.
     pub bpf: Vec<CodeRegion>,
 }
 
@@ -59,7 +59,22 @@ impl KernelCode {
         })
     }
 
-    /// The same and the BPF programs, each region cut to its symbols. It reads all of `kallsyms`.
+    /// The outline, cut to make room for these `bpf` functions. `None` if `iomem` does not give
+    /// the image's size, without which it would cover the programs that are loaded later.
+    pub fn around(procfs: &Path, mut bpf: Vec<CodeRegion>) -> Option<Self> {
+        let size = image_size(&fs::read_to_string(procfs.join("iomem")).ok()?)?;
+        let mut code = Self::outline(procfs)?;
+        let image = &mut code.image.addresses;
+        image.end = image.end.min(image.start.saturating_add(size));
+        bpf.sort_by_key(|function| function.addresses.start);
+        for CodeRegion { addresses, .. } in code.modules.iter_mut().chain([&mut code.image]) {
+            let next = bpf.get(bpf.partition_point(|f| f.addresses.start <= addresses.start));
+            addresses.end = (addresses.end).min(next.map_or(u64::MAX, |f| f.addresses.start));
+        }
+        Some(Self { bpf, ..code })
+    }
+
+    /// The outline and the BPF programs, each region cut to its symbols. It reads all of `kallsyms`.
     pub fn survey(procfs: &Path) -> Option<Self> {
         let mut code = Self::outline(procfs)?;
         let text = fs::read(procfs.join("kallsyms")).ok()?;
@@ -95,6 +110,19 @@ fn trim(addresses: &mut Range<u64>, module: &[u8], symbols: &[KallsymsLine]) {
     addresses.end = limits.into_iter().flatten().fold(addresses.end, u64::min);
 }
 
+/// From the start of `Kernel code` to the end of `Kernel bss`, or of `Kernel data` on arm64.
+fn image_size(iomem: &str) -> Option<u64> {
+    let parts = iomem.lines().filter_map(|line| {
+        let (range, _) = line.trim_start().split_once(" : Kernel ")?;
+        let (first, last) = range.split_once('-')?;
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        hex(first).zip(hex(last))
+    });
+    let (first, last) = parts.reduce(|(first, _), (_, last)| (first, last))?;
+    // Hidden addresses are all 0.
+    (last > first).then(|| (last - first).saturating_add(1))
+}
+
 fn module(line: &str) -> Option<CodeRegion> {
     let words: Vec<&str> = line.split(' ').collect();
     let start = u64::from_str_radix(words.get(5)?.strip_prefix("0x")?, 16).ok()?;
@@ -125,5 +153,17 @@ mod tests {
         assert_eq!(outline, [0x900000, 0x920000, 0xa20000]);
         let survey = ends(KernelCode::survey(procfs.path()));
         assert_eq!(survey, [0x202000, 0x902000, 0x921000, 0x921040, 0x922040]);
+
+        let around = |iomem: &str| {
+            fs::write(procfs.path().join("iomem"), iomem).unwrap();
+            let (addresses, name) = (0x921000..0x921020, String::new());
+            KernelCode::around(procfs.path(), vec![CodeRegion { addresses, name }])
+        };
+        let iomem = "0-fffff : System RAM\n  1000-1fff : Kernel code\n  3000-3fff : Kernel bss\n";
+        assert_eq!(
+            ends(around(iomem)),
+            [0x103000, 0x920000, 0x921000, 0x921020]
+        );
+        assert!(around("  0000-0000 : Kernel code\n").is_none());
     }
 }

@@ -5,7 +5,7 @@ use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use crate::perfdata::Inode;
 
 /// One line: a VMA.
-#[derive(Debug)]
+#[derive(Debug, Hash)]
 pub struct MapsEntry {
     pub start: u64,
     pub end: u64,

@@ -27,14 +27,29 @@ pub fn exists(tid: u32) -> bool {
 #[derive(Debug)]
 pub struct ProcessAccessDenied;
 
+/// Whether `procfs` belongs to another PID namespace, where our ids stand for other tasks.
+fn is_foreign(procfs: &Path) -> bool {
+    let own = procfs.join("self");
+    match fs::read_link(&own) {
+        Ok(pid) => pid != Path::new(&std::process::id().to_string()),
+        Err(_) => own.is_symlink(),
+    }
+}
+
+/// The path of `entry`, which starts with a task's id. In a foreign procfs it leads nowhere.
+fn task_path(procfs: &Path, entry: String) -> PathBuf {
+    procfs.join(if is_foreign(procfs) { "0" } else { &entry })
+}
+
 /// A thread of the process `pid` that still runs: its main thread, unless that has exited.
 pub fn live_thread(procfs: &Path, pid: u32) -> u32 {
     // Anybody may read `statm`, and it is all zeroes for a thread without an address space.
     let has_memory = |tid: &u32| {
-        fs::read(procfs.join(format!("{tid}/statm"))).is_ok_and(|sizes| !sizes.starts_with(b"0 "))
+        fs::read(task_path(procfs, format!("{tid}/statm")))
+            .is_ok_and(|sizes| !sizes.starts_with(b"0 "))
     };
     let other = || {
-        let threads = numbered(&procfs.join(format!("{pid}/task")));
+        let threads = numbered(&task_path(procfs, format!("{pid}/task")));
         threads.into_iter().find(has_memory)
     };
     Some(pid).filter(has_memory).or_else(other).unwrap_or(pid)
@@ -43,20 +58,34 @@ pub fn live_thread(procfs: &Path, pid: u32) -> u32 {
 /// Where to find the `maps`, `map_files`, `mem`, `root` and `exe` of the process `pid`. Those in
 /// `/proc/PID` are its main thread's, and are empty once that has exited.
 pub fn live_directory(procfs: &Path, pid: u32) -> PathBuf {
-    procfs.join(live_thread(procfs, pid).to_string())
+    task_path(procfs, live_thread(procfs, pid).to_string())
 }
 
 impl Procfs {
+    /// Fails if it belongs to another PID namespace. It then shows no task but `self`.
+    pub fn check_namespace(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            !is_foreign(&self.0),
+            "{} belongs to another PID namespace; mount this one's, as `unshare --mount-proc` \
+             does, or say where it is with --procfs",
+            self.0.display()
+        );
+        Ok(())
+    }
+
     pub fn processes(&self) -> Vec<u32> {
-        numbered(&self.0)
+        match is_foreign(&self.0) {
+            true => Vec::new(),
+            false => numbered(&self.0),
+        }
     }
 
     pub fn threads(&self, pid: u32) -> Vec<u32> {
-        numbered(&self.0.join(format!("{pid}/task")))
+        numbered(&task_path(&self.0, format!("{pid}/task")))
     }
 
     pub fn comm(&self, tid: u32) -> Option<Vec<u8>> {
-        let mut name = fs::read(self.0.join(format!("{tid}/comm"))).ok()?;
+        let mut name = fs::read(task_path(&self.0, format!("{tid}/comm"))).ok()?;
         name.pop();
         // A kernel worker's name is longer here than in any record.
         name.truncate(15);
@@ -65,7 +94,11 @@ impl Procfs {
 
     /// A line of a task's `status`. The task is a number, or `self`.
     pub fn status(&self, task: impl std::fmt::Display, key: &str) -> Option<String> {
-        let file = fs::read(self.0.join(format!("{task}/status"))).ok()?;
+        let path = match format!("{task}/status") {
+            own if own.starts_with("self") => self.0.join(own),
+            other => task_path(&self.0, other),
+        };
+        let file = fs::read(path).ok()?;
         let text = String::from_utf8_lossy(&file);
         let value = text
             .lines()
@@ -111,7 +144,7 @@ impl Procfs {
 
     /// When a thread started, which tells it from a later one with its id, and whether it still runs.
     pub fn start_time(&self, tid: u32) -> Option<(u64, bool)> {
-        let file = fs::read(self.0.join(format!("{tid}/task/{tid}/stat"))).ok()?;
+        let file = fs::read(task_path(&self.0, format!("{tid}/task/{tid}/stat"))).ok()?;
         let after_name = str::from_utf8(&file[memchr::memrchr(b')', &file)? + 1..]).ok()?;
         let mut fields = after_name.split_ascii_whitespace();
         let alive = !matches!(fields.next()?, "Z" | "X");
@@ -130,6 +163,7 @@ impl Procfs {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 return Err(ProcessAccessDenied);
             }
+            Err(_) if is_foreign(&self.0) => Vec::new(),
             // procfs is mounted with `hidepid`.
             Err(_) if !self.0.join(pid.to_string()).exists() && exists(pid) => {
                 return Err(ProcessAccessDenied);

@@ -91,7 +91,7 @@ pub struct Mmap<'a> {
     pub origin: SampleIdTrailer,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Inode {
     pub major: u32,
     pub minor: u32,

@@ -41,6 +41,7 @@ pub fn run(
         roots: settings.roots.clone(),
         ring_size: settings.ring_size,
         can_change: settings.can_change(),
+        bpf_names: settings.bpf_names,
     };
     let context = AttachContext::load(&options, &plan, events, targets, refusals)?;
     let waker = runner.commands.waker();

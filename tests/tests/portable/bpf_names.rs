@@ -1,6 +1,9 @@
 //! BPF programs are named by the recording itself, so that the names hold when they are gone.
 
-use perfsieve_tests::{CALL, Scratch, Steps};
+use std::collections::BTreeSet;
+use std::fs;
+
+use perfsieve_tests::{CALL, Scratch, Steps, wait_until};
 
 const ALLOCATION: &str = "kmem:kmalloc";
 
@@ -55,4 +58,87 @@ fn an_event_with_stacks_that_is_added_later_gets_the_names_too() {
     recorder.stop();
     target.finish();
     assert_eq!(programs(&dir, "perf.data"), ["grow_1"]);
+}
+
+#[test]
+fn programs_have_their_names_in_kallsyms_though_it_is_not_read() {
+    let dir = Scratch::new();
+    let target = dir.steps();
+    let start = |flags| {
+        let mut recorder = dir.recorder(&format!(
+            "record -N -g -e {CALL} {flags} -p {}",
+            target.pid()
+        ));
+        recorder.status();
+        let io = fs::read_to_string(format!("/proc/{}/io", recorder.process.pid())).unwrap();
+        let read: usize = io.split_whitespace().nth(1).unwrap().parse().unwrap();
+        (recorder, read)
+    };
+    let listed = || {
+        let text = fs::read_to_string("/proc/kallsyms").unwrap();
+        let lines = text
+            .lines()
+            .filter(|line| line.contains(" bpf_prog_") && line.ends_with("[bpf]"));
+        (BTreeSet::from_iter(lines.map(str::to_owned)), text.len())
+    };
+    // This one's programs have BTF and several functions.
+    let (other, baseline) = start("--no-bpf-event -o other.data");
+    let (before, size) = listed();
+    let (recorder, read) = start("");
+    recorder.stop().ok();
+    let (after, _) = listed();
+    other.stop().ok();
+
+    assert!(read < baseline + size / 2, "{read} against {baseline}");
+    let file = String::from_utf8_lossy(&fs::read(dir.path("perf.data")).unwrap()).into_owned();
+    assert!(!before.is_disjoint(&after));
+    for line in before.intersection(&after) {
+        let name = line.split_whitespace().nth(2).unwrap();
+        assert!(file.contains(&format!("{name}\0")), "{line}");
+    }
+}
+
+#[test]
+fn a_program_that_is_replaced_during_an_overflow_loses_its_name_to_the_next() {
+    let dir = Scratch::new();
+    dir.copy_program("family", "family");
+    let mut flood = dir.start_workload("family", "sleepers 5");
+    // The loader's records must go to the ring that overflows.
+    let status = fs::read_to_string(format!("/proc/{}/status", flood.pid())).unwrap();
+    let cpu = status
+        .lines()
+        .find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+    let pinned = format!("taskset -c {} bpf_filter", cpu.unwrap().trim());
+    let mut target = Steps::start(dir.command(&pinned));
+    let mut run = format!("run {}", target.step("load 71"));
+    let mut recorder = dir.recorder(&format!(
+        "record -N -g -e {ALLOCATION} -m 256K -p {},{}",
+        target.pid(),
+        flood.pid()
+    ));
+    target.step(&run);
+    recorder.ok("rotate");
+    recorder.process.signal(libc::SIGSTOP);
+    crate::scope::tasks::wait_for_state(recorder.process.pid(), 'T', true);
+    flood.step("map 3000");
+    flood.step("fork 5");
+    flood.step("end-sleepers");
+    run = format!("run {}", target.step("load 72"));
+    target.step(&run);
+    recorder.process.signal(libc::SIGCONT);
+    recorder.process.wait_for_stderr("may be unnamed");
+    let has = |name: &[u8]| {
+        let file = fs::read(dir.path("perf.data")).unwrap();
+        file.windows(name.len()).any(|bytes| bytes == name)
+    };
+    wait_until("a file with the new program alone", || {
+        recorder.ok("rotate");
+        has(b"_grow_72\0") && !has(b"_grow_71\0")
+    });
+    target.step(&run);
+    recorder.stop().ok();
+    let files = dir.recordings();
+    assert_eq!(programs(&dir, &files[0]), ["grow_71"]);
+    assert!(!programs(&dir, &files[1]).contains(&"grow_71".to_owned()));
+    assert_eq!(programs(&dir, "perf.data"), ["grow_72"]);
 }

@@ -1,6 +1,6 @@
 //! Whose events are recorded, for the scopes that name our own workloads.
 
-mod tasks;
+pub mod tasks;
 
 use std::process::Stdio;
 
@@ -125,6 +125,23 @@ fn pids_are_those_of_our_namespace() {
         .iter()
         .map(|event| (event.pid, event.tid, &*event.comm));
     assert_eq!(tasks.collect::<Vec<_>>(), [(2, 2, "workload"); 3]);
+}
+
+#[test]
+fn the_procfs_of_another_namespace_names_no_task() {
+    let dir = Scratch::new();
+    let inside = |line: &str| dir.command(&format!("unshare -pf perfsieve {line}"));
+    for line in ["record -p 2 --with-children", "stat -t 2"] {
+        let output = inside(&format!("{line} -e {CALL} -- true")).fails(1);
+        output.says("another PID namespace").says("--mount-proc");
+    }
+    inside("doctor").run().prints("--mount-proc");
+    // The command is 2, which in that procfs is kthreadd.
+    inside(&format!("record -e {CALL} -- workload calls 3"))
+        .ok()
+        .says("--mount-proc");
+    let names = dir.events("perf.data").into_iter().map(|event| event.comm);
+    assert_eq!(Vec::from_iter(names), ["workload"; 3]);
 }
 
 #[test]

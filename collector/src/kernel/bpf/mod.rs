@@ -27,7 +27,7 @@ pub use self::programs::{BpfLink, BpfProgram};
 pub use self::scope::{CgroupTarget, ScopeTarget, TaskScopeMap};
 pub use self::segments::PerCpuNeeds;
 use self::segments::{SegmentAllocator, Segments};
-pub use self::syscall::jited_lengths;
+pub use self::syscall::{jited_functions, loaded_btf};
 use super::memory::{MmapAccess, SharedMmap};
 
 /// Built by `kind xtask build-ebpf`.

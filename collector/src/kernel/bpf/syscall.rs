@@ -1,10 +1,12 @@
 //! The `bpf` calls that aya does not offer.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_info};
+use zerocopy::IntoBytes;
+
+use crate::text::until_nul;
 
 /// # Safety
 ///
@@ -60,23 +62,31 @@ unsafe fn program_info(
     program: BorrowedFd,
     point: impl FnOnce(&mut bpf_prog_info),
 ) -> io::Result<bpf_prog_info> {
+    // SAFETY: the structure is integers alone.
+    let mut info: bpf_prog_info = unsafe { std::mem::zeroed() };
+    point(&mut info);
+    // SAFETY: the caller's promise.
+    unsafe { object_info(program, &mut info) }?;
+    Ok(info)
+}
+
+/// # Safety
+///
+/// `info` must be the start of the structure for this kind of object, with valid addresses.
+unsafe fn object_info<T>(object: BorrowedFd, info: &mut T) -> io::Result<()> {
     #[repr(C)]
     struct GetInfo {
         descriptor: i32,
         size: u32,
         address: u64,
     }
-    // SAFETY: the structure is integers alone.
-    let mut info: bpf_prog_info = unsafe { std::mem::zeroed() };
-    point(&mut info);
     let mut attr = GetInfo {
-        descriptor: program.as_raw_fd(),
-        size: size_of_val(&info) as u32,
-        address: &raw mut info as u64,
+        descriptor: object.as_raw_fd(),
+        size: size_of::<T>() as u32,
+        address: std::ptr::from_mut(info) as u64,
     };
     // SAFETY: the attribute has the command's layout, and gives the size of `info`.
-    unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attr) }?;
-    Ok(info)
+    unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attr) }.map(drop)
 }
 
 /// How often the kernel skipped `program` because a BPF program was running already.
@@ -85,24 +95,68 @@ pub fn recursion_misses(program: BorrowedFd) -> io::Result<u64> {
     Ok(unsafe { program_info(program, |_| {}) }?.recursion_misses)
 }
 
-/// The length of each function of every loaded program, by its address. Listing the programs takes
-/// `CAP_SYS_ADMIN`; without it there are none.
-pub fn jited_lengths() -> BTreeMap<u64, u32> {
+/// The machine code of one function of a loaded program.
+pub struct JitedFunction {
+    pub start: u64,
+    pub len: u32,
+    pub tag: [u8; 8],
+    /// What the kernel calls it if it has no BTF.
+    pub name: Vec<u8>,
+    /// The ids of its program's BTF, and of its type there. The first is 0 if there is none.
+    pub btf: (u32, u32),
+}
+
+/// The functions of every loaded program. There are none without `CAP_SYS_ADMIN`, or if the
+/// kernel hides its addresses.
+pub fn jited_functions() -> Vec<JitedFunction> {
     /// `BPF_MAX_SUBPROGS`.
     const MOST: usize = 256;
-    let mut all = BTreeMap::new();
+    let mut all = Vec::new();
     let programs = aya::programs::loaded_programs().flatten();
     for program in programs.filter_map(|program| program.fd().ok()) {
         let (mut starts, mut lengths) = ([0u64; MOST], [0u32; MOST]);
+        // A `bpf_func_info` is an instruction's offset and a type's id.
+        let (mut tags, mut types) = ([[0u8; 8]; MOST], [[0u32; 2]; MOST]);
         let point = |info: &mut bpf_prog_info| {
-            (info.nr_jited_ksyms, info.nr_jited_func_lens) = (MOST as u32, MOST as u32);
-            info.jited_ksyms = starts.as_mut_ptr() as u64;
+            (info.nr_jited_ksyms, info.jited_ksyms) = (MOST as u32, starts.as_mut_ptr() as u64);
+            info.nr_jited_func_lens = MOST as u32;
             info.jited_func_lens = lengths.as_mut_ptr() as u64;
+            (info.nr_prog_tags, info.prog_tags) = (MOST as u32, tags.as_mut_ptr() as u64);
+            (info.nr_func_info, info.func_info) = (MOST as u32, types.as_mut_ptr() as u64);
+            info.func_info_rec_size = size_of::<[u32; 2]>() as u32;
         };
-        // SAFETY: both arrays have the stated length, and live to the end of the loop's body.
-        if unsafe { program_info(program.as_fd(), point) }.is_ok() {
-            all.extend(starts.into_iter().zip(lengths).filter(|&(_, len)| len > 0));
+        // SAFETY: the arrays have the stated length, and live to the end of the loop's body.
+        let Ok(info) = (unsafe { program_info(program.as_fd(), point) }) else {
+            continue;
+        };
+        for index in (0..MOST).take_while(|&index| starts[index] != 0 && lengths[index] != 0) {
+            let (tag, name) = match index {
+                0 => (info.tag, until_nul(info.name.as_bytes())),
+                _ => (tags[index], &b"F"[..]),
+            };
+            all.push(JitedFunction {
+                start: starts[index],
+                len: lengths[index],
+                tag,
+                name: name.to_vec(),
+                btf: (info.btf_id, types[index][1]),
+            });
         }
     }
     all
+}
+
+/// The BTF that the kernel holds under `id`.
+pub fn loaded_btf(id: u32) -> io::Result<Vec<u8>> {
+    // SAFETY: the attribute is an id and no flags, and the result is a new descriptor.
+    let btf = unsafe { OwnedFd::from_raw_fd(bpf(bpf_cmd::BPF_BTF_GET_FD_BY_ID, &mut [id, 0, 0])?) };
+    // `bpf_btf_info` starts with a buffer's address and, in 32 bits, its size.
+    let mut info = [0u64; 2];
+    // SAFETY: the buffer is empty.
+    unsafe { object_info(btf.as_fd(), &mut info) }?;
+    let mut data = vec![0; info[1] as u32 as usize];
+    info = [data.as_mut_ptr() as u64, data.len() as u64];
+    // SAFETY: `data` has the stated size.
+    unsafe { object_info(btf.as_fd(), &mut info) }?;
+    Ok(data)
 }

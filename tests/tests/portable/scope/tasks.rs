@@ -18,7 +18,7 @@ fn size(dir: &Scratch, file: &str) -> u64 {
 }
 
 /// Waits until the main thread of `pid`, or `all` of its threads, have this state in procfs.
-fn wait_for_state(pid: i32, state: char, all: bool) {
+pub fn wait_for_state(pid: i32, state: char, all: bool) {
     wait_until("a state", || {
         let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
         let mut threads = threads.filter(|thread| all || thread.file_name() == *pid.to_string());
@@ -127,6 +127,47 @@ fn an_overflow_of_names_is_told_at_once_and_made_up_for() {
         assert_eq!(our_frames(&dir, file, "getppid"), calls);
         assert_eq!(dir.samples(file), calls as u64);
     }
+}
+
+/// Stops the recorder, and fills the side-band ring so that it takes no further record.
+fn overflow(recorder: &Recorder, work: &mut Steps) {
+    work.step("sleepers 5");
+    recorder.process.signal(libc::SIGSTOP);
+    wait_for_state(recorder.process.pid(), 'T', true);
+    work.step("map 1000");
+    work.step("end-sleepers");
+}
+
+#[test]
+fn a_child_whose_fork_was_lost_is_probed() {
+    let (dir, mut work) = family();
+    dir.copy_program("family", "second");
+    let line = format!("record -e usdt:family:calls -m 64K -p {}", work.pid());
+    let mut recorder = dir.recorder(&line);
+    overflow(&recorder, &mut work);
+    work.step("child");
+    work.step("exec");
+    recorder.process.signal(libc::SIGCONT);
+    recorder.process.wait_for_stderr("/second");
+    work.calls(1);
+    recorder.stop().ok().says("may be unnamed");
+    assert_eq!(dir.event_counts(), "sdt_family:calls=1");
+}
+
+#[test]
+fn an_overflow_does_not_repeat_the_mappings_of_an_unchanged_process() {
+    let (dir, mut work) = family();
+    dir.copy_program("family", "bystander");
+    let bystander = dir.start_workload("bystander", "map 500");
+    let pids = format!("{},{}", work.pid(), bystander.pid());
+    let mut recorder = dir.recorder(&format!("record -N -e {CALL} -m 64K -p {pids}"));
+    overflow(&recorder, &mut work);
+    recorder.process.signal(libc::SIGCONT);
+    recorder.process.wait_for_stderr("may be unnamed");
+    recorder.stop().ok();
+    let file = fs::read(dir.path("perf.data")).unwrap();
+    let mappings = file.windows(11).filter(|bytes| bytes == b"/bystander\0");
+    assert_eq!(mappings.count() / 500, 1);
 }
 
 #[test]
