@@ -9,6 +9,7 @@
 
 pub mod decide;
 pub mod probe;
+pub mod raw;
 pub mod record;
 pub mod scope;
 pub mod segment;

@@ -14,7 +14,8 @@ pub const CPU: usize = 0;
 /// The name of the task.
 pub const COMM: usize = 8;
 pub const COMM_SIZE: usize = 16;
-pub const CAPTURED_STACKS: usize = 32;
+/// A sample with no raw record is sent from here, with its head just before.
+pub const CAPTURED_STACKS: usize = 32 + size_of::<SampleHead>();
 /// The most frames in a kernel stack, and in a user stack. It is the kernel's default limit.
 pub const MAX_FRAMES: usize = 127;
 /// The size of the raw record, as a `u32`.

@@ -126,6 +126,11 @@ impl OtherTasks {
         offsets: [56, 0],
         is_switch: 1,
     };
+    /// Those of `sched_waking` and `sched_wakeup` in their usual layout.
+    pub const USUAL_WAKEUP: Self = Self {
+        offsets: [24, 0],
+        is_switch: 0,
+    };
 }
 
 /// The attach cookie of a tracepoint. It holds all that the scope check needs, so a hit out of

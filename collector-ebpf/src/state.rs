@@ -3,6 +3,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::decide::FilterState;
+use crate::raw::RawTracepoint;
 use crate::record;
 use crate::scope::{MAX_CGROUPS, MAX_COMM_PATTERNS};
 use crate::segment::{PAGE_ENTRIES, SegmentAddress};
@@ -17,6 +18,8 @@ pub const MAX_LIMITERS: usize = 4096;
 pub const LEVELS: usize = 16;
 /// The level of the programs on perf events and kprobes, which `bpf_prog_active` keeps from nesting.
 pub const CLASSIC_LEVEL: usize = 0;
+/// The raw tracepoints' programs have the levels that follow: see [`RawTracepoint::level`].
+///
 /// A uprobe's program can be preempted, and claims any free one of these. With none, the hit is lost.
 pub const UPROBE_LEVELS: core::ops::Range<usize> = 8..LEVELS;
 
@@ -27,6 +30,10 @@ shared! {
         pub task_pid: u32,
         pub task_tgid: u32,
         pub task_comm: u32,
+        pub task_prio: u32,
+        pub task_exit_state: u32,
+        /// The `cpu` of `thread_info`.
+        pub task_cpu: u32,
         pub task_group_leader: u32,
         pub task_thread_pid: u32,
         pub task_signal: u32,
@@ -61,7 +68,7 @@ shared! {
     }
 }
 
-/// What the collector and the programs tell each other. A hit only ever reads it.
+/// What the collector and the programs tell each other.
 #[repr(C)]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct ControlBlock {
@@ -72,6 +79,9 @@ pub struct ControlBlock {
     pub pid_namespace: u64,
     /// The addresses of our mount namespace and cgroup if we run in a container, or zeroes.
     pub own_container: [u64; 2],
+    /// For each of the raw tracepoints' events, the `ip` of its samples with no stack. The first
+    /// kept hit fills it in.
+    pub raw_callers: [u64; RawTracepoint::EVENTS.len()],
     /// The event that each sampling entry point serves.
     pub samplers: [EventSlot; MAX_SAMPLERS],
     /// The ids of the target cgroups, as the collector last found them. Unused places hold 0.
@@ -138,6 +148,7 @@ pub struct ScratchBuffer {
     pub staged: [u64; record::SPAN / 8 + 11],
 }
 
+const _: () = assert!(RawTracepoint::SyscallExit.level() < UPROBE_LEVELS.start);
 const _: () = assert!(
     size_of::<CpuState>().is_multiple_of(128) && size_of::<ScratchBuffer>().is_multiple_of(128)
 );

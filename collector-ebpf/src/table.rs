@@ -211,6 +211,8 @@ impl RecordTemplate {
 pub struct RuleTable {
     /// For entries and then exits, by the call's number: its slot plus one, or 0.
     pub syscalls: [[u16; MAX_SYSCALLS]; 2],
+    /// For each of [`crate::raw::RawTracepoint::EVENTS`]: its slot plus one, or 0.
+    pub raw_slots: [u16; 64],
     pub templates: [RecordTemplate; MAX_EVENTS],
     pub actions: [RuleAction; MAX_ACTIONS],
     pub tests: [FilterTest; MAX_TESTS],

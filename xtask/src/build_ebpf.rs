@@ -43,9 +43,10 @@ pub fn run(options: Options) -> Result<()> {
 fn build() -> Result<Vec<u8>> {
     let built = Built::by(&mut cargo_for_bpf("build")?)?;
     let stripped = tempfile::NamedTempFile::new()?;
-    // This drops DWARF. BTF is not debug information to objcopy, and stays.
+    // This drops DWARF. BTF is not debug information to objcopy, and stays. Its relocations are
+    // only for linkers, and a third of the file.
     Command::new(llvm_bin().join("llvm-objcopy"))
-        .arg("--strip-debug")
+        .args(["--strip-debug", "--remove-section=.rel.BTF*"])
         .arg(built.program("perfsieve-bpf")?)
         .arg(stripped.path())
         .run()?;

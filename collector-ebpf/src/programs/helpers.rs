@@ -98,6 +98,15 @@ pub fn opaque(mut value: u64) -> u64 {
     value
 }
 
+/// `VALUE`, which the verifier sees to be constant and the compiler does not.
+#[inline(always)]
+pub fn constant<const VALUE: usize>() -> usize {
+    let value;
+    // SAFETY: it only sets a register.
+    unsafe { asm!("{} = {}", out(reg) value, const VALUE, options(nomem, nostack)) };
+    value
+}
+
 /// Keeps the compiler from moving memory accesses past this point.
 #[inline(always)]
 pub fn barrier() {

@@ -1,24 +1,24 @@
-//! The steps that every source of hits shares: take a scratch buffer, decide, write to the ring, count.
+//! The steps that every source of hits shares: take a scratch buffer, decide, count.
 
-use aya_ebpf::bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
-use aya_ebpf::helpers::generated as helper;
 use collector_ebpf::decide::Limiter;
-use collector_ebpf::record::{
-    CPU, MISC_KERNEL, MISC_USER, PERF_RECORD_SAMPLE, RAW, RAW_LIMIT, RAW_SIZE, SampleHead,
-};
+use collector_ebpf::raw::RawTracepoint;
+use collector_ebpf::record::{CPU, RAW};
 use collector_ebpf::segment::paged;
 use collector_ebpf::state::{
     CLASSIC_LEVEL, CpuState, HitCounts, LEVELS, ScratchBuffer, UPROBE_LEVELS,
 };
 use collector_ebpf::table::{
-    EventSlot, FilterJump, FilterTest, MAX_ACTIONS, MAX_CHANNELS, MAX_EVENTS, RecordTemplate,
-    RuleAction, RuleTable,
+    EventSlot, FilterJump, FilterTest, MAX_ACTIONS, MAX_EVENTS, RecordTemplate, RuleAction,
+    RuleTable,
 };
 
-use crate::helpers::{self, Context, barrier, increment, now_ns, repeat};
-use crate::maps::{CONTROL, CPUS, RINGS, TABLES, allocated, entry, volatile};
+use crate::helpers::{self, barrier, increment, now_ns, repeat};
+use crate::maps::{CONTROL, CPUS, TABLES, allocated, entry, volatile};
 use crate::staged::{StagedRecord, below};
 use crate::task::TaskIds;
+
+/// Stands for whichever of the uprobes' levels is free.
+pub const UPROBE_LEVEL: usize = UPROBE_LEVELS.start;
 
 /// The most turns that `bpf_loop` allows.
 const MAX_STEPS: u32 = 1 << 23;
@@ -26,6 +26,7 @@ const MAX_STEPS: u32 = 1 << 23;
 const QUICK_TESTS: usize = 8;
 
 /// What a sample holds besides its task, time and stacks.
+#[derive(Clone, Copy)]
 pub struct SampleFields {
     pub ip: u64,
     pub period: u64,
@@ -33,32 +34,31 @@ pub struct SampleFields {
     pub raw: usize,
 }
 
-/// A hit in scope, of an event that is on. `PREEMPTIBLE` says that another hit may run on this
-/// CPU meanwhile.
-pub struct Hit<const PREEMPTIBLE: bool> {
+/// A hit in scope, of an event that is on, whose program runs at the nesting level `LEVEL`.
+pub struct Hit<const LEVEL: usize> {
     pub template: &'static RecordTemplate,
     pub staged: StagedRecord,
-    slot: EventSlot,
-    ids: TaskIds,
-    cpu: u32,
+    pub slot: EventSlot,
+    pub ids: TaskIds,
+    pub cpu: u32,
     table: &'static RuleTable,
-    state: &'static mut CpuState,
+    pub state: &'static mut CpuState,
     scratch: &'static mut ScratchBuffer,
 }
 
 /// Runs `body` on the hit, if its CPU is in scope and `slot` finds an event that is on.
 #[inline(always)]
-pub fn handle<const PREEMPTIBLE: bool, T>(
+pub fn handle<const LEVEL: usize, T>(
     ids: TaskIds,
     slot: impl FnOnce(&RuleTable) -> Option<EventSlot>,
-    body: impl FnOnce(&mut Hit<PREEMPTIBLE>) -> Option<T>,
+    body: impl FnOnce(&mut Hit<LEVEL>) -> Option<T>,
 ) -> Option<T> {
     let cpu = helpers::cpu();
     let state = entry(&CPUS, cpu)?;
     if state.left_out != 0 {
         return None;
     }
-    let Some(level) = claim_level::<PREEMPTIBLE>(state) else {
+    let Some(level) = claim_level::<LEVEL>(state) else {
         let (slot, _) = template(published()?, slot)?;
         lose(state, slot);
         return None;
@@ -93,17 +93,17 @@ pub fn handle<const PREEMPTIBLE: bool, T>(
 
 /// Marks a nesting level of this CPU as busy.
 #[inline(always)]
-fn claim_level<const PREEMPTIBLE: bool>(state: &mut CpuState) -> Option<usize> {
-    if PREEMPTIBLE {
+fn claim_level<const LEVEL: usize>(state: &mut CpuState) -> Option<usize> {
+    if LEVEL == UPROBE_LEVEL {
         let mut levels = UPROBE_LEVELS;
         let level = levels.find(|&level| helpers::claim(&mut state.busy[level]))?;
         return Some(below(level, LEVELS));
     }
-    if state.busy[CLASSIC_LEVEL] != 0 {
+    if state.busy[LEVEL] != 0 {
         return None;
     }
-    state.busy[CLASSIC_LEVEL] = 1;
-    Some(CLASSIC_LEVEL)
+    state.busy[LEVEL] = 1;
+    Some(LEVEL)
 }
 
 #[inline(always)]
@@ -133,7 +133,12 @@ fn lose(state: &mut CpuState, slot: EventSlot) -> Option<()> {
     Some(())
 }
 
-impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
+impl<const LEVEL: usize> Hit<LEVEL> {
+    /// Whether the program is on a raw tracepoint.
+    pub const IS_RAW: bool = LEVEL != CLASSIC_LEVEL && LEVEL != UPROBE_LEVEL;
+    /// Whether it is on a raw tracepoint that is one event, whose address is in the kernel.
+    pub const IS_RAW_EVENT: bool = Self::IS_RAW && LEVEL < RawTracepoint::SyscallEnter.level();
+
     /// Writes the raw record's common fields, which the kernel fills in only after we have run.
     #[inline(always)]
     pub fn put_common(&self) {
@@ -149,7 +154,7 @@ impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
         if next.is_test() {
             next = self.filter(next);
             if next.is_test() {
-                lose(self.state, self.slot);
+                self.lose();
                 return None;
             }
         }
@@ -161,7 +166,7 @@ impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
         if action.owner != 0 {
             let address = paged::<Limiter, _>(&self.state.limiters, action.limiter.into());
             let limiter: &mut Limiter = allocated(address)?;
-            if !limiter.admits(action, now_ns, increment::<PREEMPTIBLE>) {
+            if !limiter.admits(action, now_ns, Self::increment) {
                 self.count(|hit_counts| &mut hit_counts.filtered);
                 return None;
             }
@@ -197,63 +202,6 @@ impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
         self.scratch.walk.at
     }
 
-    /// Finishes the sample around the staged record, and writes it to the action's ring.
-    #[inline(always)]
-    pub fn send(
-        &mut self,
-        context: Context,
-        action: &RuleAction,
-        sample: SampleFields,
-    ) -> Option<()> {
-        let staged = self.staged;
-        let mut end = RAW_SIZE;
-        if sample.raw != 0 {
-            // The size field and the record together fill whole words.
-            let length = below(sample.raw, RAW_LIMIT);
-            let padded = (length + 4).next_multiple_of(8);
-            staged.set(RAW + length, 0u64);
-            staged.set(RAW_SIZE, padded as u32 - 4);
-            end += padded;
-        }
-        let mut start = RAW_SIZE - size_of::<SampleHead>();
-        if self.template.flags & (RecordTemplate::KERNEL_STACK | RecordTemplate::USER_STACK) != 0 {
-            start -= staged.put_stacks(context, self.template.flags);
-        }
-        let start = below(start, RAW_SIZE);
-        let size = below(end - start, RAW_LIMIT);
-        let in_kernel = (sample.ip as i64) < 0;
-        // SAFETY: the verifier checks the bounds, and `start` is a multiple of 8.
-        let head = unsafe { &mut *staged.at::<SampleHead>(start) };
-        head.kind = PERF_RECORD_SAMPLE;
-        head.misc = if in_kernel { MISC_KERNEL } else { MISC_USER };
-        head.size = size as u16;
-        head.id = self.slot.sample_id();
-        head.ip = sample.ip;
-        head.pid = self.ids.pid;
-        head.tid = self.ids.tid;
-        head.cpu = self.cpu.into();
-        head.period = sample.period;
-        head.time_ns = now_ns();
-
-        let channel = below(action.channel.into(), MAX_CHANNELS);
-        let wakeup = wakeup_flag(self.state, channel, size as u32);
-        let written = RINGS
-            .get(self.cpu * MAX_CHANNELS as u32 + channel as u32)
-            .is_some_and(|ring| {
-                let ring = core::ptr::from_ref(ring).cast_mut().cast();
-                // SAFETY: the verifier checks the map's type and the bounds.
-                unsafe {
-                    helper::bpf_ringbuf_output(ring, staged.at(start), size as u64, wakeup) == 0
-                }
-            });
-        if written {
-            self.count(|hit_counts| &mut hit_counts.sent);
-        } else {
-            lose(self.state, self.slot);
-        }
-        self.trigger(action)
-    }
-
     /// Counts a sample that the kernel is about to write to perf's own ring.
     #[inline(always)]
     pub fn leave_to_kernel(&mut self, action: &RuleAction) {
@@ -262,7 +210,7 @@ impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
     }
 
     #[inline(always)]
-    fn trigger(&mut self, action: &RuleAction) -> Option<()> {
+    pub fn trigger(&mut self, action: &RuleAction) -> Option<()> {
         if action.trigger != 0 {
             increment::<true>(&mut self.state.triggers);
         }
@@ -270,22 +218,23 @@ impl<const PREEMPTIBLE: bool> Hit<PREEMPTIBLE> {
     }
 
     #[inline(always)]
-    fn count(&self, counter: impl FnOnce(&mut HitCounts) -> &mut u64) {
+    pub fn lose(&mut self) {
+        lose(self.state, self.slot);
+    }
+
+    #[inline(always)]
+    pub fn count(&self, counter: impl FnOnce(&mut HitCounts) -> &mut u64) {
         if let Some(hit_counts) = hit_counts(self.state, self.slot) {
-            increment::<PREEMPTIBLE>(counter(hit_counts));
+            Self::increment(counter(hit_counts));
         }
     }
-}
 
-/// Wakes the reader once a watermark of bytes has been written, and leaves the rest to its timer.
-/// A wakeup for each record would be dear, and would itself cause events.
-#[inline(always)]
-fn wakeup_flag(state: &mut CpuState, channel: usize, size: u32) -> u64 {
-    let ring = &mut state.rings[channel];
-    ring.unannounced += size;
-    if ring.unannounced < ring.watermark {
-        return BPF_RB_NO_WAKEUP.into();
+    /// An event's hits all come at one level, so only uprobes can race for its counters.
+    #[inline(always)]
+    fn increment(counter: &mut u64) -> u64 {
+        match LEVEL {
+            UPROBE_LEVEL => increment::<true>(counter),
+            _ => increment::<false>(counter),
+        }
     }
-    ring.unannounced = 0;
-    BPF_RB_FORCE_WAKEUP.into()
 }

@@ -12,14 +12,18 @@ mod helpers;
 mod hit;
 mod maps;
 mod probes;
+mod raw;
 mod sampling;
 mod scope;
+mod send;
 mod staged;
 mod syscalls;
 mod task;
 mod tracepoints;
 
+use collector_ebpf::state::CLASSIC_LEVEL;
 use helpers::Context;
+use hit::UPROBE_LEVEL;
 
 macro_rules! programs {
     ($($section:literal $name:ident($context:pat) $body:block)*) => {$(
@@ -37,11 +41,18 @@ programs! {
     "tracepoint" tracepoint_64(context) { tracepoints::of_one_task::<64>(context); 1 }
     "tracepoint" scheduler(context) { tracepoints::of_several_tasks(context); 1 }
     "tracepoint" context_switch(context) { tracepoints::of_a_switch(context); 1 }
-    "tracepoint" syscall_enter(context) { syscalls::dispatch::<0, 64>(context); 1 }
-    "tracepoint" syscall_exit(context) { syscalls::dispatch::<1, 24>(context); 1 }
+    "tracepoint" syscall_enter(context) { syscalls::of_record::<0, 64>(context); 1 }
+    "tracepoint" syscall_exit(context) { syscalls::of_record::<1, 24>(context); 1 }
+    "tp_btf" raw_syscall_enter(context) { raw::syscall_enter(context); 0 }
+    "tp_btf" raw_syscall_exit(context) { raw::syscall_exit(context); 0 }
+    "tp_btf" raw_sys_enter(context) { raw::sys_enter(context); 0 }
+    "tp_btf" raw_sys_exit(context) { raw::sys_exit(context); 0 }
+    "tp_btf" raw_sched_switch(context) { raw::sched_switch(context); 0 }
+    "tp_btf" raw_sched_waking(context) { raw::wakeup::<{ raw::SCHED_WAKING }>(context); 0 }
+    "tp_btf" raw_sched_wakeup(context) { raw::wakeup::<{ raw::SCHED_WAKEUP }>(context); 0 }
     // These two events are ours alone, and a 0 spares the kernel from building a sample.
-    "uprobe.s" user_probe(context) { probes::record::<true>(context); 0 }
-    "kprobe" kernel_probe(context) { probes::record::<false>(context); 0 }
+    "uprobe.s" user_probe(context) { probes::record::<UPROBE_LEVEL>(context); 0 }
+    "kprobe" kernel_probe(context) { probes::record::<CLASSIC_LEVEL>(context); 0 }
 
     "raw_tp" task_created(context) { scope::created(context); 0 }
     "raw_tp" task_renamed(context) { scope::renamed(context); 0 }

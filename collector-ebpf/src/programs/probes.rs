@@ -5,8 +5,8 @@ use collector_ebpf::probe::{
 };
 use collector_ebpf::record::{MAX_STRING, RAW, RAW_LIMIT};
 
-use crate::helpers::{ARM64_IP, Context, X86_IP, read_kernel, read_user_sleeping, repeat};
-use crate::hit::{self, SampleFields};
+use crate::helpers::{ARM64_IP, Context, X86_IP, opaque, read_kernel, read_user_sleeping, repeat};
+use crate::hit::{self, SampleFields, UPROBE_LEVEL};
 use crate::maps::{LAYOUTS, entry, setting};
 use crate::scope;
 use crate::staged::{AddressSpace, StagedRecord, below};
@@ -19,9 +19,9 @@ const LAST_STRING_START: usize = RAW_LIMIT - 2 * MAX_STRING;
 /// A string's pages are faulted in for this far.
 const PREFAULT: u64 = 255;
 
-/// A `USER` probe's program may sleep, and may be preempted.
+/// A uprobe's program may sleep, and may be preempted.
 #[inline(always)]
-pub fn record<const USER: bool>(context: Context) -> Option<()> {
+pub fn record<const LEVEL: usize>(context: Context) -> Option<()> {
     let ids = TaskIds::current();
     if !scope::in_scope(ids) {
         return None;
@@ -29,17 +29,18 @@ pub fn record<const USER: bool>(context: Context) -> Option<()> {
     let cookie = ProbeCookie(context.cookie());
     let layout: &ArgumentLayout = entry(&LAYOUTS, cookie.layout().into())?;
     // Whatever can sleep comes before a nesting level is claimed, so a change of rules never waits for it.
-    let mut values = [0; MAX_OPERANDS];
+    // Plain zeroes would become a call to `memset`, which sets one byte at a time.
+    let mut values = [opaque(0); MAX_OPERANDS];
     // A plain loop, with a choice of register in each turn, is too much for the verifier of 6.1.
     let places = &mut values;
     repeat(layout.count, move |index| {
         let index = below(index as usize, PLACES);
         if let Some((place, operand)) = places.get_mut(index).zip(layout.operands.get(index)) {
-            *place = evaluate::<USER>(context, operand);
+            *place = evaluate::<LEVEL>(context, operand);
         }
         false
     });
-    hit::handle::<USER, _>(
+    hit::handle::<LEVEL, _>(
         ids,
         |_| Some(cookie.slot()),
         #[inline(always)]
@@ -54,7 +55,7 @@ pub fn record<const USER: bool>(context: Context) -> Option<()> {
             for (index, value) in values.into_iter().enumerate() {
                 staged.set(RAW + FIRST_ARGUMENT_OFFSET + index * 8, value);
             }
-            let raw = put_strings::<USER>(layout, staged);
+            let raw = put_strings::<LEVEL>(layout, staged);
             let action = hit.decide()?;
             let period = action.period;
             hit.send(context, action, SampleFields { ip, period, raw })
@@ -63,21 +64,21 @@ pub fn record<const USER: bool>(context: Context) -> Option<()> {
 }
 
 #[inline(never)]
-fn evaluate<const USER: bool>(context: Context, operand: &ProbeOperand) -> u64 {
+fn evaluate<const LEVEL: usize>(context: Context, operand: &ProbeOperand) -> u64 {
     let mut value = (operand.constant as u64).wrapping_add(register(context, operand.base));
     if operand.index != ProbeOperand::NO_REGISTER {
         let index: u64 = read_kernel(context.address() + u64::from(operand.index));
         value = value.wrapping_add(index.wrapping_shl(operand.scale.into()));
     }
     if operand.flags & ProbeOperand::MEMORY != 0 {
-        value = if USER {
+        value = if LEVEL == UPROBE_LEVEL {
             read_user_sleeping(value, operand.size)
         } else {
             read_kernel(value)
         };
     }
     value = operand.extend(value);
-    if USER && operand.flags & ProbeOperand::STRING != 0 && value != 0 {
+    if LEVEL == UPROBE_LEVEL && operand.flags & ProbeOperand::STRING != 0 && value != 0 {
         read_user_sleeping(value, 1);
         read_user_sleeping(value.wrapping_add(PREFAULT), 1);
     }
@@ -106,7 +107,7 @@ fn register(context: Context, offset: u16) -> u64 {
 
 /// Replaces the address in each string's place by the string, and returns the record's length.
 #[inline(always)]
-fn put_strings<const USER: bool>(layout: &ArgumentLayout, staged: StagedRecord) -> usize {
+fn put_strings<const LEVEL: usize>(layout: &ArgumentLayout, staged: StagedRecord) -> usize {
     // The length waits in the raw size's place, where the verifier does not follow it.
     const END: usize = RAW - 4;
     let count = layout.count as usize;
@@ -130,7 +131,7 @@ fn put_strings<const USER: bool>(layout: &ArgumentLayout, staged: StagedRecord) 
             } else {
                 MAX_STRING
             };
-            let space = if (address as i64) < 0 && !USER {
+            let space = if (address as i64) < 0 && LEVEL != UPROBE_LEVEL {
                 AddressSpace::Kernel
             } else {
                 AddressSpace::User

@@ -1,6 +1,6 @@
 //! Records an overflow of a sampling event.
 
-use collector_ebpf::state::MAX_SAMPLERS;
+use collector_ebpf::state::{CLASSIC_LEVEL, MAX_SAMPLERS};
 use collector_ebpf::table::RecordTemplate;
 
 use crate::helpers::{ARM64_IP, Context, X86_IP};
@@ -20,7 +20,7 @@ pub fn record(context: Context, sampler: usize) -> u32 {
     if !scope::in_scope(ids) {
         return 0;
     }
-    let verdict = hit::handle::<false, _>(
+    let verdict = hit::handle::<CLASSIC_LEVEL, _>(
         ids,
         |_| Some(entry(&CONTROL, 0)?.samplers[sampler % MAX_SAMPLERS]),
         #[inline(always)]

@@ -11,6 +11,10 @@ use collector_ebpf::table::RecordTemplate;
 
 use crate::helpers::{Context, opaque};
 
+/// A power of two above the size of a call chain.
+const CALLCHAIN_LIMIT: usize = 4096;
+const MAX_OWN_FRAMES: usize = 2;
+
 /// Whose memory an address is in.
 #[derive(Clone, Copy, PartialEq)]
 pub enum AddressSpace {
@@ -38,6 +42,18 @@ impl StagedRecord {
     #[inline(always)]
     pub fn of(buffer: &mut ScratchBuffer) -> Self {
         Self(buffer.staged.as_mut_ptr().cast())
+    }
+
+    /// A reservation in a ring.
+    #[inline(always)]
+    pub fn reserved(record: *mut core::ffi::c_void) -> Self {
+        Self(record.cast())
+    }
+
+    /// The part from `offset` on.
+    #[inline(always)]
+    pub fn from(self, offset: usize) -> Self {
+        Self(self.at(offset))
     }
 
     #[inline(always)]
@@ -127,34 +143,70 @@ impl StagedRecord {
         unsafe { helper::bpf_get_current_comm(self.at(COMM), COMM_SIZE as u32) };
     }
 
-    /// Puts the call chain just before the raw size, and returns how many bytes it takes.
-    #[inline(never)]
-    pub fn put_stacks(self, context: Context, flags: u16) -> usize {
-        const LIMIT: usize = 4096;
+    /// Captures a `PERF_SAMPLE_CALLCHAIN` with the stacks that `flags` name, and returns its offset
+    /// and size. A raw tracepoint's kernel stack starts in our program and `bpf_trace_runN`, whose
+    /// frames are left out.
+    #[inline(always)]
+    pub fn put_callchain(self, context: Context, flags: u16, is_raw: bool) -> (usize, usize) {
         const USER: u64 = aya_ebpf::bindings::BPF_F_USER_STACK as u64;
-        let mut size = 8;
-        for (wanted, marker, which) in [
-            (RecordTemplate::KERNEL_STACK, CONTEXT_KERNEL, 0),
-            (RecordTemplate::USER_STACK, CONTEXT_USER, USER),
-        ] {
-            if flags & wanted == 0 {
-                continue;
-            }
-            let start = CAPTURED_STACKS + below(size, LIMIT);
-            let room = (MAX_FRAMES * 8) as u32;
-            // SAFETY: the verifier checks the destination.
-            let got = unsafe { helper::bpf_get_stack(context.0, self.at(start + 8), room, which) };
-            if got > 0 {
-                self.set(start, marker);
-                size += 8 + got as usize;
+        let (mut start, mut end) = (CAPTURED_STACKS, CAPTURED_STACKS + 8);
+        if flags & RecordTemplate::KERNEL_STACK != 0 {
+            let size = self.capture(context, end + 8, MAX_FRAMES, 0);
+            if size > 0 {
+                if is_raw {
+                    start += below(size.min(self.own_frames(end + 8) + 8), 32);
+                }
+                self.set(start + 8, CONTEXT_KERNEL);
+                end += 8 + size;
             }
         }
-        self.set(CAPTURED_STACKS, size as u64 / 8 - 1);
-        let (start, size) = (below(RAW_SIZE - size, RAW_SIZE), below(size, LIMIT));
+        if flags & RecordTemplate::USER_STACK != 0 {
+            let marker = below(end, CALLCHAIN_LIMIT);
+            let size = self.capture(context, marker + 8, MAX_FRAMES, USER);
+            if size > 0 {
+                self.set(marker, CONTEXT_USER);
+                end += 8 + size;
+            }
+        }
+        let (start, size) = (
+            below(start, CALLCHAIN_LIMIT),
+            below(end - start, CALLCHAIN_LIMIT),
+        );
+        self.set(start, size as u64 / 8 - 1);
+        (start, size)
+    }
+
+    /// Moves `size` bytes from `start` to just before the raw size, and returns their new offset.
+    #[inline(always)]
+    pub fn move_before_raw(self, start: usize, size: usize) -> usize {
+        let target = below(RAW_SIZE - size, RAW_SIZE);
         // SAFETY: the verifier checks the destination. The two areas do not overlap.
-        unsafe {
-            helper::bpf_probe_read_kernel(self.at(start), size as u32, self.at(CAPTURED_STACKS));
-        }
-        size
+        unsafe { helper::bpf_probe_read_kernel(self.at(target), size as u32, self.at(start)) };
+        target
+    }
+
+    /// A return address of a raw tracepoint's program, or 0. At `depth` 0 it is in `bpf_trace_runN`.
+    #[inline(always)]
+    pub fn caller(self, context: Context, depth: usize) -> u64 {
+        // The helper fills the rest with zeroes.
+        self.capture(context, CAPTURED_STACKS, MAX_OWN_FRAMES + 2, 0);
+        self.get(CAPTURED_STACKS + self.own_frames(CAPTURED_STACKS) + depth * 8)
+    }
+
+    /// Puts a stack at `offset`, and returns how many bytes it takes.
+    #[inline(always)]
+    fn capture(self, context: Context, offset: usize, frames: usize, flags: u64) -> usize {
+        // SAFETY: the verifier checks the destination.
+        let size =
+            unsafe { helper::bpf_get_stack(context.0, self.at(offset), frames as u32 * 8, flags) };
+        below(size.max(0) as usize, CALLCHAIN_LIMIT)
+    }
+
+    /// How many bytes of the kernel stack at `offset` are frames of this program. Some unwinders
+    /// give the first one twice.
+    #[inline(always)]
+    fn own_frames(self, offset: usize) -> usize {
+        let twice = self.get::<u64>(offset) == self.get::<u64>(offset + 8);
+        8 + 8 * usize::from(twice)
     }
 }

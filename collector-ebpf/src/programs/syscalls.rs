@@ -1,6 +1,7 @@
 //! Serves every `syscalls:*` event from the two `raw_syscalls` tracepoints.
 
 use collector_ebpf::record::{MAX_BUFFER, MAX_STRING, RAW};
+use collector_ebpf::state::CLASSIC_LEVEL;
 use collector_ebpf::table::{EventSlot, MAX_SYSCALLS, MAX_USER_FIELDS, RecordTemplate};
 
 use crate::helpers::{Context, read_kernel};
@@ -8,30 +9,59 @@ use crate::hit::{self, SampleFields};
 use crate::maps::setting;
 use crate::scope;
 use crate::staged::{AddressSpace, StagedRecord, below};
-use crate::task::Current;
+use crate::task::BtfPointer;
 
 /// Where `id` is when the common header has its usual size.
 const USUAL_ID_AT: u32 = 8;
 
-/// `SIDE` is 0 for an entry and 1 for an exit. `LENGTH` is that of the usual record, in which the
-/// arguments or the result follow the number.
+/// The current task, if it is in scope.
 #[inline(always)]
-pub fn dispatch<const SIDE: usize, const LENGTH: usize>(context: Context) -> Option<()> {
-    let caller = Current::task();
-    let ids = caller.ids();
-    if !scope::in_scope(ids) {
-        return None;
-    }
+pub fn caller_in_scope() -> Option<BtfPointer> {
+    let caller = BtfPointer::current();
+    scope::in_scope(caller.ids()).then_some(caller)
+}
+
+/// Takes a call from the record that the kernel has built for perf. `LENGTH` is that of the usual
+/// record, in which the arguments or the result follow the number.
+#[inline(always)]
+pub fn of_record<const SIDE: usize, const LENGTH: usize>(context: Context) -> Option<()> {
+    let caller = caller_in_scope()?;
     let id_at = setting!(syscall_id_at);
     let number = match id_at {
         USUAL_ID_AT => context.word::<8>(),
         _ => read_kernel(context.address() + u64::from(id_at)),
     };
+    dispatch::<CLASSIC_LEVEL, SIDE>(
+        context,
+        (caller, number),
+        || caller.user_registers().ip(),
+        #[inline(always)]
+        |template, staged| {
+            if id_at == USUAL_ID_AT {
+                staged.load_raw::<LENGTH>(context);
+            } else {
+                staged.copy_raw(context.address(), 8, id_at as usize + LENGTH - 16);
+                staged.set(RAW + 8, 0u64);
+                staged.set(RAW + below(template.number_at as usize, 64), number as u32);
+            }
+        },
+    )
+}
+
+/// Records a call as the event that its number has. `SIDE` is 0 for an entry and 1 for an exit.
+/// `stage` writes the number, and the arguments or the result.
+#[inline(always)]
+pub fn dispatch<const LEVEL: usize, const SIDE: usize>(
+    context: Context,
+    (caller, number): (BtfPointer, u64),
+    ip: impl FnOnce() -> u64,
+    stage: impl FnOnce(&RecordTemplate, StagedRecord),
+) -> Option<()> {
     if number >= MAX_SYSCALLS as u64 {
         return None;
     }
-    hit::handle::<false, _>(
-        ids,
+    hit::handle::<LEVEL, _>(
+        caller.ids(),
         #[inline(always)]
         |table| {
             let slot = table.syscalls[SIDE][below(number as usize, MAX_SYSCALLS)].checked_sub(1)?;
@@ -41,13 +71,7 @@ pub fn dispatch<const SIDE: usize, const LENGTH: usize>(context: Context) -> Opt
         #[inline(always)]
         |hit| {
             let (template, staged) = (hit.template, hit.staged);
-            if id_at == USUAL_ID_AT {
-                staged.load_raw::<LENGTH>(context);
-            } else {
-                staged.copy_raw(context.address(), 8, id_at as usize + LENGTH - 16);
-                staged.set(RAW + 8, 0u64);
-                staged.set(RAW + below(template.number_at as usize, 64), number as u32);
-            }
+            stage(template, staged);
             hit.put_common();
 
             let mut length = usize::from(template.size);
@@ -60,7 +84,7 @@ pub fn dispatch<const SIDE: usize, const LENGTH: usize>(context: Context) -> Opt
                 length = fetch_user_fields(template, staged);
             }
             let sample = SampleFields {
-                ip: caller.ip(),
+                ip: ip(),
                 period: action.period,
                 raw: length,
             };

@@ -6,7 +6,7 @@ use collector_ebpf::scope::{REAPED, mode};
 use collector_ebpf::state::ControlBlock;
 
 use crate::exiting;
-use crate::helpers::{ip_offset, opaque, read_kernel};
+use crate::helpers::{Context, ip_offset, opaque, read_kernel};
 use crate::maps::{CONTROL, entry, setting};
 
 /// The size of `struct upid`: a pid, and then its namespace.
@@ -33,7 +33,7 @@ impl TaskIds {
     /// The current task's, as the host sees them.
     #[inline(always)]
     pub fn current() -> Self {
-        Current::task().ids()
+        BtfPointer::current().ids()
     }
 
     /// Turns the current task's ids into those of our PID namespace, or zeroes if it is outside.
@@ -46,7 +46,7 @@ impl TaskIds {
         let Some(control) = entry(&CONTROL, 0) else {
             return self;
         };
-        let task = Current::task();
+        let task = BtfPointer::current();
         let tid = task.visible_id(setting!(offsets.task_thread_pid), control);
         // Not the leader's tid: a thread that calls exec can swap that for its own at any time.
         let pid = match task.follow(setting!(offsets.task_signal)) {
@@ -145,23 +145,36 @@ pub fn comm_byte(address: u64, index: u32) -> u8 {
     read_kernel(address + u64::from(index))
 }
 
-/// The current task, or a structure that it leads to. The verifier knows this pointer's type, so
-/// its fields are read by plain loads, which cost far less than a helper.
+/// A task, or another of the kernel's structures, as a `PTR_TO_BTF_ID`. The verifier knows its type,
+/// so its fields are read by plain loads, which cost far less than a helper.
 #[derive(Clone, Copy)]
-pub struct Current(*mut u8);
+pub struct BtfPointer(*mut u8);
 
-impl Current {
+impl BtfPointer {
     /// `TS_COMPAT` on x86-64, and `_TIF_32BIT` on arm64.
     const COMPAT: [u32; 2] = [1 << 1, 1 << 22];
 
     #[inline(always)]
-    pub fn task() -> Self {
+    pub fn current() -> Self {
         // SAFETY: the helper has no precondition.
         Self(unsafe { helper::bpf_get_current_task_btf() }.cast())
     }
 
+    /// The raw tracepoint's argument at `OFFSET`.
     #[inline(always)]
-    fn load<T>(self, offset: u32) -> T {
+    pub fn argument<const OFFSET: usize>(context: Context) -> Self {
+        Self(context.word::<OFFSET>() as *mut u8)
+    }
+
+    /// The field at this architecture's offset.
+    #[inline(always)]
+    pub fn load_of_arch<T>(self, x86: u32, arm64: u32) -> T {
+        let offset = if setting!(arm64) == 0 { x86 } else { arm64 };
+        self.load(opaque(offset.into()) as u32)
+    }
+
+    #[inline(always)]
+    pub fn load<T>(self, offset: u32) -> T {
         // SAFETY: the offset is a constant to the verifier, which checks it against the type.
         unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
     }
@@ -177,8 +190,13 @@ impl Current {
     pub fn ids(self) -> TaskIds {
         TaskIds {
             pid: self.load(setting!(offsets.task_tgid)),
-            tid: self.load(setting!(offsets.task_pid)),
+            tid: self.tid(),
         }
+    }
+
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        self.load(setting!(offsets.task_pid))
     }
 
     /// Our namespace's number for the `struct pid` that the field at `offset` points to.
@@ -198,11 +216,16 @@ impl Current {
         word & (if setting!(arm64) == 0 { x86 } else { arm64 }) != 0
     }
 
-    /// The address in the program that made the system call.
+    /// The registers that the kernel saved when this task entered it.
+    #[inline(always)]
+    pub fn user_registers(self) -> Self {
+        // SAFETY: this is a task.
+        Self(unsafe { helper::bpf_task_pt_regs(self.0.cast()) } as *mut u8)
+    }
+
+    /// The instruction pointer of these registers.
     #[inline(always)]
     pub fn ip(self) -> u64 {
-        // SAFETY: this is a task. The result is the registers that the kernel saved on entry.
-        let registers = Self(unsafe { helper::bpf_task_pt_regs(self.0.cast()) } as *mut u8);
-        registers.load(opaque(ip_offset()) as u32)
+        self.load(opaque(ip_offset()) as u32)
     }
 }

@@ -2,6 +2,7 @@
 
 use collector_ebpf::record::RAW;
 use collector_ebpf::scope::{OtherTasks, TracepointCookie};
+use collector_ebpf::state::CLASSIC_LEVEL;
 use collector_ebpf::table::{MAX_DYNAMIC_FIELDS, RecordTemplate};
 
 use crate::helpers::{Context, ip_offset, read_kernel};
@@ -43,7 +44,7 @@ pub fn of_a_switch(context: Context) {
 
 #[inline(always)]
 fn record<const DIRECT: usize>(context: Context, ids: TaskIds, cookie: TracepointCookie) {
-    hit::handle::<false, _>(
+    hit::handle::<CLASSIC_LEVEL, _>(
         ids,
         |_| Some(cookie.slot()),
         #[inline(always)]
@@ -73,7 +74,7 @@ fn record<const DIRECT: usize>(context: Context, ids: TaskIds, cookie: Tracepoin
 
 /// Stages the whole record. It sets the sample's length, and its `ip` to the registers' address.
 #[inline(always)]
-fn copy(context: Context, hit: &Hit<false>, sample: &mut SampleFields) {
+fn copy(context: Context, hit: &Hit<CLASSIC_LEVEL>, sample: &mut SampleFields) {
     let (template, staged) = (hit.template, hit.staged);
     sample.raw = usize::from(template.size);
     staged.copy_raw(context.address(), 0, sample.raw);

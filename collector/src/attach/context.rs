@@ -157,7 +157,14 @@ impl AttachContext {
     /// Gives each CPU the buffers and counters that it lacks, and a ring for each channel.
     fn add_rings(&mut self) -> Result<()> {
         let wanted = self.targets.scope.cpus.as_ref().unwrap_or(&self.online);
-        let cpus: Vec<u32> = wanted.iter().collect();
+        // One that is offline now may come back with no notice.
+        let served = self
+            .targets
+            .scope
+            .cpus
+            .as_ref()
+            .unwrap_or(&self.ever_online);
+        let cpus: Vec<u32> = served.iter().collect();
         self.bpf.allocate(&cpus, &self.needs)?;
         for (channel, served) in self.channels.iter_mut().enumerate() {
             let cpus: Vec<u32> = wanted.without(served).iter().collect();

@@ -30,7 +30,7 @@ impl AttachedSources {
     /// Opens the side band. No event is attached yet.
     pub fn new(mut context: AttachContext, plan: &RecordingPlan) -> Result<Self> {
         let kinds: Vec<Box<dyn SourceKind>> = vec![
-            Box::new(Tracepoints::new(&context)),
+            Box::new(Tracepoints::new()),
             Box::new(Samplers::new(&context)),
             Box::new(Probes::new(&mut context)),
         ];
@@ -164,6 +164,7 @@ impl SourceTransaction<'_> {
             plan.refuse(&refused)?;
             compiled = plan.compile()?;
         }
+        self.context.bpf.release_btf();
         self.context.allocate_for(plan)?;
         Ok(compiled)
     }

@@ -5,22 +5,22 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use collector_ebpf::raw::RawTracepoint;
 use collector_ebpf::scope::{OtherTasks, TracepointCookie};
 use collector_ebpf::table::{DIRECT_LENGTHS, EventSlot};
 
 use super::context::AttachContext;
-use super::kernel_errors::KernelErrorExplainer;
 use super::links::LinkTable;
 use super::source::SourceKind;
 use crate::host::privilege::PrivilegedAction;
-use crate::kernel::bpf::{BpfLink, BpfProgram, LoadedBpf};
+use crate::kernel::bpf::{BpfLink, BpfProgram};
 use crate::kernel::event::{ANY, PerfEvent};
 use crate::perfdata::attr::kind;
 use crate::perfdata::{Attr, AttrFlag};
+use crate::plan::attach_method::Method;
 use crate::plan::event::{Event, EventSource, SyscallSide};
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
 use crate::plan::template;
-use crate::resolve::catalog::HostCatalog;
 
 /// An unwanted tracepoint stays attached for this long, so that turning it back on is quick.
 const LINGER: Duration = Duration::from_secs(2);
@@ -33,9 +33,9 @@ enum AttachPoint {
 }
 
 pub struct Tracepoints {
-    /// The programs run on every CPU. Their perf events only have to be somewhere.
-    anchor_cpu: u32,
     links: LinkTable<AttachPoint>,
+    /// What has been said of the choices between raw and classic programs.
+    warned: BTreeSet<String>,
 }
 
 fn point(slot: EventSlot, event: &Event) -> Option<AttachPoint> {
@@ -69,69 +69,87 @@ fn points(plan: &RecordingPlan) -> BTreeSet<AttachPoint> {
 }
 
 impl Tracepoints {
-    pub fn new(context: &AttachContext) -> Self {
+    pub fn new() -> Self {
         Self {
-            anchor_cpu: context.online.iter().next().unwrap_or(0),
             links: LinkTable::new(LINGER),
+            warned: BTreeSet::new(),
         }
     }
+}
 
-    /// The outer error would meet any event. The inner one is this event's own.
-    fn link(
-        anchor_cpu: u32,
-        point: AttachPoint,
-        event: &Event,
-        reach: u16,
-        bpf: &mut LoadedBpf,
-        events: &mut HostCatalog,
-        refusals: &KernelErrorExplainer,
-    ) -> Result<Result<BpfLink, String>> {
-        let (program, id, cookie) = match point {
-            AttachPoint::Event(slot) => {
-                let others = event
-                    .format
-                    .as_deref()
-                    .map(template::others)
-                    .unwrap_or_default();
-                (
-                    program(event, others, reach),
-                    event.attr.config,
-                    TracepointCookie::new(slot, others).0,
-                )
-            }
-            AttachPoint::Syscalls(SyscallSide::Enter) => (
-                BpfProgram::SyscallEnter,
-                events.format("raw_syscalls:sys_enter")?.id.into(),
-                0,
-            ),
-            AttachPoint::Syscalls(SyscallSide::Exit) => (
-                BpfProgram::SyscallExit,
-                events.format("raw_syscalls:sys_exit")?.id.into(),
-                0,
-            ),
-        };
-        let mut attr = Attr::new(kind::TRACEPOINT, id);
-        attr.set(AttrFlag::Disabled, true);
-        let attached = match PerfEvent::open(&attr, ANY, anchor_cpu as i32, None, 0) {
-            Ok(anchor) => bpf.attach(program, anchor, cookie)?,
-            Err(error) => Err(error),
-        };
-        let error = match attached {
-            Ok(link) => return Ok(Ok(link)),
-            Err(error) => error,
-        };
-        Ok(Err(match error.raw_os_error() {
-            Some(libc::E2BIG) => {
-                "it has the kernel's limit of 64 BPF programs already; stop another tracer".into()
-            }
-            Some(libc::EINVAL) => "the kernel does not let BPF attach to it".into(),
-            Some(libc::ENOENT | libc::ENODEV) => "it is gone, or its device is absent".into(),
-            Some(libc::EACCES | libc::EMFILE | libc::ENFILE | libc::ENOMEM) => {
-                return Err(refusals.explain(error, PrivilegedAction::CpuEvents));
-            }
-            _ => format!("the kernel refuses it: {error}"),
-        }))
-    }
+/// The outer error would meet any event. The inner one is this event's own.
+fn link(
+    context: &mut AttachContext,
+    point: AttachPoint,
+    event: &Event,
+    reach: u16,
+) -> Result<Result<BpfLink, String>> {
+    let (program, name) = match point {
+        AttachPoint::Event(slot) => {
+            let others = event
+                .format
+                .as_deref()
+                .map(template::others)
+                .unwrap_or_default();
+            let cookie = TracepointCookie::new(slot, others).0;
+            return link_classic(
+                context,
+                program(event, others, reach),
+                event.attr.config,
+                cookie,
+            );
+        }
+        AttachPoint::Syscalls(SyscallSide::Enter) => {
+            (BpfProgram::SyscallEnter, "raw_syscalls:sys_enter")
+        }
+        AttachPoint::Syscalls(SyscallSide::Exit) => {
+            (BpfProgram::SyscallExit, "raw_syscalls:sys_exit")
+        }
+    };
+    let id = context.catalog.format(name)?.id;
+    link_classic(context, program, id.into(), 0)
+}
+
+/// Attaches a raw tracepoint's program. The inner error is the kernel's refusal.
+pub(super) fn link_raw(
+    context: &mut AttachContext,
+    raw: RawTracepoint,
+) -> Result<Result<BpfLink, String>> {
+    context.needs.raw.insert(raw);
+    let link = context.bpf.attach_raw(raw)?;
+    Ok(link.map_err(|error| format!("the kernel refuses it: {error}")))
+}
+
+/// Attaches `program` to a perf event of the tracepoint `id`. The inner error is the kernel's refusal.
+pub(super) fn link_classic(
+    context: &mut AttachContext,
+    program: BpfProgram,
+    id: u64,
+    cookie: u64,
+) -> Result<Result<BpfLink, String>> {
+    // The program runs on every CPU. Its perf event only has to be somewhere.
+    let anchor_cpu = context.online.iter().next().unwrap_or(0);
+    let mut attr = Attr::new(kind::TRACEPOINT, id);
+    attr.set(AttrFlag::Disabled, true);
+    let attached = match PerfEvent::open(&attr, ANY, anchor_cpu as i32, None, 0) {
+        Ok(anchor) => context.bpf.attach(program, anchor, cookie)?,
+        Err(error) => Err(error),
+    };
+    let error = match attached {
+        Ok(link) => return Ok(Ok(link)),
+        Err(error) => error,
+    };
+    Ok(Err(match error.raw_os_error() {
+        Some(libc::E2BIG) => {
+            "it has the kernel's limit of 64 BPF programs already; stop another tracer".into()
+        }
+        Some(libc::EINVAL) => "the kernel does not let BPF attach to it".into(),
+        Some(libc::ENOENT | libc::ENODEV) => "it is gone, or its device is absent".into(),
+        Some(libc::EACCES | libc::EMFILE | libc::ENFILE | libc::ENOMEM) => {
+            return Err(context.refusals.explain(error, PrivilegedAction::CpuEvents));
+        }
+        _ => format!("the kernel refuses it: {error}"),
+    }))
 }
 
 impl SourceKind for Tracepoints {
@@ -141,14 +159,20 @@ impl SourceKind for Tracepoints {
         plan: &mut RecordingPlan,
         context: &mut AttachContext,
     ) -> Result<Vec<RefusedEvent>> {
-        let (bpf, events, refusals) = (&mut context.bpf, &mut context.catalog, &context.refusals);
-        let mut refused = Vec::new();
+        let (mut refused, mut warnings) = (Vec::new(), Vec::new());
         for (slot, event) in plan.wanted() {
             let Some(point) = point(slot, event) else {
                 continue;
             };
             let reach = plan.placed(slot).map_or(0, |placed| placed.reach);
-            let open = || Self::link(self.anchor_cpu, point, event, reach, bpf, events, refusals);
+            let open = || {
+                let choice = context.catalog.attach_choice(event);
+                warnings.extend(choice.as_ref().and_then(|choice| choice.warning.clone()));
+                match choice.map(|choice| choice.method) {
+                    Some(Method::Raw(raw)) => link_raw(context, raw),
+                    _ => link(context, point, event, reach),
+                }
+            };
             let linked = self.links.want(point, open);
             if let Err(cause) =
                 linked.with_context(|| format!("cannot attach to {}", event.name))?
@@ -156,6 +180,8 @@ impl SourceKind for Tracepoints {
                 refused.push((slot, cause));
             }
         }
+        warnings.retain(|warning| self.warned.insert(warning.clone()));
+        warnings.into_iter().for_each(|warning| plan.warn(warning));
         Ok(refused)
     }
 

@@ -1,13 +1,19 @@
 //! The checks on which single features depend.
 
+use std::collections::BTreeMap;
 use std::fs;
+
+use collector_ebpf::raw::RawTracepoint;
 
 use super::{CheckStatus, Finding, HostFacts, required};
 use crate::host::kallsyms::{self, KallsymsLine};
 use crate::host::privilege::PrivilegedAction;
 use crate::host::process::Procfs;
+use crate::host::raw_tracepoints::RawSupport;
 use crate::host::tracefs::mount_points;
 use crate::kernel::event::{ANY, open_idle};
+use crate::plan::attach_method;
+use crate::spec::AttachMode;
 use crate::spec::generic::GenericEvent;
 
 /// The kernel gives the first PID namespace this inode.
@@ -132,11 +138,28 @@ pub fn pid_namespace(host: &HostFacts) -> Finding {
     }
 }
 
+/// What `--attach auto` gives the events that have raw programs.
+pub fn raw_tracepoints(host: &HostFacts) -> Finding {
+    let Ok(tracefs) = &host.tracefs else {
+        return Finding::warn("their formats cannot be read", "fix the failures above");
+    };
+    let support = RawSupport::examine(host.sysfs, host.procfs, |name| tracefs.format(name));
+    let mut names: BTreeMap<(String, String), Vec<&str>> = BTreeMap::new();
+    for raw in RawTracepoint::EVENTS {
+        let choice = attach_method::choose_for(AttachMode::Auto, raw, || &support);
+        let key = (choice.method.mode().to_string(), choice.reason);
+        names.entry(key).or_default().push(raw.tracepoint().1);
+    }
+    let parts = (names.iter())
+        .map(|((mode, why), names)| format!("{mode} for {}: {why}", names.join(", ")));
+    Finding::ok(parts.collect::<Vec<_>>().join("; "))
+}
+
 pub fn missed_hits(host: &HostFacts) -> Finding {
     match required::version(host) >= Some((6, 7)) {
         true => Finding::ok("the kernel counts the hits for which it skips a program"),
         false => Finding::warn(
-            "the kernel does not count the hits for which it skips a program, so `missed` is unknown",
+            "the kernel does not count the hits for which it skips a classic program, so `missed` is unknown with one",
             "run Linux 6.7 or later",
         ),
     }

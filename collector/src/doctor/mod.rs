@@ -87,7 +87,7 @@ impl HostFacts<'_> {
 
 type CheckFn = fn(&HostFacts) -> Finding;
 
-const CHECKS: [(&str, CheckFn); 19] = [
+const CHECKS: [(&str, CheckFn); 20] = [
     ("kernel", required::kernel),
     ("btf", required::btf),
     ("capabilities", required::capabilities),
@@ -102,6 +102,7 @@ const CHECKS: [(&str, CheckFn); 19] = [
     ("other-users", features::other_users),
     ("cgroups", features::cgroups),
     ("pid-namespace", features::pid_namespace),
+    ("raw-tracepoints", features::raw_tracepoints),
     ("missed-hits", features::missed_hits),
     ("tracepoint-programs", limits::tracepoint_programs),
     ("descriptors", limits::descriptors),

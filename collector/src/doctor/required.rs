@@ -14,11 +14,7 @@ const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
 /// The running kernel's major and minor version.
 pub fn version(host: &HostFacts) -> Option<(u32, u32)> {
-    let release = host.sysctl("osrelease")?;
-    let mut numbers = release
-        .split(|c: char| !c.is_ascii_digit())
-        .map(|part| part.parse().ok());
-    numbers.next()?.zip(numbers.next()?)
+    crate::host::kernel_version(&host.sysctl("osrelease")?)
 }
 
 pub fn kernel(host: &HostFacts) -> Finding {

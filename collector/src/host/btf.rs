@@ -1,9 +1,9 @@
-//! Finds the offsets of kernel structure members in the kernel's BTF.
+//! Finds the offsets of structure members, and the arguments of tracepoints, in the kernel's BTF.
 //!
 //! Rust has no CO-RE relocations, and aya does not expose a structure's members.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use collector_ebpf::state::KernelOffsets;
@@ -11,21 +11,41 @@ use zerocopy::FromBytes;
 
 use crate::text::until_nul;
 
+const POINTER: u32 = 2;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const TYPEDEF: u32 = 8;
+const PROTOTYPE: u32 = 13;
 /// Anonymous members nest no deeper than this in the structures that we read.
 const MAX_NESTING: u32 = 8;
 
+/// The running kernel's BTF, unparsed.
+pub struct File {
+    path: PathBuf,
+    bytes: Vec<u8>,
+}
+
+impl File {
+    pub fn read(sysfs: &Path) -> Result<Self> {
+        let path = sysfs.join("kernel/btf/vmlinux");
+        let bytes = fs::read(&path).with_context(|| {
+            format!(
+                "cannot read {}; perfsieve needs a kernel built with CONFIG_DEBUG_INFO_BTF, and sysfs",
+                path.display()
+            )
+        })?;
+        Ok(Self { path, bytes })
+    }
+
+    pub fn parse(&self) -> Result<Btf<'_>> {
+        Btf::parse(&self.bytes).with_context(|| format!("{} is not valid BTF", self.path.display()))
+    }
+}
+
 /// The offsets that the programs need, for the running kernel.
 pub fn offsets(sysfs: &Path) -> Result<KernelOffsets> {
-    let path = sysfs.join("kernel/btf/vmlinux");
-    let file = fs::read(&path).with_context(|| {
-        format!(
-            "cannot read {}; perfsieve needs a kernel built with CONFIG_DEBUG_INFO_BTF, and sysfs",
-            path.display()
-        )
-    })?;
-    let btf = Btf::parse(&file).with_context(|| format!("{} is not valid BTF", path.display()))?;
+    let file = File::read(sysfs)?;
+    let btf = file.parse()?;
     let of = |structure, member| {
         btf.offset(structure, member)
             .with_context(|| format!("this kernel's struct {structure} has no member {member}"))
@@ -41,6 +61,9 @@ pub fn offsets(sysfs: &Path) -> Result<KernelOffsets> {
         task_pid: of("task_struct", "pid")?,
         task_tgid: of("task_struct", "tgid")?,
         task_comm: of("task_struct", "comm")?,
+        task_prio: of("task_struct", "prio")?,
+        task_exit_state: of("task_struct", "exit_state")?,
+        task_cpu: of("task_struct", "thread_info")? + optional("thread_info", "cpu"),
         task_group_leader: of("task_struct", "group_leader")?,
         task_thread_pid: of("task_struct", "thread_pid")?,
         task_signal: of("task_struct", "signal")?,
@@ -63,24 +86,25 @@ pub fn offsets(sysfs: &Path) -> Result<KernelOffsets> {
 /// The name of each type in `file`, in the order of their ids, from 1.
 pub fn type_names(file: &[u8]) -> Option<Vec<Vec<u8>>> {
     let btf = Btf::parse(file)?;
-    let name = |&at: &u32| Some(until_nul(btf.strings.get(at as usize..)?).to_vec());
-    btf.names.iter().map(name).collect()
+    let name = |of: &Type| Some(until_nul(btf.strings.get(of.name as usize..)?).to_vec());
+    btf.types.iter().map(name).collect()
 }
 
-struct Btf<'a> {
+pub struct Btf<'a> {
     strings: &'a [u8],
-    /// Where in `strings` each type's name is.
-    names: Vec<u32>,
-    /// The structures and unions, in the order of their ids.
-    composites: Vec<Composite<'a>>,
+    /// By id, from 1.
+    types: Vec<Type<'a>>,
 }
 
-struct Composite<'a> {
-    id: u32,
+struct Type<'a> {
     name: u32,
-    /// The offsets hold a bit field's width in their top byte.
+    kind: u32,
+    /// A structure's offsets hold a bit field's width in their top byte.
     has_bit_fields: bool,
-    /// Each has a name, a type and an offset in bits.
+    /// The id of the type that a pointer or a typedef stands for.
+    target: u32,
+    /// A structure's members, each with a name, a type and an offset in bits, or a prototype's
+    /// parameters, each with a name and a type.
     members: &'a [u8],
 }
 
@@ -99,30 +123,44 @@ impl<'a> Btf<'a> {
         ) = <[u32; 6]>::read_from_prefix(file).ok()?;
         let body = file.get(header_size as usize..)?;
         let section = |at: u32, size: u32| body.get(at as usize..)?.get(..size as usize);
-        let mut types = section(types_at, types_size)?;
-        let (mut names, mut composites) = (Vec::new(), Vec::new());
-        for id in 1.. {
-            let Ok(([name, info, _], rest)) = <[u32; 3]>::read_from_prefix(types) else {
-                break;
-            };
+        let mut rest = section(types_at, types_size)?;
+        let mut types = Vec::new();
+        while let Ok(([name, info, target], after)) = <[u32; 3]>::read_from_prefix(rest) {
             let (kind, count) = (info >> 24 & 0x1f, info as usize & 0xffff);
             let members;
-            (members, types) = rest.split_at_checked(trailer_size(kind, count))?;
-            names.push(name);
-            if matches!(kind, STRUCT | UNION) {
-                composites.push(Composite {
-                    id,
-                    name,
-                    has_bit_fields: info >> 31 != 0,
-                    members,
-                });
-            }
+            (members, rest) = after.split_at_checked(trailer_size(kind, count))?;
+            types.push(Type {
+                name,
+                kind,
+                has_bit_fields: info >> 31 != 0,
+                target,
+                members,
+            });
         }
         Some(Self {
             strings: section(strings_at, strings_size)?,
-            names,
-            composites,
+            types,
         })
+    }
+
+    fn of_kind(&self, id: u32, kinds: &[u32]) -> Option<&Type<'a>> {
+        let found = self.types.get(id.checked_sub(1)? as usize);
+        found.filter(|found| kinds.contains(&found.kind))
+    }
+
+    /// Whether `thread_info` has the task's CPU, as it has in a kernel for several.
+    pub fn has_task_cpu(&self) -> bool {
+        self.offset("thread_info", "cpu").is_some()
+    }
+
+    /// How many arguments a raw tracepoint passes to its programs.
+    pub fn tracepoint_arguments(&self, tracepoint: &str) -> Option<usize> {
+        let name = format!("btf_trace_{tracepoint}");
+        let is_it = |found: &&Type| found.kind == TYPEDEF && self.is_named(found.name, &name);
+        let pointer = self.of_kind(self.types.iter().find(is_it)?.target, &[POINTER])?;
+        let prototype = self.of_kind(pointer.target, &[PROTOTYPE])?;
+        // The first parameter is the probe's own data.
+        (prototype.members.len() / 8).checked_sub(1)
     }
 
     fn is_named(&self, name: u32, wanted: &str) -> bool {
@@ -131,13 +169,15 @@ impl<'a> Btf<'a> {
     }
 
     fn offset(&self, structure: &str, member: &str) -> Option<u32> {
-        self.composites
+        self.types
             .iter()
-            .filter(|composite| self.is_named(composite.name, structure))
+            .filter(|found| {
+                matches!(found.kind, STRUCT | UNION) && self.is_named(found.name, structure)
+            })
             .find_map(|composite| self.offset_in(composite, member, MAX_NESTING))
     }
 
-    fn offset_in(&self, composite: &Composite, wanted: &str, depth: u32) -> Option<u32> {
+    fn offset_in(&self, composite: &Type, wanted: &str, depth: u32) -> Option<u32> {
         composite.members.chunks_exact(12).find_map(|member| {
             let [name, type_id, bits] = <[u32; 3]>::read_from_bytes(member).ok()?;
             let offset = (if composite.has_bit_fields {
@@ -148,11 +188,8 @@ impl<'a> Btf<'a> {
             if name != 0 {
                 return self.is_named(name, wanted).then_some(offset);
             }
-            let inner = self
-                .composites
-                .binary_search_by_key(&type_id, |c| c.id)
-                .ok()?;
-            Some(offset + self.offset_in(&self.composites[inner], wanted, depth.checked_sub(1)?)?)
+            let inner = self.of_kind(type_id, &[STRUCT, UNION])?;
+            Some(offset + self.offset_in(inner, wanted, depth.checked_sub(1)?)?)
         })
     }
 }
@@ -166,8 +203,8 @@ fn trailer_size(kind: u32, count: usize) -> usize {
         3 => 12,
         // Also a data section, and a 64-bit enumeration.
         STRUCT | UNION | 15 | 19 => 12 * count,
-        // An enumeration, a function's prototype.
-        6 | 13 => 8 * count,
+        // Also an enumeration.
+        PROTOTYPE | 6 => 8 * count,
         _ => 0,
     }
 }

@@ -9,6 +9,7 @@ pub mod maps;
 pub mod pmu;
 pub mod privilege;
 pub mod process;
+pub mod raw_tracepoints;
 pub mod syscalls;
 pub mod tracefs;
 pub mod users;
@@ -47,4 +48,12 @@ impl Default for HostRoots {
 /// The value in a sysfs or procfs file, without the white space around it.
 pub fn read_line(file: &Path) -> Option<String> {
     Some(std::fs::read_to_string(file).ok()?.trim().to_owned())
+}
+
+/// The major and minor numbers of a kernel release such as `6.1.0-9-amd64`.
+pub fn kernel_version(release: &str) -> Option<(u32, u32)> {
+    let mut numbers = release
+        .split(|c: char| !c.is_ascii_digit())
+        .map(|part| part.parse().ok());
+    numbers.next()?.zip(numbers.next()?)
 }

@@ -1,6 +1,7 @@
 //! Compiles the rules on each event into the table that the programs read.
 
 use anyhow::Result;
+use collector_ebpf::raw::RawTracepoint;
 use collector_ebpf::record::COMM;
 use collector_ebpf::table::{
     EventSlot, FilterJump, FilterTest, MAX_ACTIONS, MAX_GLOBS, MAX_SYSCALLS, RecordTemplate,
@@ -10,7 +11,7 @@ use collector_ebpf::table::{
 use super::event::{Event, EventSource};
 use super::filter::{self, BoundFilter};
 use super::graph::{FilterGraph, Interner};
-use super::template;
+use super::{attach_method, template};
 use crate::spec::PatternToken;
 
 /// The contents of one [`RuleTable`].
@@ -19,6 +20,7 @@ pub struct CompiledRules {
     /// By slot.
     templates: Vec<RecordTemplate>,
     syscalls: Vec<(usize, usize, EventSlot)>,
+    raw_slots: Vec<(RawTracepoint, EventSlot)>,
     actions: Interner<RuleAction>,
     tests: FilterGraph,
     globs: Interner<Vec<PatternToken>>,
@@ -63,6 +65,8 @@ impl CompiledRules {
         if let EventSource::Syscall(side, number) = event.source {
             self.syscalls
                 .push((side as usize, usize::from(number) % MAX_SYSCALLS, slot));
+        } else if let Some(raw) = attach_method::raw_program(event) {
+            self.raw_slots.push((raw, slot));
         }
         Ok(())
     }
@@ -103,6 +107,10 @@ impl CompiledRules {
         table.syscalls = [[0; MAX_SYSCALLS]; 2];
         for &(side, number, slot) in &self.syscalls {
             table.syscalls[side][number] = slot.0 + 1;
+        }
+        table.raw_slots.fill(0);
+        for &(raw, slot) in &self.raw_slots {
+            table.raw_slots[raw as usize] = slot.0 + 1;
         }
         let (actions, tests) = (self.actions.values(), self.tests.finished());
         table.actions[..actions.len()].copy_from_slice(actions);

@@ -8,7 +8,7 @@ use super::probe_selector::ProbeSelector;
 use crate::perfdata::attr::{kind, sample};
 use crate::perfdata::{Attr, AttrFlag};
 use crate::spec::rule::RuleRequest;
-use crate::spec::{CallGraph, EventListItem, EventSpec, LogLevel, Pattern};
+use crate::spec::{AttachMode, CallGraph, EventListItem, EventSpec, LogLevel, Pattern};
 use crate::tracefmt::Format;
 
 /// How an event's hits reach the programs.
@@ -103,6 +103,8 @@ pub struct EventDefaults {
     pub frequency: Option<u64>,
     /// `-g` or `--call-graph`
     pub call_graph: Option<CallGraph>,
+    /// `--attach`
+    pub attach: AttachMode,
 }
 
 impl EventDefaults {

@@ -5,9 +5,13 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 
+use super::attach_method::Choice;
 use super::rule::{Rule, RuleVerdict};
 use super::rules::Rules;
 use crate::spec::Pattern;
+
+/// How each recorded tracepoint is attached, by its name.
+pub type Choices = BTreeMap<String, Choice>;
 
 /// Each event that a rule names, with what every such rule makes of it.
 fn verdicts(rules: &Rules) -> BTreeMap<&str, Vec<(&Rule, RuleVerdict<'_>)>> {
@@ -73,7 +77,7 @@ pub fn rules_as_json(rules: &Rules) -> Value {
 }
 
 /// The events, one a line, marked `+` if they are recorded and `-` if not.
-pub fn events_as_text(rules: &Rules) -> String {
+pub fn events_as_text(rules: &Rules, choices: &Choices) -> String {
     let events = verdicts(rules);
     let width = events.keys().map(|name| name.len()).max().unwrap_or(0);
     let mut text = String::new();
@@ -83,19 +87,27 @@ pub fn events_as_text(rules: &Rules) -> String {
             .iter()
             .map(|(rule, verdict)| format!("rule {} {verdict}", rule.id))
             .collect();
-        let _ = writeln!(text, "{mark} {name:width$}  {}", reasons.join("; "));
+        let choice = choices.get(*name);
+        let attach = choice.map(|choice| format!(" [{}: {}]", choice.method.mode(), choice.reason));
+        let (reasons, attach) = (reasons.join("; "), attach.unwrap_or_default());
+        let _ = writeln!(text, "{mark} {name:width$}  {reasons}{attach}");
     }
     text
 }
 
-pub fn events_as_json(rules: &Rules) -> Value {
+pub fn events_as_json(rules: &Rules, choices: &Choices) -> Value {
     let reason = |(rule, verdict): &(&Rule, RuleVerdict)| {
         let admits = matches!(verdict, RuleVerdict::Admitted(_));
         json!({"id": rule.id.0, "admits": admits, "reason": verdict.to_string()})
     };
     let describe = |(name, verdicts): (&&str, &Vec<(&Rule, RuleVerdict)>)| {
         let rules: Vec<Value> = verdicts.iter().map(reason).collect();
-        json!({"name": name, "recorded": is_recorded(verdicts), "rules": rules})
+        let mut event = json!({"name": name, "recorded": is_recorded(verdicts), "rules": rules});
+        if let Some(choice) = choices.get(*name) {
+            event["attach"] = choice.method.mode().to_string().into();
+            event["attach_reason"] = choice.reason.as_str().into();
+        }
+        event
     };
     verdicts(rules).iter().map(describe).collect()
 }

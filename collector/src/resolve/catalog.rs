@@ -10,8 +10,10 @@ use rustc_hash::FxHashMap;
 use super::probes::ProbeCatalog;
 use super::sampling::SamplingCatalog;
 use crate::host::pmu::{PerfSysctls, Pmus};
+use crate::host::raw_tracepoints::RawSupport;
 use crate::host::tracefs::Tracefs;
 use crate::host::{HostRoots, syscalls};
+use crate::plan::attach_method::{self, Choice};
 use crate::plan::counters::CounterPlan;
 use crate::plan::event::{
     Event, EventCatalog, EventDefaults, EventSource, MatchedEvent, SyscallSide,
@@ -20,7 +22,7 @@ use crate::plan::probes::{self, Breakpoint};
 use crate::plan::recording::RecordingPlan;
 use crate::plan::scope::Scope;
 use crate::spec::rule::RuleRequest;
-use crate::spec::{CallGraph, EventKind, EventListItem, EventSpec, Pattern};
+use crate::spec::{AttachMode, CallGraph, EventKind, EventListItem, EventSpec, Pattern};
 use crate::text::did_you_mean;
 use crate::tracefmt::Format;
 
@@ -33,6 +35,7 @@ pub struct HostCatalog {
     tracefs: Option<Arc<Tracefs>>,
     names: Vec<String>,
     formats: FxHashMap<String, Arc<Format>>,
+    raw_support: Option<RawSupport>,
 }
 
 impl HostCatalog {
@@ -45,6 +48,7 @@ impl HostCatalog {
             tracefs: None,
             names: Vec::new(),
             formats: FxHashMap::default(),
+            raw_support: None,
         }
     }
 
@@ -103,6 +107,19 @@ impl HostCatalog {
         let format = self.tracefs()?.format(name)?;
         self.formats.insert(name.to_owned(), Arc::clone(&format));
         Ok(format)
+    }
+
+    /// How `event` is attached on this host, if it is a tracepoint.
+    pub fn attach_choice(&mut self, event: &Event) -> Option<Choice> {
+        attach_method::choose(self.defaults.attach, event, move || self.raw_support())
+    }
+
+    pub fn raw_support(&mut self) -> &RawSupport {
+        let (sysfs, procfs) = (self.roots.sysfs.clone(), self.roots.procfs.clone());
+        let known = self.raw_support.take();
+        let support =
+            known.unwrap_or_else(|| RawSupport::examine(&sysfs, &procfs, |name| self.format(name)));
+        self.raw_support.insert(support)
     }
 
     /// The names of the tracepoints that `pattern` matches. It is an error if there are none.
@@ -252,6 +269,11 @@ impl EventCatalog for HostCatalog {
             _ => return self.find_sampled(item, rule),
         };
         if let Some(pattern) = spec.kind.probe_pattern() {
+            ensure!(
+                self.defaults.attach != AttachMode::Task,
+                "{}: a probe needs the eBPF program, which --attach task does not use; use --attach auto",
+                spec.text
+            );
             let (root, procfs) = (self.roots.tracefs.as_deref(), &self.roots.procfs);
             let traceable = || {
                 Tracefs::open(root, procfs)

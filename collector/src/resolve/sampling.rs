@@ -132,7 +132,7 @@ impl SamplingCatalog {
             ensure!(
                 rule.channel.is_none()
                     || SampleTransport::of(&event.attr) == SampleTransport::BpfRing,
-                "{} travels by perf's own ring, so it cannot have a channel; remove the channel",
+                "{} travels by perf's own ring, as with a group, DWARF stacks or --attach task, so it cannot have a channel; remove the channel",
                 event.name
             );
             Ok(MatchedEvent {

@@ -1,5 +1,7 @@
 //! `--dry-run`: the plan of a recording, with nothing opened.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use serde_json::{Value, json};
 
@@ -13,6 +15,7 @@ pub struct DryRun {
     /// The events that are opened as perf opens them.
     groups: counters::CounterPlan,
     cpus: CpuSet,
+    choices: explain::Choices,
     warnings: Vec<String>,
 }
 
@@ -22,6 +25,13 @@ impl DryRun {
         let mut events = settings.events();
         let mut plan = settings.plan(&mut events)?;
         plan.compile()?;
+        let choices: explain::Choices = (plan.wanted())
+            .filter_map(|(_, event)| Some((event.name.clone(), events.attach_choice(event)?)))
+            .collect();
+        let warnings = BTreeSet::from_iter(choices.values().flat_map(|choice| &choice.warning));
+        warnings
+            .into_iter()
+            .for_each(|warning| plan.warn(warning.clone()));
         let mut groups = events.preview(&mut plan)?;
         let cpus = settings
             .scope
@@ -35,6 +45,7 @@ impl DryRun {
             groups,
             plan,
             cpus,
+            choices,
             warnings,
         })
     }
@@ -44,7 +55,7 @@ impl DryRun {
         format!(
             "{}\n\n{}\n{}",
             explain::rules_as_text(rules),
-            explain::events_as_text(rules),
+            explain::events_as_text(rules, &self.choices),
             self.groups
         )
         .trim_end()
@@ -61,7 +72,7 @@ impl DryRun {
             "groups": self.groups.groups_json().into_iter().chain(groups).collect::<Value>(),
             "warnings": self.warnings,
             "rules": explain::rules_as_json(&self.plan.rules),
-            "events": explain::events_as_json(&self.plan.rules),
+            "events": explain::events_as_json(&self.plan.rules, &self.choices),
         })
     }
 }

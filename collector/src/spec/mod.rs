@@ -1,5 +1,6 @@
 //! Parses event lists, terms, modifiers, patterns and filters. It does no I/O.
 
+mod attach;
 mod cursor;
 mod error;
 mod event;
@@ -16,6 +17,7 @@ mod terms;
 #[cfg(test)]
 mod tests;
 
+pub use attach::AttachMode;
 pub use error::SyntaxError;
 pub use event::{EventKind, EventListItem, EventSpec, GroupSpec, HardwareBreakpoint};
 pub use list::{parse_events, parse_name, parse_patterns, split_list};

@@ -6,6 +6,7 @@ mod cpus;
 mod hidden;
 mod kprobes;
 mod namespaces;
+mod preemption;
 mod privileges;
 mod scope;
 mod sidecar;

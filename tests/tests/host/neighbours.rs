@@ -14,7 +14,7 @@ fn all_count_exactly(event: &str, filter: &str, condition: &str, work: &str) {
     dir.sh(&format!(
         "taskset -c {cpu} perfsieve record {rule} -o first -- \\
          perf stat {rule} -x, -o counted -- \\
-         perfsieve record {rule} -c 5 -o second --summary sum.json -- \\
+         perfsieve record {rule} --attach classic -c 5 -o second --summary sum.json -- \\
          perf record {rule} -B -N --no-bpf-event -m 2M -o theirs -- \\
          bpftrace -o summed -e '{program}' -c \"$(command -v workload) {work} {HITS}\""
     ))
@@ -46,7 +46,8 @@ fn two_collectors_perf_and_bpftrace_share_a_tracepoint() {
     );
 }
 
-/// perfsieve is on the raw tracepoint, from which the kernel makes the others' event.
+/// One collector's program is raw and the other's classic. Both are on the tracepoint from which
+/// the kernel makes the others' event.
 #[test]
 fn two_collectors_perf_and_bpftrace_share_a_system_call() {
     all_count_exactly(CALL, r#"comm == "workload""#, "1", "calls");

@@ -28,7 +28,10 @@ fn fails_with(report: &Value, name: &str, fix: &str) {
 fn root_can_record_and_a_running_recording_shows_on_its_tracepoint() {
     let dir = Scratch::new();
     let steps = dir.steps();
-    let recorder = dir.recorder(&format!("record -e {CALL} -p {}", steps.pid()));
+    let recorder = dir.recorder(&format!(
+        "record --attach classic -e {CALL} -p {}",
+        steps.pid()
+    ));
     let report = dir.perfsieve("doctor --json").ok().json();
     assert_eq!(report["ok"], true);
     let programs = check(&report, "tracepoint-programs")["detail"]

@@ -4,6 +4,7 @@
 
 mod advice;
 mod annotate;
+mod attach;
 mod bpf_names;
 mod build_ids;
 mod control;

@@ -15,7 +15,7 @@ fn count(dir: &Scratch, name: &str) -> u64 {
 fn samples_and_tracepoints_share_a_file_and_a_clock() {
     let dir = Scratch::new();
     let script = "workload calls 5; workload spin 100; workload calls 5";
-    dir.perfsieve(&format!("record -g -F 1000 -e cpu-clock -e {CALL} --filter 'comm == \"workload\"' --summary sum -- sh -c '{script}'")).ok().says("the profile leaves out");
+    dir.perfsieve(&format!("record --attach classic -g -F 1000 -e cpu-clock -e {CALL} --filter 'comm == \"workload\"' --summary sum -- sh -c '{script}'")).ok().says("the profile leaves out");
     let (summary, events) = (dir.summary("sum"), dir.events("perf.data"));
     assert_eq!(
         summary.of("cpu-clock"),

@@ -19,6 +19,8 @@ pub enum Guest {
     /// Linux 6.12 on x86-64
     #[value(name = "6.12")]
     Linux6_12,
+    /// Debian unstable's Linux on x86-64, 7.2 or later, with `preempt=full`
+    Sid,
     /// Linux 6.12 on arm64, with a PMU that counts cycles and instructions
     Arm64,
 }
@@ -43,7 +45,7 @@ pub fn emulators() -> Result<PathBuf> {
 impl Guest {
     pub fn arch(self) -> Arch {
         match self {
-            Self::Linux6_1 | Self::Linux6_12 => Arch::X86_64,
+            Self::Linux6_1 | Self::Linux6_12 | Self::Sid => Arch::X86_64,
             Self::Arm64 => Arch::Arm64,
         }
     }
@@ -51,18 +53,28 @@ impl Guest {
     /// The kernel image: the one that Debian's metapackage of the series depends on.
     pub fn kernel(self) -> Result<PathBuf> {
         let metapackage = match self {
-            Self::Linux6_1 => "linux-image-cloud-amd64",
+            Self::Linux6_1 | Self::Sid => "linux-image-cloud-amd64",
             Self::Linux6_12 => "linux-image-6.12-cloud-amd64",
             Self::Arm64 => "linux-image-6.12-cloud-arm64",
         };
         let tree = cache::entry(&format!("kernel-{self}"), metapackage, |tree| {
-            let index = Index::of(self.arch())?;
+            let index = match self {
+                Self::Sid => Index::sid(self.arch())?,
+                _ => Index::of(self.arch())?,
+            };
             let mut packages = index.with_dependencies(&[metapackage], "/dev/null")?;
-            packages.retain(|name| name.starts_with("linux-image-"));
+            packages.retain(|name| {
+                name.starts_with("linux-image-") || name.starts_with("linux-binary-")
+            });
             index.unpack(&packages, tree)
         })?;
-        let is_image = |path: &PathBuf| path.to_string_lossy().contains("/boot/vmlinuz-");
-        entries(&tree.join("boot"))?
+        // Newer packages leave it to their scripts to copy the image to `/boot`.
+        let modules = entries(&tree.join("usr/lib/modules"))?;
+        let mut images = entries(&tree.join("boot"))?;
+        images.extend(modules.iter().map(|release| release.join("vmlinuz")));
+        let is_image =
+            |path: &PathBuf| path.to_string_lossy().contains("/vmlinuz") && path.exists();
+        images
             .into_iter()
             .find(is_image)
             .context("the kernel's package has no image")
@@ -92,6 +104,10 @@ impl Guest {
                 "ttyAMA0",
             ),
         };
+        let preempt = match self {
+            Self::Sid => "preempt=full",
+            _ => "",
+        };
         qemu.args(machine.split(' '))
             // With a thread for each CPU, QEMU 7.2 can keep running code that the kernel has
             // patched, and then the guest hangs in a tracepoint's switch.
@@ -109,7 +125,10 @@ impl Guest {
             .arg(self.kernel()?)
             .arg("-initrd")
             .arg(initramfs)
-            .args(["-append", &format!("console={console} {KERNEL_ARGUMENTS}")]);
+            .args([
+                "-append",
+                &format!("console={console} {KERNEL_ARGUMENTS} {preempt}"),
+            ]);
         Ok(qemu)
     }
 }

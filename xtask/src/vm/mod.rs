@@ -27,6 +27,10 @@ const PROGRAMS: &str = "/opt/perfsieve";
 
 /// The portable tests whose results depend most on the kernel. They load every program.
 const QUICK: &[&str] = &[
+    "attach::counts_are_exact",
+    "attach::forced_raw",
+    "attach::raw_and_classic",
+    "attach::task_gives",
     "control::filters::a_filter_is_changed",
     "control::filters::a_suffix",
     "control::protocol::exactly",

@@ -261,7 +261,7 @@ fn filter_of(name: &str, plan: &RecordingPlan) -> Result<Option<Option<String>>>
         if let Some((candidate, _)) = rule.admitted().find(|(c, _)| c.event.name == name) {
             ensure!(
                 rule.origin != RuleOrigin::Trigger,
-                "a trigger needs the eBPF program, which groups and DWARF stacks do not use; write {name}/call-graph=no/"
+                "a trigger needs the eBPF program, which groups, DWARF stacks and --attach task do not use; write {name}/call-graph=no/, or use --attach auto"
             );
             let both = (rule.request.filter.as_ref()).zip(candidate.event.format.as_deref());
             filters.push(both.map(|(filter, format)| {

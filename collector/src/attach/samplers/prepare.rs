@@ -9,6 +9,7 @@ use super::{Samplers, watched};
 use crate::attach::context::AttachContext;
 use crate::attach::groups;
 use crate::attach::targets::Targets;
+use crate::kernel::bpf::LoadedBpf;
 use crate::plan::counters::{self, CounterGroup};
 use crate::plan::event::EventSource;
 use crate::plan::recording::{NewEventPolicy, RecordingPlan, RefusedEvent};
@@ -53,7 +54,7 @@ impl Samplers {
         self.change.settings = (self.after_change())
             .map(|open| open.prepare(plan))
             .collect::<Result<_>>()?;
-        self.warn_of_hidden_samples(plan);
+        self.warn_of_hidden_samples(plan, &context.bpf);
         self.warn_of_other_tasks(plan, &context.targets);
         Ok(refused)
     }
@@ -123,8 +124,8 @@ impl Samplers {
         Ok(refused)
     }
 
-    /// The kernel runs no program inside another, and does not count an overflow that it skips.
-    fn warn_of_hidden_samples(&mut self, plan: &mut RecordingPlan) {
+    /// The kernel runs no sampling program inside a classic one, and does not count an overflow that it skips.
+    fn warn_of_hidden_samples(&mut self, plan: &mut RecordingPlan, bpf: &LoadedBpf) {
         let samples = (self.after_change().flat_map(|open| &open.members))
             .any(|member| member.program.is_some());
         let traces = plan.wanted().any(|(_, event)| {
@@ -133,7 +134,7 @@ impl Samplers {
                 EventSource::Tracepoint | EventSource::Syscall(..)
             )
         });
-        if samples && traces && !self.warned_of_hidden {
+        if samples && traces && bpf.has_classic_tracepoints() && !self.warned_of_hidden {
             self.change.warns_of_hidden = true;
             plan.warn(
                 "the kernel drops, uncounted, a sample that interrupts the handling of a \
@@ -157,7 +158,7 @@ impl Samplers {
             .collect();
         if !names.is_empty() && !targets.scope.is_everything() {
             plan.warn(format!(
-                "{}: with DWARF stacks or in a group, the kernel leaves out a target's switch-ins, and can \
+                "{}: with DWARF stacks, in a group or under --attach task, the kernel leaves out a target's switch-ins, and can \
                  leave out other hits that happen while another task runs; -g alone records them, as does -a",
                 names.join(", ")
             ));

@@ -25,7 +25,7 @@ pub fn exactly(
     }
     ensure!(
         !scope.pod && scope.comms.is_empty() && !scope.has_tasks(),
-        "the kernel's own events can follow tasks or cgroups, but not both, nor --comm or --pod; choose the targets by -p or by -G"
+        "the kernel's own events, which stat, groups, DWARF stacks and --attach task use, can follow tasks or cgroups, but not both, nor --comm or --pod; choose the targets by -p or by -G"
     );
     cgroups(scope, roots)
 }

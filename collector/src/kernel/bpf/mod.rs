@@ -63,6 +63,7 @@ pub struct LoadedBpf {
     counts: Arc<KernelCounts>,
     /// The programs that have been loaded for hits.
     loaded: Vec<BpfProgram>,
+    kernel_btf: Option<aya::Btf>,
 }
 
 impl LoadedBpf {
@@ -125,6 +126,7 @@ impl LoadedBpf {
                 cpus,
             }),
             loaded: Vec::new(),
+            kernel_btf: None,
             ebpf,
             logger,
             settings,

@@ -6,9 +6,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use anyhow::{Context, Result, bail};
 use aya::programs::{Program as Loadable, ProgramError};
 use aya::util::KernelVersion;
+use collector_ebpf::raw::RawTracepoint;
 
 use super::{LoadedBpf, syscall};
 use crate::kernel::event::PerfEvent;
+use crate::kernel::memory::release_free_heap;
 
 /// A program that handles hits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub enum BpfProgram {
     SyscallEnter,
     /// For `raw_syscalls:sys_exit`.
     SyscallExit,
+    /// For a raw tracepoint. It is attached by [`LoadedBpf::attach_raw`].
+    Raw(RawTracepoint),
     /// For uprobes and uretprobes. Its cookie is a `ProbeCookie`.
     UserProbe,
     /// For kprobes and kretprobes. Its cookie is a `ProbeCookie`.
@@ -40,6 +44,9 @@ impl BpfProgram {
             Self::ContextSwitch => "context_switch".into(),
             Self::SyscallEnter => "syscall_enter".into(),
             Self::SyscallExit => "syscall_exit".into(),
+            Self::Raw(RawTracepoint::SyscallEnter) => "raw_syscall_enter".into(),
+            Self::Raw(RawTracepoint::SyscallExit) => "raw_syscall_exit".into(),
+            Self::Raw(raw) => format!("raw_{}", raw.tracepoint().1),
             Self::UserProbe => "user_probe".into(),
             Self::KernelProbe => "kernel_probe".into(),
             Self::Sampler(number) => format!("sample_{number}"),
@@ -47,7 +54,7 @@ impl BpfProgram {
     }
 }
 
-/// A program on a perf event. It keeps the event open. Closing it can take tens of milliseconds.
+/// An attached program. One on a perf event keeps it open, and can take tens of milliseconds to close.
 pub struct BpfLink(OwnedFd);
 
 impl From<BpfLink> for OwnedFd {
@@ -61,7 +68,11 @@ impl LoadedBpf {
     pub fn program(&mut self, program: BpfProgram) -> Result<BorrowedFd<'_>> {
         let name = program.name();
         if !self.loaded.contains(&program) {
-            self.load_program(&name)?;
+            let target = match program {
+                BpfProgram::Raw(raw) => raw.tracepoint().1,
+                _ => "",
+            };
+            self.load_program_for(&name, target)?;
             self.loaded.push(program);
         }
         self.descriptor(&name)
@@ -79,15 +90,30 @@ impl LoadedBpf {
         Ok(syscall::link_perf_event(program, event.as_fd(), cookie).map(BpfLink))
     }
 
-    /// The hits, of any task, that the kernel did not show to our programs because they interrupted
-    /// a BPF program. Kernels before 6.7 do not count them.
+    /// Attaches a raw tracepoint's program. The inner error is the kernel's refusal.
+    pub fn attach_raw(&mut self, raw: RawTracepoint) -> Result<io::Result<BpfLink>> {
+        let program = self.program(BpfProgram::Raw(raw))?;
+        Ok(syscall::link_raw_tracepoint(program).map(BpfLink))
+    }
+
+    /// Whether a program has been loaded for a tracepoint's perf event.
+    pub fn has_classic_tracepoints(&self) -> bool {
+        use BpfProgram::{KernelProbe, Raw, Sampler, UserProbe};
+        let is_other =
+            |program: &BpfProgram| matches!(program, Raw(_) | UserProbe | KernelProbe | Sampler(_));
+        !self.loaded.iter().all(is_other)
+    }
+
+    /// The hits, of any task, that the kernel did not show to our programs because a BPF program
+    /// was running. Kernels before 6.7 count them only for raw tracepoints.
     pub fn missed(&self) -> Option<u64> {
         let misses = |program: &BpfProgram| {
             syscall::recursion_misses(self.descriptor(&program.name()).ok()?).ok()
         };
         let missed = self.loaded.iter().map(misses).sum::<Option<u64>>()?;
         let counts = KernelVersion::current().is_ok_and(|v| v >= KernelVersion::new(6, 7, 0));
-        (counts || missed > 0).then_some(missed)
+        let all_raw = (self.loaded.iter()).all(|program| matches!(program, BpfProgram::Raw(_)));
+        (counts || all_raw || missed > 0).then_some(missed)
     }
 
     fn descriptor(&self, name: &str) -> Result<BorrowedFd<'_>> {
@@ -96,6 +122,19 @@ impl LoadedBpf {
     }
 
     pub(super) fn load_program(&mut self, name: &str) -> Result<&mut Loadable> {
+        self.load_program_for(name, "task")
+    }
+
+    /// Frees the kernel's BTF, which loading may have parsed. It takes several MiB.
+    pub fn release_btf(&mut self) {
+        if self.kernel_btf.take().is_some() {
+            release_free_heap();
+        }
+    }
+
+    /// `target` is what an iterator runs over, or the name of a raw tracepoint.
+    fn load_program_for(&mut self, name: &str, target: &str) -> Result<&mut Loadable> {
+        let kernel_btf = &mut self.kernel_btf;
         let program = self.ebpf.program_mut(name).with_context(|| missing(name))?;
         let loaded = match program {
             _ if program.fd().is_ok() => Ok(()),
@@ -104,7 +143,8 @@ impl LoadedBpf {
             Loadable::UProbe(program) => program.load(),
             Loadable::KProbe(program) => program.load(),
             Loadable::PerfEvent(program) => program.load(),
-            Loadable::Iter(program) => program.load("task", &aya::Btf::from_sys_fs()?),
+            Loadable::Iter(program) => program.load(target, parsed(kernel_btf)?),
+            Loadable::BtfTracePoint(program) => program.load(target, parsed(kernel_btf)?),
             _ => bail!(missing(name)),
         };
         match loaded {
@@ -125,6 +165,11 @@ impl LoadedBpf {
             Err(error) => Err(error).with_context(|| format!("cannot load the BPF program {name}")),
         }
     }
+}
+
+fn parsed(kernel_btf: &mut Option<aya::Btf>) -> Result<&aya::Btf> {
+    let btf = kernel_btf.take().map_or_else(aya::Btf::from_sys_fs, Ok)?;
+    Ok(kernel_btf.insert(btf))
 }
 
 fn missing(name: &str) -> String {

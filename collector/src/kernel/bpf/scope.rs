@@ -16,7 +16,7 @@ use collector_ebpf::table::GlobAutomaton;
 use zerocopy::IntoBytes;
 
 use super::LoadedBpf;
-use crate::kernel::memory::{SharedMmap, release_free_heap};
+use crate::kernel::memory::SharedMmap;
 
 /// A target, by its id in our PID namespace.
 #[derive(Clone, Copy, Debug)]
@@ -84,7 +84,6 @@ impl LoadedBpf {
         if self.settings.scope & mode::NAMESPACED != 0 {
             self.hook("task_exiting", "sched_process_exit")?;
         }
-        release_free_heap();
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! Allocates the programs' scratch buffers and counters, for the CPUs and the rules in use.
 
+use std::collections::BTreeSet;
 use std::mem::offset_of;
 use std::ops::Range;
 use std::os::fd::AsFd;
@@ -12,6 +13,7 @@ use aya::maps::MapData;
 use aya_obj::generated::BPF_F_MMAPABLE;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_ARRAY;
 use collector_ebpf::decide::Limiter;
+use collector_ebpf::raw::RawTracepoint;
 use collector_ebpf::segment::{PAGE_ENTRIES, SEGMENT_SIZE, SegmentAddress};
 use collector_ebpf::state::{CLASSIC_LEVEL, CpuState, HitCounts, ScratchBuffer, UPROBE_LEVELS};
 
@@ -28,6 +30,7 @@ pub struct PerCpuNeeds {
     /// One more than the highest index of a period or a rate.
     pub limiters: usize,
     pub probes: bool,
+    pub raw: BTreeSet<RawTracepoint>,
 }
 
 /// The segments that exist, mapped into our memory, by index.
@@ -86,6 +89,7 @@ impl LoadedBpf {
         ];
         let pages = |entries: usize| 0..entries.div_ceil(PAGE_ENTRIES);
         let levels = UPROBE_LEVELS.filter(|_| demand.probes);
+        let levels = levels.chain(demand.raw.iter().map(|raw| raw.level()));
         let hit_counts_pages = pages(demand.events)
             .map(|page| (hit_counts, page, size_of::<[HitCounts; PAGE_ENTRIES]>()));
         let wanted: Vec<_> = (levels.chain([CLASSIC_LEVEL]))

@@ -46,6 +46,14 @@ pub fn link_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> i
     }
 }
 
+/// Attaches a `tp_btf` program to the tracepoint that it was loaded for. Unlike aya's call, it gives
+/// the link's descriptor.
+pub fn link_raw_tracepoint(program: BorrowedFd) -> io::Result<OwnedFd> {
+    let mut attr = [0, program.as_raw_fd() as u64];
+    // SAFETY: the attribute is no name and the program, and the result is a new descriptor.
+    unsafe { bpf(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attr).map(|fd| OwnedFd::from_raw_fd(fd)) }
+}
+
 /// Puts the map `inner` at `index` of `outer`. Unlike aya's call, several can run at once.
 pub fn set_inner_map(outer: BorrowedFd, index: u32, inner: BorrowedFd) -> io::Result<()> {
     let inner = inner.as_raw_fd();

@@ -9,7 +9,9 @@ use crate::perfdata::Attr;
 use crate::perfdata::attr::kind;
 use crate::plan::native_filter;
 use crate::spec::rule::RuleRequest;
-use crate::spec::{CallGraph, EventKind, EventListItem, EventSpec, GroupSpec, Modifiers, Pattern};
+use crate::spec::{
+    AttachMode, CallGraph, EventKind, EventListItem, EventSpec, GroupSpec, Modifiers, Pattern,
+};
 use crate::tracefmt::Format;
 
 /// The fields that the kernel's filters have for every event.
@@ -57,7 +59,9 @@ impl CounterOptions {
             (EventListItem::Event(event), Some(sampling)) => {
                 let call_graph = event.terms.call_graph.or(sampling.call_graph);
                 let copies_stack = matches!(call_graph, Some(CallGraph::Dwarf(_)));
-                let is_native = copies_stack || event.modifiers.sample_read;
+                let is_native = sampling.attach == AttachMode::Task
+                    || copies_stack
+                    || event.modifiers.sample_read;
                 event.kind.is_counter()
                     || is_native && matches!(event.kind, EventKind::Tracepoint(_))
             }
@@ -188,7 +192,7 @@ impl<'a> CounterResolver<'a> {
     fn expand(&mut self, rule: &CurrentRule, event: &EventSpec) -> Result<Vec<Counter>> {
         ensure!(
             event.terms.rate.is_none(),
-            "rate is enforced by the eBPF program, which stat, groups and DWARF stacks do not use; remove the term"
+            "rate is enforced by the eBPF program, which stat, groups, DWARF stacks and --attach task do not use; remove the term"
         );
         let mut counters = match &event.kind {
             EventKind::Tracepoint(pattern) => self.tracepoints(rule, event, pattern)?,

@@ -28,8 +28,8 @@ use crate::kernel::child::find_program;
 use crate::plan::event::EventDefaults;
 use crate::plan::ring_size::RingSize;
 use crate::plan::scope::Scope;
-use crate::spec::CallGraph;
 use crate::spec::rule::RuleRequest;
+use crate::spec::{AttachMode, CallGraph};
 use crate::text::Usage;
 
 options! {
@@ -79,6 +79,9 @@ options! {
         /// Record stacks by fp, or by dwarf[,BYTES] for code without frame pointers
         #[arg(long, value_name = "METHOD")]
         call_graph: Option<CallGraph> => key("record.call-graph"),
+        /// How to reach tracepoints: auto, raw, classic, or task for perf's own events on the targets [default: auto]
+        #[arg(long, value_name = "MODE")]
+        attach: Option<AttachMode> => key("record.attach"),
         #[command(flatten)]
         pub scope: Scope => flatten,
         #[command(flatten)]
@@ -153,6 +156,7 @@ impl CommonOptions {
                 call_graph: self
                     .call_graph
                     .or(self.stacks.then_some(CallGraph::FramePointer)),
+                attach: self.attach.unwrap_or_default(),
             },
             scope: self.scope.clone(),
             roots: self.roots.clone(),

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use crate::tasks::Forked;
 
@@ -52,4 +53,26 @@ pub fn flood(threads: u64) -> io::Result<u64> {
         closed
     })?;
     Ok(total.into_inner())
+}
+
+/// Makes `count` calls in threads that a real-time one keeps preempting, and returns how many all made.
+pub fn contend(count: u64) -> io::Result<u64> {
+    let stop = AtomicBool::new(false);
+    let interrupt = || {
+        crate::tasks::become_real_time()?;
+        let mut made = 0;
+        while !stop.load(Ordering::Relaxed) {
+            // An emulator needs the longer pauses to get anything else done.
+            thread::sleep(Duration::from_micros(100 << (made % 5)));
+            make(1);
+            made += 1;
+        }
+        io::Result::Ok(made)
+    };
+    thread::scope(|scope| {
+        let real_time = scope.spawn(interrupt);
+        in_threads(count, 16);
+        stop.store(true, Ordering::Relaxed);
+        Ok(count + real_time.join().expect("the real-time thread")?)
+    })
 }

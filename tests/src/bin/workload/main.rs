@@ -34,6 +34,8 @@ enum Work {
         #[arg(long, default_value_t = 0)]
         children: u64,
     },
+    /// Make COUNT calls in 16 threads while a real-time thread keeps waking to make one, then print how many in all
+    Contend { count: u64 },
     /// Make exactly one call
     Once,
     /// Make calls until standard input closes, then print how many
@@ -81,6 +83,7 @@ fn run(Cli { time, work }: Cli) -> io::Result<()> {
             threads,
             children,
         } => calls::spread(count, threads, children)?,
+        Work::Contend { count } => println!("{}", calls::contend(count)?),
         Work::Once => calls::make(1),
         Work::Flood { threads } => println!("{}", calls::flood(threads)?),
         Work::Steps => steps()?,

@@ -78,6 +78,13 @@ fn stay_on_this_cpu() -> io::Result<()> {
     }
 }
 
+/// Gives this thread the policy `SCHED_FIFO`.
+pub fn become_real_time() -> io::Result<()> {
+    let priority = libc::sched_param { sched_priority: 1 };
+    // SAFETY: the kernel only reads the parameter.
+    check(unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &priority) }).map(drop)
+}
+
 pub fn ping_pong(count: u64) -> io::Result<()> {
     stay_on_this_cpu()?;
     let (mut pings, mut ping) = io::pipe()?;

@@ -1,0 +1,168 @@
+//! Makes a `PERF_RECORD_SAMPLE` of a kept hit, and writes it to this CPU's BPF ring.
+
+use core::ffi::c_void;
+
+use aya_ebpf::bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use aya_ebpf::helpers::generated as helper;
+use collector_ebpf::record::{
+    CONTEXT_KERNEL, MISC_KERNEL, MISC_USER, PERF_RECORD_SAMPLE, RAW, RAW_LIMIT, RAW_SIZE,
+    SampleHead,
+};
+use collector_ebpf::state::RingWakeup;
+use collector_ebpf::table::{MAX_CHANNELS, RecordTemplate, RuleAction};
+
+use crate::helpers::{Context, constant, now_ns};
+use crate::hit::{Hit, SampleFields};
+use crate::maps::RINGS;
+use crate::staged::{StagedRecord, below};
+
+const HEAD: usize = size_of::<SampleHead>();
+/// A raw record that takes at most this much with its size field is built in the ring.
+const IN_PLACE: usize = 72;
+
+impl<const LEVEL: usize> Hit<LEVEL> {
+    /// Writes the sample, with the staged raw record, to the action's ring, and counts it.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        context: Context,
+        action: &RuleAction,
+        sample: SampleFields,
+    ) -> Option<()> {
+        let channel = below(action.channel.into(), MAX_CHANNELS);
+        let ring = RINGS.get(self.cpu * MAX_CHANNELS as u32 + channel as u32);
+        let written = ring.is_some_and(
+            #[inline(always)]
+            |ring| {
+                let ring = core::ptr::from_ref(ring).cast_mut().cast();
+                self.write(context, ring, channel, &sample)
+            },
+        );
+        match written {
+            true => self.count(|hit_counts| &mut hit_counts.sent),
+            false => self.lose(),
+        }
+        self.trigger(action)
+    }
+
+    #[inline(always)]
+    fn write(
+        &mut self,
+        context: Context,
+        ring: *mut c_void,
+        channel: usize,
+        sample: &SampleFields,
+    ) -> bool {
+        let staged = self.staged;
+        let mut stacks =
+            self.template.flags & (RecordTemplate::KERNEL_STACK | RecordTemplate::USER_STACK);
+        // The size field and the record together fill whole words.
+        let mut padded = 0;
+        if sample.raw != 0 {
+            let length = below(sample.raw, RAW_LIMIT);
+            padded = (length + 4).next_multiple_of(8);
+            staged.set(RAW + length, 0u64);
+            if stacks == 0 && padded <= IN_PLACE {
+                return self.build_in_ring(ring, channel, sample, padded);
+            }
+            staged.set(RAW_SIZE, padded as u32 - 4);
+        }
+
+        let (mut start, mut size, mut sample) = (RAW_SIZE, 0, *sample);
+        if stacks != 0 {
+            if (sample.ip as i64) > 0 {
+                // A hit in user space has no kernel stack.
+                stacks &= !RecordTemplate::KERNEL_STACK;
+            }
+            (start, size) = staged.put_callchain(context, stacks, Self::IS_RAW);
+            if Self::IS_RAW_EVENT && size > 16 && staged.get::<u64>(start + 8) == CONTEXT_KERNEL {
+                sample.ip = staged.get(start + 16);
+            }
+            if sample.raw != 0 {
+                start = staged.move_before_raw(start, size);
+            }
+        }
+        let start = below(start - HEAD, RAW_SIZE);
+        let size = below(HEAD + size + padded, RAW_LIMIT);
+        self.put_head(staged.from(start), &sample, size, now_ns());
+        let wakeup = wakeup_flag(&mut self.state.rings[channel], size);
+        // SAFETY: the verifier checks the map's type and the bounds.
+        unsafe { helper::bpf_ringbuf_output(ring, staged.at(start), size as u64, wakeup) == 0 }
+    }
+
+    /// Spares the call to `memcpy` that `bpf_ringbuf_output` makes.
+    #[inline(always)]
+    fn build_in_ring(
+        &mut self,
+        ring: *mut c_void,
+        channel: usize,
+        sample: &SampleFields,
+        padded: usize,
+    ) -> bool {
+        let time_ns = now_ns();
+        // The verifier must know the size of a reservation, so it gets a path for each.
+        let padded = match padded {
+            IN_PLACE => constant::<IN_PLACE>(),
+            64 => constant::<64>(),
+            56 => constant::<56>(),
+            48 => constant::<48>(),
+            40 => constant::<40>(),
+            32 => constant::<32>(),
+            24 => constant::<24>(),
+            _ => constant::<16>(),
+        };
+        let size = HEAD + padded;
+        // SAFETY: the verifier checks the map's type.
+        let record = unsafe { helper::bpf_ringbuf_reserve(ring, size as u64, 0) };
+        if record.is_null() {
+            return false;
+        }
+        let reserved = StagedRecord::reserved(record);
+        self.put_head(reserved, sample, size, time_ns);
+        reserved.set(HEAD, padded as u32 - 4);
+        for offset in (0..IN_PLACE - 8).step_by(8) {
+            if offset + 8 < padded {
+                reserved.set::<u64>(HEAD + 4 + offset, self.staged.get(RAW + offset));
+            }
+        }
+        reserved.set::<u32>(size - 4, self.staged.get(RAW + padded - 8));
+        let wakeup = wakeup_flag(&mut self.state.rings[channel], size);
+        // SAFETY: it is the reservation from above, and it is not used again.
+        unsafe { helper::bpf_ringbuf_submit(record, wakeup) };
+        true
+    }
+
+    #[inline(always)]
+    fn put_head(&self, place: StagedRecord, sample: &SampleFields, size: usize, time_ns: u64) {
+        let in_user_space = !Self::IS_RAW_EVENT && (sample.ip as i64) >= 0;
+        // SAFETY: the verifier checks the bounds, and the place is a multiple of 8.
+        let head = unsafe { &mut *place.at::<SampleHead>(0) };
+        head.kind = PERF_RECORD_SAMPLE;
+        head.misc = if in_user_space {
+            MISC_USER
+        } else {
+            MISC_KERNEL
+        };
+        head.size = size as u16;
+        head.id = self.slot.sample_id();
+        head.ip = sample.ip;
+        head.pid = self.ids.pid;
+        head.tid = self.ids.tid;
+        head.time_ns = time_ns;
+        head.cpu = self.cpu.into();
+        head.period = sample.period;
+    }
+}
+
+/// Wakes the reader once a watermark of bytes has been written, and leaves the rest to its timer.
+/// A wakeup for each record would be dear, and would itself cause events. A nested program can
+/// undo another's addition, which only delays a wakeup by that one record.
+#[inline(always)]
+fn wakeup_flag(ring: &mut RingWakeup, size: usize) -> u64 {
+    ring.unannounced += size as u32;
+    if ring.unannounced < ring.watermark {
+        return BPF_RB_NO_WAKEUP.into();
+    }
+    ring.unannounced = 0;
+    BPF_RB_FORCE_WAKEUP.into()
+}
