@@ -1,9 +1,11 @@
-// The benchmark's USDT probes. It answers `--time calls N` as `workload steps` does, by hitting
-// the hot probe N times. In `timed_lttng` that is the LTTng-UST tracepoint met_func:enter.
+// The benchmark's USDT probes. It answers `bursts BURSTS COUNT call` as `workload steps` does, by
+// hitting the hot probe. In `timed_lttng` that is the LTTng-UST tracepoint met_func:enter.
 //
 // build: timed_probes
 // build: timed_lttng -DLTTNG -DLTTNG_UST_HAVE_SDT_INTEGRATION -llttng-ust -ldl
 
+#define _GNU_SOURCE
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,17 +27,38 @@ static long now(void) {
     return time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
-int main(void) {
+static int stay_on_the_last_cpu(void)
+{
+    cpu_set_t set;
+    if (sched_getaffinity(0, sizeof set, &set)) {
+        return -1;
+    }
+    for (int cpu = 0; CPU_COUNT(&set) > 1; cpu++) {
+        CPU_CLR(cpu, &set);
+    }
+    return sched_setaffinity(0, sizeof set, &set);
+}
+
+int main(void)
+{
     char line[64];
+    if (stay_on_the_last_cpu()) {
+        return 1;
+    }
     while (fgets(line, sizeof line, stdin)) {
-        const char *last_word = strrchr(line, ' ');
-        long count = last_word ? atol(last_word) : 0;
+        char *rest = line + strcspn(line, " ");
+        long bursts = strtol(rest, &rest, 10);
+        long count = strtol(rest, NULL, 10);
         STAP_PROBE1(perfsieve_bench, cold, count);
-        long start = now();
-        for (long i = 0; i < count; i++) {
-            HOT(i);
+        for (long burst = 0; burst < bursts; burst++) {
+            nanosleep(&(struct timespec){.tv_nsec = 500000}, NULL);
+            long start = now();
+            for (long i = 0; i < count; i++) {
+                HOT(i);
+            }
+            printf("%ld ", now() - start);
         }
-        printf("%ld\ndone\n", now() - start);
+        printf("\ndone\n");
         fflush(stdout);
     }
     return 0;

@@ -8,13 +8,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::Bench;
 use super::cost::RAW_CALL;
 use super::recording::Tally;
-use super::table::{Row, Series, Target};
-use super::tracer::{BUFFER, OUTPUT, Process, Tracer};
+use super::table::{Series, Target, print, quantile};
+use super::tracer::{BUFFER, OUTPUT, Process, Tracer, is_readable};
+use super::{Bench, Length};
 use crate::tools::process::Run;
 
 /// An event that the flood does not hit. A `ping` would be too easy: these reach the kernel.
@@ -27,8 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 fn send(mut control: &File, mut ack: &File, command: &str) -> Result<Option<f64>> {
     let start = Instant::now();
     control.write_all(format!("{command}\n").as_bytes())?;
-    let patience = Timespec::try_from(PATIENCE)?;
-    if poll(&mut [PollFd::new(&ack, PollFlags::IN)], Some(&patience))? == 0 {
+    if !is_readable(ack, PATIENCE)? {
         return Ok(None);
     }
     ack.read_exact(&mut [0; 5])?;
@@ -36,10 +34,10 @@ fn send(mut control: &File, mut ack: &File, command: &str) -> Result<Option<f64>
 }
 
 /// The latencies of `disable NAME` and `enable NAME`, sent 10 ms apart, once the flood is under way.
-fn commands(bench: &Bench, control: &File, ack: &File) -> Result<Series> {
-    let unanswered = (PATIENCE.as_secs_f64() * 1e3, None);
+fn commands(bench: &Bench, control: &File, ack: &File) -> Result<Vec<f64>> {
+    let unanswered = PATIENCE.as_secs_f64() * 1e3;
     if send(control, ack, "ping")?.is_none() {
-        return Ok(Series::new("", [unanswered]));
+        return Ok(vec![unanswered]);
     }
     thread::sleep(Duration::from_millis(bench.size(100)));
     let (start, mut latencies) = (Instant::now(), Vec::new());
@@ -47,9 +45,9 @@ fn commands(bench: &Bench, control: &File, ack: &File) -> Result<Series> {
         thread::sleep(Duration::from_millis(10));
         let verb = ["disable", "enable"][latencies.len() % 2];
         let latency = send(control, ack, &format!("{verb} {IDLE}"))?;
-        latencies.push(latency.map_or(unanswered, |latency| (latency, None)));
+        latencies.push(latency.unwrap_or(unanswered));
     }
-    Ok(Series::new("", latencies))
+    Ok(latencies)
 }
 
 /// Copies at 32 MB/s at most, about the pace of `perf script`, until told to hurry.
@@ -62,7 +60,7 @@ fn copy_slowly(mut from: impl Read, mut to: File, hurry: &AtomicBool) -> io::Res
     Ok(())
 }
 
-fn flood(bench: &Bench, tracer: &Tracer, piped: bool) -> Result<(Series, Option<Tally>)> {
+fn flood(bench: &Bench, tracer: &Tracer, piped: bool) -> Result<(Vec<f64>, Option<Tally>)> {
     let output = if piped { "-" } else { OUTPUT };
     let mut command = tracer.command(
         bench,
@@ -82,8 +80,8 @@ fn flood(bench: &Bench, tracer: &Tracer, piped: bool) -> Result<(Series, Option<
         Process::start(command.stdout(if piped { Stdio::piped() } else { Stdio::null() }))?;
     let hurry = &AtomicBool::new(false);
     let latencies = thread::scope(|scope| {
-        let copy =
-            |pipe| scope.spawn(move || copy_slowly(pipe, File::create(bench.path(OUTPUT))?, hurry));
+        let path = bench.path(OUTPUT);
+        let copy = |pipe| scope.spawn(move || copy_slowly(pipe, File::create(path)?, hurry));
         let reader = process.child.stdout.take().map(copy);
         let latencies = commands(bench, &control, &ack).with_context(|| process.complaint());
         hurry.store(true, Ordering::Relaxed);
@@ -96,37 +94,28 @@ fn flood(bench: &Bench, tracer: &Tracer, piped: bool) -> Result<(Series, Option<
     Ok((latencies, tracer.tally(bench)?))
 }
 
-pub fn latency(bench: &Bench) -> Result<Vec<Row>> {
-    bench.command("mkfifo").args(["control", "ack"]).run()?;
+pub fn latency(bench: &Bench) -> Result<()> {
+    if !bench.path("ack").exists() {
+        bench.command("mkfifo").args(["control", "ack"]).run()?;
+    }
     let tracers = Tracer::both(&format!(
         "{BUFFER} -e {RAW_CALL} -e {IDLE} --control fifo:control,ack"
     ));
-    let mut rows = Vec::new();
+
     for (output, piped, target) in [
         ("a file", false, Target::Share(0.5)),
         ("a slow pipe", true, Target::ShareUnderOverload(0.02)),
     ] {
-        let runs = bench.interleave(&tracers, |tracer| flood(bench, tracer, piped))?;
-        let mut row = |which: &str, pick: fn(&Series) -> f64, target| {
-            let column = |(tracer, runs): (&Tracer, &Vec<_>)| {
-                Series::new(
-                    tracer.name(),
-                    runs.iter()
-                        .map(|(commands, tally)| (pick(commands), *tally)),
-                )
-            };
+        let runs = bench.interleave(Length::Long, &tracers, |tracer| flood(bench, tracer, piped));
+        for (which, share, target) in [("Median", 0.5, Target::None), ("Worst", 1.0, target)] {
+            let series = Series::of_each(&tracers, &runs, |(latencies, tally)| {
+                (quantile(latencies, share), *tally)
+            });
             let measure = format!(
                 "{which} `enable` or `disable` of a run, with two threads flooding {output}"
             );
-            rows.push(Row {
-                measure,
-                unit: "ms",
-                series: tracers.iter().zip(&runs).map(column).collect(),
-                target,
-            });
-        };
-        row("Median", Series::median, Target::None);
-        row("Worst", Series::most, target);
+            print(&measure, "ms", &series, target);
+        }
     }
-    Ok(rows)
+    Ok(())
 }

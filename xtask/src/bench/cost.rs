@@ -1,192 +1,125 @@
-//! What tracing adds to each hit, as the traced thread feels it.
-
-use std::path::PathBuf;
-
-use anyhow::{Result, ensure};
+//! What tracing adds to each hit of a tracepoint, as the thread that makes it feels it.
 
 use super::Bench;
-use super::recording::Tally;
-use super::table::{Row, Series, Target};
-use super::tracer::{BUFFER, Session, Tracer};
+use super::bursts::{Fate, Pair, Work, noise};
+use super::table::{Series, Target, print};
+use super::tracer::{BUFFER, Tracer};
 
 pub const RAW_CALL: &str = "raw_syscalls:sys_enter";
+const SWITCH: &str = "sched:sched_switch";
 /// No system call has this number.
 const NO_CALL: &str = "id == 9999";
-const SAMPLING_PERIOD_NS: u64 = 50_000;
+const KEPT_CALL: Target = Target::Share(0.33);
 
-/// Some work that hits an event a known number of times.
-pub struct Work {
-    pub program: PathBuf,
-    pub order: String,
-    pub hits: u64,
-    /// Whether the tracers are to record the hits.
-    pub kept: bool,
-}
-
-impl Work {
-    pub fn calls(bench: &Bench, full: u64, kept: bool) -> Self {
-        let hits = bench.size(full);
-        Self {
-            program: bench.programs.join("workload"),
-            order: format!("calls {hits}"),
-            hits,
-            kept,
-        }
-    }
-
-    /// Nanoseconds a hit under `tracer`.
-    pub fn time(&self, bench: &Bench, tracer: &Tracer) -> Result<(f64, Option<Tally>)> {
-        let mut session = Session::start_program(bench, tracer, &self.program)?;
-        let time = session.time(&self.order)?;
-        let tally = session.finish()?;
-        // A tracer that did another job than the row says would have a meaningless time.
-        if let Some(Tally { kept, lost }) = tally {
-            let expected = if self.kept {
-                kept + lost >= self.hits * 99 / 100
-            } else {
-                kept < self.hits / 2
-            };
-            ensure!(
-                expected,
-                "{} kept {kept} and lost {lost} of `{}`",
-                tracer.name(),
-                self.order
-            );
-        }
-        Ok((time / self.hits as f64, tally))
-    }
-
-    /// A row of what each tracer adds to a hit.
-    pub fn row(
-        &self,
-        bench: &Bench,
-        measure: &str,
-        tracers: &[Tracer],
-        target: Target,
-    ) -> Result<Row> {
-        let (untraced, series) =
-            beside_untraced(bench, tracers, |tracer| self.time(bench, tracer))?;
-        Ok(added(measure, &untraced, series, target))
-    }
-}
-
-/// Fails if `tracer` recorded, and saw fewer hits than `least`.
-pub fn require_hits(tracer: &Tracer, tally: Option<Tally>, least: u64) -> Result<()> {
-    let hits = tally.map_or(least, |tally| tally.kept + tally.lost);
-    ensure!(hits >= least, "{} saw only {hits} hits", tracer.name());
-    Ok(())
-}
-
-/// The untraced runs, and each tracer's, interleaved.
-pub fn beside_untraced(
-    bench: &Bench,
-    tracers: &[Tracer],
-    measure: impl FnMut(&Tracer) -> Result<(f64, Option<Tally>)>,
-) -> Result<(Series, Vec<Series>)> {
-    let tracers = [&[Tracer::None], tracers].concat();
-    let mut series = series(&tracers, bench.interleave(&tracers, measure)?);
-    Ok((series.remove(0), series))
-}
-
-pub fn series(tracers: &[Tracer], runs: Vec<Vec<(f64, Option<Tally>)>>) -> Vec<Series> {
-    tracers
-        .iter()
-        .zip(runs)
-        .map(|(tracer, runs)| Series::new(tracer.name(), runs))
-        .collect()
-}
-
-/// A row of nanoseconds beyond the untraced median. [`Target::Nothing`] gives the least noise to assume.
-pub fn added(measure: &str, untraced: &Series, series: Vec<Series>, target: Target) -> Row {
-    let series = series
-        .into_iter()
-        .map(|series| series.map(|time| time - untraced.median()))
-        .collect();
-    let target = match target {
-        Target::Nothing(least) => Target::Nothing(untraced.noise().max(least)),
-        other => other,
-    };
-    Row {
-        measure: measure.into(),
-        unit: "ns",
-        series,
+/// The row of a kept `event`, whose `fields` bpftrace prints by `formats`.
+fn kept_row(bench: &Bench, event: &str, work: &Work, [formats, fields]: [&str; 2], target: Target) {
+    let mut tracers = Tracer::both(&format!("{BUFFER} -e {event}"));
+    let probe = format!("tracepoint:{event}");
+    tracers.push(Tracer::bpftrace(
+        &probe,
+        "1",
+        formats,
+        fields,
+        work.hits(bench),
+    ));
+    print(
+        &format!("Added per kept `{event}`"),
+        "ns",
+        &work.added(bench, &tracers),
         target,
+    );
+}
+
+/// A row for each value of `--attach`, all against the same runs of perf. `auto` is left unsaid.
+fn attach_rows(bench: &Bench, measure: &str, event: &str, work: &Work, modes: &[(&str, Target)]) {
+    let args = format!("{BUFFER} -e {event}");
+    let flag = |mode| (mode != "auto").then(|| format!("--attach {mode}"));
+    let ours =
+        |&(mode, _): &_| Tracer::Perfsieve(format!("{args} {}", flag(mode).unwrap_or_default()));
+    let mut tracers = Vec::from_iter(modes.iter().map(ours));
+    tracers.push(Tracer::Perf(args.clone()));
+    let series = work.added(bench, &tracers);
+    for (ours, &(mode, target)) in series.iter().zip(modes) {
+        let measure =
+            flag(mode).map_or(measure.into(), |flag| format!("{measure}, under `{flag}`"));
+        print(
+            &measure,
+            "ns",
+            &[ours.clone(), series[modes.len()].clone()],
+            target,
+        );
     }
 }
 
-pub fn kept(bench: &Bench) -> Result<Vec<Row>> {
-    let calls = Work::calls(bench, 400_000, true);
-    let switches = bench.size(100_000);
-    let switches = Work {
-        order: format!("ping-pong {}", switches / 2),
-        hits: switches,
-        ..Work::calls(bench, 0, true)
-    };
-    let renames = bench.size(200_000);
-    let names = Work {
-        order: format!("rename {renames}"),
-        hits: renames,
-        ..Work::calls(bench, 0, true)
-    };
-    let opens = bench.size(200_000);
-    let paths = Work {
-        order: format!("open /absent/and/of/a/usual/length.conf {opens}"),
-        hits: opens,
-        ..Work::calls(bench, 0, true)
-    };
-    let rows = [
-        (
-            RAW_CALL,
-            &calls,
-            "%d %lx %lx %lx",
-            "args->id, args->args[0], args->args[1], args->args[2]",
-        ),
-        (
-            "syscalls:sys_enter_getppid",
-            &calls,
-            "%d",
-            "args->__syscall_nr",
-        ),
-        (
-            "sched:sched_switch",
-            &switches,
-            "%s %d %s %d",
-            "args->prev_comm, args->prev_state, args->next_comm, args->next_pid",
-        ),
-        (
-            "syscalls:sys_enter_openat",
-            &paths,
-            "%d %s %x",
-            "args->dfd, str(args->filename), args->flags",
-        ),
-        (
-            "task:task_rename",
-            &names,
-            "%s %s",
-            "args->oldcomm, args->newcomm",
-        ),
+pub fn kept(bench: &Bench) {
+    let calls = Work::calls(bench, Fate::Kept);
+    let printed = [
+        "%d %lx %lx %lx",
+        "args->id, args->args[0], args->args[1], args->args[2]",
     ];
-    let row = |(event, work, formats, fields): (&str, &Work, _, _)| {
-        let mut tracers = Tracer::both(&format!("{BUFFER} -e {event}"));
-        tracers.push(Tracer::bpftrace(
-            &format!("tracepoint:{event}"),
-            "1",
-            formats,
-            fields,
-            work.hits,
-        ));
-        work.row(
-            bench,
-            &format!("Added per kept `{event}`"),
-            &tracers,
-            Target::Share(0.5),
-        )
-    };
-    rows.into_iter().map(row).collect()
+    kept_row(bench, RAW_CALL, &calls, printed, KEPT_CALL);
+    let printed = ["%d", "args->__syscall_nr"];
+    kept_row(
+        bench,
+        "syscalls:sys_enter_getppid",
+        &calls,
+        printed,
+        KEPT_CALL,
+    );
 }
 
-pub fn rejected(bench: &Bench) -> Result<Vec<Row>> {
-    let work = Work::calls(bench, 3_000_000, false);
+pub fn switch(bench: &Bench) {
+    let printed = [
+        "%s %d %s %d",
+        "args->prev_comm, args->prev_state, args->next_comm, args->next_pid",
+    ];
+    kept_row(
+        bench,
+        SWITCH,
+        &Work::switches(bench, Fate::Kept),
+        printed,
+        Target::Share(0.5),
+    );
+    let (measure, work) = (
+        "Added per context switch outside the scope",
+        Work::switches(bench, Fate::Outside),
+    );
+    attach_rows(
+        bench,
+        measure,
+        SWITCH,
+        &work,
+        &[("auto", Target::Share(2.0)), ("task", Target::None)],
+    );
+}
+
+pub fn strings(bench: &Bench) {
+    let opens = Work::new(
+        bench,
+        "open /absent/and/of/a/usual/length.conf",
+        500,
+        Fate::Kept,
+    );
+    let printed = ["%d %s %x", "args->dfd, str(args->filename), args->flags"];
+    kept_row(
+        bench,
+        "syscalls:sys_enter_openat",
+        &opens,
+        printed,
+        KEPT_CALL,
+    );
+    let renames = Work::new(bench, "rename", 500, Fate::Kept);
+    let printed = ["%s %s", "args->oldcomm, args->newcomm"];
+    kept_row(
+        bench,
+        "task:task_rename",
+        &renames,
+        printed,
+        Target::Share(0.5),
+    );
+}
+
+pub fn rejected(bench: &Bench) {
     let filter = format!("{BUFFER} -e {RAW_CALL} --filter '{NO_CALL}'");
     let tracers = [
         Tracer::Perfsieve(filter.clone()),
@@ -205,69 +138,53 @@ pub fn rejected(bench: &Bench) -> Result<Vec<Row>> {
             "{BUFFER} -e 'raw_syscalls:*,sched:sched_process_exit' --exclude 'raw_*:*'"
         )),
     ];
-    // These follow an idle workload, while another one makes the calls.
-    let bystanders = Tracer::both(&format!("{BUFFER} -e {RAW_CALL}"));
-    let tracers = [&tracers[..], &bystanders].concat();
-    let (untraced, series) = beside_untraced(bench, &tracers, |tracer| {
-        if !bystanders.contains(tracer) {
-            return work.time(bench, tracer);
-        }
-        let idle = Session::start(bench, tracer)?;
-        let (time, _) = work.time(bench, &Tracer::None)?;
-        Ok((time, idle.finish()?))
-    })?;
-    let row = |measure, columns: &[usize], target| {
-        added(
-            measure,
-            &untraced,
-            columns
-                .iter()
-                .map(|&column| series[column].clone())
-                .collect(),
-            target,
-        )
-    };
-    Ok(vec![
-        row(
-            "Added per hit that a field filter rejects",
-            &[0, 1, 2],
-            Target::Share(0.9),
-        ),
-        row(
-            "Added per system call excluded from `syscalls:*`, against perf's filter",
-            &[3, 1],
-            Target::Share(0.8),
-        ),
-        row(
-            "Added per hit of an event excluded by name",
-            &[4],
-            Target::Nothing(1.0),
-        ),
-        row(
-            "Added per hit in a task outside the scope",
-            &[5, 6],
-            Target::Share(2.0),
-        ),
-    ])
+    let pairs = Work::calls(bench, Fate::Rejected).pairs(bench, &tracers);
+    let series = Series::of_each(&tracers, &pairs, Pair::added);
+    print(
+        "Added per hit that a field filter rejects",
+        "ns",
+        &series[..3],
+        Target::Share(0.6),
+    );
+    print(
+        "Added per system call excluded from `syscalls:*`, against perf's filter",
+        "ns",
+        &[series[3].clone(), series[1].clone()],
+        Target::Share(0.6),
+    );
+    print(
+        "Added per hit of an event excluded by name",
+        "ns",
+        &series[4..],
+        Target::Nothing(noise(&pairs)),
+    );
 }
 
-pub fn sampling(bench: &Bench) -> Result<Vec<Row>> {
-    let work = Work::calls(bench, 5_000_000, false);
-    let tracers = Tracer::both(&format!("{BUFFER} -e cpu-clock -c {SAMPLING_PERIOD_NS} -g"));
-    let (untraced, series) = beside_untraced(bench, &tracers, |tracer| {
-        let (time, tally) = work.time(bench, tracer)?;
-        let due = time * work.hits as f64 / SAMPLING_PERIOD_NS as f64;
-        require_hits(tracer, tally, due as u64 / 4)?;
-        Ok((time, tally))
-    })?;
-    let slowdown = |time| 100.0 * (time / untraced.median() - 1.0);
-    Ok(vec![Row {
-        measure: "Slowdown from sampling `cpu-clock` with stacks at 20 kHz".into(),
-        unit: "%",
-        series: series
-            .into_iter()
-            .map(|series| series.map(slowdown))
-            .collect(),
-        target: Target::Share(1.0),
-    }])
+pub fn outside(bench: &Bench) {
+    let modes = [
+        ("auto", Target::Share(1.7)),
+        ("task", Target::Share(1.1)),
+        ("classic", Target::None),
+    ];
+    let (measure, work) = (
+        "Added per system call outside the scope",
+        Work::calls(bench, Fate::Outside),
+    );
+    attach_rows(bench, measure, RAW_CALL, &work, &modes);
+}
+
+pub fn attach(bench: &Bench) {
+    let modes = [("task", Target::None), ("classic", Target::None)];
+    for (event, work, modes) in [
+        (RAW_CALL, Work::calls(bench, Fate::Kept), &modes[..]),
+        (SWITCH, Work::switches(bench, Fate::Kept), &modes[..1]),
+    ] {
+        attach_rows(
+            bench,
+            &format!("Added per kept `{event}`"),
+            event,
+            &work,
+            modes,
+        );
+    }
 }

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: perfsieve beside its peers, interleaved in one run.
 
+mod bursts;
 mod control;
 mod cost;
 mod floods;
@@ -7,81 +8,111 @@ mod probes;
 mod readers;
 mod recording;
 mod redis;
+mod sampling;
 mod scaling;
 mod startup;
 mod table;
 mod tracer;
+mod usage;
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use tempfile::TempDir;
 
-use self::table::Row;
-use crate::tools::cargo::{self, Built};
+use crate::tools::cargo::Built;
 use crate::tools::process::{Run, as_root};
 use crate::tools::{apt, say};
 use crate::workloads::{self, Place};
 
+/// Rows that are measured together.
 #[derive(Clone, Copy, Debug, ValueEnum)]
-enum Family {
-    /// Cost of a kept event
+enum Group {
+    /// Cost of a kept system call
     Kept,
-    /// Cost of a hit that is filtered, excluded or out of scope
+    /// Cost of a context switch, kept and outside the scope
+    Switch,
+    /// Cost of a kept event with strings in it
+    Strings,
+    /// Cost of a hit that is filtered or excluded
     Rejected,
-    /// Cost of sampling with stacks
+    /// Cost of a system call outside the scope
+    Outside,
+    /// Cost of a kept event under `--attach task` and `--attach classic`
+    Attach,
+    /// Cost of sampling with stacks, at 20 kHz and always on
     Sampling,
-    /// The collector's CPU time and memory
+    /// Cost with 64 rules
+    Rules,
+    /// Cost to a saturated redis-server, and to one whose client sets the pace
+    Redis,
+    /// Cost of a USDT probe that is kept or filtered
+    Probes,
+    /// Cost of an excluded USDT probe, and of a kept one beside LTTng-UST
+    Ust,
+    /// An unbroken flood's mean cost, and the collector's CPU time and memory
     Collector,
     /// Loss under a flood, at default settings
     Loss,
-    /// Throughput that redis-server loses
-    Redis,
-    /// Time from start to exit
+    /// Time from start to exit with `sched:*`
     Startup,
+    /// Time from start to exit with `syscalls:*`, detaching included
+    Teardown,
     /// Command latency under a flood
     Control,
-    /// Cost of USDT probes
-    Probes,
     /// Speed of `script`
     Script,
     /// Speed of `report` and `annotate`
     Report,
-    /// Cost with many rules and many events
-    Scaling,
+    /// Cost with a thousand events attached
+    Events,
 }
 
-impl Family {
-    fn measure(self, bench: &Bench) -> Result<Vec<Row>> {
+impl Group {
+    /// Prints each row as soon as it is measured.
+    fn measure(self, bench: &Bench) -> Result<()> {
         match self {
             Self::Kept => cost::kept(bench),
+            Self::Switch => cost::switch(bench),
+            Self::Strings => cost::strings(bench),
             Self::Rejected => cost::rejected(bench),
-            Self::Sampling => cost::sampling(bench),
+            Self::Outside => cost::outside(bench),
+            Self::Attach => cost::attach(bench),
+            Self::Sampling => sampling::cost(bench),
+            Self::Rules => scaling::rules(bench),
+            Self::Redis => redis::cost(bench)?,
+            Self::Probes => probes::hit(bench)?,
+            Self::Ust => probes::excluded_and_lttng(bench)?,
             Self::Collector => floods::collector(bench),
             Self::Loss => floods::loss(bench),
-            Self::Redis => redis::throughput(bench),
-            Self::Startup => startup::start_to_exit(bench),
-            Self::Control => control::latency(bench),
-            Self::Probes => probes::cost(bench),
-            Self::Script => readers::script(bench),
-            Self::Report => readers::report(bench),
-            Self::Scaling => scaling::cost(bench),
+            Self::Startup => startup::start_to_exit(bench)?,
+            Self::Teardown => startup::with_teardown(bench),
+            Self::Control => control::latency(bench)?,
+            Self::Script => readers::script(bench)?,
+            Self::Report => readers::report(bench)?,
+            Self::Events => scaling::events(bench)?,
         }
+        Ok(())
     }
 }
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The rows to measure [default: all]
-    #[arg(value_name = "ROW")]
-    families: Vec<Family>,
-    /// Runs of each contender [default: 9, or 1 with --quick]
+    /// The groups of rows to measure [default: all]
+    #[arg(value_name = "GROUP")]
+    groups: Vec<Group>,
+    /// Runs of each contender; long ones are made half as often [default: 5, or 1 with --quick]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
+    /// Timed bursts in a run [default: 100, or 3 with --quick]
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    bursts: Option<u64>,
     /// Tiny workloads, to try the benchmark itself; the figures mean nothing
     #[arg(long)]
     quick: bool,
@@ -102,7 +133,33 @@ pub struct Bench {
     redis: PathBuf,
     lttng: PathBuf,
     runs: usize,
+    bursts: u64,
     quick: bool,
+    failures: Cell<u32>,
+}
+
+/// One side of a comparison.
+pub trait Contender {
+    fn name(&self) -> String;
+
+    /// Whether each of its runs takes seconds, whatever it is to do.
+    fn is_slow(&self) -> bool {
+        false
+    }
+}
+
+impl Contender for &Path {
+    fn name(&self) -> String {
+        self.file_name().unwrap_or_default().display().to_string()
+    }
+}
+
+/// How long the runs of a row take.
+#[derive(Clone, Copy, PartialEq)]
+enum Length {
+    Short,
+    /// Seconds, so they are made only in every second round.
+    Long,
 }
 
 impl Bench {
@@ -129,21 +186,39 @@ impl Bench {
         command
     }
 
-    /// Measures each contender once a round, starting each round with the next one, so that the
-    /// machine's moods fall on all alike. Returns each one's measurements.
-    fn interleave<C, T>(
+    /// Reports a failure, which the exit status will show too.
+    fn or_report<T>(&self, what: &str, result: Result<T>) -> Option<T> {
+        let report = |error: &anyhow::Error| {
+            say(format_args!("{what} failed: {error:#}"));
+            self.failures.set(self.failures.get() + 1);
+        };
+        result.inspect_err(report).ok()
+    }
+
+    /// Measures each contender once a round, starting each round with the next one, so that changes
+    /// in the machine's speed fall on all alike. Returns each one's measurements: none for one that
+    /// failed, which does not stop the others.
+    fn interleave<C: Contender, T>(
         &self,
+        length: Length,
         contenders: &[C],
         mut measure: impl FnMut(&C) -> Result<T>,
-    ) -> Result<Vec<Vec<T>>> {
-        let mut results: Vec<_> = contenders.iter().map(|_| Vec::new()).collect();
+    ) -> Vec<Vec<T>> {
+        let mut results: Vec<_> = contenders.iter().map(|_| Some(Vec::new())).collect();
         for round in 0..self.runs {
             for turn in 0..contenders.len() {
                 let index = (round + turn) % contenders.len();
-                results[index].push(measure(&contenders[index])?);
+                let contender = &contenders[index];
+                let is_due = round % 2 == 0 || length == Length::Short && !contender.is_slow();
+                if let Some(runs) = results[index].as_mut().filter(|_| is_due) {
+                    match self.or_report(&contender.name(), measure(contender)) {
+                        Some(run) => runs.push(run),
+                        None => results[index] = None,
+                    }
+                }
             }
         }
-        Ok(results)
+        results.into_iter().map(Option::unwrap_or_default).collect()
     }
 }
 
@@ -158,10 +233,14 @@ pub fn run(options: Options) -> Result<()> {
                 programs: programs.clone(),
                 redis: redis.clone(),
                 lttng: lttng.clone(),
-                runs: options.runs.unwrap_or(if options.quick { 1 } else { 9 }) as usize,
+                runs: options.runs.unwrap_or(if options.quick { 1 } else { 5 }) as usize,
+                bursts: options
+                    .bursts
+                    .unwrap_or(if options.quick { 3 } else { 100 }),
+                failures: Cell::new(0),
                 quick: options.quick,
             };
-            measure(&bench, &options.families)
+            measure(&bench, &options.groups)
         }
         _ => prepare(&options),
     }
@@ -177,8 +256,8 @@ fn prepare(options: &Options) -> Result<()> {
         "linux-perf",
         "mold",
     ])?;
-    let mut build = cargo::command("build");
-    build.args(["--package=perfsieve", "--package=perfsieve-tests", "--bins"]);
+    let mut build = crate::test::build_end_to_end(&[]);
+    build.args(options.binary.is_none().then_some("--bin=perfsieve"));
     // A quick run of a given binary needs no optimised workload either.
     build.args((!options.quick || options.binary.is_none()).then_some("--release"));
     let built = Built::by(&mut build)?;
@@ -207,26 +286,26 @@ fn prepare(options: &Options) -> Result<()> {
     again.run().context("the benchmark did not finish")
 }
 
-fn measure(bench: &Bench, families: &[Family]) -> Result<()> {
-    let families = if families.is_empty() {
-        Family::value_variants()
+fn measure(bench: &Bench, groups: &[Group]) -> Result<()> {
+    let groups = if groups.is_empty() {
+        Group::value_variants()
     } else {
-        families
+        groups
     };
     println!("{}\n\n{}", conditions(bench)?, table::HEADER);
-    let mut failed = Vec::new();
-    for family in families {
-        match family.measure(bench) {
-            Ok(rows) => rows.iter().for_each(|row| println!("{row}")),
-            Err(error) => {
-                say(format_args!("{family:?} failed: {error:#}"));
-                failed.push(family);
-            }
+    let mut times = Vec::new();
+    for group in groups {
+        let (start, name) = (Instant::now(), format!("{group:?}").to_lowercase());
+        if bench.or_report(&name, group.measure(bench)).is_none() {
+            println!("| The rest of the group `{name}` | | | | | **failed** |");
         }
+        times.push(format!("{name} {}", start.elapsed().as_secs()));
     }
+    say(format_args!("seconds for each group: {}", times.join(", ")));
+    let failures = bench.failures.get();
     ensure!(
-        failed.is_empty(),
-        "these rows could not be measured: {failed:?}"
+        failures == 0,
+        "{failures} measurements failed, as said above"
     );
     Ok(())
 }
@@ -247,7 +326,7 @@ fn conditions(bench: &Bench) -> Result<String> {
         )
     };
     Ok(format!(
-        "{} CPUs ({}), Linux {}; {}, {}, {}.\nMedian (least to most) of {} runs{}.",
+        "{} CPUs ({}), Linux {}; {}, {}, {}.\nMedian (quartiles) of {} runs, or of {} long ones{}.",
         std::thread::available_parallelism()?,
         model.map_or(std::env::consts::ARCH, |(_, model)| model),
         fs::read_to_string("/proc/sys/kernel/osrelease")?.trim(),
@@ -255,8 +334,9 @@ fn conditions(bench: &Bench) -> Result<String> {
         version("perf".as_ref())?,
         version("bpftrace".as_ref())?,
         bench.runs,
+        bench.runs.div_ceil(2),
         if bench.quick {
-            " of tiny workloads: these figures mean nothing"
+            ", on tiny workloads: these figures mean nothing"
         } else {
             ""
         },

@@ -7,11 +7,11 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 
-use super::Bench;
 use super::cost::RAW_CALL;
 use super::recording::Tally;
-use super::table::{Row, Series, Target};
+use super::table::{Series, Target, print};
 use super::tracer::{BUFFER, OUTPUT, Process, Tracer};
+use super::{Bench, Length};
 
 /// Records `program` with perf, and returns the number of samples.
 fn record(bench: &Bench, flags: &str, program: &Path, args: &str) -> Result<u64> {
@@ -21,8 +21,9 @@ fn record(bench: &Bench, flags: &str, program: &Path, args: &str) -> Result<u64>
     Ok(Tally::of_perf_data(&fs::read(bench.path(OUTPUT))?)?.kept)
 }
 
-fn row(bench: &Bench, args: &str, what: &str, times: f64) -> Result<Row> {
-    let runs = bench.interleave(&[&bench.perfsieve, Path::new("perf")], |tool| {
+fn row(bench: &Bench, args: &str, what: &str, times: f64) {
+    let tools = [&bench.perfsieve, Path::new("perf")];
+    let runs = bench.interleave(Length::Long, &tools, |tool| {
         let mut command = bench.command(tool);
         command
             .args(args.split(' '))
@@ -30,21 +31,18 @@ fn row(bench: &Bench, args: &str, what: &str, times: f64) -> Result<Row> {
             .stdout(Stdio::null());
         let start = Instant::now();
         Process::start(&mut command)?.finish()?;
-        Ok((start.elapsed().as_secs_f64() * 1e3, None))
-    })?;
-    let series = ["perfsieve", "perf"]
-        .into_iter()
-        .zip(runs)
-        .map(|(name, runs)| Series::new(name, runs));
-    Ok(Row {
-        measure: format!("`{args}` on {what}"),
-        unit: "ms",
-        series: series.collect(),
-        target: Target::Faster(times),
-    })
+        Ok(start.elapsed().as_secs_f64() * 1e3)
+    });
+    let series = Series::of_each(&tools, &runs, |&time| (time, None));
+    print(
+        &format!("`{args}` on {what}"),
+        "ms",
+        &series,
+        Target::Faster(times),
+    );
 }
 
-pub fn script(bench: &Bench) -> Result<Vec<Row>> {
+pub fn script(bench: &Bench) -> Result<()> {
     let calls = format!("calls {}", bench.size(2_000_000));
     let events = record(
         bench,
@@ -52,15 +50,11 @@ pub fn script(bench: &Bench) -> Result<Vec<Row>> {
         &bench.programs.join("workload"),
         &calls,
     )?;
-    Ok(vec![row(
-        bench,
-        "script",
-        &format!("{events} events"),
-        10.0,
-    )?])
+    row(bench, "script", &format!("{events} events"), 10.0);
+    Ok(())
 }
 
-pub fn report(bench: &Bench) -> Result<Vec<Row>> {
+pub fn report(bench: &Bench) -> Result<()> {
     const PERIOD_NS: u64 = 20_000;
     let wanted = bench.size(1_000_000);
     let (flags, program) = (
@@ -82,8 +76,8 @@ pub fn report(bench: &Bench) -> Result<Vec<Row>> {
         "report --stdio --no-children -g none",
         "annotate --stdio divide",
     ];
-    commands
-        .into_iter()
-        .map(|args| row(bench, args, &what, 5.0))
-        .collect()
+    for args in commands {
+        row(bench, args, &what, 5.0);
+    }
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Add;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 
 /// Events kept and lost.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -27,6 +27,7 @@ const SAMPLE: u64 = 9;
 const LOST_SAMPLES: u64 = 13;
 const TRACING_DATA: u64 = 66;
 const PIPE_HEADER: u64 = 16;
+const LOW_HALF: u64 = u32::MAX as u64;
 
 impl Tally {
     pub fn lost_percent(self) -> f64 {
@@ -35,31 +36,25 @@ impl Tally {
 
     /// The tally of a perf.data file or stream.
     pub fn of_perf_data(bytes: &[u8]) -> Result<Self> {
-        let read = |at: u64, size: usize| {
-            let field = bytes.get(at as usize..).and_then(|rest| rest.get(..size));
-            let field = field.context("the recording is cut short")?;
-            anyhow::Ok(
-                field
-                    .iter()
-                    .rev()
-                    .fold(0, |value, &byte| value << 8 | u64::from(byte)),
-            )
+        let word = |at: u64| match bytes.get(at as usize..).and_then(<[u8]>::first_chunk) {
+            Some(word) => Ok(u64::from_le_bytes(*word)),
+            None => Err(anyhow!("the recording is cut short")),
         };
-        let (mut at, end) = match read(8, 8)? {
+        let (mut at, end) = match word(8)? {
             PIPE_HEADER => (PIPE_HEADER, bytes.len() as u64),
-            _ => (read(40, 8)?, read(40, 8)? + read(48, 8)?),
+            _ => (word(40)?, word(40)? + word(48)?),
         };
         let (mut kept, mut lost, mut lost_samples) = (0, 0, 0);
         while at < end {
-            let size = read(at + 6, 2)?.max(8);
-            match read(at, 4)? {
+            let header = word(at)?;
+            match header & LOW_HALF {
                 SAMPLE => kept += 1,
-                LOST => lost += read(at + 16, 8)?,
-                LOST_SAMPLES => lost_samples += read(at + 8, 8)?,
-                TRACING_DATA => at += read(at + 8, 4)?,
+                LOST => lost += word(at + 16)?,
+                LOST_SAMPLES => lost_samples += word(at + 8)?,
+                TRACING_DATA => at += word(at + 8)? & LOW_HALF,
                 _ => {}
             }
-            at += size;
+            at += (header >> 48).max(8);
         }
         // perf reports a loss when it happens, and again in a total at the end.
         Ok(Self {

@@ -1,18 +1,23 @@
 //! What tracing costs a real server.
 
+use std::cell::RefCell;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use rustix::process::Pid;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use super::Bench;
-use super::cost::{beside_untraced, require_hits};
-use super::table::{Row, Target};
+use super::bursts::{self, Fate, Pair, Work, require_hits};
+use super::table::{Series, Target, print, quantile};
 use super::tracer::{BUFFER, Process, Session, Tracer};
+use super::usage::cpu_time;
+use super::{Bench, Length};
 use crate::tools::apt;
-use crate::tools::process::Run;
 
-const REQUESTS: u64 = 150_000;
+const EVENTS: &str = "raw_syscalls:*";
+/// redis-benchmark's start is timed too, so its bursts are longer, and fewer.
+const BENCHMARK_REQUESTS: u64 = 3000;
 
 /// The tree lacks what the machine has installed.
 fn redis(bench: &Bench, program: &str) -> Command {
@@ -28,6 +33,8 @@ fn redis(bench: &Bench, program: &str) -> Command {
 }
 
 fn start_server(bench: &Bench) -> Result<Process> {
+    // An earlier server was killed, and left it.
+    std::fs::remove_file(bench.path("redis.sock")).ok();
     let mut server = redis(bench, "redis-server");
     server.args(["--port", "0", "--unixsocket", "redis.sock", "--save", ""]);
     let server = Process::start(server.stdout(Stdio::null()))?;
@@ -43,30 +50,100 @@ fn start_server(bench: &Bench) -> Result<Process> {
     Ok(server)
 }
 
-pub fn throughput(bench: &Bench) -> Result<Vec<Row>> {
-    let server = start_server(bench)?;
-    let scope = format!("{BUFFER} -p {}", server.child.id());
-    let tracers = [
-        Tracer::Perfsieve(format!("{scope} -e 'syscalls:*,sched:*'")),
-        // The same hits. perf would need most of a minute to close `syscalls:*` after each run.
-        Tracer::Perf(format!("{scope} -e 'raw_syscalls:*,sched:*'")),
-    ];
-    let requests = bench.size(REQUESTS).to_string();
-    let (untraced, series) = beside_untraced(bench, &tracers, |tracer| {
+/// Keeps the main thread of `process` on our first CPU. The workload's bursts take the last.
+fn pin(process: &Process) -> Result<()> {
+    let allowed = sched_getaffinity(None)?;
+    let mut first = CpuSet::new();
+    first.set(
+        (0..CpuSet::MAX_CPU)
+            .find(|&cpu| allowed.is_set(cpu))
+            .context("no CPU")?,
+    );
+    Ok(sched_setaffinity(
+        Some(Pid::from_child(&process.child)),
+        &first,
+    )?)
+}
+
+/// Pairs of runs of `load`, which makes `requests` requests, for each tracer of the server.
+fn pairs(
+    bench: &Bench,
+    tracers: &[Tracer],
+    requests: u64,
+    load: impl Fn() -> Result<bursts::Run>,
+) -> Vec<Vec<Pair>> {
+    bench.interleave(Length::Short, tracers, |tracer| {
+        let untraced = load()?;
         let session = Session::start(bench, tracer)?;
+        let (traced, tally) = (load()?, session.finish()?);
+        // The entries and exits of a read and a write.
+        require_hits(tracer, tally, 4 * requests * 99 / 100)?;
+        Ok(Pair {
+            untraced,
+            traced,
+            tally,
+        })
+    })
+}
+
+fn saturated(bench: &Bench, server: &Process, tracers: &[Tracer]) {
+    let work = Work::new(bench, "request redis.sock", 500, Fate::Outside);
+    let busy = RefCell::new(Vec::new());
+    let pairs = pairs(bench, tracers, work.hits(bench), || {
+        let before = cpu_time(server.child.id())?;
+        let run = work.run_alone(bench)?;
+        let milliseconds = run.mean() * work.hits(bench) as f64 / 1e6;
+        busy.borrow_mut()
+            .push((cpu_time(server.child.id())? - before) / milliseconds);
+        Ok(run)
+    });
+    // Half of the runs are untraced, and in those the server has the least to do.
+    let busy = busy.into_inner();
+    let busy = if busy.is_empty() {
+        0.0
+    } else {
+        quantile(&busy, 0.25).min(1.0)
+    };
+    let measure = format!(
+        "Added to a request of a saturated redis-server ({:.0}% busy) by `{EVENTS}`",
+        100.0 * busy
+    );
+    print(
+        &measure,
+        "ns",
+        &Series::of_each(tracers, &pairs, Pair::added),
+        Target::Share(0.35),
+    );
+}
+
+/// redis-benchmark is slower than the server, so this shows what tracing costs the client.
+fn behind_a_slow_client(bench: &Bench, tracers: &[Tracer]) {
+    let bursts = bench.bursts.div_ceil(15);
+    let burst = |_| {
+        let mut client = redis(bench, "redis-benchmark");
+        client
+            .args(["-s", "redis.sock", "-q", "-t", "set", "-n"])
+            .arg(BENCHMARK_REQUESTS.to_string());
         let start = Instant::now();
-        redis(bench, "redis-benchmark")
-            .args(["-s", "redis.sock", "-q", "-t", "set", "-n", &requests])
-            .run_quietly()?;
-        let (time, tally) = (start.elapsed().as_secs_f64(), session.finish()?);
-        require_hits(tracer, tally, bench.size(REQUESTS))?;
-        Ok((time, tally))
-    })?;
-    let lost = |time| 100.0 * (1.0 - untraced.median() / time);
-    Ok(vec![Row {
-        measure: "Throughput that redis-server loses to `syscalls:*` (for perf, `raw_syscalls:*`) and `sched:*`".into(),
-        unit: "%",
-        series: series.into_iter().map(|series| series.map(lost)).collect(),
-        target: Target::Share(0.6),
-    }])
+        Process::start(client.stdout(Stdio::null()))?.finish()?;
+        Ok(start.elapsed().as_secs_f64() * 1e9)
+    };
+    let pairs = pairs(bench, tracers, bursts * BENCHMARK_REQUESTS, || {
+        let times = (0..bursts).map(burst).collect::<Result<_>>()?;
+        Ok(bursts::Run::new(times, BENCHMARK_REQUESTS))
+    });
+    let series = Series::of_each(tracers, &pairs, |pair| {
+        (100.0 * pair.overhead(), pair.tally)
+    });
+    let measure = "Throughput lost to the same under redis-benchmark, which sets the pace from outside the scope";
+    print(measure, "%", &series, Target::None);
+}
+
+pub fn cost(bench: &Bench) -> Result<()> {
+    let server = start_server(bench)?;
+    pin(&server)?;
+    let tracers = Tracer::both(&format!("{BUFFER} -p {} -e '{EVENTS}'", server.child.id()));
+    saturated(bench, &server, &tracers);
+    behind_a_slow_client(bench, &tracers);
+    Ok(())
 }

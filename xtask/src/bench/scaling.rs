@@ -6,9 +6,12 @@ use std::fs;
 use anyhow::{Result, ensure};
 
 use super::Bench;
-use super::cost::{RAW_CALL, Work, added};
-use super::table::{Row, Series, Target};
+use super::bursts::{Fate, Work, require_hits};
+use super::cost::RAW_CALL;
+use super::table::{Series, Target, print};
 use super::tracer::{BUFFER, Session, Tracer};
+
+const ONE_RULE: &str = "1 rule on 1 event";
 
 /// Systems that a bare system call may hit, or that perfsieve does not attach one by one.
 const BUSY: &[&str] = &[
@@ -32,6 +35,9 @@ fn quiet_events(wanted: u64) -> Result<(String, u64)> {
     for (system, _) in available.lines().filter_map(|event| event.split_once(':')) {
         *systems.entry(system).or_insert(0) += 1;
     }
+    // The small ones first, so that the last overshoots by little.
+    let mut systems = Vec::from_iter(systems);
+    systems.sort_by_key(|&(_, events)| events);
     let (mut patterns, mut count) = (Vec::new(), 0);
     for (system, events) in systems {
         if count < wanted && !BUSY.contains(&system) {
@@ -46,57 +52,53 @@ fn quiet_events(wanted: u64) -> Result<(String, u64)> {
     Ok((patterns.join(","), count))
 }
 
-pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
-    let work = Work::calls(bench, 1_000_000, true);
-    // The rule that keeps the calls comes last, so a hit must get past all the others.
-    let tracer = |more: &str| {
-        Tracer::Perfsieve(format!(
-            "{BUFFER} {more} -e {RAW_CALL} --filter 'id < 1000'"
-        ))
-    };
+/// The rule that keeps the calls comes after `more`, so a hit must get past all the others.
+fn tracer(more: &str) -> Tracer {
+    Tracer::Perfsieve(format!(
+        "{BUFFER} {more} -e {RAW_CALL} --filter 'id < 1000'"
+    ))
+}
+
+pub fn rules(bench: &Bench) {
     let rules: String = (1..64)
         .map(|n| format!("-e {RAW_CALL} --filter 'id == {}' ", 1000 + 2 * n))
         .collect();
-    let mut runs = bench.interleave(&[Tracer::None, tracer(""), tracer(&rules)], |tracer| {
-        work.time(bench, tracer)
-    })?;
-    let [untraced, one_rule, many_rules] =
-        ["untraced", "1 rule on 1 event", ""].map(|name| Series::new(name, runs.remove(0)));
+    let mut series = Work::calls(bench, Fate::Kept).added(bench, &[tracer(&rules), tracer("")]);
+    let series = [series.remove(0), series.remove(0).named(ONE_RULE)];
+    print(
+        "Added per kept event with 64 rules on it, each filtering one field",
+        "ns",
+        &series,
+        Target::Share(1.2),
+    );
+}
 
-    // The kernel takes most of a minute to detach so many, so these runs share one recording.
+pub fn events(bench: &Bench) -> Result<()> {
+    let work = Work::calls(bench, Fate::Kept);
+    let one = work.added(bench, &[tracer("")]).remove(0).named(ONE_RULE);
+
+    // The kernel takes most of a minute to detach so many, so these runs share one recording, and
+    // the untraced runs before it.
     let (patterns, count) = quiet_events(bench.size(999))?;
     let many = tracer(&format!("-e '{patterns}'"));
+    let untraced = (0..bench.runs).map(|_| work.run_alone(bench));
+    let untraced = untraced.collect::<Result<Vec<_>>>()?;
     let mut session = Session::start(bench, &many)?;
-    let times: Vec<_> = (0..bench.runs)
-        .map(|_| session.time(&work.order))
-        .collect::<Result<_>>()?;
+    let added = untraced
+        .iter()
+        .map(|untraced| Ok(work.run(bench, &mut session)?.undisturbed() - untraced.undisturbed()));
+    let added = added.collect::<Result<Vec<_>>>()?;
     let tally = session.finish()?;
-    let many_events = Series::new(
-        "",
-        times
-            .into_iter()
-            .map(|time| (time / work.hits as f64, tally)),
-    );
+    require_hits(&many, tally, work.hits(bench) * bench.runs as u64)?;
 
-    let row = |measure: &str, many| {
-        added(
-            measure,
-            &untraced,
-            vec![many, one_rule.clone()],
-            Target::Share(1.1),
-        )
-    };
-    Ok(vec![
-        row(
-            "Added per kept event with 64 rules on it, each filtering one field",
-            many_rules,
-        ),
-        row(
-            &format!(
-                "Added per kept event with {} events attached (not interleaved)",
-                count + 1
-            ),
-            many_events,
-        ),
-    ])
+    let series = [
+        Series::new("", added.into_iter().map(|time| (time, tally))),
+        one,
+    ];
+    let measure = format!(
+        "Added per kept event with {} events attached (not interleaved)",
+        count + 1
+    );
+    print(&measure, "ns", &series, Target::Share(1.1));
+    Ok(())
 }

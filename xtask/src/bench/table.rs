@@ -2,59 +2,77 @@
 
 use std::fmt;
 
+use super::Contender;
 use super::recording::Tally;
 
 pub const HEADER: &str = "| Measure | perfsieve | Compared with | Ratio | Target | Result |\n| --- | --- | --- | --- | --- | --- |";
+
+/// The value below which `share` of `values` lie. There must be one.
+pub fn quantile(values: &[f64], share: f64) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let place = share * (sorted.len() - 1) as f64;
+    let [below, above] = [place.floor(), place.ceil()].map(|index| sorted[index as usize]);
+    below + (above - below) * place.fract()
+}
+
+/// What follows a figure that was taken from several `values`.
+fn quartiles(values: &[f64]) -> String {
+    if values.len() < 2 {
+        return String::new();
+    }
+    let [lower, upper] = [0.25, 0.75].map(|share| number(quantile(values, share)));
+    format!(" ({lower} to {upper})")
+}
 
 /// One contender's runs.
 #[derive(Clone)]
 pub struct Series {
     name: String,
-    sorted: Vec<f64>,
+    /// In the order of the rounds. There are none if it failed.
+    runs: Vec<f64>,
     /// What it kept and lost in all runs together, if it recorded.
     tally: Option<Tally>,
 }
 
 impl Series {
-    /// There must be a run.
     pub fn new(name: &str, runs: impl IntoIterator<Item = (f64, Option<Tally>)>) -> Self {
-        let (mut sorted, tallies): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
-        sorted.sort_by(f64::total_cmp);
+        let (runs, tallies): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
         let tally = tallies
             .into_iter()
             .flatten()
             .reduce(|sum, tally| sum + tally);
         Self {
             name: name.into(),
-            sorted,
+            runs,
             tally,
         }
     }
 
-    fn quantile(&self, share: f64) -> f64 {
-        let place = share * (self.sorted.len() - 1) as f64;
-        self.sorted[place.floor() as usize].midpoint(self.sorted[place.ceil() as usize])
+    /// For each contender, the figure that `pick` takes from each of its runs.
+    pub fn of_each<T>(
+        contenders: &[impl Contender],
+        runs: &[Vec<T>],
+        pick: impl Fn(&T) -> (f64, Option<Tally>),
+    ) -> Vec<Self> {
+        let each = contenders.iter().zip(runs);
+        each.map(|(contender, runs)| Self::new(&contender.name(), runs.iter().map(&pick)))
+            .collect()
     }
 
-    pub fn median(&self) -> f64 {
-        self.quantile(0.5)
+    pub fn named(self, name: &str) -> Self {
+        Self {
+            name: name.into(),
+            ..self
+        }
     }
 
-    pub fn most(&self) -> f64 {
-        self.quantile(1.0)
+    fn has_failed(&self) -> bool {
+        self.runs.is_empty()
     }
 
-    /// The distance between the quartiles.
-    pub fn noise(&self) -> f64 {
-        self.quantile(0.75) - self.quantile(0.25)
-    }
-
-    /// The same runs in other terms. `change` must keep their order.
-    pub fn map(mut self, change: impl Fn(f64) -> f64) -> Self {
-        self.sorted
-            .iter_mut()
-            .for_each(|value| *value = change(*value));
-        self
+    fn median(&self) -> f64 {
+        quantile(&self.runs, 0.5)
     }
 
     fn lost_percent(&self) -> f64 {
@@ -62,13 +80,19 @@ impl Series {
     }
 
     fn cell(&self, unit: &str) -> String {
-        let [least, median, most] = [0.0, 0.5, 1.0].map(|share| number(self.quantile(share)));
+        if self.has_failed() {
+            return "failed".into();
+        }
         let loss = match self.tally {
             None => String::new(),
             Some(Tally { lost: 0, .. }) => ", lost none".into(),
             Some(tally) => format!(", lost {}%", number(tally.lost_percent())),
         };
-        format!("{median} {unit} ({least} to {most}){loss}")
+        format!(
+            "{} {unit}{}{loss}",
+            number(self.median()),
+            quartiles(&self.runs)
+        )
     }
 }
 
@@ -92,8 +116,8 @@ pub enum Target {
     Fastest,
     /// At least this many times as fast as the first peer.
     Faster(f64),
-    /// A median below this figure.
-    Under(f64),
+    /// A median of at most this figure.
+    AtMost(f64),
     /// A median within this noise of the untraced runs.
     Nothing(f64),
     /// Zero in every run.
@@ -102,26 +126,77 @@ pub enum Target {
     None,
 }
 
-pub struct Row {
-    pub measure: String,
-    pub unit: &'static str,
-    /// Ours, then the peers.
-    pub series: Vec<Series>,
-    pub target: Target,
+struct Row<'a> {
+    measure: &'a str,
+    unit: &'a str,
+    ours: &'a Series,
+    peers: &'a [Series],
+    target: Target,
 }
 
-impl Row {
-    fn reference(&self) -> Option<&Series> {
-        let mut peers = self.series.iter().skip(1);
+/// Prints a row. `series` are ours, and then the peers'.
+pub fn print(measure: &str, unit: &str, series: &[Series], target: Target) {
+    let (ours, peers) = (&series[0], &series[1..]);
+    println!(
+        "{}",
+        Row {
+            measure,
+            unit,
+            ours,
+            peers,
+            target
+        }
+    );
+}
+
+impl Row<'_> {
+    /// The peers that the target is about.
+    fn judges(&self) -> &[Series] {
         match self.target {
-            Target::Fastest => peers.min_by(|a, b| a.median().total_cmp(&b.median())),
-            Target::Under(_) | Target::Nothing(_) | Target::Zero => None,
-            _ => peers.next(),
+            Target::Fastest => self.peers,
+            Target::AtMost(_) | Target::Nothing(_) | Target::Zero => &[],
+            _ => self.peers.get(..1).unwrap_or_default(),
         }
     }
 
+    fn has_failed(&self) -> bool {
+        self.ours.has_failed() || self.judges().iter().any(Series::has_failed)
+    }
+
+    fn reference(&self) -> Option<&Series> {
+        let judges = self.judges().iter().filter(|_| !self.has_failed());
+        judges.min_by(|a, b| a.median().total_cmp(&b.median()))
+    }
+
+    /// The ratio of the medians, with the quartiles of the rounds' own ratios.
+    fn ratio(&self) -> String {
+        let Some(peer) = self.reference().filter(|peer| peer.median() > 0.0) else {
+            return String::new();
+        };
+        let ratio = self.ours.median() / peer.median();
+        if let Target::Faster(_) = self.target {
+            return format!("{:.1}× as fast", 1.0 / ratio);
+        }
+        if self.ours.runs.len() != peer.runs.len() || peer.runs.iter().any(|&run| run <= 0.0) {
+            return number(ratio);
+        }
+        let rounds = self.ours.runs.iter().zip(&peer.runs);
+        let ratios = Vec::from_iter(rounds.map(|(ours, theirs)| ours / theirs));
+        number(ratio) + &quartiles(&ratios)
+    }
+
     fn result(&self) -> &'static str {
-        let ours = &self.series[0];
+        if self.has_failed() {
+            return "**failed**";
+        }
+        let ours = self.ours;
+        // Tracing makes nothing faster, so the machine's speed changed by more than the cost.
+        if self
+            .reference()
+            .is_some_and(|peer| ours.median().min(peer.median()) < 0.0)
+        {
+            return "**too noisy**";
+        }
         let at_most = |share: f64| {
             self.reference()
                 .is_some_and(|peer| ours.median() <= share * peer.median())
@@ -137,30 +212,26 @@ impl Row {
             Target::Share(share) | Target::ShareUnderOverload(share) => at_most(share),
             Target::Fastest => at_most(1.0),
             Target::Faster(times) => at_most(1.0 / times),
-            Target::Under(limit) => ours.median() < limit,
+            Target::AtMost(limit) => ours.median() <= limit,
             Target::Nothing(noise) => ours.median() <= noise,
-            Target::Zero => ours.most() == 0.0,
+            Target::Zero => ours.runs.iter().all(|&run| run == 0.0),
         };
         if met { "met" } else { "**missed**" }
     }
 }
 
-impl fmt::Display for Row {
+impl fmt::Display for Row<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (ours, unit) = (&self.series[0], self.unit);
-        let peers = self.series[1..]
+        let (ours, unit, ratio) = (self.ours, self.unit, self.ratio());
+        let peers = self
+            .peers
             .iter()
             .map(|peer| format!("{}: {}", peer.name, peer.cell(unit)));
-        let ratio = match (self.reference().map(Series::median), self.target) {
-            (Some(peer), Target::Faster(_)) => format!("{:.1}× as fast", peer / ours.median()),
-            (Some(peer), _) if peer > 0.0 => number(ours.median() / peer),
-            _ => String::new(),
-        };
         let target = match self.target {
             Target::Share(share) | Target::ShareUnderOverload(share) => format!("≤ {share}"),
             Target::Fastest => "≤ 1 of the faster peer".into(),
             Target::Faster(times) => format!("≥ {times}×"),
-            Target::Under(limit) => format!("< {limit} {unit}"),
+            Target::AtMost(limit) => format!("≤ {limit} {unit}"),
             Target::Nothing(noise) => format!("within the noise, {} {unit}", number(noise)),
             Target::Zero => "0".into(),
             Target::None => String::new(),
@@ -180,31 +251,36 @@ impl fmt::Display for Row {
 mod tests {
     use super::*;
 
-    fn row(ours: [f64; 3], lost: u64, target: Target) -> String {
-        let series = |name, runs: [f64; 3], lost| {
-            Series::new(
-                name,
-                runs.map(|value| (value, Some(Tally { kept: 99, lost }))),
-            )
-        };
-        let series = vec![
-            series("", ours, lost),
-            series("perf", [200.0, 900.0, 100.0], 0),
-        ];
+    fn series(name: &str, runs: &[f64], lost: u64) -> Series {
+        Series::new(
+            name,
+            runs.iter()
+                .map(|&run| (run, Some(Tally { kept: 99, lost }))),
+        )
+    }
+
+    fn against(ours: &Series, peers: &[Series], target: Target) -> String {
+        let (measure, unit) = ("Cost", "ns");
         Row {
-            measure: "Cost".into(),
-            unit: "ns",
-            series,
+            measure,
+            unit,
+            ours,
+            peers,
             target,
         }
         .to_string()
     }
 
+    fn row(ours: [f64; 3], lost: u64, target: Target) -> String {
+        let perf = series("perf", &[200.0, 900.0, 100.0], 0);
+        against(&series("", &ours, lost), &[perf], target)
+    }
+
     #[test]
-    fn a_row_sets_medians_against_the_target() {
+    fn a_row_sets_medians_against_the_target_and_pairs_the_rounds() {
         assert_eq!(
-            row([500.0, 90.0, 80.0], 0, Target::Share(0.5)),
-            "| Cost | 90.0 ns (80.0 to 500), lost none | perf: 200 ns (100 to 900), lost none | 0.450 | ≤ 0.5 | met |"
+            row([80.0, 360.0, 40.0], 0, Target::Share(0.5)),
+            "| Cost | 80.0 ns (60.0 to 220), lost none | perf: 200 ns (150 to 550), lost none | 0.400 (0.400 to 0.400) | ≤ 0.5 | met |"
         );
         assert!(row([101.0; 3], 0, Target::Share(0.5)).ends_with("| **missed** |"));
         assert!(
@@ -217,5 +293,26 @@ mod tests {
     fn loss_spoils_a_good_time_and_one_bad_run_spoils_zero() {
         assert!(row([10.0; 3], 1, Target::Share(0.5)).ends_with("| **missed**: more loss |"));
         assert!(row([0.0, 0.0, 0.1], 0, Target::Zero).ends_with("| **missed** |"));
+    }
+
+    #[test]
+    fn a_failure_spoils_only_the_verdicts_that_rest_on_it() {
+        let (ours, failed) = (series("", &[1.0], 0), series("bpftrace", &[], 0));
+        let peers = [series("perf", &[4.0], 0), failed.clone()];
+        let row = against(&ours, &peers, Target::Share(0.5));
+        assert!(row.contains("<br>bpftrace: failed |") && row.ends_with("| met |"));
+        assert!(against(&ours, &peers, Target::Fastest).ends_with("| **failed** |"));
+        assert!(against(&failed, &peers, Target::Zero).ends_with("| **failed** |"));
+    }
+
+    #[test]
+    fn a_cost_below_zero_meets_no_target() {
+        assert!(row([-5.0; 3], 0, Target::Share(0.5)).ends_with("| **too noisy** |"));
+    }
+
+    #[test]
+    fn a_quantile_lies_between_its_neighbours() {
+        assert_eq!(quantile(&[30.0, 10.0, 20.0], 0.125), 12.5);
+        assert_eq!(quantile(&[7.0], 0.1), 7.0);
     }
 }

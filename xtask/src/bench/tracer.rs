@@ -2,13 +2,17 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use super::Bench;
 use super::recording::Tally;
+use super::{Bench, Contender};
 use crate::tools::process::show;
 
 /// Every contender gets this much buffer for each CPU, unless a row is about default settings.
@@ -18,6 +22,9 @@ const BUFFER_PAGES: &str = "2048";
 pub const LEAN: &str = "-B -N --no-bpf-event";
 /// The name of the recording, in the scratch directory.
 pub const OUTPUT: &str = "recording";
+
+/// A process that is silent for this long has hung. Detaching a thousand events takes a minute.
+const HUNG: Duration = Duration::from_secs(180);
 
 #[derive(Clone, PartialEq)]
 pub enum Tracer {
@@ -38,6 +45,23 @@ pub enum Tracer {
     },
 }
 
+impl Contender for Tracer {
+    fn name(&self) -> String {
+        let name = match self {
+            Self::None => "untraced",
+            Self::Perfsieve(_) => "perfsieve",
+            Self::Perf(_) => "perf",
+            Self::Bpftrace { .. } => "bpftrace",
+            Self::Lttng { .. } => "LTTng-UST",
+        };
+        name.into()
+    }
+
+    fn is_slow(&self) -> bool {
+        matches!(self, Self::Bpftrace { .. } | Self::Lttng { .. })
+    }
+}
+
 impl Tracer {
     /// perfsieve and perf, with the same arguments.
     pub fn both(args: &str) -> Vec<Self> {
@@ -50,16 +74,6 @@ impl Tracer {
         Self::Bpftrace {
             program: format!("{probe} /pid == cpid && {filter}/ {{ {print} }}"),
             lines,
-        }
-    }
-
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::None => "untraced",
-            Self::Perfsieve(_) => "perfsieve",
-            Self::Perf(_) => "perf",
-            Self::Bpftrace { .. } => "bpftrace",
-            Self::Lttng { .. } => "LTTng-UST",
         }
     }
 
@@ -137,6 +151,12 @@ impl Tracer {
     }
 }
 
+/// Whether `source` has something to read within `patience`.
+pub fn is_readable(source: impl AsFd, patience: Duration) -> Result<bool> {
+    let patience = Timespec::try_from(patience)?;
+    Ok(poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&patience))? > 0)
+}
+
 /// A process of ours, whose messages are kept for when it fails. Dropping it kills it.
 pub struct Process {
     pub child: Child,
@@ -169,6 +189,9 @@ impl Process {
 
     /// Closes its input, and requires it to end well.
     pub fn finish(mut self) -> Result<()> {
+        self.child.stdin = None;
+        let exit = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty())?;
+        ensure!(is_readable(exit, HUNG)?, "it hung; {}", self.complaint());
         let status = self.child.wait()?;
         ensure!(status.success(), "{status}; {}", self.complaint());
         Ok(())
@@ -207,7 +230,7 @@ impl<'a> Session<'a> {
             process,
             replies,
         };
-        session.time("calls 0")?;
+        session.ask("--time calls 0")?;
         Ok(session)
     }
 
@@ -216,19 +239,26 @@ impl<'a> Session<'a> {
         self.process.child.id()
     }
 
+    /// Gives an order that is answered with a line of times, and returns them, in nanoseconds.
+    pub fn ask(&mut self, order: &str) -> Result<Vec<f64>> {
+        let orders = self.process.child.stdin.as_mut().context("no pipe")?;
+        let mut exchange = || {
+            orders.write_all(format!("{order}\n").as_bytes())?;
+            ensure!(is_readable(self.replies.get_ref(), HUNG)?, "it hung");
+            let mut reply = String::new();
+            self.replies.read_line(&mut reply)?;
+            ensure!(self.replies.skip_until(b'\n')? > 0, "it ended");
+            let times = reply.split_whitespace().map(str::parse);
+            Ok(times.collect::<Result<_, _>>()?)
+        };
+        exchange().with_context(|| self.process.complaint())
+    }
+
     /// The nanoseconds that the workload takes over `work`.
     pub fn time(&mut self, work: &str) -> Result<f64> {
-        let orders = self.process.child.stdin.as_mut().context("no pipe")?;
-        let mut reply = String::new();
-        let answered = orders.write_all(format!("--time {work}\n").as_bytes());
-        let answered = answered.and_then(|()| self.replies.read_line(&mut reply));
-        answered
-            .and_then(|_| self.replies.skip_until(b'\n'))
-            .with_context(|| self.process.complaint())?;
-        reply
-            .trim()
-            .parse()
-            .with_context(|| self.process.complaint())
+        self.ask(&format!("--time {work}"))?
+            .pop()
+            .context("no time")
     }
 
     pub fn finish(self) -> Result<Option<Tally>> {

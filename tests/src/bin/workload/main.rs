@@ -2,6 +2,7 @@
 //!
 //! A "call" is one `getppid`, which neither libc nor Rust's runtime makes on its own.
 
+mod bursts;
 mod calls;
 mod files;
 mod tasks;
@@ -36,6 +37,13 @@ enum Work {
     },
     /// Make COUNT calls in 16 threads while a real-time thread keeps waking to make one, then print how many in all
     Contend { count: u64 },
+    /// Time BURSTS bursts of COUNT hits on one CPU, and print the nanoseconds of each on one line
+    Bursts {
+        bursts: u64,
+        count: u64,
+        #[command(subcommand)]
+        hit: bursts::Hit,
+    },
     /// Make exactly one call
     Once,
     /// Make calls until standard input closes, then print how many
@@ -84,6 +92,11 @@ fn run(Cli { time, work }: Cli) -> io::Result<()> {
             children,
         } => calls::spread(count, threads, children)?,
         Work::Contend { count } => println!("{}", calls::contend(count)?),
+        Work::Bursts { bursts, count, hit } => {
+            let times = bursts::time(bursts, count, &hit)?;
+            let times = times.iter().map(|time| time.as_nanos().to_string());
+            println!("{}", Vec::from_iter(times).join(" "));
+        }
         Work::Once => calls::make(1),
         Work::Flood { threads } => println!("{}", calls::flood(threads)?),
         Work::Steps => steps()?,

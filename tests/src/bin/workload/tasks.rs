@@ -68,12 +68,12 @@ pub fn exec_from_a_thread(calls: u64, args: &[String]) -> io::Result<()> {
     std::thread::scope(|scope| scope.spawn(work).join().expect("the other thread"))
 }
 
-/// Keeps this thread, and those it starts, on the CPU that it is on.
-fn stay_on_this_cpu() -> io::Result<()> {
-    // SAFETY: all zeroes is an empty set, and the calls get its true size.
+/// Keeps this thread, and those it starts, on `cpu`.
+fn stay_on(cpu: usize) -> io::Result<()> {
+    // SAFETY: all zeroes is an empty set, and the call gets its true size.
     unsafe {
         let mut set: libc::cpu_set_t = std::mem::zeroed();
-        libc::CPU_SET(check(libc::sched_getcpu())? as usize, &mut set);
+        libc::CPU_SET(cpu, &mut set);
         check(libc::sched_setaffinity(0, size_of_val(&set), &set)).map(drop)
     }
 }
@@ -85,22 +85,61 @@ pub fn become_real_time() -> io::Result<()> {
     check(unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &priority) }).map(drop)
 }
 
-pub fn ping_pong(count: u64) -> io::Result<()> {
-    stay_on_this_cpu()?;
-    let (mut pings, mut ping) = io::pipe()?;
-    let (mut pongs, mut pong) = io::pipe()?;
-    let echo = std::thread::spawn(move || {
-        (0..count).try_for_each(|_| {
-            pings
-                .read_exact(&mut [0])
-                .and_then(|()| pong.write_all(&[0]))
+pub fn stay_on_the_last_cpu() -> io::Result<()> {
+    // SAFETY: all zeroes is an empty set, the call gets its true size, and the numbers are within it.
+    let last = unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        check(libc::sched_getaffinity(0, size_of_val(&set), &mut set))?;
+        (0..libc::CPU_SETSIZE as usize).rfind(|&cpu| libc::CPU_ISSET(cpu, &set))
+    };
+    stay_on(last.expect("the CPU that we are on"))
+}
+
+/// A thread that answers each byte with a byte.
+pub struct Echo {
+    ping: io::PipeWriter,
+    pongs: io::PipeReader,
+    thread: std::thread::JoinHandle<io::Result<()>>,
+}
+
+impl Echo {
+    /// Starts one that ends after `count` answers.
+    pub fn start(count: u64) -> io::Result<Self> {
+        let (mut pings, ping) = io::pipe()?;
+        let (pongs, mut pong) = io::pipe()?;
+        let thread = std::thread::spawn(move || {
+            (0..count).try_for_each(|_| {
+                pings
+                    .read_exact(&mut [0])
+                    .and_then(|()| pong.write_all(&[0]))
+            })
+        });
+        Ok(Self {
+            ping,
+            pongs,
+            thread,
         })
-    });
-    (0..count).try_for_each(|_| {
-        ping.write_all(&[0])
-            .and_then(|()| pongs.read_exact(&mut [0]))
-    })?;
-    echo.join().expect("the other thread")
+    }
+
+    pub fn ping(&mut self, count: u64) -> io::Result<()> {
+        (0..count).try_for_each(|_| {
+            self.ping
+                .write_all(&[0])
+                .and_then(|()| self.pongs.read_exact(&mut [0]))
+        })
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        self.thread.join().expect("the other thread")
+    }
+}
+
+pub fn ping_pong(count: u64) -> io::Result<()> {
+    // SAFETY: the call takes no pointer.
+    stay_on(check(unsafe { libc::sched_getcpu() })? as usize)?;
+    let mut echo = Echo::start(count)?;
+    echo.ping(count)?;
+    echo.finish()
 }
 
 pub fn rename(count: u64) -> io::Result<()> {
