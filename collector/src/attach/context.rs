@@ -43,6 +43,7 @@ pub struct AttachContext {
     /// The events that the output has been told of.
     pub declared: Vec<EventDesc>,
     pub(super) roots: HostRoots,
+    pub(super) can_change: bool,
     pub(super) refusals: KernelErrorExplainer,
     pub(super) side_band: Vec<PerfEvent>,
     pub(super) bpf_names: bool,
@@ -106,6 +107,7 @@ impl AttachContext {
             mapping_watcher: MappingWatcher::default(),
             declared: Vec::new(),
             roots: roots.clone(),
+            can_change: options.can_change,
             refusals,
             side_band: Vec::new(),
             bpf_names: options.bpf_names,

@@ -45,6 +45,10 @@ impl<K: Ord + Clone> LinkTable<K> {
         self.wanted.len()
     }
 
+    pub fn wanted_keys(&self) -> impl Iterator<Item = &K> {
+        self.wanted.iter()
+    }
+
     /// Has a link under `key`, by `open` unless it is there. The inner error is the kernel's
     /// refusal of this one link.
     pub fn want(

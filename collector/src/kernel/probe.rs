@@ -5,9 +5,12 @@ use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, WaitOptions, waitpid};
 
 use super::attr::{Attr, AttrFlag};
 use super::event::{ANY, PerfEvent};
@@ -105,6 +108,29 @@ impl ProbePmu {
         }
         Ok(event)
     }
+}
+
+/// Whether the kernel turns a breakpoint on a ten-byte nop into a call of the `uprobe` system
+/// call, which is faster than a trap. Such a kernel answers a stray call with `EPROTO`.
+pub fn optimizes_nop10() -> bool {
+    const SYS_UPROBE: libc::c_long = 336;
+    static ANSWER: LazyLock<bool> = LazyLock::new(|| {
+        // A seccomp filter may kill whoever makes a call that it does not know, so a child asks.
+        // SAFETY: the child makes only async-signal-safe system calls, and never returns.
+        let child = unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                libc::prctl(libc::PR_SET_DUMPABLE, 0);
+                libc::syscall(SYS_UPROBE);
+                libc::_exit(*libc::__errno_location());
+            }
+            child
+        };
+        let wait = |child| retry_on_intr(|| waitpid(Some(child), WaitOptions::empty())).ok()?;
+        let ended = Pid::from_raw(child.max(0)).and_then(wait);
+        ended.is_some_and(|(_, status)| status.exit_status() == Some(libc::EPROTO))
+    });
+    cfg!(target_arch = "x86_64") && *ANSWER
 }
 
 fn open_named(mut attr: Attr, name: Option<PathBuf>, pid: i32) -> io::Result<PerfEvent> {

@@ -111,6 +111,11 @@ impl<'a> ProbeElf<'a> {
         views.count()
     }
 
+    /// Whether the file holds `bytes` at `offset`.
+    pub fn holds(&self, offset: u64, bytes: &[u8]) -> bool {
+        self.data.read_bytes_at(offset, bytes.len() as u64) == Ok(bytes)
+    }
+
     /// The `int` that the file holds for `address`.
     pub fn int_at(&self, address: u64) -> Option<i32> {
         let bytes = self.data.read_bytes_at(self.offset(address, 0)?, 4).ok()?;

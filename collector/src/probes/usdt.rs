@@ -15,9 +15,12 @@ use super::{
     MAX_ARGUMENTS, Probe, ProbeArgument, ProbeLocation, ProbeSite, ProbedFile, UsdtSemaphore,
     cpython, identifier,
 };
+use crate::kernel::probe::optimizes_nop10;
 use crate::text::printable;
 
 const NT_STAPSDT: u32 = 3;
+/// x86-64's `nop`, and then its `cs nopw 0(%rax,%rax,1)`.
+const NOP_AND_NOP10: &[u8] = b"\x90\x66\x2e\x0f\x1f\x84\0\0\0\0\0";
 
 /// One site, as the linker saw it.
 struct UsdtNote<'a> {
@@ -88,6 +91,8 @@ fn site(
     };
     let address = note.address.wrapping_add(moved);
     let offset = image.offset(address, PF_X).filter(|_| note.address != 0)?;
+    let skip = u64::from(has_nop10(image, offset) && optimizes_nop10());
+    let (address, offset) = (address.wrapping_add(skip), offset + skip);
     let semaphore = image.offset(note.semaphore.wrapping_add(moved), PF_W);
     let semaphore = semaphore.filter(|_| note.semaphore != 0);
     let place = OperandContext {
@@ -102,7 +107,7 @@ fn site(
             offset,
             semaphore: semaphore.map(|offset| UsdtSemaphore {
                 offset,
-                distance: note.semaphore.wrapping_sub(note.address),
+                distance: note.semaphore.wrapping_add(moved).wrapping_sub(address),
                 shadowed: image.writable_views(offset) > 1,
             }),
         },
@@ -116,6 +121,12 @@ fn site(
         only_for_semaphore: None,
         semaphore_out_of_reach: note.semaphore != 0 && semaphore.is_none(),
     })
+}
+
+/// Whether a ten-byte nop follows the site's own. The kernel refuses one that crosses a page.
+fn has_nop10(image: &ProbeElf, offset: u64) -> bool {
+    let page = |offset: u64| offset / rustix::param::page_size() as u64;
+    image.holds(offset, NOP_AND_NOP10) && page(offset + 1) == page(offset + 10)
 }
 
 fn only_address(symbols: &[ElfSymbol], name: &str) -> Result<u64> {

@@ -14,6 +14,7 @@ mod lttng;
 mod neighbours;
 mod perf_flags;
 mod privileges;
+mod probe_links;
 mod prometheus;
 mod record;
 mod report;

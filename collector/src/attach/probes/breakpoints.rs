@@ -1,43 +1,60 @@
 //! Sets the breakpoints that a plan wants, with our program on each, and lets go of the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use collector_ebpf::probe::ProbeCookie;
 use collector_ebpf::table::EventSlot;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::attach::kernel_errors::KernelErrorExplainer;
 use crate::attach::links::LinkTable;
 use crate::host::privilege::PrivilegedAction;
-use crate::kernel::bpf::{BpfLink, BpfProgram, LoadedBpf};
+use crate::kernel::bpf::{BpfLink, BpfProgram, LoadedBpf, Uprobe};
 use crate::kernel::event::ANY;
 use crate::kernel::probe::ProbePmu;
 use crate::plan::probes::{Breakpoint, BreakpointKey, fields};
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
-use crate::probes::{InodeId, ProbeLocation};
+use crate::probes::{InodeId, ProbeLocation, ProbedFile};
 
 /// The kernel's own code for an unsupported operation, which leaks out of uprobes.
 const ENOTSUPP: i32 = 524;
 /// The program ignores a hit whose layout does not exist.
 const NO_LAYOUT: u16 = u16::MAX;
 
+/// Which sites share a `uprobe_multi` link. No site can leave a link, and replacing one would
+/// double or miss hits, so they must be sites that come and go together.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sharing {
+    /// Those of one event in one file.
+    Event,
+    /// All those in one file, for a run whose rules cannot change.
+    File,
+}
+
+/// The sites of one link, and the process that it is for.
+type Batch = (Vec<BreakpointKey>, i32);
+
 pub struct Breakpoints {
     sysfs: PathBuf,
     /// The processes to set a file's breakpoints in, or [`ANY`] alone.
     processes: Vec<i32>,
-    links: LinkTable<(BreakpointKey, i32)>,
+    sharing: Sharing,
+    links: LinkTable<Batch>,
     /// The sites that the kernel has refused, of events that have others.
     skipped: BTreeSet<(BreakpointKey, i32)>,
     warned: BTreeSet<String>,
 }
 
 impl Breakpoints {
-    pub fn new(sysfs: &Path, processes: Vec<i32>) -> Self {
+    pub fn new(sysfs: &Path, processes: Vec<i32>, sharing: Sharing) -> Self {
         Self {
             sysfs: sysfs.to_owned(),
             processes,
+            sharing,
             // An idle breakpoint is not free as an idle tracepoint almost is.
             links: LinkTable::new(Duration::ZERO),
             skipped: BTreeSet::new(),
@@ -53,26 +70,29 @@ impl Breakpoints {
         bpf: &mut LoadedBpf,
         refusals: &KernelErrorExplainer,
     ) -> Result<(Vec<RefusedEvent>, Vec<String>)> {
-        let count = wanted.len() * self.processes.len();
-        if count > self.links.wanted() {
-            refusals.check_descriptors(count)?;
+        let mut batches = self.missing(wanted, bpf);
+        if !batches.is_empty() {
+            refusals.check_descriptors(self.links.wanted() + batches.len())?;
         }
-        let (mut attached, mut failed) = (BTreeSet::new(), Vec::new());
-        for (point, breakpoint) in wanted {
-            for &pid in point.file.map_or(&[ANY][..], |_| &self.processes) {
-                let key = (point.clone(), pid);
-                if self.skipped.contains(&key) {
-                    continue;
+        let mut failed = Vec::new();
+        batches.reverse();
+        while let Some((mut points, pid)) = batches.pop() {
+            let name = &wanted[&points[0]].found.probe.name;
+            let open = || link(&points, wanted, pid, &self.sysfs, bpf, refusals);
+            let linked = self.links.want((points.clone(), pid), open);
+            match linked.with_context(|| format!("cannot attach to {name}"))? {
+                Ok(()) => {}
+                // The kernel does not say which site it refuses.
+                Err(_) if points.len() > 1 => {
+                    let rest = points.split_off(points.len() / 2);
+                    batches.extend([(rest, pid), (points, pid)]);
                 }
-                let name = &breakpoint.found.probe.name;
-                let open = || link(point, breakpoint, pid, &self.sysfs, bpf, refusals);
-                let linked = self.links.want(key.clone(), open);
-                match linked.with_context(|| format!("cannot attach to {name}"))? {
-                    Ok(()) => drop(attached.insert(point.slot)),
-                    Err(cause) => failed.push((key, name, cause)),
-                }
+                Err(cause) => failed.push(((points.remove(0), pid), name, cause)),
             }
         }
+        let linked = self.links.wanted_keys().flat_map(|(points, _)| points);
+        let linked = linked.filter(|point| wanted.contains_key(point));
+        let attached = BTreeSet::from_iter(linked.map(|point| point.slot));
         let mut refused = BTreeMap::new();
         let mut warnings = Vec::from_iter(wanted.values().flat_map(Breakpoint::warnings));
         for (key, name, cause) in failed {
@@ -85,6 +105,33 @@ impl Breakpoints {
         }
         warnings.retain(|warning| self.warned.insert(warning.clone()));
         Ok((Vec::from_iter(refused), warnings))
+    }
+
+    /// The links to open for the `wanted` sites that have none.
+    fn missing(
+        &self,
+        wanted: &BTreeMap<BreakpointKey, Breakpoint>,
+        bpf: &mut LoadedBpf,
+    ) -> Vec<Batch> {
+        let linked = self.links.wanted_keys();
+        let linked = linked.flat_map(|(points, pid)| points.iter().map(|point| (point, *pid)));
+        let skipped = self.skipped.iter().map(|(point, pid)| (point, *pid));
+        let done = BTreeSet::from_iter(linked.chain(skipped));
+        let (mut alone, mut shared) = (Vec::new(), BTreeMap::<_, Vec<BreakpointKey>>::new());
+        for (point, breakpoint) in wanted {
+            let pids = point.file.map_or(&[ANY][..], |_| &self.processes);
+            for &pid in pids.iter().filter(|&&pid| !done.contains(&(point, pid))) {
+                if point.file.is_some() && can_share(bpf, pid) {
+                    let event = (self.sharing == Sharing::Event).then_some(point.slot);
+                    let key = (event, point.file, breakpoint.found.on_return, pid);
+                    shared.entry(key).or_default().push(point.clone());
+                } else {
+                    alone.push((vec![point.clone()], pid));
+                }
+            }
+        }
+        alone.extend(shared.into_iter().map(|((.., pid), points)| (points, pid)));
+        alone
     }
 
     /// Takes the breakpoints of the plan in force. No target maps the files in `unmapped`, so
@@ -101,11 +148,12 @@ impl Breakpoints {
         // failed change took and another event will get.
         let is_heard =
             |slot: EventSlot| slots.contains(&slot) || slot.index() >= plan.events().len();
+        let is_urgent = |point: &BreakpointKey| {
+            is_heard(point.slot) && point.file.is_none_or(|file| !unmapped.contains(&file))
+        };
         self.links.settle(
-            |(point, _)| wanted.contains_key(point),
-            |(point, _)| {
-                is_heard(point.slot) && point.file.is_none_or(|file| !unmapped.contains(&file))
-            },
+            |(points, _)| points.iter().any(|point| wanted.contains_key(point)),
+            |(points, _)| points.iter().any(is_urgent),
         );
         self.links.close_idle();
         self.links.prune();
@@ -114,32 +162,44 @@ impl Breakpoints {
     /// The open links: first those that hold a semaphore up, then the others.
     pub fn into_links(self) -> (Vec<BpfLink>, Vec<BpfLink>) {
         let (mut guarded, mut plain) = (Vec::new(), Vec::new());
-        for ((point, _), link) in self.links.into_open() {
-            match point.location {
-                ProbeLocation::File {
-                    semaphore: Some(_), ..
-                } => guarded.push(link),
-                _ => plain.push(link),
+        for ((points, _), link) in self.links.into_open() {
+            match points.iter().any(|point| {
+                matches!(
+                    point.location,
+                    ProbeLocation::File {
+                        semaphore: Some(_),
+                        ..
+                    }
+                )
+            }) {
+                true => guarded.push(link),
+                false => plain.push(link),
             }
         }
         (guarded, plain)
     }
 }
 
-/// The outer error would meet any probe. The inner one is this site's own.
+/// A `uprobe_multi` link finds a process by its main thread. Where that has exited, `pid` is another
+/// thread, which only a perf event can name. `pidfd_open` takes a main thread alone.
+fn can_share(bpf: &mut LoadedBpf, pid: i32) -> bool {
+    let is_main = |pid| pidfd_open(pid, PidfdFlags::empty()).is_ok();
+    (pid == ANY || Pid::from_raw(pid).is_some_and(is_main)) && bpf.has_uprobe_multi()
+}
+
+/// The outer error would meet any probe. The inner one is that of one of these `points`, which are
+/// several only where the kernel has `uprobe_multi`.
 fn link(
-    point: &BreakpointKey,
-    Breakpoint {
-        found,
-        site,
-        format,
-    }: &Breakpoint,
+    points: &[BreakpointKey],
+    wanted: &BTreeMap<BreakpointKey, Breakpoint>,
     pid: i32,
     sysfs: &Path,
     bpf: &mut LoadedBpf,
     refusals: &KernelErrorExplainer,
 ) -> Result<Result<BpfLink, String>> {
-    let (pmu, program, need) = match found.file {
+    let Breakpoint { found, site, .. } = wanted[&points[0]];
+    let file = found.file.as_deref();
+    let (pmu, program, need) = match file {
         Some(_) => (
             ProbePmu::uprobe(sysfs)?,
             BpfProgram::UserProbe,
@@ -151,24 +211,63 @@ fn link(
             PrivilegedAction::Kprobes,
         ),
     };
-    let layout = match site.only_for_semaphore {
-        Some(_) => NO_LAYOUT,
-        None => bpf.layout_index(&fields::layout(format, site))?,
-    };
-    let cookie = ProbeCookie::new(point.slot, layout);
-    let path = found.file.as_ref().map(|file| file.route());
-    let attached = match pmu.open(path, &site.location, found.on_return, pid) {
-        Ok(event) => bpf.attach(program, event, cookie.0)?,
-        Err(error) => Err(error),
+    let cookies = points
+        .iter()
+        .map(|point| cookie(point, &wanted[point], bpf));
+    let cookies = cookies.collect::<Result<Vec<_>>>()?;
+    let attached = match file {
+        Some(file) if points.len() > 1 || can_share(bpf, pid) => {
+            let uprobes = Vec::from_iter(points.iter().zip(cookies).filter_map(uprobe));
+            bpf.attach_uprobes(file.route(), &uprobes, found.on_return, pid)
+        }
+        _ => match pmu.open(
+            file.map(|file| file.route()),
+            &site.location,
+            found.on_return,
+            pid,
+        ) {
+            Ok(event) => bpf.attach(program, event, cookies[0].0)?,
+            Err(error) => Err(error),
+        },
     };
     let error = match attached {
         Ok(link) => return Ok(Ok(link)),
         Err(error) => error,
     };
-    Ok(Err(match (error.raw_os_error(), &found.file) {
-        (Some(libc::EACCES | libc::EPERM | libc::EMFILE | libc::ENFILE | libc::ENOMEM), _) => {
-            return Err(refusals.explain(error, need));
+    match error.raw_os_error() {
+        Some(libc::EACCES | libc::EPERM | libc::EMFILE | libc::ENFILE | libc::ENOMEM) => {
+            Err(refusals.explain(error, need))
         }
+        _ => Ok(Err(cause(&error, file, pid))),
+    }
+}
+
+fn cookie(
+    point: &BreakpointKey,
+    breakpoint: &Breakpoint,
+    bpf: &mut LoadedBpf,
+) -> Result<ProbeCookie> {
+    let layout = match breakpoint.site.only_for_semaphore {
+        Some(_) => NO_LAYOUT,
+        None => bpf.layout_index(&fields::layout(breakpoint.format, breakpoint.site))?,
+    };
+    Ok(ProbeCookie::new(point.slot, layout))
+}
+
+fn uprobe((point, cookie): (&BreakpointKey, ProbeCookie)) -> Option<Uprobe> {
+    let ProbeLocation::File { offset, semaphore } = point.location else {
+        return None;
+    };
+    Some(Uprobe {
+        offset,
+        semaphore: semaphore.map_or(0, |semaphore| semaphore.offset),
+        cookie: cookie.0,
+    })
+}
+
+/// Why the kernel refuses a site in `file`, or in itself.
+fn cause(error: &io::Error, file: Option<&ProbedFile>, pid: i32) -> String {
+    match (error.raw_os_error(), file) {
         (Some(libc::ESRCH), _) => format!("process {pid} has ended"),
         (Some(ENOTSUPP | libc::EOPNOTSUPP | libc::ENOEXEC | libc::EILSEQ), _) => {
             "the kernel cannot step over its instruction".into()
@@ -181,5 +280,5 @@ fn link(
             "the kernel does not let this function be probed".into()
         }
         _ => format!("the kernel refuses it: {error}"),
-    }))
+    }
 }

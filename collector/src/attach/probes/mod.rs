@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use self::breakpoints::Breakpoints;
+use self::breakpoints::{Breakpoints, Sharing};
 use self::late::FileFollower;
 use self::semaphores::Semaphores;
 use self::unmapped::UnmappedFileFinder;
@@ -63,6 +63,10 @@ struct MappedProbeFile {
 
 impl Probes {
     pub fn new(context: &mut AttachContext) -> Self {
+        let sharing = match context.can_change {
+            true => Sharing::Event,
+            false => Sharing::File,
+        };
         let (targets, roots, catalog) = (
             &context.targets,
             &context.roots,
@@ -96,7 +100,7 @@ impl Probes {
         }));
         Self {
             members,
-            breakpoints: Breakpoints::new(&roots.sysfs, pids),
+            breakpoints: Breakpoints::new(&roots.sysfs, pids, sharing),
             semaphores: Semaphores::new(&roots.procfs),
             unmapped: UnmappedFileFinder::new(),
             released: Vec::new(),

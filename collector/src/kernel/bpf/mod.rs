@@ -7,8 +7,10 @@ mod rules;
 mod scope;
 mod segments;
 mod syscall;
+mod uprobe_multi;
 
-use std::sync::Arc;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use anyhow::{Context, Result, anyhow};
@@ -28,9 +30,10 @@ pub use self::scope::{CgroupTarget, ScopeTarget, TaskScopeMap};
 pub use self::segments::PerCpuNeeds;
 use self::segments::{SegmentAllocator, Segments};
 pub use self::syscall::{jited_functions, loaded_btf};
+pub use self::uprobe_multi::Uprobe;
 use super::memory::{MmapAccess, SharedMmap};
 
-/// Built by `kind xtask build-ebpf`.
+/// Built by `cargo xtask build-ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("perfsieve.bpf.o");
 
 /// What is fixed when the object is loaded.
@@ -64,6 +67,8 @@ pub struct LoadedBpf {
     /// The programs that have been loaded for hits.
     loaded: Vec<BpfProgram>,
     kernel_btf: Option<aya::Btf>,
+    /// The program for `uprobe_multi` links, if the kernel has them.
+    uprobe_multi: OnceLock<Option<OwnedFd>>,
 }
 
 impl LoadedBpf {
@@ -127,6 +132,7 @@ impl LoadedBpf {
             }),
             loaded: Vec::new(),
             kernel_btf: None,
+            uprobe_multi: OnceLock::new(),
             ebpf,
             logger,
             settings,

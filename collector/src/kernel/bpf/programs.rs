@@ -37,7 +37,7 @@ pub enum BpfProgram {
 }
 
 impl BpfProgram {
-    fn name(self) -> String {
+    pub(super) fn name(self) -> String {
         match self {
             Self::Tracepoint(length) => format!("tracepoint_{length}"),
             Self::Scheduler => "scheduler".into(),
@@ -54,8 +54,9 @@ impl BpfProgram {
     }
 }
 
-/// An attached program. One on a perf event keeps it open, and can take tens of milliseconds to close.
-pub struct BpfLink(OwnedFd);
+/// An attached program. One on a perf event, which it keeps open, or on uprobes can take tens of
+/// milliseconds to close.
+pub struct BpfLink(pub(super) OwnedFd);
 
 impl From<BpfLink> for OwnedFd {
     fn from(link: BpfLink) -> Self {

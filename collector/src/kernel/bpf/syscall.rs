@@ -20,6 +20,16 @@ unsafe fn bpf<T>(command: bpf_cmd, attr: &mut T) -> io::Result<i32> {
     }
 }
 
+/// A command that gives a new descriptor.
+///
+/// # Safety
+///
+/// As for [`bpf`].
+pub unsafe fn create<T>(command: bpf_cmd, attr: &mut T) -> io::Result<OwnedFd> {
+    // SAFETY: the caller's promise, and nothing else owns the result.
+    unsafe { Ok(OwnedFd::from_raw_fd(bpf(command, attr)?)) }
+}
+
 /// Attaches `program` to a perf event. Only a link can carry a cookie.
 pub fn link_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
     #[repr(C)]
@@ -38,12 +48,7 @@ pub fn link_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> i
         cookie,
     };
     // SAFETY: the attribute has the command's layout, and the result is a new descriptor.
-    unsafe {
-        Ok(OwnedFd::from_raw_fd(bpf(
-            bpf_cmd::BPF_LINK_CREATE,
-            &mut attr,
-        )?))
-    }
+    unsafe { create(bpf_cmd::BPF_LINK_CREATE, &mut attr) }
 }
 
 /// Attaches a `tp_btf` program to the tracepoint that it was loaded for. Unlike aya's call, it gives

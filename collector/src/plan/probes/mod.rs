@@ -18,7 +18,7 @@ use crate::spec::rule::RuleRequest;
 use crate::spec::{EventKind, EventSpec};
 use crate::tracefmt::Format;
 
-/// Each site takes a descriptor, and tens of milliseconds of the kernel's time to remove.
+/// Without `uprobe_multi`, each site takes a descriptor, and tens of milliseconds of the kernel's time to remove.
 pub const MAX_SITES: usize = 4096;
 
 /// One site of one event.

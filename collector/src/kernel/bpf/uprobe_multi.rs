@@ -1,0 +1,211 @@
+//! Attaches many uprobes by one `uprobe_multi` link, which takes one descriptor, no perf event,
+//! and one RCU grace period to close.
+//!
+//! Such a link needs a program that was loaded as `BPF_TRACE_UPROBE_MULTI`. aya cannot ask for
+//! that, so the user probe program is relocated against the same maps and loaded here.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, CString};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use aya::maps::Map;
+use aya_obj::Object;
+use aya_obj::generated::{
+    BPF_F_SLEEPABLE, BPF_F_UPROBE_MULTI_RETURN, bpf_attach_type, bpf_cmd, bpf_insn, bpf_prog_type,
+};
+use rustix::thread::{CapabilitySet, capabilities};
+
+use super::syscall::create;
+use super::{BpfLink, BpfProgram, LoadedBpf, OBJECT};
+use crate::kernel::event::ANY;
+
+const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+/// The ring that `EbpfLogger` takes out of the object.
+const LOG_MAP: &str = "AYA_LOGS";
+
+/// One breakpoint of a link.
+#[derive(Clone, Copy, Default)]
+pub struct Uprobe {
+    pub offset: u64,
+    /// The offset of its semaphore, or 0.
+    pub semaphore: u64,
+    pub cookie: u64,
+}
+
+/// The start of `bpf_attr` for `BPF_PROG_LOAD`.
+#[repr(C)]
+#[derive(Default)]
+struct ProgLoad {
+    prog_type: u32,
+    insn_cnt: u32,
+    insns: u64,
+    license: u64,
+    log_level: u32,
+    log_size: u32,
+    log_buf: u64,
+    kern_version: u32,
+    prog_flags: u32,
+    prog_name: [u8; 16],
+    prog_ifindex: u32,
+    expected_attach_type: u32,
+    prog_btf_fd: i32,
+    func_info_rec_size: u32,
+    func_info: u64,
+    func_info_cnt: u32,
+    line_info_rec_size: u32,
+}
+
+impl ProgLoad {
+    fn new<T>(instructions: &[T], license: &CStr) -> Self {
+        Self {
+            prog_type: bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32,
+            insn_cnt: (size_of_val(instructions) / size_of::<bpf_insn>()) as u32,
+            insns: instructions.as_ptr() as u64,
+            license: license.as_ptr() as u64,
+            prog_name: *b"user_probe\0\0\0\0\0\0",
+            expected_attach_type: ATTACH_TYPE,
+            ..Self::default()
+        }
+    }
+}
+
+impl LoadedBpf {
+    /// Whether [`LoadedBpf::attach_uprobes`] can be used. The first call loads its program.
+    pub fn has_uprobe_multi(&mut self) -> bool {
+        if self.uprobe_multi.get().is_none() {
+            let program = is_supported().then(|| self.load_for_uprobe_multi());
+            let program = program.transpose().unwrap_or_else(|error| {
+                log::warn!("probes get a perf event each, which is slower to remove: {error:#}");
+                None
+            });
+            self.uprobe_multi = program.into();
+        }
+        matches!(self.uprobe_multi.get(), Some(Some(_)))
+    }
+
+    /// Sets all of `uprobes` in `file`, or none, in the process `pid` or in [`ANY`].
+    pub fn attach_uprobes(
+        &self,
+        file: PathBuf,
+        uprobes: &[Uprobe],
+        on_return: bool,
+        pid: i32,
+    ) -> io::Result<BpfLink> {
+        let program = self.uprobe_multi.get().and_then(Option::as_ref);
+        let program = program.ok_or(io::ErrorKind::Unsupported)?;
+        let path = CString::new(file.into_os_string().into_vec())?;
+        let pid = if pid == ANY { 0 } else { pid };
+        link(program.as_fd(), &path, uprobes, on_return, pid).map(BpfLink)
+    }
+
+    fn load_for_uprobe_multi(&self) -> Result<OwnedFd> {
+        let mut object = Object::parse(OBJECT)?;
+        let features = aya::features().btf().context("the kernel has no BTF")?;
+        let btf = object.fixup_and_sanitize_btf(features)?;
+        let btf = btf.context("the BPF object has no BTF")?.to_bytes();
+        let mut attr = [btf.as_ptr() as u64, 0, btf.len() as u64];
+        // SAFETY: the attribute is the address of live bytes, no log, and their length.
+        let btf = unsafe { create(bpf_cmd::BPF_BTF_LOAD, &mut attr) }.context("cannot load BTF")?;
+
+        let mut descriptors = HashMap::from([(LOG_MAP, self.logger.as_raw_fd())]);
+        for (name, map) in self.ebpf.maps() {
+            if let Map::Array(data) | Map::ArrayOfMaps(data) | Map::HashMap(data) = map {
+                descriptors.insert(name, data.fd().as_fd().as_raw_fd());
+            }
+        }
+        // The verifier refuses the program if it uses a map of another kind.
+        let maps = std::mem::take(&mut object.maps);
+        let maps = (maps.iter())
+            .map(|(name, map)| (&**name, *descriptors.get(&**name).unwrap_or(&-1), map));
+        let sections = object.functions.keys().map(|key| key.0).collect();
+        object.relocate_maps(maps, &sections)?;
+        object.relocate_calls(&sections)?;
+
+        let program = object.programs.get(&BpfProgram::UserProbe.name());
+        let program = program.context("the BPF object has no program for uprobes")?;
+        let function = &object.functions[&program.function_key()];
+        let func_info = function.func_info.func_info_bytes();
+        let mut attr = ProgLoad {
+            prog_flags: BPF_F_SLEEPABLE,
+            prog_btf_fd: btf.as_raw_fd(),
+            func_info_rec_size: function.func_info_rec_size as u32,
+            func_info: func_info.as_ptr() as u64,
+            func_info_cnt: function.func_info.len() as u32,
+            ..ProgLoad::new(&function.instructions, &program.license)
+        };
+        // SAFETY: the attribute has the command's layout, and all that it points to is live.
+        unsafe { create(bpf_cmd::BPF_PROG_LOAD, &mut attr) }
+            .context("the kernel refused the program for uprobe_multi links")
+    }
+}
+
+/// Tries two links that must fail. A kernel that knows the link says `EBADF` of a directory. One
+/// whose pid filter takes a whole process, and not just one thread, says `EINVAL` of a negative pid.
+fn is_supported() -> bool {
+    // `r0 = 0; exit`
+    static EMPTY: [u64; 2] = [0xb7, 0x95];
+    // The link asks for less than the `uprobe` PMU. Who may probe must not depend on the path.
+    if !capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN)) {
+        return false;
+    }
+    let mut attr = ProgLoad::new(&EMPTY, c"");
+    // SAFETY: the attribute has the command's layout, and points to constants.
+    let Ok(program) = (unsafe { create(bpf_cmd::BPF_PROG_LOAD, &mut attr) }) else {
+        return false;
+    };
+    let errno = |pid| {
+        let linked = link(program.as_fd(), c"/", &[Uprobe::default()], false, pid);
+        linked.err()?.raw_os_error()
+    };
+    errno(0) == Some(libc::EBADF) && errno(-1) == Some(libc::EINVAL)
+}
+
+fn link(
+    program: BorrowedFd,
+    path: &CStr,
+    uprobes: &[Uprobe],
+    on_return: bool,
+    pid: i32,
+) -> io::Result<OwnedFd> {
+    #[repr(C)]
+    #[derive(Default)]
+    struct LinkCreate {
+        program: i32,
+        target: i32,
+        attach_type: u32,
+        flags: u32,
+        path: u64,
+        offsets: u64,
+        ref_ctr_offsets: u64,
+        cookies: u64,
+        count: u32,
+        uprobe_flags: u32,
+        pid: i32,
+        padding: u32,
+    }
+    let column = |field: fn(&Uprobe) -> u64| Vec::from_iter(uprobes.iter().map(field));
+    let (offsets, semaphores) = (column(|u| u.offset), column(|u| u.semaphore));
+    let cookies = column(|u| u.cookie);
+    let mut attr = LinkCreate {
+        program: program.as_raw_fd(),
+        attach_type: ATTACH_TYPE,
+        path: path.as_ptr() as u64,
+        offsets: offsets.as_ptr() as u64,
+        ref_ctr_offsets: semaphores.as_ptr() as u64,
+        cookies: cookies.as_ptr() as u64,
+        count: uprobes.len() as u32,
+        uprobe_flags: if on_return {
+            BPF_F_UPROBE_MULTI_RETURN
+        } else {
+            0
+        },
+        pid,
+        ..LinkCreate::default()
+    };
+    // SAFETY: the attribute has the command's layout, and each array has `count` live elements.
+    unsafe { create(bpf_cmd::BPF_LINK_CREATE, &mut attr) }
+}
