@@ -79,8 +79,8 @@ impl FilterTest {
 }
 
 shared! {
-    /// A walk through the tests. In the kernel it lies in a map, where the verifier does not track
-    /// it, so a loop over [`FilterState::step`] is checked once and not for each turn.
+    /// A run through the tests. In the kernel it lies in a map, where the verifier does not track
+    /// it, so a loop over [`FilterState::step`] is checked once and not for each iteration.
     #[derive(Default)]
     pub struct FilterState {
         progress: GlobState,

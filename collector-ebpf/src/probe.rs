@@ -1,7 +1,7 @@
 //! Where the arguments of a probe's site are.
 //!
-//! A probe's raw record has the 8-byte common header, the probe's address, one 8-byte place for
-//! each argument, and then the strings. A string's place starts with its `__data_loc`.
+//! A probe's raw record has the 8-byte common header, the probe's address, one 8-byte field for
+//! each argument, and then the strings. A string's field starts with its `__data_loc`.
 
 use crate::table::{EventSlot, shared};
 

@@ -7,38 +7,38 @@ pub const PID_LIMIT: usize = 1 << 22;
 pub const MAX_CGROUPS: usize = 16;
 pub const MAX_COMM_PATTERNS: usize = 8;
 /// Processes and threads that can be named as targets.
-pub const MAX_SEEDS: usize = 4096;
+pub const MAX_TARGETS: usize = 4096;
 
-/// The bits of a task's mark. The programs keep one byte for each pid of the host.
-pub mod mark {
+/// A task's scope flags. The programs keep one byte of them for each pid of the host.
+pub mod flag {
     /// The thread was named as a target, or descends from one that was.
     pub const MEMBER: u8 = 1 << 0;
     /// On a process that was named as a target: its new threads join, whichever thread makes them.
-    pub const WHOLE: u8 = 1 << 1;
+    pub const WHOLE_PROCESS: u8 = 1 << 1;
     /// The launched command before its `exec`, at which it becomes a member.
-    pub const ARMED: u8 = 1 << 2;
+    pub const ON_EXEC: u8 = 1 << 2;
     /// A thread of the collector.
-    pub const OWN: u8 = 1 << 3;
+    pub const COLLECTOR: u8 = 1 << 3;
     /// The process has a name that was asked for, or descends from one that has.
-    pub const NAMED: u8 = 1 << 4;
+    pub const BY_COMM: u8 = 1 << 4;
     /// The process is in a cgroup that was asked for, or in the pod.
-    pub const GROUPED: u8 = 1 << 5;
+    pub const BY_CGROUP: u8 = 1 << 5;
 
-    /// The marks that belong to a process. A thread's are a copy of its leader's.
-    pub const OF_PROCESS: u8 = NAMED | GROUPED;
+    /// The flags that belong to a process. A thread's are a copy of its leader's.
+    pub const OF_PROCESS: u8 = BY_COMM | BY_CGROUP;
     pub const IN_SCOPE: u8 = MEMBER | OF_PROCESS;
 }
 
-/// The key under which a target waits for its first mark, with its pid as we see it.
-pub fn seed_key(pid: u32, whole_process: bool) -> u64 {
+/// The key of a `-p` or `-t` target in the map that the task iterator reads. `pid` is of our namespace.
+pub fn target_key(pid: u32, whole_process: bool) -> u64 {
     u64::from(pid) << 1 | u64::from(whole_process)
 }
 
 /// The id of a task that has none any more: -1, as in perf's records.
 pub const REAPED: u32 = u32::MAX;
 
-/// The notes that are kept of exiting tasks. A prime, so that aligned addresses reach them all.
-pub const EXIT_NOTES: u32 = 16_381;
+/// The size of the table of [`ExitedIds`]. A prime, so that aligned addresses reach them all.
+pub const EXITED_ENTRIES: u32 = 16_381;
 
 /// An exiting task's pid and tid as we see them, and whose they are. It is one word, so that a CPU
 /// never reads half of what another has written.
@@ -51,16 +51,16 @@ pub struct ExitedIds(u64);
 impl ExitedIds {
     const ID_BITS: u32 = PID_LIMIT.ilog2();
 
-    /// Which note is the task's.
+    /// The task's entry in the table.
     #[inline(always)]
     pub fn index(task: u64) -> u32 {
-        (task % u64::from(EXIT_NOTES)) as u32
+        (task % u64::from(EXITED_ENTRIES)) as u32
     }
 
-    /// Tells apart the tasks that share a note. It is never 0, as a note that is not written is.
+    /// Tells apart the tasks that share an entry. It is never 0, which an unwritten entry has.
     #[inline(always)]
     fn owner(task: u64) -> u64 {
-        task / u64::from(EXIT_NOTES) % (u64::MAX >> (2 * Self::ID_BITS)) + 1
+        task / u64::from(EXITED_ENTRIES) % (u64::MAX >> (2 * Self::ID_BITS)) + 1
     }
 
     #[inline(always)]
@@ -69,7 +69,7 @@ impl ExitedIds {
         Self(append(append(Self::owner(task), pid), tid))
     }
 
-    /// The pid and tid, which are [`REAPED`] unless the note is this task's.
+    /// The pid and tid, which are [`REAPED`] unless the entry is this task's.
     #[inline(always)]
     pub fn ids_of(self, task: u64) -> (u32, u32) {
         if self.0 >> (2 * Self::ID_BITS) != Self::owner(task) {
@@ -164,18 +164,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_exit_note_answers_only_for_its_own_task() {
+    fn an_entry_answers_only_for_its_own_task() {
         let last = PID_LIMIT as u32 - 1;
         for (task, pid, tid) in [
             (0, 0, 0),
             (0xffff_8880_0412_2880, 2, 7),
             (0xffff_0000_c000_0000, last, last - 1),
         ] {
-            let sharer = task + 64 * u64::from(EXIT_NOTES);
+            let sharer = task + 64 * u64::from(EXITED_ENTRIES);
             assert_eq!(ExitedIds::index(sharer), ExitedIds::index(task));
-            let note = ExitedIds::new(task, pid, tid);
-            assert_eq!(note.ids_of(task), (pid, tid));
-            assert_eq!(note.ids_of(sharer), (REAPED, REAPED));
+            let entry = ExitedIds::new(task, pid, tid);
+            assert_eq!(entry.ids_of(task), (pid, tid));
+            assert_eq!(entry.ids_of(sharer), (REAPED, REAPED));
             assert_eq!(ExitedIds(0).ids_of(task), (REAPED, REAPED));
         }
     }

@@ -74,7 +74,7 @@ shared! {
 pub struct ControlBlock {
     /// Which of the two tables is published.
     pub generation: u32,
-    /// How deep our PID namespace is, and its address. The seeding program fills in both.
+    /// How deep our PID namespace is, and its address. The task iterator fills in both.
     pub pid_level: u32,
     pub pid_namespace: u64,
     /// The addresses of our mount namespace and cgroup if we run in a container, or zeroes.
@@ -84,12 +84,12 @@ pub struct ControlBlock {
     pub raw_callers: [u64; RawTracepoint::EVENTS.len()],
     /// The event that each sampling entry point serves.
     pub samplers: [EventSlot; MAX_SAMPLERS],
-    /// The ids of the target cgroups, as the collector last found them. Unused places hold 0.
+    /// The ids of the target cgroups, as the collector last found them. Unused entries hold 0.
     pub cgroups: [u64; MAX_CGROUPS],
     /// The hashes of their paths, and the id that a program last saw made at each of those.
     pub cgroup_paths: [u64; MAX_CGROUPS],
     pub cgroups_made: [u64; MAX_CGROUPS],
-    /// The patterns for names of processes. Unused places hold zeroes, which match nothing.
+    /// The patterns for names of processes. Unused entries hold zeroes, which match nothing.
     pub comms: [GlobAutomaton; MAX_COMM_PATTERNS],
 }
 
@@ -109,7 +109,7 @@ shared! {
         pub left_out: u64,
         /// Hits that asked for a snapshot.
         pub triggers: u64,
-        /// The sum of its hit counts' losses, so that the collector need not read them all to see one.
+        /// The sum of its events' losses, so that the collector need not read them all to see one.
         pub losses: u64,
         pub rings: [RingWakeup; MAX_CHANNELS],
         pub padding: [u64; 5],
@@ -143,7 +143,7 @@ shared! {
 #[repr(C)]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct ScratchBuffer {
-    pub walk: FilterState,
+    pub filter_state: FilterState,
     /// Laid out by [`crate::record`], with room to read a word at the last offset.
     pub staged: [u64; record::SPAN / 8 + 11],
 }

@@ -1,4 +1,4 @@
-//! One generation of rules, as the programs read it. A generation never changes while published.
+//! The compiled rules, as the programs read them. A table never changes while it is published.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -40,7 +40,7 @@ macro_rules! shared {
 pub(crate) use shared;
 
 shared! {
-    /// An event's place in a recording. It never changes, and is never given to another event.
+    /// An event's index in a recording's tables. It never changes, and is never given to another event.
     #[derive(PartialOrd, Ord)]
     pub struct EventSlot(pub u16);
 }
@@ -66,7 +66,7 @@ impl EventSlot {
 }
 
 shared! {
-    /// The next stop on the way to a decision: a test, an action, or an end.
+    /// Where filtering goes next: to a test, to a rule's action, or to a rejection.
     #[derive(Default)]
     pub struct FilterJump(u16);
 }
@@ -152,8 +152,15 @@ shared! {
         pub limiter: u16,
         pub channel: u16,
         /// 1 if the hit asks for a snapshot.
-        pub trigger: u32,
+        pub trigger: u16,
+        /// What is done with a hit that the period and the rate keep.
+        pub kind: u16,
     }
+}
+
+impl RuleAction {
+    /// Write a sample to the channel's ring.
+    pub const RECORD: u16 = 0;
 }
 
 shared! {
@@ -201,11 +208,11 @@ impl RecordTemplate {
     pub const FILTERS_COMM: u16 = 1 << 2;
     /// A filter reads a field in [`RecordTemplate::user`], so those are fetched before the decision.
     pub const FILTERS_USER: u16 = 1 << 3;
-    /// The kernel writes a kept sample to perf's own ring. The program only decides.
+    /// The kernel writes a kept sample to perf's mmap ring. The program only decides.
     pub const NATIVE: u16 = 1 << 4;
 }
 
-/// A whole generation.
+/// All the rules in force at one time.
 #[repr(C)]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct RuleTable {

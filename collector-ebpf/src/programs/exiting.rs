@@ -8,10 +8,10 @@ use collector_ebpf::scope::{ExitedIds, REAPED};
 use crate::maps::{EXITS, entry, volatile};
 use crate::task::{TaskAddress, TaskIds};
 
-/// `sched_process_exit`, in the task. One outside our namespace leaves a note too, which replaces
+/// `sched_process_exit`, in the task. One outside our namespace writes an entry too, which replaces
 /// that of an earlier task at its address.
 #[inline(always)]
-pub fn note() -> Option<()> {
+pub fn save() -> Option<()> {
     let TaskAddress(task) = TaskAddress::current();
     let TaskIds { pid, tid } = TaskIds::current().as_we_see_them();
     *entry(&EXITS, ExitedIds::index(task))? = ExitedIds::new(task, pid, tid);
@@ -20,9 +20,9 @@ pub fn note() -> Option<()> {
 
 /// The ids that the current task had before it was reaped.
 #[inline(always)]
-pub fn recall() -> TaskIds {
+pub fn saved() -> TaskIds {
     let TaskAddress(task) = TaskAddress::current();
     let (pid, tid) = entry(&EXITS, ExitedIds::index(task))
-        .map_or((REAPED, REAPED), |note| volatile(note).ids_of(task));
+        .map_or((REAPED, REAPED), |saved| volatile(saved).ids_of(task));
     TaskIds { pid, tid }
 }

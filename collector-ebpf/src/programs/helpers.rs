@@ -138,12 +138,12 @@ pub fn claim(flag: &mut u64) -> bool {
     old == 0
 }
 
-/// Calls `turn` up to `limit` times, until it returns true. The verifier checks one turn, not all.
+/// Calls `iteration` up to `limit` times, until it returns true. The verifier checks one iteration, not all.
 #[inline(always)]
-pub fn repeat<F: FnMut(u32) -> bool>(limit: u32, mut turn: F) {
-    extern "C" fn call<F: FnMut(u32) -> bool>(index: u32, turn: &mut F) -> u64 {
-        opaque(turn(index).into()) & 1
+pub fn repeat<F: FnMut(u32) -> bool>(limit: u32, mut iteration: F) {
+    extern "C" fn call<F: FnMut(u32) -> bool>(index: u32, iteration: &mut F) -> u64 {
+        opaque(iteration(index).into()) & 1
     }
-    // SAFETY: the helper hands `turn` back to `call`, and only before it returns.
-    unsafe { helper::bpf_loop(limit, call::<F> as _, (&raw mut turn).cast(), 0) };
+    // SAFETY: the helper hands `iteration` back to `call`, and only before it returns.
+    unsafe { helper::bpf_loop(limit, call::<F> as _, (&raw mut iteration).cast(), 0) };
 }

@@ -20,7 +20,7 @@ use crate::task::TaskIds;
 /// Stands for whichever of the uprobes' levels is free.
 pub const UPROBE_LEVEL: usize = UPROBE_LEVELS.start;
 
-/// The most turns that `bpf_loop` allows.
+/// The most iterations that `bpf_loop` allows.
 const MAX_STEPS: u32 = 1 << 23;
 /// Enough for a search among 256 ranges of a field.
 const QUICK_TESTS: usize = 8;
@@ -193,13 +193,13 @@ impl<const LEVEL: usize> Hit<LEVEL> {
         if self.template.flags & RecordTemplate::FILTERS_COMM != 0 {
             staged.put_comm();
         }
-        let walk = &mut self.scratch.walk;
-        walk.begin(start);
+        let filter_state = &mut self.scratch.filter_state;
+        filter_state.begin(start);
         repeat(MAX_STEPS, move |_| {
-            walk.step(table, &staged);
-            !walk.at.is_test()
+            filter_state.step(table, &staged);
+            !filter_state.at.is_test()
         });
-        self.scratch.walk.at
+        self.scratch.filter_state.at
     }
 
     /// Counts a sample that the kernel is about to write to perf's own ring.

@@ -57,11 +57,11 @@ programs! {
     "raw_tp" task_created(context) { scope::created(context); 0 }
     "raw_tp" task_renamed(context) { scope::renamed(context); 0 }
     "raw_tp" task_executed(context) { scope::executed(context); 0 }
-    "raw_tp" task_exiting(_) { exiting::note(); 0 }
+    "raw_tp" task_exiting(_) { exiting::save(); 0 }
     "raw_tp" task_moved(context) { scope::moved(context); 0 }
     "raw_tp" cgroup_made(context) { scope::cgroup_made(context); 0 }
-    "iter/task" seed(context) { scope::seed(context); 0 }
-    // Run on a CPU from afar, it is a memory barrier there.
+    "iter/task" existing_task(context) { scope::existing_task(context); 0 }
+    // `BPF_PROG_TEST_RUN` runs it on a CPU by an IPI, which is a memory barrier there.
     "raw_tp" fence(_) { 0 }
 }
 

@@ -4,7 +4,7 @@
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
 use collector_ebpf::probe::ArgumentLayout;
-use collector_ebpf::scope::{ExitedIds, MAX_SEEDS, PID_LIMIT};
+use collector_ebpf::scope::{ExitedIds, MAX_TARGETS, PID_LIMIT};
 use collector_ebpf::segment::{SEGMENT_SIZE, SegmentAddress};
 use collector_ebpf::state::{ControlBlock, CpuState, LoadConstants};
 use collector_ebpf::table::RuleTable;
@@ -37,11 +37,11 @@ pub fn volatile<T: Copy>(value: &T) -> T {
 pub static CONTROL: Array<ControlBlock, 1, MMAPABLE> = Array::new();
 #[btf_map]
 pub static TABLES: Array<RuleTable, 2, MMAPABLE> = Array::new();
-/// Marks by the host's pids. A dynamic scope has a second entry, by the pids that we see.
+/// Scope flags by the host's pids. A dynamic scope has a second entry, by the pids that we see.
 #[btf_map]
 pub static TASK_SCOPE: Array<[u8; PID_LIMIT], 1, MMAPABLE> = Array::new();
 #[btf_map]
-pub static TARGETS: HashMap<u64, u8, MAX_SEEDS> = HashMap::new();
+pub static TARGETS: HashMap<u64, u8, MAX_TARGETS> = HashMap::new();
 /// Only a collector in a PID namespace keeps these.
 #[btf_map]
 pub static EXITS: Array<ExitedIds, 1, MMAPABLE> = Array::new();
@@ -53,7 +53,7 @@ pub static LAYOUTS: Array<ArgumentLayout, 1, MMAPABLE> = Array::new();
 pub static CPUS: Array<CpuState, 1, MMAPABLE> = Array::new();
 #[btf_map]
 pub static SEGMENTS: ArrayOfMaps<Array<[u8; SEGMENT_SIZE], 1, MMAPABLE>, 1> = ArrayOfMaps::new();
-/// The template's size is a multiple of every page size.
+/// The size of the inner map's template is a multiple of every page size.
 #[btf_map]
 pub static RINGS: ArrayOfMaps<RingBuf<u8, 65536>, 1> = ArrayOfMaps::new();
 

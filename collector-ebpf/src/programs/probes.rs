@@ -31,7 +31,7 @@ pub fn record<const LEVEL: usize>(context: Context) -> Option<()> {
     // Whatever can sleep comes before a nesting level is claimed, so a change of rules never waits for it.
     // Plain zeroes would become a call to `memset`, which sets one byte at a time.
     let mut values = [opaque(0); MAX_OPERANDS];
-    // A plain loop, with a choice of register in each turn, is too much for the verifier of 6.1.
+    // A plain loop, with a choice of register in each iteration, is too much for the verifier of 6.1.
     let places = &mut values;
     repeat(layout.count, move |index| {
         let index = below(index as usize, PLACES);
@@ -105,10 +105,11 @@ fn register(context: Context, offset: u16) -> u64 {
     word >> (offset % 8 * 8)
 }
 
-/// Replaces the address in each string's place by the string, and returns the record's length.
+/// Replaces the address in each string's field by the string, and returns the record's length.
 #[inline(always)]
 fn put_strings<const LEVEL: usize>(layout: &ArgumentLayout, staged: StagedRecord) -> usize {
-    // The length waits in the raw size's place, where the verifier does not follow it.
+    // The length so far is kept in the raw size's field. The verifier does not track map memory,
+    // so it need not check each iteration with another length.
     const END: usize = RAW - 4;
     let count = layout.count as usize;
     if layout.strings == 0 {

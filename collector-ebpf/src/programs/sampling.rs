@@ -13,7 +13,7 @@ use crate::task::TaskIds;
 const X86_PERIOD: usize = 168;
 const ARM64_PERIOD: usize = 272;
 
-/// Returns 1 if the kernel should write the sample to perf's own ring.
+/// Returns 1 if the kernel should write the sample to perf's mmap ring.
 #[inline(never)]
 pub fn record(context: Context, sampler: usize) -> u32 {
     let ids = TaskIds::current();

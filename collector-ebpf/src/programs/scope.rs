@@ -1,13 +1,13 @@
-//! Keeps a mark for every task, so that a hit learns its scope from one byte.
+//! Keeps scope flags for every task, so that a hit learns its scope from one byte.
 //!
-//! Each new task's mark is written as it is made, so a reused pid never inherits a stale one and
+//! A new task's flags are written in `task_newtask`, so a reused pid never inherits stale ones and
 //! nothing has to happen at exit.
 
 use aya_log_ebpf::debug;
 use collector_ebpf::decide::GlobState;
 use collector_ebpf::record::COMM_SIZE;
 use collector_ebpf::scope::{
-    MAX_CGROUPS, MAX_COMM_PATTERNS, OtherTasks, PID_LIMIT, PathHash, mark, mode, seed_key,
+    MAX_CGROUPS, MAX_COMM_PATTERNS, OtherTasks, PID_LIMIT, PathHash, flag, mode, target_key,
 };
 use collector_ebpf::state::ControlBlock;
 
@@ -33,15 +33,15 @@ impl ScopeFlags {
         &mut self.0[opaque(pid.into()) as usize % PID_LIMIT]
     }
 
-    /// The mark of a running task.
+    /// The flags of a running task.
     #[inline(always)]
     fn current(&mut self, ids: TaskIds) -> u8 {
         let own = *self.at(ids.tid);
         if setting!(scope) & mode::DYNAMIC == 0 {
             return own;
         }
-        // A process that is renamed or moved is marked once. Its threads catch up here.
-        let fresh = own & !mark::OF_PROCESS | *self.at(ids.pid) & mark::OF_PROCESS;
+        // A process that is renamed or moved gets its flags once. Its threads copy them here.
+        let fresh = own & !flag::OF_PROCESS | *self.at(ids.pid) & flag::OF_PROCESS;
         if fresh != own {
             *self.at(ids.tid) = fresh;
         }
@@ -50,35 +50,36 @@ impl ScopeFlags {
 }
 
 #[inline(always)]
-fn admits(mark: u8) -> bool {
-    mark & mark::OWN == 0 && (setting!(scope) & mode::EVERYTHING != 0 || mark & mark::IN_SCOPE != 0)
+fn admits(flags: u8) -> bool {
+    flags & flag::COLLECTOR == 0
+        && (setting!(scope) & mode::EVERYTHING != 0 || flags & flag::IN_SCOPE != 0)
 }
 
 /// Whether the current task is in scope.
 #[inline(always)]
 pub fn in_scope(ids: TaskIds) -> bool {
-    ScopeFlags::of_host().is_some_and(|mut marks| admits(marks.current(ids)))
+    ScopeFlags::of_host().is_some_and(|mut all_flags| admits(all_flags.current(ids)))
 }
 
 /// Whether a scheduler event is in scope: it is when any of its tasks is. `other` reads a pid from
 /// the record.
 #[inline(always)]
 pub fn any_in_scope(ids: TaskIds, others: OtherTasks, other: impl Fn(u8) -> u32) -> bool {
-    let Some(mut marks) = ScopeFlags::of_host() else {
+    let Some(mut all_flags) = ScopeFlags::of_host() else {
         return false;
     };
     let [first, second] = others.offsets;
     let other_tid = other(first);
-    let (own, theirs) = (marks.current(ids), *marks.at(other_tid));
-    if (own | theirs) & mark::OWN != 0 {
+    let (own, theirs) = (all_flags.current(ids), *all_flags.at(other_tid));
+    if (own | theirs) & flag::COLLECTOR != 0 {
         // The collector's wakeups and its switches with the idle task are its own doing.
-        return if own & mark::OWN != 0 {
+        return if own & flag::COLLECTOR != 0 {
             other_tid != 0 && admits(theirs)
         } else {
             others.is_switch != 0 && ids.tid != 0 && admits(own)
         };
     }
-    admits(own) || admits(theirs) || second != 0 && admits(*marks.at(other(second)))
+    admits(own) || admits(theirs) || second != 0 && admits(*all_flags.at(other(second)))
 }
 
 /// `task_newtask(task, flags)`, in the parent.
@@ -86,19 +87,19 @@ pub fn any_in_scope(ids: TaskIds, others: OtherTasks, other: impl Fn(u8) -> u32)
 pub fn created(context: Context) -> Option<()> {
     let task = TaskAddress(context.word::<0>());
     let (parent, child) = (TaskIds::current(), task.ids());
-    let mut marks = ScopeFlags::of_host()?;
-    let (thread, process) = (*marks.at(parent.tid), *marks.at(parent.pid));
-    let mut mark = 0;
+    let mut all_flags = ScopeFlags::of_host()?;
+    let (thread, process) = (*all_flags.at(parent.tid), *all_flags.at(parent.pid));
+    let mut flags = 0;
     if setting!(scope) & mode::INHERIT != 0 {
-        mark = process & mark::NAMED;
-        if thread & mark::MEMBER != 0 || process & mark::WHOLE != 0 {
-            mark |= mark::MEMBER;
+        flags = process & flag::BY_COMM;
+        if thread & flag::MEMBER != 0 || process & flag::WHOLE_PROCESS != 0 {
+            flags |= flag::MEMBER;
         }
     }
     if child.pid == parent.pid {
-        *marks.at(child.tid) = mark | process & (mark::OWN | mark::OF_PROCESS);
+        *all_flags.at(child.tid) = flags | process & (flag::COLLECTOR | flag::OF_PROCESS);
     } else {
-        *marks.at(child.tid) = mark;
+        *all_flags.at(child.tid) = flags;
         classify(task, 0);
     }
     Some(())
@@ -110,10 +111,10 @@ pub fn created(context: Context) -> Option<()> {
 pub fn renamed(context: Context) -> Option<()> {
     let task = TaskAddress(context.word::<0>());
     let ids = task.ids();
-    let mut marks = ScopeFlags::of_host()?;
-    let mark = marks.at(ids.tid);
-    if *mark & mark::ARMED != 0 {
-        *mark = *mark & !mark::ARMED | mark::MEMBER;
+    let mut all_flags = ScopeFlags::of_host()?;
+    let flags = all_flags.at(ids.tid);
+    if *flags & flag::ON_EXEC != 0 {
+        *flags = *flags & !flag::ON_EXEC | flag::MEMBER;
         debug!(&context, "the command starts as host pid {}", ids.tid);
     }
     if ids.tid == ids.pid {
@@ -125,10 +126,10 @@ pub fn renamed(context: Context) -> Option<()> {
 /// `sched_process_exec(task, old_tid, program)`. A thread that calls `exec` takes its leader's id.
 #[inline(always)]
 pub fn executed(context: Context) -> Option<()> {
-    let mut marks = ScopeFlags::of_host()?;
-    let member = *marks.at(context.word::<8>() as u32) & mark::MEMBER;
-    let mark = marks.at(TaskIds::current().tid);
-    *mark = *mark & !mark::MEMBER | member;
+    let mut all_flags = ScopeFlags::of_host()?;
+    let member = *all_flags.at(context.word::<8>() as u32) & flag::MEMBER;
+    let flags = all_flags.at(TaskIds::current().tid);
+    *flags = *flags & !flag::MEMBER | member;
     Some(())
 }
 
@@ -172,10 +173,10 @@ fn cgroup_id(cgroup: u64) -> u64 {
     field!(node, kernfs_node_id)
 }
 
-/// Marks one task that exists already. The collector runs this over every task that it can see,
+/// Sets the flags of one task that exists already. This task iterator runs over every task that we can see,
 /// in the order of their pids, after the programs above are attached.
 #[inline(always)]
-pub fn seed(context: Context) -> Option<()> {
+pub fn existing_task(context: Context) -> Option<()> {
     let address = context.word::<8>();
     if address == 0 {
         return None;
@@ -191,30 +192,30 @@ pub fn seed(context: Context) -> Option<()> {
         control.own_container = collector.container();
     }
     let wanted = |pid, whole| {
-        let mark = TARGETS.get_ptr(seed_key(pid, whole));
+        let flags = TARGETS.get_ptr(target_key(pid, whole));
         // SAFETY: the map's entries are never removed.
-        mark.map_or(0, |mark| unsafe { *mark })
+        flags.map_or(0, |flags| unsafe { *flags })
     };
-    let mut mark = wanted(tid, false) | wanted(task.leader().visible_tid(control), true);
+    let mut flags = wanted(tid, false) | wanted(task.leader().visible_tid(control), true);
     if ids.pid == own_pid {
-        mark = mark::OWN;
+        flags = flag::COLLECTOR;
     }
-    let mut marks = ScopeFlags::of_host()?;
-    if mark != 0 {
-        *marks.at(ids.tid) |= mark;
+    let mut all_flags = ScopeFlags::of_host()?;
+    if flags != 0 {
+        *all_flags.at(ids.tid) |= flags;
         debug!(
             &context,
-            "task {} is host pid {}, marked {:x}", tid, ids.tid, mark
+            "task {} is host pid {}, flags {:x}", tid, ids.tid, flags
         );
     }
     if ids.tid == ids.pid {
         classify(task, task.comm_address());
     }
-    marks.current(ids);
+    all_flags.current(ids);
     Some(())
 }
 
-/// Marks a process by its cgroup, and by the name at `comm` unless that is 0.
+/// Sets the flags of a process by its cgroup, and by the name at `comm` unless that is 0.
 #[inline(never)]
 fn classify(process: TaskAddress, comm: u64) -> Option<()> {
     let scope = setting!(scope);
@@ -223,22 +224,22 @@ fn classify(process: TaskAddress, comm: u64) -> Option<()> {
     }
     let control = entry(&CONTROL, 0)?;
     let visible_pid = process.visible_tid(control);
-    let mut marks = ScopeFlags::of_host()?;
-    let mark = marks.at(process.ids().pid);
-    let mut fresh = *mark & !mark::GROUPED;
+    let mut all_flags = ScopeFlags::of_host()?;
+    let flags = all_flags.at(process.ids().pid);
+    let mut fresh = *flags & !flag::BY_CGROUP;
     if scope & mode::BY_COMM != 0 && comm != 0 && visible_pid != 0 && is_named(control, comm) {
-        fresh |= mark::NAMED;
+        fresh |= flag::BY_COMM;
     }
     if scope & mode::BY_POD != 0 && visible_pid != 0
         || scope & mode::BY_CGROUP != 0 && is_under_target(control, process.cgroup())
     {
-        fresh |= mark::GROUPED;
+        fresh |= flag::BY_CGROUP;
     }
     let ([mounts, cgroup], [own_mounts, own_cgroup]) = (process.container(), control.own_container);
     if mounts == own_mounts && cgroup == own_cgroup {
-        fresh &= !mark::OF_PROCESS;
+        fresh &= !flag::OF_PROCESS;
     }
-    *mark = fresh;
+    *flags = fresh;
     if visible_pid != 0 {
         *ScopeFlags(entry(&TASK_SCOPE, 1)?).at(visible_pid) = fresh;
     }

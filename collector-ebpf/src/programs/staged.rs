@@ -1,4 +1,4 @@
-//! The buffer in which a hit's record is built. `collector_ebpf::record` gives its layout.
+//! A hit's record while it is built in a scratch buffer. `collector_ebpf::record` gives its layout.
 
 use aya_ebpf::helpers::generated as helper;
 use collector_ebpf::decide::RecordFields;

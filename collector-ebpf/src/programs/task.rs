@@ -54,7 +54,7 @@ impl TaskIds {
             None => REAPED,
         };
         if pid == REAPED || tid == REAPED {
-            return exiting::recall();
+            return exiting::saved();
         }
         Self { pid, tid }
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use collector_ebpf::scope::MAX_SEEDS;
+use collector_ebpf::scope::MAX_TARGETS;
 
 use crate::host::cgroup::{self, CgroupHierarchy};
 use crate::host::privilege::{PrivilegedAction, Privileges};
@@ -164,8 +164,8 @@ impl Targets {
         }
         self.processes.sort_unstable();
         ensure!(
-            self.started.len() <= MAX_SEEDS,
-            "--with-children finds {} processes, and at most {MAX_SEEDS} can be named; choose \
+            self.started.len() <= MAX_TARGETS,
+            "--with-children finds {} processes, and at most {MAX_TARGETS} can be named; choose \
              them by their cgroup, with -G",
             self.started.len()
         );

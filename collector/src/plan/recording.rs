@@ -200,6 +200,7 @@ impl RecordingPlan {
             rate: candidate
                 .rate
                 .map_or(0, |rate| rate.try_into().unwrap_or(u32::MAX)),
+            kind: RuleAction::RECORD,
             owner: 0,
             limiter: 0,
             channel: channel.unwrap_or(0) as u16,

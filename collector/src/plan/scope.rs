@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use collector_ebpf::scope::{MAX_CGROUPS, MAX_COMM_PATTERNS, MAX_SEEDS, mode};
+use collector_ebpf::scope::{MAX_CGROUPS, MAX_COMM_PATTERNS, MAX_TARGETS, mode};
 
 use crate::config::options;
 use crate::host::cpus::CpuSet;
@@ -121,7 +121,7 @@ impl Scope {
         for (count, limit, what) in [
             (
                 self.pids.len() + self.tids.len(),
-                MAX_SEEDS,
+                MAX_TARGETS,
                 "processes and threads",
             ),
             (

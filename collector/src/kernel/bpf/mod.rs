@@ -18,7 +18,7 @@ use aya::maps::{Map, MapData};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use collector_ebpf::probe::{ArgumentLayout, MAX_LAYOUTS};
-use collector_ebpf::scope::{EXIT_NOTES, PID_LIMIT, mode};
+use collector_ebpf::scope::{EXITED_ENTRIES, PID_LIMIT, mode};
 use collector_ebpf::state::{ControlBlock, CpuState, KernelOffsets, LoadConstants};
 use collector_ebpf::table::{MAX_CHANNELS, RuleTable};
 use log::LevelFilter;
@@ -86,7 +86,7 @@ impl LoadedBpf {
             1
         };
         let exits = if shape.scope & mode::NAMESPACED != 0 {
-            EXIT_NOTES
+            EXITED_ENTRIES
         } else {
             1
         };

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use aya::maps::HashMap;
 use aya::programs::{Iter, RawTracePoint};
 use collector_ebpf::scope::{
-    MAX_CGROUPS, MAX_COMM_PATTERNS, PID_LIMIT, PathHash, mark, mode, seed_key,
+    MAX_CGROUPS, MAX_COMM_PATTERNS, PID_LIMIT, PathHash, flag, mode, target_key,
 };
 use collector_ebpf::state::ControlBlock;
 use collector_ebpf::table::GlobAutomaton;
@@ -41,7 +41,7 @@ pub struct TaskScopeMap(pub(super) SharedMmap);
 impl TaskScopeMap {
     /// Whether a thread, by its id on the host, is a named target or descends from one.
     pub fn has_member(&self, tid: u32) -> bool {
-        self.0.u8(tid as usize % PID_LIMIT).load(Relaxed) & mark::MEMBER != 0
+        self.0.u8(tid as usize % PID_LIMIT).load(Relaxed) & flag::MEMBER != 0
     }
 
     /// Whether a process is in a scope whose targets come and go. Only such a scope may ask.
@@ -49,7 +49,7 @@ impl TaskScopeMap {
         self.0
             .u8(PID_LIMIT + pid as usize % PID_LIMIT)
             .load(Relaxed)
-            & mark::OF_PROCESS
+            & flag::OF_PROCESS
             != 0
     }
 }
@@ -123,7 +123,7 @@ impl LoadedBpf {
     /// Runs the seeding program over every task of our PID namespace. It is the only way to learn
     /// the host's pids from inside a container.
     pub fn mark_existing_tasks(&mut self) -> Result<()> {
-        let program: &mut Iter = self.load_program("seed")?.try_into()?;
+        let program: &mut Iter = self.load_program("existing_task")?.try_into()?;
         let link = program.attach().context("cannot iterate over the tasks")?;
         let mut iteration = program.take_link(link)?.into_file()?;
         // The kernel pauses a long iteration that has printed nothing.
@@ -143,8 +143,8 @@ impl LoadedBpf {
 
 fn entry(seed: ScopeTarget) -> (u64, u8) {
     match seed {
-        ScopeTarget::Process(pid) => (seed_key(pid, true), mark::MEMBER | mark::WHOLE),
-        ScopeTarget::Thread(tid) => (seed_key(tid, false), mark::MEMBER),
-        ScopeTarget::Held(pid) => (seed_key(pid, false), mark::ARMED),
+        ScopeTarget::Process(pid) => (target_key(pid, true), flag::MEMBER | flag::WHOLE_PROCESS),
+        ScopeTarget::Thread(tid) => (target_key(tid, false), flag::MEMBER),
+        ScopeTarget::Held(pid) => (target_key(pid, false), flag::ON_EXEC),
     }
 }
