@@ -61,21 +61,22 @@ impl FilterTest {
     fn follow(&self, holds: bool) -> FilterJump {
         if holds { self.pass } else { self.fail }
     }
+}
 
-    /// The start and the length of a text test's field.
-    #[inline(always)]
-    fn text(&self, fields: &impl RecordFields) -> (u32, u32) {
-        let offset = u32::from(self.offset);
-        if self.kind == Self::FIXED_TEXT {
-            return (offset, self.span as u32);
-        }
-        let location = fields.word(offset) as u32;
-        let base = match self.kind {
-            Self::REL_LOC_TEXT => offset + 4,
-            _ => RAW as u32,
-        };
-        (base + (location & 0xffff), location >> 16)
+/// The start and the length of a text field. `kind` is that of a [`FilterTest`], and `size` that of
+/// fixed text.
+#[inline(always)]
+pub fn text_range(kind: u16, offset: u16, size: u32, fields: &impl RecordFields) -> (u32, u32) {
+    let offset = u32::from(offset);
+    if kind == FilterTest::FIXED_TEXT {
+        return (offset, size);
     }
+    let location = fields.word(offset) as u32;
+    let base = match kind {
+        FilterTest::REL_LOC_TEXT => offset + 4,
+        _ => RAW as u32,
+    };
+    (base + (location & 0xffff), location >> 16)
 }
 
 shared! {
@@ -107,7 +108,7 @@ impl FilterState {
             return;
         }
         if self.cursor == 0 {
-            let (start, length) = test.text(fields);
+            let (start, length) = text_range(test.kind, test.offset, test.span as u32, fields);
             self.progress = GlobState::START;
             self.cursor = start;
             self.end = (start + length) as u16;

@@ -7,11 +7,15 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod aggregate;
 pub mod decide;
+pub mod hash_table;
+pub mod key;
 pub mod probe;
 pub mod raw;
 pub mod record;
 pub mod scope;
 pub mod segment;
+pub mod span;
 pub mod state;
 pub mod table;

@@ -17,6 +17,17 @@ pub enum RawTracepoint {
     SyscallEnter,
     /// Every `syscalls:sys_exit_*` event.
     SyscallExit,
+    /// The two ends of `span:sys_*`.
+    SpanSysEnter,
+    SpanSysExit,
+    /// For `span:offcpu` and `span:runqueue`.
+    SpanSwitch,
+    SpanWakeup,
+    SpanWakeupNew,
+    /// For `span:block_io`.
+    SpanGetRq,
+    SpanIssue,
+    SpanComplete,
 }
 
 /// A field after the common ones: its name, offset and size.
@@ -40,28 +51,36 @@ impl RawTracepoint {
     /// The system and the name of the kernel's tracepoint.
     pub const fn tracepoint(self) -> (&'static str, &'static str) {
         match self {
-            Self::SysEnter | Self::SyscallEnter => ("raw_syscalls", "sys_enter"),
-            Self::SysExit | Self::SyscallExit => ("raw_syscalls", "sys_exit"),
-            Self::SchedSwitch => ("sched", "sched_switch"),
+            Self::SysEnter | Self::SyscallEnter | Self::SpanSysEnter => {
+                ("raw_syscalls", "sys_enter")
+            }
+            Self::SysExit | Self::SyscallExit | Self::SpanSysExit => ("raw_syscalls", "sys_exit"),
+            Self::SchedSwitch | Self::SpanSwitch => ("sched", "sched_switch"),
             Self::SchedWaking => ("sched", "sched_waking"),
-            Self::SchedWakeup => ("sched", "sched_wakeup"),
+            Self::SchedWakeup | Self::SpanWakeup => ("sched", "sched_wakeup"),
+            Self::SpanWakeupNew => ("sched", "sched_wakeup_new"),
+            Self::SpanGetRq => ("block", "block_getrq"),
+            Self::SpanIssue => ("block", "block_rq_issue"),
+            Self::SpanComplete => ("block", "block_rq_complete"),
         }
     }
 
     /// How many arguments the tracepoint has.
     pub const fn arguments(self) -> usize {
         match self {
-            Self::SchedSwitch => 4,
-            Self::SchedWaking | Self::SchedWakeup => 1,
-            _ => 2,
+            Self::SchedSwitch | Self::SpanSwitch => 4,
+            Self::SpanComplete => 3,
+            Self::SysEnter | Self::SyscallEnter | Self::SpanSysEnter => 2,
+            Self::SysExit | Self::SyscallExit | Self::SpanSysExit => 2,
+            _ => 1,
         }
     }
 
-    /// The fields that its format file must have.
+    /// For one of [`Self::EVENTS`], the fields that its format file must have.
     pub const fn fields(self) -> &'static [RawField] {
         match self {
-            Self::SysEnter | Self::SyscallEnter => &[("id", 8, 8), ("args", 16, 48)],
-            Self::SysExit | Self::SyscallExit => &[("id", 8, 8), ("ret", 16, 8)],
+            Self::SysEnter => &[("id", 8, 8), ("args", 16, 48)],
+            Self::SysExit => &[("id", 8, 8), ("ret", 16, 8)],
             Self::SchedSwitch => &[
                 ("prev_comm", 8, 16),
                 ("prev_pid", 24, 4),
@@ -77,6 +96,7 @@ impl RawTracepoint {
                 ("prio", 28, 4),
                 ("target_cpu", 32, 4),
             ],
+            _ => &[],
         }
     }
 

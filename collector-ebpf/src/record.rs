@@ -1,7 +1,7 @@
 //! The layout of the buffer in which a hit is staged, filtered and made into a sample.
 //!
 //! ```text
-//! | cpu | comm | stacks as captured | room for header and stacks | raw size | raw record |
+//! | generic fields | key | stacks as captured | room for header and stacks | raw size | raw record |
 //! ```
 //!
 //! The raw record has a fixed place. The rest of the sample is built backwards from it, so that
@@ -14,8 +14,21 @@ pub const CPU: usize = 0;
 /// The name of the task.
 pub const COMM: usize = 8;
 pub const COMM_SIZE: usize = 16;
+/// The ids of the process and the thread, as `u32`s.
+pub const PID: usize = 24;
+pub const TID: usize = 28;
+/// The id of the task's cgroup, the event's slot, and a sampling event's period, as `u64`s.
+pub const CGROUP: usize = 32;
+pub const EVENT: usize = 40;
+pub const PERIOD: usize = 48;
+/// A word that is never written.
+pub const ZERO: usize = 56;
+/// Room for a hash while it is worked out.
+pub const HASH: usize = 64;
+/// Laid out by [`crate::key`].
+pub const KEY: usize = 72;
 /// A sample with no raw record is sent from here, with its head just before.
-pub const CAPTURED_STACKS: usize = 32 + size_of::<SampleHead>();
+pub const CAPTURED_STACKS: usize = KEY + crate::key::MAX_KEY_SIZE + size_of::<SampleHead>();
 /// The most frames in a kernel stack, and in a user stack. It is the kernel's default limit.
 pub const MAX_FRAMES: usize = 127;
 /// The size of the raw record, as a `u32`.

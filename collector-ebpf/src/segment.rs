@@ -7,6 +7,11 @@
 use crate::table::shared;
 
 pub const SEGMENT_SIZE: usize = 256 << 10;
+/// Each segment has this many more bytes, so that whatever is no larger lies whole in the segment
+/// that it starts in.
+pub const MAX_OBJECT: usize = 8192;
+/// All that 32 bits can address.
+pub const MAX_SEGMENTS: u32 = (u32::MAX / SEGMENT_SIZE as u32) + 1;
 
 shared! {
     /// A segment's index and an offset in it. There is no segment 0, so the default leads nowhere.
@@ -15,6 +20,11 @@ shared! {
 }
 
 impl SegmentAddress {
+    #[inline(always)]
+    pub fn plus(self, bytes: u32) -> Self {
+        Self(self.0.wrapping_add(bytes))
+    }
+
     #[inline(always)]
     pub fn segment(self) -> u32 {
         self.0 / SEGMENT_SIZE as u32

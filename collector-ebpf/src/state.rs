@@ -2,11 +2,14 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::aggregate::{AggregateTables, MAX_AGGREGATES};
 use crate::decide::FilterState;
+use crate::hash_table::HashTable;
 use crate::raw::RawTracepoint;
 use crate::record;
 use crate::scope::{MAX_CGROUPS, MAX_COMM_PATTERNS};
 use crate::segment::{PAGE_ENTRIES, SegmentAddress};
+use crate::span::MAX_SPAN_TABLES;
 use crate::table::{EventSlot, GlobAutomaton, MAX_CHANNELS, MAX_EVENTS, shared};
 
 /// Sampling events in a recording. Each needs an entry point of its own, because a child's copy
@@ -15,13 +18,13 @@ pub const MAX_SAMPLERS: usize = 32;
 /// Periods and rates in a recording, counting one for each rule and event.
 pub const MAX_LIMITERS: usize = 4096;
 /// The programs that can be running on one CPU at once. Each nesting level has its own scratch buffer.
-pub const LEVELS: usize = 16;
+pub const LEVELS: usize = 32;
 /// The level of the programs on perf events and kprobes, which `bpf_prog_active` keeps from nesting.
 pub const CLASSIC_LEVEL: usize = 0;
 /// The raw tracepoints' programs have the levels that follow: see [`RawTracepoint::level`].
 ///
 /// A uprobe's program can be preempted, and claims any free one of these. With none, the hit is lost.
-pub const UPROBE_LEVELS: core::ops::Range<usize> = 8..LEVELS;
+pub const UPROBE_LEVELS: core::ops::Range<usize> = 16..24;
 
 shared! {
     /// Offsets in the running kernel's structures, from its BTF.
@@ -34,6 +37,7 @@ shared! {
         pub task_exit_state: u32,
         /// The `cpu` of `thread_info`.
         pub task_cpu: u32,
+        pub task_on_cpu: u32,
         pub task_group_leader: u32,
         pub task_thread_pid: u32,
         pub task_signal: u32,
@@ -51,6 +55,15 @@ shared! {
         pub cgroup_kn: u32,
         pub cgroup_root: u32,
         pub kernfs_node_id: u32,
+        pub request_q: u32,
+        pub request_bio: u32,
+        pub request_cmd_flags: u32,
+        pub request_sector: u32,
+        pub request_data_len: u32,
+        pub bio_next: u32,
+        pub queue_disk: u32,
+        pub disk_major: u32,
+        pub disk_first_minor: u32,
     }
 }
 
@@ -58,6 +71,10 @@ shared! {
     /// Constants that are set at load, so the verifier deletes the branches that they rule out.
     #[derive(Default)]
     pub struct LoadConstants {
+        /// Random, so that no traced program can make two keys collide.
+        pub hash_seed: u64,
+        /// 1 if the run can come to have aggregating rules.
+        pub aggregates: u32,
         /// Bits of [`crate::scope::mode`].
         pub scope: u32,
         /// 1 on arm64, 0 on x86-64.
@@ -65,6 +82,7 @@ shared! {
         /// Where `id` is in the `raw_syscalls` records.
         pub syscall_id_at: u32,
         pub offsets: KernelOffsets,
+        pub padding: u32,
     }
 }
 
@@ -84,6 +102,12 @@ pub struct ControlBlock {
     pub raw_callers: [u64; RawTracepoint::EVENTS.len()],
     /// The event that each sampling entry point serves.
     pub samplers: [EventSlot; MAX_SAMPLERS],
+    /// The open spans, and their stacks. The collector sets a table before a rule uses it.
+    pub span_tables: [HashTable; MAX_SPAN_TABLES],
+    pub saved_stacks: HashTable,
+    /// Each aggregating rule's two pairs of tables, and which of them the programs write to.
+    pub aggregates: [[AggregateTables; 2]; MAX_AGGREGATES],
+    pub aggregate_half: u64,
     /// The ids of the target cgroups, as the collector last found them. Unused entries hold 0.
     pub cgroups: [u64; MAX_CGROUPS],
     /// The hashes of their paths, and the id that a program last saw made at each of those.
@@ -112,7 +136,9 @@ shared! {
         /// The sum of its events' losses, so that the collector need not read them all to see one.
         pub losses: u64,
         pub rings: [RingWakeup; MAX_CHANNELS],
-        pub padding: [u64; 5],
+        /// Always 0, which the verifier does not know.
+        pub zero: u64,
+        pub padding: [u64; 4],
         /// For each nesting level: 1 from before a program reads [`ControlBlock::generation`] until it
         /// has counted the hit.
         pub busy: [u64; LEVELS],
@@ -123,7 +149,6 @@ shared! {
         pub hit_counts: [SegmentAddress; MAX_EVENTS / PAGE_ENTRIES],
         /// The pages of its [`crate::decide::Limiter`]s.
         pub limiters: [SegmentAddress; MAX_LIMITERS / PAGE_ENTRIES],
-        pub end_padding: [u64; 8],
     }
 }
 
@@ -135,7 +160,27 @@ shared! {
         pub sent: u64,
         pub filtered: u64,
         pub lost: u64,
-        pub padding: u64,
+        /// Aggregated, and not recorded.
+        pub aggregated: u64,
+        /// A span's beginnings that had no end, and its ends that had no beginning.
+        pub unpaired: u64,
+        pub padding: [u64; 3],
+    }
+}
+
+shared! {
+    /// What the loops over a hit's aggregating rules share.
+    pub struct AggregationState {
+        /// The index of the first rule.
+        pub first: u64,
+        /// The CPU and the nesting level, whose cells are updated.
+        pub owner: u64,
+        /// A bit for each rule that the hit passed, and the flags for the stacks that those want.
+        pub passed: u64,
+        pub stacks: u64,
+        /// The offset and the size of the staged call chain.
+        pub callchain: [u64; 2],
+        pub callchain_hash: u64,
     }
 }
 
@@ -144,11 +189,12 @@ shared! {
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct ScratchBuffer {
     pub filter_state: FilterState,
+    pub aggregation: AggregationState,
     /// Laid out by [`crate::record`], with room to read a word at the last offset.
-    pub staged: [u64; record::SPAN / 8 + 11],
+    pub staged: [u64; record::SPAN / 8 + 20],
 }
 
-const _: () = assert!(RawTracepoint::SyscallExit.level() < UPROBE_LEVELS.start);
+const _: () = assert!(RawTracepoint::SpanComplete.level() < UPROBE_LEVELS.start);
 const _: () = assert!(
     size_of::<CpuState>().is_multiple_of(128) && size_of::<ScratchBuffer>().is_multiple_of(128)
 );

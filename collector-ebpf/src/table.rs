@@ -2,6 +2,9 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::aggregate::{Aggregator, MAX_AGGREGATORS};
+use crate::span::{MAX_SPAN_TABLES, SpanPairing};
+
 pub const MAX_EVENTS: usize = 8192;
 pub const MAX_TESTS: usize = 32768;
 pub const MAX_ACTIONS: usize = 8192;
@@ -41,7 +44,7 @@ pub(crate) use shared;
 
 shared! {
     /// An event's index in a recording's tables. It never changes, and is never given to another event.
-    #[derive(PartialOrd, Ord)]
+    #[derive(Default, PartialOrd, Ord)]
     pub struct EventSlot(pub u16);
 }
 
@@ -161,6 +164,8 @@ shared! {
 impl RuleAction {
     /// Write a sample to the channel's ring.
     pub const RECORD: u16 = 0;
+    /// Update the tables of the [`Aggregator`] whose filter led here.
+    pub const AGGREGATE: u16 = 1;
 }
 
 shared! {
@@ -194,8 +199,21 @@ shared! {
         pub user: [UserMemoryField; MAX_USER_FIELDS],
         /// Where a system call's number is. Its arguments start 8 bytes later.
         pub number_at: u16,
-        /// How far into the raw record the filters read.
+        /// How far into the raw record the filters and the keys read.
         pub reach: u16,
+        /// The end of the fixed fields in the kernel's record. A span adds its own after them.
+        pub kernel_size: u16,
+        /// Where a span's `duration` is, and its result: `ret` or `retval`. Else 0.
+        pub duration_at: u16,
+        pub result_at: u16,
+        /// Its aggregating rules, in [`RuleTable::aggregators`]. There are at most 16.
+        pub first_aggregator: u16,
+        pub aggregator_count: u16,
+        /// A bit for each of those that has no filter, period or rate.
+        pub unconditional: u16,
+        /// The flags for the stacks that those have in their keys, and that any has.
+        pub unconditional_stacks: u16,
+        pub key_stacks: u16,
     }
 }
 
@@ -204,12 +222,18 @@ impl RecordTemplate {
 
     pub const KERNEL_STACK: u16 = 1 << 0;
     pub const USER_STACK: u16 = 1 << 1;
-    /// A filter reads the task's name.
-    pub const FILTERS_COMM: u16 = 1 << 2;
-    /// A filter reads a field in [`RecordTemplate::user`], so those are fetched before the decision.
+    /// A filter or a key reads one of the fields that every event has.
+    pub const READS_GENERIC: u16 = 1 << 2;
+    /// A filter or a key reads a field in [`RecordTemplate::user`], so those are fetched before the decision.
     pub const FILTERS_USER: u16 = 1 << 3;
     /// The kernel writes a kept sample to perf's mmap ring. The program only decides.
     pub const NATIVE: u16 = 1 << 4;
+    /// A key reads the task's cgroup.
+    pub const READS_CGROUP: u16 = 1 << 5;
+    /// The span of `exit` or `exit_group`.
+    pub const NEVER_RETURNS: u16 = 1 << 6;
+    /// The span of `execve` or `execveat`, whose path is gone by its end.
+    pub const REPLACES_MEMORY: u16 = 1 << 7;
 }
 
 /// All the rules in force at one time.
@@ -220,6 +244,10 @@ pub struct RuleTable {
     pub syscalls: [[u16; MAX_SYSCALLS]; 2],
     /// For each of [`crate::raw::RawTracepoint::EVENTS`]: its slot plus one, or 0.
     pub raw_slots: [u16; 64],
+    /// Likewise by the call's number, for `span:sys_*`.
+    pub syscall_spans: [u16; MAX_SYSCALLS],
+    pub spans: [SpanPairing; MAX_SPAN_TABLES],
+    pub aggregators: [Aggregator; MAX_AGGREGATORS],
     pub templates: [RecordTemplate; MAX_EVENTS],
     pub actions: [RuleAction; MAX_ACTIONS],
     pub tests: [FilterTest; MAX_TESTS],

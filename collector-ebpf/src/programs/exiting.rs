@@ -6,22 +6,21 @@
 use collector_ebpf::scope::{ExitedIds, REAPED};
 
 use crate::maps::{EXITS, entry, volatile};
-use crate::task::{TaskAddress, TaskIds};
+use crate::task::{BtfPointer, TaskAddress, TaskIds};
 
 /// `sched_process_exit`, in the task. One outside our namespace writes an entry too, which replaces
 /// that of an earlier task at its address.
 #[inline(always)]
 pub fn save() -> Option<()> {
     let TaskAddress(task) = TaskAddress::current();
-    let TaskIds { pid, tid } = TaskIds::current().as_we_see_them();
+    let TaskIds { pid, tid } = BtfPointer::current().visible_ids();
     *entry(&EXITS, ExitedIds::index(task))? = ExitedIds::new(task, pid, tid);
     Some(())
 }
 
-/// The ids that the current task had before it was reaped.
+/// The ids that a task had before it was reaped.
 #[inline(always)]
-pub fn saved() -> TaskIds {
-    let TaskAddress(task) = TaskAddress::current();
+pub fn saved(TaskAddress(task): TaskAddress) -> TaskIds {
     let (pid, tid) = entry(&EXITS, ExitedIds::index(task))
         .map_or((REAPED, REAPED), |saved| volatile(saved).ids_of(task));
     TaskIds { pid, tid }

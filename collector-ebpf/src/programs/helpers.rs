@@ -129,13 +129,30 @@ pub fn increment<const ATOMIC: bool>(counter: &mut u64) -> u64 {
     old + 1
 }
 
-/// Sets `flag` atomically, and says whether it was clear.
+/// Sets `word` atomically, and returns what it held.
 #[inline(always)]
-pub fn claim(flag: &mut u64) -> bool {
-    let mut old = 1u64;
+pub fn swap(word: &mut u64, mut value: u64) -> u64 {
     // SAFETY: the reference is valid and aligned.
-    unsafe { asm!("{0} = xchg_64({1} + 0, {0})", inout(reg) old, in(reg) flag) };
-    old == 0
+    unsafe { asm!("{0} = xchg_64({1} + 0, {0})", inout(reg) value, in(reg) word) };
+    value
+}
+
+/// Sets `word` atomically if it holds `old`, and says whether it did.
+#[inline(always)]
+pub fn compare_and_swap(word: &mut u64, old: u64, new: u64) -> bool {
+    let held: u64;
+    // SAFETY: the reference is valid and aligned.
+    unsafe {
+        asm!("r0 = cmpxchg_64({0} + 0, r0, {1})", in(reg) word, in(reg) new, inout("r0") old => held)
+    };
+    held == old
+}
+
+/// Copies between two places in maps, which do not overlap.
+#[inline(always)]
+pub fn copy(target: *mut u8, source: *const u8, size: usize) {
+    // SAFETY: the verifier checks the target's bounds, and the helper the source.
+    unsafe { helper::bpf_probe_read_kernel(target.cast(), size as u32, source.cast()) };
 }
 
 /// Calls `iteration` up to `limit` times, until it returns true. The verifier checks one iteration, not all.

@@ -1,37 +1,53 @@
 //! The steps that every source of hits shares: take a scratch buffer, decide, count.
 
-use collector_ebpf::decide::Limiter;
 use collector_ebpf::raw::RawTracepoint;
-use collector_ebpf::record::{CPU, RAW};
-use collector_ebpf::segment::paged;
+use collector_ebpf::record::{CAPTURED_STACKS, CGROUP, COMM, CPU, PID, RAW, TID};
+use collector_ebpf::segment::{SegmentAddress, paged};
+use collector_ebpf::span::SAVED_STACK_SIZE;
 use collector_ebpf::state::{
     CLASSIC_LEVEL, CpuState, HitCounts, LEVELS, ScratchBuffer, UPROBE_LEVELS,
 };
 use collector_ebpf::table::{
-    EventSlot, FilterJump, FilterTest, MAX_ACTIONS, MAX_EVENTS, RecordTemplate, RuleAction,
-    RuleTable,
+    EventSlot, FilterJump, MAX_EVENTS, RecordTemplate, RuleAction, RuleTable,
 };
 
-use crate::helpers::{self, barrier, increment, now_ns, repeat};
-use crate::maps::{CONTROL, CPUS, TABLES, allocated, entry, volatile};
-use crate::staged::{StagedRecord, below};
-use crate::task::TaskIds;
+use crate::filter::{self, Verdict};
+use crate::helpers::{self, Context, barrier, copy, increment};
+use crate::maps::{CONTROL, CPUS, TABLES, allocated, entry, setting, volatile};
+use crate::staged::{CALLCHAIN_LIMIT, StagedRecord, below};
+use crate::task::{BtfPointer, TaskIds};
 
 /// Stands for whichever of the uprobes' levels is free.
 pub const UPROBE_LEVEL: usize = UPROBE_LEVELS.start;
 
-/// The most iterations that `bpf_loop` allows.
-const MAX_STEPS: u32 = 1 << 23;
-/// Enough for a search among 256 ranges of a field.
-const QUICK_TESTS: usize = 8;
-
-/// What a sample holds besides its task, time and stacks.
-#[derive(Clone, Copy)]
+/// What a sample holds besides its task and stacks.
+#[derive(Clone, Copy, Default)]
 pub struct SampleFields {
     pub ip: u64,
     pub period: u64,
     /// The length of the raw record, or 0 if there is none.
     pub raw: usize,
+    /// 0 for now.
+    pub time_ns: u64,
+}
+
+/// A program that has marked the nesting level `LEVEL` of its CPU as busy. Until it ends, the
+/// collector leaves its table alone.
+pub struct Running<const LEVEL: usize> {
+    pub table: &'static RuleTable,
+    pub cpu: u32,
+    level: usize,
+    state: *mut CpuState,
+}
+
+/// Where a hit's call chain comes from.
+#[derive(Clone, Copy)]
+pub enum StackSource {
+    /// The current task's stacks. A function's caller is given at its return, where the frame
+    /// pointers lack it, and is else 0.
+    Current { caller: u64 },
+    /// What a span's beginning saved, if anything.
+    Saved(SegmentAddress),
 }
 
 /// A hit in scope, of an event that is on, whose program runs at the nesting level `LEVEL`.
@@ -40,54 +56,70 @@ pub struct Hit<const LEVEL: usize> {
     pub staged: StagedRecord,
     pub slot: EventSlot,
     pub ids: TaskIds,
+    /// Whether its task is not the current one, and its name and cgroup are staged already.
+    pub has_other_owner: bool,
+    pub stack: StackSource,
     pub cpu: u32,
-    table: &'static RuleTable,
+    pub level: usize,
+    pub table: &'static RuleTable,
     pub state: &'static mut CpuState,
-    scratch: &'static mut ScratchBuffer,
+    pub scratch: &'static mut ScratchBuffer,
 }
 
-/// Runs `body` on the hit, if its CPU is in scope and `slot` finds an event that is on.
+/// Runs `body` on a hit of the current task, if its CPU is in scope and `slot` finds an event
+/// that is on.
 #[inline(always)]
 pub fn handle<const LEVEL: usize, T>(
-    ids: TaskIds,
-    slot: impl FnOnce(&RuleTable) -> Option<EventSlot>,
+    task: BtfPointer,
+    slot: impl Fn(&RuleTable) -> Option<EventSlot> + Copy,
     body: impl FnOnce(&mut Hit<LEVEL>) -> Option<T>,
+) -> Option<T> {
+    run(
+        slot,
+        #[inline(always)]
+        |running| {
+            if running.is_left_out() {
+                return None;
+            }
+            let mut hit = running.hit(slot(running.table)?)?;
+            hit.ids = task.visible_ids();
+            body(&mut hit)
+        },
+    )
+}
+
+/// Runs `body` at the level `LEVEL`. If that is taken, a hit of the event that `slot` finds is lost.
+#[inline(always)]
+pub fn run<const LEVEL: usize, T>(
+    slot: impl FnOnce(&RuleTable) -> Option<EventSlot>,
+    body: impl FnOnce(&Running<LEVEL>) -> Option<T>,
 ) -> Option<T> {
     let cpu = helpers::cpu();
     let state = entry(&CPUS, cpu)?;
-    if state.left_out != 0 {
-        return None;
-    }
     let Some(level) = claim_level::<LEVEL>(state) else {
-        let (slot, _) = template(published()?, slot)?;
-        lose(state, slot);
+        let table = published()?;
+        let slot = slot(table)?;
+        if state.left_out == 0 && template(table, slot).is_some() {
+            lose(state, slot);
+        }
         return None;
     };
-    let busy = &raw mut state.busy[level];
+    let state = &raw mut *state;
     barrier();
     let result = published().and_then(
         #[inline(always)]
         |table| {
-            let (slot, template) = template(table, slot)?;
-            let Some(scratch) = allocated(state.scratch[level]) else {
-                lose(state, slot);
-                return None;
-            };
-            body(&mut Hit {
-                template,
-                staged: StagedRecord::of(scratch),
-                slot,
-                ids: ids.as_we_see_them(),
-                cpu,
+            body(&Running {
                 table,
+                cpu,
+                level,
                 state,
-                scratch,
             })
         },
     );
     barrier();
     // SAFETY: the level is still ours.
-    unsafe { busy.write_volatile(0) };
+    unsafe { (&raw mut (*state).busy[level]).write_volatile(0) };
     result
 }
 
@@ -95,9 +127,13 @@ pub fn handle<const LEVEL: usize, T>(
 #[inline(always)]
 fn claim_level<const LEVEL: usize>(state: &mut CpuState) -> Option<usize> {
     if LEVEL == UPROBE_LEVEL {
-        let mut levels = UPROBE_LEVELS;
-        let level = levels.find(|&level| helpers::claim(&mut state.busy[level]))?;
-        return Some(below(level, LEVELS));
+        for level in UPROBE_LEVELS {
+            if helpers::swap(&mut state.busy[level], 1) == 0 {
+                // The verifier would check all that follows once for each level that it knew.
+                return Some(below(level ^ volatile(&state.zero) as usize, LEVELS));
+            }
+        }
+        return None;
     }
     if state.busy[LEVEL] != 0 {
         return None;
@@ -111,14 +147,11 @@ fn published() -> Option<&'static RuleTable> {
     entry(&TABLES, volatile(&entry(&CONTROL, 0)?.generation)).map(|table| &*table)
 }
 
+/// The template of an event that is on.
 #[inline(always)]
-fn template(
-    table: &'static RuleTable,
-    slot: impl FnOnce(&RuleTable) -> Option<EventSlot>,
-) -> Option<(EventSlot, &'static RecordTemplate)> {
-    let slot = slot(table)?;
+pub fn template(table: &'static RuleTable, slot: EventSlot) -> Option<&'static RecordTemplate> {
     let template = &table.templates[below(slot.0.into(), MAX_EVENTS)];
-    (template.start != FilterJump::OFF).then_some((slot, template))
+    (template.start != FilterJump::OFF).then_some(template)
 }
 
 #[inline(always)]
@@ -131,6 +164,68 @@ fn lose(state: &mut CpuState, slot: EventSlot) -> Option<()> {
     increment::<true>(&mut hit_counts(state, slot)?.lost);
     increment::<true>(&mut state.losses);
     Some(())
+}
+
+/// Adds one to a counter of an event. An event's hits all come at one level, so only uprobes can
+/// race for it.
+#[inline(always)]
+pub fn increment_at<const LEVEL: usize>(counter: &mut u64) -> u64 {
+    match LEVEL {
+        UPROBE_LEVEL => increment::<true>(counter),
+        _ => increment::<false>(counter),
+    }
+}
+
+impl<const LEVEL: usize> Running<LEVEL> {
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the state is in the kernel's map")]
+    fn state(&self) -> &'static mut CpuState {
+        // SAFETY: it is an entry of a map, which outlives the program.
+        unsafe { &mut *self.state }
+    }
+
+    /// Whether `-C` leaves this CPU out.
+    #[inline(always)]
+    pub fn is_left_out(&self) -> bool {
+        self.state().left_out != 0
+    }
+
+    #[inline(always)]
+    pub fn scratch(&self) -> Option<&'static mut ScratchBuffer> {
+        let level = if LEVEL == UPROBE_LEVEL { self.level } else { LEVEL };
+        allocated(self.state().scratch[level % LEVELS])
+    }
+
+    /// A hit of the event in `slot`, if that is on. Its task is left to the caller.
+    #[inline(always)]
+    pub fn hit(&self, slot: EventSlot) -> Option<Hit<LEVEL>> {
+        let template = template(self.table, slot)?;
+        let Some(scratch) = self.scratch() else {
+            lose(self.state(), slot);
+            return None;
+        };
+        Some(Hit {
+            template,
+            staged: StagedRecord::of(scratch),
+            slot,
+            ids: TaskIds { pid: 0, tid: 0 },
+            has_other_owner: false,
+            stack: StackSource::Current { caller: 0 },
+            cpu: self.cpu,
+            level: self.level,
+            table: self.table,
+            state: self.state(),
+            scratch,
+        })
+    }
+
+    /// Counts a beginning that will have no end, or an end that had no beginning.
+    #[inline(always)]
+    pub fn count_unpaired(&self, slot: EventSlot) -> Option<()> {
+        template(self.table, slot)?;
+        increment::<true>(&mut hit_counts(self.state(), slot)?.unpaired);
+        Some(())
+    }
 }
 
 impl<const LEVEL: usize> Hit<LEVEL> {
@@ -146,66 +241,70 @@ impl<const LEVEL: usize> Hit<LEVEL> {
         self.staged.set(RAW, common);
     }
 
-    /// Runs the filters, the period and the rate on the staged record. A hit that they reject is
-    /// counted, and gives `None`.
+    /// Stages the fields that every event has, for filters and keys.
     #[inline(always)]
-    pub fn decide(&mut self) -> Option<&'static RuleAction> {
-        let mut next = self.template.start;
-        if next.is_test() {
-            next = self.filter(next);
-            if next.is_test() {
-                self.lose();
-                return None;
-            }
-        }
-        if next == FilterJump::REJECT {
-            self.count(|hit_counts| &mut hit_counts.filtered);
-            return None;
-        }
-        let action = &self.table.actions[below(next.action_index(), MAX_ACTIONS)];
-        if action.owner != 0 {
-            let address = paged::<Limiter, _>(&self.state.limiters, action.limiter.into());
-            let limiter: &mut Limiter = allocated(address)?;
-            if !limiter.admits(action, now_ns, Self::increment) {
-                self.count(|hit_counts| &mut hit_counts.filtered);
-                return None;
-            }
-        }
-        Some(action)
-    }
-
-    /// Follows the tests from `start`. It ends at a test only if the steps ran out.
-    #[inline(always)]
-    fn filter(&mut self, mut start: FilterJump) -> FilterJump {
-        let (table, staged) = (self.table, self.staged);
+    pub fn put_generic_fields(&self) {
+        let staged = self.staged;
         staged.set(CPU, self.cpu);
-        // Most filters are settled by a few comparisons, which need not pay for the loop's calls.
-        for _ in 0..QUICK_TESTS {
-            let test = &table.tests[start.test_index()];
-            if test.kind != FilterTest::NUMBER {
-                break;
-            }
-            start = test.compare(&staged);
-            if !start.is_test() {
-                return start;
+        staged.set(PID, self.ids.pid);
+        staged.set(TID, self.ids.tid);
+        if !self.has_other_owner {
+            let task = BtfPointer::current();
+            let [first, second] = task.comm();
+            staged.set(COMM, first);
+            staged.set(COMM + 8, second);
+            if self.template.flags & RecordTemplate::READS_CGROUP != 0 {
+                staged.set(CGROUP, task.cgroup_id());
             }
         }
-        if self.template.flags & RecordTemplate::FILTERS_COMM != 0 {
-            staged.put_comm();
-        }
-        let filter_state = &mut self.scratch.filter_state;
-        filter_state.begin(start);
-        repeat(MAX_STEPS, move |_| {
-            filter_state.step(table, &staged);
-            !filter_state.at.is_test()
-        });
-        self.scratch.filter_state.at
     }
 
-    /// Counts a sample that the kernel is about to write to perf's own ring.
+    /// Runs the aggregating rules and then the recording ones on the staged record. A hit that is
+    /// not to be recorded is counted, and gives `None`.
+    #[inline(always)]
+    pub fn decide(&mut self, context: Context) -> Option<&'static RuleAction> {
+        if self.template.flags & RecordTemplate::READS_GENERIC != 0 {
+            self.put_generic_fields();
+        }
+        // Through map memory, so that the verifier checks what follows only once.
+        self.scratch.aggregation.passed = 0;
+        if setting!(aggregates) != 0 && self.template.aggregator_count != 0 {
+            self.aggregate(context);
+        }
+        match filter::run::<LEVEL>(self.table, self.state, self.scratch, self.template.start) {
+            Verdict::Keep(action) => return Some(action),
+            Verdict::Undecided => self.lose(),
+            Verdict::Reject if volatile(&self.scratch.aggregation.passed) != 0 => {
+                self.count(|counts| &mut counts.aggregated);
+            }
+            Verdict::Reject => self.count(|counts| &mut counts.filtered),
+        }
+        None
+    }
+
+    /// Stages the hit's `PERF_SAMPLE_CALLCHAIN`, and returns its offset and size.
+    #[inline(always)]
+    pub fn callchain(&self, context: Context, stacks: u16) -> (usize, usize) {
+        match self.stack {
+            StackSource::Current { caller } => {
+                (self.staged).put_callchain(context, stacks, Self::IS_RAW, caller)
+            }
+            StackSource::Saved(address) => {
+                self.staged.set(CAPTURED_STACKS, 0u64);
+                let mut size = 8;
+                if let Some(saved) = allocated::<[u64; SAVED_STACK_SIZE / 8]>(address) {
+                    size = below(8 + saved[0] as usize * 8, CALLCHAIN_LIMIT);
+                    copy(self.staged.at(CAPTURED_STACKS), saved.as_ptr().cast(), size);
+                }
+                (CAPTURED_STACKS, size)
+            }
+        }
+    }
+
+    /// Counts a sample that the kernel is about to write to perf's mmap ring.
     #[inline(always)]
     pub fn leave_to_kernel(&mut self, action: &RuleAction) {
-        self.count(|hit_counts| &mut hit_counts.sent);
+        self.count(|counts| &mut counts.sent);
         self.trigger(action);
     }
 
@@ -224,17 +323,8 @@ impl<const LEVEL: usize> Hit<LEVEL> {
 
     #[inline(always)]
     pub fn count(&self, counter: impl FnOnce(&mut HitCounts) -> &mut u64) {
-        if let Some(hit_counts) = hit_counts(self.state, self.slot) {
-            Self::increment(counter(hit_counts));
-        }
-    }
-
-    /// An event's hits all come at one level, so only uprobes can race for its counters.
-    #[inline(always)]
-    fn increment(counter: &mut u64) -> u64 {
-        match LEVEL {
-            UPROBE_LEVEL => increment::<true>(counter),
-            _ => increment::<false>(counter),
+        if let Some(counts) = hit_counts(self.state, self.slot) {
+            increment_at::<LEVEL>(counter(counts));
         }
     }
 }

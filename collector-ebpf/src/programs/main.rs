@@ -7,15 +7,20 @@
 #![no_main]
 #![feature(asm_experimental_arch)]
 
+mod aggregate;
 mod exiting;
+mod filter;
+mod hash_table;
 mod helpers;
 mod hit;
+mod key;
 mod maps;
 mod probes;
 mod raw;
 mod sampling;
 mod scope;
 mod send;
+mod spans;
 mod staged;
 mod syscalls;
 mod task;
@@ -24,6 +29,7 @@ mod tracepoints;
 use collector_ebpf::state::CLASSIC_LEVEL;
 use helpers::Context;
 use hit::UPROBE_LEVEL;
+use spans::{block_io, pairs, scheduler};
 
 macro_rules! programs {
     ($($section:literal $name:ident($context:pat) $body:block)*) => {$(
@@ -39,7 +45,7 @@ programs! {
     "tracepoint" tracepoint_24(context) { tracepoints::of_one_task::<24>(context); 1 }
     "tracepoint" tracepoint_32(context) { tracepoints::of_one_task::<32>(context); 1 }
     "tracepoint" tracepoint_64(context) { tracepoints::of_one_task::<64>(context); 1 }
-    "tracepoint" scheduler(context) { tracepoints::of_several_tasks(context); 1 }
+    "tracepoint" several_tasks(context) { tracepoints::of_several_tasks(context); 1 }
     "tracepoint" context_switch(context) { tracepoints::of_a_switch(context); 1 }
     "tracepoint" syscall_enter(context) { syscalls::of_record::<0, 64>(context); 1 }
     "tracepoint" syscall_exit(context) { syscalls::of_record::<1, 24>(context); 1 }
@@ -50,6 +56,20 @@ programs! {
     "tp_btf" raw_sched_switch(context) { raw::sched_switch(context); 0 }
     "tp_btf" raw_sched_waking(context) { raw::wakeup::<{ raw::SCHED_WAKING }>(context); 0 }
     "tp_btf" raw_sched_wakeup(context) { raw::wakeup::<{ raw::SCHED_WAKEUP }>(context); 0 }
+    "tp_btf" span_sys_enter(context) { raw::begin_syscall_span(context); 0 }
+    "tp_btf" span_sys_exit(context) { raw::end_syscall_span(context); 0 }
+    "tp_btf" span_sched_switch(context) { scheduler::switch(context); 0 }
+    "tp_btf" span_sched_wakeup(context) { scheduler::wakeup::<{ scheduler::WAKEUP }>(context); 0 }
+    "tp_btf" span_sched_wakeup_new(context) { scheduler::wakeup::<{ scheduler::WAKEUP_NEW }>(context); 0 }
+    "tp_btf" span_block_getrq(context) { block_io::get_request(context); 0 }
+    "tp_btf" span_block_rq_issue(context) { block_io::issue(context); 0 }
+    "tp_btf" span_block_rq_complete(context) { block_io::complete(context); 0 }
+    "tracepoint" span_syscall_enter(context) { syscalls::begin_span(context); 1 }
+    "tracepoint" span_syscall_exit(context) { syscalls::end_span(context); 1 }
+    "tracepoint" span_begin(context) { pairs::begin_at_tracepoint(context); 1 }
+    "tracepoint" span_end(context) { pairs::end_at_tracepoint(context); 1 }
+    "uprobe.s" span_user_probe(context) { pairs::at_probe::<UPROBE_LEVEL>(context); 0 }
+    "kprobe" span_kernel_probe(context) { pairs::at_probe::<CLASSIC_LEVEL>(context); 0 }
     // These two events are ours alone, and a 0 spares the kernel from building a sample.
     "uprobe.s" user_probe(context) { probes::record::<UPROBE_LEVEL>(context); 0 }
     "kprobe" kernel_probe(context) { probes::record::<CLASSIC_LEVEL>(context); 0 }

@@ -5,7 +5,7 @@ use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
 use collector_ebpf::probe::ArgumentLayout;
 use collector_ebpf::scope::{ExitedIds, MAX_TARGETS, PID_LIMIT};
-use collector_ebpf::segment::{SEGMENT_SIZE, SegmentAddress};
+use collector_ebpf::segment::{MAX_OBJECT, SEGMENT_SIZE, SegmentAddress};
 use collector_ebpf::state::{ControlBlock, CpuState, LoadConstants};
 use collector_ebpf::table::RuleTable;
 use zerocopy::FromBytes;
@@ -52,7 +52,8 @@ pub static LAYOUTS: Array<ArgumentLayout, 1, MMAPABLE> = Array::new();
 #[btf_map]
 pub static CPUS: Array<CpuState, 1, MMAPABLE> = Array::new();
 #[btf_map]
-pub static SEGMENTS: ArrayOfMaps<Array<[u8; SEGMENT_SIZE], 1, MMAPABLE>, 1> = ArrayOfMaps::new();
+pub static SEGMENTS: ArrayOfMaps<Array<[u8; SEGMENT_SIZE + MAX_OBJECT], 1, MMAPABLE>, 1> =
+    ArrayOfMaps::new();
 /// The size of the inner map's template is a multiple of every page size.
 #[btf_map]
 pub static RINGS: ArrayOfMaps<RingBuf<u8, 65536>, 1> = ArrayOfMaps::new();
@@ -75,7 +76,7 @@ pub fn allocated<T: FromBytes>(address: SegmentAddress) -> Option<&'static mut T
     let segment = SEGMENTS.get_value_ptr_mut(address.segment(), &0)?;
     // The verifier must see that it is aligned.
     let offset = opaque(address.0.into()) as usize & (SEGMENT_SIZE - 8);
-    // SAFETY: it is within the segment, any bytes are a `T`, and it is this CPU's alone.
-    (offset <= SEGMENT_SIZE - size_of::<T>())
+    // SAFETY: it is within the segment, any bytes are a `T`, and programs that share it use atomics.
+    (size_of::<T>() <= MAX_OBJECT || offset <= SEGMENT_SIZE - size_of::<T>())
         .then(|| unsafe { &mut *segment.byte_add(offset).cast() })
 }

@@ -4,13 +4,14 @@ use collector_ebpf::probe::{
     ArgumentLayout, FIRST_ARGUMENT_OFFSET, IP_OFFSET, MAX_OPERANDS, ProbeCookie, ProbeOperand,
 };
 use collector_ebpf::record::{MAX_STRING, RAW, RAW_LIMIT};
+use collector_ebpf::table::{EventSlot, RecordTemplate};
 
 use crate::helpers::{ARM64_IP, Context, X86_IP, opaque, read_kernel, read_user_sleeping, repeat};
 use crate::hit::{self, SampleFields, UPROBE_LEVEL};
 use crate::maps::{LAYOUTS, entry, setting};
 use crate::scope;
 use crate::staged::{AddressSpace, StagedRecord, below};
-use crate::task::TaskIds;
+use crate::task::BtfPointer;
 
 /// The power of two above [`MAX_OPERANDS`].
 const PLACES: usize = 16;
@@ -19,46 +20,86 @@ const LAST_STRING_START: usize = RAW_LIMIT - 2 * MAX_STRING;
 /// A string's pages are faulted in for this far.
 const PREFAULT: u64 = 255;
 
-/// A uprobe's program may sleep, and may be preempted.
+/// The values at a probe's site. Reading them may sleep in a uprobe's program, so it comes before a
+/// nesting level is claimed, and a change of rules never waits for it.
+pub struct ProbeArguments {
+    pub slot: EventSlot,
+    pub values: [u64; MAX_OPERANDS],
+    layout: &'static ArgumentLayout,
+}
+
+impl ProbeArguments {
+    #[inline(always)]
+    pub fn read<const LEVEL: usize>(context: Context) -> Option<Self> {
+        let cookie = ProbeCookie(context.cookie());
+        let layout: &ArgumentLayout = entry(&LAYOUTS, cookie.layout().into())?;
+        // Plain zeroes would become a call to `memset`, which sets one byte at a time.
+        let mut values = [opaque(0); MAX_OPERANDS];
+        // A plain loop, with a choice of register in each iteration, is too much for the verifier of 6.1.
+        let places = &mut values;
+        repeat(layout.count, move |index| {
+            let index = below(index as usize, PLACES);
+            if let Some((place, operand)) = places.get_mut(index).zip(layout.operands.get(index)) {
+                *place = evaluate::<LEVEL>(context, operand);
+            }
+            false
+        });
+        Some(Self {
+            slot: cookie.slot(),
+            values,
+            layout,
+        })
+    }
+
+    /// Stages the record but for its common fields. Returns its length, and the site's address.
+    #[inline(always)]
+    pub fn stage<const LEVEL: usize>(
+        &self,
+        context: Context,
+        template: &RecordTemplate,
+        staged: StagedRecord,
+    ) -> (usize, u64) {
+        let ip = match setting!(arm64) {
+            0 => context.word::<X86_IP>(),
+            _ => context.word::<ARM64_IP>(),
+        };
+        staged.set(RAW + IP_OFFSET, ip);
+        for index in 0..MAX_OPERANDS {
+            staged.set(RAW + FIRST_ARGUMENT_OFFSET + index * 8, self.values[index]);
+        }
+        // A span's own fields follow the arguments.
+        let fixed =
+            (FIRST_ARGUMENT_OFFSET + self.layout.count as usize * 8).max(template.size.into());
+        (put_strings::<LEVEL>(self.layout, staged, fixed), ip)
+    }
+}
+
 #[inline(always)]
 pub fn record<const LEVEL: usize>(context: Context) -> Option<()> {
-    let ids = TaskIds::current();
-    if !scope::in_scope(ids) {
+    if !scope::in_scope(BtfPointer::current().ids()) {
         return None;
     }
-    let cookie = ProbeCookie(context.cookie());
-    let layout: &ArgumentLayout = entry(&LAYOUTS, cookie.layout().into())?;
-    // Whatever can sleep comes before a nesting level is claimed, so a change of rules never waits for it.
-    // Plain zeroes would become a call to `memset`, which sets one byte at a time.
-    let mut values = [opaque(0); MAX_OPERANDS];
-    // A plain loop, with a choice of register in each iteration, is too much for the verifier of 6.1.
-    let places = &mut values;
-    repeat(layout.count, move |index| {
-        let index = below(index as usize, PLACES);
-        if let Some((place, operand)) = places.get_mut(index).zip(layout.operands.get(index)) {
-            *place = evaluate::<LEVEL>(context, operand);
-        }
-        false
-    });
+    let arguments = ProbeArguments::read::<LEVEL>(context)?;
+    let slot = arguments.slot;
     hit::handle::<LEVEL, _>(
-        ids,
-        |_| Some(cookie.slot()),
+        BtfPointer::current(),
+        |_| Some(slot),
         #[inline(always)]
         |hit| {
-            let staged = hit.staged;
-            let ip = match setting!(arm64) {
-                0 => context.word::<X86_IP>(),
-                _ => context.word::<ARM64_IP>(),
-            };
             hit.put_common();
-            staged.set(RAW + IP_OFFSET, ip);
-            for (index, value) in values.into_iter().enumerate() {
-                staged.set(RAW + FIRST_ARGUMENT_OFFSET + index * 8, value);
-            }
-            let raw = put_strings::<LEVEL>(layout, staged);
-            let action = hit.decide()?;
+            let (raw, ip) = arguments.stage::<LEVEL>(context, hit.template, hit.staged);
+            let action = hit.decide(context)?;
             let period = action.period;
-            hit.send(context, action, SampleFields { ip, period, raw })
+            hit.send(
+                context,
+                action,
+                SampleFields {
+                    ip,
+                    period,
+                    raw,
+                    time_ns: 0,
+                },
+            )
         },
     )
 }
@@ -107,15 +148,19 @@ fn register(context: Context, offset: u16) -> u64 {
 
 /// Replaces the address in each string's field by the string, and returns the record's length.
 #[inline(always)]
-fn put_strings<const LEVEL: usize>(layout: &ArgumentLayout, staged: StagedRecord) -> usize {
+fn put_strings<const LEVEL: usize>(
+    layout: &ArgumentLayout,
+    staged: StagedRecord,
+    fixed: usize,
+) -> usize {
     // The length so far is kept in the raw size's field. The verifier does not track map memory,
     // so it need not check each iteration with another length.
     const END: usize = RAW - 4;
     let count = layout.count as usize;
     if layout.strings == 0 {
-        return FIRST_ARGUMENT_OFFSET + count * 8;
+        return fixed;
     }
-    staged.set(END, (FIRST_ARGUMENT_OFFSET + count * 8) as u32);
+    staged.set(END, fixed as u32);
     repeat(count as u32, move |index| {
         let index = below(index as usize, PLACES);
         let Some(operand) = layout.operands.get(index) else {

@@ -9,8 +9,8 @@ use crate::helpers::Context;
 use crate::hit::{self, SampleFields};
 use crate::maps::{CONTROL, entry, setting, volatile};
 use crate::staged::StagedRecord;
-use crate::task::{BtfPointer, TaskIds};
-use crate::{scope, syscalls};
+use crate::task::BtfPointer;
+use crate::{scope, spans, syscalls};
 
 const SYS_ENTER: usize = RawTracepoint::SysEnter.level();
 const SYS_EXIT: usize = RawTracepoint::SysExit.level();
@@ -89,13 +89,43 @@ pub fn syscall_exit(context: Context) -> Option<()> {
     )
 }
 
+/// `sys_enter(regs, id)`, for `span:sys_*`.
+#[inline(always)]
+pub fn begin_syscall_span(context: Context) -> Option<()> {
+    let caller = syscalls::caller_in_scope()?;
+    let (registers, number) = (Registers::of(context), context.word::<8>());
+    spans::syscalls::enter::<{ RawTracepoint::SpanSysEnter.level() }>(
+        (caller, number),
+        || registers.0.ip(),
+        #[inline(always)]
+        |staged| {
+            staged.set(RAW + 8, number);
+            registers.stage_arguments(staged, Registers::X86_ARGUMENTS);
+        },
+    )
+}
+
+/// `sys_exit(regs, ret)`, for `span:sys_*`.
+#[inline(always)]
+pub fn end_syscall_span(context: Context) -> Option<()> {
+    let call = (
+        syscalls::caller_in_scope()?,
+        Registers::of(context).number(),
+    );
+    spans::syscalls::exit::<{ RawTracepoint::SpanSysExit.level() }>(
+        context,
+        call,
+        context.word::<8>(),
+    )
+}
+
 /// `sys_enter(regs, id)`.
 #[inline(always)]
 pub fn sys_enter(context: Context) -> Option<()> {
     let caller = syscalls::caller_in_scope()?;
     record::<SYS_ENTER>(
         context,
-        caller.ids(),
+        caller,
         #[inline(always)]
         |staged| {
             staged.set(RAW + 8, context.word::<8>());
@@ -113,7 +143,7 @@ pub fn sys_enter(context: Context) -> Option<()> {
 pub fn sys_exit(context: Context) -> Option<()> {
     record::<SYS_EXIT>(
         context,
-        syscalls::caller_in_scope()?.ids(),
+        syscalls::caller_in_scope()?,
         #[inline(always)]
         |staged| {
             staged.set(RAW + 8, Registers::of(context).number());
@@ -132,7 +162,7 @@ pub fn sched_switch(context: Context) -> Option<()> {
     }
     record::<SCHED_SWITCH>(
         context,
-        prev.ids(),
+        prev,
         #[inline(always)]
         |staged| {
             let (preempted, state) = (context.word::<0>() as u8 != 0, context.word::<24>() as u32);
@@ -150,13 +180,13 @@ pub fn sched_switch(context: Context) -> Option<()> {
 /// `sched_waking(task)` and `sched_wakeup(task)`, in whichever task or interrupt wakes it.
 #[inline(always)]
 pub fn wakeup<const LEVEL: usize>(context: Context) -> Option<()> {
-    let (ids, woken) = (TaskIds::current(), BtfPointer::argument::<0>(context));
-    if !scope::any_in_scope(ids, OtherTasks::USUAL_WAKEUP, |_| woken.tid()) {
+    let (waker, woken) = (BtfPointer::current(), BtfPointer::argument::<0>(context));
+    if !scope::any_in_scope(waker.ids(), OtherTasks::USUAL_WAKEUP, |_| woken.tid()) {
         return None;
     }
     record::<LEVEL>(
         context,
-        ids,
+        waker,
         #[inline(always)]
         |staged| {
             stage_task(staged, 8, woken);
@@ -168,10 +198,10 @@ pub fn wakeup<const LEVEL: usize>(context: Context) -> Option<()> {
 /// Puts a task's `comm`, `pid` and `prio` at `offset` of the raw record.
 #[inline(always)]
 fn stage_task(staged: StagedRecord, offset: usize, task: BtfPointer) {
-    let comm = setting!(offsets.task_comm);
+    let [first, second] = task.comm();
     let prio: u32 = task.load(setting!(offsets.task_prio));
-    staged.set::<u64>(RAW + offset, task.load(comm));
-    staged.set::<u64>(RAW + offset + 8, task.load(comm + 8));
+    staged.set(RAW + offset, first);
+    staged.set(RAW + offset + 8, second);
     staged.set(
         RAW + offset + 16,
         u64::from(prio) << 32 | u64::from(task.tid()),
@@ -182,18 +212,18 @@ fn stage_task(staged: StagedRecord, offset: usize, task: BtfPointer) {
 #[inline(always)]
 fn record<const LEVEL: usize>(
     context: Context,
-    ids: TaskIds,
+    task: BtfPointer,
     stage: impl FnOnce(StagedRecord),
 ) -> Option<()> {
     let index = const { LEVEL - SYS_ENTER };
     hit::handle::<LEVEL, _>(
-        ids,
+        task,
         |table| table.raw_slots[index].checked_sub(1).map(EventSlot),
         #[inline(always)]
         |hit| {
             hit.put_common();
             stage(hit.staged);
-            let action = hit.decide()?;
+            let action = hit.decide(context)?;
             // The program gets no registers, and walking the stack for each hit would double its
             // cost. So the first hit's call site serves, except where the kernel has several.
             let caller = &mut entry(&CONTROL, 0)?.raw_callers[index];
@@ -206,6 +236,7 @@ fn record<const LEVEL: usize>(
                 ip,
                 period: action.period,
                 raw: const { RawTracepoint::EVENTS[LEVEL - SYS_ENTER].size() },
+                time_ns: 0,
             };
             hit.send(context, action, sample)
         },

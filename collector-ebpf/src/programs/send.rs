@@ -20,6 +20,17 @@ const HEAD: usize = size_of::<SampleHead>();
 /// A raw record that takes at most this much with its size field is built in the ring.
 const IN_PLACE: usize = 72;
 
+impl SampleFields {
+    #[inline(always)]
+    fn time(&self) -> u64 {
+        if self.time_ns == 0 {
+            now_ns()
+        } else {
+            self.time_ns
+        }
+    }
+}
+
 impl<const LEVEL: usize> Hit<LEVEL> {
     /// Writes the sample, with the staged raw record, to the action's ring, and counts it.
     #[inline(always)]
@@ -74,7 +85,7 @@ impl<const LEVEL: usize> Hit<LEVEL> {
                 // A hit in user space has no kernel stack.
                 stacks &= !RecordTemplate::KERNEL_STACK;
             }
-            (start, size) = staged.put_callchain(context, stacks, Self::IS_RAW);
+            (start, size) = self.callchain(context, stacks);
             if Self::IS_RAW_EVENT && size > 16 && staged.get::<u64>(start + 8) == CONTEXT_KERNEL {
                 sample.ip = staged.get(start + 16);
             }
@@ -84,7 +95,7 @@ impl<const LEVEL: usize> Hit<LEVEL> {
         }
         let start = below(start - HEAD, RAW_SIZE);
         let size = below(HEAD + size + padded, RAW_LIMIT);
-        self.put_head(staged.from(start), &sample, size, now_ns());
+        self.put_head(staged.from(start), &sample, size, sample.time());
         let wakeup = wakeup_flag(&mut self.state.rings[channel], size);
         // SAFETY: the verifier checks the map's type and the bounds.
         unsafe { helper::bpf_ringbuf_output(ring, staged.at(start), size as u64, wakeup) == 0 }
@@ -99,7 +110,7 @@ impl<const LEVEL: usize> Hit<LEVEL> {
         sample: &SampleFields,
         padded: usize,
     ) -> bool {
-        let time_ns = now_ns();
+        let time_ns = sample.time();
         // The verifier must know the size of a reservation, so it gets a path for each.
         let padded = match padded {
             IN_PLACE => constant::<IN_PLACE>(),

@@ -3,8 +3,8 @@
 use aya_ebpf::helpers::generated as helper;
 use collector_ebpf::decide::RecordFields;
 use collector_ebpf::record::{
-    CAPTURED_STACKS, COMM, COMM_SIZE, CONTEXT_KERNEL, CONTEXT_USER, MAX_FRAMES, MAX_STRING, RAW,
-    RAW_LIMIT, RAW_SIZE, SPAN,
+    CAPTURED_STACKS, CONTEXT_KERNEL, CONTEXT_USER, MAX_FRAMES, MAX_STRING, RAW, RAW_LIMIT,
+    RAW_SIZE, SPAN,
 };
 use collector_ebpf::state::ScratchBuffer;
 use collector_ebpf::table::RecordTemplate;
@@ -12,7 +12,7 @@ use collector_ebpf::table::RecordTemplate;
 use crate::helpers::{Context, opaque};
 
 /// A power of two above the size of a call chain.
-const CALLCHAIN_LIMIT: usize = 4096;
+pub const CALLCHAIN_LIMIT: usize = 4096;
 const MAX_OWN_FRAMES: usize = 2;
 
 /// Whose memory an address is in.
@@ -137,17 +137,24 @@ impl StagedRecord {
         self.set(RAW + offset, (length << 16 | start) as u32);
     }
 
+    /// Copies the string at `source` of a map to the start of this, in at most `room` bytes.
     #[inline(always)]
-    pub fn put_comm(self) {
-        // SAFETY: the buffer has room for a name there.
-        unsafe { helper::bpf_get_current_comm(self.at(COMM), COMM_SIZE as u32) };
+    pub fn copy_string(self, source: *const u8, room: usize) {
+        // SAFETY: the verifier checks the destination, and the helper the source.
+        unsafe { helper::bpf_probe_read_kernel_str(self.at(0), room as u32, source.cast()) };
     }
 
     /// Captures a `PERF_SAMPLE_CALLCHAIN` with the stacks that `flags` name, and returns its offset
     /// and size. A raw tracepoint's kernel stack starts in our program and `bpf_trace_runN`, whose
-    /// frames are left out.
+    /// frames are left out. `caller`, unless it is 0, goes after the first user frame.
     #[inline(always)]
-    pub fn put_callchain(self, context: Context, flags: u16, is_raw: bool) -> (usize, usize) {
+    pub fn put_callchain(
+        self,
+        context: Context,
+        flags: u16,
+        is_raw: bool,
+        caller: u64,
+    ) -> (usize, usize) {
         const USER: u64 = aya_ebpf::bindings::BPF_F_USER_STACK as u64;
         let (mut start, mut end) = (CAPTURED_STACKS, CAPTURED_STACKS + 8);
         if flags & RecordTemplate::KERNEL_STACK != 0 {
@@ -162,10 +169,15 @@ impl StagedRecord {
         }
         if flags & RecordTemplate::USER_STACK != 0 {
             let marker = below(end, CALLCHAIN_LIMIT);
-            let size = self.capture(context, marker + 8, MAX_FRAMES, USER);
+            let gap = if caller == 0 { 0 } else { 8 };
+            let size = self.capture(context, marker + 8 + gap, MAX_FRAMES - gap / 8, USER);
             if size > 0 {
                 self.set(marker, CONTEXT_USER);
-                end += 8 + size;
+                if caller != 0 {
+                    self.set::<u64>(marker + 8, self.get(marker + 16));
+                    self.set(marker + 16, caller);
+                }
+                end += 8 + gap + size;
             }
         }
         let (start, size) = (

@@ -7,9 +7,9 @@ use collector_ebpf::table::{EventSlot, MAX_SYSCALLS, MAX_USER_FIELDS, RecordTemp
 use crate::helpers::{Context, read_kernel};
 use crate::hit::{self, SampleFields};
 use crate::maps::setting;
-use crate::scope;
 use crate::staged::{AddressSpace, StagedRecord, below};
 use crate::task::BtfPointer;
+use crate::{scope, spans};
 
 /// Where `id` is when the common header has its usual size.
 const USUAL_ID_AT: u32 = 8;
@@ -26,11 +26,7 @@ pub fn caller_in_scope() -> Option<BtfPointer> {
 #[inline(always)]
 pub fn of_record<const SIDE: usize, const LENGTH: usize>(context: Context) -> Option<()> {
     let caller = caller_in_scope()?;
-    let id_at = setting!(syscall_id_at);
-    let number = match id_at {
-        USUAL_ID_AT => context.word::<8>(),
-        _ => read_kernel(context.address() + u64::from(id_at)),
-    };
+    let (id_at, number) = (setting!(syscall_id_at), number(context));
     dispatch::<CLASSIC_LEVEL, SIDE>(
         context,
         (caller, number),
@@ -48,6 +44,41 @@ pub fn of_record<const SIDE: usize, const LENGTH: usize>(context: Context) -> Op
     )
 }
 
+/// Begins a call's span, from the record that the kernel has built for perf.
+#[inline(always)]
+pub fn begin_span(context: Context) -> Option<()> {
+    let caller = caller_in_scope()?;
+    let record = context.address() + u64::from(setting!(syscall_id_at));
+    let (usual, number) = (setting!(syscall_id_at) == USUAL_ID_AT, number(context));
+    spans::syscalls::enter::<CLASSIC_LEVEL>(
+        (caller, number),
+        || caller.user_registers().ip(),
+        #[inline(always)]
+        |staged| match usual {
+            true => staged.load_raw::<64>(context),
+            false => staged.copy_raw(record - 8, 8, 56),
+        },
+    )
+}
+
+#[inline(always)]
+pub fn end_span(context: Context) -> Option<()> {
+    let caller = caller_in_scope()?;
+    let ret = match setting!(syscall_id_at) {
+        USUAL_ID_AT => context.word::<16>(),
+        id_at => read_kernel(context.address() + u64::from(id_at) + 8),
+    };
+    spans::syscalls::exit::<CLASSIC_LEVEL>(context, (caller, number(context)), ret)
+}
+
+#[inline(always)]
+fn number(context: Context) -> u64 {
+    match setting!(syscall_id_at) {
+        USUAL_ID_AT => context.word::<8>(),
+        id_at => read_kernel(context.address() + u64::from(id_at)),
+    }
+}
+
 /// Records a call as the event that its number has. `SIDE` is 0 for an entry and 1 for an exit.
 /// `stage` writes the number, and the arguments or the result.
 #[inline(always)]
@@ -61,7 +92,7 @@ pub fn dispatch<const LEVEL: usize, const SIDE: usize>(
         return None;
     }
     hit::handle::<LEVEL, _>(
-        caller.ids(),
+        caller,
         #[inline(always)]
         |table| {
             let slot = table.syscalls[SIDE][below(number as usize, MAX_SYSCALLS)].checked_sub(1)?;
@@ -79,7 +110,7 @@ pub fn dispatch<const LEVEL: usize, const SIDE: usize>(
             if early {
                 length = fetch_user_fields(template, staged);
             }
-            let action = hit.decide()?;
+            let action = hit.decide(context)?;
             if SIDE == 0 && !early && template.user[0].location != 0 {
                 length = fetch_user_fields(template, staged);
             }
@@ -87,6 +118,7 @@ pub fn dispatch<const LEVEL: usize, const SIDE: usize>(
                 ip: ip(),
                 period: action.period,
                 raw: length,
+                time_ns: 0,
             };
             hit.send(context, action, sample)
         },

@@ -1,13 +1,14 @@
 //! Reads a `task_struct`, by the offsets in the settings.
 
 use aya_ebpf::helpers::generated as helper;
-use collector_ebpf::record::COMM_SIZE;
+use collector_ebpf::record::{COMM_SIZE, HASH};
 use collector_ebpf::scope::{REAPED, mode};
 use collector_ebpf::state::ControlBlock;
 
-use crate::exiting;
 use crate::helpers::{Context, ip_offset, opaque, read_kernel};
 use crate::maps::{CONTROL, entry, setting};
+use crate::staged::StagedRecord;
+use crate::{exiting, key};
 
 /// The size of `struct upid`: a pid, and then its namespace.
 const UPID_SIZE: u64 = 16;
@@ -34,29 +35,6 @@ impl TaskIds {
     #[inline(always)]
     pub fn current() -> Self {
         BtfPointer::current().ids()
-    }
-
-    /// Turns the current task's ids into those of our PID namespace, or zeroes if it is outside.
-    /// Every record gets its ids here.
-    #[inline(always)]
-    pub fn as_we_see_them(self) -> Self {
-        if setting!(scope) & mode::NAMESPACED == 0 {
-            return self;
-        }
-        let Some(control) = entry(&CONTROL, 0) else {
-            return self;
-        };
-        let task = BtfPointer::current();
-        let tid = task.visible_id(setting!(offsets.task_thread_pid), control);
-        // Not the leader's tid: a thread that calls exec can swap that for its own at any time.
-        let pid = match task.follow(setting!(offsets.task_signal)) {
-            Some(signal) => signal.visible_id(setting!(offsets.signal_tgid), control),
-            None => REAPED,
-        };
-        if pid == REAPED || tid == REAPED {
-            return exiting::saved();
-        }
-        Self { pid, tid }
     }
 }
 
@@ -197,6 +175,65 @@ impl BtfPointer {
     #[inline(always)]
     pub fn tid(self) -> u32 {
         self.load(setting!(offsets.task_pid))
+    }
+
+    /// The task's ids in our PID namespace, or zeroes if it is outside. Every record gets its ids here.
+    #[inline(always)]
+    pub fn visible_ids(self) -> TaskIds {
+        if setting!(scope) & mode::NAMESPACED == 0 {
+            return self.ids();
+        }
+        let ids = self.ids_in_namespace();
+        TaskIds {
+            pid: (ids >> 32) as u32,
+            tid: ids as u32,
+        }
+    }
+
+    /// The pid in the upper half, and the tid in the lower.
+    #[inline(never)]
+    fn ids_in_namespace(self) -> u64 {
+        let Some(control) = entry(&CONTROL, 0) else {
+            return 0;
+        };
+        let mut tid = self.visible_id(setting!(offsets.task_thread_pid), control);
+        // Not the leader's tid: a thread that calls exec can swap that for its own at any time.
+        let mut pid = match self.follow(setting!(offsets.task_signal)) {
+            Some(signal) => signal.visible_id(setting!(offsets.signal_tgid), control),
+            None => REAPED,
+        };
+        if pid == REAPED || tid == REAPED {
+            let address = self.0 as u64;
+            // A pointer that has been through a helper is a plain number to the verifier.
+            TaskIds { pid, tid } =
+                exiting::saved(TaskAddress(read_kernel((&raw const address) as u64)));
+        }
+        u64::from(pid) << 32 | u64::from(tid)
+    }
+
+    /// The key of the task's open spans. Its address goes through `staged`, to become a number.
+    #[inline(always)]
+    pub fn key(self, staged: StagedRecord) -> u64 {
+        staged.set(HASH, self.0);
+        key::seed().then(staged.get(HASH)).key()
+    }
+
+    #[inline(always)]
+    pub fn comm(self) -> [u64; 2] {
+        let comm = setting!(offsets.task_comm);
+        [self.load(comm), self.load(comm + 8)]
+    }
+
+    /// The id of the task's version 2 cgroup, or 0 in a kernel without cgroups.
+    #[inline(always)]
+    pub fn cgroup_id(self) -> u64 {
+        if setting!(offsets.task_cgroups) == 0 {
+            return 0;
+        }
+        // A load through a null pointer of this kind gives 0.
+        let set = Self(self.load(setting!(offsets.task_cgroups)));
+        let cgroup = Self(set.load(setting!(offsets.css_set_dfl_cgrp)));
+        Self(cgroup.load(setting!(offsets.cgroup_kn))).load(setting!(offsets.kernfs_node_id))
     }
 
     /// Our namespace's number for the `struct pid` that the field at `offset` points to.

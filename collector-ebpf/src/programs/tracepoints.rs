@@ -1,32 +1,32 @@
 //! Records a tracepoint's hit from the record that the kernel has built for perf.
 
-use collector_ebpf::record::RAW;
+use collector_ebpf::record::{HASH, RAW};
 use collector_ebpf::scope::{OtherTasks, TracepointCookie};
 use collector_ebpf::state::CLASSIC_LEVEL;
 use collector_ebpf::table::{MAX_DYNAMIC_FIELDS, RecordTemplate};
 
 use crate::helpers::{Context, ip_offset, read_kernel};
-use crate::hit::{self, Hit, SampleFields};
+use crate::hit::{self, SampleFields};
 use crate::scope;
 use crate::staged::{StagedRecord, below};
 use crate::syscalls;
-use crate::task::TaskIds;
+use crate::task::BtfPointer;
 
 /// The record is at least `DIRECT` bytes long.
 #[inline(always)]
 pub fn of_one_task<const DIRECT: usize>(context: Context) {
-    let ids = TaskIds::current();
-    if scope::in_scope(ids) {
-        record::<DIRECT>(context, ids, TracepointCookie(context.cookie()));
+    let task = BtfPointer::current();
+    if scope::in_scope(task.ids()) {
+        record::<DIRECT>(context, task, TracepointCookie(context.cookie()));
     }
 }
 
 #[inline(always)]
 pub fn of_several_tasks(context: Context) {
-    let (ids, cookie) = (TaskIds::current(), TracepointCookie(context.cookie()));
+    let (task, cookie) = (BtfPointer::current(), TracepointCookie(context.cookie()));
     let other = |offset| read_kernel(context.address() + u64::from(offset));
-    if scope::any_in_scope(ids, cookie.others(), other) {
-        record::<8>(context, ids, cookie);
+    if scope::any_in_scope(task.ids(), cookie.others(), other) {
+        record::<8>(context, task, cookie);
     }
 }
 
@@ -34,65 +34,68 @@ pub fn of_several_tasks(context: Context) {
 #[inline(always)]
 pub fn of_a_switch(context: Context) {
     const NEXT_PID: usize = OtherTasks::USUAL_SWITCH.offsets[0] as usize;
-    let ids = TaskIds::current();
-    if scope::any_in_scope(ids, OtherTasks::USUAL_SWITCH, |_| {
+    let task = BtfPointer::current();
+    if scope::any_in_scope(task.ids(), OtherTasks::USUAL_SWITCH, |_| {
         context.word::<NEXT_PID>() as u32
     }) {
-        record::<64>(context, ids, TracepointCookie(context.cookie()));
+        record::<64>(context, task, TracepointCookie(context.cookie()));
     }
 }
 
 #[inline(always)]
-fn record<const DIRECT: usize>(context: Context, ids: TaskIds, cookie: TracepointCookie) {
+fn record<const DIRECT: usize>(context: Context, task: BtfPointer, cookie: TracepointCookie) {
     hit::handle::<CLASSIC_LEVEL, _>(
-        ids,
+        task,
         |_| Some(cookie.slot()),
         #[inline(always)]
         |hit| {
-            let mut sample = SampleFields {
-                ip: 0,
-                period: 0,
-                raw: 0,
-            };
-            let copy_first = usize::from(hit.template.reach) > DIRECT;
+            let (template, staged) = (hit.template, hit.staged);
+            let copy_first = usize::from(template.reach) > DIRECT;
+            let mut copied = (0, 0);
             if copy_first {
-                copy(context, hit, &mut sample);
-            } else if hit.template.start.is_test() {
+                copied = stage(context, template, staged);
                 hit.put_common();
-                hit.staged.load_raw::<DIRECT>(context);
+            } else if template.reach != 0 {
+                hit.put_common();
+                staged.load_raw::<DIRECT>(context);
             }
-            let action = hit.decide()?;
+            let action = hit.decide(context)?;
             if !copy_first {
-                copy(context, hit, &mut sample);
+                copied = stage(context, template, staged);
+                hit.put_common();
             }
-            sample.ip = read_kernel(sample.ip + ip_offset());
-            sample.period = action.period;
+            let sample = SampleFields {
+                ip: read_kernel(copied.1 + ip_offset()),
+                period: action.period,
+                raw: copied.0,
+                time_ns: 0,
+            };
             hit.send(context, action, sample)
         },
     );
 }
 
-/// Stages the whole record. It sets the sample's length, and its `ip` to the registers' address.
+/// Stages the whole record but for its common fields. Returns its length, and the address of the
+/// registers, which the kernel passes in their place.
 #[inline(always)]
-fn copy(context: Context, hit: &Hit<CLASSIC_LEVEL>, sample: &mut SampleFields) {
-    let (template, staged) = (hit.template, hit.staged);
-    sample.raw = usize::from(template.size);
-    staged.copy_raw(context.address(), 0, sample.raw);
-    // That address is in the place of the common fields.
-    sample.ip = staged.get(RAW);
-    hit.put_common();
-    if template.dynamic[0] != 0 {
-        sample.raw = copy_dynamic(context, template, staged);
-    } else if template.user[0].location != 0 {
-        sample.raw = syscalls::fetch_user_fields(template, staged);
-    }
+pub fn stage(context: Context, template: &RecordTemplate, staged: StagedRecord) -> (usize, u64) {
+    staged.copy_raw(context.address(), 0, template.kernel_size.into());
+    let size = if template.user[0].location != 0 {
+        syscalls::fetch_user_fields(template, staged)
+    } else if template.dynamic[0] != 0 {
+        copy_dynamic(context, template, staged)
+    } else {
+        template.size.into()
+    };
+    (size, staged.get(RAW))
 }
 
 /// Copies what follows the fixed fields, and returns the record's length. The kernel does not pass
-/// the length, so it is the furthest end of any dynamic field.
+/// the length, so it is the furthest end of any dynamic field. A span's own fields go in between.
 #[inline(never)]
 fn copy_dynamic(context: Context, template: &RecordTemplate, staged: StagedRecord) -> usize {
     let fixed = usize::from(template.size);
+    let shift = template.size.wrapping_sub(template.kernel_size);
     let mut end = fixed;
     for index in 0..MAX_DYNAMIC_FIELDS {
         let field = template.dynamic[index];
@@ -100,10 +103,20 @@ fn copy_dynamic(context: Context, template: &RecordTemplate, staged: StagedRecor
             break;
         }
         let offset = below(usize::from(field & !RecordTemplate::RELATIVE), 8192);
-        let location = staged.get::<u32>(RAW + offset) as usize;
-        let relative = usize::from(field / RecordTemplate::RELATIVE);
+        let location = staged.get::<u32>(RAW + offset) + u32::from(shift);
+        staged.set(RAW + offset, location);
+        let (location, relative) = (
+            location as usize,
+            usize::from(field / RecordTemplate::RELATIVE),
+        );
         end = end.max(relative * (offset + 4) + (location & 0xffff) + (location >> 16));
     }
-    staged.copy_raw(context.address(), fixed, end - fixed);
+    // The context's address is a plain number once it has been through map memory.
+    staged.set(HASH, context.address());
+    staged.copy_raw(
+        staged.get::<u64>(HASH) - u64::from(shift),
+        fixed,
+        end - fixed,
+    );
     end
 }

@@ -236,6 +236,7 @@ fn load_options(
         scope: scope.mode() | if namespaced { mode::NAMESPACED } else { 0 },
         cpus: description::possible_cpus(roots)?,
         probes: grows || plan.rules.iter().any(Rule::names_probes),
+        aggregates: grows,
         syscall_id_at: syscall_id_at.unwrap_or(8),
         offsets: btf::offsets(&roots.sysfs)?,
     })

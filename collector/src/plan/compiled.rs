@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use collector_ebpf::raw::RawTracepoint;
-use collector_ebpf::record::COMM;
+use collector_ebpf::record::RAW_SIZE;
 use collector_ebpf::table::{
     EventSlot, FilterJump, FilterTest, MAX_ACTIONS, MAX_GLOBS, MAX_SYSCALLS, RecordTemplate,
     RuleAction, RuleTable,
@@ -53,10 +53,10 @@ impl CompiledRules {
                 .index(*action, MAX_ACTIONS, "periods and rates")?;
             template.start = self.link(filter, FilterJump::action(index), template.start)?;
             template.reach = template.reach.max(filter.reach());
-            if filter.has_text(&|test| usize::from(test.offset) == COMM) {
-                template.flags |= RecordTemplate::FILTERS_COMM;
+            if filter.has_test(&|test| usize::from(test.offset) < RAW_SIZE) {
+                template.flags |= RecordTemplate::READS_GENERIC;
             }
-            if filter.has_text(&|test| test.kind == FilterTest::DATA_LOC_TEXT) {
+            if filter.has_test(&|test| test.kind == FilterTest::DATA_LOC_TEXT) {
                 template.flags |= RecordTemplate::FILTERS_USER;
             }
         }

@@ -68,15 +68,15 @@ impl BoundFilter {
         }
     }
 
-    /// Whether any of its text tests is one that `wanted` picks.
-    pub fn has_text(&self, wanted: &impl Fn(&FilterTest) -> bool) -> bool {
+    /// Whether any of its tests is one that `wanted` picks.
+    pub fn has_test(&self, wanted: &impl Fn(&FilterTest) -> bool) -> bool {
         match self {
             Self::And(left, right) | Self::Or(left, right) => {
-                left.has_text(wanted) || right.has_text(wanted)
+                left.has_test(wanted) || right.has_test(wanted)
             }
-            Self::Not(inner) => inner.has_text(wanted),
-            Self::Always | Self::Number(_) => false,
-            Self::Text(test, _) => wanted(test),
+            Self::Not(inner) => inner.has_test(wanted),
+            Self::Always => false,
+            Self::Number(test) | Self::Text(test, _) => wanted(test),
         }
     }
 

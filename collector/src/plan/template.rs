@@ -36,6 +36,7 @@ pub fn of(event: &Event) -> Result<RecordTemplate> {
     };
     template.format_id = format.id as u16;
     template.size = format.fixed_size() as u16;
+    template.kernel_size = template.size;
     if event.source == EventSource::Probe {
         return Ok(template);
     }

@@ -30,7 +30,9 @@ impl KernelCounts {
             sent: sum(offset_of!(HitCounts, sent)),
             filtered: sum(offset_of!(HitCounts, filtered)),
             lost: sum(offset_of!(HitCounts, lost)),
-            padding: 0,
+            aggregated: sum(offset_of!(HitCounts, aggregated)),
+            unpaired: sum(offset_of!(HitCounts, unpaired)),
+            padding: [0; _],
         }
     }
 

@@ -1,15 +1,21 @@
 //! The eBPF object, once loaded: its programs, its maps and its rings.
 
+mod aggregates;
 mod counts;
+mod hash_table;
 mod programs;
 mod rings;
 mod rules;
 mod scope;
 mod segments;
+mod spans;
 mod syscall;
 mod uprobe_multi;
 
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
@@ -19,17 +25,22 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use collector_ebpf::probe::{ArgumentLayout, MAX_LAYOUTS};
 use collector_ebpf::scope::{EXITED_ENTRIES, PID_LIMIT, mode};
+use collector_ebpf::segment::MAX_SEGMENTS;
 use collector_ebpf::state::{ControlBlock, CpuState, KernelOffsets, LoadConstants};
 use collector_ebpf::table::{MAX_CHANNELS, RuleTable};
 use log::LevelFilter;
-use zerocopy::IntoBytes;
+use zerocopy::{Immutable, IntoBytes};
 
+use self::aggregates::AllocatedAggregate;
+pub use self::aggregates::CollectedTables;
 pub use self::counts::KernelCounts;
+pub use self::hash_table::TableSize;
 pub use self::programs::{BpfLink, BpfProgram};
 pub use self::scope::{CgroupTarget, ScopeTarget, TaskScopeMap};
 pub use self::segments::PerCpuNeeds;
-use self::segments::{SegmentAllocator, Segments};
 pub use self::syscall::{jited_functions, loaded_btf};
+use self::segments::{Region, SegmentAllocator, Segments};
+pub use self::spans::{SpanTables, UnfinishedSpan};
 pub use self::uprobe_multi::Uprobe;
 use super::memory::{MmapAccess, SharedMmap};
 
@@ -44,6 +55,8 @@ pub struct LoadOptions {
     pub cpus: u32,
     /// Whether it can come to have probes.
     pub probes: bool,
+    /// Whether it can come to have aggregating rules.
+    pub aggregates: bool,
     /// Where `id` is in the `raw_syscalls` records.
     pub syscall_id_at: u32,
     pub offsets: KernelOffsets,
@@ -58,6 +71,9 @@ pub struct LoadedBpf {
     control: SharedMmap,
     tables: SharedMmap,
     allocator: SegmentAllocator,
+    free_regions: Vec<Region>,
+    span_tables: Arc<SpanTables>,
+    aggregates: BTreeMap<u16, AllocatedAggregate>,
     takes_probes: bool,
     layouts: SharedMmap,
     /// The layouts so far. Each is written once, before a program can be told of it.
@@ -74,6 +90,9 @@ pub struct LoadedBpf {
 impl LoadedBpf {
     pub fn load(shape: &LoadOptions) -> Result<Self> {
         let settings = LoadConstants {
+            hash_seed: RandomState::new().hash_one(0),
+            aggregates: shape.aggregates.into(),
+            padding: 0,
             scope: shape.scope,
             arm64: cfg!(target_arch = "aarch64").into(),
             syscall_id_at: shape.syscall_id_at,
@@ -91,7 +110,6 @@ impl LoadedBpf {
             1
         };
         let layouts = if shape.probes { MAX_LAYOUTS as u32 } else { 1 };
-        let segments = Segments::new(cpus);
         let log_level = match log::max_level() {
             LevelFilter::Debug | LevelFilter::Trace => u8::MAX,
             _ => 0,
@@ -105,7 +123,7 @@ impl LoadedBpf {
             .map_max_entries("EXITS", exits)
             .map_max_entries("LAYOUTS", layouts)
             .map_max_entries("CPUS", cpus + 1)
-            .map_max_entries("SEGMENTS", segments.limit())
+            .map_max_entries("SEGMENTS", MAX_SEGMENTS)
             .map_max_entries("RINGS", cpus * MAX_CHANNELS as u32)
             .load(OBJECT)
             .context(
@@ -117,6 +135,11 @@ impl LoadedBpf {
             SharedMmap::new(data(&ebpf, name)?.fd(), 0, length, MmapAccess::ReadWrite)
                 .with_context(|| format!("cannot map the BPF array {name} into memory"))
         };
+        let counts = Arc::new(KernelCounts {
+            states: map("CPUS", size_of::<CpuState>(), cpus + 1)?,
+            segments: Segments::new(),
+            cpus,
+        });
         Ok(Self {
             control: map("CONTROL", size_of::<ControlBlock>(), 1)?,
             tables: map("TABLES", size_of::<RuleTable>(), 2)?,
@@ -125,11 +148,10 @@ impl LoadedBpf {
             layouts: map("LAYOUTS", size_of::<ArgumentLayout>(), layouts)?,
             known_layouts: Vec::new(),
             marks: Arc::new(TaskScopeMap(map("TASK_SCOPE", PID_LIMIT, marks)?)),
-            counts: Arc::new(KernelCounts {
-                states: map("CPUS", size_of::<CpuState>(), cpus + 1)?,
-                segments,
-                cpus,
-            }),
+            span_tables: Arc::new(SpanTables::new(Arc::clone(&counts))),
+            aggregates: BTreeMap::new(),
+            free_regions: Vec::new(),
+            counts,
             loaded: Vec::new(),
             kernel_btf: None,
             uprobe_multi: OnceLock::new(),
@@ -142,6 +164,15 @@ impl LoadedBpf {
 
     pub fn counts(&self) -> &Arc<KernelCounts> {
         &self.counts
+    }
+
+    /// Writes `value`, of whole 32-bit words, at `offset` of the control block.
+    fn set_control(&self, offset: usize, value: &(impl IntoBytes + Immutable)) {
+        for (index, word) in value.as_bytes().as_chunks().0.iter().enumerate() {
+            self.control
+                .u32(offset + index * 4)
+                .store(u32::from_ne_bytes(*word), Release);
+        }
     }
 
     /// Whether its [`LoadOptions`] has room for probes.

@@ -28,6 +28,15 @@ pub enum BpfProgram {
     SyscallExit,
     /// For a raw tracepoint. It is attached by [`LoadedBpf::attach_raw`].
     Raw(RawTracepoint),
+    /// For the tracepoints that begin and end a span. Their cookies also have a `SpanRole`.
+    SpanBegin,
+    SpanEnd,
+    /// For `span:sys_*`, on the perf events of `raw_syscalls`.
+    SpanSyscallEnter,
+    SpanSyscallExit,
+    /// For the probes that begin and end spans. Their cookies also have a `SpanRole`.
+    SpanUserProbe,
+    SpanKernelProbe,
     /// For uprobes and uretprobes. Its cookie is a `ProbeCookie`.
     UserProbe,
     /// For kprobes and kretprobes. Its cookie is a `ProbeCookie`.
@@ -40,12 +49,21 @@ impl BpfProgram {
     pub(super) fn name(self) -> String {
         match self {
             Self::Tracepoint(length) => format!("tracepoint_{length}"),
-            Self::Scheduler => "scheduler".into(),
+            Self::Scheduler => "several_tasks".into(),
             Self::ContextSwitch => "context_switch".into(),
             Self::SyscallEnter => "syscall_enter".into(),
             Self::SyscallExit => "syscall_exit".into(),
             Self::Raw(RawTracepoint::SyscallEnter) => "raw_syscall_enter".into(),
             Self::Raw(RawTracepoint::SyscallExit) => "raw_syscall_exit".into(),
+            Self::Raw(raw) if raw >= RawTracepoint::SpanSysEnter => {
+                format!("span_{}", raw.tracepoint().1)
+            }
+            Self::SpanBegin => "span_begin".into(),
+            Self::SpanEnd => "span_end".into(),
+            Self::SpanSyscallEnter => "span_syscall_enter".into(),
+            Self::SpanSyscallExit => "span_syscall_exit".into(),
+            Self::SpanUserProbe => "span_user_probe".into(),
+            Self::SpanKernelProbe => "span_kernel_probe".into(),
             Self::Raw(raw) => format!("raw_{}", raw.tracepoint().1),
             Self::UserProbe => "user_probe".into(),
             Self::KernelProbe => "kernel_probe".into(),
@@ -100,8 +118,17 @@ impl LoadedBpf {
     /// Whether a program has been loaded for a tracepoint's perf event.
     pub fn has_classic_tracepoints(&self) -> bool {
         use BpfProgram::{KernelProbe, Raw, Sampler, UserProbe};
-        let is_other =
-            |program: &BpfProgram| matches!(program, Raw(_) | UserProbe | KernelProbe | Sampler(_));
+        let is_other = |program: &BpfProgram| {
+            matches!(
+                program,
+                Raw(_)
+                    | UserProbe
+                    | KernelProbe
+                    | Sampler(_)
+                    | BpfProgram::SpanUserProbe
+                    | BpfProgram::SpanKernelProbe
+            )
+        };
         !self.loaded.iter().all(is_other)
     }
 

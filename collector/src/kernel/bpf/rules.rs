@@ -37,7 +37,7 @@ impl LoadedBpf {
     /// CPU. After it, a program either shows as busy or will read the new generation.
     ///
     /// This takes microseconds, where an RCU grace period takes tens of milliseconds.
-    fn wait_for_running_programs(&self) -> Result<()> {
+    pub(super) fn wait_for_running_programs(&self) -> Result<()> {
         self.fence()?;
         for busy in self.counts.busy_flags() {
             // A program on another CPU is done within microseconds. Only one that was preempted

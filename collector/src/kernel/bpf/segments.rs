@@ -1,4 +1,4 @@
-//! Allocates the programs' scratch buffers and counters, for the CPUs and the rules in use.
+//! Allocates the programs' scratch buffers, counters and tables, for the CPUs and the rules in use.
 
 use std::collections::BTreeSet;
 use std::mem::offset_of;
@@ -8,20 +8,23 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::maps::MapData;
 use aya_obj::generated::BPF_F_MMAPABLE;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_ARRAY;
 use collector_ebpf::decide::Limiter;
 use collector_ebpf::raw::RawTracepoint;
-use collector_ebpf::segment::{PAGE_ENTRIES, SEGMENT_SIZE, SegmentAddress};
+use collector_ebpf::segment::{
+    MAX_OBJECT, MAX_SEGMENTS, PAGE_ENTRIES, SEGMENT_SIZE, SegmentAddress,
+};
 use collector_ebpf::state::{CLASSIC_LEVEL, CpuState, HitCounts, ScratchBuffer, UPROBE_LEVELS};
 
 use super::{LoadedBpf, data, side_by_side, syscall};
 use crate::kernel::memory::{MmapAccess, SharedMmap};
 
-/// Enough for all of a CPU's scratch buffers and counters, and the gaps between them.
-const MAX_SEGMENTS_PER_CPU: u32 = 5;
+const MAPPED_SIZE: usize = SEGMENT_SIZE + MAX_OBJECT;
+/// Segments whose mappings are looked up together, so that unused indices cost next to nothing.
+const GROUP: usize = 128;
 
 /// What the rules need on each CPU.
 #[derive(Default)]
@@ -34,25 +37,59 @@ pub struct PerCpuNeeds {
 }
 
 /// The segments that exist, mapped into our memory, by index.
-pub(super) struct Segments(Box<[OnceLock<SharedMmap>]>);
+pub(super) struct Segments(
+    [OnceLock<Box<[OnceLock<SharedMmap>; GROUP]>>; MAX_SEGMENTS as usize / GROUP],
+);
 
 impl Segments {
-    pub fn new(cpus: u32) -> Self {
-        let limit = (cpus + 1) * MAX_SEGMENTS_PER_CPU;
-        Self((0..limit).map(|_| OnceLock::new()).collect())
+    pub fn new() -> Self {
+        Self([const { OnceLock::new() }; _])
     }
 
-    pub fn limit(&self) -> u32 {
-        self.0.len() as u32
+    fn mapping(&self, index: usize) -> Option<&SharedMmap> {
+        self.0[index / GROUP].get()?[index % GROUP].get()
     }
 
     pub fn u64(&self, address: SegmentAddress) -> Option<&AtomicU64> {
-        let segment = self.0.get(address.segment() as usize)?.get()?;
-        Some(segment.u64(address.offset()))
+        Some(
+            self.mapping(address.segment() as usize)?
+                .u64(address.offset()),
+        )
+    }
+
+    /// The words of an object of at most [`MAX_OBJECT`] bytes.
+    fn words(&self, address: SegmentAddress, size: usize) -> impl Iterator<Item = &AtomicU64> {
+        let offsets = (address.offset()..)
+            .step_by(8)
+            .take(size.min(MAX_OBJECT).div_ceil(8));
+        let mapping = self.mapping(address.segment() as usize);
+        offsets.map_while(move |offset| Some(mapping?.u64(offset)))
+    }
+
+    /// A copy of an object, which a program may be changing.
+    pub fn read(&self, address: SegmentAddress, size: usize) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(size.next_multiple_of(8));
+        for word in self.words(address, size) {
+            bytes.extend(word.load(Relaxed).to_ne_bytes());
+        }
+        bytes.resize(size, 0);
+        bytes
+    }
+
+    pub fn zero(&self, address: SegmentAddress, size: usize) {
+        self.words(address, size)
+            .for_each(|word| word.store(0, Relaxed));
     }
 }
 
-/// A bump allocator. Nothing is freed, since an event keeps its line in the ledger.
+/// Memory for a table, which may span segments.
+#[derive(Clone, Copy)]
+pub(super) struct Region {
+    pub address: SegmentAddress,
+    size: usize,
+}
+
+/// A bump allocator. Counters are never freed, since an event keeps its line in the ledger.
 #[derive(Clone, Copy)]
 pub(super) struct SegmentAllocator {
     next: usize,
@@ -129,23 +166,57 @@ impl LoadedBpf {
         Ok(())
     }
 
+    /// Zeroed memory for a table. A freed region of the same size is used again.
+    pub(super) fn allocate_region(&mut self, size: usize) -> Result<Region> {
+        let size = size.next_multiple_of(128);
+        if let Some(index) = self.free_regions.iter().position(|free| free.size == size) {
+            return Ok(self.free_regions.swap_remove(index));
+        }
+        let mut allocator = self.allocator;
+        let address = allocator.allocate(size);
+        self.add_segments(allocator.segments())?;
+        self.allocator = allocator;
+        Ok(Region { address, size })
+    }
+
+    /// No program may be using it.
+    pub(super) fn free_region(&mut self, region: Region) {
+        let (start, segments) = (region.address.0 as usize, &self.counts.segments);
+        for offset in (start..start + region.size).step_by(128) {
+            let is_last = (offset + 128).is_multiple_of(SEGMENT_SIZE);
+            let address = SegmentAddress(offset as u32);
+            segments.zero(address, 128);
+            if is_last {
+                // An entry that starts near a segment's end goes on in its spare bytes.
+                segments.zero(address.plus(120), MAX_OBJECT);
+            }
+        }
+        self.free_regions.push(region);
+    }
+
     fn add_segments(&self, wanted: Range<usize>) -> Result<()> {
+        ensure!(
+            wanted.end < MAX_SEGMENTS as usize,
+            "the BPF programs' tables are limited to 4 GiB in all; lower --max-keys, or use fewer rules"
+        );
         let outer = data(&self.ebpf, "SEGMENTS")?.fd().as_fd();
-        let segments = &self.counts.segments.0;
+        let segments = &self.counts.segments;
         let missing: Vec<_> = wanted
-            .filter(|&index| segments[index].get().is_none())
+            .filter(|&index| segments.mapping(index).is_none())
             .collect();
         let add = |&index: &usize| {
-            let (kind, size) = (BPF_MAP_TYPE_ARRAY as u32, SEGMENT_SIZE as u32);
+            let (kind, size) = (BPF_MAP_TYPE_ARRAY as u32, MAPPED_SIZE as u32);
             let definition = aya_obj::Map::new_from_params(kind, 4, size, 1, BPF_F_MMAPABLE);
             let map = MapData::create(definition, "perfsieve_seg", None)?;
-            let mapping = SharedMmap::new(map.fd(), 0, SEGMENT_SIZE, MmapAccess::ReadWrite)?;
+            let mapping = SharedMmap::new(map.fd(), 0, MAPPED_SIZE, MmapAccess::ReadWrite)?;
             syscall::set_inner_map(outer, index as u32, map.fd().as_fd())?;
-            segments[index].get_or_init(|| mapping);
+            let group =
+                segments.0[index / GROUP].get_or_init(|| Box::new([const { OnceLock::new() }; _]));
+            group[index % GROUP].get_or_init(|| mapping);
             Ok(())
         };
         side_by_side(&missing, add).context(
-            "cannot allocate the BPF programs' buffers and counters; raise the memory limit",
+            "cannot allocate the BPF programs' buffers and tables; raise the memory limit",
         )?;
         Ok(())
     }
@@ -159,7 +230,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn all_that_a_cpu_can_need_fits_its_segments_and_nothing_spans_two() {
+    fn no_buffer_and_no_page_spans_two_segments() {
         let pages = (MAX_EVENTS + MAX_LIMITERS) / PAGE_ENTRIES;
         let mut allocator = SegmentAllocator::default();
         for turn in 0..pages {
@@ -172,6 +243,5 @@ mod tests {
                 assert!(address.segment() > 0 && address.offset() + size <= SEGMENT_SIZE);
             }
         }
-        assert!(allocator.segments().len() <= MAX_SEGMENTS_PER_CPU as usize);
     }
 }
