@@ -54,7 +54,12 @@ impl FilterTest {
 
     #[inline(always)]
     pub fn compare_with(&self, value: u64) -> FilterJump {
-        self.follow(value.wrapping_sub(self.low) & self.mask <= self.span)
+        self.follow(self.holds(value))
+    }
+
+    #[inline(always)]
+    pub fn holds(&self, value: u64) -> bool {
+        value.wrapping_sub(self.low) & self.mask <= self.span
     }
 
     #[inline(always)]

@@ -43,6 +43,17 @@ impl RawTracepoint {
         Self::SchedWakeup,
     ];
 
+    pub const SPANS: [Self; 8] = [
+        Self::SpanSysEnter,
+        Self::SpanSysExit,
+        Self::SpanSwitch,
+        Self::SpanWakeup,
+        Self::SpanWakeupNew,
+        Self::SpanGetRq,
+        Self::SpanIssue,
+        Self::SpanComplete,
+    ];
+
     /// Our other programs can interrupt a raw one, so each has a nesting level to itself.
     pub const fn level(self) -> usize {
         CLASSIC_LEVEL + 1 + self as usize

@@ -192,7 +192,11 @@ impl<const LEVEL: usize> Running<LEVEL> {
 
     #[inline(always)]
     pub fn scratch(&self) -> Option<&'static mut ScratchBuffer> {
-        let level = if LEVEL == UPROBE_LEVEL { self.level } else { LEVEL };
+        let level = if LEVEL == UPROBE_LEVEL {
+            self.level
+        } else {
+            LEVEL
+        };
         allocated(self.state().scratch[level % LEVELS])
     }
 

@@ -11,6 +11,7 @@ use super::side_band;
 use super::targets::Targets;
 use crate::capture::drain::{CpuRing, Drain, RingKind};
 use crate::capture::mapping_watcher::MappingWatcher;
+use crate::capture::open_spans::OpenSpans;
 use crate::capture::tasks::MappingScope;
 use crate::host::cpus::CpuSet;
 use crate::host::privilege::PrivilegedAction;
@@ -40,6 +41,9 @@ pub struct AttachContext {
     pub catalog: HostCatalog,
     pub targets: Targets,
     pub mapping_watcher: MappingWatcher,
+    pub open_spans: Arc<OpenSpans>,
+    /// Whether the CPUs that `-C` leaves out need buffers too, to take out the spans that end there.
+    pub(super) spans_can_end_anywhere: bool,
     /// The events that the output has been told of.
     pub declared: Vec<EventDesc>,
     pub(super) roots: HostRoots,
@@ -100,7 +104,10 @@ impl AttachContext {
             host: system.totalram * u64::from(system.mem_unit),
             cgroup_limit: cgroup::memory_limit(roots),
         };
+        let procfs = Procfs(roots.procfs.clone());
         Ok(Self {
+            open_spans: Arc::new(OpenSpans::new(Arc::clone(bpf.span_tables()), procfs)),
+            spans_can_end_anywhere: false,
             bpf,
             catalog,
             targets,
@@ -160,12 +167,13 @@ impl AttachContext {
     fn add_rings(&mut self) -> Result<()> {
         let wanted = self.targets.scope.cpus.as_ref().unwrap_or(&self.online);
         // One that is offline now may come back with no notice.
-        let served = self
+        let chosen = self
             .targets
             .scope
             .cpus
             .as_ref()
-            .unwrap_or(&self.ever_online);
+            .filter(|_| !self.spans_can_end_anywhere);
+        let served = chosen.unwrap_or(&self.ever_online);
         let cpus: Vec<u32> = served.iter().collect();
         self.bpf.allocate(&cpus, &self.needs)?;
         for (channel, served) in self.channels.iter_mut().enumerate() {

@@ -11,5 +11,6 @@ pub mod samplers;
 pub mod side_band;
 mod source;
 pub mod sources;
+mod spans;
 pub mod targets;
 mod tracepoints;

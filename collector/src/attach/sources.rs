@@ -11,6 +11,7 @@ use super::description;
 use super::probes::Probes;
 use super::samplers::Samplers;
 use super::source::SourceKind;
+use super::spans::Spans;
 use super::tracepoints::Tracepoints;
 use crate::capture::drain::Drain;
 use crate::capture::ledger::Ledger;
@@ -31,6 +32,7 @@ impl AttachedSources {
     pub fn new(mut context: AttachContext, plan: &RecordingPlan) -> Result<Self> {
         let kinds: Vec<Box<dyn SourceKind>> = vec![
             Box::new(Tracepoints::new()),
+            Box::new(Spans::new(&context)),
             Box::new(Samplers::new(&context)),
             Box::new(Probes::new(&mut context)),
         ];
@@ -94,7 +96,12 @@ impl AttachedSources {
 
     pub fn ledger(&self, plan: &RecordingPlan, drain: &Drain) -> Ledger {
         let (bpf, written) = (&self.context.bpf, &drain.mailbox().delivered);
+        let spans = self.context.open_spans.counts();
         Ledger::read(plan, bpf.counts(), written, bpf.missed(), |slot, row| {
+            if let Some(counts) = spans.get(&slot) {
+                row.open = row.open.map(|_| counts.open);
+                row.unpaired = row.unpaired.map(|unpaired| unpaired + counts.abandoned);
+            }
             self.kinds.iter().for_each(|kind| kind.account(slot, row))
         })
     }

@@ -42,7 +42,7 @@ fn point(slot: EventSlot, event: &Event) -> Option<AttachPoint> {
     match event.source {
         EventSource::Tracepoint => Some(AttachPoint::Event(slot)),
         EventSource::Syscall(side, _) => Some(AttachPoint::Syscalls(side)),
-        EventSource::Probe | EventSource::Sampling => None,
+        EventSource::Probe | EventSource::Span | EventSource::Sampling => None,
     }
 }
 

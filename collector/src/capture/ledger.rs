@@ -1,8 +1,10 @@
 //! What became of every hit: kept, filtered or lost.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Mutex, PoisonError};
 
 use collector_ebpf::table::{EventSlot, MAX_EVENTS};
 use serde::Serialize;
@@ -16,6 +18,8 @@ pub struct WriterCounts {
     /// Samples that the output did not take.
     dropped: Vec<AtomicU64>,
     throttled: Vec<AtomicU64>,
+    /// Unfinished spans, which no program sent.
+    unfinished: Mutex<BTreeMap<EventSlot, u64>>,
 }
 
 impl Default for WriterCounts {
@@ -25,6 +29,7 @@ impl Default for WriterCounts {
             kept: zeroes(),
             dropped: zeroes(),
             throttled: zeroes(),
+            unfinished: Mutex::default(),
         }
     }
 }
@@ -32,6 +37,14 @@ impl Default for WriterCounts {
 impl WriterCounts {
     pub fn keep(&self, slot: EventSlot, count: u64) {
         self.kept[slot.index()].fetch_add(count, Release);
+    }
+
+    pub fn add_unfinished(&self, slot: EventSlot) {
+        let mut unfinished = self
+            .unfinished
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        *unfinished.entry(slot).or_default() += 1;
     }
 
     pub fn throttle(&self, slot: EventSlot) {
@@ -55,6 +68,12 @@ pub struct LedgerRow {
     /// How often the kernel paused a sampling event for taking too many samples.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub throttled: Option<u64>,
+    /// For a span: those that have begun and not ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open: Option<u64>,
+    /// For a span: the beginnings that had no end, and the ends that had no beginning.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unpaired: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -76,16 +95,21 @@ impl Ledger {
         let listed = plan
             .events()
             .filter(|(_, placed)| matches!(placed.state, EventState::Wanted | EventState::Retired));
+        let unfinished = (delivered.unfinished.lock()).unwrap_or_else(PoisonError::into_inner);
         let events = listed.map(|(slot, placed)| {
             let [kept, dropped] =
                 [&delivered.kept, &delivered.dropped].map(|c| c[slot.index()].load(Acquire));
             let hit_counts = counts.hit_counts(slot);
+            let sent = hit_counts.sent + unfinished.get(&slot).unwrap_or(&0);
+            let span = placed.event.span.as_ref();
             let mut row = LedgerRow {
+                open: span.map(|_| 0),
+                unpaired: span.map(|_| hit_counts.unpaired),
                 name: placed.event.name.clone(),
                 kept,
                 filtered: hit_counts.filtered,
                 lost: hit_counts.lost + dropped,
-                pending: Some(hit_counts.sent.saturating_sub(kept + dropped)),
+                pending: Some(sent.saturating_sub(kept + dropped)),
                 throttled: Some(delivered.throttled[slot.index()].load(Acquire))
                     .filter(|&times| times > 0),
             };
@@ -108,17 +132,18 @@ impl Ledger {
 
     pub fn total(&self) -> LedgerRow {
         let sum = |of: fn(&LedgerRow) -> u64| self.events.iter().map(of).sum();
+        let optional = |of: fn(&LedgerRow) -> Option<u64>| {
+            self.events.iter().filter_map(of).reduce(|a, b| a + b)
+        };
         LedgerRow {
             name: "total".into(),
             throttled: None,
             kept: sum(|row| row.kept),
             filtered: sum(|row| row.filtered),
             lost: sum(|row| row.lost),
-            pending: self
-                .events
-                .iter()
-                .filter_map(|row| row.pending)
-                .reduce(|a, b| a + b),
+            pending: optional(|row| row.pending),
+            open: optional(|row| row.open),
+            unpaired: optional(|row| row.unpaired),
         }
     }
 
@@ -161,7 +186,13 @@ impl Ledger {
                 1 => "total (1 event had no hit)".into(),
                 count => format!("total ({count} events had no hit)"),
             };
-            print(&LedgerRow { name, ..total });
+            print(&LedgerRow {
+                name,
+                ..total.clone()
+            });
+        }
+        if let (Some(open), Some(unpaired)) = (total.open, total.unpaired) {
+            let _ = writeln!(text, "spans: {open} open, {unpaired} unpaired");
         }
         text + &match self.missed {
             Some(missed) => format!("missed by the kernel, in any task: {missed}"),

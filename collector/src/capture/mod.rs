@@ -9,6 +9,7 @@ mod kernel_names;
 mod kernel_survey;
 pub mod ledger;
 pub mod mapping_watcher;
+pub mod open_spans;
 pub mod tasks;
 pub mod writer;
 

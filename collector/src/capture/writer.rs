@@ -214,6 +214,14 @@ impl RecordWriter {
         }
     }
 
+    /// As [`RecordWriter::write_samples`], for the spans that are open at the end of the run.
+    pub fn write_unfinished(&mut self, batch: &[u8]) {
+        for slot in samples(batch).filter_map(|sample| EventSlot::of_sample_id(sample.id)) {
+            self.mailbox.delivered.add_unfinished(slot);
+        }
+        self.write_samples(batch);
+    }
+
     /// As [`RecordWriter::write_samples`], for a batch that may also tell of throttling and of losses.
     pub fn write_native(&mut self, batch: &[u8]) {
         self.write_samples(batch);

@@ -21,6 +21,8 @@ pub struct RawSupport {
     /// Why the kernel may preempt a raw program on the system call tracepoints, if it may. While
     /// one is preempted, the kernel skips that CPU's other hits.
     pub preemption: Option<String>,
+    /// The programs of spans whose tracepoints have the arguments that they read.
+    pub span_programs: Vec<RawTracepoint>,
 }
 
 impl RawSupport {
@@ -33,15 +35,22 @@ impl RawSupport {
         let kernel = btf::File::read(sysfs);
         let kernel = kernel.as_ref().ok().and_then(|file| file.parse().ok());
         let kernel = kernel.filter(btf::Btf::has_task_cpu);
+        let has_arguments = |raw: &RawTracepoint| {
+            let arguments = kernel
+                .as_ref()
+                .and_then(|btf| btf.tracepoint_arguments(raw.tracepoint().1));
+            arguments == Some(raw.arguments())
+        };
+        let span_programs = RawTracepoint::SPANS
+            .into_iter()
+            .filter(has_arguments)
+            .collect();
         let misfit = |raw: RawTracepoint| {
             let (system, name) = raw.tracepoint();
             let format = format(&format!("{system}:{name}"));
-            let arguments = kernel
-                .as_ref()
-                .and_then(|btf| btf.tracepoint_arguments(name));
             let why = if !format.is_ok_and(|format| has_layout(&format, raw)) {
                 "its format is not the one that the raw program builds"
-            } else if arguments != Some(raw.arguments()) {
+            } else if !has_arguments(&raw) {
                 "the kernel's BTF does not give it the arguments that the raw program reads"
             } else {
                 return None;
@@ -60,6 +69,7 @@ impl RawSupport {
                 .into_iter()
                 .filter_map(misfit)
                 .collect(),
+            span_programs,
             preemption: kernel.preempts_syscall_programs(),
         }
     }

@@ -14,6 +14,13 @@ const FUNCTIONS: [(&str, &str); 8] = [
     ("fadvise64_64", "fadvise64"),
 ];
 
+/// The name of the call that the kernel's `function` serves.
+pub fn name_of_call(function: &str) -> &str {
+    number(function)
+        .and_then(|number| Sysno::new(number.into()))
+        .map_or(function, |call| call.name())
+}
+
 /// The number of the call that the kernel's `function` serves, if we know it. An unknown one is
 /// newer than we are, and is attached like any other tracepoint.
 pub fn number(function: &str) -> Option<u16> {

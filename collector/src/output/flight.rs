@@ -63,6 +63,13 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Adds records that are for this snapshot alone.
+    pub fn with(mut self, records: Vec<u8>) -> Self {
+        self.chunks
+            .extend((!records.is_empty()).then(|| records.into()));
+        self
+    }
+
     /// Writes a dated file, and gives its path. The file appears only once it is complete.
     pub fn write(self) -> Result<PathBuf> {
         let store = self.store.clone();

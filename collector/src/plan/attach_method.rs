@@ -2,7 +2,7 @@
 
 use collector_ebpf::raw::RawTracepoint;
 
-use super::event::{Event, EventSource, SyscallSide};
+use super::event::{Event, EventSource, SpanKind, SyscallSide};
 use crate::host::raw_tracepoints::RawSupport;
 use crate::spec::AttachMode;
 
@@ -53,6 +53,25 @@ pub fn choose<'a>(
     event.format.as_ref()?;
     Some(match (event.source, raw_program(event)) {
         (EventSource::Probe, _) => return None,
+        (EventSource::Span, _) => match event.span.as_deref()? {
+            SpanKind::Syscall { .. } => choose_for(mode, RawTracepoint::SpanSysEnter, support),
+            SpanKind::Pair { begin, end, .. }
+                if [begin, end]
+                    .iter()
+                    .any(|site| site.source != EventSource::Probe) =>
+            {
+                choice(Method::Classic, "it has no raw program")
+            }
+            SpanKind::Pair { .. } | SpanKind::Function { .. } => return None,
+            SpanKind::BlockIo => choice(
+                Method::Raw(RawTracepoint::SpanIssue),
+                "it has no classic program",
+            ),
+            _ => choice(
+                Method::Raw(RawTracepoint::SpanSwitch),
+                "it has no classic program",
+            ),
+        },
         (EventSource::Sampling, _) if mode == AttachMode::Task => choice(Method::Task, "as asked"),
         (EventSource::Sampling, _) => choice(Method::Task, "groups, :S and DWARF stacks need it"),
         (_, Some(raw)) => choose_for(mode, raw, support),
@@ -116,6 +135,7 @@ mod tests {
         let odd = RawSupport {
             misfits: [(SchedWaking.tracepoint(), "odd".to_owned())].into(),
             preemption: Some("it preempts".into()),
+            ..RawSupport::default()
         };
         for (mode, raw, support, chosen, warns) in [
             (Auto, SyscallExit, &plain, Raw, false),

@@ -3,12 +3,13 @@
 use anyhow::Result;
 use collector_ebpf::raw::RawTracepoint;
 use collector_ebpf::record::RAW_SIZE;
+use collector_ebpf::span::{SpanPairing, SpanTableId};
 use collector_ebpf::table::{
     EventSlot, FilterJump, FilterTest, MAX_ACTIONS, MAX_GLOBS, MAX_SYSCALLS, RecordTemplate,
     RuleAction, RuleTable,
 };
 
-use super::event::{Event, EventSource};
+use super::event::{Event, EventSource, SpanKind};
 use super::filter::{self, BoundFilter};
 use super::graph::{FilterGraph, Interner};
 use super::{attach_method, template};
@@ -20,6 +21,8 @@ pub struct CompiledRules {
     /// By slot.
     templates: Vec<RecordTemplate>,
     syscalls: Vec<(usize, usize, EventSlot)>,
+    syscall_spans: Vec<(usize, EventSlot)>,
+    spans: Vec<(SpanTableId, SpanPairing)>,
     raw_slots: Vec<(RawTracepoint, EventSlot)>,
     actions: Interner<RuleAction>,
     tests: FilterGraph,
@@ -71,6 +74,16 @@ impl CompiledRules {
         Ok(())
     }
 
+    /// Lets the programs use the table of a span, also while its switch is off, so that they go on
+    /// taking out the spans that end.
+    pub(super) fn add_span(&mut self, slot: EventSlot, kind: &SpanKind, table: SpanTableId) {
+        self.spans.push((table, kind.pairing(slot)));
+        if let SpanKind::Syscall { number } = *kind {
+            self.syscall_spans
+                .push((usize::from(number) % MAX_SYSCALLS, slot));
+        }
+    }
+
     /// Returns the start of tests that lead to `pass` if the filter holds, and else to `fail`.
     fn link(
         &mut self,
@@ -107,6 +120,14 @@ impl CompiledRules {
         table.syscalls = [[0; MAX_SYSCALLS]; 2];
         for &(side, number, slot) in &self.syscalls {
             table.syscalls[side][number] = slot.0 + 1;
+        }
+        table.syscall_spans.fill(0);
+        for &(number, slot) in &self.syscall_spans {
+            table.syscall_spans[number] = slot.0 + 1;
+        }
+        table.spans.fill(SpanPairing::default());
+        for &(id, pairing) in &self.spans {
+            table.spans[id.index()] = pairing;
         }
         table.raw_slots.fill(0);
         for &(raw, slot) in &self.raw_slots {

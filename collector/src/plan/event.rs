@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use collector_ebpf::span::SpanPairing;
 
 use super::probe_selector::ProbeSelector;
 use crate::perfdata::attr::{kind, sample};
@@ -19,6 +20,8 @@ pub enum EventSource {
     Syscall(SyscallSide, u16),
     /// A USDT probe, a uprobe or a kprobe.
     Probe,
+    /// The end of what began earlier. [`Event::span`] says of what.
+    Span,
     /// The overflow of a counter. The kernel applies its period.
     Sampling,
 }
@@ -27,6 +30,28 @@ pub enum EventSource {
 pub enum SyscallSide {
     Enter,
     Exit,
+}
+
+/// What a span measures.
+#[derive(Debug)]
+pub enum SpanKind {
+    Syscall {
+        number: u16,
+    },
+    OffCpu,
+    RunQueue,
+    BlockIo,
+    /// From a function's entry to its return, which are the events of two probes.
+    Function {
+        begin: Arc<Event>,
+        end: Arc<Event>,
+    },
+    /// From any tracepoint or probe to another.
+    Pair {
+        begin: Arc<Event>,
+        end: Arc<Event>,
+        pairing: Box<SpanPairing>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -38,6 +63,7 @@ pub struct Event {
     /// They also know a probe by the words that select it.
     pub probe: Option<ProbeSelector>,
     pub source: EventSource,
+    pub span: Option<Arc<SpanKind>>,
     /// The layout of its raw record, if it has one.
     pub format: Option<Arc<Format>>,
     pub level: LogLevel,
@@ -64,6 +90,7 @@ impl Event {
             name: format.full_name(),
             alias: None,
             probe: None,
+            span: None,
             source,
             format: Some(format),
             level: LogLevel::DEFAULT,

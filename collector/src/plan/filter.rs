@@ -1,5 +1,6 @@
 //! Binds a filter to one event's fields, as the tests that the programs run.
 
+use collector_ebpf::decide::{GlobState, RecordFields, text_range};
 use collector_ebpf::record::{COMM, COMM_SIZE, CPU, RAW};
 use collector_ebpf::table::{FilterJump, FilterTest, GlobAutomaton};
 use zerocopy::FromZeros;
@@ -25,7 +26,7 @@ pub enum BoundFilter {
 }
 
 /// Where a field is in the staged record, and how to read it.
-enum FieldLocation {
+pub enum FieldLocation {
     Number {
         offset: usize,
         size: usize,
@@ -35,7 +36,45 @@ enum FieldLocation {
     Text(FilterTest),
 }
 
+impl FieldLocation {
+    /// The error says what fields there are. For a system call's path it is the string.
+    pub fn of_key(name: &str, format: Option<&Format>) -> Result<Self, String> {
+        locate(field_name(name), &FilterValue::Text(String::new()), format)
+    }
+}
+
+/// A record that is staged as the programs stage it, with zeroes past its end.
+struct StagedBytes<'a>(&'a [u8]);
+
+impl RecordFields for StagedBytes<'_> {
+    fn word(&self, offset: u32) -> u64 {
+        let byte = |index| self.0.get(offset as usize + index).copied().unwrap_or(0);
+        u64::from_le_bytes(std::array::from_fn(byte))
+    }
+}
+
 impl BoundFilter {
+    /// What the programs would make of the record in `staged`.
+    pub fn holds(&self, staged: &[u8]) -> bool {
+        let fields = StagedBytes(staged);
+        match self {
+            Self::And(left, right) => left.holds(staged) && right.holds(staged),
+            Self::Or(left, right) => left.holds(staged) || right.holds(staged),
+            Self::Not(inner) => !inner.holds(staged),
+            Self::Always => true,
+            Self::Number(test) => test.holds(fields.word(test.offset.into())),
+            Self::Text(test, tokens) => {
+                let (start, length) = text_range(test.kind, test.offset, test.span as u32, &fields);
+                let (automaton, mut state) = (glob(tokens), GlobState::START);
+                let bytes = (start..start + length).map(|offset| fields.word(offset) as u8);
+                bytes
+                    .chain([0])
+                    .find_map(|byte| state.feed(&automaton, byte))
+                    == Some(true)
+            }
+        }
+    }
+
     /// The error says why the filter does not fit the event.
     pub fn new(expr: &FilterExpr, format: Option<&Format>) -> Result<Self, String> {
         let bind = |expr| Self::new(expr, format).map(Box::new);

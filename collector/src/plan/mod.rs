@@ -16,6 +16,8 @@ pub mod ring_size;
 pub mod rule;
 pub mod rules;
 pub mod scope;
+pub mod span_formats;
+pub mod spans;
 pub mod template;
 pub mod transport;
 

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use collector_ebpf::span::{MAX_SPAN_TABLES, SpanTableId};
 use collector_ebpf::state::MAX_LIMITERS;
 use collector_ebpf::table::{EventSlot, MAX_CHANNELS, MAX_EVENTS, RuleAction};
 use rustc_hash::FxHashMap;
 
 use super::compiled::CompiledRules;
-use super::event::{Event, EventSource, MatchedEvent};
+use super::event::{Event, EventSource, MatchedEvent, SpanKind};
 use super::filter::BoundFilter;
-use super::rule::{Rule, RuleOrigin};
+use super::rule::{Rule, RuleOrigin, RuleVerdict};
 use super::rules::Rules;
 use crate::spec::rule::{HitAction, RuleId};
 
@@ -64,6 +65,8 @@ pub struct RecordingPlan {
     /// Each limiter's place, and its owner's serial number.
     limiters: BTreeMap<LimiterKey, (u16, u32)>,
     last_owner: u32,
+    /// The table of each span that must be attached.
+    span_tables: BTreeMap<EventSlot, SpanTableId>,
     warnings: Vec<String>,
 }
 
@@ -77,6 +80,7 @@ impl RecordingPlan {
             channels: vec![None],
             limiters: BTreeMap::new(),
             last_owner: 0,
+            span_tables: BTreeMap::new(),
             warnings: Vec::new(),
         }
     }
@@ -100,6 +104,34 @@ impl RecordingPlan {
     pub fn ungrouped(&self) -> impl Iterator<Item = &Arc<Event>> {
         let events = self.wanted().map(|(_, event)| event);
         events.filter(|event| event.source != EventSource::Sampling)
+    }
+
+    /// The spans that must be attached.
+    pub fn spans(&self) -> impl Iterator<Item = (EventSlot, &Arc<Event>, &SpanKind)> {
+        (self.wanted()).filter_map(|(slot, event)| Some((slot, event, event.span.as_deref()?)))
+    }
+
+    pub fn span_table(&self, slot: EventSlot) -> Option<SpanTableId> {
+        self.span_tables.get(&slot).copied()
+    }
+
+    /// Whether any rule takes the stacks of the event in `slot`.
+    pub fn needs_stacks(&self, slot: EventSlot) -> bool {
+        self.placed(slot)
+            .is_some_and(|placed| placed.event.has_stacks())
+    }
+
+    /// Whether a recording rule's filter keeps the hit of `event` that is in `staged`.
+    pub fn records_hit(&self, event: &Event, staged: &[u8]) -> bool {
+        let records = |rule: &&Rule| rule.on && rule.request.action == HitAction::Record;
+        let passes = |rule: &Rule| {
+            let named = rule
+                .named
+                .iter()
+                .find(|named| named.event().name == event.name);
+            named.is_some_and(|named| matches!(rule.verdict(named), RuleVerdict::Admitted(filter) if filter.holds(staged)))
+        };
+        self.records(&event.name) && self.rules.iter().filter(records).any(passes)
     }
 
     pub fn slot_of(&self, name: &str) -> Option<EventSlot> {
@@ -146,6 +178,7 @@ impl RecordingPlan {
         let rules = self.rules.clone();
         self.place_events(&rules)?;
         self.place_channels(&rules)?;
+        self.place_spans()?;
 
         // The first rule that passes decides. Triggers come first, and then the named channels.
         let mut order: Vec<&Rule> = rules.iter().filter(|rule| rule.on).collect();
@@ -182,6 +215,9 @@ impl RecordingPlan {
         for ((slot, placed), chain) in self.events().zip(chains) {
             let on = placed.state == EventState::Wanted && rules.is_switched_on(&placed.event);
             compiled.add(slot, &placed.event, if on { &chain } else { &[] })?;
+        }
+        for (slot, _, kind) in self.spans() {
+            compiled.add_span(slot, kind, self.span_tables[&slot]);
         }
         Ok(compiled)
     }
@@ -255,6 +291,13 @@ impl RecordingPlan {
                     placed.event.has_stacks() || !candidate.event.has_stacks(),
                     "{name} is recorded without stacks already, and an event has one layout; give each of its rules the same call-graph"
                 );
+                let text = |event: &Event| event.format.as_ref().map(|format| format.text.clone());
+                ensure!(
+                    placed.event.span.is_none() && candidate.event.span.is_none()
+                        || text(&placed.event) == text(&candidate.event)
+                            && SpanKind::is_same(&placed.event, &candidate.event),
+                    "{name} is in the recording already as another event; give this one a name by /name=…/"
+                );
                 match placed.state {
                     EventState::Refused => {
                         ensure!(!candidate.by_name, "the kernel has refused {name}")
@@ -288,6 +331,30 @@ impl RecordingPlan {
             reach: 0,
         });
         Ok(&mut self.events[index])
+    }
+
+    /// A span keeps its table, and a new one takes none that the last generation used.
+    fn place_spans(&mut self) -> Result<()> {
+        let own = (SpanTableId::FIRST_PAIR.0..MAX_SPAN_TABLES as u8).map(SpanTableId);
+        let mut free = own
+            .clone()
+            .filter(|id| !self.span_tables.values().any(|used| used == id));
+        let mut tables = BTreeMap::new();
+        for (slot, _, kind) in self.spans() {
+            let Some(table) = kind
+                .shared_table()
+                .or(self.span_table(slot))
+                .or_else(|| free.next())
+            else {
+                bail!(
+                    "a recording is limited to {} events with --until; use narrower patterns",
+                    own.len()
+                );
+            };
+            tables.insert(slot, table);
+        }
+        self.span_tables = tables;
+        Ok(())
     }
 
     fn place_channels(&mut self, rules: &Rules) -> Result<()> {

@@ -130,10 +130,12 @@ impl Rule {
 
     /// The entries of its event list that name probes.
     pub fn probe_kinds(&self) -> impl Iterator<Item = &EventKind> {
-        self.request.items.iter().filter_map(|item| match item {
-            EventListItem::Event(spec) => spec.kind.probe_pattern().map(|_| &spec.kind),
+        let specs = self.request.items.iter().filter_map(|item| match item {
+            EventListItem::Event(spec) => Some(spec),
             _ => None,
-        })
+        });
+        let end = self.request.until.iter().map(|until| &until.end);
+        specs.chain(end).flat_map(|spec| spec.kind.probe_kinds())
     }
 
     pub fn names_probes(&self) -> bool {
@@ -216,6 +218,9 @@ impl RuleMatch {
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "'{}'", self.events_text())?;
+        if let Some(until) = &self.request.until {
+            write!(f, " {until}")?;
+        }
         for pattern in self.exclusions() {
             write!(f, " --exclude '{pattern}'")?;
         }
@@ -292,7 +297,10 @@ pub fn normalize(requests: impl IntoIterator<Item = RuleRequest>) -> Result<Vec<
             "'!{list}' has no earlier rule to exclude from; put one first, such as -e '*:*'"
         );
         ensure!(
-            request.filter.is_none() && request.loglevel.is_none() && request.channel.is_none(),
+            request.filter.is_none()
+                && request.until.is_none()
+                && request.loglevel.is_none()
+                && request.channel.is_none(),
             "'!{list}' only excludes, so it takes no filter, log level or channel; put them after the rule they belong to"
         );
         for rule in &mut rules {

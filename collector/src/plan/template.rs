@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use collector_ebpf::scope::OtherTasks;
 use collector_ebpf::table::{MAX_DYNAMIC_FIELDS, MAX_USER_FIELDS, RecordTemplate, UserMemoryField};
 
-use super::event::{Event, EventSource};
+use super::event::{Event, EventSource, SpanKind};
 use super::transport::needs_the_kernel;
 use crate::perfdata::AttrFlag;
 use crate::tracefmt::{Field, FieldKind, Format};
@@ -12,10 +12,13 @@ use crate::tracefmt::{Field, FieldKind, Format};
 /// The template of `event`, without its rules.
 pub fn of(event: &Event) -> Result<RecordTemplate> {
     let mut template = RecordTemplate::default();
-    let is_syscall = event
-        .format
-        .as_ref()
-        .is_some_and(|format| format.system == "syscalls");
+    // A span's record starts as that of its beginning, if that is an event.
+    let begin = match event.span.as_deref() {
+        Some(SpanKind::Pair { begin, .. } | SpanKind::Function { begin, .. }) => begin,
+        _ => event,
+    };
+    let is_syscall = (begin.format.iter()).any(|format| format.system == "syscalls")
+        || matches!(event.span.as_deref(), Some(SpanKind::Syscall { .. }));
     if event.has_stacks() {
         // The kernel's stack at a system call would show only the tracepoint.
         if !is_syscall && !event.attr.has(AttrFlag::ExcludeCallchainKernel) {
@@ -36,9 +39,28 @@ pub fn of(event: &Event) -> Result<RecordTemplate> {
     };
     template.format_id = format.id as u16;
     template.size = format.fixed_size() as u16;
-    template.kernel_size = template.size;
+    let begin_format = begin.format.as_ref().unwrap_or(format);
+    template.kernel_size = begin_format.fixed_size() as u16;
     if event.source == EventSource::Probe {
         return Ok(template);
+    }
+    if let Some(kind) = event.span.as_deref() {
+        let offset = |name| format.field(name).map_or(0, |field| field.offset as u16);
+        template.duration_at = offset("duration");
+        template.result_at = match kind {
+            SpanKind::Syscall { .. } => offset("ret"),
+            SpanKind::Function { .. } => offset("retval"),
+            _ => 0,
+        };
+        template.flags |= match (kind, format.name.as_str()) {
+            (SpanKind::Syscall { .. }, "sys_exit" | "sys_exit_group") => {
+                RecordTemplate::NEVER_RETURNS
+            }
+            (SpanKind::Syscall { .. }, "sys_execve" | "sys_execveat") => {
+                RecordTemplate::REPLACES_MEMORY
+            }
+            _ => 0,
+        };
     }
     let dynamic: Vec<&Field> = format
         .own_fields()
@@ -54,8 +76,10 @@ pub fn of(event: &Event) -> Result<RecordTemplate> {
         "it has more than {limit} fields of variable length"
     );
     for (index, field) in dynamic.into_iter().enumerate() {
+        if is_syscall {
+            template.user[index] = user_field(begin_format, field);
+        }
         match field.kind {
-            _ if is_syscall => template.user[index] = user_field(format, field),
             FieldKind::RelLoc { .. } => {
                 template.dynamic[index] = field.offset as u16 | RecordTemplate::RELATIVE
             }

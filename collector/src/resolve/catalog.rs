@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::probes::ProbeCatalog;
 use super::sampling::SamplingCatalog;
+use super::spans::{SpanCatalog, SpanSites};
 use crate::host::pmu::{PerfSysctls, Pmus};
 use crate::host::raw_tracepoints::RawSupport;
 use crate::host::tracefs::Tracefs;
@@ -36,6 +37,7 @@ pub struct HostCatalog {
     names: Vec<String>,
     formats: FxHashMap<String, Arc<Format>>,
     raw_support: Option<RawSupport>,
+    spans: SpanCatalog,
 }
 
 impl HostCatalog {
@@ -49,6 +51,7 @@ impl HostCatalog {
             names: Vec::new(),
             formats: FxHashMap::default(),
             raw_support: None,
+            spans: SpanCatalog::default(),
         }
     }
 
@@ -74,6 +77,7 @@ impl HostCatalog {
     /// Call it with the plan in force, after a change has been applied or has failed.
     pub fn forget_unused(&mut self, plan: &RecordingPlan) {
         self.sampled.forget_unused(plan);
+        self.spans.forget_unused(plan);
         self.probes.forget_unused(plan);
     }
 
@@ -262,12 +266,16 @@ fn source(format: &Format) -> EventSource {
     dispatched.unwrap_or(EventSource::Tracepoint)
 }
 
-impl EventCatalog for HostCatalog {
-    fn find(&mut self, item: &EventListItem, rule: &RuleRequest) -> Result<Vec<MatchedEvent>> {
-        let spec = match item {
-            EventListItem::Event(spec) if !self.sampled.options.takes(item) => spec,
-            _ => return self.find_sampled(item, rule),
-        };
+impl SpanSites for HostCatalog {
+    fn tracepoint_names(&mut self) -> Result<Vec<String>> {
+        self.tracepoint_names(&"*:*".parse()?)
+    }
+
+    fn format(&mut self, name: &str) -> Result<Arc<Format>> {
+        self.format(name)
+    }
+
+    fn events(&mut self, spec: &EventSpec, rule: &RuleRequest) -> Result<Vec<MatchedEvent>> {
         if let Some(pattern) = spec.kind.probe_pattern() {
             ensure!(
                 self.defaults.attach != AttachMode::Task,
@@ -295,6 +303,27 @@ impl EventCatalog for HostCatalog {
                 self.tracepoints(spec, pattern)
             }
             _ => bail!("{} cannot be recorded", spec.text),
+        }
+    }
+}
+
+impl EventCatalog for HostCatalog {
+    fn find(&mut self, item: &EventListItem, rule: &RuleRequest) -> Result<Vec<MatchedEvent>> {
+        let is_span = |spec: &EventSpec| {
+            rule.until.is_some()
+                || matches!(spec.kind, EventKind::Span(_) | EventKind::FunctionSpan(_))
+        };
+        match item {
+            EventListItem::Event(spec) if is_span(spec) => {
+                let (mut spans, defaults) = (std::mem::take(&mut self.spans), self.defaults);
+                let found = spans.find(spec, rule, &defaults, self);
+                self.spans = spans;
+                found
+            }
+            EventListItem::Event(spec) if !self.sampled.options.takes(item) => {
+                self.events(spec, rule)
+            }
+            _ => self.find_sampled(item, rule),
         }
     }
 

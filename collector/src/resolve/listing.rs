@@ -19,7 +19,7 @@ use crate::probes::MatchedProbe;
 use crate::resolve::catalog::HostCatalog;
 use crate::spec::generic::GenericEvent;
 use crate::spec::rule::RuleRequest;
-use crate::spec::{EventKind, EventListItem, EventSpec, LogLevel};
+use crate::spec::{EventKind, EventListItem, EventSpec, LogLevel, parse_events};
 use crate::tracefmt::{Field, Format};
 
 /// One event, under the name that it is recorded as.
@@ -87,6 +87,7 @@ impl ListedEvent {
         Self {
             name: event.name.clone(),
             kind: match (&probe, &event.format) {
+                _ if event.span.is_some() => "span",
                 (Some(_), _) => "probe",
                 (_, Some(_)) => "tracepoint",
                 _ => "counter",
@@ -133,6 +134,10 @@ impl ExistingProbesCatalog {
         )
     }
 
+    fn spans(&mut self, rule: &RuleRequest) -> Result<Vec<MatchedEvent>> {
+        self.events.find(&parse_events("span:*")?[0], rule)
+    }
+
     /// As in perf, a bare word is a class of events, or else an event or a part of names.
     fn by_word(
         &mut self,
@@ -142,6 +147,7 @@ impl ExistingProbesCatalog {
     ) -> Result<Vec<MatchedEvent>> {
         let class = match word {
             "tracepoint" => return self.tracepoints("*:*", spec, rule),
+            "span" => return self.spans(rule),
             "hw" | "hardware" => "hw",
             "sw" | "software" => "sw",
             "cache" | "hwcache" => "cache",
@@ -173,7 +179,11 @@ impl EventCatalog for ExistingProbesCatalog {
         if self.all_counters {
             let mut all = self.counters(|_, _| true)?;
             match self.events.find(item, rule) {
-                Ok(tracepoints) => all.extend(tracepoints),
+                Ok(tracepoints) => all.extend(
+                    tracepoints
+                        .into_iter()
+                        .chain(self.spans(rule).unwrap_or_default()),
+                ),
                 Err(error) => log::warn!("tracepoints are left out: {error:#}"),
             }
             return Ok(all);
@@ -212,6 +222,7 @@ fn counter(name: String) -> MatchedEvent {
         name,
         alias: None,
         probe: None,
+        span: None,
         source: EventSource::Sampling,
         format: None,
         level: LogLevel::DEFAULT,

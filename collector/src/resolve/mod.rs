@@ -4,3 +4,4 @@ pub mod catalog;
 pub mod listing;
 pub mod probes;
 pub mod sampling;
+mod spans;

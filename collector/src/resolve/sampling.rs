@@ -195,6 +195,7 @@ impl SamplingCatalog {
             name: counter.name.clone(),
             alias: counter.plain_name(),
             probe: None,
+            span: None,
             source: EventSource::Sampling,
             format: counter.format().cloned(),
             level: LogLevel::DEFAULT,

@@ -28,7 +28,7 @@ impl Recording {
                 let job = if command == Command::Rotate {
                     OutputJob::Rotate
                 } else {
-                    OutputJob::Snapshot(SnapshotCause::Request)
+                    self.snapshot_job(SnapshotCause::Request)
                 };
                 return self.output_jobs.queue(job, Some(responder));
             }

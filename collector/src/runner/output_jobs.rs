@@ -13,9 +13,9 @@ use crate::output::SnapshotCause;
 
 const MAX_QUEUED: usize = 16;
 
-#[derive(Clone, Copy, Debug)]
 pub enum OutputJob {
-    Snapshot(SnapshotCause),
+    /// With the samples of the spans that are open.
+    Snapshot(SnapshotCause, Vec<u8>),
     Rotate,
 }
 
@@ -80,7 +80,10 @@ impl OutputJobs {
 fn perform(job: OutputJob, writer: &WriterHandle) -> Result<PathBuf> {
     writer.catch_up();
     match job {
-        OutputJob::Snapshot(cause) => writer.with(|writer| writer.output.snapshot(cause))?.write(),
+        OutputJob::Snapshot(cause, unfinished) => writer
+            .with(|writer| writer.output.snapshot(cause))?
+            .with(unfinished)
+            .write(),
         OutputJob::Rotate => writer.with(|writer| writer.output.rotate()),
     }
 }

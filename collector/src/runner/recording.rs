@@ -112,9 +112,16 @@ impl Recording {
         }
         let triggers = self.sources.context.bpf.counts().triggers();
         if std::mem::replace(&mut self.triggers_seen, triggers) != triggers {
-            self.output_jobs
-                .queue(OutputJob::Snapshot(SnapshotCause::Trigger), None);
+            let job = self.snapshot_job(SnapshotCause::Trigger);
+            self.output_jobs.queue(job, None);
         }
+    }
+
+    pub fn snapshot_job(&self, cause: SnapshotCause) -> OutputJob {
+        OutputJob::Snapshot(
+            cause,
+            self.sources.context.open_spans.unfinished(&self.plan),
+        )
     }
 
     fn ledger(&self) -> Ledger {
@@ -146,17 +153,21 @@ impl Recording {
     /// Completes the output, and only then detaches, which is slow.
     pub fn finish(mut self) -> RunOutcome {
         self.status_line = None;
+        let last_plan = self.plan.clone();
         let switch_off = |rules: &mut Rules, _: &mut _| Ok(rules.switch_all(false));
         if let Err(error) =
             (self.sources.transaction()).change(&mut self.plan, &self.drain, switch_off)
         {
             log::warn!("{error:#}");
         }
+        // No span can be recorded from now on, so none is both finished and unfinished.
+        let unfinished = self.sources.context.open_spans.unfinished(&last_plan);
         self.stopping.store(true, SeqCst);
         // The hit that ended the run may also have asked for a snapshot.
         self.tick();
         self.output_jobs.finish();
         self.drain.stop();
+        (self.drain.writer()).with(|writer| writer.write_unfinished(&unfinished));
         let losses = self.sources.perf_ring_losses();
         self.drain
             .writer()

@@ -58,6 +58,10 @@ pub enum EventKind {
         pattern: Pattern,
         ret: bool,
     },
+    /// Over the names of the spans that are built in, with their `span:`.
+    Span(Pattern),
+    /// `span:uprobe:…` or `span:kprobe:…`: the functions' entries, and their returns.
+    FunctionSpan(Box<[EventKind; 2]>),
     /// `cycles`, `LLC-loads`, `cpu-clock`.
     Generic(GenericEvent),
     /// Any other bare word, which some PMU may have an event for.
@@ -97,6 +101,15 @@ impl EventKind {
         }
     }
 
+    /// Its own kind if that names probes, or those at the two ends of its functions.
+    pub fn probe_kinds(&self) -> &[Self] {
+        match self {
+            Self::FunctionSpan(kinds) => &kinds[..],
+            _ if self.probe_pattern().is_some() => std::slice::from_ref(self),
+            _ => &[],
+        }
+    }
+
     /// The file that it names probes in, if it gives one.
     pub fn probe_path(&self) -> Option<&Path> {
         match self {
@@ -108,7 +121,10 @@ impl EventKind {
 
     /// The probes that an exclusion or a command names, if it is written as `-e` would have them.
     pub fn of_probes(pattern: &Pattern) -> Option<Self> {
-        probes(&mut TextCursor::new(pattern.as_str()))
+        probes(&mut TextCursor::new(pattern.as_str()))?
+            .probe_kinds()
+            .first()
+            .cloned()
     }
 
     /// The number in `r1a8` or `r0x1a8`.
@@ -120,7 +136,8 @@ impl EventKind {
 
     fn accepts(&self) -> AcceptedTerms {
         match self {
-            Self::Tracepoint(_) => AcceptedTerms::Nothing,
+            Self::Tracepoint(_) | Self::Span(_) => AcceptedTerms::Nothing,
+            Self::FunctionSpan(_) => AcceptedTerms::Strings,
             Self::Usdt { .. } | Self::Uprobe { .. } | Self::Kprobe { .. } => AcceptedTerms::Strings,
             Self::Generic(_) | Self::Raw(_) | Self::Breakpoint(_) => AcceptedTerms::Config,
             Self::Named(_) | Self::Pmu(_) => AcceptedTerms::Anything,
@@ -176,7 +193,8 @@ fn kind(cursor: &mut TextCursor) -> ParseResult<EventKind> {
 
 /// Tells `slots:u` from `system:name`. The cursor is at the colon.
 fn is_modified_name(head: &str, mut cursor: TextCursor) -> bool {
-    let is_name = !has_wildcard(head) && head != "mem" && !PROBES.contains(&head);
+    let is_name =
+        !has_wildcard(head) && !["mem", "span"].contains(&head) && !PROBES.contains(&head);
     cursor.next();
     is_name && Modifiers::parse(&mut cursor).is_ok() && word(&mut cursor, ":/").is_empty()
 }
@@ -188,6 +206,7 @@ fn prefixed(cursor: &mut TextCursor, start: usize, head: &str) -> ParseResult<Ev
     match head {
         "mem" => breakpoint(cursor).map(EventKind::Breakpoint),
         "usdt" => usdt(cursor),
+        "span" => span(cursor, start),
         "uprobe" | "uretprobe" => {
             let path = path(cursor)?;
             cursor.expect(":", &format!("and a function, as in {head}:PATH:FUNCTION"))?;
@@ -212,6 +231,29 @@ fn prefixed(cursor: &mut TextCursor, start: usize, head: &str) -> ParseResult<Ev
         }
         _ => Pattern::within(cursor, start, "", cursor.since(start)).map(EventKind::Tracepoint),
     }
+}
+
+/// What follows `span:`.
+fn span(cursor: &mut TextCursor, start: usize) -> ParseResult<EventKind> {
+    let name_at = cursor.at;
+    let name = word(cursor, "");
+    if !PROBES.contains(&name) {
+        return match name {
+            "" => Err(cursor.error("expected a span's name; 'span:*' is all of them")),
+            _ => Pattern::within(cursor, start, "", cursor.since(start)).map(EventKind::Span),
+        };
+    }
+    cursor.expect(":", "and a function")?;
+    let entry = prefixed(cursor, name_at, name)?;
+    let mut exit = entry.clone();
+    match &mut exit {
+        EventKind::Uprobe { ret, .. } | EventKind::Kprobe { ret, .. } if !*ret => *ret = true,
+        _ => {
+            let advice = "a function's span is span:uprobe:PATH:FUNCTION or span:kprobe:FUNCTION; pair other probes by --until";
+            return Err(cursor.error_at(name_at, advice));
+        }
+    }
+    Ok(EventKind::FunctionSpan([entry, exit].into()))
 }
 
 /// `usdt:[PATH:][PROVIDER:]NAME`, or `usdt:PATH` for all the probes of a file.
@@ -246,7 +288,8 @@ fn path(cursor: &mut TextCursor) -> ParseResult<PathBuf> {
 
 /// Steps over an event if it names probes.
 fn probes(cursor: &mut TextCursor) -> Option<EventKind> {
-    let (head, _) = cursor.rest().split_once(':')?;
+    let rest = cursor.rest();
+    let (head, _) = rest.strip_prefix("span:").unwrap_or(rest).split_once(':')?;
     let mut ahead = Some(*cursor).filter(|_| PROBES.contains(&head))?;
     let kind = EventSpec::parse(&mut ahead).ok()?.kind;
     *cursor = ahead;

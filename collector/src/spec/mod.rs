@@ -16,6 +16,7 @@ pub mod rule_flags;
 mod terms;
 #[cfg(test)]
 mod tests;
+pub mod until;
 
 pub use attach::AttachMode;
 pub use error::SyntaxError;

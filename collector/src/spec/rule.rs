@@ -6,6 +6,7 @@ use std::fmt;
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::filter::{self, FilterExpr};
+use super::until::Until;
 use super::{EventKind, EventListItem, EventSpec, LogLevel, Pattern, parse_events, parse_patterns};
 
 /// The longest name of a channel, in bytes.
@@ -31,8 +32,8 @@ pub enum TracingDomain {
 impl TracingDomain {
     /// Probes in programs are user space's, and every other event is the kernel's.
     pub fn of(event: &EventSpec) -> Self {
-        match event.kind {
-            EventKind::Usdt { .. } | EventKind::Uprobe { .. } => Self::User,
+        match event.kind.probe_kinds() {
+            [EventKind::Usdt { .. } | EventKind::Uprobe { .. }, ..] => Self::User,
             _ => Self::Kernel,
         }
     }
@@ -95,6 +96,8 @@ pub struct RuleRequest {
     pub exclusions: Vec<Pattern>,
     pub filter: Option<Filter>,
     pub loglevel: Option<LogLevelCondition>,
+    /// With it, each event begins a span, and the rule is on those spans.
+    pub until: Option<Until>,
     pub action: HitAction,
     /// `None` is the default channel.
     pub channel: Option<String>,
@@ -109,6 +112,8 @@ pub struct RuleText {
     pub filter: Option<String>,
     pub loglevel: Option<String>,
     pub loglevel_only: Option<String>,
+    pub until: Option<String>,
+    pub match_fields: Option<String>,
     pub channel: Option<String>,
 }
 
@@ -155,6 +160,7 @@ impl RuleText {
             .map(|text| filter::parse(&text).map(|expr| Filter { text, expr }));
         Ok(RuleRequest {
             domain: domain_of(&items),
+            until: Until::parse(&items, self.until.as_deref(), self.match_fields.as_deref())?,
             items,
             exclusions,
             filter: filter.transpose()?,

@@ -74,6 +74,22 @@ pub const RULE_FLAGS: &[RuleFlag] = &[
         add: |rule, level| rule.loglevel_only = Some(level),
     },
     RuleFlag {
+        name: "until",
+        lttng_short: None,
+        value_name: "EVENT",
+        help: "Make a span from each hit of the -e before it to this event, in the same thread",
+        repetition: Repetition::Never,
+        add: |rule, end| rule.until = Some(end),
+    },
+    RuleFlag {
+        name: "match",
+        lttng_short: None,
+        value_name: "FIELD[=FIELD]",
+        help: "Pair the ends of --until by equal fields, in any thread",
+        repetition: Repetition::Never,
+        add: |rule, fields| rule.match_fields = Some(fields),
+    },
+    RuleFlag {
         name: "channel",
         lttng_short: Some('c'),
         value_name: "NAME",

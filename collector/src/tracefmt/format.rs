@@ -8,6 +8,13 @@ use crate::text::printable;
 /// The longest format file that is read. The kernel's largest have about 20 KiB.
 const MAX_TEXT: usize = 1 << 20;
 
+/// The fields that a format of our own starts with.
+pub const COMMON_FIELDS: &str = "\
+    \tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\
+    \tfield:unsigned char common_flags;\toffset:2;\tsize:1;\tsigned:0;\n\
+    \tfield:unsigned char common_preempt_count;\toffset:3;\tsize:1;\tsigned:0;\n\
+    \tfield:int common_pid;\toffset:4;\tsize:4;\tsigned:1;\n";
+
 /// What a tracepoint's records hold, and how the kernel would print them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Format {

@@ -7,7 +7,7 @@ use collector_ebpf::span::{
     MAX_SPAN_TABLES, OpenSpan, SMALL_RAW, SpanPairing, SpanTableId, UNFINISHED_AFTER,
 };
 use collector_ebpf::state::ControlBlock;
-use collector_ebpf::table::{MAX_DYNAMIC_FIELDS, RecordTemplate, RuleAction, RuleTable};
+use collector_ebpf::table::{EventSlot, MAX_DYNAMIC_FIELDS, RecordTemplate, RuleAction, RuleTable};
 use zerocopy::FromBytes;
 
 use crate::hash_table::{self, KeyAddress};
@@ -53,6 +53,13 @@ impl SpanTable {
             entries: &control.span_tables[index],
             control,
         })
+    }
+
+    /// The table of a site's span. A site that is being removed may have one that is now another's.
+    #[inline(always)]
+    pub fn of_site(rules: &'static RuleTable, id: SpanTableId, slot: EventSlot) -> Option<Self> {
+        Self::of(rules, id)
+            .filter(|table| id == SpanTableId::FUNCTIONS || table.pairing.slot == slot)
     }
 
     #[inline(always)]

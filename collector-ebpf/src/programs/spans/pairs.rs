@@ -153,7 +153,7 @@ fn begin<const LEVEL: usize>(
         |_| Some(site.slot),
         #[inline(always)]
         |running| {
-            let table = SpanTable::of(running.table, site.role.table)?;
+            let table = SpanTable::of_site(running.table, site.role.table, site.slot)?;
             let mut hit = running.hit(site.slot)?;
             let (size, ip) = stage(hit.template, hit.staged);
             if hit.template.result_at != 0 {
@@ -200,7 +200,7 @@ fn end<const LEVEL: usize>(
         |_| Some(site.slot),
         #[inline(always)]
         |running| {
-            let table = SpanTable::of(running.table, site.role.table)?;
+            let table = SpanTable::of_site(running.table, site.role.table, site.slot)?;
             let in_scope = || scope::in_scope(BtfPointer::current().ids());
             if table.has(SpanPairing::BY_THREAD) && !in_scope() {
                 return None;

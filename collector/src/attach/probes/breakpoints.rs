@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use collector_ebpf::probe::ProbeCookie;
+use collector_ebpf::span::SpanRole;
 use collector_ebpf::table::EventSlot;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
@@ -123,7 +124,13 @@ impl Breakpoints {
             for &pid in pids.iter().filter(|&&pid| !done.contains(&(point, pid))) {
                 if point.file.is_some() && can_share(bpf, pid) {
                     let event = (self.sharing == Sharing::Event).then_some(point.slot);
-                    let key = (event, point.file, breakpoint.found.on_return, pid);
+                    let key = (
+                        event,
+                        point.role.is_some(),
+                        point.file,
+                        breakpoint.found.on_return,
+                        pid,
+                    );
                     shared.entry(key).or_default().push(point.clone());
                 } else {
                     alone.push((vec![point.clone()], pid));
@@ -199,17 +206,15 @@ fn link(
 ) -> Result<Result<BpfLink, String>> {
     let Breakpoint { found, site, .. } = wanted[&points[0]];
     let file = found.file.as_deref();
-    let (pmu, program, need) = match file {
-        Some(_) => (
-            ProbePmu::uprobe(sysfs)?,
-            BpfProgram::UserProbe,
-            PrivilegedAction::Uprobes,
-        ),
-        None => (
-            ProbePmu::kprobe(sysfs)?,
-            BpfProgram::KernelProbe,
-            PrivilegedAction::Kprobes,
-        ),
+    let (pmu, need) = match file {
+        Some(_) => (ProbePmu::uprobe(sysfs)?, PrivilegedAction::Uprobes),
+        None => (ProbePmu::kprobe(sysfs)?, PrivilegedAction::Kprobes),
+    };
+    let program = match (file, points[0].role) {
+        (Some(_), None) => BpfProgram::UserProbe,
+        (Some(_), Some(_)) => BpfProgram::SpanUserProbe,
+        (None, None) => BpfProgram::KernelProbe,
+        (None, Some(_)) => BpfProgram::SpanKernelProbe,
     };
     let cookies = points
         .iter()
@@ -218,7 +223,7 @@ fn link(
     let attached = match file {
         Some(file) if points.len() > 1 || can_share(bpf, pid) => {
             let uprobes = Vec::from_iter(points.iter().zip(cookies).filter_map(uprobe));
-            bpf.attach_uprobes(file.route(), &uprobes, found.on_return, pid)
+            bpf.attach_uprobes(program, file.route(), &uprobes, found.on_return, pid)?
         }
         _ => match pmu.open(
             file.map(|file| file.route()),
@@ -251,7 +256,8 @@ fn cookie(
         Some(_) => NO_LAYOUT,
         None => bpf.layout_index(&fields::layout(breakpoint.format, breakpoint.site))?,
     };
-    Ok(ProbeCookie::new(point.slot, layout))
+    let role = point.role.map_or(0, SpanRole::cookie_bits);
+    Ok(ProbeCookie(ProbeCookie::new(point.slot, layout).0 | role))
 }
 
 fn uprobe((point, cookie): (&BreakpointKey, ProbeCookie)) -> Option<Uprobe> {

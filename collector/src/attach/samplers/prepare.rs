@@ -131,7 +131,7 @@ impl Samplers {
         let traces = plan.wanted().any(|(_, event)| {
             matches!(
                 event.source,
-                EventSource::Tracepoint | EventSource::Syscall(..)
+                EventSource::Tracepoint | EventSource::Syscall(..) | EventSource::Span
             )
         });
         if samples && traces && bpf.has_classic_tracepoints() && !self.warned_of_hidden {

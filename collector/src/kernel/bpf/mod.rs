@@ -15,8 +15,8 @@ mod uprobe_multi;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
-use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use anyhow::{Context, Result, anyhow};
@@ -83,8 +83,8 @@ pub struct LoadedBpf {
     /// The programs that have been loaded for hits.
     loaded: Vec<BpfProgram>,
     kernel_btf: Option<aya::Btf>,
-    /// The program for `uprobe_multi` links, if the kernel has them.
-    uprobe_multi: OnceLock<Option<OwnedFd>>,
+    /// The programs that have been loaded for `uprobe_multi` links, by name.
+    uprobe_multi: BTreeMap<String, OwnedFd>,
 }
 
 impl LoadedBpf {
@@ -154,7 +154,7 @@ impl LoadedBpf {
             counts,
             loaded: Vec::new(),
             kernel_btf: None,
-            uprobe_multi: OnceLock::new(),
+            uprobe_multi: BTreeMap::new(),
             ebpf,
             logger,
             settings,

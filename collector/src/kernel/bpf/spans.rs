@@ -69,6 +69,14 @@ impl SpanTables {
         }
     }
 
+    pub fn for_each_open(&self, id: SpanTableId, mut visit: impl FnMut(&OpenSpan)) {
+        self.for_each(id, |_, span, _| {
+            if span.start_ns != 0 {
+                visit(&span);
+            }
+        });
+    }
+
     /// The spans that are open now. One that ends while it is copied is left out.
     pub fn unfinished(&self) -> Vec<UnfinishedSpan> {
         let segments = &self.counts.segments;
@@ -141,26 +149,21 @@ impl LoadedBpf {
         &self.span_tables
     }
 
-    /// Makes the table `id`, unless it is there. No published rule may be using it.
+    /// Makes the table `id`, unless it is there. One of another size is replaced, and no published
+    /// rule may be using that.
     pub fn add_span_table(&mut self, id: SpanTableId, size: TableSize) -> Result<()> {
-        if self.span_tables.lock().spans[id.index()].is_none() {
-            let region = self.allocate_region(size.bytes())?;
-            let offset =
-                offset_of!(ControlBlock, span_tables) + id.index() * size_of::<HashTable>();
-            self.set_control(offset, &size.at(region.address));
-            self.span_tables.lock().spans[id.index()] = Some((size, region));
+        let old = self.span_tables.lock().spans[id.index()];
+        if old.is_some_and(|(old, _)| old == size) {
+            return Ok(());
         }
-        Ok(())
-    }
-
-    /// Frees a table that no published rule uses, and returns the entries that it had.
-    pub fn remove_span_table(&mut self, id: SpanTableId) -> Vec<OpenSpan> {
-        let released = self.span_tables.release(id, |_| true);
-        let removed = self.span_tables.lock().spans[id.index()].take();
-        if let Some((_, region)) = removed {
+        let region = self.allocate_region(size.bytes())?;
+        let offset = offset_of!(ControlBlock, span_tables) + id.index() * size_of::<HashTable>();
+        self.set_control(offset, &size.at(region.address));
+        self.span_tables.lock().spans[id.index()] = Some((size, region));
+        if let Some((_, region)) = old {
             self.free_region(region);
         }
-        released
+        Ok(())
     }
 
     /// Makes room for the stacks that spans save at their beginnings, unless there is some.

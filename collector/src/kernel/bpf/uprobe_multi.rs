@@ -10,6 +10,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use aya::maps::Map;
@@ -74,35 +75,40 @@ impl ProgLoad {
 }
 
 impl LoadedBpf {
-    /// Whether [`LoadedBpf::attach_uprobes`] can be used. The first call loads its program.
-    pub fn has_uprobe_multi(&mut self) -> bool {
-        if self.uprobe_multi.get().is_none() {
-            let program = is_supported().then(|| self.load_for_uprobe_multi());
-            let program = program.transpose().unwrap_or_else(|error| {
-                log::warn!("probes get a perf event each, which is slower to remove: {error:#}");
-                None
-            });
-            self.uprobe_multi = program.into();
-        }
-        matches!(self.uprobe_multi.get(), Some(Some(_)))
+    /// Whether [`LoadedBpf::attach_uprobes`] can be used.
+    pub fn has_uprobe_multi(&self) -> bool {
+        static SUPPORTED: LazyLock<bool> = LazyLock::new(is_supported);
+        *SUPPORTED
     }
 
-    /// Sets all of `uprobes` in `file`, or none, in the process `pid` or in [`ANY`].
+    /// Sets all of `uprobes` in `file`, or none, in the process `pid` or in [`ANY`]. The outer error
+    /// is ours, and the inner one is the kernel's refusal of these uprobes.
     pub fn attach_uprobes(
-        &self,
+        &mut self,
+        program: BpfProgram,
         file: PathBuf,
         uprobes: &[Uprobe],
         on_return: bool,
         pid: i32,
-    ) -> io::Result<BpfLink> {
-        let program = self.uprobe_multi.get().and_then(Option::as_ref);
-        let program = program.ok_or(io::ErrorKind::Unsupported)?;
+    ) -> Result<io::Result<BpfLink>> {
+        let name = program.name();
+        if !self.uprobe_multi.contains_key(&name) {
+            let loaded = self.load_for_uprobe_multi(&name)?;
+            self.uprobe_multi.insert(name.clone(), loaded);
+        }
         let path = CString::new(file.into_os_string().into_vec())?;
         let pid = if pid == ANY { 0 } else { pid };
-        link(program.as_fd(), &path, uprobes, on_return, pid).map(BpfLink)
+        Ok(link(
+            self.uprobe_multi[&name].as_fd(),
+            &path,
+            uprobes,
+            on_return,
+            pid,
+        )
+        .map(BpfLink))
     }
 
-    fn load_for_uprobe_multi(&self) -> Result<OwnedFd> {
+    fn load_for_uprobe_multi(&self, name: &str) -> Result<OwnedFd> {
         let mut object = Object::parse(OBJECT)?;
         let features = aya::features().btf().context("the kernel has no BTF")?;
         let btf = object.fixup_and_sanitize_btf(features)?;
@@ -122,10 +128,11 @@ impl LoadedBpf {
         let maps = (maps.iter())
             .map(|(name, map)| (&**name, *descriptors.get(&**name).unwrap_or(&-1), map));
         let sections = object.functions.keys().map(|key| key.0).collect();
+        object.programs.retain(|other, _| other == name);
         object.relocate_maps(maps, &sections)?;
         object.relocate_calls(&sections)?;
 
-        let program = object.programs.get(&BpfProgram::UserProbe.name());
+        let program = object.programs.get(name);
         let program = program.context("the BPF object has no program for uprobes")?;
         let function = &object.functions[&program.function_key()];
         let func_info = function.func_info.func_info_bytes();

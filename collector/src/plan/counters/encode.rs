@@ -151,6 +151,8 @@ pub(super) fn encode<'a>(
         }),
         EventKind::Breakpoint(point) => vec![breakpoint(point)],
         EventKind::Tracepoint(_)
+        | EventKind::Span(_)
+        | EventKind::FunctionSpan { .. }
         | EventKind::Usdt { .. }
         | EventKind::Uprobe { .. }
         | EventKind::Kprobe { .. } => Vec::new(),

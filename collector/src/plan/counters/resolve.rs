@@ -199,6 +199,9 @@ impl<'a> CounterResolver<'a> {
             kind if kind.is_counter() => self
                 .on_pmus(rule, event)
                 .map_err(|error| self.as_tracepoint(kind).unwrap_or(error))?,
+            EventKind::Span(_) | EventKind::FunctionSpan(_) => bail!(
+                "a span cannot be counted by stat or join a group; `perfsieve aggregate` counts it"
+            ),
             _ => bail!(
                 "a probe cannot be counted by stat or join a group; `record --summary` counts its hits"
             ),

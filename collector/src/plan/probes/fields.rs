@@ -8,13 +8,7 @@ use collector_ebpf::probe::{self, ArgumentLayout, FIRST_ARGUMENT_OFFSET, IP_OFFS
 use zerocopy::FromZeros;
 
 use crate::probes::{ProbeArgument, ProbeSite, Register, UsdtOperand};
-use crate::tracefmt::{Field, Format};
-
-const COMMON_FIELDS: &str = "\
-    \tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\
-    \tfield:unsigned char common_flags;\toffset:2;\tsize:1;\tsigned:0;\n\
-    \tfield:unsigned char common_preempt_count;\toffset:3;\tsize:1;\tsigned:0;\n\
-    \tfield:int common_pid;\toffset:4;\tsize:4;\tsigned:1;\n";
+use crate::tracefmt::{COMMON_FIELDS, Field, Format};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum ProbeFieldType {

@@ -7,6 +7,7 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, ensure};
+use collector_ebpf::span::{SpanRole, SpanTableId};
 use collector_ebpf::table::EventSlot;
 
 pub use events::ProbeFormats;
@@ -27,6 +28,8 @@ pub struct BreakpointKey {
     pub slot: EventSlot,
     pub file: Option<InodeId>,
     pub location: ProbeLocation,
+    /// What it does for a span, if its event is one.
+    pub role: Option<SpanRole>,
 }
 
 /// What it takes to set the breakpoint at a [`BreakpointKey`].
@@ -81,39 +84,67 @@ pub fn breakpoints<'a>(
         .iter()
         .filter(|rule| rule.on && rule.names_probes())
     {
-        let admitted = rule.admitted().filter_map(|(candidate, _)| {
-            let (slot, placed) = placed[plan.slot_of(&candidate.event.name)?.index()];
-            let format = placed.event.format.as_deref()?;
-            (placed.state == EventState::Wanted).then(|| (format.full_name(), (slot, format)))
-        });
-        let admitted: HashMap<String, (EventSlot, &Format)> = admitted.collect();
+        // By the event of a probe: the slots that its hits are for, each with its format and role.
+        let mut users: HashMap<String, Vec<(EventSlot, &Format, Option<SpanRole>)>> =
+            HashMap::new();
+        for slot in
+            (rule.admitted()).filter_map(|(candidate, _)| plan.slot_of(&candidate.event.name))
+        {
+            let (_, placed) = placed[slot.index()];
+            let sites = placed.event.span.as_ref().and_then(|kind| kind.sites());
+            let events = match sites.zip(plan.span_table(slot)) {
+                _ if placed.state != EventState::Wanted => continue,
+                Some(([begin, end], table)) => {
+                    let role = |flags| Some(SpanRole { table, flags });
+                    vec![(begin, role(0)), (end, role(SpanRole::END))]
+                }
+                None => vec![(&placed.event, None)],
+            };
+            for (format, role) in events
+                .into_iter()
+                .filter_map(|(event, role)| Some((event.format.as_deref()?, role)))
+            {
+                users
+                    .entry(format.full_name())
+                    .or_default()
+                    .push((slot, format, role));
+            }
+        }
         for found in rule
             .probe_kinds()
             .filter_map(|kind| found.get(kind))
             .flatten()
         {
-            let Some(&(slot, format)) = admitted.get(&found.probe.event) else {
-                continue;
-            };
-            for site in &found.probe.sites {
-                let point = BreakpointKey {
-                    slot,
-                    file: found.file.as_ref().map(|file| file.id()),
-                    location: site.location.clone(),
-                };
-                breakpoints.insert(
-                    point,
-                    Breakpoint {
-                        found,
-                        site,
-                        format,
-                    },
-                );
+            for &(slot, format, role) in users.get(&found.probe.event).into_iter().flatten() {
+                for site in &found.probe.sites {
+                    let point = BreakpointKey {
+                        slot,
+                        file: found.file.as_ref().map(|file| file.id()),
+                        location: site.location.clone(),
+                        role: role.map(|role| site_role(role, found)),
+                    };
+                    breakpoints.insert(
+                        point,
+                        Breakpoint {
+                            found,
+                            site,
+                            format,
+                        },
+                    );
+                }
             }
         }
     }
     check_sites("the rules", breakpoints.len())?;
     Ok(breakpoints)
+}
+
+/// `role`, with the flags that depend on the site.
+fn site_role(mut role: SpanRole, found: &MatchedProbe) -> SpanRole {
+    if role.table == SpanTableId::FUNCTIONS && found.on_return {
+        role.flags |= SpanRole::AFTER_RETURN;
+    }
+    role
 }
 
 /// Refuses a pattern such as `kprobe:*` at once, before an event is made of all that it has `found`.

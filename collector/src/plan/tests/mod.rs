@@ -143,7 +143,7 @@ impl Staged {
         let mut bytes = vec![b'a'; SPAN];
         let mut put = |at: usize, value: &[u8]| bytes[at..at + value.len()].copy_from_slice(value);
         put(CPU, &[0; 4]);
-        if template.flags & RecordTemplate::FILTERS_COMM != 0 {
+        if template.flags & RecordTemplate::READS_GENERIC != 0 {
             put(COMM, format!("{}\0", hit.comm).as_bytes());
         }
         for ((_, offset, size, _), value) in NUMBERS.into_iter().zip(hit.numbers) {

@@ -58,6 +58,10 @@ pub fn plan(options: &StatOptions) -> Result<CounterPlan> {
             .all(|rule| rule.loglevel.is_none() && rule.channel.is_none()),
         "stat has no log levels or channels; remove --loglevel and --channel"
     );
+    ensure!(
+        rules.iter().all(|rule| rule.until.is_none()),
+        "stat has no spans; `perfsieve aggregate` counts those"
+    );
     if rules.is_empty() {
         rules.push(RuleText::of(defaults(&pmus, per_task)).parse()?);
     }

@@ -71,7 +71,15 @@ pub struct StatOptions {
 
 /// These come with the flags that `record` shares, and are refused with a reason.
 fn hide_unusable(flag: Arg) -> Arg {
-    let unusable = ["loglevel", "loglevel-only", "channel", "comms", "pod"];
+    let unusable = [
+        "loglevel",
+        "loglevel-only",
+        "channel",
+        "until",
+        "match",
+        "comms",
+        "pod",
+    ];
     let is_unusable = unusable.contains(&flag.get_id().as_str());
     flag.hide(is_unusable)
 }
