@@ -5,7 +5,7 @@ use collector_ebpf::record::{COMM, COMM_SIZE, CPU, RAW};
 use collector_ebpf::table::{FilterJump, FilterTest, GlobAutomaton};
 use zerocopy::FromZeros;
 
-use crate::spec::filter::{FilterExpr, FilterOp, FilterValue, field_name};
+use crate::spec::filter::{FilterExpr, FilterOp, FilterValue, field_name, number_of_word};
 use crate::spec::{ByteSet, Pattern, PatternToken};
 use crate::text::did_you_mean;
 use crate::tracefmt::{Field, FieldKind, Format};
@@ -94,9 +94,11 @@ impl BoundFilter {
                     },
                     FilterValue::Number(number),
                 ) if *op != FilterOp::Glob => Ok(compare(offset, size, signed, *op, *number)),
-                (FieldLocation::Number { .. }, FilterValue::Text(_)) if is_probe(format) => Err(format!(
-                    "{field} is a number; to compare the string that it points to, add /str={}/ to the event", field_name(field)
-                )),
+                (FieldLocation::Number { .. }, FilterValue::Text(word)) if *op != FilterOp::Glob || is_probe(format) => {
+                    let number = as_number(field, *op, word, format)?;
+                    let (field, value) = (field.clone(), FilterValue::Number(number));
+                    Self::new(&FilterExpr::Test { field, op: *op, value }, format)
+                }
                 (FieldLocation::Number { .. }, _) => Err(format!(
                     "{field} is a number, and cannot be compared with {value}"
                 )),
@@ -140,6 +142,28 @@ impl BoundFilter {
     fn negated(self) -> Self {
         Self::Not(Box::new(self))
     }
+}
+
+/// What `word` means beside a numeric field, as `10ms` and `-ENOENT` do.
+fn as_number(
+    field: &str,
+    op: FilterOp,
+    word: &str,
+    format: Option<&Format>,
+) -> Result<i128, String> {
+    let why = match number_of_word(word).filter(|_| op != FilterOp::Glob) {
+        Some(Ok(number)) => return Ok(number),
+        Some(Err(why)) => format!(": {why}"),
+        None => String::new(),
+    };
+    let (name, value) = (field_name(field), FilterValue::Text(word.into()));
+    Err(match is_probe(format) {
+        true => format!(
+            "{field} is a number; to compare the string that it points to, add /str={name}/ to the event{}",
+            why.replacen(':', ". As a number:", 1)
+        ),
+        false => format!("{field} is a number, and cannot be compared with {value}{why}"),
+    })
 }
 
 fn is_probe(format: Option<&Format>) -> bool {

@@ -1,7 +1,8 @@
-//! Rewrites a filter for the kernel's own matcher, which takes no negative value for an unsigned field.
+//! Rewrites a filter for the kernel's own matcher, which takes no units, no errno names and no
+//! negative value for an unsigned field.
 
-use crate::spec::filter::{FilterExpr, FilterOp, FilterValue};
-use crate::tracefmt::Format;
+use crate::spec::filter::{FilterExpr, FilterOp, FilterValue, number_of_word};
+use crate::tracefmt::{Field, FieldKind, Format};
 
 /// `expr` in terms that the kernel takes for an event of this format.
 pub fn rewrite(expr: &FilterExpr, format: &Format) -> FilterExpr {
@@ -20,8 +21,31 @@ pub fn rewrite(expr: &FilterExpr, format: &Format) -> FilterExpr {
             Some(own) => test(field, op, number, own.size),
             None => expr.clone(),
         },
+        FilterExpr::Test {
+            field,
+            op,
+            value: FilterValue::Text(word),
+        } if format.field(field).is_some_and(is_number) => match number_of_word(word) {
+            Some(Ok(number)) => {
+                let (field, value) = (field.clone(), FilterValue::Number(number));
+                rewrite(
+                    &FilterExpr::Test {
+                        field,
+                        op: *op,
+                        value,
+                    },
+                    format,
+                )
+            }
+            _ => expr.clone(),
+        },
         FilterExpr::Test { .. } => expr.clone(),
     }
+}
+
+/// The kernel compares a `char *` as the string that it points to.
+fn is_number(field: &Field) -> bool {
+    field.kind == FieldKind::Integer && !field.c_type.contains("char *")
 }
 
 /// A comparison with the bits that `number` has in `size` bytes.

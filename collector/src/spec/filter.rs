@@ -1,8 +1,12 @@
 //! Filters in the syntax of `perf record --filter`, which is the kernel's.
 
+mod words;
+
 use std::fmt;
 use std::num::IntErrorKind;
 
+pub use self::words::number_of_word;
+use self::words::starts_with_unit;
 use super::cursor::{ParseResult, TextCursor};
 use super::{Pattern, SyntaxError};
 
@@ -135,6 +139,9 @@ pub fn parse(text: &str) -> Result<FilterExpr, SyntaxError> {
     match parser.cursor.peek() {
         None => Ok(expr),
         Some(')') => Err(parser.cursor.error("this ')' closes nothing")),
+        Some(_) if starts_with_unit(parser.cursor.rest()) => Err(parser
+            .cursor
+            .error("a unit follows its number with no space, as in 10ms")),
         Some(_) => Err(parser
             .cursor
             .error("expected '&&', '||' or the end of the filter")),

@@ -38,9 +38,9 @@ pub use self::hash_table::TableSize;
 pub use self::programs::{BpfLink, BpfProgram};
 pub use self::scope::{CgroupTarget, ScopeTarget, TaskScopeMap};
 pub use self::segments::PerCpuNeeds;
-pub use self::syscall::{jited_functions, loaded_btf};
 use self::segments::{Region, SegmentAllocator, Segments};
 pub use self::spans::{SpanTables, UnfinishedSpan};
+pub use self::syscall::{jited_functions, loaded_btf};
 pub use self::uprobe_multi::Uprobe;
 use super::memory::{MmapAccess, SharedMmap};
 
