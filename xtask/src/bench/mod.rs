@@ -3,7 +3,9 @@
 mod bursts;
 mod control;
 mod cost;
+mod counter;
 mod floods;
+mod latency;
 mod probes;
 mod readers;
 mod recording;
@@ -48,6 +50,8 @@ enum Group {
     Attach,
     /// Cost of sampling with stacks, at 20 kHz and always on
     Sampling,
+    /// Cost of spans and aggregation, and the memory of their tables
+    Latency,
     /// Cost with 64 rules
     Rules,
     /// Cost to a saturated redis-server, and to one whose client sets the pace
@@ -85,6 +89,7 @@ impl Group {
             Self::Outside => cost::outside(bench),
             Self::Attach => cost::attach(bench),
             Self::Sampling => sampling::cost(bench),
+            Self::Latency => latency::cost(bench),
             Self::Rules => scaling::rules(bench),
             Self::Redis => redis::cost(bench)?,
             Self::Probes => probes::hit(bench)?,
@@ -255,6 +260,7 @@ fn prepare(options: &Options) -> Result<()> {
         "liblttng-ust-dev",
         "linux-perf",
         "mold",
+        "strace",
     ])?;
     let mut build = crate::test::build_end_to_end(&[]);
     build.args(options.binary.is_none().then_some("--bin=perfsieve"));

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
+use super::counter::Counter;
 use super::recording::Tally;
 use super::{Bench, Contender};
 use crate::tools::process::show;
@@ -43,6 +44,7 @@ pub enum Tracer {
         event: &'static str,
         hits: u64,
     },
+    Counter(Counter),
 }
 
 impl Contender for Tracer {
@@ -53,12 +55,16 @@ impl Contender for Tracer {
             Self::Perf(_) => "perf",
             Self::Bpftrace { .. } => "bpftrace",
             Self::Lttng { .. } => "LTTng-UST",
+            Self::Counter(counter) => counter.name(),
         };
         name.into()
     }
 
     fn is_slow(&self) -> bool {
-        matches!(self, Self::Bpftrace { .. } | Self::Lttng { .. })
+        match self {
+            Self::Counter(counter) => counter.is_slow(),
+            _ => matches!(self, Self::Bpftrace { .. } | Self::Lttng { .. }),
+        }
     }
 }
 
@@ -110,6 +116,7 @@ impl Tracer {
                 bpftrace.arg(format!("{} {args}", program.display()));
                 return Ok(bpftrace);
             }
+            Self::Counter(counter) => return counter.command(bench, output, program, args),
             Self::Lttng { tools, event, .. } => {
                 let mut lttng = bench.command("unshare");
                 lttng.args(["--mount", "sh", "-c", include_str!("lttng.sh"), "sh"]);
@@ -132,6 +139,7 @@ impl Tracer {
         };
         Ok(Some(match self {
             Self::None => return Ok(None),
+            Self::Counter(counter) => counter.tally(&take(OUTPUT)?)?,
             Self::Perf(_) => Tally::of_perf_data(&take(OUTPUT)?)?,
             Self::Bpftrace { lines: hits, .. } | Self::Lttng { hits, .. } => {
                 Tally::of_lines(&take(OUTPUT)?, *hits)
