@@ -22,6 +22,14 @@ pub struct ScriptEvent {
     pub json: Value,
 }
 
+impl ScriptEvent {
+    /// A span's nanoseconds.
+    #[track_caller]
+    pub fn duration(&self) -> u64 {
+        number(&self.fields, "duration")
+    }
+}
+
 impl From<Value> for ScriptEvent {
     fn from(json: Value) -> Self {
         let text = |key| {

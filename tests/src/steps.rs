@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{ChildStdout, Stdio};
 
-use crate::{Background, Cmd, Output, Scratch, first_cpu};
+use crate::{Background, Cmd, Output, Scratch, first_cpu, wait_until};
 
 /// A running `workload steps`, or any program that answers each line with a line.
 pub struct Steps {
@@ -62,6 +62,18 @@ impl Steps {
             self.process.stderr()
         );
         reply.trim_end().to_owned()
+    }
+
+    /// Returns once it has left its CPU to wait for its next step.
+    #[track_caller]
+    pub fn wait_until_asleep(&self) {
+        let (path, read) = (
+            format!("/proc/{}/syscall", self.pid()),
+            format!("{} 0x0 ", libc::SYS_read),
+        );
+        wait_until("the workload to sleep", || {
+            std::fs::read_to_string(&path).is_ok_and(|call| call.starts_with(&read))
+        });
     }
 
     /// Lets it exit.

@@ -10,5 +10,6 @@ mod preemption;
 mod privileges;
 mod scope;
 mod sidecar;
+mod spans;
 mod system;
 mod whole_host;

@@ -2,20 +2,12 @@
 
 use std::fs;
 
-use perfsieve_tests::{CALL, Scratch, ScriptEvent, Steps, first_cpu, wait_until};
+use perfsieve_tests::{CALL, Scratch, ScriptEvent, Steps, first_cpu};
 use serde_json::{Value, json};
 
 const CALLS: &str =
     "raw_syscalls:*,syscalls:sys_*_getppid,syscalls:sys_*_openat,syscalls:sys_*_write";
 const SCHEDULER: &str = "sched:sched_switch,sched:sched_waking,sched:sched_wakeup";
-
-/// Returns once the workload has left its CPU to wait for its next step.
-fn wait_until_asleep(steps: &Steps) {
-    let path = format!("/proc/{}/syscall", steps.pid());
-    wait_until("the workload to sleep", || {
-        !fs::read_to_string(&path).unwrap().starts_with("running")
-    });
-}
 
 /// Records one workload in each of `modes` at once. Gives its pid, and the events of each from the
 /// workload's first call to its last.
@@ -39,7 +31,7 @@ fn record_at_once<const N: usize>(modes: [&str; N], flags: &str) -> (i64, [Vec<S
         "calls 1",
     ] {
         steps.step(step);
-        wait_until_asleep(&steps);
+        steps.wait_until_asleep();
     }
     for mut recorder in recorders {
         assert_eq!(recorder.status().total().lost, 0);

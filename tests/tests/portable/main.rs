@@ -26,6 +26,7 @@ mod sampling;
 mod scope;
 mod script;
 mod serve;
+mod spans;
 mod stat;
 mod stat_output;
 mod storage;

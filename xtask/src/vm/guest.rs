@@ -121,6 +121,9 @@ impl Guest {
                 "none",
                 "-no-reboot",
             ])
+            // A disk that reads as zeroes and forgets. Debian's kernels have its driver built in.
+            .args(["-blockdev", "null-co,node-name=disk,read-zeroes=on"])
+            .args(["-device", "nvme,drive=disk,serial=1"])
             .args(["-display", "none", "-serial", "stdio", "-kernel"])
             .arg(self.kernel()?)
             .arg("-initrd")

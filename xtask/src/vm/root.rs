@@ -1,4 +1,4 @@
-//! A guest's files. It has no disk, so they travel as an initramfs, and only what is used goes in.
+//! A guest's files. They travel as an initramfs, and only what is used goes in.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
