@@ -15,7 +15,7 @@ use crate::helpers::opaque;
 const MMAPABLE: usize = aya_ebpf::bindings::BPF_F_MMAPABLE as usize;
 
 #[unsafe(no_mangle)]
-// SAFETY: any bytes are `Settings`.
+// SAFETY: any bytes are `LoadConstants`.
 pub static SETTINGS: LoadConstants = unsafe { core::mem::zeroed() };
 
 /// One field of [`SETTINGS`], as the loader has set it.

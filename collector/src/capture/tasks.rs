@@ -35,10 +35,10 @@ const MOST_ANCESTORS: usize = 64;
 /// Whose mappings the file needs.
 pub enum MappingScope {
     /// The side band follows the targets alone. Any other task is the far end of a scheduler
-    /// event, and needs only a name. It has the marks if the targets' new children join them.
+    /// event, and needs only a name. It has the scope flags if new children join the targets.
     Targets(Option<Arc<TaskScopeMap>>),
     Everyone,
-    /// The side band has every task, and the marks say which are in scope.
+    /// The side band has every task, and the scope flags say which are in scope.
     Marked(Arc<TaskScopeMap>),
 }
 
@@ -149,7 +149,7 @@ impl TaskTracker {
         if !self.has_gap || !process::exists(pid) {
             return false;
         }
-        // The marks also know orphans, but only by the host's pids.
+        // The scope flags also know orphans, but only by the host's pids.
         if self.procfs.is_host_pid_namespace() {
             return marks.has_member(pid);
         }

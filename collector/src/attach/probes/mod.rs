@@ -279,7 +279,7 @@ impl ScopeMembers {
 
     /// The side band may have lost their FORK records.
     fn children_in_procfs(&self, known: &BTreeSet<u32>) -> Vec<u32> {
-        // The marks also know orphans, but only by the host's pids.
+        // The scope flags also know orphans, but only by the host's pids.
         if self.procfs.is_host_pid_namespace() {
             let processes = self.procfs.processes().into_iter();
             return processes

@@ -57,7 +57,7 @@ fn with_descendants(
         .into_iter()
         .filter(|&pid| pid != own && started(pid) >= ours);
     let mut young: Vec<(u32, u32)> = young.filter_map(parent).collect();
-    // The marks also know orphans, but only by the host's pids.
+    // The scope flags also know orphans, but only by the host's pids.
     if let Some(marks) = marks.filter(|_| procfs.is_host_pid_namespace()) {
         family.extend(
             young

@@ -62,7 +62,7 @@ pub struct LoadOptions {
     pub offsets: KernelOffsets,
 }
 
-/// Dropping it detaches the programs that keep the marks. The others stay while a [`BpfLink`] does.
+/// Dropping it detaches the programs that keep the scope flags. Others stay while a [`BpfLink`] does.
 pub struct LoadedBpf {
     ebpf: Ebpf,
     logger: EbpfLogger<&'static dyn log::Log>,

@@ -35,7 +35,7 @@ pub struct CgroupTarget {
     pub path: Option<PathHash>,
 }
 
-/// The marks that the programs keep.
+/// The scope flags that the programs keep, one byte for each pid.
 pub struct TaskScopeMap(pub(super) SharedMmap);
 
 impl TaskScopeMap {
