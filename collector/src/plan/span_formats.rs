@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use collector_ebpf::span::{UNFINISHED_AFTER, block_io, offcpu, runqueue, syscall};
 use collector_ebpf::table::MAX_USER_FIELDS;
 
-use crate::tracefmt::{COMMON_FIELDS, Field, Format};
+use crate::tracefmt::{COMMON_FIELDS, Field, Format, SPAN_SYSTEM};
 
 /// The system of every span's format.
-pub const SYSTEM: &str = "span";
+pub const SYSTEM: &str = SPAN_SYSTEM;
 
 /// The arguments of system calls that point to a path.
 const PATHS: [&str; 15] = [

@@ -2,6 +2,7 @@
 
 use crate::perfdata::EventDesc;
 use crate::perfdata::attr::{kind, sample};
+use crate::tracefmt::{Field, Format, SPAN_SYSTEM};
 
 /// Each row holds a figure for every column, so a larger group is shown one event at a time.
 const MAX_COLUMNS: usize = 256;
@@ -10,6 +11,18 @@ const MAX_COLUMNS: usize = 256;
 pub fn is_dummy(event: &EventDesc) -> bool {
     const DUMMY: u64 = 9;
     event.attr.kind == kind::SOFTWARE && event.attr.config == DUMMY
+}
+
+/// Whether `event` is a span, whose samples have their durations as their periods.
+pub fn is_span(event: &EventDesc) -> bool {
+    (event.format.as_ref()).is_some_and(|format| format.system == SPAN_SYSTEM)
+}
+
+/// The field that marks a span which was still open when it was written.
+pub(super) fn unfinished_field(event: &EventDesc) -> Option<Field> {
+    let format = event.format.as_ref().filter(|_| is_span(event))?;
+    let format = Format::parse(&format.system, &format.text).ok()?;
+    format.field("unfinished").cloned()
 }
 
 pub fn has_stacks(event: &EventDesc) -> bool {

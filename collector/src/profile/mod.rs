@@ -13,7 +13,7 @@ mod stacks;
 mod tests;
 mod window;
 
-pub use events::{groups, has_stacks, is_dummy};
+pub use events::{groups, has_stacks, is_dummy, is_span};
 pub use frames::{Frame, FrameDetail, FrameId};
 pub use keys::{Function, FunctionName, KeyValue, KeyValueId, KeyValues, SortKey};
 pub use labels::check_keys;

@@ -3,13 +3,14 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::events::has_stacks;
+use super::events::{has_stacks, unfinished_field};
 use super::frames::{Frame, FrameDetail, FrameId, FrameTable};
 use super::keys::{KeyValueId, KeyValues, SortKey};
 use super::labels::{LabelReader, TracePrinter};
 use super::records::{RecordSink, SampleSelection, admits, feed};
 use crate::perfdata::{CpuMode, Metadata, Reader, Record, Sample};
 use crate::symbols::{AddressCache, CodeLocation, SymbolOptions, Symbolizer};
+use crate::tracefmt::Field;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight {
@@ -68,6 +69,8 @@ pub enum StacksKept {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stack<'a> {
     pub event: usize,
+    /// Whether its samples are spans that had not ended.
+    pub unfinished: bool,
     labels: &'a [u32],
     pub leaf: Option<FrameId>,
     /// Innermost first.
@@ -88,6 +91,7 @@ struct EventState {
     labels: Vec<LabelReader>,
     /// Neither its call chains nor its fields are kept, so a [`FlatKey`] decides the stack.
     flat: bool,
+    unfinished: Option<Field>,
     total: Weight,
 }
 
@@ -101,7 +105,7 @@ pub struct Profile {
     frames: FrameTable,
     trace: TracePrinter,
     events: Vec<EventState>,
-    /// The index in `weights`, by the event, the labels, the leaf and the frames.
+    /// The index in `weights`, by the event, `unfinished`, the labels, the leaf and the frames.
     stacks: FxHashMap<Box<[u32]>, usize>,
     weights: Vec<Weight>,
     recent: AddressCache<FlatKey, usize, 4096>,
@@ -178,10 +182,11 @@ impl Profile {
     pub fn stacks(&self) -> Vec<Stack<'_>> {
         let mut stacks = vec![Stack::default(); self.weights.len()];
         for (key, &index) in &self.stacks {
-            let (labels, code) = key[1..].split_at(self.options.labels.len());
+            let (labels, code) = key[2..].split_at(self.options.labels.len());
             let (leaf, frames) = code.split_at(self.options.leaf.into());
             stacks[index] = Stack {
                 event: key[0] as usize,
+                unfinished: key[1] != 0,
                 labels,
                 leaf: leaf.first().copied(),
                 frames,
@@ -221,7 +226,9 @@ impl Profile {
         if event.total.samples == 0 {
             let keys = self.options.labels.iter();
             event.labels = keys.map(|key| LabelReader::new(key, sample.desc)).collect();
+            event.unfinished = unfinished_field(sample.desc);
             event.flat = !(self.options.stacks != StacksKept::None && has_stacks(sample.desc)
+                || event.unfinished.is_some()
                 || event.labels.iter().any(LabelReader::reads_fields));
         }
         event
@@ -245,8 +252,12 @@ impl Profile {
             return None;
         }
         self.key.clear();
+        let event = &self.events[sample.event];
+        let unfinished = (event.unfinished.as_ref()).and_then(|field| field.integer(sample.raw));
         self.key.push(sample.event as u32);
-        for label in &self.events[sample.event].labels {
+        self.key
+            .push(unfinished.is_some_and(|flag| flag != 0).into());
+        for label in &event.labels {
             let value = label.read(sample, symbols, &mut self.trace, &mut self.values);
             self.key.push(value.0);
         }

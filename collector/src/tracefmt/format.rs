@@ -8,6 +8,9 @@ use crate::text::printable;
 /// The longest format file that is read. The kernel's largest have about 20 KiB.
 const MAX_TEXT: usize = 1 << 20;
 
+/// The system of every span's format.
+pub const SPAN_SYSTEM: &str = "span";
+
 /// The fields that a format of our own starts with.
 pub const COMMON_FIELDS: &str = "\
     \tfield:unsigned short common_type;\toffset:0;\tsize:2;\tsigned:0;\n\

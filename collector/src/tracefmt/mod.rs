@@ -21,6 +21,6 @@ mod tests;
 mod values;
 
 pub use field::{Field, FieldKind};
-pub use format::{COMMON_FIELDS, Format};
+pub use format::{COMMON_FIELDS, Format, SPAN_SYSTEM};
 pub use kernel::{ConstantStrings, KernelAddresses};
 pub use printer::TracepointPrinter;

@@ -11,7 +11,7 @@ use super::printf::{ConversionSpec, MAX_WIDTH, PrintfFlags, Radix, take_while};
 use super::put::{self, ShortText};
 use super::string::StringExpr;
 use super::values::FieldValues;
-use super::{Format, KernelAddresses};
+use super::{Format, KernelAddresses, SPAN_SYSTEM};
 
 /// The most conversions in one format.
 const MAX_CONVERSIONS: usize = 256;
@@ -36,6 +36,8 @@ enum PrintStep {
     Signed(IntegerExpr, IntegerType),
     Unsigned(IntegerExpr, IntegerType),
     Hex(IntegerExpr, IntegerType, usize),
+    /// A span's `duration`, with a unit. A print format cannot ask for one, so perf shows nanoseconds.
+    Duration(IntegerExpr),
     Laid(Box<Conversion>),
 }
 
@@ -104,7 +106,13 @@ impl CompiledPrintFmt {
                 steps.len() < MAX_CONVERSIONS,
                 "it has more than the limit of {MAX_CONVERSIONS} conversions"
             );
-            let step = Conversion::compile(&spec, &mut parser)?.into_step();
+            // Every span's format ends in `duration=%llu%s`.
+            let is_duration =
+                format.system == SPAN_SYSTEM && text.ends_with(b"duration=") && rest == b"%s";
+            let step = match Conversion::compile(&spec, &mut parser)?.into_step() {
+                PrintStep::Unsigned(n, _) if is_duration => PrintStep::Duration(n),
+                step => step,
+            };
             steps.push((literal(&std::mem::take(&mut text)), step));
         }
         ensure!(
@@ -131,6 +139,7 @@ impl CompiledPrintFmt {
                 PrintStep::Hex(n, kind, digits) => {
                     put::hex(out, n.eval(record)? & kind.mask(), *digits)
                 }
+                PrintStep::Duration(n) => put::duration(out, n.eval(record)?),
                 PrintStep::Laid(conversion) => conversion.put(out, record, kernel)?,
             }
         }

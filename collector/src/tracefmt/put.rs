@@ -51,6 +51,23 @@ pub fn decimal(out: &mut Vec<u8>, value: u64, min_digits: usize) {
     prefix(out, &text.to_le_bytes(), len);
 }
 
+/// A time in the largest unit that it fills, as in `441ns`, `9.006us` or `1.500s`. It is rounded down.
+pub fn duration(out: &mut Vec<u8>, nanoseconds: u64) {
+    let (thousandths, unit) = match nanoseconds {
+        ..1_000 => {
+            decimal(out, nanoseconds, 1);
+            return out.extend_from_slice(b"ns");
+        }
+        1_000..1_000_000 => (nanoseconds, "us"),
+        1_000_000..1_000_000_000 => (nanoseconds / 1_000, "ms"),
+        _ => (nanoseconds / 1_000_000, "s"),
+    };
+    decimal(out, thousandths / 1000, 1);
+    out.push(b'.');
+    decimal(out, thousandths % 1000, 3);
+    out.extend_from_slice(unit.as_bytes());
+}
+
 #[inline(never)]
 fn decimal_head(out: &mut Vec<u8>, value: u64, min_digits: usize) {
     out.resize(out.len() + min_digits.saturating_sub(20), b'0');

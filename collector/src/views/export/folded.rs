@@ -17,10 +17,14 @@ pub fn write(reader: &mut Reader, options: &ExportOptions) -> Result<()> {
     let Some((event, paths)) = events.next() else {
         return Ok(());
     };
+    let name = &event.name;
     if count > 1 {
         log::warn!(
-            "these are the stacks of {event}, the first of {count} events; --event chooses another"
+            "these are the stacks of {name}, the first of {count} events; --event chooses another"
         );
+    }
+    if event.is_timed(options.measure) {
+        log::info!("The weights are nanoseconds in {name}");
     }
     let frames = stacks.frames.iter();
     let names: Vec<String> = frames.map(|frame| frame.name.replace(';', ":")).collect();

@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::options::ExportOptions;
+use super::options::{ExportOptions, StackWeight};
 use crate::perfdata::{EventDesc, Reader, attr::sample};
 use crate::profile::{
-    Frame, KeyValueId, Profile, ProfileOptions, SortKey, Stack, StacksKept, Weight,
+    Frame, KeyValueId, Profile, ProfileOptions, SortKey, Stack, StacksKept, Weight, is_span,
 };
 use crate::symbols::Symbolizer;
 use crate::text::printable;
@@ -18,7 +18,7 @@ use crate::text::printable;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum FlameKind {
-    /// The root, and the commands above it.
+    /// The root, the commands above it, and the mark of an unfinished span.
     Task,
     Program,
     Library,
@@ -34,6 +34,19 @@ pub struct FlameFrame {
     pub module: String,
     pub kind: FlameKind,
     pub inlined: bool,
+}
+
+pub struct FlameEvent {
+    /// It is safe to print.
+    pub name: String,
+    is_span: bool,
+}
+
+impl FlameEvent {
+    /// Whether its stacks weigh nanoseconds.
+    pub fn is_timed(&self, measure: StackWeight) -> bool {
+        self.is_span && measure == StackWeight::Period
+    }
 }
 
 /// It has at least one sample.
@@ -67,6 +80,8 @@ pub struct FlameStacks<'a> {
     /// The index in `frames` of each of the profile's frames, and of each command.
     of_code: Vec<usize>,
     of_task: FxHashMap<KeyValueId, usize>,
+    /// The index in `frames` of the mark that tops the stack of an unfinished span.
+    unfinished: Option<usize>,
     /// By event, and then by name so that two graphs can be compared.
     stacks: Vec<Stack<'a>>,
     events: &'a [EventDesc],
@@ -102,10 +117,13 @@ impl<'a> FlameStacks<'a> {
                 }
             }
         }
+        let unfinished = (stacks.iter().any(|stack| stack.unfinished))
+            .then(|| intern(FlameFrame::task("[unfinished]".into(), "")));
         let unsorted = Self {
             frames,
             of_code,
             of_task,
+            unfinished,
             stacks: Vec::new(),
             events,
         };
@@ -117,19 +135,21 @@ impl<'a> FlameStacks<'a> {
     fn path(&self, stack: &Stack) -> impl Iterator<Item = usize> {
         let task = stack.labels().map(|comm| self.of_task[&comm]);
         task.chain((stack.frames.iter().rev()).map(|&id| self.of_code[id as usize]))
+            .chain(self.unfinished.filter(|_| stack.unfinished))
     }
 
     fn order(&self, a: &Stack, b: &Stack) -> Ordering {
         match self.path(a).zip(self.path(b)).find(|(a, b)| a != b) {
             Some((a, b)) => self.frames[a].cmp(&self.frames[b]),
-            None => a.frames.len().cmp(&b.frames.len()),
+            None => (a.frames.len() + usize::from(a.unfinished))
+                .cmp(&(b.frames.len() + usize::from(b.unfinished))),
         }
     }
 
-    /// The name of each event that has samples, and its distinct paths in order.
+    /// Each event that has samples, and its distinct paths in order.
     pub fn events(
         &self,
-    ) -> impl Iterator<Item = (String, impl Iterator<Item = (Vec<usize>, Weight)>)> {
+    ) -> impl Iterator<Item = (FlameEvent, impl Iterator<Item = (Vec<usize>, Weight)>)> {
         let events = self.stacks.chunk_by(|a, b| a.event == b.event);
         events.map(|stacks| {
             let paths = stacks
@@ -139,8 +159,12 @@ impl<'a> FlameStacks<'a> {
                     same.iter().for_each(|stack| weight += stack.weight);
                     (self.path(&same[0]).collect(), weight)
                 });
-            let name = self.events[stacks[0].event].name.as_bytes();
-            (printable(name).into_owned(), paths)
+            let event = &self.events[stacks[0].event];
+            let event = FlameEvent {
+                name: printable(event.name.as_bytes()).into_owned(),
+                is_span: is_span(event),
+            };
+            (event, paths)
         })
     }
 }

@@ -11,6 +11,8 @@ pub enum FigureColumn {
     Own,
     Samples,
     Period,
+    /// The time in a row's spans, with that of its children.
+    Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -47,6 +47,7 @@ pub struct FrameValues {
     dso: KeyValueId,
     line: KeyValueId,
     file: KeyValueId,
+    pub kernel: bool,
     /// Whether `--dsos` and `--symbols` admit it.
     pub admitted: bool,
 }
@@ -82,6 +83,7 @@ impl FrameValues {
             dso: values.text(module.name().as_bytes()),
             line: values.text(line.as_bytes()),
             file: values.text(file.unwrap_or_default().as_bytes()),
+            kernel: frame.kernel,
             admitted: (admits(&only.dsos, module.name()) || admits(&only.dsos, module.path()))
                 && admits(&only.symbols, name.unwrap_or_default()),
         }

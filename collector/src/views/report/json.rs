@@ -81,6 +81,9 @@ fn describe(
         object["children_percent"] = figures(&|c, total| percent(row.children[c], total).into());
         object["children_period"] = figures(&|column, _| row.children[column].into());
     }
+    if table.of_spans {
+        object["unfinished"] = row.unfinished.into();
+    }
     if graphs.options.shape != GraphKind::None && !row.paths.is_empty() {
         let stacks = graphs.distinct(row.paths.clone()).into_iter().map(|path| {
             let frames =

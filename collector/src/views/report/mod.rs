@@ -21,7 +21,7 @@ pub use graph::{GraphOptions, StackOrder};
 use crate::host::cpus::CpuSet;
 use crate::perfdata::attr::sample;
 use crate::perfdata::{EventDesc, Reader};
-use crate::profile::{Profile, TimeWindow, check_keys, has_stacks, is_dummy};
+use crate::profile::{Profile, TimeWindow, check_keys, has_stacks, is_dummy, is_span};
 use crate::symbols;
 use crate::text::harmless_json;
 use input::ReportInput;
@@ -115,9 +115,12 @@ pub(super) fn finish(printed: io::Result<()>, out: &mut impl Write) -> Result<()
 
 fn sort_keys(options: &ReportOptions, events: &[EventDesc]) -> Vec<SortKey> {
     let mut events = events.iter().filter(|event| !is_dummy(event));
+    let all_tracepoints = events.clone().all(|event| event.format.is_some());
     let mut keys = match &options.sort[..] {
         [] if options.columns.replace => Vec::new(),
-        [] if events.all(|event| event.format.is_some()) => vec![SortKey::Trace],
+        // Each span prints a line of its own, since that has its duration.
+        [] if all_tracepoints && events.any(is_span) => vec![SortKey::Comm, SortKey::Symbol],
+        [] if all_tracepoints => vec![SortKey::Trace],
         [] => vec![SortKey::Comm, SortKey::Dso, SortKey::Symbol],
         chosen => chosen.to_vec(),
     };

@@ -8,13 +8,15 @@ use super::graph::{GraphPrinter, StackOrder, WeightedPath};
 use super::input::{DrawnStack, ReportInput};
 use super::{OutputStyle, ReportOptions};
 use crate::perfdata::EventDesc;
-use crate::profile::{FrameId, KeyValueId, SortKey, Stack, Weight, groups, percent};
+use crate::profile::{FrameId, KeyValueId, SortKey, Stack, Weight, groups, is_span, percent};
 use crate::text::printable;
 
 pub struct ReportTable<'a> {
     pub title: String,
     /// The event of each column of figures, and its total.
     pub events: Vec<(usize, Weight)>,
+    /// Whether the events are spans, so that periods are nanoseconds.
+    pub of_spans: bool,
     /// The indices of the sort keys that these events have values for.
     pub shown: Vec<usize>,
     pub rows: Vec<ReportRow<'a>>,
@@ -27,6 +29,8 @@ pub struct ReportRow<'a> {
     pub own: Vec<Weight>,
     /// For each event, the period of the samples with this row anywhere in their stack.
     pub children: Vec<u64>,
+    /// How many of the spans counted in `children` had not ended.
+    pub unfinished: u64,
     /// The first event's stacks, from this row on.
     pub paths: Vec<WeightedPath<'a>>,
     /// The stack last counted. One that recurses through this row counts once.
@@ -72,7 +76,10 @@ pub fn tables<'a>(
         if shown.is_empty() && !input.keys.is_empty() {
             return None;
         }
-        let mut rows = TableBuilder::new(input, members.len());
+        let of_spans = members.iter().all(|&event| is_span(&events[event]));
+        let only = &options.only;
+        let by_default = options.sort.is_empty() && only.dsos.is_empty() && only.symbols.is_empty();
+        let mut rows = TableBuilder::new(input, members.len(), of_spans && by_default);
         for (column, &event) in members.iter().enumerate() {
             by_event[event]
                 .iter()
@@ -84,6 +91,7 @@ pub fn tables<'a>(
             .collect();
         Some(ReportTable {
             title: printable(title.as_bytes()).into_owned(),
+            of_spans,
             shown,
             rows: rows.sorted(&events, options),
             events,
@@ -96,16 +104,20 @@ pub fn tables<'a>(
 struct TableBuilder<'a> {
     input: &'a ReportInput<'a>,
     columns: usize,
+    /// Whether a sample in user space gives its kernel frames no rows. Every wait passes through
+    /// `schedule` and the entry code, which would head the table.
+    user_rows: bool,
     rows: Vec<ReportRow<'a>>,
     index: FxHashMap<Box<[KeyValueId]>, usize>,
     key: Vec<KeyValueId>,
 }
 
 impl<'a> TableBuilder<'a> {
-    fn new(input: &'a ReportInput<'a>, columns: usize) -> Self {
+    fn new(input: &'a ReportInput<'a>, columns: usize, user_rows: bool) -> Self {
         Self {
             input,
             columns,
+            user_rows,
             rows: Vec::new(),
             index: FxHashMap::default(),
             key: Vec::new(),
@@ -117,9 +129,15 @@ impl<'a> TableBuilder<'a> {
         if let Some(row) = self.charge(column, drawn, stack.leaf, 0) {
             row.own[column] += stack.weight;
         }
-        if self.input.children && stack.leaf.is_some() {
+        if let Some(leaf) = stack.leaf.filter(|_| self.input.children) {
+            let frames = &self.input.frames;
+            let in_user = |frame: &FrameId| !frames[*frame as usize].kernel;
+            // A kernel thread has no user frames.
+            let user_only = self.user_rows && in_user(&leaf) && stack.frames.iter().any(in_user);
             for (depth, frame) in self.input.order.of(stack.frames).enumerate() {
-                self.charge(column, drawn, Some(frame), depth);
+                if !user_only || in_user(&frame) {
+                    self.charge(column, drawn, Some(frame), depth);
+                }
             }
         }
     }
@@ -139,6 +157,9 @@ impl<'a> TableBuilder<'a> {
         }
         let Weight { period, samples } = stack.weight;
         row.children[column] = row.children[column].saturating_add(period);
+        if stack.unfinished {
+            row.unfinished += samples;
+        }
         if column == 0 && !functions.is_empty() {
             row.paths.push(WeightedPath {
                 frames: &functions[depth..],
@@ -168,6 +189,7 @@ impl<'a> TableBuilder<'a> {
                 cells: self.key[..].into(),
                 own: vec![Weight::default(); self.columns],
                 children: vec![0; self.columns],
+                unfinished: 0,
                 paths: Vec::new(),
                 last: None,
             });

@@ -10,6 +10,7 @@ use super::{HeaderMode, OutputStyle, ReportOptions, header};
 use crate::perfdata::Reader;
 use crate::profile::{KeyValue, SortKey, Weight, is_dummy, percent};
 use crate::text::printable;
+use crate::tracefmt::put;
 
 /// Rows are not padded beyond this, or one long C++ name would widen them all.
 const MAX_WIDTH: usize = 200;
@@ -60,11 +61,12 @@ fn name_events(out: &mut impl Write, label: &str, names: &[&str]) -> io::Result<
 }
 
 /// The columns in their order, each once.
-fn columns(input: &ReportInput, options: &ReportOptions) -> Vec<ReportColumn> {
+fn columns(input: &ReportInput, table: &ReportTable, options: &ReportOptions) -> Vec<ReportColumn> {
     let usual = !options.columns.replace;
     let figures = [
         (FigureColumn::Children, usual && input.children),
         (FigureColumn::Own, usual),
+        (FigureColumn::Time, usual && table.of_spans),
         (FigureColumn::Samples, options.show_samples),
         (FigureColumn::Period, options.show_period),
     ];
@@ -138,7 +140,7 @@ impl<'a> TableLayout<'a> {
             input,
             table,
             options,
-            columns: columns(input, options)
+            columns: columns(input, table, options)
                 .into_iter()
                 .filter_map(lay)
                 .collect(),
@@ -156,7 +158,11 @@ impl<'a> TableLayout<'a> {
                 }
             };
             let line: Vec<String> = self.columns.iter().map(cell).collect();
-            writeln!(out, "  {}", line.join("  ").trim_end())?;
+            write!(out, "  {}", line.join("  ").trim_end())?;
+            match row.unfinished {
+                0 => writeln!(out)?,
+                spans => writeln!(out, "  ({spans} unfinished)")?,
+            }
             if self.options.graph.shape != GraphKind::None {
                 graphs.draw(out, row.paths.clone(), row.children[0])?;
             }
@@ -174,7 +180,10 @@ impl<'a> TableLayout<'a> {
             "# Samples: {} of {noun} '{title}'",
             abridged(total.samples)
         )?;
-        writeln!(out, "# Event count (approx.): {}\n#", total.period)?;
+        match self.table.of_spans {
+            true => writeln!(out, "# Total time: {}\n#", duration(total.period))?,
+            false => writeln!(out, "# Event count (approx.): {}\n#", total.period)?,
+        }
         let heading = |column: &PlacedColumn| {
             let (heading, width) = match column {
                 PlacedColumn::Key(key) => return key.pad(key.heading),
@@ -183,6 +192,7 @@ impl<'a> TableLayout<'a> {
                 PlacedColumn::Figure(FigureColumn::Own) => ("Overhead", 8),
                 PlacedColumn::Figure(FigureColumn::Samples) => ("Samples", 12),
                 PlacedColumn::Figure(FigureColumn::Period) => ("Period", 12),
+                PlacedColumn::Figure(FigureColumn::Time) => ("Time", 12),
             };
             " ".repeat(width * events.len() - heading.len()) + heading
         };
@@ -198,6 +208,7 @@ impl<'a> TableLayout<'a> {
             FigureColumn::Own => self.share(percent(row.own[column].period, total.period)),
             FigureColumn::Samples => format!(" {:11}", row.own[column].samples),
             FigureColumn::Period => format!(" {:11}", row.own[column].period),
+            FigureColumn::Time => format!(" {:>11}", duration(row.children[column])),
         };
         self.table.events.iter().enumerate().map(one).collect()
     }
@@ -209,6 +220,12 @@ impl<'a> TableLayout<'a> {
             _ => format!("{percent:7.2}%"),
         }
     }
+}
+
+fn duration(nanoseconds: u64) -> String {
+    let mut text = Vec::new();
+    put::duration(&mut text, nanoseconds);
+    String::from_utf8_lossy(&text).into_owned()
 }
 
 /// `886 `, `12K`, `3M`.

@@ -24,7 +24,8 @@ fn page(reader: &mut Reader, options: &ExportOptions) -> Result<String> {
     let profile = read_profile(reader, options)?;
     let stacks = FlameStacks::new(&profile, reader.events(), options);
     let graphs = stacks.events().map(|(event, paths)| EventGraph {
-        event,
+        timed: event.is_timed(options.measure),
+        event: event.name,
         rows: boxes(paths, options.measure),
     });
     let title = options
@@ -57,6 +58,8 @@ struct PageData<'a> {
 #[derive(Serialize)]
 struct EventGraph {
     event: String,
+    /// Whether the weights are nanoseconds.
+    timed: bool,
     rows: Vec<FlameBox>,
 }
 

@@ -6,7 +6,8 @@
  * @typedef {{name: string, module: string, kind: string, inlined: boolean}} Frame
  * @typedef {[frame: number, depth: number, total: number, samples: number]} Row
  *   A box in depth-first order. Its figures include those of its callees.
- * @typedef {{event: string, rows: Row[]}} Graph
+ * @typedef {{event: string, timed: boolean, rows: Row[]}} Graph
+ *   A timed graph is of spans, and its weights are nanoseconds.
  * @typedef {{title: string, notes: string[], frames: Frame[], graphs: Graph[]}} Data
  * @typedef {object} Box
  * @property {number} index
@@ -165,11 +166,26 @@ function percent(weight) {
 }
 
 /**
+ * @param {number} nanoseconds
+ * @returns {string}
+ */
+function duration(nanoseconds) {
+  for (const [unit, size] of Object.entries({ s: 1e9, ms: 1e6, us: 1e3 })) {
+    if (nanoseconds >= size) return `${(Math.floor(nanoseconds / (size / 1000)) / 1000).toFixed(3)}${unit}`;
+  }
+  return `${nanoseconds}ns`;
+}
+
+/**
+ * @param {number} weight
  * @param {number} samples
  * @returns {string}
  */
-function count(samples) {
-  return `${samples.toLocaleString("en")} ${samples === 1 ? "sample" : "samples"}`;
+function amount(weight, samples) {
+  const count = samples.toLocaleString("en");
+  const plural = samples === 1 ? "" : "s";
+  const { timed } = data.graphs[events.selectedIndex];
+  return timed ? `${duration(weight)} in ${count} span${plural}` : `${count} sample${plural}`;
 }
 
 /**
@@ -212,8 +228,8 @@ function showTip(event) {
   if (!box) return;
   say("tip-name", box.frame.name);
   say("tip-place", box.frame.inlined ? `inlined, in ${box.frame.module}` : box.frame.module);
-  say("tip-total", `${percent(box.total)} · ${count(box.samples)}`);
-  say("tip-self", `${percent(box.self)} · ${count(box.selfSamples)}`);
+  say("tip-total", `${percent(box.total)} · ${amount(box.total, box.samples)}`);
+  say("tip-self", `${percent(box.self)} · ${amount(box.self, box.selfSamples)}`);
   const below = event.clientY + 18;
   const fits = below + tip.offsetHeight < innerHeight;
   tip.style.left = `${Math.max(0, Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 8))}px`;
@@ -230,7 +246,7 @@ function load() {
   search.value = view.get("search") ?? "";
   flip.setAttribute("aria-pressed", String(view.has("flip")));
   find("view", HTMLElement).classList.toggle("flipped", view.has("flip"));
-  say("summary", [event, count(boxes[0].samples), ...data.notes].join(" · "));
+  say("summary", [event, amount(boxes[0].total, boxes[0].samples), ...data.notes].join(" · "));
   runSearch();
   draw();
 }

@@ -7,7 +7,7 @@ use super::perfetto::{
 use super::threads::SyscallId;
 use crate::perfdata::{EventDesc, Sample};
 use crate::text::{printable, until_nul};
-use crate::tracefmt::{Field, FieldKind, Format};
+use crate::tracefmt::{Field, FieldKind, Format, SPAN_SYSTEM};
 
 /// The bytes of an array that are shown.
 const MAX_ARRAY_BYTES: usize = 256;
@@ -17,6 +17,11 @@ pub enum TimelineRole {
     Switch,
     Enter(SyscallName),
     Exit(SyscallName),
+    /// A slice that ends at the sample's time.
+    Span {
+        track_name: String,
+        unfinished_label: InternedName,
+    },
 }
 
 pub enum SyscallName {
@@ -106,6 +111,16 @@ fn role(format: &Format, raw_spans: bool, trace: &mut PerfettoTrace) -> Timeline
         )))
     };
     match (format.system.as_str(), format.name.as_str()) {
+        (SPAN_SYSTEM, name) => {
+            let full_name = printable(format.full_name().as_bytes()).into_owned();
+            TimelineRole::Span {
+                unfinished_label: trace.label(&format!("{full_name} (unfinished)")),
+                track_name: match name.starts_with("sys_") {
+                    true => "span:sys_*".into(),
+                    false => full_name,
+                },
+            }
+        }
         ("sched", "sched_switch") => TimelineRole::Switch,
         ("raw_syscalls", "sys_enter") if raw_spans => TimelineRole::Enter(SyscallName::Numbered),
         ("raw_syscalls", "sys_exit") if raw_spans => TimelineRole::Exit(SyscallName::Numbered),

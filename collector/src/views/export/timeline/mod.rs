@@ -154,11 +154,23 @@ impl<'a> Timeline<'a> {
                 ArgumentValue::Text(&describe(&self.stack, symbols)),
             );
         }
-        let mark = ThreadEvent {
+        let mut mark = ThreadEvent {
             time: sample.time,
             label: event.label,
             arguments,
         };
+        if let TimelineRole::Span {
+            track_name,
+            unfinished_label,
+        } = &event.role
+            && let Some(duration) = event.integer("duration", sample.raw)
+        {
+            if event.integer("unfinished", sample.raw) == Some(1) {
+                mark.label = *unfinished_label;
+            }
+            let start = sample.time.saturating_sub(duration.cast_unsigned());
+            return threads.span(trace, sample.tid, track_name, start, &mark);
+        }
         let (TimelineRole::Enter(callee) | TimelineRole::Exit(callee)) = &event.role else {
             return threads.instant(trace, sample.tid, &mark);
         };

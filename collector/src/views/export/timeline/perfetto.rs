@@ -24,6 +24,7 @@ mod track {
     pub const NAME: u32 = 2;
     pub const PROCESS: u32 = 3;
     pub const THREAD: u32 = 4;
+    pub const PARENT: u32 = 5;
 
     pub const PID: u32 = 1;
     pub const TID: u32 = 2;
@@ -68,8 +69,12 @@ mod ftrace {
     pub const NEXT: u32 = 5;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TrackId(u64);
+
+impl TrackId {
+    pub const MAX: Self = Self(u64::MAX);
+}
 
 /// The name of a span or an instant, which the trace holds once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -194,6 +199,12 @@ impl PerfettoTrace {
 
     pub fn describe_plain(&mut self, id: TrackId, name: &str) {
         self.describe(id, |fields| _ = fields.text(track::NAME, name));
+    }
+
+    pub fn describe_child(&mut self, id: TrackId, parent: TrackId, name: &str) {
+        self.describe(id, |fields| {
+            fields.text(track::NAME, name).uint(track::PARENT, parent.0);
+        });
     }
 
     pub fn describe_process(&mut self, pid: i32, name: &str) {

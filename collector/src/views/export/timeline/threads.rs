@@ -1,6 +1,6 @@
-//! A track for each thread, and the system call that it is in.
+//! A track for each thread, the system call that it is in, and the tracks of its spans.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::perfetto::{ArgumentValue, EventArguments, InternedName, PerfettoTrace, Phase, TrackId};
 
@@ -30,6 +30,8 @@ struct ThreadTrack {
     name: Option<String>,
     /// Held back until the call returns, so that no span is left open.
     entry: Option<OpenSyscall>,
+    /// The tracks under this one by their name, each with the end of its last slice.
+    span_tracks: BTreeMap<String, BTreeSet<(u64, TrackId)>>,
 }
 
 #[derive(Default)]
@@ -55,6 +57,7 @@ impl ThreadTracks {
 
             name: None,
             entry: None,
+            span_tracks: BTreeMap::new(),
         });
         if thread.name.as_deref() == Some(name) {
             return;
@@ -72,6 +75,40 @@ impl ThreadTracks {
         if let Some(thread) = self.by_tid.get(&tid) {
             mark.write(trace, thread.track);
         }
+    }
+
+    /// Draws a slice from `start` to the time of `mark`. Slices on one track must nest, and spans such
+    /// as block requests need not, so one that overlaps the others gets another track.
+    pub fn span(
+        &mut self,
+        trace: &mut PerfettoTrace,
+        tid: i32,
+        track_name: &str,
+        start: u64,
+        mark: &ThreadEvent,
+    ) {
+        let Some(thread) = self.by_tid.get_mut(&tid) else {
+            return;
+        };
+        let tracks = thread.span_tracks.entry(track_name.into()).or_default();
+        let free = tracks.range(..=(start, TrackId::MAX)).next_back().copied();
+        let track = match free.and_then(|free| tracks.take(&free)) {
+            Some((_, track)) => track,
+            None => {
+                let track = trace.new_track();
+                trace.describe_child(track, thread.track, track_name);
+                track
+            }
+        };
+        tracks.insert((mark.time, track));
+        trace.event(start, track, Phase::Begin, mark.label, &mark.arguments);
+        trace.event(
+            mark.time,
+            track,
+            Phase::End,
+            mark.label,
+            &EventArguments::default(),
+        );
     }
 
     pub fn enter(
