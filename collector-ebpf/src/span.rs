@@ -74,7 +74,21 @@ shared! {
         pub cpu: u32,
         pub slot: EventSlot,
         pub raw_size: u16,
-        pub padding: u32,
+        /// For a function: the low half of the address that the call returns to.
+        pub return_address: u32,
+        /// For a function of a program, other than Go's: the stack pointer at its entry. Else 0.
+        pub stack_pointer: u64,
+    }
+}
+
+impl OpenSpan {
+    /// Whether its call can be the one that returns to `address`. One that `longjmp` or an exception
+    /// has left shares its stack pointer with later calls. The trampoline of the kernel's return
+    /// probe, at the start of a page, can stand for any address.
+    #[inline(always)]
+    pub fn returns_to(&self, address: u64) -> bool {
+        let (own, other) = (self.return_address, address as u32);
+        own == other || own.is_multiple_of(4096) || other.is_multiple_of(4096)
     }
 }
 
@@ -167,6 +181,12 @@ impl SpanRole {
     pub const SHARED: u8 = 1 << 2;
     /// Go code, whose stacks move: it is paired by goroutine, and by depth in its stack.
     pub const GOROUTINE: u8 = 1 << 3;
+    /// A site of a `uretprobe:`. Its address, and the top of its stack, is the one returned to.
+    pub const RETURNS: u8 = 1 << 4;
+    /// The entry of a function whose `uretprobe:` has shared sites. It only notes the call.
+    pub const NOTES_CALL: u8 = 1 << 5;
+    /// An exit of such a function. If it is shared, it is a hit only for a call that was noted.
+    pub const TAKES_NOTE: u8 = 1 << 6;
 
     pub fn cookie_bits(self) -> u64 {
         u64::from(self.table.0) << 32 | u64::from(self.flags) << 40

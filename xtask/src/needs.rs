@@ -29,10 +29,11 @@ const INSTALLED: &[&str] = &[
     "xz-utils",
 ];
 
-/// Debian's packages that bring a daemon, each unpacked into a tree of its own with the libraries
+/// Debian's packages that bring a daemon or are large, each unpacked into a tree of its own with the libraries
 /// that the machine lacks. Tests run them with `Scratch::unpacked`.
 const UNPACKED: &[&str] = &[
     "debuginfod",
+    "golang-1.19-go",
     "lttng-tools",
     "postgresql-15",
     "prometheus",

@@ -14,7 +14,7 @@ use collector_ebpf::table::{
 use crate::filter::{self, Verdict};
 use crate::helpers::{self, Context, barrier, copy, increment};
 use crate::maps::{CONTROL, CPUS, TABLES, allocated, entry, setting, volatile};
-use crate::staged::{CALLCHAIN_LIMIT, StagedRecord, below};
+use crate::staged::{CALLCHAIN_LIMIT, StagedRecord, TopFrames, below};
 use crate::task::{BtfPointer, TaskIds};
 
 /// Stands for whichever of the uprobes' levels is free.
@@ -43,9 +43,7 @@ pub struct Running<const LEVEL: usize> {
 /// Where a hit's call chain comes from.
 #[derive(Clone, Copy)]
 pub enum StackSource {
-    /// The current task's stacks. A function's caller is given at its return, where the frame
-    /// pointers lack it, and is else 0.
-    Current { caller: u64 },
+    Current(TopFrames),
     /// What a span's beginning saved, if anything.
     Saved(SegmentAddress),
 }
@@ -214,7 +212,7 @@ impl<const LEVEL: usize> Running<LEVEL> {
             slot,
             ids: TaskIds { pid: 0, tid: 0 },
             has_other_owner: false,
-            stack: StackSource::Current { caller: 0 },
+            stack: StackSource::Current(TopFrames::default()),
             cpu: self.cpu,
             level: self.level,
             table: self.table,
@@ -290,8 +288,8 @@ impl<const LEVEL: usize> Hit<LEVEL> {
     #[inline(always)]
     pub fn callchain(&self, context: Context, stacks: u16) -> (usize, usize) {
         match self.stack {
-            StackSource::Current { caller } => {
-                (self.staged).put_callchain(context, stacks, Self::IS_RAW, caller)
+            StackSource::Current(top) => {
+                (self.staged).put_callchain(context, stacks, Self::IS_RAW, top)
             }
             StackSource::Saved(address) => {
                 self.staged.set(CAPTURED_STACKS, 0u64);

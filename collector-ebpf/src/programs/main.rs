@@ -8,6 +8,7 @@
 #![feature(asm_experimental_arch)]
 
 mod aggregate;
+mod calls;
 mod exiting;
 mod filter;
 mod hash_table;

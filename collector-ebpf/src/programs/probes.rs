@@ -4,13 +4,15 @@ use collector_ebpf::probe::{
     ArgumentLayout, FIRST_ARGUMENT_OFFSET, IP_OFFSET, MAX_OPERANDS, ProbeCookie, ProbeOperand,
 };
 use collector_ebpf::record::{MAX_STRING, RAW, RAW_LIMIT};
+use collector_ebpf::span::SpanRole;
 use collector_ebpf::table::{EventSlot, RecordTemplate};
 
+use crate::calls::Call;
 use crate::helpers::{ARM64_IP, Context, X86_IP, opaque, read_kernel, read_user_sleeping, repeat};
-use crate::hit::{self, SampleFields, UPROBE_LEVEL};
+use crate::hit::{self, SampleFields, StackSource, UPROBE_LEVEL};
 use crate::maps::{LAYOUTS, entry, setting};
 use crate::scope;
-use crate::staged::{AddressSpace, StagedRecord, below};
+use crate::staged::{AddressSpace, StagedRecord, TopFrames, below};
 use crate::task::BtfPointer;
 
 /// The power of two above [`MAX_OPERANDS`].
@@ -25,10 +27,14 @@ const PREFAULT: u64 = 255;
 pub struct ProbeArguments {
     pub slot: EventSlot,
     pub values: [u64; MAX_OPERANDS],
+    pub call: Call,
+    /// The site's address or, for a `uretprobe:`, the one returned to.
+    ip: u64,
     layout: &'static ArgumentLayout,
 }
 
 impl ProbeArguments {
+    /// Gives `None` if the site is not a hit of its event this time.
     #[inline(always)]
     pub fn read<const LEVEL: usize>(context: Context) -> Option<Self> {
         let cookie = ProbeCookie(context.cookie());
@@ -44,10 +50,30 @@ impl ProbeArguments {
             }
             false
         });
+        let call = Call::at::<LEVEL>(context, SpanRole::of_cookie(cookie.0));
+        call.follow::<LEVEL>(cookie.slot(), SpanRole::of_cookie(cookie.0))?;
+        // A new copy of the cookie, and no branch on it, so that the verifier's paths merge here.
+        let cookie = ProbeCookie(context.cookie());
+        let returns = SpanRole::of_cookie(cookie.0).flags & SpanRole::RETURNS;
+        let returns = opaque(opaque(returns.into()) / u64::from(SpanRole::RETURNS));
+        let own = match setting!(arm64) {
+            0 => context.word::<X86_IP>(),
+            _ => context.word::<ARM64_IP>(),
+        };
         Some(Self {
             slot: cookie.slot(),
             values,
+            call,
+            ip: call.return_address * returns + own * (1 - returns),
             layout,
+        })
+    }
+
+    #[inline(always)]
+    pub fn stack<const LEVEL: usize>(&self) -> StackSource {
+        StackSource::Current(TopFrames {
+            first: if LEVEL == UPROBE_LEVEL { self.ip } else { 0 },
+            caller: 0,
         })
     }
 
@@ -55,22 +81,17 @@ impl ProbeArguments {
     #[inline(always)]
     pub fn stage<const LEVEL: usize>(
         &self,
-        context: Context,
         template: &RecordTemplate,
         staged: StagedRecord,
     ) -> (usize, u64) {
-        let ip = match setting!(arm64) {
-            0 => context.word::<X86_IP>(),
-            _ => context.word::<ARM64_IP>(),
-        };
-        staged.set(RAW + IP_OFFSET, ip);
+        staged.set(RAW + IP_OFFSET, self.ip);
         for index in 0..MAX_OPERANDS {
             staged.set(RAW + FIRST_ARGUMENT_OFFSET + index * 8, self.values[index]);
         }
         // A span's own fields follow the arguments.
         let fixed =
             (FIRST_ARGUMENT_OFFSET + self.layout.count as usize * 8).max(template.size.into());
-        (put_strings::<LEVEL>(self.layout, staged, fixed), ip)
+        (put_strings::<LEVEL>(self.layout, staged, fixed), self.ip)
     }
 }
 
@@ -87,7 +108,8 @@ pub fn record<const LEVEL: usize>(context: Context) -> Option<()> {
         #[inline(always)]
         |hit| {
             hit.put_common();
-            let (raw, ip) = arguments.stage::<LEVEL>(context, hit.template, hit.staged);
+            hit.stack = arguments.stack::<LEVEL>();
+            let (raw, ip) = arguments.stage::<LEVEL>(hit.template, hit.staged);
             let action = hit.decide(context)?;
             let period = action.period;
             hit.send(

@@ -38,6 +38,15 @@ impl RecordFields for StagedRecord {
     }
 }
 
+/// What the frame pointers lack at a function's exit. A field that is 0 changes nothing.
+#[derive(Clone, Copy, Default)]
+pub struct TopFrames {
+    /// Replaces the first user frame.
+    pub first: u64,
+    /// Goes in after `first`.
+    pub caller: u64,
+}
+
 impl StagedRecord {
     #[inline(always)]
     pub fn of(buffer: &mut ScratchBuffer) -> Self {
@@ -146,14 +155,14 @@ impl StagedRecord {
 
     /// Captures a `PERF_SAMPLE_CALLCHAIN` with the stacks that `flags` name, and returns its offset
     /// and size. A raw tracepoint's kernel stack starts in our program and `bpf_trace_runN`, whose
-    /// frames are left out. `caller`, unless it is 0, goes after the first user frame.
+    /// frames are left out.
     #[inline(always)]
     pub fn put_callchain(
         self,
         context: Context,
         flags: u16,
         is_raw: bool,
-        caller: u64,
+        TopFrames { first, caller }: TopFrames,
     ) -> (usize, usize) {
         const USER: u64 = aya_ebpf::bindings::BPF_F_USER_STACK as u64;
         let (mut start, mut end) = (CAPTURED_STACKS, CAPTURED_STACKS + 8);
@@ -173,8 +182,10 @@ impl StagedRecord {
             let size = self.capture(context, marker + 8 + gap, MAX_FRAMES - gap / 8, USER);
             if size > 0 {
                 self.set(marker, CONTEXT_USER);
+                if first != 0 {
+                    self.set(marker + 8, first);
+                }
                 if caller != 0 {
-                    self.set::<u64>(marker + 8, self.get(marker + 16));
                     self.set(marker + 16, caller);
                 }
                 end += 8 + gap + size;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use collector_ebpf::raw::RawTracepoint::{self, *};
 use collector_ebpf::scope::{OtherTasks, TracepointCookie};
-use collector_ebpf::span::SpanRole;
+use collector_ebpf::span::{SpanRole, SpanTableId};
 use collector_ebpf::table::EventSlot;
 
 use super::context::AttachContext;
@@ -21,6 +21,7 @@ use crate::kernel::bpf::{BpfLink, BpfProgram};
 use crate::plan::attach_method::Method;
 use crate::plan::event::{Event, EventSource, SpanKind};
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
+use crate::plan::spans::CALL_TABLE;
 
 /// One of our programs on a tracepoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -123,6 +124,9 @@ impl SourceKind for Spans {
         context: &mut AttachContext,
     ) -> Result<Vec<RefusedEvent>> {
         let (mut refused, mut warnings) = (BTreeMap::new(), Vec::new());
+        if plan.call_noting_slots().next().is_some() {
+            (context.bpf).add_span_table(SpanTableId::FUNCTIONS, CALL_TABLE)?;
+        }
         for (slot, event, kind) in plan.spans() {
             let table = plan.span_table(slot).zip(event.format.as_deref());
             let (table, format) = table.context("a span has no table")?;

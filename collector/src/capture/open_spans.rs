@@ -22,6 +22,8 @@ use crate::plan::recording::RecordingPlan;
 /// open by any thread that exits inside it, and the others only by a task that leaves the scope.
 const OFTEN: Duration = Duration::from_secs(1);
 const SELDOM: Duration = Duration::from_secs(60);
+/// Stack pointers that are further apart are taken to be in different stacks.
+const LARGEST_STACK: u64 = 8 << 20;
 
 pub struct OpenSpans {
     tables: Arc<SpanTables>,
@@ -73,11 +75,15 @@ impl OpenSpans {
 
     /// Takes the plan in force, and frees the spans that it no longer wants: their ends go unseen.
     pub fn follow(&self, plan: &RecordingPlan) {
-        let slots: BTreeSet<EventSlot> = plan.spans().map(|(slot, ..)| slot).collect();
+        let spans = plan.spans().map(|(slot, ..)| slot);
+        let slots = BTreeSet::from_iter(spans.chain(plan.call_noting_slots()));
+        let notes = plan
+            .call_noting_slots()
+            .map(|_| (SpanTableId::FUNCTIONS, true));
         let tables = plan
             .spans()
             .filter_map(|(slot, _, kind)| Some((plan.span_table(slot)?, kind.ends_with_owner())));
-        let before = std::mem::replace(&mut self.state().active, tables.collect());
+        let before = std::mem::replace(&mut self.state().active, tables.chain(notes).collect());
         for table in before.into_keys() {
             self.release(table, |span| !slots.contains(&span.slot));
         }
@@ -127,11 +133,27 @@ impl OpenSpans {
         counts
     }
 
+    /// Whether `longjmp` or an exception has taken its thread out of a function: the thread sleeps
+    /// higher up in its stack, or the call's return address has been written over.
+    fn was_unwound(&self, span: &OpenSpan) -> bool {
+        let (tid, entry) = (span.tid, span.stack_pointer);
+        let is_above = |now: u64| (entry + 1..entry + LARGEST_STACK).contains(&now);
+        let is_overwritten = |word| word == 0 || !span.returns_to(word);
+        entry != 0
+            && (self.procfs.stack_pointer(tid).is_some_and(is_above)
+                || cfg!(target_arch = "x86_64")
+                    && self
+                        .procfs
+                        .read_word(tid, entry)
+                        .is_some_and(is_overwritten))
+    }
+
     /// A `PERF_RECORD_SAMPLE` for each open span that a recording rule of `plan` keeps, with its time
     /// so far and `unfinished` set.
     pub fn unfinished(&self, plan: &RecordingPlan) -> Vec<u8> {
         self.release_abandoned(SpanTableId::SYSCALLS, Duration::ZERO);
         let mut spans = self.tables.unfinished();
+        spans.retain(|open| !self.was_unwound(&open.span));
         spans.sort_by_key(|open| open.span.start_ns);
         let (now, mut samples) = (ClockData::now().time, Vec::new());
         for mut open in spans {

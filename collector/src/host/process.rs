@@ -142,6 +142,23 @@ impl Procfs {
         !exists(tid) || self.start_time(tid).is_some_and(|(_, alive)| !alive)
     }
 
+    /// A thread's user stack pointer, unless it is running.
+    pub fn stack_pointer(&self, tid: u32) -> Option<u64> {
+        let text = fs::read_to_string(self.0.join(format!("{tid}/syscall"))).ok()?;
+        let word = text.split_ascii_whitespace().nth_back(1)?;
+        u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()
+    }
+
+    /// The word at `address` in a thread's memory.
+    pub fn read_word(&self, tid: u32, address: u64) -> Option<u64> {
+        let (memory, mut word) = (
+            fs::File::open(self.0.join(format!("{tid}/mem"))).ok()?,
+            [0; 8],
+        );
+        std::os::unix::fs::FileExt::read_exact_at(&memory, &mut word, address).ok()?;
+        Some(u64::from_ne_bytes(word))
+    }
+
     /// When a thread started, which tells it from a later one with its id, and whether it still runs.
     pub fn start_time(&self, tid: u32) -> Option<(u64, bool)> {
         let file = fs::read(task_path(&self.0, format!("{tid}/task/{tid}/stat"))).ok()?;

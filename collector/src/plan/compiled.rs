@@ -84,6 +84,14 @@ impl CompiledRules {
         }
     }
 
+    pub(super) fn add_call_notes(&mut self) {
+        let pairing = SpanPairing {
+            flags: SpanPairing::ACTIVE,
+            ..SpanPairing::default()
+        };
+        self.spans.push((SpanTableId::FUNCTIONS, pairing));
+    }
+
     /// Returns the start of tests that lead to `pass` if the filter holds, and else to `fail`.
     fn link(
         &mut self,

@@ -28,6 +28,10 @@ impl ProbeSelector {
         }
     }
 
+    pub fn is_uretprobe(&self) -> bool {
+        matches!(self.kind, EventKind::Uprobe { ret: true, .. })
+    }
+
     pub fn is_named_by(&self, pattern: &Pattern) -> bool {
         let is_demangled = |pattern: &Pattern| {
             self.demangled

@@ -111,6 +111,16 @@ impl RecordingPlan {
         (self.wanted()).filter_map(|(slot, event)| Some((slot, event, event.span.as_deref()?)))
     }
 
+    /// The events that are, begin or end at a `uretprobe:`. It notes the calls of a function that
+    /// has tail calls in the table of function spans.
+    pub fn call_noting_slots(&self) -> impl Iterator<Item = EventSlot> {
+        let is_uretprobe = |event: &Arc<Event>| event.probe.iter().any(|p| p.is_uretprobe());
+        self.wanted().filter_map(move |(slot, event)| {
+            let sites = event.span.iter().filter_map(|kind| kind.sites()).flatten();
+            sites.chain([event]).any(is_uretprobe).then_some(slot)
+        })
+    }
+
     pub fn span_table(&self, slot: EventSlot) -> Option<SpanTableId> {
         self.span_tables.get(&slot).copied()
     }
@@ -215,6 +225,9 @@ impl RecordingPlan {
         for ((slot, placed), chain) in self.events().zip(chains) {
             let on = placed.state == EventState::Wanted && rules.is_switched_on(&placed.event);
             compiled.add(slot, &placed.event, if on { &chain } else { &[] })?;
+        }
+        if self.call_noting_slots().next().is_some() {
+            compiled.add_call_notes();
         }
         for (slot, _, kind) in self.spans() {
             compiled.add_span(slot, kind, self.span_tables[&slot]);

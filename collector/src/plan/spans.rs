@@ -16,6 +16,10 @@ use crate::tracefmt::Format;
 
 /// The most of a raw record that an open system call or function keeps. Longer strings are cut.
 const CALL_ROOM: usize = 448;
+pub const CALL_TABLE: TableSize = TableSize {
+    entries: 16384,
+    entry_size: size_of::<OpenSpan>() + CALL_ROOM,
+};
 /// Likewise for the strings of a beginning under `--until`, beside its fixed fields.
 const STRING_ROOM: usize = 1024;
 /// The longest raw record that the programs can save.
@@ -79,7 +83,7 @@ impl SpanKind {
         let (entries, room) = match self {
             Self::OffCpu | Self::RunQueue => (32768, SMALL_RAW),
             Self::BlockIo => (16384, SMALL_RAW),
-            Self::Syscall { .. } | Self::Function { .. } => (16384, CALL_ROOM),
+            Self::Syscall { .. } | Self::Function { .. } => return CALL_TABLE,
             Self::Pair { .. } if format.fields.iter().any(|field| field.is_dynamic()) => {
                 (8192, (format.fixed_size() + STRING_ROOM).min(MAX_ROOM))
             }

@@ -67,10 +67,21 @@ impl Arch {
 
     /// The registers that carry a function's first integer arguments.
     pub fn argument_registers(self) -> Vec<Register> {
-        let names: &[&str] = match self {
+        self.registers(match self {
             Self::X86_64 => &["rdi", "rsi", "rdx", "rcx", "r8", "r9"],
             Self::Arm64 => &["x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7"],
-        };
+        })
+    }
+
+    /// The same in Go, since 1.17 on x86-64 and 1.18 on arm64.
+    pub fn go_argument_registers(self) -> Vec<Register> {
+        match self {
+            Self::X86_64 => self.registers(&["rax", "rbx", "rcx", "rdi", "rsi", "r8"]),
+            Self::Arm64 => self.argument_registers(),
+        }
+    }
+
+    fn registers(self, names: &[&str]) -> Vec<Register> {
         let registers = names.iter().filter_map(|name| self.register(name));
         registers.map(|(register, _)| register).collect()
     }

@@ -14,8 +14,7 @@ use super::functions::{DemangledName, EntryOrReturn, FunctionTable};
 use super::loader::{LibrarySearch, open_real};
 use super::lttng::LttngTracepoints;
 use super::names::OtherNames;
-use super::select;
-use super::{InodeId, Probe, ProbedFile, ProbedProcess, usdt};
+use super::{CallStep, InodeId, Probe, ProbeSite, ProbedFile, ProbedProcess, calls, select, usdt};
 use crate::spec::{EventKind, LogLevel, Pattern};
 use crate::text::did_you_mean;
 
@@ -31,6 +30,13 @@ pub struct MatchedProbe {
     pub demangled: Option<Arc<DemangledName>>,
     pub on_return: bool,
     pub level: LogLevel,
+}
+
+impl MatchedProbe {
+    /// Whether `site`, which is one of its own, takes the kernel's return probe.
+    pub fn is_return_probe(&self, site: &ProbeSite) -> bool {
+        self.on_return && site.step().is_none_or(|step| step == CallStep::ReturnProbe)
+    }
 }
 
 /// One file, read once.
@@ -236,7 +242,13 @@ impl ProbeFiles {
                 let source = &self.sources[index];
                 let own = source.functions()?;
                 let others = || source.other_names(own, &self.viewers);
-                select::in_file(&source.binary, own, others, pattern, edge(ret))
+                let mut found = select::in_file(&source.binary, own, others, pattern, edge(ret))?;
+                match calls::place_sites(&source.binary, &mut found)? {
+                    Some(refusal) if found.is_empty() => bail!(refusal),
+                    Some(refusal) => log::warn!("left out of {pattern}: {refusal}"),
+                    None => {}
+                }
+                Ok(found)
             }
             EventKind::Kprobe { pattern, ret } => {
                 let kernel = self.kernel.as_ref();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use object::elf::{PF_X, STT_FUNC, STT_GNU_IFUNC};
 
 use super::arch::Arch;
@@ -45,6 +45,7 @@ impl EntryOrReturn {
         let site = |location| ProbeSite {
             location,
             arguments: self.arguments(),
+            call: None,
             only_for_semaphore: None,
             semaphore_out_of_reach: false,
         };
@@ -67,8 +68,6 @@ pub struct FunctionTable {
     /// For a file, the offset of its entry point, which no call reaches.
     entry: Option<u64>,
     in_kernel: bool,
-    /// Go moves stacks, and crashes on the return address that a uretprobe installs.
-    go: bool,
     /// For a table of other names than symbols, the table of symbols.
     symbols: Option<Arc<FunctionTable>>,
     /// The event names that several functions would get.
@@ -117,8 +116,6 @@ impl FunctionTable {
             let mut functions = Self {
                 system: format!("probe_{}", identifier(&binary.stem())),
                 entry: image.offset(image.entry(), PF_X),
-                go: image.section(".gopclntab").is_some()
-                    || image.section(".go.buildinfo").is_some(),
                 ..Self::default()
             };
             for symbol in image.symbols()? {
@@ -165,7 +162,6 @@ impl FunctionTable {
         Self {
             system: self.system.clone(),
             entry: self.entry,
-            go: self.go,
             ..Self::default()
         }
     }
@@ -208,15 +204,6 @@ impl FunctionTable {
         Some(format!(
             "{subject}, whose code the loader picks at run time; probe the callers, or the variants by their own symbols"
         ))
-    }
-
-    /// Fails if a probe on `edge` would crash the program.
-    pub fn check(&self, edge: EntryOrReturn) -> Result<()> {
-        ensure!(
-            !(self.go && edge == EntryOrReturn::Return),
-            "a return probe would crash a Go program; use uprobe: instead"
-        );
-        Ok(())
     }
 
     /// The probe on one edge of `function`, if it has that edge.

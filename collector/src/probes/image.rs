@@ -1,14 +1,16 @@
 //! The parts of an ELF file that probes are found in.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result, ensure};
-use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
 use object::read::{ReadCache, ReadRef, StringTable};
+use object::{LittleEndian as LE, SymbolIndex};
 
 /// Reads instead of mapping, so that a file cut short under us is an error and not a signal.
 pub type ElfReadCache<'a> = ReadCache<&'a File>;
@@ -25,8 +27,18 @@ pub struct ProbeElf<'a> {
 pub struct ElfSymbol<'a> {
     pub name: &'a str,
     pub address: u64,
+    pub size: u64,
     /// Its `STT_` type.
     pub kind: u8,
+}
+
+/// What the loader puts in a slot of the GOT.
+#[derive(Clone, Copy, Default)]
+pub struct GotEntry<'a> {
+    /// Empty if the relocation has no symbol.
+    pub name: &'a str,
+    /// The file's own function, unless that is weak or an ifunc.
+    pub definition: Option<u64>,
 }
 
 impl<'a> ProbeElf<'a> {
@@ -54,6 +66,16 @@ impl<'a> ProbeElf<'a> {
     pub fn section(&self, name: &str) -> Option<&'a SectionHeader64<LE>> {
         let found = self.sections.section_by_name(LE, name.as_bytes());
         found.map(|(_, section)| section)
+    }
+
+    /// The addresses of a section.
+    pub fn section_range(&self, name: &str) -> Option<Range<u64>> {
+        let section = self.section(name)?;
+        Some(section.sh_addr(LE)..section.sh_addr(LE).saturating_add(section.sh_size(LE)))
+    }
+
+    pub fn has_go(&self) -> bool {
+        self.section(".gopclntab").is_some() || self.section(".go.buildinfo").is_some()
     }
 
     /// The contents of a section, or nothing if there is none of that name.
@@ -93,6 +115,14 @@ impl<'a> ProbeElf<'a> {
         })
     }
 
+    /// The address of the code at `offset`.
+    pub fn address(&self, offset: u64) -> Option<u64> {
+        self.loads(elf::PF_X).find_map(|segment| {
+            let inside = offset.checked_sub(segment.p_offset(LE))?;
+            (inside < segment.p_filesz(LE)).then(|| segment.p_vaddr(LE).wrapping_add(inside))
+        })
+    }
+
     /// Whether an executable segment loads the file's byte at `offset`.
     pub fn is_code(&self, offset: u64) -> bool {
         self.loads(elf::PF_X).any(|segment| {
@@ -116,10 +146,16 @@ impl<'a> ProbeElf<'a> {
         self.data.read_bytes_at(offset, bytes.len() as u64) == Ok(bytes)
     }
 
+    /// The bytes that the file holds for `address`.
+    pub fn bytes_at(&self, address: u64, size: u64) -> Option<&'a [u8]> {
+        self.data.read_bytes_at(self.offset(address, 0)?, size).ok()
+    }
+
     /// The `int` that the file holds for `address`.
     pub fn int_at(&self, address: u64) -> Option<i32> {
-        let bytes = self.data.read_bytes_at(self.offset(address, 0)?, 4).ok()?;
-        Some(i32::from_le_bytes(bytes.try_into().ok()?))
+        Some(i32::from_le_bytes(
+            *self.bytes_at(address, 4)?.first_chunk()?,
+        ))
     }
 
     /// Whether the file has lost its full symbol table.
@@ -143,11 +179,45 @@ impl<'a> ProbeElf<'a> {
                 Some(ElfSymbol {
                     name: versioned.split('@').next()?,
                     address: symbol.st_value(LE),
+                    size: symbol.st_size(LE),
                     kind: symbol.st_type(),
                 })
             }));
         }
         Ok(symbols)
+    }
+
+    /// The slots of the GOT that have a relocation, by address.
+    pub fn got(&self) -> Result<HashMap<u64, GotEntry<'a>>> {
+        let got = [".got", ".got.plt"].map(|name| self.section_range(name).unwrap_or_default());
+        let symbols = self.sections.symbols(LE, self.data, elf::SHT_DYNSYM)?;
+        let names = strings(self.section_data(".dynstr")?);
+        let mut entries = HashMap::new();
+        for section in [".rela.dyn", ".rela.plt"]
+            .iter()
+            .filter_map(|name| self.section(name))
+        {
+            for relocation in section.rela(LE, self.data)?.map_or(&[][..], |(all, _)| all) {
+                let slot = relocation.r_offset.get(LE);
+                if !got.iter().any(|range| range.contains(&slot)) {
+                    continue;
+                }
+                let mut entry = GotEntry::default();
+                let index = SymbolIndex(relocation.r_sym(LE, false) as usize);
+                if let Ok(symbol) = symbols.symbol(index) {
+                    entry.name = str::from_utf8(symbol.name(LE, names)?).unwrap_or_default();
+                    let is_own = !symbol.is_undefined(LE)
+                        && (symbol.st_bind(), symbol.st_type()) == (elf::STB_GLOBAL, elf::STT_FUNC);
+                    entry.definition = is_own.then(|| symbol.st_value(LE));
+                } else if let elf::R_X86_64_RELATIVE | elf::R_AARCH64_RELATIVE =
+                    relocation.r_type(LE, false)
+                {
+                    entry.definition = Some(relocation.r_addend.get(LE) as u64);
+                }
+                entries.insert(slot, entry);
+            }
+        }
+        Ok(entries)
     }
 
     /// The dynamic loader that the file asks for.

@@ -2,6 +2,7 @@
 
 mod arch;
 mod binary;
+mod calls;
 mod catalog;
 mod cpython;
 mod functions;
@@ -17,6 +18,7 @@ mod usdt;
 pub use crate::kernel::probe::{ProbeLocation, UsdtSemaphore};
 pub use arch::{Arch, Register};
 pub use binary::{InodeId, ProbedFile};
+pub use calls::{CallPoint, CallStep};
 pub use catalog::{MatchedProbe, OpenFile, ProbeFiles, SearchScope};
 pub use functions::DemangledName;
 pub use operand::UsdtOperand;
@@ -46,6 +48,14 @@ pub struct ProbeSite {
     /// Whether it has a semaphore that the file does not hold, as in `.bss`. The kernel cannot
     /// raise that, and if we did, nothing would lower it after a `SIGKILL`.
     pub semaphore_out_of_reach: bool,
+    /// For the returns of a program's function, and for the entries in a Go program.
+    pub call: Option<CallPoint>,
+}
+
+impl ProbeSite {
+    pub fn step(&self) -> Option<CallStep> {
+        self.call.as_ref().map(|call| call.step)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Error, Result, anyhow, ensure};
 
 use super::functions::{DemangledName, EntryOrReturn, FunctionTable};
 use super::names::OtherNames;
@@ -35,7 +35,6 @@ pub fn in_file<'a>(
     pattern: &Pattern,
     edge: EntryOrReturn,
 ) -> Result<Vec<MatchedProbe>> {
-    own.check(edge).with_context(|| file.to_string())?;
     let select = |table| Some(matching(table, Some(file), pattern, edge)).filter(|f| !f.is_empty());
     if let Some(found) = select(own) {
         return Ok(found);

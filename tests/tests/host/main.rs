@@ -7,6 +7,7 @@ mod deploy;
 mod export;
 mod flamegraph;
 mod function_names;
+mod function_returns;
 mod groups;
 mod hostile;
 mod limits;

@@ -11,6 +11,7 @@ mod control;
 mod disk;
 mod doctor;
 mod faults;
+mod function_returns;
 mod list;
 mod memory;
 mod output;

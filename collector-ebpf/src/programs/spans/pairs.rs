@@ -1,6 +1,5 @@
 //! Spans between two tracepoints or probes: `--until`, `span:lock` and functions.
 
-use collector_ebpf::hash_table::KeyHash;
 use collector_ebpf::key::KeyLayout;
 use collector_ebpf::record::{CPU, PID, RAW, TID};
 use collector_ebpf::scope::TracepointCookie;
@@ -9,11 +8,11 @@ use collector_ebpf::state::CLASSIC_LEVEL;
 use collector_ebpf::table::{EventSlot, RecordTemplate};
 
 use super::open::{self, SpanTable};
-use crate::helpers::{Context, ip_offset, now_ns, read_kernel, read_user_sleeping};
+use crate::calls::Call;
+use crate::helpers::{Context, ip_offset, now_ns, read_kernel};
 use crate::hit::{self, StackSource, UPROBE_LEVEL};
-use crate::maps::setting;
 use crate::probes::ProbeArguments;
-use crate::staged::{StagedRecord, below};
+use crate::staged::{StagedRecord, TopFrames, below};
 use crate::task::BtfPointer;
 use crate::{key, scope, tracepoints};
 
@@ -21,11 +20,10 @@ use crate::{key, scope, tracepoints};
 struct SiteHit {
     slot: EventSlot,
     role: SpanRole,
-    /// For a function: what tells this call from the others of its process.
-    frame: u64,
-    /// For a function's own return: its result, and where it returns to.
+    call: Call,
+    /// For a function's return.
     result: u64,
-    caller: u64,
+    stack: StackSource,
 }
 
 /// A classic tracepoint program that begins a span.
@@ -50,9 +48,9 @@ fn tracepoint_site(context: Context) -> SiteHit {
     SiteHit {
         slot: TracepointCookie(cookie).slot(),
         role: SpanRole::of_cookie(cookie),
-        frame: 0,
+        call: Call::default(),
         result: 0,
-        caller: 0,
+        stack: StackSource::Current(TopFrames::default()),
     }
 }
 
@@ -65,52 +63,22 @@ pub fn at_probe<const LEVEL: usize>(context: Context) -> Option<()> {
         return None;
     }
     let arguments = ProbeArguments::read::<LEVEL>(context)?;
-    let mut site = SiteHit {
+    let role = SpanRole::of_cookie(context.cookie());
+    let site = SiteHit {
         slot: arguments.slot,
         role,
-        frame: 0,
+        call: arguments.call,
         result: arguments.values[0],
-        caller: 0,
+        stack: arguments.stack::<LEVEL>(),
     };
-    if is_function {
-        locate_frame::<LEVEL>(context, &mut site);
-    }
     if role.has(SpanRole::END) {
         end::<LEVEL>(context, &site, |template, staged| {
-            arguments.stage::<LEVEL>(context, template, staged);
+            arguments.stage::<LEVEL>(template, staged);
         })
     } else {
         begin::<LEVEL>(context, &site, |template, staged| {
-            arguments.stage::<LEVEL>(context, template, staged)
+            arguments.stage::<LEVEL>(template, staged)
         })
-    }
-}
-
-/// A function's entry and its `ret` have the same stack pointer.
-#[inline(always)]
-fn locate_frame<const LEVEL: usize>(context: Context, site: &mut SiteHit) {
-    let is_x86 = setting!(arm64) == 0;
-    // `sp`, and the register in which Go keeps the goroutine: `r14` or `x28`.
-    let (sp, goroutine) = match is_x86 {
-        true => (context.word::<152>(), context.word::<8>()),
-        false => (context.word::<248>(), context.word::<224>()),
-    };
-    let after_return = site.role.has(SpanRole::AFTER_RETURN);
-    site.frame = sp - if is_x86 && after_return { 8 } else { 0 };
-    if LEVEL != UPROBE_LEVEL {
-        return;
-    }
-    if site.role.has(SpanRole::GOROUTINE) {
-        // A goroutine starts with the two ends of its stack.
-        let depth = read_user_sleeping(goroutine + 8, 8).wrapping_sub(site.frame);
-        site.frame = KeyHash(goroutine).then(0).then(depth).0;
-    }
-    if site.role.has(SpanRole::END) && !after_return {
-        site.caller = match is_x86 {
-            true => read_user_sleeping(sp, 8),
-            // Pointer authentication signs `x30` in its upper bits.
-            false => context.word::<240>() << 16 >> 16,
-        };
     }
 }
 
@@ -122,9 +90,7 @@ fn key_of(table: SpanTable, layout: &KeyLayout, site: &SiteHit, staged: StagedRe
         hash = hash.then(task.key(staged));
     }
     if site.role.table == SpanTableId::FUNCTIONS {
-        // Not the thread: a coroutine can return in another.
-        let function = u64::from(task.ids().pid) << 16 | u64::from(site.slot.0);
-        hash = hash.then(site.frame).then(function);
+        hash = site.call.add_to(hash, site.slot);
     }
     hash.key()
 }
@@ -155,6 +121,7 @@ fn begin<const LEVEL: usize>(
         |running| {
             let table = SpanTable::of_site(running.table, site.role.table, site.slot)?;
             let mut hit = running.hit(site.slot)?;
+            hit.stack = site.stack;
             let (size, ip) = stage(hit.template, hit.staged);
             if hit.template.result_at != 0 {
                 hit.staged
@@ -174,7 +141,12 @@ fn begin<const LEVEL: usize>(
             }
             held.save_owner(&mut hit, task);
             held.save_record(&hit, size);
-            held.entry.span.ip = ip;
+            let span = &mut held.entry.span;
+            (span.ip, span.return_address) = (ip, site.call.return_address as u32);
+            let stays_put = LEVEL == UPROBE_LEVEL
+                && site.role.table == SpanTableId::FUNCTIONS
+                && !site.role.has(SpanRole::GOROUTINE);
+            span.stack_pointer = site.call.frame * u64::from(stays_put);
             // A Go function starts again after it has grown its stack.
             let continues = table.has(SpanPairing::CONTINUES) || site.role.has(SpanRole::GOROUTINE);
             if held.is_open() && !continues {
@@ -216,15 +188,22 @@ fn end<const LEVEL: usize>(
                 }
                 return None;
             };
-            if !running.is_left_out()
+            let span = &held.entry.span;
+            if site.role.table == SpanTableId::FUNCTIONS
+                && !span.returns_to(site.call.return_address)
+            {
+                running.count_unpaired(site.slot);
+            } else if !running.is_left_out()
                 && let Some(mut hit) = running.hit(site.slot)
             {
                 held.restore_owner(&mut hit);
                 hit.stack = match table.has(SpanPairing::SAVES_STACK) {
                     true => held.saved_stack(),
-                    false => StackSource::Current {
-                        caller: site.caller,
-                    },
+                    // The exit may be in a function that this one has jumped to.
+                    false => StackSource::Current(TopFrames {
+                        first: span.ip * u64::from(LEVEL == UPROBE_LEVEL),
+                        caller: site.call.return_address,
+                    }),
                 };
                 let sample = held.restore_record(&hit, site.result);
                 if let Some(action) = hit.decide(context) {

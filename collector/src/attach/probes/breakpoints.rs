@@ -17,9 +17,9 @@ use crate::host::privilege::PrivilegedAction;
 use crate::kernel::bpf::{BpfLink, BpfProgram, LoadedBpf, Uprobe};
 use crate::kernel::event::ANY;
 use crate::kernel::probe::ProbePmu;
-use crate::plan::probes::{Breakpoint, BreakpointKey, fields};
+use crate::plan::probes::{Breakpoint, BreakpointKey, calls, fields};
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
-use crate::probes::{InodeId, ProbeLocation, ProbedFile};
+use crate::probes::{CallStep, InodeId, ProbeLocation, ProbedFile};
 
 /// The kernel's own code for an unsupported operation, which leaks out of uprobes.
 const ENOTSUPP: i32 = 524;
@@ -39,10 +39,19 @@ pub enum Sharing {
 /// The sites of one link, and the process that it is for.
 type Batch = (Vec<BreakpointKey>, i32);
 
+/// An instruction.
+type Place = (Option<InodeId>, ProbeLocation);
+
+fn place(point: &BreakpointKey) -> Place {
+    (point.file, point.location.clone())
+}
+
 pub struct Breakpoints {
     sysfs: PathBuf,
     /// The processes to set a file's breakpoints in, or [`ANY`] alone.
     processes: Vec<i32>,
+    /// Likewise for the kernel's return probes, which must not reach a process outside the scope.
+    pub targets: Vec<i32>,
     sharing: Sharing,
     links: LinkTable<Batch>,
     /// The sites that the kernel has refused, of events that have others.
@@ -54,6 +63,7 @@ impl Breakpoints {
     pub fn new(sysfs: &Path, processes: Vec<i32>, sharing: Sharing) -> Self {
         Self {
             sysfs: sysfs.to_owned(),
+            targets: processes.clone(),
             processes,
             sharing,
             // An idle breakpoint is not free as an idle tracepoint almost is.
@@ -71,18 +81,27 @@ impl Breakpoints {
         bpf: &mut LoadedBpf,
         refusals: &KernelErrorExplainer,
     ) -> Result<(Vec<RefusedEvent>, Vec<String>)> {
-        let mut batches = self.missing(wanted, bpf);
+        let confined = self.confined(wanted);
+        let (mut batches, blocked) = self.missing(wanted, &confined, bpf);
         if !batches.is_empty() {
             refusals.check_descriptors(self.links.wanted() + batches.len())?;
         }
-        let mut failed = Vec::new();
+        let mut failed = Vec::from_iter(blocked.into_iter().map(|point| {
+            let cause = "it needs the kernel's return probe, which the breakpoint that an earlier rule has \
+                         there would bring into every process; remove that rule, and add it after this one";
+            let name = &wanted[&point].found.probe.name;
+            ((point, ANY), name, cause.to_owned())
+        }));
         batches.reverse();
         while let Some((mut points, pid)) = batches.pop() {
             let name = &wanted[&points[0]].found.probe.name;
-            let open = || link(&points, wanted, pid, &self.sysfs, bpf, refusals);
+            let is_confined = confined.contains(&place(&points[0]));
+            let is_multi = !is_confined && can_share(bpf, pid);
+            let open = || link(&points, wanted, (pid, is_multi), &self.sysfs, bpf, refusals);
             let linked = self.links.want((points.clone(), pid), open);
             match linked.with_context(|| format!("cannot attach to {name}"))? {
                 Ok(()) => {}
+                Err(cause) if is_confined && cause == has_ended(pid) => {}
                 // The kernel does not say which site it refuses.
                 Err(_) if points.len() > 1 => {
                     let rest = points.split_off(points.len() / 2);
@@ -96,6 +115,7 @@ impl Breakpoints {
         let attached = BTreeSet::from_iter(linked.map(|point| point.slot));
         let mut refused = BTreeMap::new();
         let mut warnings = Vec::from_iter(wanted.values().flat_map(Breakpoint::warnings));
+        warnings.extend(calls::warnings(wanted.values()));
         for (key, name, cause) in failed {
             if attached.contains(&key.0.slot) {
                 warnings.push(format!("left out a site of {name}: {cause}"));
@@ -108,37 +128,79 @@ impl Breakpoints {
         Ok((Vec::from_iter(refused), warnings))
     }
 
-    /// The links to open for the `wanted` sites that have none.
+    /// The instructions whose breakpoints are for the targets alone. The kernel sets its return probe
+    /// in any process that has a breakpoint at that instruction, whichever link brought it there.
+    fn confined(&self, wanted: &BTreeMap<BreakpointKey, Breakpoint>) -> BTreeSet<Place> {
+        if self.targets == [ANY] {
+            return BTreeSet::new();
+        }
+        let return_probes = wanted
+            .keys()
+            .filter(|point| point.step == Some(CallStep::ReturnProbe));
+        // A site that stays after its neighbour has gone keeps its links.
+        let linked = self
+            .links
+            .wanted_keys()
+            .filter(|(_, pid)| *pid != ANY && self.processes == [ANY]);
+        return_probes
+            .chain(linked.flat_map(|(points, _)| points))
+            .map(place)
+            .collect()
+    }
+
+    /// The links to open for the `wanted` sites that have none, and the return probes that cannot be
+    /// kept to the targets.
     fn missing(
         &self,
         wanted: &BTreeMap<BreakpointKey, Breakpoint>,
+        confined: &BTreeSet<Place>,
         bpf: &mut LoadedBpf,
-    ) -> Vec<Batch> {
+    ) -> (Vec<Batch>, Vec<BreakpointKey>) {
         let linked = self.links.wanted_keys();
         let linked = linked.flat_map(|(points, pid)| points.iter().map(|point| (point, *pid)));
-        let skipped = self.skipped.iter().map(|(point, pid)| (point, *pid));
-        let done = BTreeSet::from_iter(linked.chain(skipped));
-        let (mut alone, mut shared) = (Vec::new(), BTreeMap::<_, Vec<BreakpointKey>>::new());
-        for (point, breakpoint) in wanted {
-            let pids = point.file.map_or(&[ANY][..], |_| &self.processes);
+        let mut done = BTreeSet::from_iter(linked);
+        let everywhere = done.iter().filter(|(_, pid)| *pid == ANY);
+        let everywhere = BTreeSet::from_iter(everywhere.map(|(point, _)| place(point)));
+        done.extend(self.skipped.iter().map(|(point, pid)| (point, *pid)));
+        let (mut batches, mut blocked) = (Vec::new(), Vec::new());
+        let mut shared = BTreeMap::<_, Vec<BreakpointKey>>::new();
+        let is_exit = |point: &BreakpointKey| {
+            matches!(point.step, Some(CallStep::Return | CallStep::TailCall))
+        };
+        for (point, breakpoint) in wanted
+            .iter()
+            .filter(|(point, _)| !done.contains(&(point, ANY)))
+        {
+            let is_confined = confined.contains(&place(point));
+            let is_return_probe = breakpoint.found.is_return_probe(breakpoint.site);
+            if is_confined && is_return_probe && everywhere.contains(&place(point)) {
+                blocked.push(point.clone());
+                continue;
+            }
+            let pids = if is_confined {
+                &self.targets
+            } else {
+                &self.processes
+            };
+            let pids = point.file.map_or(&[ANY][..], |_| pids);
             for &pid in pids.iter().filter(|&&pid| !done.contains(&(point, pid))) {
-                if point.file.is_some() && can_share(bpf, pid) {
+                // A child keeps the breakpoints of a `uprobe_multi` link, and not a perf event's.
+                if point.file.is_some() && !is_confined && can_share(bpf, pid) {
                     let event = (self.sharing == Sharing::Event).then_some(point.slot);
-                    let key = (
-                        event,
-                        point.role.is_some(),
-                        point.file,
-                        breakpoint.found.on_return,
-                        pid,
-                    );
-                    shared.entry(key).or_default().push(point.clone());
+                    let kind = (point.role.is_some(), is_exit(point), is_return_probe);
+                    shared
+                        .entry((event, kind, point.file, pid))
+                        .or_default()
+                        .push(point.clone());
                 } else {
-                    alone.push((vec![point.clone()], pid));
+                    batches.push((vec![point.clone()], pid));
                 }
             }
         }
-        alone.extend(shared.into_iter().map(|((.., pid), points)| (points, pid)));
-        alone
+        batches.extend(shared.into_iter().map(|((.., pid), points)| (points, pid)));
+        // A function's first instruction may be its exit. The kernel runs the newest link there first.
+        batches.sort_by_key(|(points, _)| !is_exit(&points[0]));
+        (batches, blocked)
     }
 
     /// Takes the breakpoints of the plan in force. No target maps the files in `unmapped`, so
@@ -149,17 +211,24 @@ impl Breakpoints {
         plan: &RecordingPlan,
         unmapped: &[InodeId],
     ) {
-        self.skipped.retain(|(point, _)| wanted.contains_key(point));
+        let is_wanted = |point: &BreakpointKey, pid: &i32| {
+            let is_target =
+                *pid == ANY || self.processes.contains(pid) || self.targets.contains(pid);
+            is_target && wanted.contains_key(point)
+        };
+        self.skipped.retain(|(point, pid)| is_wanted(point, pid));
         let slots = BTreeSet::from_iter(wanted.keys().map(|point| point.slot));
         // The table cannot silence a site whose event stays on in another file, or whose slot a
         // failed change took and another event will get.
         let is_heard =
             |slot: EventSlot| slots.contains(&slot) || slot.index() >= plan.events().len();
         let is_urgent = |point: &BreakpointKey| {
-            is_heard(point.slot) && point.file.is_none_or(|file| !unmapped.contains(&file))
+            !wanted.contains_key(point)
+                && is_heard(point.slot)
+                && point.file.is_none_or(|file| !unmapped.contains(&file))
         };
         self.links.settle(
-            |(points, _)| points.iter().any(|point| wanted.contains_key(point)),
+            |(points, pid)| points.iter().any(|point| is_wanted(point, pid)),
             |(points, _)| points.iter().any(is_urgent),
         );
         self.links.close_idle();
@@ -199,13 +268,13 @@ fn can_share(bpf: &mut LoadedBpf, pid: i32) -> bool {
 fn link(
     points: &[BreakpointKey],
     wanted: &BTreeMap<BreakpointKey, Breakpoint>,
-    pid: i32,
+    (pid, is_multi): (i32, bool),
     sysfs: &Path,
     bpf: &mut LoadedBpf,
     refusals: &KernelErrorExplainer,
 ) -> Result<Result<BpfLink, String>> {
     let Breakpoint { found, site, .. } = wanted[&points[0]];
-    let file = found.file.as_deref();
+    let (file, on_return) = (found.file.as_deref(), found.is_return_probe(site));
     let (pmu, need) = match file {
         Some(_) => (ProbePmu::uprobe(sysfs)?, PrivilegedAction::Uprobes),
         None => (ProbePmu::kprobe(sysfs)?, PrivilegedAction::Kprobes),
@@ -221,14 +290,14 @@ fn link(
         .map(|point| cookie(point, &wanted[point], bpf));
     let cookies = cookies.collect::<Result<Vec<_>>>()?;
     let attached = match file {
-        Some(file) if points.len() > 1 || can_share(bpf, pid) => {
+        Some(file) if points.len() > 1 || is_multi => {
             let uprobes = Vec::from_iter(points.iter().zip(cookies).filter_map(uprobe));
-            bpf.attach_uprobes(program, file.route(), &uprobes, found.on_return, pid)?
+            bpf.attach_uprobes(program, file.route(), &uprobes, on_return, pid)?
         }
         _ => match pmu.open(
             file.map(|file| file.route()),
             &site.location,
-            found.on_return,
+            on_return,
             pid,
         ) {
             Ok(event) => bpf.attach(program, event, cookies[0].0)?,
@@ -256,7 +325,15 @@ fn cookie(
         Some(_) => NO_LAYOUT,
         None => bpf.layout_index(&fields::layout(breakpoint.format, breakpoint.site))?,
     };
-    let role = point.role.map_or(0, SpanRole::cookie_bits);
+    let (table, flags) = point
+        .role
+        .map(|role| (role.table, role.flags))
+        .unwrap_or_default();
+    let role = SpanRole {
+        table,
+        flags: flags | breakpoint.flags,
+    }
+    .cookie_bits();
     Ok(ProbeCookie(ProbeCookie::new(point.slot, layout).0 | role))
 }
 
@@ -271,10 +348,14 @@ fn uprobe((point, cookie): (&BreakpointKey, ProbeCookie)) -> Option<Uprobe> {
     })
 }
 
+fn has_ended(pid: i32) -> String {
+    format!("process {pid} has ended")
+}
+
 /// Why the kernel refuses a site in `file`, or in itself.
 fn cause(error: &io::Error, file: Option<&ProbedFile>, pid: i32) -> String {
     match (error.raw_os_error(), file) {
-        (Some(libc::ESRCH), _) => format!("process {pid} has ended"),
+        (Some(libc::ESRCH), _) => has_ended(pid),
         (Some(ENOTSUPP | libc::EOPNOTSUPP | libc::ENOEXEC | libc::EILSEQ), _) => {
             "the kernel cannot step over its instruction".into()
         }

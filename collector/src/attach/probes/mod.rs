@@ -22,14 +22,16 @@ use crate::capture::mapping_watcher::{MappingWatcher, NewMapping};
 use crate::host::process::{Procfs, live_thread};
 use crate::kernel::bpf::TaskScopeMap;
 use crate::kernel::event::ANY;
-use crate::plan::probes;
+use crate::plan::probes::{self, Breakpoint, BreakpointKey};
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
 use crate::plan::rule::Rule;
 use crate::plan::scope::Scope;
-use crate::probes::{InodeId, ProbeLocation, ProbedFile, ProbedProcess};
+use crate::probes::{CallStep, InodeId, ProbeLocation, ProbedFile, ProbedProcess};
 
 /// How often a scope whose targets come and go is searched for processes that have joined it.
 const RESCAN_INTERVAL: Duration = Duration::from_millis(500);
+/// Likewise for the targets' new children, while the kernel's return probe is in use.
+const CHILD_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Probes {
     members: Arc<ScopeMembers>,
@@ -42,6 +44,8 @@ pub struct Probes {
     sites: BTreeMap<InodeId, usize>,
     /// The members at the last scan of /proc, and when that was.
     last_scan: Option<(BTreeSet<u32>, Instant)>,
+    /// When the processes that get the kernel's return probes were last listed, while any must be.
+    targets_listed: Option<Instant>,
 }
 
 /// Tells which processes are in scope.
@@ -106,7 +110,46 @@ impl Probes {
             released: Vec::new(),
             sites: BTreeMap::new(),
             last_scan: None,
+            targets_listed: None,
         }
+    }
+
+    /// Whether `wanted` has return probes that must be set in each process as it joins the scope.
+    fn follows_targets(&self, wanted: &BTreeMap<BreakpointKey, Breakpoint>) -> bool {
+        let scope = &self.members.scope;
+        let is_return_probe = |point: &BreakpointKey| point.step == Some(CallStep::ReturnProbe);
+        (scope.is_dynamic() || scope.inherits())
+            && !scope.is_everything()
+            && (self.targets_listed.is_some() || wanted.keys().any(is_return_probe))
+    }
+
+    /// Tells whether they have changed.
+    fn list_targets(&mut self) -> bool {
+        let members = self.members.list().into_iter();
+        let threads = members.map(|pid| live_thread(&self.members.procfs.0, pid) as i32);
+        let before = std::mem::replace(&mut self.breakpoints.targets, threads.collect());
+        self.targets_listed = Some(Instant::now());
+        before != self.breakpoints.targets
+    }
+
+    /// Sets the return probes in the processes that have joined, and takes them out of the others.
+    fn follow_targets(&mut self, plan: &RecordingPlan, context: &mut AttachContext) -> Result<()> {
+        let interval = match self.members.scope.is_dynamic() {
+            true => RESCAN_INTERVAL,
+            false => CHILD_INTERVAL,
+        };
+        let is_due = self
+            .targets_listed
+            .is_some_and(|last| last.elapsed() >= interval);
+        if !is_due || !self.list_targets() {
+            return Ok(());
+        }
+        let wanted = probes::breakpoints(plan, &context.catalog.probes.found)?;
+        self.breakpoints.settle(&wanted, plan, &[]);
+        let (_, warnings) =
+            (self.breakpoints).attach(&wanted, &mut context.bpf, &context.refusals)?;
+        warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        Ok(())
     }
 
     /// The files that the targets have mapped since the last call. Most are known already.
@@ -166,8 +209,19 @@ impl SourceKind for Probes {
         context: &mut AttachContext,
     ) -> Result<Vec<RefusedEvent>> {
         let wanted = probes::breakpoints(plan, &context.catalog.probes.found)?;
-        let (refused, warnings) =
+        let follows_targets = self.follows_targets(&wanted);
+        let is_first = follows_targets && self.targets_listed.is_none();
+        if follows_targets {
+            self.list_targets();
+        }
+        let (refused, mut warnings) =
             (self.breakpoints).attach(&wanted, &mut context.bpf, &context.refusals)?;
+        if is_first {
+            warnings.push(
+                "a new process gets the kernel's return probe a moment after it joins the scope, and \
+                 the returns that need it are missed until then".into(),
+            );
+        }
         // We raise a shadowed semaphore ourselves, in each process that maps its file.
         if wanted.keys().any(|point| {
             matches!(point.location, ProbeLocation::File { semaphore: Some(s), .. } if s.shadowed)
@@ -218,6 +272,9 @@ impl SourceKind for Probes {
         context: &mut AttachContext,
         refresh: &mut RefreshRules,
     ) {
+        if let Err(error) = self.follow_targets(plan, context) {
+            log::warn!("a new process has no return probes: {error:#}");
+        }
         let probes = self;
         FileFollower {
             probes,

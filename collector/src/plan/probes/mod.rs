@@ -1,5 +1,6 @@
 //! Makes events of probes, and finds the breakpoints that a plan needs.
 
+pub mod calls;
 mod events;
 pub mod fields;
 
@@ -7,14 +8,14 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, ensure};
-use collector_ebpf::span::{SpanRole, SpanTableId};
+use collector_ebpf::span::SpanRole;
 use collector_ebpf::table::EventSlot;
 
 pub use events::ProbeFormats;
 
 use super::probe_selector::ProbeSelector;
 use super::recording::{EventState, RecordingPlan};
-use crate::probes::{InodeId, MatchedProbe, ProbeLocation, ProbeSite};
+use crate::probes::{CallStep, InodeId, MatchedProbe, ProbeLocation, ProbeSite};
 use crate::spec::rule::RuleRequest;
 use crate::spec::{EventKind, EventSpec};
 use crate::tracefmt::Format;
@@ -30,6 +31,7 @@ pub struct BreakpointKey {
     pub location: ProbeLocation,
     /// What it does for a span, if its event is one.
     pub role: Option<SpanRole>,
+    pub step: Option<CallStep>,
 }
 
 /// What it takes to set the breakpoint at a [`BreakpointKey`].
@@ -37,6 +39,8 @@ pub struct Breakpoint<'a> {
     pub found: &'a MatchedProbe,
     pub site: &'a ProbeSite,
     pub format: &'a Format,
+    /// The flags of [`SpanRole`] that depend on the site.
+    pub flags: u8,
 }
 
 impl Breakpoint<'_> {
@@ -78,7 +82,7 @@ pub fn breakpoints<'a>(
     found: &'a HashMap<EventKind, Vec<MatchedProbe>>,
 ) -> Result<BTreeMap<BreakpointKey, Breakpoint<'a>>> {
     let placed = LazyCell::new(|| Vec::from_iter(plan.events()));
-    let mut breakpoints = BTreeMap::new();
+    let mut breakpoints = BTreeMap::<_, Breakpoint>::new();
     for rule in plan
         .rules
         .iter()
@@ -117,34 +121,34 @@ pub fn breakpoints<'a>(
         {
             for &(slot, format, role) in users.get(&found.probe.event).into_iter().flatten() {
                 for site in &found.probe.sites {
+                    let Some(flags) = calls::flags(found, site, role.map(|role| role.table)) else {
+                        continue;
+                    };
                     let point = BreakpointKey {
                         slot,
                         file: found.file.as_ref().map(|file| file.id()),
                         location: site.location.clone(),
-                        role: role.map(|role| site_role(role, found)),
+                        role,
+                        step: site.step(),
                     };
-                    breakpoints.insert(
-                        point,
-                        Breakpoint {
+                    // One overload's own return may be shared with another, which jumps to it.
+                    if (breakpoints.get(&point)).is_none_or(|old| old.flags & SpanRole::SHARED != 0)
+                    {
+                        let breakpoint = Breakpoint {
                             found,
                             site,
                             format,
-                        },
-                    );
+                            flags,
+                        };
+                        breakpoints.insert(point, breakpoint);
+                    }
                 }
             }
         }
     }
-    check_sites("the rules", breakpoints.len())?;
+    let sites = (breakpoints.iter()).map(|(at, point)| ((at.slot, at.file, at.role), point.site));
+    check_sites("the rules", calls::count(sites))?;
     Ok(breakpoints)
-}
-
-/// `role`, with the flags that depend on the site.
-fn site_role(mut role: SpanRole, found: &MatchedProbe) -> SpanRole {
-    if role.table == SpanTableId::FUNCTIONS && found.on_return {
-        role.flags |= SpanRole::AFTER_RETURN;
-    }
-    role
 }
 
 /// Refuses a pattern such as `kprobe:*` at once, before an event is made of all that it has `found`.
@@ -155,10 +159,9 @@ pub fn check_early(found: &[MatchedProbe], spec: &EventSpec, rule: &RuleRequest)
             .any(|p| p.matches(&probe.name) || p.matches(&probe.event) || selector.is_named_by(p))
     };
     let included = found.iter().filter(|found| !is_excluded(found));
-    check_sites(
-        &spec.text,
-        included.map(|found| found.probe.sites.len()).sum(),
-    )
+    let count =
+        |found: &MatchedProbe| calls::count(found.probe.sites.iter().map(|site| ((), site)));
+    check_sites(&spec.text, included.map(count).sum())
 }
 
 fn check_sites(what: &str, count: usize) -> Result<()> {
