@@ -21,6 +21,7 @@ mod kernel;
 mod listing;
 mod locate;
 mod overload;
+mod postgres;
 mod probed;
 mod profile;
 mod recorder;

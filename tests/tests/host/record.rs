@@ -1,5 +1,7 @@
 //! Tests of `record` that run only on the host, where runs are quick and util-linux is at hand.
 
+mod stalls;
+
 use std::io::Write;
 use std::process::Stdio;
 

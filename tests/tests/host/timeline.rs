@@ -250,3 +250,29 @@ fn a_loss_is_a_gap_with_its_count() {
         );
     }
 }
+
+#[test]
+fn a_span_is_a_slice_from_its_beginning() {
+    let dir = Scratch::new();
+    let spans = "span:sys_clock_nanosleep,span:offcpu,span:runqueue";
+    dir.record_with(
+        RECORDERS[0],
+        &format!("-e {spans} -- blocks brief 10 long 50"),
+    );
+    let (timeline, events) = (Timeline::export(&dir), dir.events("perf.data"));
+    assert_eq!(timeline.named("span:sys_clock_nanosleep").len(), 2);
+    assert_eq!(timeline.slices.len(), events.len());
+    for (slice, event) in timeline.slices.iter().zip(&events) {
+        let start = event.time_ns - number(&event.fields["duration"]);
+        assert_eq!(
+            (&slice.name, slice.start, slice.end),
+            (&event.name, start, Some(event.time_ns))
+        );
+        assert!(slice.track.get("parent_uuid").is_some(), "{slice:?}");
+    }
+    let mut ends = HashMap::new();
+    for slice in &timeline.slices {
+        let previous = ends.insert(number(&slice.track["uuid"]), slice.end.unwrap());
+        assert!(previous <= Some(slice.start), "{slice:?} overlaps another");
+    }
+}

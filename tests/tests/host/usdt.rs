@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use perfsieve_tests::{Counts, Scratch, Steps, event_counts, tool, wait_until};
+use perfsieve_tests::{Counts, Scratch, Steps, event_counts, wait_until};
 
 const LAYOUTS: [&str; 3] = ["usdt_fixed", "usdt_gold", "usdt_mold"];
 
@@ -66,27 +66,12 @@ fn python_gives_its_function_calls_filtered_by_name() {
 #[test]
 fn postgres_gives_one_start_for_each_query_of_backends_forked_later() {
     let dir = Scratch::new();
-    let bin = tool("postgresql-15").join("usr/lib/postgresql/15/bin");
-    let libraries = format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-    // The server refuses to run as root, so it gets another name for the same user.
-    let postgres = |line: &str| {
-        dir.command(&format!(
-            "unshare --map-user=65534 --map-group=65534 {}/{line}",
-            bin.display()
-        ))
-        .env("LD_LIBRARY_PATH", tool("postgresql-15").join(&libraries))
-        .env("PGHOST", dir.root())
-    };
-    postgres("initdb --no-sync --no-locale --auth trust data").ok();
-    let mut server = postgres("postgres -D data -h '' -F -k")
-        .arg(dir.root())
-        .spawn();
-    server.wait_for_stderr("ready to accept connections");
-
+    let server = dir.postgres_server("-F");
     let event = "usdt:postgresql:query__start/str=arg1/";
     let recorder = dir.recorder(&format!("record -e {event} -p {}", server.pid()));
     dir.write("queries.sql", "SELECT 'first';\nSELECT 'second';\n");
-    postgres("pgbench --no-vacuum -f queries.sql --client 3 --transactions 20 postgres").ok();
+    dir.postgres("pgbench --no-vacuum -f queries.sql --client 3 --transactions 20 postgres")
+        .ok();
     recorder.stop().ok();
 
     let events = dir.events("perf.data");

@@ -211,3 +211,24 @@ fn a_kill_at_any_system_call_that_changes_the_file_leaves_it_readable() {
     }
     assert!(kills >= 4, "{kills}");
 }
+
+#[test]
+fn spans_weigh_their_time() {
+    let dir = Scratch::new();
+    dir.perfsieve("record -g -e span:sys_clock_nanosleep,span:offcpu -- blocks brief 10 long 50")
+        .ok();
+    check_finished(&dir, "perf.data", &[Perf]);
+    let events = dir.events("perf.data");
+    let calls = events
+        .iter()
+        .filter(|e| e.name == "span:sys_clock_nanosleep");
+    let durations = Vec::from_iter(calls.map(|e| e.fields["duration"].as_u64().unwrap()));
+    newest_perf(&dir, "script")
+        .ok()
+        .prints(&format!("ret=0 duration={}", durations[1]));
+    let total: u64 = durations.iter().sum();
+    let report = newest_perf(&dir, "report --stdio --no-inline -s sym").ok();
+    report
+        .prints(&format!("# Event count (approx.): {total}\n"))
+        .prints("block_long");
+}
