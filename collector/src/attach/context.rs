@@ -9,6 +9,7 @@ use super::description;
 use super::kernel_errors::KernelErrorExplainer;
 use super::side_band;
 use super::targets::Targets;
+use crate::capture::aggregates::AggregateCollector;
 use crate::capture::drain::{CpuRing, Drain, RingKind};
 use crate::capture::mapping_watcher::MappingWatcher;
 use crate::capture::open_spans::OpenSpans;
@@ -38,6 +39,7 @@ pub struct AttachOptions {
 
 pub struct AttachContext {
     pub bpf: LoadedBpf,
+    pub aggregates: AggregateCollector,
     pub catalog: HostCatalog,
     pub targets: Targets,
     pub mapping_watcher: MappingWatcher,
@@ -109,6 +111,7 @@ impl AttachContext {
             open_spans: Arc::new(OpenSpans::new(Arc::clone(bpf.span_tables()), procfs)),
             spans_can_end_anywhere: false,
             bpf,
+            aggregates: AggregateCollector::new(roots),
             catalog,
             targets,
             mapping_watcher: MappingWatcher::default(),
@@ -158,7 +161,10 @@ impl AttachContext {
 
     pub(super) fn allocate_for(&mut self, plan: &RecordingPlan) -> Result<()> {
         let channels = plan.channels().len().max(self.channels.len());
-        self.channels.resize(channels, CpuSet::default());
+        if !plan.rules.only_aggregates {
+            self.channels.resize(channels, CpuSet::default());
+        }
+        self.aggregates.prepare(plan, &mut self.bpf)?;
         (self.needs.events, self.needs.limiters) = (plan.events().len(), plan.limiters());
         self.add_rings()
     }
@@ -244,7 +250,7 @@ fn load_options(
         scope: scope.mode() | if namespaced { mode::NAMESPACED } else { 0 },
         cpus: description::possible_cpus(roots)?,
         probes: grows || plan.rules.iter().any(Rule::names_probes),
-        aggregates: grows,
+        aggregates: options.can_change || plan.rules.iter().any(|rule| rule.layout.is_some()),
         syscall_id_at: syscall_id_at.unwrap_or(8),
         offsets: btf::offsets(&roots.sysfs)?,
     })

@@ -192,6 +192,7 @@ impl SourceTransaction<'_> {
     ) -> Result<()> {
         self.context.hand_over_rings(drain)?;
         self.context.bpf.publish(|table| compiled.write(table))?;
+        (self.context.aggregates).commit(plan, &mut self.context.bpf, drain)?;
         self.context.catalog.forget_unused(plan);
         for kind in &mut self.kinds {
             kind.commit(plan, self.context);

@@ -154,6 +154,11 @@ impl Drain {
         &self.mailbox
     }
 
+    /// Has every thread make a pass now.
+    pub fn wake(&self) {
+        self.shared.wake();
+    }
+
     pub fn writer(&self) -> WriterHandle {
         WriterHandle(Arc::clone(&self.shared))
     }

@@ -5,6 +5,7 @@
 //! any program's memory may have gone to another, so none has a name until the next survey.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -43,7 +44,7 @@ impl KernelNames {
     /// Without a survey, the file gets an outline: enough for the addresses in a tracepoint's fields.
     pub fn new(surveyor: Arc<KernelSurveyor>, out: &mut BytesMut) -> Self {
         if !surveyor.is_needed() {
-            KernelCode::outline(&surveyor.procfs).inspect(|code| write_mappings(code, out));
+            write_outline(&surveyor.procfs, out);
         }
         let mut names = Self {
             surveyor,
@@ -171,6 +172,11 @@ fn kernel_origin(time: u64) -> SampleIdTrailer {
         time,
         ..SampleIdTrailer::default()
     }
+}
+
+/// Appends the mappings of the kernel's image and modules.
+pub(super) fn write_outline(procfs: &Path, out: &mut BytesMut) {
+    KernelCode::outline(procfs).inspect(|code| write_mappings(code, out));
 }
 
 fn write_mappings(code: &KernelCode, out: &mut BytesMut) {

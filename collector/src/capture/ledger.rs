@@ -1,4 +1,4 @@
-//! What became of every hit: kept, filtered or lost.
+//! What became of every hit: kept, aggregated, filtered or lost.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -60,6 +60,9 @@ impl WriterCounts {
 pub struct LedgerRow {
     pub name: String,
     pub kept: u64,
+    /// Aggregated, and not recorded. Only a run with aggregating rules has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub aggregated: Option<u64>,
     pub filtered: u64,
     pub lost: u64,
     /// Still in a ring, or on the way to the output. It is left out once the recording has ended.
@@ -74,6 +77,20 @@ pub struct LedgerRow {
     /// For a span: the beginnings that had no end, and the ends that had no beginning.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unpaired: Option<u64>,
+}
+
+impl LedgerRow {
+    /// The counts that add up to its hits, each with its name.
+    fn hits(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        let counts = [
+            ("kept", Some(self.kept)),
+            ("aggregated", self.aggregated),
+            ("filtered", Some(self.filtered)),
+            ("lost", Some(self.lost)),
+            ("pending", self.pending),
+        ];
+        (counts.into_iter()).filter_map(|(name, count)| Some((name, count?)))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -107,6 +124,7 @@ impl Ledger {
                 unpaired: span.map(|_| hit_counts.unpaired),
                 name: placed.event.name.clone(),
                 kept,
+                aggregated: plan.has_aggregated().then_some(hit_counts.aggregated),
                 filtered: hit_counts.filtered,
                 lost: hit_counts.lost + dropped,
                 pending: Some(sent.saturating_sub(kept + dropped)),
@@ -139,6 +157,7 @@ impl Ledger {
             name: "total".into(),
             throttled: None,
             kept: sum(|row| row.kept),
+            aggregated: (self.events.iter().filter_map(|row| row.aggregated)).reduce(|a, b| a + b),
             filtered: sum(|row| row.filtered),
             lost: sum(|row| row.lost),
             pending: optional(|row| row.pending),
@@ -158,19 +177,16 @@ impl Ledger {
     /// A table of the events that had a hit, and their total.
     pub fn table(&self) -> String {
         let total = self.total();
-        let hits = |row: &LedgerRow| row.kept + row.filtered + row.lost + row.pending.unwrap_or(0);
-        let width = hits(&total).to_string().len().max("filtered".len());
+        let hits = |row: &LedgerRow| row.hits().map(|(_, count)| count).sum::<u64>();
+        let headings = total.hits().map(|(heading, _)| heading.len());
+        let width = headings.fold(hits(&total).to_string().len(), usize::max);
         let mut text = String::new();
-        let headings = ["kept", "filtered", "lost"].into_iter();
-        for heading in headings.chain(total.pending.map(|_| "pending")) {
+        for (heading, _) in total.hits() {
             let _ = write!(text, "{heading:>width$}  ");
         }
         text += "event\n";
         let mut print = |row: &LedgerRow| {
-            for count in [row.kept, row.filtered, row.lost]
-                .into_iter()
-                .chain(row.pending)
-            {
+            for (_, count) in row.hits() {
                 let _ = write!(text, "{count:>width$}  ");
             }
             let _ = writeln!(text, "{}", row.name);

@@ -1,6 +1,7 @@
 //! Drains the rings, follows tasks and mappings, and keeps the ledger.
 
 mod access_denied;
+pub mod aggregates;
 pub mod build_ids;
 mod data_mappings;
 pub mod drain;
@@ -10,6 +11,7 @@ mod kernel_survey;
 pub mod ledger;
 pub mod mapping_watcher;
 pub mod open_spans;
+mod side_band_copy;
 pub mod tasks;
 pub mod writer;
 

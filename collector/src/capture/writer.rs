@@ -15,16 +15,18 @@ use zerocopy::FromBytes;
 
 use super::build_ids::BuildIdTracker;
 use super::kernel_ids::KernelIds;
-use super::kernel_names::KernelNames;
+use super::kernel_names::{self, KernelNames};
 use super::kernel_survey::KernelSurveyor;
 use super::ledger::WriterCounts;
 use super::lock;
 use super::mapping_watcher::MappingWatcher;
+use super::side_band_copy::SideBandCopy;
 use super::tasks::TaskTracker;
 use crate::kernel::bpf::KernelCounts;
 use crate::output::Output;
+use crate::perfdata::attr::sample;
 use crate::perfdata::{
-    ClockData, EventDesc, Record, SampleIdTrailer, UnalignedWords, encode, wire,
+    Attr, ClockData, EventDesc, Record, SampleIdTrailer, UnalignedWords, encode, wire,
 };
 
 /// A hit takes its time before it takes its place in the ring. `FINISHED_ROUND` records are at
@@ -40,6 +42,7 @@ pub struct WriterMailbox {
     declared: Mutex<DeclaredEvents>,
     surveyor: Arc<KernelSurveyor>,
     pub delivered: WriterCounts,
+    pub(super) side_band: SideBandCopy,
 }
 
 #[derive(Default)]
@@ -84,6 +87,8 @@ pub struct RecordWriter {
     runs: Vec<(EventSlot, u64)>,
     /// `COMM`, `MMAP2` and like records that must precede the next samples.
     side_band: BytesMut,
+    /// This round's part of the mailbox's copy of the side band, once that is wanted.
+    copied: Option<Vec<u8>>,
     /// Declared events that the output has yet to take. No sample may be written before it has.
     undescribed: Vec<EventDesc>,
     triggers_seen: u64,
@@ -114,6 +119,7 @@ impl RecordWriter {
                 declared: Mutex::default(),
                 surveyor,
                 delivered: WriterCounts::default(),
+                side_band: SideBandCopy::default(),
             }),
             kernel_ids: KernelIds::default(),
             ids: BTreeMap::new(),
@@ -124,6 +130,7 @@ impl RecordWriter {
             native_losses: 0,
             runs: Vec::new(),
             side_band,
+            copied: None,
             undescribed: Vec::new(),
             triggers_seen: 0,
             last_round: Instant::now(),
@@ -159,6 +166,7 @@ impl RecordWriter {
 
     /// Call it when a pass has fixed what it will take from its rings, and has taken nothing yet.
     pub fn begin_pass(&mut self) {
+        self.describe_for_keys();
         let triggers = self.counts.triggers();
         if std::mem::replace(&mut self.triggers_seen, triggers) != triggers {
             self.output.trigger();
@@ -279,6 +287,9 @@ impl RecordWriter {
             return;
         }
         let side_band = self.binaries.stamp(self.side_band.split());
+        if let Some(copied) = &mut self.copied {
+            copied.extend_from_slice(&side_band);
+        }
         if let Some(build_ids) = self.binaries.take_header() {
             self.output.set_build_ids(build_ids);
         }
@@ -302,7 +313,11 @@ impl RecordWriter {
     pub fn end_pass(&mut self, round: bool) {
         self.take_declarations();
         self.recover_names(false);
+        self.describe_for_keys();
         self.flush_side_band();
+        if let Some(copied) = self.copied.as_mut().filter(|_| round) {
+            self.mailbox.side_band.end_round(copied, false);
+        }
         self.write_losses();
         if round {
             self.output.retire_ids(&self.kernel_ids.end_round());
@@ -317,6 +332,27 @@ impl RecordWriter {
             self.names.age();
         }
         self.output.tick();
+    }
+
+    /// Adds what the stacks in aggregation keys need, as it would for samples that had them.
+    fn describe_for_keys(&mut self) {
+        let Some(pids) = self.mailbox.side_band.take_wanted() else {
+            return;
+        };
+        if self.copied.is_none() {
+            let mut kernel = BytesMut::new();
+            kernel_names::write_outline(&self.names.procfs().0, &mut kernel);
+            self.copied = Some(kernel.into());
+            let mut attr = Attr::new(0, 0);
+            attr.sample_type = sample::CALLCHAIN;
+            let stacks = EventDesc::new("stacks", attr, Vec::new());
+            self.binaries.enable_for(&stacks);
+            self.names
+                .repeat(ClockData::now().time, &mut self.side_band);
+        }
+        for pid in pids {
+            self.names.describe_if_new(pid, pid, &mut self.side_band);
+        }
     }
 
     fn recover_names(&mut self, last: bool) {
@@ -368,6 +404,9 @@ impl RecordWriter {
     pub fn finish(&mut self) -> Result<Option<PathBuf>> {
         self.recover_names(true);
         self.end_pass(false);
+        if let Some(copied) = &mut self.copied {
+            self.mailbox.side_band.end_round(copied, true);
+        }
         if self.names.lost > 0 {
             log::warn!(
                 "{} records of names and mappings were lost, so short-lived tasks may be unnamed",

@@ -1,5 +1,6 @@
 //! Turns flags into calls, one file a command.
 
+mod aggregate;
 mod annotate;
 mod ctl;
 mod doctor;
@@ -40,6 +41,8 @@ enum Command {
     Record(Box<record::RecordArgs>),
     /// Record events, and print them as they happen
     Trace(Box<trace::TraceArgs>),
+    /// Count, sum and time events by key, in the kernel
+    Aggregate(Box<aggregate::AggregateArgs>),
     /// Count events
     Stat(Box<crate::runner::stat::StatOptions>),
     /// List the events that a rule would record
@@ -72,6 +75,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Record(args) => record::run(*args),
         Command::Trace(args) => trace::run(*args),
+        Command::Aggregate(args) => aggregate::run(*args),
         Command::Stat(args) => stat::run(*args),
         Command::List(args) => list::run(args),
         Command::Script(args) => script::run(*args),

@@ -50,6 +50,8 @@ pub enum Command {
     Rules,
     /// Reports the [`RunStatus`].
     Status,
+    /// Reports what the aggregating rules have come to since the start.
+    Aggregates,
     /// Lists the events.
     Evlist(EvlistDetail),
     /// Writes the flight recorder's window.

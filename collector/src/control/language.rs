@@ -10,7 +10,7 @@ use crate::text::did_you_mean;
 use crate::views::evlist::EvlistDetail;
 
 /// Each command, its arguments and what it does.
-const COMMANDS: [(&str, &str, &str); 14] = [
+const COMMANDS: [(&str, &str, &str); 15] = [
     (
         "enable",
         "[NAME]",
@@ -19,7 +19,7 @@ const COMMANDS: [(&str, &str, &str); 14] = [
     ("disable", "[NAME]", "Switch events off"),
     (
         "enable-event",
-        "[-k|-u] [-c CHANNEL] -a|PATTERNS [-x PATTERNS] [--filter F] [--loglevel[-only] L]",
+        "[-k|-u] [-c CHANNEL] -a|PATTERNS [-x PATTERNS] [--filter F] [--loglevel[-only] L] [--by KEYS] [--sum F] [--hist F]",
         "Add a rule, or switch it back on",
     ),
     (
@@ -36,6 +36,7 @@ const COMMANDS: [(&str, &str, &str); 14] = [
         "",
         "Show how many hits were kept, filtered and lost",
     ),
+    ("aggregates", "", "Show the tables of the aggregating rules"),
     ("evlist", "[-v|-g|-F]", "List the events"),
     ("snapshot", "", "Write the flight recorder's window"),
     ("rotate", "", "Start a new file"),
@@ -108,6 +109,7 @@ fn command(verb: &str, arguments: &[&str]) -> Result<Command> {
         },
         ("rules", []) => Command::Rules,
         ("status", []) => Command::Status,
+        ("aggregates", []) => Command::Aggregates,
         ("evlist", []) => Command::Evlist(EvlistDetail::Names),
         ("evlist", ["-v"]) => Command::Evlist(EvlistDetail::Attrs),
         ("evlist", ["-g"]) => Command::Evlist(EvlistDetail::Groups),

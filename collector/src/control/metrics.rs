@@ -193,6 +193,7 @@ mod tests {
             rings: Vec::new(),
             bytes: 0,
             output_error: None,
+            aggregates: Vec::new(),
         };
         let page = render(RunStatus::Recording(status)).unwrap();
         assert!(

@@ -144,8 +144,8 @@ pub fn enable_event(arguments: &[&str]) -> Result<Command> {
         return Ok(Command::EnableEvent(rule));
     };
     ensure!(
-        rule.filter.is_none() && rule.loglevel.is_none(),
-        "an exclusion alone names no events, so it takes no filter or log level"
+        rule.filter.is_none() && rule.loglevel.is_none() && rule.aggregation().is_none(),
+        "an exclusion alone names no events, so it takes no filter or log level, and aggregates nothing"
     );
     patterns.extend(rule.exclusions);
     let within = Some(RuleSet {

@@ -3,6 +3,7 @@
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
+use crate::capture::aggregates::Aggregates;
 use crate::capture::ledger::Ledger;
 use crate::views::stat::{StatLayout, StatSummary};
 
@@ -24,6 +25,9 @@ pub struct RecordingStatus {
     /// Written so far, to all files.
     pub bytes: u64,
     pub output_error: Option<String>,
+    /// Since the start. Those of the rules with a `--name` are up to date.
+    #[serde(skip)]
+    pub aggregates: Aggregates,
 }
 
 /// How full one BPF ring is, in bytes.

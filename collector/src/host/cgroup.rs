@@ -62,6 +62,37 @@ impl CgroupHierarchy {
         }
         None
     }
+
+    /// Every cgroup's id, and its path from the root.
+    pub fn all(&self) -> Vec<(u64, PathBuf)> {
+        let (mut found, mut unseen) = (Vec::new(), vec![PathBuf::new()]);
+        while let Some(path) = unseen.pop() {
+            let directory = self.0.join(&path);
+            let entries = fs::read_dir(&directory).into_iter().flatten().flatten();
+            let children =
+                entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            unseen.extend(children.map(|child| path.join(child.file_name())));
+            found.extend(id(&directory).map(|id| (id, Path::new("/").join(path))));
+        }
+        found
+    }
+}
+
+/// The innermost container that the cgroup at `path` is in: its short id, or the name that its
+/// runtime gave the cgroup.
+pub fn container_of(path: &Path) -> Option<&str> {
+    const LONG_ID: usize = 64;
+    path.iter().rev().find_map(|name| {
+        let name = name.to_str().filter(|name| !name.contains("conmon"))?;
+        let unit = name.strip_suffix(".scope");
+        let last = unit.unwrap_or(name).rsplit(['-', ':']).next()?;
+        if last.len() == LONG_ID && last.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Some(&last[..SHORT_ID]);
+        }
+        let runtimes = ["crun-", "runc-"].into_iter();
+        let mut named = runtimes.filter_map(|runtime| unit?.strip_prefix(runtime));
+        named.next().or(name.strip_prefix("lxc.payload."))
+    })
 }
 
 fn is_cgroup(directory: &Path) -> bool {
@@ -121,6 +152,23 @@ mod tests {
         assert!(!names_container("crio-conmon-0123456789abcdef.scope", id));
         assert!(!names_container("docker-0123456789abcdef.scope", "0123"));
         assert!(names_container("crun-web.scope", "web"));
+    }
+
+    #[test]
+    fn a_cgroup_is_in_its_innermost_container() {
+        let id = "0123456789abcdef".repeat(4);
+        for (path, container) in [
+            (format!("/docker/{id}/init"), Some(&id[..SHORT_ID])),
+            (
+                format!("/lxc.payload.a/cri-containerd-{id}.scope"),
+                Some(&id[..SHORT_ID]),
+            ),
+            (format!("/crio-conmon-{id}.scope"), None),
+            ("/system.slice/crun-web.scope/container".into(), Some("web")),
+            ("/user.slice/session-3.scope".into(), None),
+        ] {
+            assert_eq!(container_of(path.as_ref()), container, "{path}");
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! An output logs its own faults and shows them on its [`OutputMonitor`]. The caller only has to count
 //! what [`Output::write`] refuses.
 
+mod discard;
 mod exited_tasks;
 mod file;
 mod flight;
@@ -23,6 +24,7 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, bail, ensure};
 
+pub use self::discard::Discard;
 use self::file::FileOutput;
 use self::flight::FlightRecorder;
 pub use self::flight::Snapshot;

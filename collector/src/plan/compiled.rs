@@ -1,6 +1,7 @@
 //! Compiles the rules on each event into the table that the programs read.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use collector_ebpf::aggregate::{Aggregator, MAX_AGGREGATORS};
 use collector_ebpf::raw::RawTracepoint;
 use collector_ebpf::record::RAW_SIZE;
 use collector_ebpf::span::{SpanPairing, SpanTableId};
@@ -9,11 +10,33 @@ use collector_ebpf::table::{
     RuleAction, RuleTable,
 };
 
+use super::aggregation::BoundAggregation;
 use super::event::{Event, EventSource, SpanKind};
 use super::filter::{self, BoundFilter};
 use super::graph::{FilterGraph, Interner};
 use super::{attach_method, template};
 use crate::spec::PatternToken;
+
+/// One for each bit of [`RecordTemplate::unconditional`].
+const MAX_EVENT_AGGREGATORS: usize = 16;
+
+/// The rules that admit one event.
+#[derive(Clone, Default)]
+pub(super) struct EventRules<'a> {
+    /// In the order that they are tried.
+    pub recording: Vec<(&'a BoundFilter, RuleAction)>,
+    pub aggregating: Vec<(&'a BoundFilter, RuleAction, BoundAggregation)>,
+}
+
+impl EventRules<'_> {
+    /// How far into the raw record they read.
+    pub fn reach(&self) -> u16 {
+        let recording = self.recording.iter().map(|(filter, _)| filter.reach());
+        let aggregating =
+            (self.aggregating.iter()).map(|(filter, _, bound)| filter.reach().max(bound.reach));
+        recording.chain(aggregating).max().unwrap_or(0)
+    }
+}
 
 /// The contents of one [`RuleTable`].
 #[derive(Default)]
@@ -25,19 +48,23 @@ pub struct CompiledRules {
     spans: Vec<(SpanTableId, SpanPairing)>,
     raw_slots: Vec<(RawTracepoint, EventSlot)>,
     actions: Interner<RuleAction>,
+    aggregators: Vec<Aggregator>,
     tests: FilterGraph,
     globs: Interner<Vec<PatternToken>>,
 }
 
 impl CompiledRules {
-    /// Adds the event in the next slot, with its rules in the order that they are tried.
+    /// Adds the event in the next slot, with its rules.
     pub(super) fn add(
         &mut self,
         slot: EventSlot,
         event: &Event,
-        rules: &[(&BoundFilter, RuleAction)],
+        EventRules {
+            recording: rules,
+            aggregating,
+        }: &EventRules,
     ) -> Result<()> {
-        if rules.is_empty() {
+        if rules.is_empty() && aggregating.is_empty() {
             self.templates.push(RecordTemplate::default());
             return Ok(());
         }
@@ -51,19 +78,10 @@ impl CompiledRules {
             .iter()
             .rev()
         {
-            let index = self
-                .actions
-                .index(*action, MAX_ACTIONS, "periods and rates")?;
-            template.start = self.link(filter, FilterJump::action(index), template.start)?;
-            template.reach = template.reach.max(filter.reach());
-            if filter.has_test(&|test| usize::from(test.offset) < RAW_SIZE) {
-                template.flags |= RecordTemplate::READS_GENERIC;
-            }
-            if filter.has_test(&|test| test.kind == FilterTest::DATA_LOC_TEXT) {
-                template.flags |= RecordTemplate::FILTERS_USER;
-            }
+            template.start = self.add_rule(filter, action, template.start, &mut template)?;
         }
         template.start = self.tests.finish(template.start)?;
+        self.add_aggregators(event, aggregating, &mut template)?;
         self.templates.push(template);
         if let EventSource::Syscall(side, number) = event.source {
             self.syscalls
@@ -90,6 +108,62 @@ impl CompiledRules {
             ..SpanPairing::default()
         };
         self.spans.push((SpanTableId::FUNCTIONS, pairing));
+    }
+
+    /// Returns the start of tests that lead to `action` if the filter holds, and else to `fail`.
+    fn add_rule(
+        &mut self,
+        filter: &BoundFilter,
+        action: &RuleAction,
+        fail: FilterJump,
+        template: &mut RecordTemplate,
+    ) -> Result<FilterJump> {
+        let index = self
+            .actions
+            .index(*action, MAX_ACTIONS, "periods and rates")?;
+        template.reach = template.reach.max(filter.reach());
+        if filter.has_test(&|test| usize::from(test.offset) < RAW_SIZE) {
+            template.flags |= RecordTemplate::READS_GENERIC;
+        }
+        if filter.has_test(&|test| test.kind == FilterTest::DATA_LOC_TEXT) {
+            template.flags |= RecordTemplate::FILTERS_USER;
+        }
+        self.link(filter, FilterJump::action(index), fail)
+    }
+
+    fn add_aggregators(
+        &mut self,
+        event: &Event,
+        rules: &[(&BoundFilter, RuleAction, BoundAggregation)],
+        template: &mut RecordTemplate,
+    ) -> Result<()> {
+        ensure!(
+            rules.len() <= MAX_EVENT_AGGREGATORS,
+            "an event is limited to {MAX_EVENT_AGGREGATORS} aggregating rules, and {} has more; remove one",
+            event.name
+        );
+        ensure!(
+            self.aggregators.len() + rules.len() <= MAX_AGGREGATORS,
+            "the aggregating rules are limited to {MAX_AGGREGATORS} events in all; use narrower patterns"
+        );
+        template.first_aggregator = self.aggregators.len() as u16;
+        template.aggregator_count = rules.len() as u16;
+        for (index, (filter, action, bound)) in rules.iter().enumerate() {
+            let start = self.add_rule(filter, action, FilterJump::REJECT, template)?;
+            let start = self.tests.finish(start)?;
+            self.aggregators.push(Aggregator {
+                start,
+                ..bound.aggregator
+            });
+            template.reach = template.reach.max(bound.reach);
+            template.flags |= bound.flags;
+            template.key_stacks |= bound.aggregator.stacks;
+            if **filter == BoundFilter::Always && action.owner == 0 {
+                template.unconditional |= 1 << index;
+                template.unconditional_stacks |= bound.aggregator.stacks;
+            }
+        }
+        Ok(())
     }
 
     /// Returns the start of tests that lead to `pass` if the filter holds, and else to `fail`.
@@ -141,6 +215,7 @@ impl CompiledRules {
         for &(raw, slot) in &self.raw_slots {
             table.raw_slots[raw as usize] = slot.0 + 1;
         }
+        table.aggregators[..self.aggregators.len()].copy_from_slice(&self.aggregators);
         let (actions, tests) = (self.actions.values(), self.tests.finished());
         table.actions[..actions.len()].copy_from_slice(actions);
         table.tests[1..=tests.len()].copy_from_slice(tests);

@@ -1,6 +1,7 @@
 //! Turns what was asked for, and what the host has, into a plan. It does no I/O, and returns its
 //! warnings as values.
 
+pub mod aggregation;
 pub mod attach_method;
 pub mod compiled;
 pub mod counters;

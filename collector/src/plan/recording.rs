@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use collector_ebpf::aggregate::MAX_AGGREGATES;
 use collector_ebpf::span::{MAX_SPAN_TABLES, SpanTableId};
 use collector_ebpf::state::MAX_LIMITERS;
 use collector_ebpf::table::{EventSlot, MAX_CHANNELS, MAX_EVENTS, RuleAction};
 use rustc_hash::FxHashMap;
 
-use super::compiled::CompiledRules;
+use super::aggregation::TableLayout;
+use super::compiled::{CompiledRules, EventRules};
 use super::event::{Event, EventSource, MatchedEvent, SpanKind};
-use super::filter::BoundFilter;
 use super::rule::{Rule, RuleOrigin, RuleVerdict};
 use super::rules::Rules;
 use crate::spec::rule::{HitAction, RuleId};
@@ -31,8 +32,10 @@ pub enum NewEventPolicy {
 pub struct PlannedEvent {
     pub event: Arc<Event>,
     pub state: EventState,
-    /// How far into its record the filters read, as last compiled.
+    /// How far into its record the filters and keys read, as last compiled.
     pub reach: u16,
+    /// Whether a rule aggregates it by stack, as last compiled.
+    has_stack_key: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +56,9 @@ pub type RefusedEvent = (EventSlot, String);
 /// One rule's period and rate on one event. A change of either starts a new count.
 type LimiterKey = (RuleId, EventSlot, u64, u32);
 
+/// The tables of the aggregating rules that are on, by their index in the kernel.
+pub type AggregateTables = BTreeMap<u16, (RuleId, Arc<TableLayout>)>;
+
 #[derive(Clone, Debug)]
 pub struct RecordingPlan {
     pub rules: Rules,
@@ -65,6 +71,9 @@ pub struct RecordingPlan {
     /// Each limiter's place, and its owner's serial number.
     limiters: BTreeMap<LimiterKey, (u16, u32)>,
     last_owner: u32,
+    aggregate_tables: AggregateTables,
+    /// Whether any rule has aggregated, now or earlier.
+    has_aggregated: bool,
     /// The table of each span that must be attached.
     span_tables: BTreeMap<EventSlot, SpanTableId>,
     warnings: Vec<String>,
@@ -80,6 +89,8 @@ impl RecordingPlan {
             channels: vec![None],
             limiters: BTreeMap::new(),
             last_owner: 0,
+            aggregate_tables: BTreeMap::new(),
+            has_aggregated: false,
             span_tables: BTreeMap::new(),
             warnings: Vec::new(),
         }
@@ -127,8 +138,7 @@ impl RecordingPlan {
 
     /// Whether any rule takes the stacks of the event in `slot`.
     pub fn needs_stacks(&self, slot: EventSlot) -> bool {
-        self.placed(slot)
-            .is_some_and(|placed| placed.event.has_stacks())
+        (self.placed(slot)).is_some_and(|placed| placed.event.has_stacks() || placed.has_stack_key)
     }
 
     /// Whether a recording rule's filter keeps the hit of `event` that is in `staged`.
@@ -183,11 +193,20 @@ impl RecordingPlan {
         ends.max().unwrap_or(0)
     }
 
+    pub fn aggregate_tables(&self) -> &AggregateTables {
+        &self.aggregate_tables
+    }
+
+    pub fn has_aggregated(&self) -> bool {
+        self.has_aggregated
+    }
+
     /// Gives the present rules their slots, channels and limiters, and compiles them.
     pub fn compile(&mut self) -> Result<CompiledRules> {
         let rules = self.rules.clone();
         self.place_events(&rules)?;
         self.place_channels(&rules)?;
+        self.place_aggregates(&rules)?;
         self.place_spans()?;
 
         // The first rule that passes decides. Triggers come first, and then the named channels.
@@ -198,33 +217,44 @@ impl RecordingPlan {
                 rule.request.channel.is_none(),
             )
         });
-        let mut chains: Vec<Vec<(&BoundFilter, RuleAction)>> = vec![Vec::new(); self.events.len()];
+        let mut chains = vec![EventRules::default(); self.events.len()];
         let old_limiters = std::mem::take(&mut self.limiters);
         let taken: BTreeSet<u16> = old_limiters.values().map(|&(place, _)| place).collect();
         let mut free = (0..MAX_LIMITERS as u16).filter(|place| !taken.contains(place));
         for rule in order {
-            for (candidate, filter) in rule.admitted() {
+            let mut tables = self.aggregate_tables.iter();
+            let tables = tables.find_map(|(&index, (id, _))| (*id == rule.id).then_some(index));
+            for (candidate, filter, aggregation) in rule.bindings() {
                 let slot = self.slots[&candidate.event.name];
                 let mut action = self.action(rule, candidate);
                 if action.period > 1 || action.rate != 0 {
                     let key = (rule.id, slot, action.period, action.rate);
                     (action.limiter, action.owner) = self.limiter(key, &old_limiters, &mut free)?;
                 }
-                chains[slot.index()].push((filter, action));
+                let chain = &mut chains[slot.index()];
+                match aggregation.zip(tables) {
+                    Some((mut bound, tables)) => {
+                        bound.aggregator.tables = tables;
+                        chain.aggregating.push((filter, action, bound));
+                    }
+                    None => chain.recording.push((filter, action)),
+                }
             }
         }
 
         for (placed, chain) in self.events.iter_mut().zip(&chains) {
-            placed.reach = chain
-                .iter()
-                .map(|(filter, _)| filter.reach())
-                .max()
-                .unwrap_or(0);
+            placed.reach = chain.reach();
+            placed.has_stack_key =
+                (chain.aggregating.iter()).any(|(.., bound)| bound.aggregator.stacks != 0);
         }
         let mut compiled = CompiledRules::default();
         for ((slot, placed), chain) in self.events().zip(chains) {
             let on = placed.state == EventState::Wanted && rules.is_switched_on(&placed.event);
-            compiled.add(slot, &placed.event, if on { &chain } else { &[] })?;
+            compiled.add(
+                slot,
+                &placed.event,
+                &if on { chain } else { EventRules::default() },
+            )?;
         }
         if self.call_noting_slots().next().is_some() {
             compiled.add_call_notes();
@@ -236,7 +266,6 @@ impl RecordingPlan {
     }
 
     fn action(&self, rule: &Rule, candidate: &MatchedEvent) -> RuleAction {
-        let HitAction::Record = rule.request.action;
         let changed = rule.periods.get(&candidate.event.name).copied();
         let channel = self
             .channels
@@ -249,7 +278,10 @@ impl RecordingPlan {
             rate: candidate
                 .rate
                 .map_or(0, |rate| rate.try_into().unwrap_or(u32::MAX)),
-            kind: RuleAction::RECORD,
+            kind: match rule.request.action {
+                HitAction::Record => RuleAction::RECORD,
+                HitAction::Aggregate(_) => RuleAction::AGGREGATE,
+            },
             owner: 0,
             limiter: 0,
             channel: channel.unwrap_or(0) as u16,
@@ -342,6 +374,7 @@ impl RecordingPlan {
             event: Arc::clone(event),
             state: EventState::Declared,
             reach: 0,
+            has_stack_key: false,
         });
         Ok(&mut self.events[index])
     }
@@ -367,6 +400,26 @@ impl RecordingPlan {
             tables.insert(slot, table);
         }
         self.span_tables = tables;
+        Ok(())
+    }
+
+    /// A rule keeps its tables while their layout stays. A new one gets none that the last plan had,
+    /// since the programs write to those until this plan is published.
+    fn place_aggregates(&mut self, rules: &Rules) -> Result<()> {
+        let old = std::mem::take(&mut self.aggregate_tables);
+        let mut free = (0..MAX_AGGREGATES as u16).filter(|index| !old.contains_key(index));
+        for rule in rules.iter().filter(|rule| rule.on) {
+            let Some(layout) = &rule.layout else { continue };
+            let table = (rule.id, Arc::clone(layout));
+            let kept = (old.iter()).find_map(|(&index, old)| (*old == table).then_some(index));
+            let Some(index) = kept.or_else(|| free.next()) else {
+                bail!(
+                    "a run is limited to {MAX_AGGREGATES} aggregating rules, those that a change replaces included; remove one"
+                );
+            };
+            self.aggregate_tables.insert(index, table);
+            self.has_aggregated = true;
+        }
         Ok(())
     }
 

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::event::{Event, EventCatalog, MatchedEvent};
+use super::aggregation::{self, BoundAggregation, TableLayout};
+use super::event::{Event, EventCatalog, EventSource, MatchedEvent};
 use super::filter::BoundFilter;
+use super::transport::SampleTransport;
 use crate::spec::rule::{LogLevelCondition, RuleId, RuleRequest};
 use crate::spec::{EventKind, EventListItem, Pattern};
 
@@ -36,6 +38,8 @@ pub struct Rule {
     pub periods: BTreeMap<String, u64>,
     /// The events that its patterns name, excluded or not.
     pub named: Arc<[RuleMatch]>,
+    /// What its rows hold, if it aggregates.
+    pub layout: Option<Arc<TableLayout>>,
 }
 
 /// An event that a rule's patterns name.
@@ -44,6 +48,8 @@ pub struct RuleMatch {
     pub candidate: MatchedEvent,
     /// The rule's filter on this event, or why it does not fit.
     pub filter: Result<BoundFilter, String>,
+    /// Likewise for the keys and values of an aggregating rule.
+    pub aggregation: Option<Result<BoundAggregation, String>>,
 }
 
 /// What a rule makes of an event that it names.
@@ -53,6 +59,7 @@ pub enum RuleVerdict<'a> {
     Excluded(&'a Pattern),
     OtherLevel,
     FilterDoesNotFit(&'a str),
+    AggregationDoesNotFit(&'a str),
 }
 
 impl Rule {
@@ -62,9 +69,11 @@ impl Rule {
         origin: RuleOrigin,
         catalog: &mut dyn EventCatalog,
     ) -> Result<Self> {
+        let mut named = resolve(&request, catalog)?;
         Ok(Self {
             id,
-            named: resolve(&request, catalog)?,
+            layout: bind_aggregation(&request, &mut named)?,
+            named: named.into(),
             request: Arc::new(request),
             origin,
             on: true,
@@ -75,7 +84,9 @@ impl Rule {
 
     /// Asks `catalog` again, for events that have appeared since.
     pub fn refresh(&mut self, catalog: &mut dyn EventCatalog) -> Result<()> {
-        self.named = resolve(&self.request, catalog)?;
+        let mut named = resolve(&self.request, catalog)?;
+        self.layout = bind_aggregation(&self.request, &mut named)?;
+        self.named = named.into();
         Ok(())
     }
 
@@ -106,20 +117,29 @@ impl Rule {
         {
             return RuleVerdict::OtherLevel;
         }
-        match &named.filter {
-            Ok(filter) => RuleVerdict::Admitted(filter),
-            Err(why) => RuleVerdict::FilterDoesNotFit(why),
+        match (&named.filter, &named.aggregation) {
+            (Err(why), _) => RuleVerdict::FilterDoesNotFit(why),
+            (_, Some(Err(why))) => RuleVerdict::AggregationDoesNotFit(why),
+            (Ok(filter), _) => RuleVerdict::Admitted(filter),
         }
     }
 
     /// The events that it admits while it is on, each with its filter.
     pub fn admitted(&self) -> impl Iterator<Item = (&MatchedEvent, &BoundFilter)> {
-        self.named
-            .iter()
-            .filter_map(|named| match self.verdict(named) {
-                RuleVerdict::Admitted(filter) => Some((&named.candidate, filter)),
-                _ => None,
-            })
+        (self.bindings()).map(|(candidate, filter, _)| (candidate, filter))
+    }
+
+    /// The events that it admits, each with its filter and its aggregation, if it has one.
+    pub fn bindings(
+        &self,
+    ) -> impl Iterator<Item = (&MatchedEvent, &BoundFilter, Option<BoundAggregation>)> {
+        self.named.iter().filter_map(|named| {
+            let RuleVerdict::Admitted(filter) = self.verdict(named) else {
+                return None;
+            };
+            let aggregation = named.aggregation.iter().flatten().next();
+            Some((&named.candidate, filter, aggregation.copied()))
+        })
     }
 
     pub fn names_any(&self, pattern: &Pattern) -> bool {
@@ -152,17 +172,17 @@ impl Rule {
         let verdicts = || self.named.iter().map(|named| (named, self.verdict(named)));
         let admits_none = self.admitted().next().is_none();
         let unfit = verdicts().find_map(|(named, verdict)| match verdict {
-            RuleVerdict::FilterDoesNotFit(why) if admits_none || named.candidate.by_name => {
-                Some((named, why))
-            }
+            _ if !admits_none && !named.candidate.by_name => None,
+            RuleVerdict::FilterDoesNotFit(why) => Some((named, "filter", why)),
+            RuleVerdict::AggregationDoesNotFit(why) => Some((named, "aggregation", why)),
             _ => None,
         });
         match unfit {
-            Some((named, why)) if named.candidate.by_name => {
-                bail!("the filter does not fit {}: {why}", named.event().name)
+            Some((named, part, why)) if named.candidate.by_name => {
+                bail!("the {part} does not fit {}: {why}", named.event().name)
             }
-            Some((named, why)) => bail!(
-                "the filter fits no event of '{}'. For {}: {why}",
+            Some((named, part, why)) => bail!(
+                "the {part} fits no event of '{}'. For {}: {why}",
                 self.events_text(),
                 named.event().name
             ),
@@ -232,6 +252,9 @@ impl fmt::Display for Rule {
             Some(LogLevelCondition::Only(level)) => write!(f, " --loglevel-only {level}")?,
             None => {}
         }
+        if let Some(aggregation) = self.request.aggregation() {
+            write!(f, "{aggregation}")?;
+        }
         match &self.request.channel {
             Some(channel) => write!(f, " --channel {channel}"),
             None => Ok(()),
@@ -249,11 +272,15 @@ impl fmt::Display for RuleVerdict<'_> {
                 let cause = why.split(';').next().unwrap_or(why);
                 write!(f, "does not match it, because of its filter: {cause}")
             }
+            Self::AggregationDoesNotFit(why) => {
+                let cause = why.split([';', '\n']).next().unwrap_or(why);
+                write!(f, "cannot aggregate it: {cause}")
+            }
         }
     }
 }
 
-fn resolve(request: &RuleRequest, catalog: &mut dyn EventCatalog) -> Result<Arc<[RuleMatch]>> {
+fn resolve(request: &RuleRequest, catalog: &mut dyn EventCatalog) -> Result<Vec<RuleMatch>> {
     let mut seen = FxHashSet::default();
     let mut named = Vec::new();
     for item in &request.items {
@@ -269,10 +296,46 @@ fn resolve(request: &RuleRequest, catalog: &mut dyn EventCatalog) -> Result<Arc<
             let filter = filter.map_or(Ok(BoundFilter::Always), |filter| {
                 BoundFilter::new(&filter.expr, candidate.event.format.as_deref())
             });
-            named.push(RuleMatch { candidate, filter });
+            named.push(RuleMatch {
+                candidate,
+                filter,
+                aggregation: None,
+            });
         }
     }
-    Ok(named.into())
+    Ok(named)
+}
+
+fn bind_aggregation(
+    request: &RuleRequest,
+    named: &mut [RuleMatch],
+) -> Result<Option<Arc<TableLayout>>> {
+    let Some(spec) = request.aggregation() else {
+        return Ok(None);
+    };
+    ensure!(
+        request.channel.is_none(),
+        "an aggregating rule writes to no ring, so it takes no channel; remove --channel"
+    );
+    let events: Vec<&Event> = named.iter().map(|named| &**named.event()).collect();
+    for event in events.iter().filter(|e| e.source == EventSource::Sampling) {
+        match SampleTransport::of(&event.attr) {
+            SampleTransport::BpfRing | SampleTransport::PerfRingAfterProgram => {}
+            SampleTransport::PerfRing => bail!(
+                "cannot aggregate {}: that needs the eBPF program, which a tracepoint lacks under --attach task, in a group, with :S or with DWARF stacks; name it without those",
+                event.name
+            ),
+            SampleTransport::GroupRead => bail!(
+                "cannot aggregate {}: its group only reads it, so it has no hits; name it outside the group",
+                event.name
+            ),
+        }
+    }
+    let (layout, bound) = aggregation::bind(spec, &events);
+    for (named, bound) in named.iter_mut().zip(bound) {
+        named.aggregation = Some(bound);
+    }
+    Ok(Some(layout.into()))
 }
 
 /// Gives each request one spelling: its `!pattern`s join its exclusions, in order of their text.
@@ -302,6 +365,10 @@ pub fn normalize(requests: impl IntoIterator<Item = RuleRequest>) -> Result<Vec<
                 && request.loglevel.is_none()
                 && request.channel.is_none(),
             "'!{list}' only excludes, so it takes no filter, log level or channel; put them after the rule they belong to"
+        );
+        ensure!(
+            request.aggregation().is_none(),
+            "'!{list}' only excludes, so it aggregates nothing; put the flags after the rule they belong to"
         );
         for rule in &mut rules {
             rule.exclusions.extend_from_slice(&request.exclusions);

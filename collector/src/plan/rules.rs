@@ -22,6 +22,8 @@ pub struct Rules {
     last_id: u32,
     /// Whether a rule may exclude all its events, so that a stream only declares them.
     pub may_reserve: bool,
+    /// Whether every rule aggregates, as in the `aggregate` command.
+    pub only_aggregates: bool,
     /// The state of every switch that is not in `switches`.
     switched_on: bool,
     switches: FxHashMap<String, bool>,
@@ -46,6 +48,7 @@ impl Rules {
             rules: Vec::new(),
             last_id: 0,
             may_reserve: false,
+            only_aggregates: false,
             switched_on,
             switches: FxHashMap::default(),
             periods: FxHashMap::default(),
@@ -70,6 +73,14 @@ impl Rules {
         self.periods.get(&event.name).copied()
     }
 
+    fn normalize(&self, all: impl IntoIterator<Item = RuleRequest>) -> Result<Vec<RuleRequest>> {
+        let requests = normalize(all)?;
+        Ok(match self.only_aggregates {
+            true => requests.into_iter().map(RuleRequest::aggregating).collect(),
+            false => requests,
+        })
+    }
+
     /// Makes `requests` the rules of `origin`. One that is there already stays as it is.
     pub fn replace(
         &mut self,
@@ -82,7 +93,7 @@ impl Rules {
             .drain(..)
             .partition::<Vec<_>, _>(|rule| rule.origin == origin);
         let mut fresh = Vec::new();
-        for request in normalize(requests.iter().cloned())? {
+        for request in self.normalize(requests.iter().cloned())? {
             if let Some(index) = old.iter().position(|rule| *rule.request == request) {
                 self.rules.push(old.remove(index));
             } else if self.rules.iter().all(|rule| *rule.request != request) {
@@ -101,7 +112,7 @@ impl Rules {
         request: RuleRequest,
         catalog: &mut dyn EventCatalog,
     ) -> Result<(RuleId, AddRuleOutcome)> {
-        let Some(request) = normalize([request])?.pop() else {
+        let Some(request) = self.normalize([request])?.pop() else {
             bail!("a rule needs an event");
         };
         let identical =
@@ -150,6 +161,14 @@ impl Rules {
     }
 
     fn check_limits(&self) -> Result<()> {
+        let mut names = FxHashMap::default();
+        for rule in self.iter() {
+            if let Some(name) = rule.layout.as_ref().and_then(|layout| layout.name.as_ref())
+                && let Some(first) = names.insert(name, rule.id)
+            {
+                bail!("rule {first} has the name {name} already; give each metric its own --name");
+            }
+        }
         ensure!(
             self.rules.len() <= MAX_RULES,
             "a recording is limited to {MAX_RULES} rules; remove one, or join patterns with commas"

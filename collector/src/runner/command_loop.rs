@@ -31,7 +31,7 @@ pub trait LiveRun {
     /// Applies any command but `stop` and `status`. It may be answered later, from another thread.
     fn dispatch(&mut self, request: Request);
 
-    fn status(&self) -> Result<RunStatus>;
+    fn status(&mut self) -> Result<RunStatus>;
 
     /// How long the loop may wait for a command before it must call [`Self::advance`].
     fn timeout(&self) -> Duration;

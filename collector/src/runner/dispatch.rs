@@ -13,6 +13,7 @@ use crate::plan::rules::{AddRuleOutcome, Rules};
 use crate::resolve::catalog::HostCatalog;
 use crate::spec::Pattern;
 use crate::spec::rule::{RuleId, RuleRequest};
+use crate::views::aggregate::{self, RulesJson};
 use crate::views::evlist::{self, EvlistDetail};
 
 impl Recording {
@@ -33,6 +34,7 @@ impl Recording {
                 return self.output_jobs.queue(job, Some(responder));
             }
             Command::Rules => self.rules(),
+            Command::Aggregates => self.aggregates().into(),
             Command::Evlist(detail) => self.evlist(detail),
             Command::Switch { on, name } => self.edit(|rules, _| switch(rules, on, name)),
             Command::EnableEvent(request) => {
@@ -94,6 +96,17 @@ impl Recording {
             text
         };
         Reply::ok(text).with("rules", explain::rules_as_json(&self.plan.rules))
+    }
+
+    fn aggregates(&mut self) -> Result<Reply> {
+        let rules = self.collect_aggregates()?.totals();
+        // By way of text, so that a sum beyond 64 bits is rounded rather than refused.
+        let json: Value = serde_json::to_string(&RulesJson(&rules))?.parse()?;
+        let text = match rules.is_empty() {
+            true => "No aggregating rules".into(),
+            false => aggregate::tables(&rules),
+        };
+        Ok(Reply::ok(text.trim_end()).with("rules", json))
     }
 
     fn evlist(&self, detail: EvlistDetail) -> Reply {

@@ -1,5 +1,6 @@
 //! Runs the live subcommands. `command_loop` is what they share.
 
+pub mod aggregate;
 mod blame;
 mod command_loop;
 mod dispatch;

@@ -6,13 +6,19 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
+use serde::Serialize;
 
+use crate::capture::ledger::Ledger;
 use crate::control::status::RecordingStatus;
 use crate::output::OutputEnd;
 use crate::safe_path::{OutputDocument, ReadPermission};
+use crate::text::harmless_json;
+use crate::views::aggregate::{AggregateReport, RulesJson};
 
 pub struct RunOutcome {
     pub(super) status: RecordingStatus,
+    /// What the aggregating rules came to, since the last interval if there were intervals.
+    pub(super) aggregates: AggregateReport,
     /// The file, if the output is one.
     pub(super) output: Result<Option<PathBuf>>,
     /// Why the output ended first, if it did.
@@ -22,10 +28,26 @@ pub struct RunOutcome {
 }
 
 impl RunOutcome {
+    /// For a caller that prints the aggregates itself, which the final report then does not.
+    pub(super) fn take_aggregates(&mut self) -> AggregateReport {
+        let report = self.aggregates.clone();
+        self.aggregates.rules.clear();
+        report
+    }
+
     /// Whether the output took all that it was given.
     pub fn is_complete(&self) -> bool {
         self.output.is_ok()
     }
+}
+
+/// The file of `--summary`.
+#[derive(Serialize)]
+struct Summary<'a> {
+    #[serde(flatten)]
+    ledger: &'a Ledger,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rules: Option<RulesJson<'a>>,
 }
 
 pub struct FinalReport {
@@ -47,7 +69,15 @@ impl FinalReport {
     }
 
     pub fn report(self, outcome: RunOutcome) -> Result<ExitCode> {
-        let RecordingStatus { ledger, bytes, .. } = outcome.status;
+        let RecordingStatus {
+            ledger,
+            bytes,
+            aggregates: totals,
+            ..
+        } = outcome.status;
+        if !outcome.aggregates.rules.is_empty() {
+            log::info!("{}", outcome.aggregates.text());
+        }
         log::info!("{}", ledger.table());
         ledger
             .throttling()
@@ -61,7 +91,10 @@ impl FinalReport {
             log::info!("Wrote {} to {}{all}", ByteSize(size), path.display());
         }
         if let Some(summary) = self.summary {
-            let json = serde_json::to_string(&ledger)? + "\n";
+            let json = harmless_json(serde_json::to_string(&Summary {
+                ledger: &ledger,
+                rules: (!totals.is_empty()).then_some(RulesJson(&totals)),
+            })?) + "\n";
             summary
                 .write(|file| Ok(file.write_all(json.as_bytes())?))
                 .context("cannot write the summary")?;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::aggregate::Intervals;
 use super::command_loop::{LiveRun, TICK};
 use super::outcome::RunOutcome;
 use super::output_jobs::{OutputJob, OutputJobs};
@@ -16,17 +17,20 @@ use super::status_line::StatusLine;
 use super::{Destination, Settings};
 use crate::attach::description;
 use crate::attach::sources::AttachedSources;
+use crate::capture::aggregates::AggregateCollector;
 use crate::capture::build_ids::BuildIdTracker;
 use crate::capture::drain::{Drain, RingKind};
 use crate::capture::ledger::Ledger;
 use crate::capture::tasks::TaskTracker;
 use crate::capture::writer::RecordWriter;
+use crate::control::SighupAction;
 use crate::control::command::Request;
 use crate::control::status::{RecordingStatus, RingUsage, RunStatus};
 use crate::kernel::teardown;
-use crate::output::{self, OutputMonitor, SnapshotCause};
+use crate::output::{self, Discard, OutputMonitor, SnapshotCause};
 use crate::plan::recording::{NewEventPolicy, RecordingPlan};
 use crate::plan::rules::Rules;
+use crate::views::aggregate::AggregateReport;
 
 /// The longest that a record waits in its ring, without and with `--no-buffering`.
 const DRAIN_INTERVAL: Duration = Duration::from_millis(100);
@@ -42,6 +46,7 @@ pub struct Recording {
     /// Tells the output to give up on a reader that does not read.
     stopping: Arc<AtomicBool>,
     next_tick: Instant,
+    intervals: Option<Intervals>,
     status_line: Option<StatusLine>,
     triggers_seen: u64,
     wait_teardown: bool,
@@ -65,15 +70,22 @@ impl Recording {
         let metadata = description::metadata(&settings.roots, &mut context.catalog, &plan)?;
         let (opening, stop) = (description::opening(&events), Arc::clone(&stopping));
         let printed = matches!(settings.destination, Destination::Printer(_));
+        let mut intervals = None;
         let output = match settings.destination {
             Destination::Output(options) => output::open(&options, metadata, opening, stop)?,
             Destination::Printer(pipe) => output::open_growable(pipe, metadata, opening, stop)?,
+            Destination::Aggregates(given) => {
+                intervals = given;
+                Box::new(Discard)
+            }
         };
         plan.growth = if output.can_add_events() {
             NewEventPolicy::Free
         } else {
             NewEventPolicy::Closed
         };
+        context.aggregates.has_intervals = intervals.is_some();
+        context.aggregates.retires_rows = settings.hangup == SighupAction::Reload;
         let monitor = output.monitor();
 
         let binaries = BuildIdTracker::new(settings.build_ids, settings.roots.clone());
@@ -99,6 +111,7 @@ impl Recording {
             monitor,
             stopping,
             next_tick: Instant::now() + TICK,
+            intervals: intervals.map(Intervals::starting_now),
             status_line: settings.status_line.then(StatusLine::new).flatten(),
             triggers_seen: 0,
             wait_teardown: settings.wait_teardown,
@@ -108,6 +121,10 @@ impl Recording {
     /// Does what is due by the clock.
     fn tick(&mut self) {
         if let Err(error) = self.sources.tick(&self.drain) {
+            log::warn!("{error:#}");
+        }
+        let context = &mut self.sources.context;
+        if let Err(error) = (context.aggregates).tick(&self.plan, &mut context.bpf, &self.drain) {
             log::warn!("{error:#}");
         }
         let triggers = self.sources.context.bpf.counts().triggers();
@@ -122,6 +139,13 @@ impl Recording {
             cause,
             self.sources.context.open_spans.unfinished(&self.plan),
         )
+    }
+
+    /// Brings the results of the aggregating rules up to date, which interrupts every CPU.
+    pub fn collect_aggregates(&mut self) -> Result<&mut AggregateCollector> {
+        let context = &mut self.sources.context;
+        (context.aggregates).collect(&self.plan, &mut context.bpf, &self.drain)?;
+        Ok(&mut context.aggregates)
     }
 
     fn ledger(&self) -> Ledger {
@@ -147,6 +171,7 @@ impl Recording {
             rings: rings.collect(),
             bytes: self.monitor.bytes(),
             output_error: self.monitor.fault(),
+            aggregates: self.sources.context.aggregates.totals(),
         }
     }
 
@@ -172,8 +197,21 @@ impl Recording {
         self.drain
             .writer()
             .with(|writer| writer.owe_native_losses(&losses));
+        let output = self.drain.writer().with(RecordWriter::finish);
+        // Only now does the build-id cache have all the files that stacks fall in.
+        if let Err(error) = self.collect_aggregates() {
+            log::warn!("{error:#}");
+        }
+        let rules = self.sources.context.aggregates.unreported();
         let outcome = RunOutcome {
-            output: self.drain.writer().with(RecordWriter::finish),
+            output,
+            aggregates: match &self.intervals {
+                Some(intervals) => intervals.report(rules),
+                None => AggregateReport {
+                    interval: None,
+                    rules,
+                },
+            },
             status: self.status_with(self.ledger().closed()),
             ending: self.monitor.ended(),
             exit_code: ExitCode::SUCCESS,
@@ -192,17 +230,32 @@ impl LiveRun for Recording {
         self.apply(request);
     }
 
-    fn status(&self) -> Result<RunStatus> {
+    fn status(&mut self) -> Result<RunStatus> {
+        if self.sources.context.aggregates.has_names() {
+            self.collect_aggregates()?;
+        }
         Ok(RunStatus::Recording(self.status_with(self.ledger())))
     }
 
     fn timeout(&self) -> Duration {
         let until_tick = self.next_tick.saturating_duration_since(Instant::now());
-        until_tick.min(self.sources.poll_timeout())
+        let until_interval = self.intervals.as_ref().map(Intervals::remaining);
+        (until_tick.min(self.sources.poll_timeout())).min(until_interval.unwrap_or(Duration::MAX))
     }
 
     fn advance(&mut self) -> Result<ControlFlow<()>> {
         self.sources.poll(&mut self.plan, &self.drain);
+        if let Some(intervals) = self
+            .intervals
+            .as_mut()
+            .filter(|it| it.remaining().is_zero())
+        {
+            let context = &mut self.sources.context;
+            (context.aggregates).collect(&self.plan, &mut context.bpf, &self.drain)?;
+            if intervals.end(&mut context.aggregates).is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
         if Instant::now() >= self.next_tick {
             if self.monitor.ended().is_some() || self.sources.context.targets.have_ended() {
                 return Ok(ControlFlow::Break(()));

@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 
 use anyhow::Result;
 
+use super::aggregate::Intervals;
 use crate::capture::build_ids::BuildIdMode;
 use crate::control::{self, SighupAction};
 use crate::host::HostRoots;
@@ -45,6 +46,8 @@ pub enum Destination {
     Output(OutputOptions),
     /// A pipe to the printer of `trace`.
     Printer(OwnedFd),
+    /// There is no recording, and every rule aggregates.
+    Aggregates(Option<Intervals>),
 }
 
 impl Settings {
@@ -61,6 +64,7 @@ impl Settings {
         };
         let mut rules = Rules::new(self.control.delay.starts_enabled());
         rules.may_reserve = growth == NewEventPolicy::DeclaringAll;
+        rules.only_aggregates = matches!(self.destination, Destination::Aggregates(_));
         rules.replace(RuleOrigin::Start, &self.rules, catalog)?;
         rules.replace(RuleOrigin::Trigger, &self.triggers, catalog)?;
         let is_tracepoint = |rule: &Rule| {
@@ -89,7 +93,7 @@ impl Settings {
     pub fn stdout_has_data(&self) -> bool {
         match &self.destination {
             Destination::Output(options) => options.is_stdout(),
-            Destination::Printer(_) => true,
+            Destination::Printer(_) | Destination::Aggregates(_) => true,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Parses event lists, terms, modifiers, patterns and filters. It does no I/O.
 
+pub mod aggregation;
 mod attach;
 mod cursor;
 mod error;

@@ -5,6 +5,7 @@ use std::fmt;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
+use super::aggregation::{Aggregation, AggregationText};
 use super::filter::{self, FilterExpr};
 use super::until::Until;
 use super::{EventKind, EventListItem, EventSpec, LogLevel, Pattern, parse_events, parse_patterns};
@@ -81,10 +82,12 @@ impl LogLevelCondition {
 }
 
 /// What a rule does with a hit that is in scope and passes its filter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum HitAction {
     /// Writes a sample. A hit is recorded once, however many rules it passes.
     Record,
+    /// Updates a row of its table. Every aggregating rule that a hit passes is updated.
+    Aggregate(Box<Aggregation>),
 }
 
 /// One `-e` with the flags that bind to it, or one `enable-event`.
@@ -103,6 +106,27 @@ pub struct RuleRequest {
     pub channel: Option<String>,
 }
 
+impl RuleRequest {
+    pub fn aggregation(&self) -> Option<&Aggregation> {
+        match &self.action {
+            HitAction::Record => None,
+            HitAction::Aggregate(aggregation) => Some(aggregation),
+        }
+    }
+
+    /// The rule as the `aggregate` command takes it: it counts, or times its spans, unless told otherwise.
+    pub fn aggregating(self) -> Self {
+        let aggregation = Aggregation {
+            times_spans: true,
+            ..self.aggregation().cloned().unwrap_or_default()
+        };
+        Self {
+            action: HitAction::Aggregate(aggregation.into()),
+            ..self
+        }
+    }
+}
+
 /// The words of a rule, not yet parsed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RuleText {
@@ -112,6 +136,7 @@ pub struct RuleText {
     pub filter: Option<String>,
     pub loglevel: Option<String>,
     pub loglevel_only: Option<String>,
+    pub aggregation: AggregationText,
     pub until: Option<String>,
     pub match_fields: Option<String>,
     pub channel: Option<String>,
@@ -165,7 +190,9 @@ impl RuleText {
             exclusions,
             filter: filter.transpose()?,
             loglevel: self.level_test()?,
-            action: HitAction::Record,
+            action: (self.aggregation.parse()?).map_or(HitAction::Record, |aggregation| {
+                HitAction::Aggregate(aggregation.into())
+            }),
             channel: self.channel.as_deref().map_or(Ok(None), parse_channel)?,
         })
     }

@@ -16,23 +16,33 @@ impl Symbolizer {
         let cursor = copied
             .filter(|_| !sample.stack.is_empty())
             .and_then(|machine| UnwindCursor::new(machine, |n| sample.user_reg(n), sample.stack));
-        let mut previous = None;
-        for (mode, ip) in sample.frames().take(MAX_FRAMES) {
-            if mode == CpuMode::User && cursor.is_some() {
-                break;
-            }
-            let returns = previous.replace(mode) == Some(mode)
-                && matches!(mode, CpuMode::Kernel | CpuMode::User);
-            frames.push(match frames.last() {
-                Some(&inner) if returns => self.locate_caller(sample.pid, inner, ip),
-                _ => self.locate_in(sample.pid, mode, ip),
-            });
-        }
+        let chain =
+            (sample.frames()).take_while(|&(mode, _)| mode != CpuMode::User || cursor.is_none());
+        self.push_callchain(sample.pid, chain, frames);
         if let Some(cursor) = cursor {
             self.unwind(sample.pid, cursor, frames);
         }
         if frames.is_empty() {
             frames.push(self.sample(sample));
+        }
+    }
+
+    /// Appends the frames of a call chain of `pid`, given its addresses and their modes.
+    #[inline]
+    pub fn push_callchain(
+        &mut self,
+        pid: i32,
+        chain: impl Iterator<Item = (CpuMode, u64)>,
+        frames: &mut Vec<CodeLocation>,
+    ) {
+        let mut previous = None;
+        for (mode, ip) in chain.take(MAX_FRAMES) {
+            let returns = previous.replace(mode) == Some(mode)
+                && matches!(mode, CpuMode::Kernel | CpuMode::User);
+            frames.push(match frames.last() {
+                Some(&inner) if returns => self.locate_caller(pid, inner, ip),
+                _ => self.locate_in(pid, mode, ip),
+            });
         }
     }
 

@@ -1,5 +1,6 @@
 //! Shows a recording, whether it is live or in a file.
 
+pub mod aggregate;
 pub mod annotate;
 pub mod evlist;
 pub mod export;

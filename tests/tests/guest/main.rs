@@ -1,5 +1,6 @@
 //! End-to-end tests that trace or change a whole system, and so run only in guests.
 
+mod aggregate;
 mod annotate;
 mod counters;
 mod cpus;

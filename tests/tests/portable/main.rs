@@ -3,6 +3,7 @@
 //! They need only perfsieve, perf, busybox and the workloads, and trace only what they start.
 
 mod advice;
+mod aggregate;
 mod annotate;
 mod attach;
 mod bpf_names;

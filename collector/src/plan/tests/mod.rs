@@ -6,6 +6,7 @@ mod semantics;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use collector_ebpf::aggregate::Aggregator;
 use collector_ebpf::decide::{FilterState, Limiter, RecordFields};
 use collector_ebpf::record::{COMM, CPU, RAW, SPAN};
 use collector_ebpf::state::MAX_LIMITERS;
@@ -14,6 +15,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::event::{Event, EventCatalog, EventSource, MatchedEvent};
 use super::recording::{NewEventPolicy, RecordingPlan};
+use super::rule::RuleOrigin;
 use super::rules::Rules;
 use crate::spec::rule::{RuleRequest, RuleText};
 use crate::spec::{EventKind, EventListItem};
@@ -138,6 +140,16 @@ impl RecordFields for Staged {
 }
 
 impl Staged {
+    /// Where the tests from `start` lead.
+    fn follow(&self, table: &RuleTable, start: FilterJump) -> FilterJump {
+        let mut walk = FilterState::default();
+        walk.begin(start);
+        while walk.at.is_test() {
+            walk.step(table, self);
+        }
+        walk.at
+    }
+
     fn new(hit: &Hit, template: &RecordTemplate) -> Self {
         // What the last hit left must not matter.
         let mut bytes = vec![b'a'; SPAN];
@@ -188,6 +200,31 @@ impl Kernel {
         Ok(result)
     }
 
+    /// The tables that the hit is added to, each with its first key and its value.
+    fn aggregate(&self, hit: &Hit) -> Vec<(u16, u64, u64)> {
+        let table = RuleTable::ref_from_bytes(self.table.as_bytes()).unwrap();
+        let Some(slot) = self.plan.slot_of(hit.event) else {
+            return Vec::new();
+        };
+        let template = &table.templates[slot.index()];
+        let staged = Staged::new(hit, template);
+        let own = &table.aggregators[template.first_aggregator.into()..];
+        let passing = (0..template.aggregator_count)
+            .zip(own)
+            .filter(|(index, aggregator)| {
+                template.unconditional >> index & 1 != 0
+                    || staged.follow(table, aggregator.start) != FilterJump::REJECT
+            });
+        let read = |(_, it): (_, &Aggregator)| {
+            (
+                it.tables,
+                it.key.numbers[0].read(&staged),
+                it.value.read(&staged),
+            )
+        };
+        passing.map(read).collect()
+    }
+
     fn hit(&mut self, hit: &Hit) -> Fate {
         let table = RuleTable::ref_from_bytes(self.table.as_bytes()).unwrap();
         let template = self
@@ -197,15 +234,11 @@ impl Kernel {
         let Some(template) = template.filter(|template| template.start != FilterJump::OFF) else {
             return Fate::Off;
         };
-        let (staged, mut walk) = (Staged::new(hit, &template), FilterState::default());
-        walk.begin(template.start);
-        while walk.at.is_test() {
-            walk.step(table, &staged);
-        }
-        if walk.at == FilterJump::REJECT {
+        let end = Staged::new(hit, &template).follow(table, template.start);
+        if end == FilterJump::REJECT {
             return Fate::Filtered;
         }
-        let action = &table.actions[walk.at.action_index()];
+        let action = &table.actions[end.action_index()];
         let increment = |counter: &mut u64| {
             *counter += 1;
             *counter
@@ -218,6 +251,20 @@ impl Kernel {
             },
             false => Fate::Filtered,
         }
+    }
+}
+
+#[test]
+fn a_rule_that_replaces_another_gets_other_tables() {
+    let mut kernel = Kernel::new(NewEventPolicy::Free);
+    for (key, tables) in [("tiny", 0), ("tiny", 0), ("port", 1), ("delta", 0)] {
+        let mut text = RuleText::of("net:send");
+        text.aggregation.by.push(key.into());
+        let requests = [text.parse().unwrap()];
+        kernel
+            .change(|rules| rules.replace(RuleOrigin::Start, &requests, &mut Host))
+            .unwrap();
+        assert_eq!(kernel.aggregate(&Hit::of("net:send"))[0].0, tables);
     }
 }
 

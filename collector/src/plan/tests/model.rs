@@ -301,6 +301,25 @@ fn filter() -> impl Strategy<Value = Filter> {
     })
 }
 
+fn hit() -> impl Strategy<Value = Hit> {
+    let numbers = [number(0), number(1), number(2), number(3)];
+    (
+        select(NAMES.to_vec()),
+        numbers,
+        text(4),
+        prop_oneof![3 => text(6), 1 => long_path()],
+        text(3),
+    )
+        .prop_map(|(event, numbers, tag, path, comm)| Hit {
+            event,
+            numbers,
+            tag,
+            path,
+            comm,
+            now_ns: 0,
+        })
+}
+
 fn step() -> impl Strategy<Value = Step> {
     let pattern = || {
         select(vec![
@@ -328,28 +347,12 @@ fn step() -> impl Strategy<Value = Step> {
             period,
             in_channel,
         });
-    let numbers = [number(0), number(1), number(2), number(3)];
-    let hit = (
-        select(NAMES.to_vec()),
-        numbers,
-        text(4),
-        prop_oneof![3 => text(6), 1 => long_path()],
-        text(3),
-    )
-        .prop_map(|(event, numbers, tag, path, comm)| Hit {
-            event,
-            numbers,
-            tag,
-            path,
-            comm,
-            now_ns: 0,
-        });
     prop_oneof![
         5 => rule.prop_map(Step::Enter),
         1 => pattern().prop_map(Step::Exclude),
         2 => (0..3usize).prop_map(Step::Remove),
         1 => (maybe(0.6, pattern()), any::<bool>()).prop_map(|(name, on)| Step::Switch(name, on)),
-        6 => vec(hit, 12).prop_map(Step::Hits),
+        6 => vec(hit(), 12).prop_map(Step::Hits),
     ]
 }
 
@@ -360,5 +363,28 @@ proptest! {
     fn every_hit_meets_the_fate_that_the_model_gives(steps in vec(step(), 1..20)) {
         let (mut model, mut kernel) = (Model::default(), Kernel::new(NewEventPolicy::Free));
         steps.into_iter().for_each(|step| model.take(step, &mut kernel));
+    }
+
+    #[test]
+    fn every_aggregating_rule_that_a_hit_passes_gets_its_key_and_its_value(
+        rules in vec((proptest::option::of(filter()), 0..NUMBERS.len(), 0..NUMBERS.len()), 1..6),
+        hits in vec(hit(), 12),
+    ) {
+        let mut kernel = Kernel::new(NewEventPolicy::Free);
+        for (index, (filter, key, value)) in rules.iter().enumerate() {
+            let mut text = RuleText { filter: filter.as_ref().map(Filter::to_string), ..RuleText::of("*:*") };
+            text.aggregation.by.push(NUMBERS[*key].0.into());
+            text.aggregation.sum = Some(NUMBERS[*value].0.into());
+            text.aggregation.name = Some(format!("rule{index}"));
+            kernel.change(|rules| rules.enter(text.parse().unwrap(), &mut Host)).unwrap();
+        }
+        for hit in hits {
+            let passing = (0..).zip(&rules).filter(|(_, (filter, ..))| {
+                filter.as_ref().is_none_or(|filter| filter.holds(&hit) == Some(true))
+            });
+            let expected = passing.map(|(tables, (_, key, value))| (tables, hit.numbers[*key] as u64, hit.numbers[*value] as u64));
+            assert_eq!(kernel.aggregate(&hit), Vec::from_iter(expected), "{hit:?}");
+            assert!(matches!(kernel.hit(&hit), Fate::Off | Fate::Filtered));
+        }
     }
 }

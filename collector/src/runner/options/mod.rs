@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use log::LevelFilter;
 
-use self::build_ids::BuildIdArgs;
+pub(super) use self::build_ids::BuildIdArgs;
 use self::output::OutputArgs;
 pub use self::rules::RuleArgs;
 use self::values::{SampleFrequency, SamplePeriod};

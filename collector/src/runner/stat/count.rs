@@ -166,7 +166,7 @@ impl LiveRun for RunningCount<'_, '_> {
         });
     }
 
-    fn status(&self) -> Result<RunStatus> {
+    fn status(&mut self) -> Result<RunStatus> {
         let counters = self.summary(None)?;
         Ok(RunStatus::Counting { counters })
     }

@@ -62,6 +62,10 @@ pub fn plan(options: &StatOptions) -> Result<CounterPlan> {
         rules.iter().all(|rule| rule.until.is_none()),
         "stat has no spans; `perfsieve aggregate` counts those"
     );
+    ensure!(
+        rules.iter().all(|rule| rule.aggregation().is_none()),
+        "stat has no eBPF program, which --by, --sum, --hist, --name and --max-keys need; use `perfsieve aggregate`"
+    );
     if rules.is_empty() {
         rules.push(RuleText::of(defaults(&pmus, per_task)).parse()?);
     }

@@ -57,6 +57,8 @@ enum Work {
     PingPong { count: u64 },
     /// Open PATH COUNT times with `openat`, whether or not it exists
     Open { path: PathBuf, count: u64 },
+    /// Call `lseek` on no file with each of OFFSETS, which follow `--`
+    Seek { offsets: Vec<i64> },
     /// Give this thread a new name COUNT times
     Rename { count: u64 },
     /// Use this much CPU time, mostly in the function `workload_spin`
@@ -102,6 +104,7 @@ fn run(Cli { time, work }: Cli) -> io::Result<()> {
         Work::Steps => steps()?,
         Work::PingPong { count } => tasks::ping_pong(count)?,
         Work::Open { path, count } => files::open(&path, count),
+        Work::Seek { offsets } => offsets.into_iter().for_each(files::seek),
         Work::Rename { count } => tasks::rename(count)?,
         Work::Spin { milliseconds } => tasks::spin(Duration::from_millis(milliseconds)),
         Work::Fork { count } => (0..count).try_for_each(|_| tasks::Forked::run(|| ())?.wait())?,

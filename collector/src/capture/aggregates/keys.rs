@@ -1,0 +1,62 @@
+//! Decodes the keys of the kernel's rows, and names their events, cgroups and stacks.
+
+use collector_ebpf::key::{KEY_TEXT_SIZE, KEY_TEXTS_AT};
+use collector_ebpf::table::EventSlot;
+
+use super::cgroups::CgroupNames;
+use super::stacks::StackNames;
+use super::table::RowKey;
+use crate::perfdata::UnalignedWords;
+use crate::plan::aggregation::{KeyKind, TableLayout};
+use crate::plan::recording::RecordingPlan;
+use crate::text::until_nul;
+
+pub(super) struct KeyDecoder {
+    pub cgroups: CgroupNames,
+    /// Made for the first rule that has `--by stack`.
+    pub stacks: Option<StackNames>,
+}
+
+impl KeyDecoder {
+    /// `row` has [`TableLayout::row_size`] bytes.
+    pub fn decode(
+        &mut self,
+        row: &[u8],
+        layout: &TableLayout,
+        plan: &RecordingPlan,
+    ) -> Vec<RowKey> {
+        let mut numbers = UnalignedWords::new(&row[..KEY_TEXTS_AT]).iter();
+        let mut number = || numbers.next().unwrap_or(0);
+        let mut texts = row[KEY_TEXTS_AT..].chunks(KEY_TEXT_SIZE);
+        let text = |bytes: &[u8]| RowKey::Text(until_nul(bytes).into());
+        let parts = layout.keys.iter().map(|key| match key.kind {
+            KeyKind::Unsigned | KeyKind::Address => RowKey::Number(number().into()),
+            KeyKind::Signed => RowKey::Number((number() as i64).into()),
+            KeyKind::Text => text(texts.next().unwrap_or_default()),
+            KeyKind::Comm => text([number(), number()].map(u64::to_ne_bytes).as_flattened()),
+            KeyKind::Event => {
+                let placed = plan.placed(EventSlot(number() as u16));
+                text(placed.map_or(&[], |placed| placed.event.name.as_bytes()))
+            }
+            KeyKind::Cgroup => text(&self.cgroups.of(number()).path),
+            KeyKind::Container => text(&self.cgroups.of(number()).container),
+            KeyKind::Stack => {
+                let (pid, callchain) = (number() as u32, &row[layout.callchain_at()..]);
+                let frames = (self.stacks.as_mut()).map(|stacks| stacks.frames(pid, callchain));
+                RowKey::Stack(frames.unwrap_or_default())
+            }
+        });
+        parts.collect()
+    }
+}
+
+/// The process of a row's stack, if the rule has `--by stack`.
+pub(super) fn stack_pid(row: &[u8], layout: &TableLayout) -> Option<u32> {
+    let position = (layout.keys.iter()).position(|key| key.kind == KeyKind::Stack)?;
+    let words = layout.keys[..position].iter().map(|key| match key.kind {
+        KeyKind::Text => 0,
+        KeyKind::Comm => 2,
+        _ => 1,
+    });
+    Some(UnalignedWords::new(row).get(words.sum())? as u32)
+}

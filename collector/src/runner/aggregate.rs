@@ -1,0 +1,125 @@
+//! `perfsieve aggregate`: a run in which every rule aggregates, and nothing is recorded.
+
+use std::io::{self, ErrorKind, Write};
+use std::ops::ControlFlow;
+use std::process::ExitCode;
+use std::sync::mpsc::{self, SyncSender, TrySendError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::Destination;
+use super::options::{BuildIdArgs, CommonOptions};
+use crate::capture::aggregates::{AggregateCollector, Aggregates};
+use crate::kernel::child;
+use crate::spec::rule::RuleRequest;
+use crate::text::Usage;
+use crate::views::aggregate::AggregateReport;
+
+/// Runs `rules`, and prints what `render` makes of each `interval`, or else of the whole run.
+pub fn run(
+    rules: Vec<RuleRequest>,
+    common: &CommonOptions,
+    interval: Option<Duration>,
+    mut render: impl FnMut(&AggregateReport) -> Result<String> + Send + 'static,
+) -> Result<ExitCode> {
+    let (sender, reports) = mpsc::sync_channel(1);
+    let intervals = interval.map(|length| Intervals::new(length, sender.clone()));
+    let mut settings = common.settings(rules, Destination::Aggregates(intervals))?;
+    settings.status_line = false;
+    ensure!(
+        !settings.rules.is_empty() || settings.can_change(),
+        Usage("name the events, as in -e 'syscalls:sys_enter_*' --by comm,event".into())
+    );
+    ensure!(
+        settings.defaults.call_graph.is_none(),
+        Usage("an aggregation has no samples to give stacks to; use --by stack".into())
+    );
+    let keys = settings.rules.iter().flat_map(RuleRequest::aggregation);
+    if keys.flat_map(|rule| &rule.keys).any(|key| key == "stack") {
+        // The cache has the files of containers, and those that have been replaced.
+        settings.build_ids = BuildIdArgs::default().mode();
+    }
+    let report = common.final_report()?;
+    let print = move || {
+        for report in reports {
+            match io::stdout().write_all(render(&report)?.as_bytes()) {
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
+                written => written.context("cannot write to standard output")?,
+            }
+        }
+        anyhow::Ok(())
+    };
+    let mut printer = None;
+    let mut outcome = super::run(settings, |_| {
+        let thread = thread::Builder::new().name("perfsieve-print".into());
+        printer = Some(thread.spawn(print)?);
+        Ok(())
+    })?;
+    // The printer may be waiting for a reader that never reads.
+    child::die_of_stop_signals();
+    // If the printer has ended, it says why.
+    let _ = sender.send(outcome.take_aggregates());
+    drop(sender);
+    if let Some(printer) = printer {
+        (printer.join()).map_err(|_| anyhow!("the printer failed"))??;
+    }
+    report.report(outcome)
+}
+
+/// The clock of `-I`, and the way to the thread that prints.
+pub struct Intervals {
+    length: Duration,
+    printer: SyncSender<AggregateReport>,
+    started: Instant,
+    /// From the start: when the last reported interval ended, and when the next is to end.
+    reported: Duration,
+    due: Duration,
+}
+
+impl Intervals {
+    fn new(length: Duration, printer: SyncSender<AggregateReport>) -> Self {
+        Self {
+            length,
+            printer,
+            started: Instant::now(),
+            reported: Duration::ZERO,
+            due: length,
+        }
+    }
+
+    pub(super) fn starting_now(self) -> Self {
+        Self::new(self.length, self.printer)
+    }
+
+    pub(super) fn remaining(&self) -> Duration {
+        self.due.saturating_sub(self.started.elapsed())
+    }
+
+    pub(super) fn report(&self, rules: Aggregates) -> AggregateReport {
+        AggregateReport {
+            interval: Some(self.reported..self.started.elapsed()),
+            rules,
+        }
+    }
+
+    /// Ends an interval that has just been collected. While the printer is behind, the interval
+    /// goes on instead, so that nothing is lost and nothing waits. Breaks if the printer has ended.
+    pub(super) fn end(&mut self, collector: &mut AggregateCollector) -> ControlFlow<()> {
+        let report = self.report(collector.unreported());
+        let now = report.interval.as_ref().map_or(self.due, |time| time.end);
+        while self.due <= now {
+            self.due += self.length;
+        }
+        match self.printer.try_send(report) {
+            Ok(()) => {
+                self.reported = now;
+                collector.start_interval();
+            }
+            Err(TrySendError::Full(_)) => {}
+            Err(TrySendError::Disconnected(_)) => return ControlFlow::Break(()),
+        }
+        ControlFlow::Continue(())
+    }
+}
