@@ -46,6 +46,7 @@ pub fn run(RecordArgs { rules, options }: RecordArgs) -> Result<ExitCode> {
     common.set_log_level();
     let mut settings = options.settings(rules.requests()?)?;
     common.add_default_event(&mut settings, !options.dry_run)?;
+    settings.rules.extend(options.off_cpu_rule()?);
     if options.dry_run {
         let plan = DryRun::new(&settings)?;
         super::print_line(match options.json {

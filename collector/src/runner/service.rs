@@ -60,6 +60,7 @@ fn settings(config: &Config, without: Option<&str>) -> Result<Settings> {
         status_line: false,
         ..options.settings(config.requests())?
     };
+    settings.rules.extend(options.off_cpu_rule()?);
     if let Destination::Output(options) = &mut settings.destination {
         options.adopt_files = true;
     }
@@ -154,7 +155,9 @@ impl Service {
             checked_settings(&config, &this.path).map(|_| config)
         };
         let config = spawn_blocking(load).await??;
-        let reply = handle.call(Command::Reload(config.requests())).await;
+        let mut rules = config.requests();
+        rules.extend(self.first.options::<RecordOptions>(None)?.off_cpu_rule()?);
+        let reply = handle.call(Command::Reload(rules)).await;
         if !reply.ok {
             let error = anyhow!(reply.message);
             let locate = move || self.locate_rule(&config, &error).unwrap_or(error);

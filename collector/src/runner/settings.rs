@@ -67,9 +67,11 @@ impl Settings {
         rules.only_aggregates = matches!(self.destination, Destination::Aggregates(_));
         rules.replace(RuleOrigin::Start, &self.rules, catalog)?;
         rules.replace(RuleOrigin::Trigger, &self.triggers, catalog)?;
+        // Spans are left out, so that `-F 99 --off-cpu` draws no warning.
         let is_tracepoint = |rule: &Rule| {
-            rule.admitted()
-                .any(|(candidate, _)| candidate.event.format.is_some())
+            rule.admitted().any(|(candidate, _)| {
+                candidate.event.format.is_some() && candidate.event.span.is_none()
+            })
         };
         if self.defaults.frequency.is_some() && rules.iter().any(is_tracepoint) {
             log::warn!("-F does not apply to tracepoints and probes; -c, period=N and rate=N do");

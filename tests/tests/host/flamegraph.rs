@@ -137,3 +137,32 @@ fn names_with_markup_stay_text_as_html_and_as_svg() {
         );
     }
 }
+
+#[test]
+fn off_cpu_boxes_are_as_wide_as_their_time_and_say_so() {
+    let dir = Scratch::new();
+    dir.record_with(RECORDERS[0], "--off-cpu -- blocks brief 20 long 200");
+    dir.perfsieve("export --format flamegraph -e span:offcpu -o graph.html")
+        .ok();
+    let events = dir.events("perf.data");
+    let time = |function: &str| -> u64 {
+        let spans = events.iter().filter(|event| event.name == "span:offcpu");
+        let under = spans.filter(|span| span.json["stack"].to_string().contains(function));
+        under
+            .map(|span| span.fields["duration"].as_u64().unwrap())
+            .sum()
+    };
+    let (blocked, all) = (time("block_long"), time(""));
+
+    let mut browser = Browser::start(&dir);
+    browser.open(&dir.path("graph.html"));
+    let share = 100.0 * blocked as f64 / all as f64;
+    assert!((width(&mut browser, "block_long") - share).abs() < 0.1);
+    browser.hover(&frame("block_long"));
+    let expected = match blocked / 1_000_000 {
+        ms @ ..1000 => format!(" {ms}.{:03}ms in ", blocked / 1000 % 1000),
+        ms => format!(" {}.{:03}s in ", ms / 1000, ms % 1000),
+    };
+    let tip = text(&mut browser, "tip-total");
+    assert!(tip.contains(&expected), "{tip}");
+}

@@ -1,5 +1,7 @@
 //! `report`: its figures and its stacks, on the files of both recorders.
 
+mod off_cpu;
+
 use perfsieve_tests::{CALL, for_each_recording};
 use serde_json::json;
 

@@ -28,7 +28,7 @@ use crate::kernel::child::find_program;
 use crate::plan::event::EventDefaults;
 use crate::plan::ring_size::RingSize;
 use crate::plan::scope::Scope;
-use crate::spec::rule::RuleRequest;
+use crate::spec::rule::{RuleRequest, RuleText};
 use crate::spec::{AttachMode, CallGraph};
 use crate::text::Usage;
 
@@ -40,6 +40,9 @@ options! {
         pub common: CommonOptions => flatten,
         #[command(flatten)]
         pub output: OutputArgs => flatten,
+        /// Also record the time that tasks spend off the CPU, with stacks: the event span:offcpu
+        #[arg(long)]
+        off_cpu: bool => key("record.off-cpu"),
         /// Write records within 10 ms, not 100 ms
         #[arg(long)]
         no_buffering: bool => key("record.no-buffering"),
@@ -205,6 +208,12 @@ impl CommonOptions {
 }
 
 impl RecordOptions {
+    /// The rule that `--off-cpu` adds. Its terms keep `-c` and `--call-graph` for the other events.
+    pub fn off_cpu_rule(&self) -> Result<Option<RuleRequest>> {
+        let rule = || RuleText::of("span:offcpu/call-graph=fp,period=1/").parse();
+        self.off_cpu.then(rule).transpose()
+    }
+
     pub fn settings(&self, rules: Vec<RuleRequest>) -> Result<Settings> {
         let output = self.output.options()?;
         let absolute = |path: &PathBuf| std::path::absolute(path).ok();
