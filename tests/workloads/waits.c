@@ -92,12 +92,12 @@ static pthread_t start_reader(void) {
     pthread_t thread;
     reader = 0;
     need(pthread_create(&thread, NULL, read_terminal, NULL) == 0);
-    for (long call = -1; call != SYS_read; sched_yield()) {
+    for (long number = -1; number != SYS_read; sched_yield()) {
         char text[64];
         snprintf(text, sizeof text, "/proc/self/task/%d/syscall", reader);
         FILE *file = fopen(text, "r");
         if (file) {
-            call = fgets(text, sizeof text, file) && text[0] != 'r' ? strtol(text, NULL, 10) : -1;
+            number = fgets(text, sizeof text, file) && text[0] != 'r' ? strtol(text, NULL, 10) : -1;
             fclose(file);
         }
     }
@@ -128,9 +128,15 @@ static long in_child(long milliseconds) {
     return waitpid(child, NULL, 0);
 }
 
-static void *begin_and_exit(void *unused) {
-    syscall(SYS_getppid);
-    return unused;
+static void *call(void *number) {
+    syscall((long)number, 0);
+    return NULL;
+}
+
+static void call_in_thread(long number) {
+    pthread_t thread;
+    need(pthread_create(&thread, NULL, call, (void *)number) == 0);
+    pthread_join(thread, NULL);
 }
 
 static void on_signal(int signal) { (void)signal; }
@@ -155,9 +161,9 @@ static long step(const char *name, long count) {
     } else if (strcmp(name, "end") == 0) {
         syscall(SYS_getpgid, 0);
     } else if (strcmp(name, "abandon") == 0) {
-        pthread_t thread;
-        need(pthread_create(&thread, NULL, begin_and_exit, NULL) == 0);
-        pthread_join(thread, NULL);
+        call_in_thread(SYS_getppid);
+    } else if (strcmp(name, "end-in-thread") == 0) {
+        call_in_thread(SYS_getpgid);
     } else if (strcmp(name, "seeks") == 0) {
         // `count` calls, each with an offset of its own.
         for (long i = 0; i < count; i++) {

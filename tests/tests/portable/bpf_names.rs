@@ -10,7 +10,9 @@ const ALLOCATION: &str = "kmem:kmalloc";
 /// The workload's programs in the stacks of `file`, in order, on which perf must agree.
 fn programs(dir: &Scratch, file: &str) -> Vec<String> {
     let args = format!("script -F ip,sym -i {file}");
-    let [ours, theirs] = [dir.perfsieve(&args), dir.perf(&args)].map(|script| {
+    // Where there is a /proc/kcore, perf would lay its maps over the programs that come later.
+    let perf = dir.perf(&format!("{args} --kallsyms /dev/null"));
+    let [ours, theirs] = [dir.perfsieve(&args), perf].map(|script| {
         let stdout = script.ok().stdout;
         let names = stdout.split_whitespace();
         let mut names = Vec::from_iter(names.filter(|n| n.contains("_grow_")).map(str::to_owned));

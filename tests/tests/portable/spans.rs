@@ -79,8 +79,8 @@ fn a_call_that_moves_to_another_cpu_is_paired() {
     let dir = Scratch::new();
     let (mut waits, mut recorder) = record(&dir, "-e span:sys_sched_setaffinity");
     let moves = number(&mut waits, "migrate 20");
-    assert_eq!(recorder.status().total(), Counts::kept(moves));
     assert_eq!(open_and_unpaired(recorder.status()), [0, 0]);
+    assert_eq!(stop(&dir, recorder).len() as u64, moves);
 }
 
 #[test]
@@ -110,10 +110,9 @@ fn execve_is_paired_though_the_thread_gets_another_id() {
 #[test]
 fn a_call_begun_earlier_is_no_event_a_restarted_one_is_two_and_a_stuck_one_is_unfinished() {
     let dir = Scratch::new();
-    let (mut waits, mut recorder) = record(&dir, "-e span:sys_read");
+    let (mut waits, mut recorder) = record(&dir, r#"-e span:sys_read --filter 'comm == "waits"'"#);
     waits.step("seeks 0");
     waits.wait_until_asleep();
-    assert_eq!(recorder.status().total(), Counts::kept(0));
     assert_eq!(open_and_unpaired(recorder.status()), [1, 1]);
 
     waits.process.signal(libc::SIGUSR1);
@@ -152,17 +151,19 @@ fn the_rule_at_the_end_decides_and_a_removed_rule_forgets_its_beginnings() {
     let (mut waits, mut recorder) = record(&dir, "-e span:sys_read --filter 'ret < 0'");
     waits.step("seeks 0");
     waits.wait_until_asleep();
-    recorder.ok("filter 1 ret > 0");
-    waits.step("seeks 0");
+    recorder.ok("enable-event span:sys_read --filter 'ret > 0'");
+    recorder.ok("remove-rule 1");
+    waits.step("seeks 1");
     waits.wait_until_asleep();
-    assert_eq!(recorder.status().total(), Counts::kept(1));
 
-    recorder.ok("disable 1");
-    waits.step("seeks 0");
+    recorder.ok("remove-rule 2");
+    waits.step("seeks 22");
     waits.wait_until_asleep();
-    recorder.ok("enable 1");
-    waits.step("seeks 0");
-    assert_eq!(recorder.status().total().kept, 1);
+    recorder.ok("enable-event span:sys_read --filter 'ret > 0'");
+    waits.step("seeks 333");
+    let spans = stop(&dir, recorder);
+    let lengths = Vec::from_iter(spans.iter().map(|span| &span.fields["ret"]));
+    assert_eq!(lengths, ["seeks 1\n".len()]);
 }
 
 #[test]
@@ -196,17 +197,44 @@ fn match_pairs_across_tasks_and_the_span_is_its_beginners() {
 }
 
 #[test]
-fn beginnings_that_do_not_fit_are_lost() {
+fn beginnings_that_never_end_are_all_accounted_for() {
     let dir = Scratch::new();
     let rule = "-e syscalls:sys_enter_lseek --until syscalls:sys_exit_getpgid --match offset=ret";
     let (mut waits, mut recorder) = record(&dir, rule);
     waits.step("seeks 70000");
-    let ([open, _], lost) = (
-        open_and_unpaired(recorder.status()),
-        recorder.status().total().lost,
+    // The oldest make room, so that the rule does not stay blind.
+    let mut counts = [0; 3];
+    wait_until("room in the table", || {
+        let status = recorder.status();
+        let (lost, [open, unpaired]) = (status.total().lost, open_and_unpaired(status));
+        counts = [open, unpaired, lost];
+        unpaired > 0 && counts.iter().sum::<u64>() == 70000
+    });
+    assert!(counts[0] > 1000, "{counts:?}");
+}
+
+#[test]
+fn spans_share_their_tracepoints() {
+    let dir = Scratch::new();
+    let ends = "-e 'syscalls:sys_enter_getp[gp]id' --until raw_syscalls:sys_exit";
+    let begins = "-e raw_syscalls:sys_enter --until syscalls:sys_exit_getpgid";
+    dir.perfsieve(&format!(
+        "record {ends} {begins} -- waits begin 0 end 0 end 0"
+    ))
+    .ok();
+    assert_eq!(
+        dir.event_counts(),
+        "span:sys_enter=2 span:sys_enter_getpgid=2 span:sys_enter_getppid=1"
     );
-    assert!(open > 1000 && lost > 0, "{open} {lost}");
-    assert_eq!(open + lost, 70000);
+}
+
+#[test]
+fn a_new_thread_does_not_end_the_span_of_a_dead_one() {
+    let dir = Scratch::new();
+    let steps = "abandon 0 end-in-thread 0 ".repeat(200);
+    dir.perfsieve(&format!("record {PAIR} --summary sum.json -- waits {steps}"))
+        .ok();
+    assert_eq!(dir.summary("sum.json").total(), Counts::kept(0));
 }
 
 #[test]
