@@ -41,6 +41,8 @@ shared! {
         pub end_key: KeyLayout,
         /// How to stage the record of a tracepoint that ends a span, for its key.
         pub end: RecordTemplate,
+        /// The ids of the tracepoints that begin and end it, or 0 for a probe.
+        pub tracepoints: [u32; 2],
         /// The slot of the table's event, if it has only one.
         pub slot: EventSlot,
         pub flags: u16,

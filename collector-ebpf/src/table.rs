@@ -234,6 +234,8 @@ impl RecordTemplate {
     pub const NEVER_RETURNS: u16 = 1 << 6;
     /// The span of `execve` or `execveat`, whose path is gone by its end.
     pub const REPLACES_MEMORY: u16 = 1 << 7;
+    /// Its site is in the kernel's code for spin locks, which runs while a ring's lock is held.
+    pub const IN_SPIN_LOCK: u16 = 1 << 14;
 }
 
 /// All the rules in force at one time.
@@ -247,6 +249,8 @@ pub struct RuleTable {
     /// Likewise by the call's number, for `span:sys_*`.
     pub syscall_spans: [u16; MAX_SYSCALLS],
     pub spans: [SpanPairing; MAX_SPAN_TABLES],
+    /// The ids of the tables whose spans begin or end at a tracepoint, and then zeroes.
+    pub pair_tables: [u8; MAX_SPAN_TABLES],
     pub aggregators: [Aggregator; MAX_AGGREGATORS],
     pub templates: [RecordTemplate; MAX_EVENTS],
     pub actions: [RuleAction; MAX_ACTIONS],

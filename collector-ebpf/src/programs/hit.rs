@@ -141,7 +141,7 @@ fn claim_level<const LEVEL: usize>(state: &mut CpuState) -> Option<usize> {
 }
 
 #[inline(always)]
-fn published() -> Option<&'static RuleTable> {
+pub fn published() -> Option<&'static RuleTable> {
     entry(&TABLES, volatile(&entry(&CONTROL, 0)?.generation)).map(|table| &*table)
 }
 

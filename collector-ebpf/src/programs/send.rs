@@ -8,7 +8,7 @@ use collector_ebpf::record::{
     CONTEXT_KERNEL, MISC_KERNEL, MISC_USER, PERF_RECORD_SAMPLE, RAW, RAW_LIMIT, RAW_SIZE,
     SampleHead,
 };
-use collector_ebpf::state::RingWakeup;
+use collector_ebpf::state::{CLASSIC_LEVEL, LEVELS, RingWakeup};
 use collector_ebpf::table::{MAX_CHANNELS, RecordTemplate, RuleAction};
 
 use crate::helpers::{Context, constant, now_ns};
@@ -42,7 +42,7 @@ impl<const LEVEL: usize> Hit<LEVEL> {
     ) -> Option<()> {
         let channel = below(action.channel.into(), MAX_CHANNELS);
         let ring = RINGS.get(self.cpu * MAX_CHANNELS as u32 + channel as u32);
-        let written = ring.is_some_and(
+        let written = ring.filter(|_| !self.could_deadlock()).is_some_and(
             #[inline(always)]
             |ring| {
                 let ring = core::ptr::from_ref(ring).cast_mut().cast();
@@ -54,6 +54,17 @@ impl<const LEVEL: usize> Hit<LEVEL> {
             false => self.lose(),
         }
         self.trigger(action)
+    }
+
+    /// Whether the hit may come from inside a raw or uprobe program that holds the ring's lock. The
+    /// kernel keeps only classic programs from nesting in each other.
+    #[inline(always)]
+    fn could_deadlock(&self) -> bool {
+        if LEVEL != CLASSIC_LEVEL || self.template.flags & RecordTemplate::IN_SPIN_LOCK == 0 {
+            return false;
+        }
+        let others = (0..LEVELS).filter(|&level| level != CLASSIC_LEVEL);
+        others.fold(0, |busy, level| busy | self.state.busy[level]) != 0
     }
 
     #[inline(always)]

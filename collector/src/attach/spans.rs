@@ -8,9 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use collector_ebpf::raw::RawTracepoint::{self, *};
-use collector_ebpf::scope::{OtherTasks, TracepointCookie};
-use collector_ebpf::span::{SpanRole, SpanTableId};
-use collector_ebpf::table::EventSlot;
+use collector_ebpf::span::SpanTableId;
 
 use super::context::AttachContext;
 use super::links::LinkTable;
@@ -19,7 +17,7 @@ use super::tracepoints::{link_classic, link_raw};
 use crate::capture::open_spans::OpenSpans;
 use crate::kernel::bpf::{BpfLink, BpfProgram};
 use crate::plan::attach_method::Method;
-use crate::plan::event::{Event, EventSource, SpanKind};
+use crate::plan::event::{Event, SpanKind};
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
 use crate::plan::spans::CALL_TABLE;
 
@@ -28,8 +26,9 @@ use crate::plan::spans::CALL_TABLE;
 enum SpanLink {
     /// On a system call tracepoint, it may be the classic program after all.
     Shared(RawTracepoint),
-    /// One span's own, on the tracepoint with this id.
-    Own(u64, SpanRole, EventSlot),
+    /// For all the spans that end at the tracepoint with this id.
+    End(u32),
+    Begin(u32),
 }
 
 pub struct Spans {
@@ -39,7 +38,7 @@ pub struct Spans {
 }
 
 /// The links that a span needs.
-fn links_of(slot: EventSlot, kind: &SpanKind, plan: &RecordingPlan) -> Vec<SpanLink> {
+fn links_of(kind: &SpanKind) -> Vec<SpanLink> {
     let shared =
         |programs: &[RawTracepoint]| programs.iter().copied().map(SpanLink::Shared).collect();
     match kind {
@@ -49,25 +48,16 @@ fn links_of(slot: EventSlot, kind: &SpanKind, plan: &RecordingPlan) -> Vec<SpanL
         SpanKind::BlockIo => shared(&[SpanComplete, SpanIssue, SpanGetRq]),
         SpanKind::Function { .. } => Vec::new(),
         // The end comes first, so that one tracepoint can end a span and begin the next.
-        SpanKind::Pair { begin, end, .. } => [(end, SpanRole::END), (begin, 0)]
-            .into_iter()
-            .filter(|(site, _)| site.source != EventSource::Probe)
-            .filter_map(|(site, flags)| {
-                let table = plan.span_table(slot)?;
-                Some(SpanLink::Own(
-                    site.attr.config,
-                    SpanRole { table, flags },
-                    slot,
-                ))
-            })
-            .collect(),
+        SpanKind::Pair { pairing, .. } => {
+            let [begin, end] = pairing.tracepoints.map(|id| Some(id).filter(|&id| id != 0));
+            let links = [end.map(SpanLink::End), begin.map(SpanLink::Begin)];
+            links.into_iter().flatten().collect()
+        }
     }
 }
 
 fn wanted(plan: &RecordingPlan) -> BTreeSet<SpanLink> {
-    let links = plan
-        .spans()
-        .flat_map(|(slot, _, kind)| links_of(slot, kind, plan));
+    let links = plan.spans().flat_map(|(.., kind)| links_of(kind));
     links.collect()
 }
 
@@ -89,14 +79,11 @@ fn link(
 ) -> Result<Result<BpfLink, String>> {
     let raw = match link {
         SpanLink::Shared(raw) => raw,
-        SpanLink::Own(id, role, slot) => {
-            let program = if role.has(SpanRole::END) {
-                BpfProgram::SpanEnd
-            } else {
-                BpfProgram::SpanBegin
-            };
-            let cookie = TracepointCookie::new(slot, OtherTasks::default()).0 | role.cookie_bits();
-            return link_classic(context, program, id, cookie);
+        SpanLink::End(id) => {
+            return link_classic(context, BpfProgram::SpanEnd, id.into(), id.into());
+        }
+        SpanLink::Begin(id) => {
+            return link_classic(context, BpfProgram::SpanBegin, id.into(), id.into());
         }
     };
     let choice = context.catalog.attach_choice(event);
@@ -135,7 +122,7 @@ impl SourceKind for Spans {
                 context.bpf.add_saved_stacks()?;
             }
             context.spans_can_end_anywhere = true;
-            for key in links_of(slot, kind, plan) {
+            for key in links_of(kind) {
                 let linked = self
                     .links
                     .want(key, || link(context, key, event, &mut warnings));
@@ -152,21 +139,8 @@ impl SourceKind for Spans {
     }
 
     fn commit(&mut self, plan: &RecordingPlan, _: &AttachContext) {
-        let (wanted, slots) = (wanted(plan), plan.events().len());
-        // A failed change took such a slot, and another event will get it.
-        let is_void =
-            |link: &SpanLink| matches!(link, SpanLink::Own(.., slot) if slot.index() >= slots);
-        // The kernel detaches the first of a program's links to a tracepoint, whichever is closed.
-        let has_twin = |link: &SpanLink| {
-            wanted.iter().any(|other| match (link, other) {
-                (SpanLink::Own(id, role, _), SpanLink::Own(other_id, other, _)) => {
-                    (id, role.flags) == (other_id, other.flags)
-                }
-                _ => false,
-            })
-        };
-        let stays = |link: &SpanLink| wanted.contains(link) || has_twin(link) && !is_void(link);
-        self.links.settle(stays, is_void);
+        let wanted = wanted(plan);
+        self.links.settle(|link| wanted.contains(link), |_| false);
         self.open.follow(plan);
     }
 

@@ -101,6 +101,25 @@ impl OpenSpans {
         drop(state);
         let first = [SpanTableId::FUNCTIONS, SpanTableId::SYSCALLS][look];
         self.release_abandoned(first, OFTEN);
+        let active = self.state().active.clone();
+        for (&table, _) in active
+            .iter()
+            .filter(|&(_, &ends_with_owner)| !ends_with_owner)
+        {
+            self.make_room(table);
+        }
+    }
+
+    /// Nothing shows that a span under `--match` will never end. So a table that is three quarters
+    /// full gives up the older half of its spans.
+    fn make_room(&self, table: SpanTableId) {
+        let mut starts = Vec::new();
+        (self.tables).for_each_open(table, |span| starts.push(span.start_ns));
+        if starts.len() > self.tables.capacity(table) / 4 * 3 {
+            let middle = starts.len() / 2;
+            let median = *starts.select_nth_unstable(middle).1;
+            self.release(table, |span| span.start_ns < median);
+        }
     }
 
     /// Frees the spans, of the tables from `first` on and older than `age`, whose owners have ended.

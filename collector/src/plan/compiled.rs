@@ -211,6 +211,11 @@ impl CompiledRules {
         for &(id, pairing) in &self.spans {
             table.spans[id.index()] = pairing;
         }
+        table.pair_tables.fill(0);
+        let pairs = (self.spans.iter()).filter(|(_, pairing)| pairing.tracepoints != [0; 2]);
+        for (place, (id, _)) in table.pair_tables.iter_mut().zip(pairs) {
+            *place = id.0;
+        }
         table.raw_slots.fill(0);
         for &(raw, slot) in &self.raw_slots {
             table.raw_slots[raw as usize] = slot.0 + 1;

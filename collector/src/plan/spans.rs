@@ -8,7 +8,7 @@ use collector_ebpf::record::{COMM, RAW, TID};
 use collector_ebpf::span::{OpenSpan, SMALL_RAW, SpanPairing, SpanTableId};
 use collector_ebpf::table::EventSlot;
 
-use super::event::{Event, SpanKind};
+use super::event::{Event, EventSource, SpanKind};
 use super::filter::FieldLocation;
 use super::template;
 use crate::kernel::bpf::TableSize;
@@ -125,6 +125,10 @@ pub fn pairing(
     );
     let mut pairing = SpanPairing {
         end: template::of(end)?,
+        tracepoints: [begin, end].map(|site| match site.source {
+            EventSource::Probe => 0,
+            _ => site.attr.config as u32,
+        }),
         flags,
         ..SpanPairing::default()
     };

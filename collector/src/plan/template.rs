@@ -37,6 +37,9 @@ pub fn of(event: &Event) -> Result<RecordTemplate> {
     let Some(format) = &event.format else {
         return Ok(template);
     };
+    if is_in_spin_lock(format) {
+        template.flags |= RecordTemplate::IN_SPIN_LOCK;
+    }
     template.format_id = format.id as u16;
     template.size = format.fixed_size() as u16;
     let begin_format = begin.format.as_ref().unwrap_or(format);
@@ -90,6 +93,12 @@ pub fn of(event: &Event) -> Result<RecordTemplate> {
         .field("__syscall_nr")
         .map_or(0, |field| field.offset as u16);
     Ok(template)
+}
+
+/// Whether taking or releasing a spin lock can hit the event, judged by its name.
+fn is_in_spin_lock(format: &Format) -> bool {
+    let functions = ["spin_", "preempt_count_", "lock_acquire", "lock_release"];
+    format.system == "preemptirq" || functions.iter().any(|part| format.name.contains(part))
 }
 
 /// From Linux 6.19, `__NAME_val` holds what the argument `NAME` points to.

@@ -232,8 +232,10 @@ fn spans_share_their_tracepoints() {
 fn a_new_thread_does_not_end_the_span_of_a_dead_one() {
     let dir = Scratch::new();
     let steps = "abandon 0 end-in-thread 0 ".repeat(200);
-    dir.perfsieve(&format!("record {PAIR} --summary sum.json -- waits {steps}"))
-        .ok();
+    dir.perfsieve(&format!(
+        "record {PAIR} --summary sum.json -- waits {steps}"
+    ))
+    .ok();
     assert_eq!(dir.summary("sum.json").total(), Counts::kept(0));
 }
 

@@ -109,7 +109,7 @@ pub fn issue(context: Context) -> Option<()> {
 
             let key = key_of(request);
             if let Some(earlier) = table.take(key) {
-                if submitted.is_none() {
+                if submitted.is_none() && is_requeued(&earlier, request) {
                     earlier.publish(key);
                     return None;
                 }
@@ -145,6 +145,19 @@ pub fn issue(context: Context) -> Option<()> {
             Some(())
         },
     )
+}
+
+/// A request's address is reused, and the kernel can skip the program at a completion. A requeued
+/// request may have completed in part, but it still ends at the same sector.
+#[inline(always)]
+fn is_requeued(earlier: &HeldSpan, request: u64) -> bool {
+    let (sector, bytes): (i64, u32) = (
+        field!(request, request_sector),
+        field!(request, request_data_len),
+    );
+    let earlier_bytes = earlier.field(block_io::DEV) >> 32;
+    earlier.field(block_io::SECTOR) + earlier_bytes / 512
+        == sector.max(0) as u64 + u64::from(bytes / 512)
 }
 
 #[inline(always)]

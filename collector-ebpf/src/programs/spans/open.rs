@@ -176,6 +176,12 @@ impl HeldSpan {
         self.entry.span.raw_size = size as u16;
     }
 
+    /// The word at `offset` of the saved record.
+    #[inline(always)]
+    pub fn field(&self, offset: usize) -> u64 {
+        self.entry.raw[offset / 8]
+    }
+
     /// Writes the field at `offset` of the saved record.
     #[inline(always)]
     pub fn set_field(&mut self, offset: usize, value: u64) {

@@ -2,14 +2,13 @@
 
 use collector_ebpf::key::KeyLayout;
 use collector_ebpf::record::{CPU, PID, RAW, TID};
-use collector_ebpf::scope::TracepointCookie;
-use collector_ebpf::span::{SpanPairing, SpanRole, SpanTableId};
+use collector_ebpf::span::{MAX_SPAN_TABLES, SpanPairing, SpanRole, SpanTableId};
 use collector_ebpf::state::CLASSIC_LEVEL;
 use collector_ebpf::table::{EventSlot, RecordTemplate};
 
 use super::open::{self, SpanTable};
 use crate::calls::Call;
-use crate::helpers::{Context, ip_offset, now_ns, read_kernel};
+use crate::helpers::{Context, ip_offset, now_ns, opaque, read_kernel, repeat};
 use crate::hit::{self, StackSource, UPROBE_LEVEL};
 use crate::probes::ProbeArguments;
 use crate::staged::{StagedRecord, TopFrames, below};
@@ -26,32 +25,63 @@ struct SiteHit {
     stack: StackSource,
 }
 
-/// A classic tracepoint program that begins a span.
+/// A classic tracepoint program that begins spans.
 #[inline(always)]
 pub fn begin_at_tracepoint(context: Context) -> Option<()> {
-    begin::<CLASSIC_LEVEL>(context, &tracepoint_site(context), |template, staged| {
-        let (size, registers) = tracepoints::stage(context, template, staged);
-        (size, read_kernel(registers + ip_offset()))
-    })
+    for_each_span(
+        context,
+        0,
+        #[inline(always)]
+        |site| {
+            begin::<CLASSIC_LEVEL>(context, site, |template, staged| {
+                let (size, registers) = tracepoints::stage(context, template, staged);
+                (size, read_kernel(registers + ip_offset()))
+            })
+        },
+    )
 }
 
 #[inline(always)]
 pub fn end_at_tracepoint(context: Context) -> Option<()> {
-    end::<CLASSIC_LEVEL>(context, &tracepoint_site(context), |template, staged| {
-        tracepoints::stage(context, template, staged);
-    })
+    for_each_span(
+        context,
+        SpanRole::END,
+        #[inline(always)]
+        |site| {
+            end::<CLASSIC_LEVEL>(context, site, |template, staged| {
+                tracepoints::stage(context, template, staged);
+            })
+        },
+    )
 }
 
+/// The kernel attaches a program to a tracepoint only once, so one link serves all the spans that
+/// begin there, and one all that end there. Its cookie is the tracepoint's id.
 #[inline(always)]
-fn tracepoint_site(context: Context) -> SiteHit {
-    let cookie = context.cookie();
-    SiteHit {
-        slot: TracepointCookie(cookie).slot(),
-        role: SpanRole::of_cookie(cookie),
-        call: Call::default(),
-        result: 0,
-        stack: StackSource::Current(TopFrames::default()),
-    }
+fn for_each_span(context: Context, flags: u8, body: impl Fn(&SiteHit) -> Option<()>) -> Option<()> {
+    repeat(MAX_SPAN_TABLES as u32, move |index| {
+        let table = below(opaque(index.into()) as usize, MAX_SPAN_TABLES);
+        let Some(rules) = hit::published() else {
+            return true;
+        };
+        let table = SpanTableId(rules.pair_tables[table]);
+        let pairing = &rules.spans[below(table.index(), MAX_SPAN_TABLES)];
+        if table == SpanTableId::default() {
+            return true;
+        }
+        let id = pairing.tracepoints[usize::from(flags == SpanRole::END)];
+        if u64::from(id) == context.cookie() {
+            body(&SiteHit {
+                slot: pairing.slot,
+                role: SpanRole { table, flags },
+                call: Call::default(),
+                result: 0,
+                stack: StackSource::Current(TopFrames::default()),
+            });
+        }
+        false
+    });
+    Some(())
 }
 
 /// A uprobe's or a kprobe's program, whose cookie says whether it begins or ends a span.
@@ -87,7 +117,8 @@ fn key_of(table: SpanTable, layout: &KeyLayout, site: &SiteHit, staged: StagedRe
     let task = BtfPointer::current();
     let mut hash = key::build(staged, layout);
     if table.has(SpanPairing::BY_THREAD) {
-        hash = hash.then(task.key(staged));
+        // The kernel soon gives the address of a dead task to another.
+        hash = hash.then(task.key(staged)).then(task.ids().tid.into());
     }
     if site.role.table == SpanTableId::FUNCTIONS {
         hash = site.call.add_to(hash, site.slot);

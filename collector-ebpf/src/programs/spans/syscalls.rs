@@ -58,7 +58,7 @@ pub fn enter<const LEVEL: usize>(
             let span = &mut held.entry.span;
             (span.pid, span.tid, span.cpu, span.slot) =
                 (hit.ids.pid, hit.ids.tid, hit.cpu, hit.slot);
-            (span.ip, span.start_ns) = (ip(), now_ns());
+            (span.comm, span.ip, span.start_ns) = (caller.comm(), ip(), now_ns());
             held.publish(key);
             Some(())
         },

@@ -109,6 +109,11 @@ impl KernelCounts {
         }
     }
 
+    pub(super) fn is_left_out(&self, cpu: u32) -> bool {
+        let offset = state(cpu) + offset_of!(CpuState, left_out);
+        cpu < self.cpus && self.states.u64(offset).load(Relaxed) != 0
+    }
+
     pub(super) fn set_watermark(&self, cpu: u32, channel: usize, bytes: u32) {
         let ring = state(cpu) + offset_of!(CpuState, rings) + channel * size_of::<RingWakeup>();
         self.states

@@ -69,6 +69,11 @@ impl SpanTables {
         }
     }
 
+    /// How many entries the table `id` has.
+    pub fn capacity(&self, id: SpanTableId) -> usize {
+        self.lock().spans[id.index()].map_or(0, |(size, _)| size.entries as usize)
+    }
+
     pub fn for_each_open(&self, id: SpanTableId, mut visit: impl FnMut(&OpenSpan)) {
         self.for_each(id, |_, span, _| {
             if span.start_ns != 0 {
@@ -99,7 +104,11 @@ impl SpanTables {
                 fence(Acquire);
                 let is_same =
                     segments.read(entry.address, size_of::<OpenSpan>()) == span.as_bytes();
-                if span.start_ns != 0 && is_same && entry.key_word.load(Acquire) == entry.key {
+                if span.start_ns != 0
+                    && is_same
+                    && !self.counts.is_left_out(span.cpu)
+                    && entry.key_word.load(Acquire) == entry.key
+                {
                     let raw = bytes.split_off(size_of::<OpenSpan>());
                     found.push(UnfinishedSpan {
                         span,
