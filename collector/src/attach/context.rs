@@ -96,8 +96,8 @@ impl AttachContext {
             .iter()
             .map(|pattern| filter::glob(pattern.tokens()))
             .collect();
-        bpf.start_scope(&targets.seeds(), &comms)?;
-        targets.adopt_late_children(|seeds| bpf.add_seeds(seeds))?;
+        bpf.start_scope(&targets.scope_targets(), &comms)?;
+        targets.adopt_late_children(|added| bpf.add_targets(added))?;
 
         let page = rustix::param::page_size() as u64;
         let system = rustix::system::sysinfo();
@@ -139,8 +139,10 @@ impl AttachContext {
     pub fn mapping_scope(&self) -> MappingScope {
         match &self.targets.scope {
             scope if scope.is_everything() => MappingScope::Everyone,
-            scope if scope.is_dynamic() => MappingScope::Marked(Arc::clone(self.bpf.marks())),
-            scope => MappingScope::Targets(scope.inherits().then(|| Arc::clone(self.bpf.marks()))),
+            scope if scope.is_dynamic() => MappingScope::InScope(Arc::clone(self.bpf.task_scope())),
+            scope => {
+                MappingScope::Targets(scope.inherits().then(|| Arc::clone(self.bpf.task_scope())))
+            }
         }
     }
 

@@ -16,7 +16,7 @@ use super::source::SourceKind;
 use super::tracepoints::{link_classic, link_raw};
 use crate::capture::open_spans::OpenSpans;
 use crate::kernel::bpf::{BpfLink, BpfProgram};
-use crate::plan::attach_method::Method;
+use crate::plan::attach_method::AttachMethod;
 use crate::plan::event::{Event, SpanKind};
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
 use crate::plan::spans::CALL_TABLE;
@@ -90,8 +90,8 @@ fn link(
     warnings.extend(choice.as_ref().and_then(|choice| choice.warning.clone()));
     let (system, name) = raw.tracepoint();
     let program = match (raw, choice.map(|choice| choice.method)) {
-        (SpanSysEnter, Some(Method::Classic)) => BpfProgram::SpanSyscallEnter,
-        (SpanSysExit, Some(Method::Classic)) => BpfProgram::SpanSyscallExit,
+        (SpanSysEnter, Some(AttachMethod::Classic)) => BpfProgram::SpanSyscallEnter,
+        (SpanSysExit, Some(AttachMethod::Classic)) => BpfProgram::SpanSyscallExit,
         _ if !context.catalog.raw_support().span_programs.contains(&raw) => {
             return Ok(Err(format!(
                 "this kernel's {name} does not have the arguments that we read"

@@ -75,12 +75,12 @@ impl Targets {
                 pid == id || !whole,
                 "{id} is a thread of process {pid}; use -t {id} or -p {pid}"
             );
-            let seed = if whole {
+            let target = if whole {
                 ScopeTarget::Process(id)
             } else {
                 ScopeTarget::Thread(id)
             };
-            started.push((seed, start_time(&procfs, seed).with_context(missing)?));
+            started.push((target, start_time(&procfs, target).with_context(missing)?));
             processes.push(pid);
         }
         processes.sort_unstable();
@@ -151,15 +151,15 @@ impl Targets {
         );
     }
 
-    /// Makes targets of [`Targets::other_children`], and gives their seeds.
+    /// Makes targets of [`Targets::other_children`], and returns them.
     fn adopt_children(&mut self) -> Result<Vec<ScopeTarget>> {
-        let mut seeds = Vec::new();
+        let mut added = Vec::new();
         for pid in self.other_children() {
-            let seed = ScopeTarget::Process(pid);
-            if let Some(time) = start_time(&self.procfs, seed) {
-                self.started.push((seed, time));
+            let target = ScopeTarget::Process(pid);
+            if let Some(time) = start_time(&self.procfs, target) {
+                self.started.push((target, time));
                 self.processes.push(pid);
-                seeds.push(seed);
+                added.push(target);
             }
         }
         self.processes.sort_unstable();
@@ -169,14 +169,14 @@ impl Targets {
              them by their cgroup, with -G",
             self.started.len()
         );
-        Ok(seeds)
+        Ok(added)
     }
 
-    /// Call it once the kernel follows new children. Under `--with-children` it has `mark` take
+    /// Call it once the kernel follows new children. Under `--with-children` it has `add` take
     /// those that were born between our first look and then.
     pub fn adopt_late_children(
         &mut self,
-        mut mark: impl FnMut(&[ScopeTarget]) -> Result<()>,
+        mut add: impl FnMut(&[ScopeTarget]) -> Result<()>,
     ) -> Result<()> {
         if !self.scope.with_children {
             return Ok(());
@@ -185,7 +185,7 @@ impl Targets {
         for _ in 0..MOST_SEARCHES {
             match &self.adopt_children()?[..] {
                 [] => break,
-                seeds => mark(seeds)?,
+                added => add(added)?,
             }
         }
         Ok(())
@@ -196,14 +196,14 @@ impl Targets {
         &self.processes
     }
 
-    pub fn seeds(&self) -> Vec<ScopeTarget> {
+    pub fn scope_targets(&self) -> Vec<ScopeTarget> {
         let command = self
             .command_pid
             .filter(|_| self.scope.is_command())
             .map(ScopeTarget::Held);
         self.started
             .iter()
-            .map(|&(seed, _)| seed)
+            .map(|&(target, _)| target)
             .chain(command)
             .collect()
     }
@@ -232,21 +232,25 @@ impl Targets {
 
     /// The threads that perf events are opened on, unless they are opened on whole CPUs.
     pub fn threads(&self) -> BTreeSet<u32> {
-        let threads = self.seeds().into_iter().flat_map(|seed| match seed {
-            ScopeTarget::Process(pid) => self.procfs.threads(pid),
-            ScopeTarget::Thread(tid) | ScopeTarget::Held(tid) => vec![tid],
-        });
+        let threads = self
+            .scope_targets()
+            .into_iter()
+            .flat_map(|target| match target {
+                ScopeTarget::Process(pid) => self.procfs.threads(pid),
+                ScopeTarget::Thread(tid) | ScopeTarget::Held(tid) => vec![tid],
+            });
         threads.collect()
     }
 
     /// Whether every task that was named has ended, and no other kind of target can appear.
     pub fn have_ended(&mut self) -> bool {
         let procfs = &self.procfs;
-        self.started.retain(|&(seed, time)| {
-            let (ScopeTarget::Process(id) | ScopeTarget::Thread(id) | ScopeTarget::Held(id)) = seed;
+        self.started.retain(|&(target, time)| {
+            let (ScopeTarget::Process(id) | ScopeTarget::Thread(id) | ScopeTarget::Held(id)) =
+                target;
             // A file that cannot be read for want of a descriptor says nothing of its task.
             let unreadable = || procfs.start_time(id).is_none() && process::exists(id);
-            start_time(procfs, seed) == Some(time) || unreadable()
+            start_time(procfs, target) == Some(time) || unreadable()
         });
         self.scope.has_tasks() && !self.scope.is_dynamic() && self.started.is_empty()
     }
@@ -258,12 +262,12 @@ impl Targets {
 }
 
 /// A process lives while any of its threads does, and an `exec` keeps its start time.
-fn start_time(procfs: &Procfs, seed: ScopeTarget) -> Option<u64> {
-    let (ScopeTarget::Process(id) | ScopeTarget::Thread(id) | ScopeTarget::Held(id)) = seed;
+fn start_time(procfs: &Procfs, target: ScopeTarget) -> Option<u64> {
+    let (ScopeTarget::Process(id) | ScopeTarget::Thread(id) | ScopeTarget::Held(id)) = target;
     let (time, alive) = procfs.start_time(id)?;
     // A thread that calls `exec` may take the dead leader's place between any two of these looks.
     let has_heir = || procfs.threads(id).len() > 1 || procfs.start_time(id) == Some((time, true));
-    (alive || matches!(seed, ScopeTarget::Process(_)) && has_heir()).then_some(time)
+    (alive || matches!(target, ScopeTarget::Process(_)) && has_heir()).then_some(time)
 }
 
 impl TargetCgroups {

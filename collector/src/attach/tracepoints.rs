@@ -17,7 +17,7 @@ use crate::kernel::bpf::{BpfLink, BpfProgram};
 use crate::kernel::event::{ANY, PerfEvent};
 use crate::perfdata::attr::kind;
 use crate::perfdata::{Attr, AttrFlag};
-use crate::plan::attach_method::Method;
+use crate::plan::attach_method::AttachMethod;
 use crate::plan::event::{Event, EventSource, SyscallSide};
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
 use crate::plan::template;
@@ -169,7 +169,7 @@ impl SourceKind for Tracepoints {
                 let choice = context.catalog.attach_choice(event);
                 warnings.extend(choice.as_ref().and_then(|choice| choice.warning.clone()));
                 match choice.map(|choice| choice.method) {
-                    Some(Method::Raw(raw)) => link_raw(context, raw),
+                    Some(AttachMethod::Raw(raw)) => link_raw(context, raw),
                     _ => link(context, point, event, reach),
                 }
             };

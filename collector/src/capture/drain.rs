@@ -142,7 +142,7 @@ impl Drain {
         Ok(())
     }
 
-    pub fn feeds(&self) -> Vec<Arc<CpuRing>> {
+    pub fn rings(&self) -> Vec<Arc<CpuRing>> {
         self.shared
             .workers
             .iter()

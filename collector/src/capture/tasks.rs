@@ -39,7 +39,7 @@ pub enum MappingScope {
     Targets(Option<Arc<TaskScopeMap>>),
     Everyone,
     /// The side band has every task, and the scope flags say which are in scope.
-    Marked(Arc<TaskScopeMap>),
+    InScope(Arc<TaskScopeMap>),
 }
 
 pub struct TaskTracker {
@@ -137,13 +137,15 @@ impl TaskTracker {
         match &self.scope {
             MappingScope::Targets(_) => self.mapped.contains(&pid),
             MappingScope::Everyone => true,
-            MappingScope::Marked(marks) => marks.has_process(pid) || self.mapped.contains(&pid),
+            MappingScope::InScope(task_scope) => {
+                task_scope.has_process(pid) || self.mapped.contains(&pid)
+            }
         }
     }
 
     /// Whether a process may be a child of the targets whose FORK record was lost.
     fn was_missed(&self, pid: u32) -> bool {
-        let MappingScope::Targets(Some(marks)) = &self.scope else {
+        let MappingScope::Targets(Some(task_scope)) = &self.scope else {
             return false;
         };
         if !self.has_gap || !process::exists(pid) {
@@ -151,7 +153,7 @@ impl TaskTracker {
         }
         // The scope flags also know orphans, but only by the host's pids.
         if self.procfs.is_host_pid_namespace() {
-            return marks.has_member(pid);
+            return task_scope.has_member(pid);
         }
         let line = std::iter::successors(Some(pid), |&pid| self.procfs.parent_of(pid));
         (line.take(MOST_ANCESTORS)).any(|pid| self.mapped.contains(&pid))

@@ -256,7 +256,7 @@ pub struct CommandReceiver {
 pub struct Waker(mpsc::Sender<Option<Request>>);
 
 impl Waker {
-    pub fn ring(&self) {
+    pub fn wake(&self) {
         // Once the run has ended, nobody waits.
         let _ = self.0.send(None);
     }

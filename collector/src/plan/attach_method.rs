@@ -8,21 +8,21 @@ use crate::spec::AttachMode;
 
 /// How a tracepoint's hits reach us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Method {
+pub enum AttachMethod {
     Raw(RawTracepoint),
     Classic,
     Task,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Choice {
-    pub method: Method,
+pub struct AttachChoice {
+    pub method: AttachMethod,
     pub reason: String,
     /// What whoever asked for `raw` should be told.
     pub warning: Option<String>,
 }
 
-impl Method {
+impl AttachMethod {
     pub fn mode(self) -> AttachMode {
         match self {
             Self::Raw(_) => AttachMode::Raw,
@@ -49,7 +49,7 @@ pub fn choose<'a>(
     mode: AttachMode,
     event: &Event,
     support: impl FnOnce() -> &'a RawSupport,
-) -> Option<Choice> {
+) -> Option<AttachChoice> {
     event.format.as_ref()?;
     Some(match (event.source, raw_program(event)) {
         (EventSource::Probe, _) => return None,
@@ -60,24 +60,28 @@ pub fn choose<'a>(
                     .iter()
                     .any(|site| site.source != EventSource::Probe) =>
             {
-                choice(Method::Classic, "it has no raw program")
+                choice(AttachMethod::Classic, "it has no raw program")
             }
             SpanKind::Pair { .. } | SpanKind::Function { .. } => return None,
             SpanKind::BlockIo => choice(
-                Method::Raw(RawTracepoint::SpanIssue),
+                AttachMethod::Raw(RawTracepoint::SpanIssue),
                 "it has no classic program",
             ),
             _ => choice(
-                Method::Raw(RawTracepoint::SpanSwitch),
+                AttachMethod::Raw(RawTracepoint::SpanSwitch),
                 "it has no classic program",
             ),
         },
-        (EventSource::Sampling, _) if mode == AttachMode::Task => choice(Method::Task, "as asked"),
-        (EventSource::Sampling, _) => choice(Method::Task, "groups, :S and DWARF stacks need it"),
+        (EventSource::Sampling, _) if mode == AttachMode::Task => {
+            choice(AttachMethod::Task, "as asked")
+        }
+        (EventSource::Sampling, _) => {
+            choice(AttachMethod::Task, "groups, :S and DWARF stacks need it")
+        }
         (_, Some(raw)) => choose_for(mode, raw, support),
-        _ if mode == AttachMode::Classic => choice(Method::Classic, "as asked"),
-        _ if event.alias.is_some() => choice(Method::Classic, "it has a name of its own"),
-        _ => choice(Method::Classic, "it has no raw program"),
+        _ if mode == AttachMode::Classic => choice(AttachMethod::Classic, "as asked"),
+        _ if event.alias.is_some() => choice(AttachMethod::Classic, "it has a name of its own"),
+        _ => choice(AttachMethod::Classic, "it has no raw program"),
     })
 }
 
@@ -86,36 +90,36 @@ pub fn choose_for<'a>(
     mode: AttachMode,
     raw: RawTracepoint,
     support: impl FnOnce() -> &'a RawSupport,
-) -> Choice {
+) -> AttachChoice {
     if mode == AttachMode::Classic {
-        return choice(Method::Classic, "as asked");
+        return choice(AttachMethod::Classic, "as asked");
     }
     let (support, (system, name)) = (support(), raw.tracepoint());
     let forced = mode == AttachMode::Raw;
     if let Some(misfit) = support.misfits.get(&(system, name)) {
-        return Choice {
+        return AttachChoice {
             warning: forced.then(|| format!("{system}:{name} takes the classic program: {misfit}")),
-            ..choice(Method::Classic, misfit)
+            ..choice(AttachMethod::Classic, misfit)
         };
     }
     // The scheduler's tracepoints fire with preemption off.
     match support.preemption.as_ref().filter(|_| system != "sched") {
-        None => choice(Method::Raw(raw), "it is cheaper, and as exact"),
-        Some(why) if forced => Choice {
+        None => choice(AttachMethod::Raw(raw), "it is cheaper, and as exact"),
+        Some(why) if forced => AttachChoice {
             warning: Some(format!(
                 "{why}, so it can skip system calls under --attach raw; they count as missed, and --attach auto misses none"
             )),
-            ..choice(Method::Raw(raw), "as asked")
+            ..choice(AttachMethod::Raw(raw), "as asked")
         },
         Some(why) => choice(
-            Method::Classic,
+            AttachMethod::Classic,
             &format!("{why}, so it could skip a raw program"),
         ),
     }
 }
 
-fn choice(method: Method, reason: &str) -> Choice {
-    Choice {
+fn choice(method: AttachMethod, reason: &str) -> AttachChoice {
+    AttachChoice {
         method,
         reason: reason.into(),
         warning: None,

@@ -5,13 +5,13 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 
-use super::attach_method::Choice;
+use super::attach_method::AttachChoice;
 use super::rule::{Rule, RuleVerdict};
 use super::rules::Rules;
 use crate::spec::Pattern;
 
 /// How each recorded tracepoint is attached, by its name.
-pub type Choices = BTreeMap<String, Choice>;
+pub type Choices = BTreeMap<String, AttachChoice>;
 
 /// Each event that a rule names, with what every such rule makes of it.
 fn verdicts(rules: &Rules) -> BTreeMap<&str, Vec<(&Rule, RuleVerdict<'_>)>> {

@@ -61,7 +61,7 @@ impl Interner<FilterTest> {
 }
 
 /// What a test of the draft is replaced by. Its links are still those of the draft.
-enum Replacement {
+enum TestReplacement {
     Test(FilterTest),
     /// The field's ranges, each with its lowest value and where it leads.
     Search(FilterTest, Vec<(u64, FilterJump)>),
@@ -88,7 +88,7 @@ impl FilterGraph {
     /// The start of finished tests that decide as the draft's do from `start`.
     pub fn finish(&mut self, start: FilterJump) -> Result<FilterJump> {
         // A chain can be too long for recursion. A step waits here until what it leads to is done.
-        let mut waiting: Vec<(FilterJump, Option<Replacement>)> = vec![(start, None)];
+        let mut waiting: Vec<(FilterJump, Option<TestReplacement>)> = vec![(start, None)];
         while let Some((next, step)) = waiting.pop() {
             let Some(test) = self
                 .draft
@@ -98,19 +98,19 @@ impl FilterGraph {
                 continue;
             };
             let replacement = match step {
-                Some(Replacement::Test(test)) => self.finished.add(FilterTest {
+                Some(TestReplacement::Test(test)) => self.finished.add(FilterTest {
                     pass: self.replacement(test.pass),
                     fail: self.replacement(test.fail),
                     ..test
                 })?,
-                Some(Replacement::Search(field, ranges)) => self.search(field, &ranges)?,
+                Some(TestReplacement::Search(field, ranges)) => self.search(field, &ranges)?,
                 None => {
                     let (step, exits) = match self.ranges(next, test) {
                         Some(ranges) => (
-                            Replacement::Search(test, ranges.clone()),
+                            TestReplacement::Search(test, ranges.clone()),
                             ranges.iter().map(|range| range.1).collect(),
                         ),
-                        None => (Replacement::Test(test), vec![test.pass, test.fail]),
+                        None => (TestReplacement::Test(test), vec![test.pass, test.fail]),
                     };
                     waiting.push((next, Some(step)));
                     waiting.extend(exits.into_iter().map(|exit| (exit, None)));

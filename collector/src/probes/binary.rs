@@ -50,14 +50,14 @@ impl ProbedFile {
         Self::open_as(path, path)
     }
 
-    /// Opens the file at `route`, which its users know as `path`.
-    pub fn open_as(route: &Path, path: &Path) -> Result<Self> {
+    /// Opens the file at `via`, which its users know as `path`.
+    pub fn open_as(via: &Path, path: &Path) -> Result<Self> {
         let shown = printable(path.as_os_str().as_bytes());
         let unreadable = |error: io::Error| anyhow::anyhow!("cannot read {shown}: {error}");
         // Opening a FIFO would block, and opening a device can have effects.
-        let is_file = fs::metadata(route).map_err(unreadable)?.is_file();
+        let is_file = fs::metadata(via).map_err(unreadable)?.is_file();
         ensure!(is_file, "{shown} is not a regular file");
-        let file = File::open(route).map_err(unreadable)?;
+        let file = File::open(via).map_err(unreadable)?;
         let mut head = [0; 20];
         let length = file.read_at(&mut head, 0).map_err(unreadable)?;
         ensure!(head.starts_with(&elf::ELFMAG), "{shown} is not an ELF file");
@@ -124,7 +124,7 @@ impl ProbedFile {
     }
 
     /// A path by which the kernel finds this very file, for as long as we hold it.
-    pub fn route(&self) -> PathBuf {
+    pub fn proc_fd_path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
     }
 

@@ -34,7 +34,7 @@ pub struct OtherNames {
 impl OtherNames {
     /// `own` has the functions in the tables of `binary`. A debug file may be under `roots`.
     pub fn read(binary: &ProbedFile, own: &FunctionTable, roots: &[PathBuf]) -> Result<Self> {
-        let code = FileCode::read(&binary.route(), binary.path(), roots);
+        let code = FileCode::read(&binary.proc_fd_path(), binary.path(), roots);
         let code = code.with_context(|| format!("cannot read the symbols of {binary}"))?;
         binary.inspect(|image| Ok(Self::new(&code, own, |at| image.offset(at, PF_X))))
     }

@@ -121,9 +121,9 @@ fn field_value(field: &Field, record: &[u8], values: &mut KeyValues) -> KeyValue
     values.intern(value.unwrap_or(KeyValue::Absent))
 }
 
-struct KernelNames<'a>(&'a mut Symbolizer, &'a ConstantStrings);
+struct KernelFieldNames<'a>(&'a mut Symbolizer, &'a ConstantStrings);
 
-impl KernelAddresses for KernelNames<'_> {
+impl KernelAddresses for KernelFieldNames<'_> {
     fn symbol(&mut self, address: u64) -> Option<(&str, u64)> {
         self.0.kernel_symbol(address)
     }
@@ -149,7 +149,7 @@ impl TracePrinter {
 
     fn print(&mut self, of: &TracepointPrinter, raw: &[u8], symbols: &mut Symbolizer) -> &[u8] {
         self.line.clear();
-        let mut names = KernelNames(symbols, &self.strings);
+        let mut names = KernelFieldNames(symbols, &self.strings);
         of.print(raw, &mut names, &mut self.line);
         &self.line
     }

@@ -86,7 +86,7 @@ impl Stack<'_> {
 }
 
 #[derive(Default)]
-struct EventState {
+struct EventStacks {
     /// Filled at the first sample: a wildcard's recording has many events with none.
     labels: Vec<LabelReader>,
     /// Neither its call chains nor its fields are kept, so a [`FlatKey`] decides the stack.
@@ -104,7 +104,7 @@ pub struct Profile {
     pub values: KeyValues,
     frames: FrameTable,
     trace: TracePrinter,
-    events: Vec<EventState>,
+    events: Vec<EventStacks>,
     /// The index in `weights`, by the event, `unfinished`, the labels, the leaf and the frames.
     stacks: FxHashMap<Box<[u32]>, usize>,
     weights: Vec<Weight>,
@@ -218,9 +218,9 @@ impl Profile {
     }
 
     #[inline]
-    fn event(&mut self, sample: &Sample) -> &mut EventState {
+    fn event(&mut self, sample: &Sample) -> &mut EventStacks {
         if self.events.len() <= sample.event {
-            (self.events).resize_with(sample.event + 1, EventState::default);
+            (self.events).resize_with(sample.event + 1, EventStacks::default);
         }
         let event = &mut self.events[sample.event];
         if event.total.samples == 0 {

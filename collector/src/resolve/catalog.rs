@@ -14,7 +14,7 @@ use crate::host::pmu::{PerfSysctls, Pmus};
 use crate::host::raw_tracepoints::RawSupport;
 use crate::host::tracefs::Tracefs;
 use crate::host::{HostRoots, syscalls};
-use crate::plan::attach_method::{self, Choice};
+use crate::plan::attach_method::{self, AttachChoice};
 use crate::plan::counters::CounterPlan;
 use crate::plan::event::{
     Event, EventCatalog, EventDefaults, EventSource, MatchedEvent, SyscallSide,
@@ -114,7 +114,7 @@ impl HostCatalog {
     }
 
     /// How `event` is attached on this host, if it is a tracepoint.
-    pub fn attach_choice(&mut self, event: &Event) -> Option<Choice> {
+    pub fn attach_choice(&mut self, event: &Event) -> Option<AttachChoice> {
         attach_method::choose(self.defaults.attach, event, move || self.raw_support())
     }
 

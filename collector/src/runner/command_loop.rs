@@ -69,7 +69,7 @@ impl Runner {
         let (exited, waker) = (Arc::clone(&self.workload_exited), self.commands.waker());
         self.server.on_exit(&workload, move || {
             exited.store(true, SeqCst);
-            waker.ring();
+            waker.wake();
         })?;
         self.workload = Some(workload);
         Ok(())

@@ -59,7 +59,7 @@ impl OutputJobs {
         }
         let (sender, jobs) = mpsc::sync_channel::<QueuedJob>(MAX_QUEUED);
         let writer = self.writer.clone();
-        let thread = thread::Builder::new().name("perfsieve-chore".into());
+        let thread = thread::Builder::new().name("perfsieve-jobs".into());
         let thread = thread.spawn(move || {
             for (job, responder) in jobs {
                 answer(responder, perform(job, &writer).map(written).into());

@@ -96,7 +96,7 @@ impl Recording {
             RecordWriter::new(output, &events, names, settings.bpf_names, binaries, counts);
         writer.mapping_watcher = context.mapping_watcher_if_needed();
         writer.begin(context.targets.processes());
-        let interval = match settings.prompt {
+        let interval = match settings.unbuffered {
             true => PROMPT_DRAIN_INTERVAL,
             false => DRAIN_INTERVAL,
         };
@@ -154,16 +154,16 @@ impl Recording {
 
     fn status_with(&self, ledger: Ledger) -> RecordingStatus {
         let channels: Vec<&str> = self.plan.channels().collect();
-        let feeds = self.drain.feeds();
-        let rings = feeds.iter().filter_map(|feed| {
-            let RingKind::Channel(channel) = feed.kind else {
+        let rings = self.drain.rings();
+        let rings = rings.iter().filter_map(|each| {
+            let RingKind::Channel(channel) = each.kind else {
                 return None;
             };
             Some(RingUsage {
                 channel: channels.get(channel)?.to_string(),
-                cpu: feed.cpu,
-                size: feed.ring.size() as u64,
-                used: feed.ring.used(),
+                cpu: each.cpu,
+                size: each.ring.size() as u64,
+                used: each.ring.used(),
             })
         });
         RecordingStatus {

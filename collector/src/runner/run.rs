@@ -45,7 +45,7 @@ pub fn run(
     };
     let context = AttachContext::load(&options, &plan, events, targets, refusals)?;
     let waker = runner.commands.waker();
-    context.mapping_watcher.on_new_mapping(move || waker.ring());
+    context.mapping_watcher.on_new_mapping(move || waker.wake());
     let mut sources = AttachedSources::new(context, &plan)?;
     // Only now has the kernel told which processes such a scope has.
     if settings.scope.is_dynamic() && sources.context.catalog.forget_processes() {

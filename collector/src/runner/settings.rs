@@ -35,7 +35,7 @@ pub struct Settings {
     pub hangup: SighupAction,
     pub ring_size: Option<RingSize>,
     /// Whether records go to the output within milliseconds.
-    pub prompt: bool,
+    pub unbuffered: bool,
     /// Whether a terminal is shown the running totals.
     pub status_line: bool,
     /// Whether we wait for the kernel to detach, instead of leaving that to a helper.

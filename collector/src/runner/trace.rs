@@ -20,7 +20,7 @@ pub fn run(
     common.refuse_command_as_summary()?;
     let (records, pipe) = io::pipe()?;
     let mut settings = Settings {
-        prompt: true,
+        unbuffered: true,
         status_line: false,
         ..common.settings(rules, Destination::Printer(pipe.into()))?
     };

@@ -28,9 +28,9 @@ pub enum ReadPermission {
 
 /// An output that is known to be writable. Whatever has its name is untouched until
 /// [`OutputDocument::write`].
-pub struct OutputDocument(Destination);
+pub struct OutputDocument(DocumentTarget);
 
-enum Destination {
+enum DocumentTarget {
     /// A FIFO, a device, a descriptor or the end of a file.
     Stream(File),
     /// A name that a new file takes.
@@ -44,7 +44,7 @@ impl OutputDocument {
     pub fn new(path: &Path, access: ReadPermission) -> Result<Self> {
         Self::open(path, WriteMode::Replace, &AtomicBool::new(false), |path| {
             path.check_replaceable()?;
-            Ok(Destination::Name(path, access))
+            Ok(DocumentTarget::Name(path, access))
         })
     }
 
@@ -56,7 +56,7 @@ impl OutputDocument {
             if path.open_in_place()?.is_none() {
                 path.check_replaceable()?;
             }
-            Ok(Destination::InPlace(path))
+            Ok(DocumentTarget::InPlace(path))
         })
     }
 
@@ -69,7 +69,7 @@ impl OutputDocument {
                 Err(Errno::EXIST) => path.open_existing(OFlags::APPEND)?,
                 made => made.map(File::from).inspect(give_to_sudo_user)?,
             };
-            Ok(Destination::Stream(file))
+            Ok(DocumentTarget::Stream(file))
         })
     }
 
@@ -77,7 +77,7 @@ impl OutputDocument {
         path: &Path,
         mode: WriteMode,
         stop: &AtomicBool,
-        file: impl FnOnce(SafePath) -> Result<Destination>,
+        file: impl FnOnce(SafePath) -> Result<DocumentTarget>,
     ) -> Result<Self> {
         let path = SafePath::resolve(path)?;
         path.check_document_may_write(mode)?;
@@ -85,27 +85,27 @@ impl OutputDocument {
             return file(path).map(Self);
         };
         fs::fcntl_setfl(&stream, fs::fcntl_getfl(&stream)? - OFlags::NONBLOCK)?;
-        Ok(Self(Destination::Stream(stream.into())))
+        Ok(Self(DocumentTarget::Stream(stream.into())))
     }
 
     /// Whether writing adds to what is there, and so replaces nothing.
     pub fn is_stream(&self) -> bool {
-        matches!(self.0, Destination::Stream(_))
+        matches!(self.0, DocumentTarget::Stream(_))
     }
 
     /// Has `fill` write the content. A new file takes the name only if that succeeds. More may be
     /// added to the file that is returned.
     pub fn write(self, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<File> {
         match self.0 {
-            Destination::Name(path, access) => path.replace_whole(access, fill),
-            Destination::InPlace(path) => path.replace_whole(ReadPermission::Inherited, fill),
-            Destination::Stream(mut stream) => fill(&mut stream).map(|()| stream),
+            DocumentTarget::Name(path, access) => path.replace_whole(access, fill),
+            DocumentTarget::InPlace(path) => path.replace_whole(ReadPermission::Inherited, fill),
+            DocumentTarget::Stream(mut stream) => fill(&mut stream).map(|()| stream),
         }
     }
 
     /// As [`OutputDocument::write`]. Only content of a known length can be written in place.
     pub fn write_bytes(self, bytes: &[u8]) -> Result<File> {
-        if let Destination::InPlace(path) = &self.0 {
+        if let DocumentTarget::InPlace(path) = &self.0 {
             path.check_document_may_write(WriteMode::Replace)?;
             if let Some(mut file) = path.open_in_place()? {
                 overwrite(&mut file, bytes)?;

@@ -29,7 +29,7 @@ const NO_LAYOUT: u16 = u16::MAX;
 /// Which sites share a `uprobe_multi` link. No site can leave a link, and replacing one would
 /// double or miss hits, so they must be sites that come and go together.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sharing {
+pub enum UprobeLinkSharing {
     /// Those of one event in one file.
     Event,
     /// All those in one file, for a run whose rules cannot change.
@@ -52,7 +52,7 @@ pub struct Breakpoints {
     processes: Vec<i32>,
     /// Likewise for the kernel's return probes, which must not reach a process outside the scope.
     pub targets: Vec<i32>,
-    sharing: Sharing,
+    sharing: UprobeLinkSharing,
     links: LinkTable<Batch>,
     /// The sites that the kernel has refused, of events that have others.
     skipped: BTreeSet<(BreakpointKey, i32)>,
@@ -60,7 +60,7 @@ pub struct Breakpoints {
 }
 
 impl Breakpoints {
-    pub fn new(sysfs: &Path, processes: Vec<i32>, sharing: Sharing) -> Self {
+    pub fn new(sysfs: &Path, processes: Vec<i32>, sharing: UprobeLinkSharing) -> Self {
         Self {
             sysfs: sysfs.to_owned(),
             targets: processes.clone(),
@@ -186,7 +186,7 @@ impl Breakpoints {
             for &pid in pids.iter().filter(|&&pid| !done.contains(&(point, pid))) {
                 // A child keeps the breakpoints of a `uprobe_multi` link, and not a perf event's.
                 if point.file.is_some() && !is_confined && can_share(bpf, pid) {
-                    let event = (self.sharing == Sharing::Event).then_some(point.slot);
+                    let event = (self.sharing == UprobeLinkSharing::Event).then_some(point.slot);
                     let kind = (point.role.is_some(), is_exit(point), is_return_probe);
                     shared
                         .entry((event, kind, point.file, pid))
@@ -292,10 +292,10 @@ fn link(
     let attached = match file {
         Some(file) if points.len() > 1 || is_multi => {
             let uprobes = Vec::from_iter(points.iter().zip(cookies).filter_map(uprobe));
-            bpf.attach_uprobes(program, file.route(), &uprobes, on_return, pid)?
+            bpf.attach_uprobes(program, file.proc_fd_path(), &uprobes, on_return, pid)?
         }
         _ => match pmu.open(
-            file.map(|file| file.route()),
+            file.map(|file| file.proc_fd_path()),
             &site.location,
             on_return,
             pid,

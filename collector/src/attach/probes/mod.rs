@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use self::breakpoints::{Breakpoints, Sharing};
+use self::breakpoints::{Breakpoints, UprobeLinkSharing};
 use self::late::FileFollower;
 use self::semaphores::Semaphores;
 use self::unmapped::UnmappedFileFinder;
@@ -53,7 +53,7 @@ struct ScopeMembers {
     scope: Scope,
     named: Vec<u32>,
     procfs: Procfs,
-    marks: Arc<TaskScopeMap>,
+    task_scope: Arc<TaskScopeMap>,
     mapping_watcher: MappingWatcher,
 }
 
@@ -68,8 +68,8 @@ struct MappedProbeFile {
 impl Probes {
     pub fn new(context: &mut AttachContext) -> Self {
         let sharing = match context.can_change {
-            true => Sharing::Event,
-            false => Sharing::File,
+            true => UprobeLinkSharing::Event,
+            false => UprobeLinkSharing::File,
         };
         let (targets, roots, catalog) = (
             &context.targets,
@@ -91,7 +91,7 @@ impl Probes {
             scope,
             named,
             procfs: Procfs(roots.procfs.clone()),
-            marks: Arc::clone(context.bpf.marks()),
+            task_scope: Arc::clone(context.bpf.task_scope()),
             mapping_watcher: context.mapping_watcher.clone(),
         });
         if catalog.is_searching() {
@@ -315,7 +315,7 @@ impl ScopeMembers {
 
     /// Whether a process that the side band mentions is in scope.
     fn has(&self, pid: u32) -> bool {
-        !self.scope.is_dynamic() || self.marks.has_process(pid) || self.named.contains(&pid)
+        !self.scope.is_dynamic() || self.task_scope.has_process(pid) || self.named.contains(&pid)
     }
 
     fn list(&self) -> BTreeSet<u32> {
@@ -340,7 +340,7 @@ impl ScopeMembers {
         if self.procfs.is_host_pid_namespace() {
             let processes = self.procfs.processes().into_iter();
             return processes
-                .filter(|&pid| self.marks.has_member(pid))
+                .filter(|&pid| self.task_scope.has_member(pid))
                 .collect();
         }
         let started = |pid| self.procfs.start_time(pid).map(|(time, _)| time);

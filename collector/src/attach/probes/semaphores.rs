@@ -101,7 +101,8 @@ impl Semaphores {
         }
         let program = ProbedFile::open(&files[0])?;
         if let (Some(entry), Some(pid)) = (program.entry()?, Pid::from_raw(pid as i32)) {
-            let trap = ProbePmu::uprobe(sysfs)?.stop_at(program.route(), entry, pid.as_raw_pid());
+            let trap =
+                ProbePmu::uprobe(sysfs)?.stop_at(program.proc_fd_path(), entry, pid.as_raw_pid());
             let trap =
                 trap.with_context(|| format!("cannot probe the entry point of {program}"))?;
             self.hold = Some(EntryPointStop { pid, trap });

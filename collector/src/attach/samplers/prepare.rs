@@ -182,14 +182,14 @@ impl Samplers {
             );
         }
         let (bpf, targets, roots) = (&mut context.bpf, &context.targets, &context.roots);
-        let marks = Some(&**bpf.marks());
+        let task_scope = Some(&**bpf.task_scope());
         let watched = match wanted
             .counters()
             .find(|counter| SampleTransport::of(&counter.attr) == SampleTransport::PerfRing)
         {
-            Some(native) => watched::exactly(targets, roots, marks)
+            Some(native) => watched::exactly(targets, roots, task_scope)
                 .with_context(|| format!("cannot open {}", native.name))?,
-            None => watched::at_least(targets, roots, marks),
+            None => watched::at_least(targets, roots, task_scope),
         };
         let (accepted, opened) = groups::open(wanted, &watched, |_| true)?;
         accepted

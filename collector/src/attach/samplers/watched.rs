@@ -17,11 +17,11 @@ use crate::plan::scope::Scope;
 pub fn exactly(
     targets: &Targets,
     roots: &HostRoots,
-    marks: Option<&TaskScopeMap>,
+    task_scope: Option<&TaskScopeMap>,
 ) -> Result<PerfTargets> {
     let scope = &targets.scope;
     if !scope.is_dynamic() {
-        return Ok(at_least(targets, roots, marks));
+        return Ok(at_least(targets, roots, task_scope));
     }
     ensure!(
         !scope.pod && scope.comms.is_empty() && !scope.has_tasks(),
@@ -31,13 +31,17 @@ pub fn exactly(
 }
 
 /// For events whose program decides who is in scope.
-pub fn at_least(targets: &Targets, roots: &HostRoots, marks: Option<&TaskScopeMap>) -> PerfTargets {
+pub fn at_least(
+    targets: &Targets,
+    roots: &HostRoots,
+    task_scope: Option<&TaskScopeMap>,
+) -> PerfTargets {
     if targets.scope.is_per_cpu() {
         return PerfTargets::Cpus;
     }
     let mut threads = targets.threads();
     if targets.held.is_none() && targets.scope.inherits() {
-        threads = with_descendants(threads, &Procfs(roots.procfs.clone()), marks);
+        threads = with_descendants(threads, &Procfs(roots.procfs.clone()), task_scope);
     }
     PerfTargets::Threads(threads.into_iter().collect())
 }
@@ -46,7 +50,7 @@ pub fn at_least(targets: &Targets, roots: &HostRoots, marks: Option<&TaskScopeMa
 fn with_descendants(
     mut family: BTreeSet<u32>,
     procfs: &Procfs,
-    marks: Option<&TaskScopeMap>,
+    task_scope: Option<&TaskScopeMap>,
 ) -> BTreeSet<u32> {
     let own = std::process::id();
     let started = |pid| procfs.start_time(pid).map(|(time, _)| time);
@@ -58,12 +62,12 @@ fn with_descendants(
         .filter(|&pid| pid != own && started(pid) >= ours);
     let mut young: Vec<(u32, u32)> = young.filter_map(parent).collect();
     // The scope flags also know orphans, but only by the host's pids.
-    if let Some(marks) = marks.filter(|_| procfs.is_host_pid_namespace()) {
+    if let Some(task_scope) = task_scope.filter(|_| procfs.is_host_pid_namespace()) {
         family.extend(
             young
                 .iter()
                 .map(|&(pid, _)| pid)
-                .filter(|&pid| marks.has_member(pid)),
+                .filter(|&pid| task_scope.has_member(pid)),
         );
     }
     while let Some(index) = young.iter().position(|(_, parent)| family.contains(parent)) {

@@ -13,7 +13,7 @@ use clap::{Arg, ArgAction, Command, Error};
 use self::table::{COMMANDS, FLAGS, MODES};
 
 #[derive(Clone, Copy)]
-enum Answer {
+enum PerfFlagHandling {
     /// It takes no value, and changes nothing here.
     Accept,
     /// It is the flag with this id.
@@ -28,17 +28,17 @@ fn has(list: &str, word: &str) -> bool {
 }
 
 /// The flags of perf's `command`, as `-x` or `--long`.
-fn flags(command: &str) -> impl Iterator<Item = (&'static str, Answer)> {
+fn flags(command: &str) -> impl Iterator<Item = (&'static str, PerfFlagHandling)> {
     let rows = FLAGS.iter().filter(move |row| has(row.0, command));
     rows.flat_map(|&(_, flags, answer)| flags.split_whitespace().map(move |flag| (flag, answer)))
 }
 
-enum Spelling {
+enum FlagSpelling {
     Short(char),
     Long(&'static str),
 }
 
-impl Spelling {
+impl FlagSpelling {
     fn of(flag: &'static str) -> Self {
         match flag.strip_prefix("--") {
             Some(long) => Self::Long(long),
@@ -58,7 +58,7 @@ impl Spelling {
 pub fn accept(mut command: Command) -> Command {
     let name = command.get_name().to_owned();
     for (flag, answer) in flags(&name) {
-        let spelling = Spelling::of(flag);
+        let spelling = FlagSpelling::of(flag);
         if spelling.is_in(&command) {
             continue;
         }
@@ -67,14 +67,18 @@ pub fn accept(mut command: Command) -> Command {
             arg.action(ArgAction::SetTrue).overrides_with(flag)
         };
         command = match (answer, spelling) {
-            (Answer::Accept, Spelling::Short(short)) => command.arg(ignored().short(short)),
-            (Answer::Accept, Spelling::Long(long)) => command.arg(ignored().long(long)),
-            (Answer::Alias(id), spelling) => command.mut_args(|arg| match spelling {
+            (PerfFlagHandling::Accept, FlagSpelling::Short(short)) => {
+                command.arg(ignored().short(short))
+            }
+            (PerfFlagHandling::Accept, FlagSpelling::Long(long)) => {
+                command.arg(ignored().long(long))
+            }
+            (PerfFlagHandling::Alias(id), spelling) => command.mut_args(|arg| match spelling {
                 _ if arg.get_id() != id => arg,
-                Spelling::Short(short) => arg.short_alias(short),
-                Spelling::Long(long) => arg.alias(long),
+                FlagSpelling::Short(short) => arg.short_alias(short),
+                FlagSpelling::Long(long) => arg.alias(long),
             }),
-            (Answer::Advise(_), _) => command,
+            (PerfFlagHandling::Advise(_), _) => command,
         };
     }
     command
@@ -97,7 +101,7 @@ pub fn explain(error: Error, command: &str) -> Error {
             let advice = |wanted: &str| {
                 flags(command).find_map(|(flag, answer)| match answer {
                     _ if flag != wanted => None,
-                    Answer::Advise(advice) if wanted == given => Some(advice),
+                    PerfFlagHandling::Advise(advice) if wanted == given => Some(advice),
                     _ => Some("leave it out"),
                 })
             };
@@ -130,7 +134,7 @@ pub fn assert_table_fits(cli: &Command) {
         for (flag, answer) in flags(name) {
             assert!(flag.starts_with("--") || flag.len() == 2, "{flag}");
             assert!(seen.insert(flag), "{name} {flag} has two rows");
-            if let Answer::Alias(id) = answer {
+            if let PerfFlagHandling::Alias(id) = answer {
                 assert!(command.get_arguments().any(|arg| arg.get_id() == id));
             }
         }

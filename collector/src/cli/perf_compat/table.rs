@@ -1,6 +1,6 @@
 //! perf's commands and flags, up to perf 7.2. The words of a list are separated by spaces.
 
-use super::Answer::{self, Accept, Advise, Alias};
+use super::PerfFlagHandling::{self, Accept, Advise, Alias};
 
 /// Commands, and what to type instead.
 pub const COMMANDS: &[(&str, &str)] = &[
@@ -97,7 +97,7 @@ pub const MODES: &[(&str, &str, &str)] = &[
 
 /// Commands, their flags, and what becomes of those. A row takes fewer lines than rustfmt gives it.
 #[rustfmt::skip]
-pub const FLAGS: &[(&str, &str, Answer)] = &[
+pub const FLAGS: &[(&str, &str, PerfFlagHandling)] = &[
     // What happens anyway.
     ("record", "-T --timestamp -P --period --sample-cpu --sample-identifier", Accept),
     ("trace", "-T --time --comm --sort-events --libtraceevent_print -f --force", Accept),

@@ -78,7 +78,7 @@ pub struct LoadedBpf {
     layouts: SharedMmap,
     /// The layouts so far. Each is written once, before a program can be told of it.
     known_layouts: Vec<ArgumentLayout>,
-    marks: Arc<TaskScopeMap>,
+    task_scope: Arc<TaskScopeMap>,
     counts: Arc<KernelCounts>,
     /// The programs that have been loaded for hits.
     loaded: Vec<BpfProgram>,
@@ -99,7 +99,7 @@ impl LoadedBpf {
             offsets: shape.offsets,
         };
         let cpus = shape.cpus;
-        let marks = if shape.scope & mode::DYNAMIC != 0 {
+        let task_scope = if shape.scope & mode::DYNAMIC != 0 {
             2
         } else {
             1
@@ -119,7 +119,7 @@ impl LoadedBpf {
             .verifier_log_level(VerifierLogLevel::DEBUG | VerifierLogLevel::STATS)
             .override_global("SETTINGS", settings.as_bytes(), true)
             .override_global(aya_log::LEVEL, &log_level, true)
-            .map_max_entries("TASK_SCOPE", marks)
+            .map_max_entries("TASK_SCOPE", task_scope)
             .map_max_entries("EXITS", exits)
             .map_max_entries("LAYOUTS", layouts)
             .map_max_entries("CPUS", cpus + 1)
@@ -147,7 +147,7 @@ impl LoadedBpf {
             takes_probes: shape.probes,
             layouts: map("LAYOUTS", size_of::<ArgumentLayout>(), layouts)?,
             known_layouts: Vec::new(),
-            marks: Arc::new(TaskScopeMap(map("TASK_SCOPE", PID_LIMIT, marks)?)),
+            task_scope: Arc::new(TaskScopeMap(map("TASK_SCOPE", PID_LIMIT, task_scope)?)),
             span_tables: Arc::new(SpanTables::new(Arc::clone(&counts))),
             aggregates: BTreeMap::new(),
             free_regions: Vec::new(),

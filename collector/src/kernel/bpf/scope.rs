@@ -56,7 +56,7 @@ impl TaskScopeMap {
 
 impl LoadedBpf {
     /// Starts to follow tasks as they are made, and then marks those that exist.
-    pub fn start_scope(&mut self, seeds: &[ScopeTarget], comms: &[GlobAutomaton]) -> Result<()> {
+    pub fn start_scope(&mut self, targets: &[ScopeTarget], comms: &[GlobAutomaton]) -> Result<()> {
         let size = MAX_COMM_PATTERNS * size_of::<GlobAutomaton>();
         // SAFETY: no program is attached yet.
         let patterns = unsafe {
@@ -79,7 +79,7 @@ impl LoadedBpf {
         for (name, tracepoint) in hooks {
             self.hook(name, tracepoint)?;
         }
-        self.add_seeds(seeds)?;
+        self.add_targets(targets)?;
         // Only now do the programs know which namespace is ours.
         if self.settings.scope & mode::NAMESPACED != 0 {
             self.hook("task_exiting", "sched_process_exit")?;
@@ -88,17 +88,17 @@ impl LoadedBpf {
     }
 
     /// Marks these tasks as targets.
-    pub fn add_seeds(&mut self, seeds: &[ScopeTarget]) -> Result<()> {
-        self.store_seeds(seeds.iter().map(|&seed| entry(seed)))?;
+    pub fn add_targets(&mut self, targets: &[ScopeTarget]) -> Result<()> {
+        self.store_targets(targets.iter().map(|&target| entry(target)))?;
         self.mark_existing_tasks()?;
         // A later pass must not mark a stranger that has got a target's pid.
-        self.store_seeds(seeds.iter().map(|&seed| (entry(seed).0, 0)))
+        self.store_targets(targets.iter().map(|&target| (entry(target).0, 0)))
     }
 
-    fn store_seeds(&mut self, mut entries: impl Iterator<Item = (u64, u8)>) -> Result<()> {
-        let map = self.ebpf.map_mut("TARGETS").context("no map of seeds")?;
+    fn store_targets(&mut self, mut entries: impl Iterator<Item = (u64, u8)>) -> Result<()> {
+        let map = self.ebpf.map_mut("TARGETS").context("no map of targets")?;
         let mut waiting: HashMap<_, u64, u8> = map.try_into()?;
-        Ok(entries.try_for_each(|(key, mark)| waiting.insert(key, mark, 0))?)
+        Ok(entries.try_for_each(|(key, flags)| waiting.insert(key, flags, 0))?)
     }
 
     fn hook(&mut self, name: &str, tracepoint: &str) -> Result<()> {
@@ -136,13 +136,13 @@ impl LoadedBpf {
         Ok(())
     }
 
-    pub fn marks(&self) -> &Arc<TaskScopeMap> {
-        &self.marks
+    pub fn task_scope(&self) -> &Arc<TaskScopeMap> {
+        &self.task_scope
     }
 }
 
-fn entry(seed: ScopeTarget) -> (u64, u8) {
-    match seed {
+fn entry(target: ScopeTarget) -> (u64, u8) {
+    match target {
         ScopeTarget::Process(pid) => (target_key(pid, true), flag::MEMBER | flag::WHOLE_PROCESS),
         ScopeTarget::Thread(tid) => (target_key(tid, false), flag::MEMBER),
         ScopeTarget::Held(pid) => (target_key(pid, false), flag::ON_EXEC),

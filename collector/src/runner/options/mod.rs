@@ -169,7 +169,7 @@ impl CommonOptions {
             control: self.control.clone(),
             hangup: SighupAction::Stop,
             ring_size: self.run.mmap_pages,
-            prompt: false,
+            unbuffered: false,
             status_line: !self.run.quiet,
             wait_teardown: self.run.wait_teardown,
         })
@@ -227,7 +227,7 @@ impl RecordOptions {
         }
         Ok(Settings {
             triggers: self.output.triggers()?,
-            prompt: self.no_buffering,
+            unbuffered: self.no_buffering,
             bpf_names: !self.no_bpf_event,
             build_ids: self.build_ids.mode(),
             ..self.common.settings(rules, Destination::Output(output))?
