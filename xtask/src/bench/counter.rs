@@ -65,7 +65,12 @@ impl Counter {
         };
         let mut command = bench.command(tool);
         command.args(shlex::split(&flags).context("unbalanced quotes")?);
-        command.arg("--").arg(program).args(args.split_whitespace());
+        command.arg("--");
+        if let Self::Aggregating(_) = self {
+            // These commands keep standard output for their tables, and the workload answers there.
+            command.args(["sh", "-c", r#"exec "$@" >/proc/$PPID/fd/1"#, "sh"]);
+        }
+        command.arg(program).args(args.split_whitespace());
         Ok(command)
     }
 

@@ -27,11 +27,12 @@ fn aggregating(args: &str) -> Tracer {
     Tracer::Counter(Counter::Aggregating(args.into()))
 }
 
-/// Fails unless a counter's row has the `hits`, once each. The kernel can hide a few from any tracer.
+/// Fails unless a counter's row has the `hits`, once each. The kernel can hide a few from any tracer,
+/// and a shell that starts the workload makes one more.
 fn require_count(tally: Option<Tally>, hits: u64) -> Result<()> {
     let counted = tally.context("nothing was counted")?.kept;
     ensure!(
-        (hits * 99 / 100..=hits).contains(&counted),
+        (hits * 99 / 100..=hits + 1).contains(&counted),
         "it counted {counted} of {hits} calls"
     );
     Ok(())
