@@ -11,8 +11,10 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::rule_metrics;
 use super::status::{RingUsage, RunStatus};
 use crate::attach::counters::CountRow;
+use crate::capture::aggregates::Aggregates;
 use crate::capture::ledger::{Ledger, LedgerRow};
 
 type Labels = Vec<(&'static str, String)>;
@@ -103,6 +105,25 @@ fn ledger(out: &mut DescriptorEncoder, ledger: &Ledger) -> fmt::Result {
     );
     let pending = each(|row| row.pending.unwrap_or(0));
     family(out, name, ConstGauge::new, pending)?;
+    let some = |figure: fn(&LedgerRow) -> Option<u64>| {
+        let rows = ledger.events.iter();
+        rows.filter_map(move |row| Some((vec![("event", row.name.clone())], figure(row)?)))
+    };
+    let name = (
+        "perfsieve_events_aggregated",
+        "Hits that were aggregated and not recorded",
+    );
+    family(out, name, ConstCounter::new, some(|row| row.aggregated))?;
+    let name = (
+        "perfsieve_events_open",
+        "Spans that have begun and not ended",
+    );
+    family(out, name, ConstGauge::new, some(|row| row.open))?;
+    let name = (
+        "perfsieve_events_unpaired",
+        "Beginnings of spans with no end, and ends with no beginning",
+    );
+    family(out, name, ConstCounter::new, some(|row| row.unpaired))?;
     let name = (
         "perfsieve_events_missed",
         "Hits for which the kernel skipped our programs",
@@ -121,6 +142,17 @@ fn rings(out: &mut DescriptorEncoder, rings: &[RingUsage]) -> fmt::Result {
     family(out, name, ConstGauge::new, each(|ring| ring.size))?;
     let name = ("perfsieve_ring_used_bytes", "Bytes that wait in a ring");
     family(out, name, ConstGauge::new, each(|ring| ring.used))
+}
+
+fn named_rules(out: &mut DescriptorEncoder, rules: &Aggregates) -> fmt::Result {
+    let named = || (rules.iter()).filter_map(|rule| Some((rule.layout.name.as_ref()?, rule)));
+    named().try_for_each(|(name, rule)| rule_metrics::encode(out, name, rule))?;
+    let name = (
+        "perfsieve_aggregate_overflow",
+        "Hits that a rule's metric lacks, as their keys did not fit",
+    );
+    let overflow = named().map(|(name, rule)| (vec![("name", name.clone())], rule.overflow));
+    family(out, name, ConstCounter::new, overflow)
 }
 
 fn counters(out: &mut DescriptorEncoder, rows: &[CountRow]) -> fmt::Result {
@@ -160,6 +192,7 @@ impl Collector for RunStatus {
             Self::Recording(status) => {
                 ledger(&mut out, &status.ledger)?;
                 rings(&mut out, &status.rings)?;
+                named_rules(&mut out, &status.aggregates)?;
             }
             Self::Counting { counters: totals } => counters(&mut out, &totals.rows)?,
         }

@@ -2,13 +2,17 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::SyntaxError;
 
 pub const DEFAULT_MAX_KEYS: usize = 10_000;
 const MOST_KEYS: usize = 1_000_000;
 const LONGEST_NAME: usize = 128;
+/// What the names of our own metrics have after `perfsieve_`.
+const OWN_PREFIXES: [&str; 5] = ["aggregate_", "counter_", "events_", "output_", "ring_"];
+/// What OpenMetrics adds to the name of a counter or a histogram.
+const SERIES_SUFFIXES: [&str; 5] = ["_total", "_bucket", "_sum", "_count", "_created"];
 
 /// The words of those flags, not yet parsed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -77,6 +81,7 @@ impl AggregationText {
                 fault(format!("{key} is a key already"))
             );
         }
+        aggregation.check_metric()?;
         Ok(Some(aggregation))
     }
 }
@@ -104,6 +109,44 @@ fn max_keys(text: &str) -> Result<usize> {
 }
 
 impl Aggregation {
+    /// Refuses a named rule that would spoil a scrape, or mislead.
+    fn check_metric(&self) -> Result<()> {
+        let Some(name) = &self.name else {
+            return Ok(());
+        };
+        let fault = |at: usize, message: String| {
+            SyntaxError::new(&format!("--name {name}"), "--name ".len() + at, message)
+        };
+        let is_own = |prefix: &&&str| format!("{name}_").starts_with(**prefix);
+        if let Some(prefix) = OWN_PREFIXES.iter().find(is_own) {
+            let word = prefix.trim_end_matches('_');
+            bail!(fault(
+                0,
+                format!("perfsieve's own metrics start with the word {word}; start with another")
+            ));
+        }
+        if let Some(suffix) = SERIES_SUFFIXES
+            .iter()
+            .find(|suffix| name.ends_with(**suffix))
+        {
+            let message = format!("Prometheus adds {suffix} to the names of series; leave it out");
+            bail!(fault(name.len() - suffix.len(), message));
+        }
+        for (index, key) in self.keys.iter().enumerate() {
+            let message =
+                || format!("Prometheus reserves the label {key}; use another key, or no --name");
+            ensure!(
+                key != "le" && !key.starts_with("__"),
+                self.key_fault(index, message())
+            );
+        }
+        ensure!(
+            self.hist.is_none() || self.sum.is_none() || self.hist == self.sum,
+            "a metric has one field, and {name} has --hist of one and --sum of another; write a rule for each"
+        );
+        Ok(())
+    }
+
     /// An error with its caret under the key at `index`.
     pub fn key_fault(&self, index: usize, message: String) -> SyntaxError {
         let before: usize = self.keys[..index].iter().map(|key| key.len() + 1).sum();

@@ -6,6 +6,7 @@ mod counters;
 mod cpus;
 mod hidden;
 mod kprobes;
+mod latency_recipes;
 mod namespaces;
 mod preemption;
 mod privileges;

@@ -89,6 +89,17 @@ fn systemd_accepts_the_unit_and_its_configuration_plans() {
 }
 
 #[test]
+fn the_latency_configuration_plans_its_three_metrics() {
+    Scratch::new()
+        .perfsieve("serve --check --config")
+        .arg(deploy("latency.toml"))
+        .ok()
+        .prints("--name runqueue_seconds")
+        .prints("--name block_io_seconds")
+        .prints("--name syscall_seconds");
+}
+
+#[test]
 fn the_containerfile_lints() {
     let dir = Scratch::new();
     let lint = || {

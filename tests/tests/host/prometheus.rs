@@ -1,6 +1,8 @@
 //! A real Prometheus scrapes `--metrics`.
 
-use perfsieve_tests::{Background, CALL, Counts, Recorder, Scratch, http_get, wait_until};
+use std::time::Instant;
+
+use perfsieve_tests::{Background, CALL, Counts, Recorder, Scratch, Steps, http_get, wait_until};
 use serde_json::Value;
 
 struct Prometheus {
@@ -10,7 +12,7 @@ struct Prometheus {
 
 impl Prometheus {
     /// Starts one that scrapes `recorders`, and nothing else.
-    fn scraping(dir: &Scratch, recorders: [&Recorder; 2]) -> Self {
+    fn scraping<const N: usize>(dir: &Scratch, recorders: [&Recorder; N]) -> Self {
         let targets = recorders.map(Recorder::metrics_address);
         let job = format!(
             "job_name: perfsieve, scrape_interval: 1s, static_configs: [{{targets: {targets:?}}}]"
@@ -106,4 +108,56 @@ fn the_scraped_figures_equal_status() {
     assert!(prometheus.value("min(process_resident_memory_bytes)") > 1e6);
     record.stop().ok();
     stat.stop().ok();
+}
+
+#[test]
+fn histogram_quantile_gives_the_latencies_planted_under_serve() {
+    let dir = Scratch::new();
+    let mut sleeper = Steps::start(dir.sh("while read -r time; do sleep $time; echo; done"));
+    sleeper.step("0");
+    let config = format!(
+        r#"
+        target.pid = {}
+        control.listen = "unix:control.sock"
+        metrics.listen = "127.0.0.1:0"
+        [[rule]]
+        events = "span:sys_*"
+        name = "syscall_seconds"
+        by = ["comm", "event"]
+        hist = "duration"
+        "#,
+        sleeper.pid()
+    );
+    dir.write("serve.toml", config);
+    let serve = dir.perfsieve("serve --config serve.toml");
+    let service = Recorder::start(serve, dir.path("control.sock"));
+
+    // A sleep takes at least what was asked for, and at most what is measured around it.
+    let mut planted = [0.005; 10];
+    planted[9] = 0.2;
+    let mut measured = planted.map(|seconds| {
+        let start = Instant::now();
+        sleeper.step(&seconds.to_string());
+        start.elapsed().as_secs_f64()
+    });
+    measured.sort_by(f64::total_cmp);
+
+    let prometheus = Prometheus::scraping(&dir, [&service]);
+    let sleeps = |part: &str| {
+        format!(r#"perfsieve_syscall_seconds_{part}{{comm="sleep",event=~".*nanosleep"}}"#)
+    };
+    assert_eq!(prometheus.value(&sleeps("count")), 10.0);
+    let sum = prometheus.value(&sleeps("sum"));
+    let sums = planted.iter().sum::<f64>()..=measured.iter().sum();
+    assert!(sums.contains(&sum), "{sum} is not in {sums:?}");
+    for (quantile, rank) in [(0.5, 4), (0.99, 9)] {
+        let query = format!("histogram_quantile({quantile}, {})", sleeps("bucket"));
+        // It is somewhere in the right bucket, which is an octave wide.
+        let (found, due) = (
+            prometheus.value(&query),
+            planted[rank] / 2.0..measured[rank] * 2.0,
+        );
+        assert!(due.contains(&found), "{query} is {found}, not in {due:?}");
+    }
+    service.stop().ok();
 }

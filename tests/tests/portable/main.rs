@@ -23,6 +23,7 @@ mod probed_files;
 mod record;
 mod released;
 mod report;
+mod rule_metrics;
 mod rules;
 mod sampling;
 mod scope;

@@ -25,6 +25,8 @@ pub enum RowKey {
 pub struct RowTotals {
     pub count: u64,
     pub sum: i128,
+    /// The part of `sum` from hits whose value is not negative.
+    pub positive_sum: i128,
     pub min: i128,
     pub max: i128,
     /// By a bucket's number, which is negated for negative values.
@@ -51,6 +53,7 @@ impl RowTotals {
         let count = cell.counts.iter().sum();
         let sum = i128::from(cell.sum[1] as i64) << 64 | i128::from(cell.sum[0]);
         self.add_totals(count, sum, least.min(most), least.max(most));
+        self.positive_sum += if cell.negative == 0 { sum } else { 0 };
         let first = cell.octave as i16 * OCTAVE_BUCKETS as i16;
         for (bucket, &count) in (first..).zip(&cell.counts) {
             if has_histogram && count != 0 {
@@ -61,6 +64,7 @@ impl RowTotals {
 
     pub fn add(&mut self, other: &Self) {
         self.add_totals(other.count, other.sum, other.min, other.max);
+        self.positive_sum += other.positive_sum;
         for (&bucket, count) in &other.buckets {
             *self.buckets.entry(bucket).or_default() += count;
         }
