@@ -176,6 +176,15 @@ impl Ledger {
 
     /// A table of the events that had a hit, and their total.
     pub fn table(&self) -> String {
+        self.table_of(true)
+    }
+
+    /// The same without the rows of single events, if there are several.
+    pub fn total_table(&self) -> String {
+        self.table_of(self.events.len() == 1)
+    }
+
+    fn table_of(&self, has_events: bool) -> String {
         let total = self.total();
         let hits = |row: &LedgerRow| row.hits().map(|(_, count)| count).sum::<u64>();
         let headings = total.hits().map(|(heading, _)| heading.len());
@@ -195,7 +204,7 @@ impl Ledger {
             .events
             .iter()
             .partition(|row| hits(row) > 0 || self.events.len() == 1);
-        busy.into_iter().for_each(&mut print);
+        busy.into_iter().filter(|_| has_events).for_each(&mut print);
         if self.events.len() != 1 {
             let name = match quiet.len() {
                 0 => total.name.clone(),

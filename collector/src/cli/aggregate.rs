@@ -8,6 +8,7 @@ use clap::{Args, value_parser};
 
 use crate::runner::aggregate;
 use crate::runner::options::{CommonOptions, RuleArgs};
+use crate::runner::outcome::LedgerDetail;
 
 #[derive(Args, Debug)]
 #[command(mut_args = hide_unusable)]
@@ -36,10 +37,16 @@ pub fn run(args: AggregateArgs) -> Result<ExitCode> {
     args.common.set_log_level();
     let interval = args.interval.map(|ms| Duration::from_millis(ms.into()));
     let rules = args.rules.requests()?;
-    aggregate::run(rules, &args.common, interval, move |report| {
-        Ok(match args.json {
-            true => report.json()? + "\n",
-            false => report.text(),
-        })
-    })
+    aggregate::run(
+        rules,
+        &args.common,
+        interval,
+        LedgerDetail::Events,
+        move |report| {
+            Ok(match args.json {
+                true => report.json()? + "\n",
+                false => report.text(),
+            })
+        },
+    )
 }

@@ -14,6 +14,7 @@ mod report;
 mod script;
 mod serve;
 mod stat;
+mod syscalls;
 mod trace;
 
 use std::ffi::OsString;
@@ -41,6 +42,8 @@ enum Command {
     Record(Box<record::RecordArgs>),
     /// Record events, and print them as they happen
     Trace(Box<trace::TraceArgs>),
+    /// Show system calls with their arguments and durations, or sum them up by call
+    Syscalls(Box<syscalls::SyscallsArgs>),
     /// Count, sum and time events by key, in the kernel
     Aggregate(Box<aggregate::AggregateArgs>),
     /// Count events
@@ -75,6 +78,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Record(args) => record::run(*args),
         Command::Trace(args) => trace::run(*args),
+        Command::Syscalls(args) => syscalls::run(*args),
         Command::Aggregate(args) => aggregate::run(*args),
         Command::Stat(args) => stat::run(*args),
         Command::List(args) => list::run(args),

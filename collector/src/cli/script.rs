@@ -90,6 +90,7 @@ pub struct PrintArgs {
 impl PrintArgs {
     pub fn options(&self) -> ScriptOptions {
         ScriptOptions {
+            calls: None,
             fields: self.fields.clone(),
             json: self.json,
             nanoseconds: self.ns,

@@ -21,5 +21,9 @@ pub struct TraceArgs {
 
 pub fn run(args: TraceArgs) -> Result<ExitCode> {
     args.common.set_log_level();
-    trace::run(args.rules.requests()?, &args.common, args.print.options())
+    let rules = args.rules.requests()?;
+    if rules.is_empty() {
+        log::info!("For system calls, as `perf trace` shows them, use `perfsieve syscalls`");
+    }
+    trace::run(rules, &args.common, args.print.options())
 }

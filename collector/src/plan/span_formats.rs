@@ -136,8 +136,14 @@ fn is_path(argument: &Field, enter: &Format) -> bool {
     is_text && PATHS.contains(&&*argument.name) && !has_length
 }
 
-/// `span:sys_NAME`, from the format of the call's entry. A path is in `__ARGUMENT_val`, as in the
-/// entries' formats from Linux 6.19.
+/// Whether an argument points to a socket address that the call reads. The next is its length.
+fn is_socket_address(argument: &Field, enter: &Format) -> bool {
+    let calls = ["sys_enter_bind", "sys_enter_connect", "sys_enter_sendto"];
+    calls.contains(&&*enter.name) && argument.c_type.contains("sockaddr")
+}
+
+/// `span:sys_NAME`, from the format of the call's entry. A path or a socket address is in
+/// `__ARGUMENT_val`, as strings are in the entries' formats from Linux 6.19.
 pub fn of_syscall(name: &str, id: u16, enter: &Format) -> Result<Format> {
     let mut text = FormatText::new();
     text.declare("int __syscall_nr", 8, 4, true);
@@ -153,15 +159,28 @@ pub fn of_syscall(name: &str, id: u16, enter: &Format) -> Result<Format> {
                 &format!(r#"{name}=\"%s\""#),
                 &format!("__get_str(__{name}_val)"),
             );
-            paths.push(name);
+            paths.push(("char", name));
+        } else if is_socket_address(argument, enter) {
+            let array = format!("__get_dynamic_array(__{name}_val)");
+            let length = format!("__get_dynamic_array_len(__{name}_val)");
+            text.print(
+                &format!("{name}=%s"),
+                &format!("__print_hex({array}, {length})"),
+            );
+            paths.push(("u8", name));
         } else {
             text.print(&format!("{name}=0x%llx"), &format!("REC->{name}"));
         }
     }
     text.number("ret", syscall::RET, true);
     text.duration(syscall::DURATION);
-    for (path, offset) in paths.into_iter().zip((syscall::PATHS..).step_by(4)) {
-        text.declare(&format!("__data_loc char[] __{path}_val"), offset, 4, false);
+    for ((element, path), offset) in paths.into_iter().zip((syscall::PATHS..).step_by(4)) {
+        text.declare(
+            &format!("__data_loc {element}[] __{path}_val"),
+            offset,
+            4,
+            false,
+        );
     }
     text.finish(name, id)
 }

@@ -115,9 +115,10 @@ fn user_field(format: &Format, field: &Field) -> UserMemoryField {
         .iter()
         .position(|argument| Some(argument.name.as_str()) == name);
     let offset = |position: Option<usize>| arguments.get(position?).map(|field| field.offset as u8);
-    let text = !format
-        .print_fmt
-        .contains(&format!("__print_dynamic_array({}", field.name));
+    let text = field.is_string()
+        && !format
+            .print_fmt
+            .contains(&format!("__print_dynamic_array({}", field.name));
     let (address, length) = match (format.name.as_str(), name.unwrap_or_default()) {
         // These point to memory that the call has yet to fill, or to no string at all.
         (_, "list" | "shmaddr") => (None, None),

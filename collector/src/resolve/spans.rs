@@ -81,6 +81,13 @@ impl SpanCatalog {
                 event.alias = Some(begin.alias.clone().unwrap_or_else(|| begin.name.clone()));
                 (event.probe, event.level) = (begin.probe.clone(), begin.level);
             }
+            // So that an exclusion of `span:sys_fstat` also finds `span:sys_newfstat`.
+            if let (SpanKind::Syscall { .. }, Some(function)) =
+                (&*kind, event.name.strip_prefix("span:sys_"))
+            {
+                let call = syscalls::name_of_call(function);
+                event.alias = (call != function).then(|| format!("span:sys_{call}"));
+            }
             if let Some(own) = &spec.terms.name {
                 event.alias = Some(std::mem::replace(&mut event.name, own.clone()));
             }

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::Destination;
 use super::options::{BuildIdArgs, CommonOptions};
+use super::outcome::LedgerDetail;
 use crate::capture::aggregates::{AggregateCollector, Aggregates};
 use crate::kernel::child;
 use crate::spec::rule::RuleRequest;
@@ -22,6 +23,7 @@ pub fn run(
     rules: Vec<RuleRequest>,
     common: &CommonOptions,
     interval: Option<Duration>,
+    detail: LedgerDetail,
     mut render: impl FnMut(&AggregateReport) -> Result<String> + Send + 'static,
 ) -> Result<ExitCode> {
     let (sender, reports) = mpsc::sync_channel(1);
@@ -41,7 +43,8 @@ pub fn run(
         // The cache has the files of containers, and those that have been replaced.
         settings.build_ids = BuildIdArgs::default().mode();
     }
-    let report = common.final_report()?;
+    let mut report = common.final_report()?;
+    report.detail = detail;
     let print = move || {
         for report in reports {
             match io::stdout().write_all(render(&report)?.as_bytes()) {

@@ -50,9 +50,17 @@ struct Summary<'a> {
     rules: Option<RulesJson<'a>>,
 }
 
+/// How much of the ledger is shown, unless the run is verbose.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LedgerDetail {
+    Events,
+    Total,
+}
+
 pub struct FinalReport {
     summary: Option<OutputDocument>,
     fail_on_loss: bool,
+    pub(super) detail: LedgerDetail,
 }
 
 impl FinalReport {
@@ -65,6 +73,7 @@ impl FinalReport {
         Ok(Self {
             summary: summary.map(create).transpose()?,
             fail_on_loss,
+            detail: LedgerDetail::Events,
         })
     }
 
@@ -78,7 +87,10 @@ impl FinalReport {
         if !outcome.aggregates.rules.is_empty() {
             log::info!("{}", outcome.aggregates.text());
         }
-        log::info!("{}", ledger.table());
+        match self.detail == LedgerDetail::Total && !log::log_enabled!(log::Level::Debug) {
+            true => log::info!("{}", ledger.total_table()),
+            false => log::info!("{}", ledger.table()),
+        }
         ledger
             .throttling()
             .for_each(|warning| log::warn!("{warning}"));

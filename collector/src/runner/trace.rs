@@ -6,6 +6,7 @@ use std::{io, thread};
 use anyhow::{Result, anyhow};
 
 use super::options::CommonOptions;
+use super::outcome::LedgerDetail;
 use super::{Destination, Settings};
 use crate::kernel::child;
 use crate::perfdata::Reader;
@@ -25,7 +26,10 @@ pub fn run(
         ..common.settings(rules, Destination::Printer(pipe.into()))?
     };
     common.add_default_event(&mut settings, true)?;
-    let report = common.final_report()?;
+    let mut report = common.final_report()?;
+    if options.calls.is_some() {
+        report.detail = LedgerDetail::Total;
+    }
     // Events would be lost while the printer waited for a server.
     options.symbols.set_online(false);
     let print = move || script::print(Reader::from_stream(records)?, io::stdout().lock(), &options);

@@ -14,6 +14,7 @@ mod modifiers;
 mod pattern;
 pub mod rule;
 pub mod rule_flags;
+pub mod syscalls;
 mod terms;
 #[cfg(test)]
 mod tests;

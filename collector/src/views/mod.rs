@@ -8,3 +8,4 @@ pub mod list;
 pub mod report;
 pub mod script;
 pub mod stat;
+pub mod syscalls;

@@ -113,6 +113,7 @@ impl Views {
     pub fn script(&self) -> String {
         let print = |json, stacks| {
             let options = script::ScriptOptions {
+                calls: None,
                 fields: Vec::new(),
                 json,
                 nanoseconds: stacks,

@@ -1,6 +1,7 @@
 //! Every kind of file that perfsieve writes, read by the newest perf, samply and quipper.
 
 mod readers;
+mod strace;
 
 use std::os::unix::process::ExitStatusExt;
 

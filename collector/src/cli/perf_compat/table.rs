@@ -162,15 +162,16 @@ pub const FLAGS: &[(&str, &str, PerfFlagHandling)] = &[
     // Tracing.
     ("trace", "-s -S --with-summary --errno-summary --bpf-summary --max-summary --summary-mode \
               --tool_stats",
-        Advise("each run ends with a count of each event, which --summary FILE writes as JSON; \
-                `perfsieve stat -e 'syscalls:sys_enter_*'` only counts")),
+        Advise("use `perfsieve syscalls -s`; here --summary FILE writes each event's count as JSON")),
+    ("syscalls", "-S --with-summary --errno-summary --bpf-summary --summary-mode",
+        Advise("-s prints a table by call, with its errors, instead of the calls")),
+    ("syscalls", "-o --output", Advise("redirect standard output, or use `perfsieve record -e 'span:sys_*'`")),
+    ("syscalls", "-f", Accept),
     ("trace", "-o --output", Advise("redirect standard output, or use `perfsieve record -o FILE`")),
     ("trace", "--input", Advise("use `perfsieve script -i FILE`")),
-    ("trace", "--syscalls --no-syscalls", Advise("name the events, as in `-e 'syscalls:*'`")),
-    ("trace", "--failure", Advise("use `-e 'syscalls:sys_exit_*' --filter 'ret < 0'`")),
-    ("trace", "--duration",
-        Advise("record `-e 'syscalls:*'`, and see the calls' lengths in `perfsieve export \
-                --format timeline -o FILE`")),
+    ("trace", "--syscalls --no-syscalls", Advise("use `perfsieve syscalls`, or name events with -e")),
+    ("trace", "--failure", Advise("use `perfsieve syscalls --failure`")),
+    ("trace", "--duration", Advise("use `perfsieve syscalls --duration MS`")),
     ("trace", "--pf", Advise("use `-e page-faults -c 1`")),
     ("trace", "--sched", Advise("use `-e sched:sched_stat_runtime`")),
     ("trace", "--filter-pids", Advise("use `--filter 'common_pid != PID'`")),

@@ -9,6 +9,7 @@ use crate::perfdata::attr::{kind, sample};
 use crate::profile::is_dummy;
 use crate::text::printable;
 use crate::tracefmt::{Format, TracepointPrinter, put};
+use crate::views::syscalls::CallPrinter;
 
 /// Names are not padded beyond this, or one long name would widen every line.
 const MAX_NAME_WIDTH: usize = 256;
@@ -19,6 +20,8 @@ pub struct EventStyle {
     /// What starts the event's part of a line: its padded name, or its JSON up to the time.
     pub label: Vec<u8>,
     pub printer: Option<TracepointPrinter>,
+    /// For a system call, if those are printed as calls.
+    pub call: Option<CallPrinter>,
     /// Whether a stack follows the line.
     pub stacks: bool,
     /// Whether that stack shows inlined calls.
@@ -80,17 +83,22 @@ impl EventStyle {
             label.extend(b": ");
         }
         let samples = |what| event.attr.sample_type & what != 0;
+        let format = format(event);
         Ok(Self {
             columns,
             label,
-            printer: printer(event),
+            printer: format.as_ref().map(TracepointPrinter::new),
+            call: options
+                .calls
+                .and(format.as_ref())
+                .and_then(CallPrinter::new),
             stacks: samples(sample::CALLCHAIN) && columns.has(ScriptField::Ip) && options.stacks,
             inline: options.inline.unwrap_or(samples(sample::STACK_USER)),
         })
     }
 }
 
-fn printer(event: &EventDesc) -> Option<TracepointPrinter> {
+fn format(event: &EventDesc) -> Option<Format> {
     let name = printable(event.name.as_bytes());
     let Some(format) = &event.format else {
         if event.attr.kind == kind::TRACEPOINT {
@@ -98,7 +106,7 @@ fn printer(event: &EventDesc) -> Option<TracepointPrinter> {
         }
         return None;
     };
-    let format = Format::parse(&format.system, &format.text)
-        .inspect_err(|error| log::warn!("the fields of {name} are not shown: {error:#}"));
-    Some(TracepointPrinter::new(&format.ok()?))
+    Format::parse(&format.system, &format.text)
+        .inspect_err(|error| log::warn!("the fields of {name} are not shown: {error:#}"))
+        .ok()
 }

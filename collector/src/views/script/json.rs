@@ -20,6 +20,9 @@ pub fn sample(
     recent.put(out, who, |out| task(out, who, addresses.symbols.tasks()));
     out.extend_from_slice(b",\"period\":");
     put::decimal(out, sample.period, 1);
+    if let Some(call) = &style.call {
+        call.put_json(out, sample.raw);
+    }
     out.extend_from_slice(b",\"fields\":");
     match &style.printer {
         Some(printer) => printer.json(sample.raw, out),

@@ -29,6 +29,8 @@ const BATCH: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
 pub struct ScriptOptions {
+    /// With it, system calls are printed as calls, not as events.
+    pub calls: Option<CallLines>,
     pub fields: Vec<FieldsOption>,
     pub json: bool,
     pub nanoseconds: bool,
@@ -45,6 +47,11 @@ pub struct ScriptOptions {
     pub inline: Option<bool>,
     pub symbols: symbols::SymbolOptions,
     pub only: SampleSelection,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CallLines {
+    pub has_time: bool,
 }
 
 /// Prints all that `reader` gives. A closed `output` ends it early, and is no error.
@@ -166,6 +173,18 @@ impl<'a> ScriptPrinter<'a> {
         };
         if self.options.json {
             json::sample(out, sample, style, who, &mut self.recent, addresses);
+            out.push(b'\n');
+            return Ok(());
+        }
+        if let Some((call, lines)) = style.call.as_ref().zip(self.options.calls) {
+            if lines.has_time {
+                self.clock.put(out, columns, sample.time)?;
+            }
+            let comm = tasks.comm(sample.tid).unwrap_or(b"?");
+            call.put_line(out, sample.raw, comm, sample.tid);
+            if style.stacks {
+                addresses.put_code(out, sample, style);
+            }
             out.push(b'\n');
             return Ok(());
         }

@@ -5,6 +5,7 @@
 mod bursts;
 mod calls;
 mod files;
+mod sockets;
 mod tasks;
 
 use std::io::{self, BufRead};
@@ -59,6 +60,8 @@ enum Work {
     Open { path: PathBuf, count: u64 },
     /// Call `lseek` on no file with each of OFFSETS, which follow `--`
     Seek { offsets: Vec<i64> },
+    /// Reach a TCP and a UDP socket of its own on loopback, try the Unix socket PATH, and print the ports
+    Connect { path: PathBuf },
     /// Give this thread a new name COUNT times
     Rename { count: u64 },
     /// Use this much CPU time, mostly in the function `workload_spin`
@@ -105,6 +108,10 @@ fn run(Cli { time, work }: Cli) -> io::Result<()> {
         Work::PingPong { count } => tasks::ping_pong(count)?,
         Work::Open { path, count } => files::open(&path, count),
         Work::Seek { offsets } => offsets.into_iter().for_each(files::seek),
+        Work::Connect { path } => {
+            let [tcp, udp] = sockets::connect(&path)?;
+            println!("ports {tcp} {udp}");
+        }
         Work::Rename { count } => tasks::rename(count)?,
         Work::Spin { milliseconds } => tasks::spin(Duration::from_millis(milliseconds)),
         Work::Fork { count } => (0..count).try_for_each(|_| tasks::Forked::run(|| ())?.wait())?,
