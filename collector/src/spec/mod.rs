@@ -15,6 +15,7 @@ mod pattern;
 pub mod rule;
 pub mod rule_flags;
 pub mod syscalls;
+pub mod syscalls;
 mod terms;
 #[cfg(test)]
 mod tests;

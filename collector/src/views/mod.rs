@@ -9,3 +9,4 @@ pub mod report;
 pub mod script;
 pub mod stat;
 pub mod syscalls;
+pub mod syscalls;
