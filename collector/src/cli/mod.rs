@@ -15,7 +15,6 @@ mod script;
 mod serve;
 mod stat;
 mod syscalls;
-mod syscalls;
 mod trace;
 
 use std::ffi::OsString;
@@ -43,8 +42,6 @@ enum Command {
     Record(Box<record::RecordArgs>),
     /// Record events, and print them as they happen
     Trace(Box<trace::TraceArgs>),
-    /// Show system calls with their arguments and durations, or sum them up by call
-    Syscalls(Box<syscalls::SyscallsArgs>),
     /// Show system calls with their arguments and durations, or sum them up by call
     Syscalls(Box<syscalls::SyscallsArgs>),
     /// Count, sum and time events by key, in the kernel
@@ -81,7 +78,6 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Record(args) => record::run(*args),
         Command::Trace(args) => trace::run(*args),
-        Command::Syscalls(args) => syscalls::run(*args),
         Command::Syscalls(args) => syscalls::run(*args),
         Command::Aggregate(args) => aggregate::run(*args),
         Command::Stat(args) => stat::run(*args),

@@ -15,7 +15,6 @@ mod pattern;
 pub mod rule;
 pub mod rule_flags;
 pub mod syscalls;
-pub mod syscalls;
 mod terms;
 #[cfg(test)]
 mod tests;

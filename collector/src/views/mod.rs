@@ -9,4 +9,3 @@ pub mod report;
 pub mod script;
 pub mod stat;
 pub mod syscalls;
-pub mod syscalls;

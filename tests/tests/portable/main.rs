@@ -34,6 +34,7 @@ mod stat;
 mod stat_output;
 mod storage;
 mod symbols;
+mod syscalls;
 mod uprobes;
 mod usdt;
 mod workload;
