@@ -28,7 +28,7 @@ const GENERIC_KEYS: [&str; 8] = [
 ];
 /// `PERF_COUNT_SW_CPU_CLOCK` and `PERF_COUNT_SW_TASK_CLOCK`, whose periods are times.
 const CLOCKS: [u64; 2] = [0, 1];
-/// The cells in each half of a table, unless `--max-keys` asks for more rows than half of these.
+/// The cells in each half of a table, unless `--max-keys` is more than a third of these.
 const USUAL_CELLS: usize = 32768;
 
 /// How a key lies in a row of the kernel's table, and so how it is decoded.
@@ -114,15 +114,17 @@ impl TableLayout {
     /// never takes it beyond the usual size.
     pub fn capacity(&self, cpus: usize) -> (usize, usize) {
         let cells_per_key = cpus * if self.has_histogram { 256 } else { 32 };
+        // A table refuses no key until it is nearly half full. Long rows get less room than that.
         let (keys, rows) = match self.max_keys {
             // Each CPU can add the one row at the same time.
             _ if self.keys.is_empty() => (1, 8 * cpus),
-            keys if self.has_key(KeyKind::Stack) => (keys, (keys / 5).max(2048)),
-            keys => (keys, (keys * 3 / 2).max(2048)),
+            keys if self.has_key(KeyKind::Stack) => (keys / 5, (keys / 5).max(2048)),
+            keys if self.has_key(KeyKind::Text) => (keys, (keys * 3 / 2).max(2048)),
+            keys => (keys, (keys * 3).max(2048)),
         };
-        let rows = rows.next_power_of_two();
         let usual = USUAL_CELLS / if self.has_key(KeyKind::Stack) { 4 } else { 1 };
-        (rows, (keys * cells_per_key).min(usual).max(2 * rows))
+        let cells = (keys * cells_per_key).min(usual);
+        (rows, cells.max(3 * keys).max(rows))
     }
 }
 

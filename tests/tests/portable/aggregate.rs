@@ -114,6 +114,15 @@ fn keys_beyond_the_limit_go_to_the_overflow_row_with_a_warning() {
 }
 
 #[test]
+fn as_many_keys_as_the_default_limit_fit_in_one_burst() {
+    let offsets = (0..10_000).map(|offset| offset.to_string());
+    let args = format!("aggregate --json -e {SEEK} --by offset --hist offset -- workload seek --");
+    let dir = Scratch::new();
+    let rule = dir.perfsieve(&args).args(offsets).ok().json()["rules"][0].take();
+    assert_eq!((rows(&rule).len(), hits(&rule)), (10_000, 10_000));
+}
+
+#[test]
 fn a_string_key_is_cut_and_stays_text() {
     let dir = Scratch::new();
     let long = "x".repeat(120);

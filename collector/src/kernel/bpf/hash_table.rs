@@ -11,7 +11,7 @@ use super::segments::Segments;
 /// How large a table is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TableSize {
-    /// It is rounded up to a power of two. A table starts to refuse keys when about 80% full.
+    /// It is rounded up to a power of two. A table starts to refuse keys when about half full.
     pub entries: usize,
     /// In bytes. It is rounded up to whole words.
     pub entry_size: usize,
