@@ -27,7 +27,7 @@ pub enum Command {
     /// perf's `enable` and `disable`: sets the switch of the events named, or every switch.
     Switch { on: bool, name: Option<Pattern> },
     /// Adds a rule, or switches an identical one back on.
-    EnableEvent(RuleRequest),
+    EnableEvent(Box<RuleRequest>),
     /// Switches off the rules of a domain that have these events; with `None`, all of them.
     DisableEvent {
         domain: TracingDomain,

@@ -158,7 +158,7 @@ mod tests {
     }
 
     fn adds(rule: RuleText) -> Command {
-        Command::EnableEvent(rule.parse().unwrap())
+        Command::EnableEvent(rule.parse().unwrap().into())
     }
 
     #[test]

@@ -141,7 +141,7 @@ pub fn enable_event(arguments: &[&str]) -> Result<Command> {
         .collect::<Option<Vec<_>>>()
     else {
         rule.items = rule.items.into_iter().map(in_kernel).collect();
-        return Ok(Command::EnableEvent(rule));
+        return Ok(Command::EnableEvent(rule.into()));
     };
     ensure!(
         rule.filter.is_none() && rule.loglevel.is_none() && rule.aggregation().is_none(),

@@ -38,7 +38,7 @@ impl Recording {
             Command::Evlist(detail) => self.evlist(detail),
             Command::Switch { on, name } => self.edit(|rules, _| switch(rules, on, name)),
             Command::EnableEvent(request) => {
-                self.edit(|rules, events| add_rule(rules, request, events))
+                self.edit(|rules, events| add_rule(rules, *request, events))
             }
             Command::DisableEvent {
                 domain,
