@@ -71,9 +71,10 @@ programs! {
     "tracepoint" span_end(context) { pairs::end_at_tracepoint(context); 1 }
     "uprobe.s" span_user_probe(context) { pairs::at_probe::<UPROBE_LEVEL>(context); 0 }
     "kprobe" span_kernel_probe(context) { pairs::at_probe::<CLASSIC_LEVEL>(context); 0 }
-    // These two events are ours alone, and a 0 spares the kernel from building a sample.
-    "uprobe.s" user_probe(context) { probes::record::<UPROBE_LEVEL>(context); 0 }
-    "kprobe" kernel_probe(context) { probes::record::<CLASSIC_LEVEL>(context); 0 }
+    // These events are ours alone, and a 0 spares the kernel from building a sample.
+    "uprobe.s" user_probe(context) { probes::record::<UPROBE_LEVEL, false>(context); 0 }
+    "uprobe.s" user_return(context) { probes::record::<UPROBE_LEVEL, true>(context); 0 }
+    "kprobe" kernel_probe(context) { probes::record::<CLASSIC_LEVEL, false>(context); 0 }
 
     "raw_tp" task_created(context) { scope::created(context); 0 }
     "raw_tp" task_renamed(context) { scope::renamed(context); 0 }

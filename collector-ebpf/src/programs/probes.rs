@@ -34,7 +34,6 @@ pub struct ProbeArguments {
 }
 
 impl ProbeArguments {
-    /// Gives `None` if the site is not a hit of its event this time.
     #[inline(always)]
     pub fn read<const LEVEL: usize>(context: Context) -> Option<Self> {
         let cookie = ProbeCookie(context.cookie());
@@ -50,23 +49,29 @@ impl ProbeArguments {
             }
             false
         });
-        let call = Call::at::<LEVEL>(context, SpanRole::of_cookie(cookie.0));
-        call.follow::<LEVEL>(cookie.slot(), SpanRole::of_cookie(cookie.0))?;
-        // A new copy of the cookie, and no branch on it, so that the verifier's paths merge here.
-        let cookie = ProbeCookie(context.cookie());
-        let returns = SpanRole::of_cookie(cookie.0).flags & SpanRole::RETURNS;
-        let returns = opaque(opaque(returns.into()) / u64::from(SpanRole::RETURNS));
-        let own = match setting!(arm64) {
-            0 => context.word::<X86_IP>(),
-            _ => context.word::<ARM64_IP>(),
-        };
         Some(Self {
             slot: cookie.slot(),
             values,
-            call,
-            ip: call.return_address * returns + own * (1 - returns),
+            call: Call::default(),
+            ip: match setting!(arm64) {
+                0 => context.word::<X86_IP>(),
+                _ => context.word::<ARM64_IP>(),
+            },
             layout,
         })
+    }
+
+    /// For spans and `uretprobe:`. Gives `None` if the site is not a hit of its event this time.
+    #[inline(always)]
+    pub fn locate_call<const LEVEL: usize>(&mut self, context: Context) -> Option<()> {
+        let role = SpanRole::of_cookie(context.cookie());
+        self.call = Call::at::<LEVEL>(context, role);
+        self.call.follow::<LEVEL>(self.slot, role)?;
+        // A new copy of the cookie, and no branch on it, so that the verifier's paths merge here.
+        let returns = SpanRole::of_cookie(context.cookie()).flags & SpanRole::RETURNS;
+        let returns = opaque(opaque(returns.into()) / u64::from(SpanRole::RETURNS));
+        self.ip = self.call.return_address * returns + self.ip * (1 - returns);
+        Some(())
     }
 
     #[inline(always)]
@@ -95,12 +100,16 @@ impl ProbeArguments {
     }
 }
 
+/// A `uretprobe:` has a program of its own, with `IS_RETURN`, since that is slower to verify.
 #[inline(always)]
-pub fn record<const LEVEL: usize>(context: Context) -> Option<()> {
+pub fn record<const LEVEL: usize, const IS_RETURN: bool>(context: Context) -> Option<()> {
     if !scope::in_scope(BtfPointer::current().ids()) {
         return None;
     }
-    let arguments = ProbeArguments::read::<LEVEL>(context)?;
+    let mut arguments = ProbeArguments::read::<LEVEL>(context)?;
+    if IS_RETURN {
+        arguments.locate_call::<LEVEL>(context)?;
+    }
     let slot = arguments.slot;
     hit::handle::<LEVEL, _>(
         BtfPointer::current(),
@@ -108,7 +117,9 @@ pub fn record<const LEVEL: usize>(context: Context) -> Option<()> {
         #[inline(always)]
         |hit| {
             hit.put_common();
-            hit.stack = arguments.stack::<LEVEL>();
+            if IS_RETURN {
+                hit.stack = arguments.stack::<LEVEL>();
+            }
             let (raw, ip) = arguments.stage::<LEVEL>(hit.template, hit.staged);
             let action = hit.decide(context)?;
             let period = action.period;

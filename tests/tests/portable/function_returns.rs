@@ -105,6 +105,17 @@ fn the_kernels_return_probe_stays_out_of_other_processes() {
 }
 
 #[test]
+fn the_kernels_return_probe_is_refused_where_every_process_has_a_breakpoint() {
+    let dir = Scratch::with_workload("returns");
+    let target = dir.start_workload("returns", "nest 0");
+    let rules = rules("uprobe", "sizeless");
+    let mut recorder = dir.recorder(&format!("record {rules} -p {}", target.pid()));
+    let reply = recorder.send("enable-event -u uretprobe:./returns:sizeless");
+    assert!(reply.to_string().contains("remove that rule"), "{reply}");
+    recorder.stop();
+}
+
+#[test]
 fn the_kernels_return_probe_reaches_a_targets_child() {
     let dir = Scratch::with_workload("returns");
     let mut target = dir.start_workload("returns", "nest 0");

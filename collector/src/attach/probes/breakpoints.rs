@@ -19,7 +19,7 @@ use crate::kernel::event::ANY;
 use crate::kernel::probe::ProbePmu;
 use crate::plan::probes::{Breakpoint, BreakpointKey, calls, fields};
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
-use crate::probes::{CallStep, InodeId, ProbeLocation, ProbedFile};
+use crate::probes::{CallStep, InodeId, MatchedProbe, ProbeLocation, ProbedFile};
 
 /// The kernel's own code for an unsupported operation, which leaks out of uprobes.
 const ENOTSUPP: i32 = 524;
@@ -187,7 +187,11 @@ impl Breakpoints {
                 // A child keeps the breakpoints of a `uprobe_multi` link, and not a perf event's.
                 if point.file.is_some() && !is_confined && can_share(bpf, pid) {
                     let event = (self.sharing == UprobeLinkSharing::Event).then_some(point.slot);
-                    let kind = (point.role.is_some(), is_exit(point), is_return_probe);
+                    let kind = (
+                        program(point, breakpoint.found),
+                        is_exit(point),
+                        is_return_probe,
+                    );
                     shared
                         .entry((event, kind, point.file, pid))
                         .or_default()
@@ -279,12 +283,7 @@ fn link(
         Some(_) => (ProbePmu::uprobe(sysfs)?, PrivilegedAction::Uprobes),
         None => (ProbePmu::kprobe(sysfs)?, PrivilegedAction::Kprobes),
     };
-    let program = match (file, points[0].role) {
-        (Some(_), None) => BpfProgram::UserProbe,
-        (Some(_), Some(_)) => BpfProgram::SpanUserProbe,
-        (None, None) => BpfProgram::KernelProbe,
-        (None, Some(_)) => BpfProgram::SpanKernelProbe,
-    };
+    let program = program(&points[0], found);
     let cookies = points
         .iter()
         .map(|point| cookie(point, &wanted[point], bpf));
@@ -313,6 +312,16 @@ fn link(
             Err(refusals.explain(error, need))
         }
         _ => Ok(Err(cause(&error, file, pid))),
+    }
+}
+
+fn program(point: &BreakpointKey, found: &MatchedProbe) -> BpfProgram {
+    match (point.file, point.role) {
+        (Some(_), None) if found.on_return => BpfProgram::UserReturn,
+        (Some(_), None) => BpfProgram::UserProbe,
+        (Some(_), Some(_)) => BpfProgram::SpanUserProbe,
+        (None, None) => BpfProgram::KernelProbe,
+        (None, Some(_)) => BpfProgram::SpanKernelProbe,
     }
 }
 

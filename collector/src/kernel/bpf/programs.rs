@@ -13,7 +13,7 @@ use crate::kernel::event::PerfEvent;
 use crate::kernel::memory::release_free_heap;
 
 /// A program that handles hits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum BpfProgram {
     /// For a tracepoint whose record has at least this one of the `DIRECT_LENGTHS`. Its cookie is
     /// a `TracepointCookie`, as are those of the next two.
@@ -37,8 +37,10 @@ pub enum BpfProgram {
     /// For the probes that begin and end spans. Their cookies also have a `SpanRole`.
     SpanUserProbe,
     SpanKernelProbe,
-    /// For uprobes and uretprobes. Its cookie is a `ProbeCookie`.
+    /// For uprobes. Its cookie is a `ProbeCookie`.
     UserProbe,
+    /// For the sites of a `uretprobe:`. Its cookie also has the flags of a `SpanRole`.
+    UserReturn,
     /// For kprobes and kretprobes. Its cookie is a `ProbeCookie`.
     KernelProbe,
     /// For the sampling event that [`LoadedBpf::assign_sampler`] gave this number.
@@ -66,6 +68,7 @@ impl BpfProgram {
             Self::SpanKernelProbe => "span_kernel_probe".into(),
             Self::Raw(raw) => format!("raw_{}", raw.tracepoint().1),
             Self::UserProbe => "user_probe".into(),
+            Self::UserReturn => "user_return".into(),
             Self::KernelProbe => "kernel_probe".into(),
             Self::Sampler(number) => format!("sample_{number}"),
         }
@@ -123,6 +126,7 @@ impl LoadedBpf {
                 program,
                 Raw(_)
                     | UserProbe
+                    | BpfProgram::UserReturn
                     | KernelProbe
                     | Sampler(_)
                     | BpfProgram::SpanUserProbe

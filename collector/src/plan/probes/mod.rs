@@ -89,8 +89,7 @@ pub fn breakpoints<'a>(
         .filter(|rule| rule.on && rule.names_probes())
     {
         // By the event of a probe: the slots that its hits are for, each with its format and role.
-        let mut users: HashMap<String, Vec<(EventSlot, &Format, Option<SpanRole>)>> =
-            HashMap::new();
+        let mut users = HashMap::<String, Vec<_>>::new();
         for slot in
             (rule.admitted()).filter_map(|(candidate, _)| plan.slot_of(&candidate.event.name))
         {
