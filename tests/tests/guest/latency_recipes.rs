@@ -74,17 +74,21 @@ fn the_shipped_configuration_gives_three_latencies_by_container() {
 
     let (code, page) = http_get(&service.metrics_address(), "/metrics");
     assert_eq!(code, 200, "{page}");
-    let count = |metric: &str, labels: &str| -> u64 {
-        let series =
-            format!("perfsieve_{metric}_seconds_count{{container=\"fedcba987654\"{labels}}} ");
-        let value = page.lines().find_map(|line| line.strip_prefix(&series));
-        value
-            .unwrap_or_else(|| panic!("no {series} in {page}"))
-            .parse()
-            .unwrap()
+    let count = |metric: &str, more_labels: &str| -> u64 {
+        let start =
+            format!("perfsieve_{metric}_seconds_count{{container=\"fedcba987654\"{more_labels}");
+        let series = page.lines().filter(|line| line.starts_with(&start));
+        series
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
+            .sum()
     };
-    assert_eq!(count("syscall", ",event=\"span:sys_getppid\""), 300);
+    assert_eq!(
+        count("syscall", ",event=\"span:sys_getppid\""),
+        300,
+        "{page}"
+    );
     assert!(count("runqueue", "") >= 50, "{page}");
-    assert_eq!(count("block_io", ",rwbs=\"R\""), 8);
+    // Some kernels mark a direct read as synchronous: RS.
+    assert_eq!(count("block_io", ",rwbs=\"R"), 8, "{page}");
     service.stop().ok();
 }
