@@ -9,7 +9,7 @@ use crate::text::{harmless_json, printable};
 
 /// How a diagnostic is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum LogFormat {
     Text,
     /// One object a line, with `time`, `level` and `message`.
     Json,
@@ -54,8 +54,8 @@ impl Log for StderrLogger {
             return;
         }
         let line = match format() {
-            Format::Text => text_line(record),
-            Format::Json => json_line(record),
+            LogFormat::Text => text_line(record),
+            LogFormat::Json => json_line(record),
         };
         // There is nowhere to report that standard error is closed.
         let _ = crate::stderr::write(&line);
@@ -72,15 +72,15 @@ pub fn init(level: LevelFilter) {
 }
 
 /// Writes later diagnostics in `format`.
-pub fn set_format(format: Format) {
-    JSON.store(format == Format::Json, Relaxed);
+pub fn set_format(format: LogFormat) {
+    JSON.store(format == LogFormat::Json, Relaxed);
 }
 
 /// How diagnostics are written now.
-pub fn format() -> Format {
+pub fn format() -> LogFormat {
     if JSON.load(Relaxed) {
-        Format::Json
+        LogFormat::Json
     } else {
-        Format::Text
+        LogFormat::Text
     }
 }

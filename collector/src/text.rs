@@ -5,21 +5,21 @@ use std::fmt::{self, Write};
 
 /// An error in how a command was written. The program exits with 2.
 #[derive(Debug)]
-pub struct Usage(pub String);
+pub struct UsageError(pub String);
 
-impl From<anyhow::Error> for Usage {
+impl From<anyhow::Error> for UsageError {
     fn from(error: anyhow::Error) -> Self {
         Self(format!("{error:#}"))
     }
 }
 
-impl fmt::Display for Usage {
+impl fmt::Display for UsageError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Usage {}
+impl std::error::Error for UsageError {}
 
 /// Whether `c` is a terminal control, breaks a line, or reorders the text around it.
 pub fn steers(c: char) -> bool {

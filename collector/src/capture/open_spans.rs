@@ -28,10 +28,10 @@ const LARGEST_STACK: u64 = 8 << 20;
 pub struct OpenSpans {
     tables: Arc<SpanTables>,
     procfs: Procfs,
-    state: Mutex<State>,
+    state: Mutex<SweepState>,
 }
 
-struct State {
+struct SweepState {
     /// The tables in use, and whether their spans cannot outlive their owners.
     active: BTreeMap<SpanTableId, bool>,
     /// How many open spans of each event have been freed from here.
@@ -49,7 +49,7 @@ pub struct SpanCounts {
 
 impl OpenSpans {
     pub fn new(tables: Arc<SpanTables>, procfs: Procfs) -> Self {
-        let state = State {
+        let state = SweepState {
             active: BTreeMap::new(),
             abandoned: BTreeMap::new(),
             last_looks: [Instant::now(); 2],
@@ -61,7 +61,7 @@ impl OpenSpans {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, SweepState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -18,7 +18,9 @@ use crate::host::HostRoots;
 use crate::host::maps::MapsEntry;
 use crate::host::process::{self, Procfs};
 use crate::kernel::bpf::TaskScopeMap;
-use crate::perfdata::{ClockData, Comm, Mmap, Record, SampleIdTrailer, Task, encode, wire};
+use crate::perfdata::{
+    ClockData, Comm, ForkExitRecord, Mmap, Record, SampleIdTrailer, encode, wire,
+};
 
 /// The sets are emptied when they reach this size, and procfs is read again as needed.
 const MOST_REMEMBERED: usize = 1 << 18;
@@ -234,11 +236,11 @@ impl TaskTracker {
                 self.exited[0].insert(tid);
                 self.described.remove(&pid);
                 let origin = origin(pid, tid, now);
-                let exit = Task {
+                let exit = ForkExitRecord {
                     pid: origin.pid,
                     tid: origin.tid,
                     origin,
-                    ..Task::default()
+                    ..ForkExitRecord::default()
                 };
                 encode::exit(out, &exit);
             }

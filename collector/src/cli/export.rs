@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::Args;
 
-use super::Usage;
+use super::UsageError;
 use super::input::{InputArgs, SymbolArgs};
 use super::report::choice;
 use crate::profile::TimeWindow;
@@ -48,7 +48,7 @@ pub struct ExportArgs {
 pub fn run(args: ExportArgs) -> Result<ExitCode> {
     let output = args.output.filter(|path| path.as_os_str() != "-");
     if output.is_none() && args.format != ExportFormat::Folded && stdout().is_terminal() {
-        bail!(Usage(
+        bail!(UsageError(
             "this format is not for a terminal; name a file with -o".into()
         ));
     }

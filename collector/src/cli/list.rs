@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 
-use super::Usage;
+use super::UsageError;
 use crate::host::HostRoots;
 use crate::plan::scope::Scope;
 use crate::resolve::listing;
@@ -52,7 +52,7 @@ pub fn run(args: ListArgs) -> Result<ExitCode> {
         exclude: args.exclude,
         ..RuleText::default()
     };
-    let request = rule.parse().map_err(Usage::from)?;
+    let request = rule.parse().map_err(UsageError::from)?;
     let entries = listing::select(request, args.patterns.is_empty(), &args.roots, &scope)?;
     if args.json {
         super::print_line(list::json(&entries, args.fields))?;

@@ -26,7 +26,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use log::LevelFilter;
 
 use crate::kernel::{child, nss};
-use crate::text::Usage;
+use crate::text::UsageError;
 
 /// A Linux event collector that decides in the kernel which events to keep.
 #[derive(Parser)]
@@ -116,7 +116,7 @@ pub fn main() -> ExitCode {
         if let Some(advice) = perf_compat::after_failure(&words) {
             log::info!("{advice}");
         }
-        ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+        ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
     });
     crate::stderr::finish();
     status

@@ -17,7 +17,7 @@ use self::document::{TomlDocument, TomlEntry};
 use self::keys::ValueForm;
 pub(crate) use self::keys::options;
 pub use self::keys::{ConfigKey, Defaulted, OptionField, Options};
-use crate::logging::Format;
+use crate::logging::LogFormat;
 use crate::spec::rule::RuleRequest;
 
 /// The tables whose keys stand for flags.
@@ -30,7 +30,7 @@ const MAX_SIZE: u64 = 1 << 20;
 pub struct Config {
     pub assignments: Vec<KeyAssignment>,
     pub rules: Vec<rules::ConfigRule>,
-    pub log_format: Format,
+    pub log_format: LogFormat,
     pub log_level: LevelFilter,
 }
 
@@ -60,7 +60,7 @@ impl Config {
     fn parse(document: &TomlDocument, keys: &[ConfigKey]) -> Result<Self> {
         let mut config = Self {
             assignments: Vec::new(),
-            log_format: Format::Text,
+            log_format: LogFormat::Text,
             log_level: LevelFilter::Info,
             rules: Vec::new(),
         };
@@ -117,8 +117,8 @@ impl Config {
         match entry.key {
             "format" => {
                 self.log_format = match entry.word()?.as_str() {
-                    "text" => Format::Text,
-                    "json" => Format::Json,
+                    "text" => LogFormat::Text,
+                    "json" => LogFormat::Json,
                     _ => return Err(entry.location.fault("the formats are text and json")),
                 }
             }

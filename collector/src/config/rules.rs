@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::document::{KeyLocation, TomlEntry};
 use crate::spec::rule::{RuleRequest, RuleText};
-use crate::spec::rule_flags::{RULE_FLAGS, Repetition};
+use crate::spec::rule_flags::{FlagRepetition, RULE_FLAGS};
 
 /// A rule of the file.
 pub struct ConfigRule {
@@ -29,7 +29,7 @@ pub fn read(mut entries: Vec<TomlEntry>, header: &KeyLocation) -> Result<ConfigR
         match flag(entry.key) {
             None => text.events = entry.words()?.join(","),
             Some(_) if stages.is_empty() => return Err(no_events()),
-            Some(flag) if flag.repetition == Repetition::List => entry
+            Some(flag) if flag.repetition == FlagRepetition::List => entry
                 .words()?
                 .into_iter()
                 .for_each(|word| (flag.add)(&mut text, word)),

@@ -5,7 +5,7 @@ use clap::{ArgAction, CommandFactory, FromArgMatches, Parser};
 
 use super::command::{Command, RuleSet};
 use crate::spec::rule::{RuleText, TracingDomain};
-use crate::spec::rule_flags::{RULE_FLAGS, Repetition, RuleFlag};
+use crate::spec::rule_flags::{FlagRepetition, RULE_FLAGS, RuleFlag};
 use crate::spec::{EventKind, EventListItem, parse_events, split_list};
 
 /// Which events a command is about.
@@ -33,7 +33,7 @@ fn parse_words(
         flag.arg()
             .short(flag.lttng_short)
             .action(match flag.repetition {
-                Repetition::List => ArgAction::Append,
+                FlagRepetition::List => ArgAction::Append,
                 _ => ArgAction::Set,
             })
     });

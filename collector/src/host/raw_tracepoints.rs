@@ -58,7 +58,7 @@ impl RawSupport {
             Some(((system, name), why.to_owned()))
         };
         let read = |path| fs::read_to_string(procfs.join(path)).unwrap_or_default();
-        let kernel = Kernel {
+        let kernel = PreemptionFacts {
             release: read("sys/kernel/osrelease"),
             version: read("sys/kernel/version"),
             command_line: read("cmdline"),
@@ -82,7 +82,7 @@ fn has_layout(format: &Format, raw: RawTracepoint) -> bool {
 }
 
 /// What tells the preemption model.
-struct Kernel {
+struct PreemptionFacts {
     release: String,
     /// `uname -v`
     version: String,
@@ -91,7 +91,7 @@ struct Kernel {
     sched_preempt: Option<String>,
 }
 
-impl Kernel {
+impl PreemptionFacts {
     fn preempts_syscall_programs(&self) -> Option<String> {
         let version = super::kernel_version(&self.release);
         let built = (self.version.split_whitespace()).find(|word| word.starts_with("PREEMPT"));
@@ -151,7 +151,7 @@ mod tests {
             ("7.2.0", "#1 SMP PREEMPT Tue", "preempt=none", None, false),
             ("", "", "", None, false),
         ] {
-            let kernel = Kernel {
+            let kernel = PreemptionFacts {
                 release: release.into(),
                 version: version.into(),
                 command_line: command_line.into(),

@@ -10,7 +10,7 @@ use bytes::BytesMut;
 use collector_ebpf::record::SampleHead;
 
 use crate::perfdata::wire::{self, kind};
-use crate::perfdata::{Comm, Record, Task, Tasks};
+use crate::perfdata::{Comm, ForkExitRecord, Record, Tasks};
 
 #[derive(Default)]
 pub struct ExitedTasks {
@@ -41,8 +41,9 @@ impl ExitedTasks {
                 }
                 // The id is in use again.
                 kind::FORK | kind::COMM => {
-                    if let Some(Record::Fork(Task { tid, .. }) | Record::Comm(Comm { tid, .. })) =
-                        Record::side_band(record)
+                    if let Some(
+                        Record::Fork(ForkExitRecord { tid, .. }) | Record::Comm(Comm { tid, .. }),
+                    ) = Record::side_band(record)
                     {
                         self.tasks.forget(tid);
                     }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 use super::exited_tasks::ExitedTasks;
 use crate::host::process;
 use crate::perfdata::wire::{self, kind};
-use crate::perfdata::{ClockData, Comm, Record, Task, Tasks};
+use crate::perfdata::{ClockData, Comm, ForkExitRecord, Record, Tasks};
 
 /// How long after its EXIT record a task may still have samples, in nanoseconds.
 const EXIT_GRACE: u64 = 1_000_000_000;
@@ -105,7 +105,7 @@ impl TaskJournal {
             return;
         };
         self.tasks.observe(&record);
-        if let Record::Comm(Comm { tid, .. }) | Record::Fork(Task { tid, .. }) = &record {
+        if let Record::Comm(Comm { tid, .. }) | Record::Fork(ForkExitRecord { tid, .. }) = &record {
             // The id is in use again, or the next scan will tell.
             self.lost_exits.missing.remove(tid);
         }

@@ -11,7 +11,9 @@ use tempfile::TempDir;
 use super::*;
 use crate::perfdata::attr::kind;
 use crate::perfdata::testing::*;
-use crate::perfdata::{Comm, Mmap, Reader, Record, SampleIdTrailer, Task, Tasks, encode, wire};
+use crate::perfdata::{
+    Comm, ForkExitRecord, Mmap, Reader, Record, SampleIdTrailer, Tasks, encode, wire,
+};
 
 fn options(dir: &TempDir) -> OutputOptions {
     OutputOptions {
@@ -84,11 +86,11 @@ fn introduce(output: &mut dyn Output) {
     output.end_round();
     encode::fork(
         &mut records,
-        &Task {
+        &ForkExitRecord {
             pid,
             tid,
             origin: at(1),
-            ..Task::default()
+            ..ForkExitRecord::default()
         },
     );
     output.write(&records).unwrap();
@@ -126,11 +128,11 @@ fn bury(output: &mut dyn Output) {
             ..Mmap::default()
         };
         encode::mmap2(&mut records, &mmap);
-        let exit = Task {
+        let exit = ForkExitRecord {
             pid,
             tid: pid,
             origin: at(5),
-            ..Task::default()
+            ..ForkExitRecord::default()
         };
         encode::exit(&mut records, &exit);
     }

@@ -5,7 +5,7 @@
 use bytes::{BufMut, BytesMut};
 
 use super::wire::{self, kind, misc};
-use super::{Comm, Ksymbol, Mmap, SampleIdTrailer, Task};
+use super::{Comm, ForkExitRecord, Ksymbol, Mmap, SampleIdTrailer};
 
 const PATH_MAX: usize = 4096;
 
@@ -115,16 +115,16 @@ pub fn ksymbol(out: &mut BytesMut, symbol: &Ksymbol) {
     });
 }
 
-pub fn fork(out: &mut BytesMut, fork: &Task) {
+pub fn fork(out: &mut BytesMut, fork: &ForkExitRecord) {
     let bits = bit(misc::FORK_SYNTHESIZED, fork.synthesized);
     task(out, (kind::FORK, bits), fork);
 }
 
-pub fn exit(out: &mut BytesMut, exit: &Task) {
+pub fn exit(out: &mut BytesMut, exit: &ForkExitRecord) {
     task(out, (kind::EXIT, 0), exit);
 }
 
-fn task(out: &mut BytesMut, header: (u32, u16), task: &Task) {
+fn task(out: &mut BytesMut, header: (u32, u16), task: &ForkExitRecord) {
     record(out, header, task.origin, |out| {
         for id in [task.pid, task.ppid, task.tid, task.ptid] {
             out.put_i32_le(id);

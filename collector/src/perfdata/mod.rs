@@ -43,8 +43,8 @@ pub use ksymbols::{GeneratedFunction, Ksymbols};
 pub use losses::LossTotals;
 pub use reader::Reader;
 pub use record::{
-    Comm, CpuMode, Inode, Ksymbol, Lost, LostKind, Mmap, Record, SampleIdTrailer, Switch,
-    SwitchKind, Task, Throttle,
+    Comm, ContextSwitchKind, ContextSwitchRecord, CpuMode, ForkExitRecord, Inode, Ksymbol, Lost,
+    LostKind, Mmap, Record, SampleIdTrailer, Throttle,
 };
 pub use sample::{Sample, UnalignedWords};
 pub use sections::FileDescription;

@@ -12,12 +12,12 @@ pub enum Record<'a> {
     Sample(Sample<'a>),
     Comm(Comm<'a>),
     Mmap(Mmap<'a>),
-    Fork(Task),
-    Exit(Task),
+    Fork(ForkExitRecord),
+    Exit(ForkExitRecord),
     Ksymbol(Ksymbol<'a>),
     Lost(Lost),
     Throttle(Throttle),
-    Switch(Switch),
+    Switch(ContextSwitchRecord),
     /// A record from the kernel that no view interprets.
     Other {
         kind: u32,
@@ -117,7 +117,7 @@ impl Ksymbol<'_> {
 
 /// `PERF_RECORD_FORK` or `PERF_RECORD_EXIT`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Task {
+pub struct ForkExitRecord {
     pub pid: i32,
     pub ppid: i32,
     pub tid: i32,
@@ -157,15 +157,15 @@ pub struct Throttle {
 
 /// `PERF_RECORD_SWITCH`: a task left or got a CPU, under `perf record --switch-events`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Switch {
-    pub kind: SwitchKind,
+pub struct ContextSwitchRecord {
+    pub kind: ContextSwitchKind,
     /// The pid and tid of the task on the other side, in `PERF_RECORD_SWITCH_CPU_WIDE`.
     pub other: Option<(i32, i32)>,
     pub origin: SampleIdTrailer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SwitchKind {
+pub enum ContextSwitchKind {
     In,
     Out,
     Preempted,
@@ -251,11 +251,11 @@ impl<'a> Record<'a> {
                 throttled: kind == kind::THROTTLE,
                 origin,
             }),
-            kind::SWITCH | kind::SWITCH_CPU_WIDE => Self::Switch(Switch {
+            kind::SWITCH | kind::SWITCH_CPU_WIDE => Self::Switch(ContextSwitchRecord {
                 kind: match (bits & misc::SWITCH_OUT, bits & misc::SWITCH_OUT_PREEMPT) {
-                    (0, _) => SwitchKind::In,
-                    (_, 0) => SwitchKind::Out,
-                    _ => SwitchKind::Preempted,
+                    (0, _) => ContextSwitchKind::In,
+                    (_, 0) => ContextSwitchKind::Out,
+                    _ => ContextSwitchKind::Preempted,
                 },
                 other: match kind {
                     kind::SWITCH => None,
@@ -273,19 +273,19 @@ impl<'a> Record<'a> {
             Self::Sample(sample) => sample.time,
             Self::Comm(Comm { origin, .. })
             | Self::Mmap(Mmap { origin, .. })
-            | Self::Fork(Task { origin, .. })
-            | Self::Exit(Task { origin, .. })
+            | Self::Fork(ForkExitRecord { origin, .. })
+            | Self::Exit(ForkExitRecord { origin, .. })
             | Self::Ksymbol(Ksymbol { origin, .. })
             | Self::Lost(Lost { origin, .. })
             | Self::Throttle(Throttle { origin, .. })
-            | Self::Switch(Switch { origin, .. })
+            | Self::Switch(ContextSwitchRecord { origin, .. })
             | Self::Other { origin, .. } => origin.time,
         }
     }
 }
 
-fn parse_task(mut body: ByteCursor, bits: u16, origin: SampleIdTrailer) -> Option<Task> {
-    Some(Task {
+fn parse_task(mut body: ByteCursor, bits: u16, origin: SampleIdTrailer) -> Option<ForkExitRecord> {
+    Some(ForkExitRecord {
         pid: body.i32()?,
         ppid: body.i32()?,
         tid: body.i32()?,

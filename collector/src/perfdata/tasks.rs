@@ -11,7 +11,7 @@ use bytes::BytesMut;
 use rpds::RedBlackTreeMapSync;
 use rustc_hash::FxHashMap;
 
-use super::{BuildId, Comm, Ksymbols, Mmap, Record, SampleIdTrailer, Task, encode};
+use super::{BuildId, Comm, ForkExitRecord, Ksymbols, Mmap, Record, SampleIdTrailer, encode};
 use crate::text::printable;
 
 /// A task still has events after its EXIT record, so it is forgotten only this many exits later.
@@ -351,7 +351,7 @@ impl Tasks {
         process.space.insert(mapping);
     }
 
-    fn fork(&mut self, task: &Task) {
+    fn fork(&mut self, task: &ForkExitRecord) {
         let comm = self.threads.get(&task.ptid).and_then(|t| t.comm.clone());
         let parent = self.processes.get(&task.ppid).filter(|_| !task.synthesized);
         let space = parent.map(|parent| parent.space.clone());
@@ -364,7 +364,7 @@ impl Tasks {
         }
     }
 
-    fn exit(&mut self, task: &Task) {
+    fn exit(&mut self, task: &ForkExitRecord) {
         let Some(thread) = self.threads.get_mut(&task.tid) else {
             return;
         };

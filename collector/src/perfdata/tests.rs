@@ -256,13 +256,13 @@ fn mmap(pid: i32, start: u64, len: u64, path: &str) -> Record<'_> {
     })
 }
 
-fn child(pid: i32) -> Task {
-    Task {
+fn child(pid: i32) -> ForkExitRecord {
+    ForkExitRecord {
         pid,
         tid: pid,
         ppid: 1,
         ptid: 1,
-        ..Task::default()
+        ..ForkExitRecord::default()
     }
 }
 

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::keys::{KeyValue, KeyValueId, KeyValues, NAMED, SortKey};
 use crate::perfdata::{EventDesc, Sample};
 use crate::symbols::Symbolizer;
-use crate::text::{Usage, did_you_mean, until_nul};
+use crate::text::{UsageError, did_you_mean, until_nul};
 use crate::tracefmt::{
     ConstantStrings, Field, FieldKind, Format, KernelAddresses, TracepointPrinter,
 };
@@ -100,7 +100,7 @@ pub fn check_keys(keys: &[SortKey], events: &[EventDesc]) -> Result<()> {
         let known = fields.map(|field| field.name.as_str()).chain(named);
         let near = did_you_mean(key.rsplit('.').next().unwrap_or(key), known);
         let named = named.join(", ");
-        return Err(Usage(format!(
+        return Err(UsageError(format!(
             "cannot sort by {key}: the keys are {named} and the recorded tracepoints' fields{near}"
         ))
         .into());

@@ -15,7 +15,7 @@ use super::outcome::LedgerDetail;
 use crate::capture::aggregates::{AggregateCollector, Aggregates};
 use crate::kernel::child;
 use crate::spec::rule::RuleRequest;
-use crate::text::Usage;
+use crate::text::UsageError;
 use crate::views::aggregate::AggregateReport;
 
 /// Runs `rules`, and prints what `render` makes of each `interval`, or else of the whole run.
@@ -32,11 +32,11 @@ pub fn run(
     settings.status_line = false;
     ensure!(
         !settings.rules.is_empty() || settings.can_change(),
-        Usage("name the events, as in -e 'syscalls:sys_enter_*' --by comm,event".into())
+        UsageError("name the events, as in -e 'syscalls:sys_enter_*' --by comm,event".into())
     );
     ensure!(
         settings.defaults.call_graph.is_none(),
-        Usage("an aggregation has no samples to give stacks to; use --by stack".into())
+        UsageError("an aggregation has no samples to give stacks to; use --by stack".into())
     );
     let keys = settings.rules.iter().flat_map(RuleRequest::aggregation);
     if keys.flat_map(|rule| &rule.keys).any(|key| key == "stack") {

@@ -12,13 +12,13 @@ pub struct RuleFlag {
     pub lttng_short: Option<char>,
     value_name: &'static str,
     help: &'static str,
-    pub repetition: Repetition,
+    pub repetition: FlagRepetition,
     pub add: fn(&mut RuleText, String),
 }
 
 /// Whether one rule may have a flag several times.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Repetition {
+pub enum FlagRepetition {
     Never,
     /// Only after `-e`, as perf allows.
     OnCommandLine,
@@ -41,7 +41,7 @@ pub const RULE_FLAGS: &[RuleFlag] = &[
         lttng_short: Some('x'),
         value_name: "PATTERNS",
         help: "Leave these out of the -e before it",
-        repetition: Repetition::List,
+        repetition: FlagRepetition::List,
         add: |rule, patterns| rule.exclude.push(patterns),
     },
     RuleFlag {
@@ -49,7 +49,7 @@ pub const RULE_FLAGS: &[RuleFlag] = &[
         lttng_short: Some('f'),
         value_name: "EXPR",
         help: "Keep only the hits of the -e before it that pass, as in 'fd > 2 && comm ~ \"py*\"'",
-        repetition: Repetition::OnCommandLine,
+        repetition: FlagRepetition::OnCommandLine,
         add: |rule, filter| {
             rule.filter = Some(match &rule.filter {
                 Some(first) => format!("({first}) && ({filter})"),
@@ -62,7 +62,7 @@ pub const RULE_FLAGS: &[RuleFlag] = &[
         lttng_short: None,
         value_name: "LEVEL",
         help: "Keep only the probes of the -e before it that are this severe or more",
-        repetition: Repetition::Never,
+        repetition: FlagRepetition::Never,
         add: |rule, level| rule.loglevel = Some(level),
     },
     RuleFlag {
@@ -70,7 +70,7 @@ pub const RULE_FLAGS: &[RuleFlag] = &[
         lttng_short: None,
         value_name: "LEVEL",
         help: "Keep only the probes of the -e before it that have this level",
-        repetition: Repetition::Never,
+        repetition: FlagRepetition::Never,
         add: |rule, level| rule.loglevel_only = Some(level),
     },
     RuleFlag {
@@ -78,7 +78,7 @@ pub const RULE_FLAGS: &[RuleFlag] = &[
         lttng_short: None,
         value_name: "EVENT",
         help: "Make a span from each hit of the -e before it to this event, in the same thread",
-        repetition: Repetition::Never,
+        repetition: FlagRepetition::Never,
         add: |rule, end| rule.until = Some(end),
     },
     RuleFlag {
@@ -86,7 +86,7 @@ pub const RULE_FLAGS: &[RuleFlag] = &[
         lttng_short: None,
         value_name: "FIELD[=FIELD]",
         help: "Pair the ends of --until by equal fields, in any thread",
-        repetition: Repetition::Never,
+        repetition: FlagRepetition::Never,
         add: |rule, fields| rule.match_fields = Some(fields),
     },
     RuleFlag {
@@ -94,7 +94,7 @@ pub const RULE_FLAGS: &[RuleFlag] = &[
         lttng_short: Some('c'),
         value_name: "NAME",
         help: "Give the -e before it rings of its own, under this name",
-        repetition: Repetition::Never,
+        repetition: FlagRepetition::Never,
         add: |rule, name| rule.channel = Some(name),
     },
     RuleFlag {
@@ -102,7 +102,7 @@ pub const RULE_FLAGS: &[RuleFlag] = &[
         lttng_short: None,
         value_name: "KEYS",
         help: "Aggregate the -e before it, with a row for each value of these fields, or of event, comm, pid, tid, cpu, cgroup, container or stack",
-        repetition: Repetition::List,
+        repetition: FlagRepetition::List,
         add: |rule, keys| rule.aggregation.by.push(keys),
     },
     RuleFlag {
@@ -110,7 +110,7 @@ pub const RULE_FLAGS: &[RuleFlag] = &[
         lttng_short: None,
         value_name: "FIELD",
         help: "Aggregate the -e before it, with the sum, minimum and maximum of this field",
-        repetition: Repetition::Never,
+        repetition: FlagRepetition::Never,
         add: |rule, field| rule.aggregation.sum = Some(field),
     },
     RuleFlag {
@@ -118,7 +118,7 @@ pub const RULE_FLAGS: &[RuleFlag] = &[
         lttng_short: None,
         value_name: "FIELD",
         help: "Aggregate the -e before it, with a histogram and percentiles of this field",
-        repetition: Repetition::Never,
+        repetition: FlagRepetition::Never,
         add: |rule, field| rule.aggregation.hist = Some(field),
     },
     RuleFlag {
@@ -126,7 +126,7 @@ pub const RULE_FLAGS: &[RuleFlag] = &[
         lttng_short: None,
         value_name: "NAME",
         help: "Aggregate the -e before it, as the metric perfsieve_NAME",
-        repetition: Repetition::Never,
+        repetition: FlagRepetition::Never,
         add: |rule, name| rule.aggregation.name = Some(name),
     },
     RuleFlag {
@@ -134,7 +134,7 @@ pub const RULE_FLAGS: &[RuleFlag] = &[
         lttng_short: None,
         value_name: "N",
         help: "Aggregate the -e before it into at most N rows [default: 10000]",
-        repetition: Repetition::Never,
+        repetition: FlagRepetition::Never,
         add: |rule, count| rule.aggregation.max_keys = Some(count),
     },
 ];

@@ -5,8 +5,8 @@ use perfsieve::perfdata::attr::{kind, read, sample};
 use perfsieve::perfdata::wire::{self, misc};
 use perfsieve::perfdata::{
     Attr, AttrFlag, BuildId, BuildIdEntry, ClockData, Comm, EventDesc, FileDescription, FileWriter,
-    FormatText, GroupDesc, Metadata, Mmap, RecordCompressor, SampleIdTrailer, Task, TracingHeaders,
-    encode, stream,
+    ForkExitRecord, FormatText, GroupDesc, Metadata, Mmap, RecordCompressor, SampleIdTrailer,
+    TracingHeaders, encode, stream,
 };
 
 use super::Memory;
@@ -136,7 +136,7 @@ fn life(samples: &[u8]) -> BytesMut {
         };
         encode::mmap2(&mut out, &mmap);
     }
-    let child = |time| Task {
+    let child = |time| ForkExitRecord {
         pid: 8,
         tid: 8,
         ppid: 7,

@@ -25,11 +25,11 @@ const SAVED_STACKS: TableSize = TableSize {
 /// Reads the open spans, from any thread, while the programs run.
 pub struct SpanTables {
     counts: Arc<KernelCounts>,
-    tables: Mutex<Allocated>,
+    tables: Mutex<AllocatedTables>,
 }
 
 #[derive(Default)]
-struct Allocated {
+struct AllocatedTables {
     spans: [Option<(TableSize, Region)>; MAX_SPAN_TABLES],
     stacks: HashTable,
 }
@@ -50,7 +50,7 @@ impl SpanTables {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Allocated> {
+    fn lock(&self) -> MutexGuard<'_, AllocatedTables> {
         self.tables.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

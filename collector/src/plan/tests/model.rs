@@ -124,12 +124,12 @@ impl Entry {
 }
 
 #[derive(Default)]
-struct Model {
+struct ReferenceRules {
     entries: Vec<Entry>,
     switched_off: BTreeSet<&'static str>,
 }
 
-impl Model {
+impl ReferenceRules {
     fn hit(&mut self, hit: &Hit) -> Fate {
         if self.switched_off.contains(hit.event)
             || self.entries.iter().all(|entry| entry.passes(hit).is_none())
@@ -361,7 +361,7 @@ proptest! {
 
     #[test]
     fn every_hit_meets_the_fate_that_the_model_gives(steps in vec(step(), 1..20)) {
-        let (mut model, mut kernel) = (Model::default(), Kernel::new(NewEventPolicy::Free));
+        let (mut model, mut kernel) = (ReferenceRules::default(), Kernel::new(NewEventPolicy::Free));
         steps.into_iter().for_each(|step| model.take(step, &mut kernel));
     }
 

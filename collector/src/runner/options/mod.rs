@@ -30,7 +30,7 @@ use crate::plan::ring_size::RingSize;
 use crate::plan::scope::Scope;
 use crate::spec::rule::{RuleRequest, RuleText};
 use crate::spec::{AttachMode, CallGraph};
-use crate::text::Usage;
+use crate::text::UsageError;
 
 options! {
     /// The options of `record` and `serve`.
@@ -148,7 +148,7 @@ impl CommonOptions {
     }
 
     pub fn settings(&self, rules: Vec<RuleRequest>, destination: Destination) -> Result<Settings> {
-        self.scope.check().map_err(Usage::from)?;
+        self.scope.check().map_err(UsageError::from)?;
         Ok(Settings {
             rules,
             triggers: Vec::new(),
@@ -185,7 +185,7 @@ impl CommonOptions {
             && !self.scope.command.first().is_some_and(|name| runs(name))
         {
             let file = file.display();
-            bail!(Usage(format!(
+            bail!(UsageError(format!(
                 "unlike perf's, --summary takes a file, but {file} is a command and no other \
                  follows; write `--summary FILE -- {file}` to run it, or `--summary ./{file}` to \
                  write that file"
@@ -221,7 +221,7 @@ impl RecordOptions {
         if !output.is_stream()
             && summary.is_some_and(|path| absolute(path) == absolute(&output.path))
         {
-            bail!(Usage(
+            bail!(UsageError(
                 "--summary would replace the recording; name another file".into()
             ));
         }

@@ -10,7 +10,7 @@ use super::values::Size;
 use crate::config::options;
 use crate::output::{FlightWindow, OutputOptions, SwitchOutput};
 use crate::spec::rule::{RuleRequest, RuleText};
-use crate::text::Usage;
+use crate::text::UsageError;
 
 options! {
     #[derive(Default)]
@@ -72,7 +72,7 @@ impl OutputArgs {
         } else if !options.needs_files() && stdout_is_a_pipe() {
             options.path = "-".into();
         }
-        options.check().map_err(Usage::from)?;
+        options.check().map_err(UsageError::from)?;
         Ok(options)
     }
 
@@ -87,7 +87,7 @@ impl OutputArgs {
                 filter,
                 ..RuleText::of(events.trim())
             };
-            Ok(rule.parse().map_err(Usage::from)?)
+            Ok(rule.parse().map_err(UsageError::from)?)
         };
         self.snapshot_on.iter().map(parse).collect()
     }

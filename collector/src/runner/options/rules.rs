@@ -5,8 +5,8 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 use crate::spec::rule::{RuleRequest, RuleText};
-use crate::spec::rule_flags::{RULE_FLAGS, Repetition};
-use crate::text::Usage;
+use crate::spec::rule_flags::{FlagRepetition, RULE_FLAGS};
+use crate::text::UsageError;
 
 /// Each `-e`, with the flags that follow it.
 #[derive(Debug)]
@@ -15,7 +15,7 @@ pub struct RuleArgs(Vec<RuleText>);
 impl RuleArgs {
     pub fn requests(&self) -> Result<Vec<RuleRequest>> {
         let requests: Result<_> = self.0.iter().map(RuleText::parse).collect();
-        Ok(requests.map_err(Usage::from)?)
+        Ok(requests.map_err(UsageError::from)?)
     }
 }
 
@@ -62,7 +62,8 @@ impl FromArgMatches for RuleArgs {
                     .ok_or_else(|| {
                         fault("binds to the -e before it, and there is none; put it after its -e")
                     })?;
-                if previous.replace(rule) == Some(rule) && flag.repetition == Repetition::Never {
+                if previous.replace(rule) == Some(rule) && flag.repetition == FlagRepetition::Never
+                {
                     return Err(fault("is given twice for one -e; drop one"));
                 }
                 (flag.add)(&mut rules[rule], value.clone());

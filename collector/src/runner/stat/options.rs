@@ -13,7 +13,7 @@ use crate::host::HostRoots;
 use crate::plan::scope::Scope;
 use crate::runner::options::RuleArgs;
 use crate::spec::rule::{RuleRequest, RuleText};
-use crate::text::Usage;
+use crate::text::UsageError;
 use crate::views::stat::StatLayout;
 
 #[derive(Args, Debug)]
@@ -98,10 +98,10 @@ fn milliseconds() -> impl TypedValueParser<Value = Duration> {
 impl StatOptions {
     /// Refuses options that contradict each other.
     pub fn check(&self) -> Result<()> {
-        self.scope.check().map_err(Usage::from)?;
+        self.scope.check().map_err(UsageError::from)?;
         ensure!(
             self.repeat == 1 || self.control.delay == Default::default(),
-            Usage(
+            UsageError(
                 "-D counts from the start of the first run, so it cannot go with -r; drop one"
                     .into()
             )

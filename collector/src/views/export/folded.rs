@@ -5,13 +5,13 @@ use anyhow::{Result, ensure};
 use super::options::{ExportOptions, deliver};
 use super::stacks::{FlameStacks, read_profile};
 use crate::perfdata::Reader;
-use crate::text::Usage;
+use crate::text::UsageError;
 
 pub fn write(reader: &mut Reader, options: &ExportOptions) -> Result<()> {
     let profile = read_profile(reader, options)?;
     // The format has no room for an event's name, and the weights of two events do not add up.
     let fault = "folded stacks hold one event; give --event once";
-    ensure!(options.events.len() < 2, Usage(fault.into()));
+    ensure!(options.events.len() < 2, UsageError(fault.into()));
     let stacks = FlameStacks::new(&profile, reader.events(), options);
     let (mut events, count) = (stacks.events(), stacks.events().count());
     let Some((event, paths)) = events.next() else {

@@ -5,7 +5,8 @@ use std::fmt::Write;
 use super::ScriptOptions;
 use crate::kernel::local_time;
 use crate::perfdata::{
-    Comm, Lost, LostKind, Metadata, Mmap, Record, SampleIdTrailer, Switch, SwitchKind, Task,
+    Comm, ContextSwitchKind, ContextSwitchRecord, ForkExitRecord, Lost, LostKind, Metadata, Mmap,
+    Record, SampleIdTrailer,
 };
 use crate::text::printable;
 
@@ -57,7 +58,7 @@ fn comm(comm: &Comm) -> String {
     format!("{exec}: {}:{}/{}", printable(comm.name), comm.pid, comm.tid)
 }
 
-fn task(task: &Task) -> String {
+fn task(task: &ForkExitRecord) -> String {
     format!("({}:{}):({}:{})", task.pid, task.tid, task.ppid, task.ptid)
 }
 
@@ -70,11 +71,11 @@ fn lost(lost: &Lost) -> Option<(&'static str, String)> {
     Some((kind, format!(" lost {}", lost.count)))
 }
 
-fn switch(switch: &Switch) -> (&'static str, String) {
+fn switch(switch: &ContextSwitchRecord) -> (&'static str, String) {
     let (way, side) = match switch.kind {
-        SwitchKind::In => ("IN", "prev"),
-        SwitchKind::Out => ("OUT", "next"),
-        SwitchKind::Preempted => ("OUT preempt", "next"),
+        ContextSwitchKind::In => ("IN", "prev"),
+        ContextSwitchKind::Out => ("OUT", "next"),
+        ContextSwitchKind::Preempted => ("OUT preempt", "next"),
     };
     match switch.other {
         None => ("SWITCH", format!(" {way:11}")),
