@@ -94,8 +94,12 @@ impl BoundFilter {
                     },
                     FilterValue::Number(number),
                 ) if *op != FilterOp::Glob => Ok(compare(offset, size, signed, *op, *number)),
-                (FieldLocation::Number { .. }, FilterValue::Text(word)) if *op != FilterOp::Glob || is_probe(format) => {
+                (FieldLocation::Number { offset, size, .. }, FilterValue::Text(word)) if *op != FilterOp::Glob || is_probe(format) => {
                     let number = as_number(field, *op, word, format)?;
+                    // An errno in a register may be an `int`, whose upper half means nothing.
+                    if number < 0 && is_probe(format) {
+                        return Ok(compare(offset, size.min(4), true, *op, number));
+                    }
                     let (field, value) = (field.clone(), FilterValue::Number(number));
                     Self::new(&FilterExpr::Test { field, op: *op, value }, format)
                 }

@@ -85,7 +85,11 @@ impl Rule {
     /// Asks `catalog` again, for events that have appeared since.
     pub fn refresh(&mut self, catalog: &mut dyn EventCatalog) -> Result<()> {
         let mut named = resolve(&self.request, catalog)?;
-        self.layout = bind_aggregation(&self.request, &mut named)?;
+        let layout = bind_aggregation(&self.request, &mut named)?;
+        // While its file is away, its rows keep their keys and units.
+        if !named.is_empty() {
+            self.layout = layout;
+        }
         self.named = named.into();
         Ok(())
     }

@@ -274,7 +274,7 @@ impl RuleResults {
         let shown = self.interval.as_ref().unwrap_or(&self.total);
         if shown.overflow > 0 && !std::mem::replace(&mut self.has_warned, true) {
             log::warn!(
-                "the table of rule {} is full, so hits that do not fit are counted as overflow; raise --max-keys from {}, or use fewer keys",
+                "the table of rule {} is full, so hits that do not fit are counted as overflow, and the rows shown may lack some; raise --max-keys from {}, or use fewer keys",
                 shown.id,
                 shown.layout.max_keys
             );

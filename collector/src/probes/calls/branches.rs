@@ -6,6 +6,7 @@ use crate::probes::Arch;
 
 /// How far before an indirect jump its register is looked for.
 const LOOK_BACK: usize = 8;
+const HOLDS_DATA: &str = "keeps data among its instructions";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Branch {
@@ -53,8 +54,18 @@ fn x86_64(start: u64, code: &[u8]) -> Result<Branches, &'static str> {
         let holder = all[..all.partition_point(|i| i.ip() <= address)].last();
         holder.is_some_and(|i| address - i.ip() <= u64::from(i.has_lock_prefix()))
     };
+    // A computed goto takes the addresses of its labels.
+    let has_labels = (all.iter()).any(|i| i.flow_control() == FlowControl::IndirectBranch);
     let mut branches = Branches::default();
     for (index, instruction) in all.iter().enumerate() {
+        let operand = instruction.ip_rel_memory_address();
+        if instruction.is_ip_rel_memory_operand()
+            && is_inside(operand)
+            && operand != start
+            && !(has_labels && instruction.mnemonic() == Mnemonic::Lea)
+        {
+            return Err(HOLDS_DATA);
+        }
         let target = instruction.near_branch_target();
         let is_local = instruction.op0_kind() == OpKind::NearBranch64 && is_inside(target);
         // Data among the code shows as one of these, and a breakpoint would corrupt it.
@@ -115,6 +126,12 @@ fn arm64(start: u64, code: &[u8]) -> Result<Branches, &'static str> {
     for (index, &word) in words.iter().enumerate() {
         let at = start.wrapping_add(4 * index as u64);
         let target = |low, bits| at.wrapping_add_signed(4 * signed(word >> low, bits));
+        // LDR from a literal pool.
+        if word & 0x3b00_0000 == 0x1800_0000
+            && target(5, 19).wrapping_sub(start) < code.len() as u64
+        {
+            return Err(HOLDS_DATA);
+        }
         let branch = match word {
             0xd65f_03c0 => Some(Branch::Return),
             0xd65f_0bff | 0xd65f_0fff => {
@@ -245,5 +262,17 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_constant_that_decodes_as_returns_is_not_probed() {
+        // A load of the word after the `ret`, which holds the bytes of `ret`.
+        let x86_64 = [0x8b, 0x05, 1, 0, 0, 0, 0xc3, 0xc3, 0xc3, 0xc3, 0xc3];
+        let arm64 = [0x1800_0040u32, 0xd65f_03c0, 0xd65f_03c0].map(u32::to_le_bytes);
+        assert_eq!(decode(Arch::X86_64, 64, &x86_64), Err(HOLDS_DATA));
+        assert_eq!(
+            decode(Arch::Arm64, 64, arm64.as_flattened()),
+            Err(HOLDS_DATA)
+        );
     }
 }
