@@ -110,12 +110,12 @@ impl OpenSpans {
         }
     }
 
-    /// Nothing shows that a span under `--match` will never end. So a table that is three quarters
-    /// full gives up the older half of its spans.
+    /// Nothing shows that a span under `--match` will never end. So a table that is half full,
+    /// and has begun to refuse keys, gives up the older half of its spans.
     fn make_room(&self, table: SpanTableId) {
         let mut starts = Vec::new();
         (self.tables).for_each_open(table, |span| starts.push(span.start_ns));
-        if starts.len() > self.tables.capacity(table) / 4 * 3 {
+        if starts.len() > self.tables.capacity(table) / 2 {
             let middle = starts.len() / 2;
             let median = *starts.select_nth_unstable(middle).1;
             self.release(table, |span| span.start_ns < median);
