@@ -11,7 +11,7 @@ use crate::runner::options::CommonOptions;
 use crate::runner::outcome::LedgerDetail;
 use crate::runner::{aggregate, trace};
 use crate::spec::syscalls::CallSelection;
-use crate::text::Usage;
+use crate::text::UsageError;
 use crate::views::script::{CallLines, SampleSelection, ScriptOptions, TimeOrigin};
 use crate::views::syscalls::CallSummary;
 
@@ -44,7 +44,7 @@ pub fn run(args: SyscallsArgs) -> Result<ExitCode> {
     args.common.set_log_level();
     if args.by_call {
         args.common.refuse_command_as_summary()?;
-        let rules = args.calls.summary_rules().map_err(Usage::from)?;
+        let rules = args.calls.summary_rules().map_err(UsageError::from)?;
         let interval = args.interval.map(|ms| Duration::from_millis(ms.into()));
         return aggregate::run(
             rules,
@@ -79,6 +79,6 @@ pub fn run(args: SyscallsArgs) -> Result<ExitCode> {
         symbols: args.symbols.options(),
         only: SampleSelection::default(),
     };
-    let rules = args.calls.recording_rules().map_err(Usage::from)?;
+    let rules = args.calls.recording_rules().map_err(UsageError::from)?;
     trace::run(rules, &args.common, options)
 }
