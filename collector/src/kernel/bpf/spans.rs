@@ -71,7 +71,7 @@ impl SpanTables {
 
     /// How many entries the table `id` has.
     pub fn capacity(&self, id: SpanTableId) -> usize {
-        self.lock().spans[id.index()].map_or(0, |(size, _)| size.entries as usize)
+        self.lock().spans[id.index()].map_or(0, |(size, _)| size.entries)
     }
 
     pub fn for_each_open(&self, id: SpanTableId, mut visit: impl FnMut(&OpenSpan)) {
