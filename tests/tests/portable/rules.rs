@@ -53,7 +53,7 @@ fn a_dry_run_says_which_rule_admits_or_excludes_each_event() {
         "{text}"
     );
     assert!(
-        line(EXIT).starts_with('+') && line(EXIT).ends_with("rule 2 admits it"),
+        line(EXIT).starts_with('+') && line(EXIT).contains("rule 2 admits it [classic"),
         "{text}"
     );
     assert!(
