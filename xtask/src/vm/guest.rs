@@ -130,7 +130,7 @@ impl Guest {
             .arg(initramfs)
             .args([
                 "-append",
-                &format!("console={console} {KERNEL_ARGUMENTS} {preempt}"),
+                &format!("console={console} {KERNEL_ARGUMENTS} {preempt} GUEST={self}"),
             ]);
         Ok(qemu)
     }

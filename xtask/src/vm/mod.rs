@@ -2,6 +2,7 @@
 
 mod console;
 mod guest;
+mod quick;
 mod root;
 
 use std::panic::resume_unwind;
@@ -25,40 +26,6 @@ use crate::workloads::{self, Place};
 /// Where the programs under test are in a guest.
 const PROGRAMS: &str = "/opt/perfsieve";
 
-/// The portable tests whose results depend most on the kernel. They load every program.
-const QUICK: &[&str] = &[
-    "attach::counts_are_exact",
-    "attach::forced_raw",
-    "attach::raw_and_classic",
-    "attach::task_gives",
-    "control::filters::a_filter_is_changed",
-    "control::filters::a_suffix",
-    "control::protocol::exactly",
-    "control::thinning::a_period",
-    "doctor::root_can_record",
-    "faults::a_thread_that_calls_exec",
-    "list::every_format",
-    "output::a_killed_recording",
-    "record::counts_calls",
-    "record::dynamic_fields",
-    "record::kept_and_lost",
-    "report::dwarf_stacks_need",
-    "sampling::a_tracepoint_leads",
-    "sampling::samples_and_tracepoints",
-    "scope::pids_are",
-    "scope::scheduler_events",
-    "spans::a_call_",
-    "spans::a_sleep",
-    "spans::a_wait",
-    "spans::execve",
-    "spans::match_pairs",
-    "stat::tracepoint_counts",
-    "storage::a_snapshot_triggered",
-    "uprobes::entries",
-    "usdt::arguments",
-    "usdt::the_target_is_as_before",
-];
-
 #[derive(clap::Args)]
 pub struct Options {
     /// The guests to boot, side by side [default: all]
@@ -67,7 +34,7 @@ pub struct Options {
     /// Run this shell script instead of the tests
     #[arg(long, value_name = "SCRIPT", conflicts_with = "args")]
     sh: Option<String>,
-    /// Of the portable tests, run only a few for each kernel program, as CI does
+    /// Share the guest tests among the guests, and run only a few portable ones, as CI does
     #[arg(long, conflicts_with_all = ["sh", "args"])]
     quick: bool,
     /// Copy this file or directory into the guest's working directory
@@ -190,13 +157,14 @@ fn assemble(arch: Arch, options: &Options) -> Result<Root> {
 /// The script whose exit status is the guest's verdict.
 fn job(options: &Options) -> Result<String> {
     let args = shlex::try_join(options.args.iter().map(String::as_str))?;
-    let portable = match options.quick {
-        true => QUICK.join(" "),
-        false => args.clone(),
+    let filters = match options.quick {
+        true => quick::script(),
+        false => format!(r#"set -- {args}; of_portable="$*"; of_guest="$*""#),
     };
     // System-wide tests would see each other, and the rest would only share one thread of QEMU.
     let tests = format!(
-        "export RUST_TEST_THREADS=1; portable {portable}; first=$?; guest {args} && exit $first"
+        "{filters}
+        export RUST_TEST_THREADS=1; portable $of_portable; first=$?; guest $of_guest && exit $first"
     );
     let script = options.sh.as_ref().unwrap_or(&tests);
     Ok(format!(

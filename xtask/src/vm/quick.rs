@@ -1,0 +1,45 @@
+//! The tests of `vm --quick`. A recording takes ten seconds under emulation, so each guest test runs
+//! on one kernel, and the portable tests are the few that put the programs through its verifier.
+
+use clap::ValueEnum;
+
+use super::guest::Guest;
+
+/// The portable tests of every guest.
+const COMMON: &str = "attach::raw_and_classic_give_the_same_records spans::a_sleep_is";
+
+/// Parts of the names of the other portable tests that `guest` runs, and of its guest tests.
+fn filters(guest: Guest) -> [&'static str; 2] {
+    match guest {
+        Guest::Linux6_1 => [
+            "aggregate::a_span_is_timed control::filters::a_suffix function_returns::nested \
+             record::dynamic_fields sampling::samples_and_tracepoints spans::a_call_lasts \
+             spans::match_pairs syscalls::socket_addresses usdt::arguments",
+            "cpus:: hidden:: kprobes:: namespaces:: spans::",
+        ],
+        Guest::Linux6_12 => [
+            "usdt::the_target_is_as_before",
+            "aggregate:: counters:: latency_recipes:: privileges:: scope:: sidecar:: whole_host::",
+        ],
+        Guest::Sid => [
+            "attach::counts_are_exact attach::forced_raw",
+            "preemption::",
+        ],
+        Guest::Arm64 => [
+            "function_returns::nested spans::a_call_lasts usdt::arguments",
+            "annotate:: counters::",
+        ],
+    }
+}
+
+/// Shell commands that set `$of_portable` and `$of_guest` for the guest that runs them.
+pub fn script() -> String {
+    let cases = Guest::value_variants().iter().map(|&guest| {
+        let [portable, own] = filters(guest);
+        format!("{guest}) of_portable='{COMMON} {portable}' of_guest='{own}';;\n")
+    });
+    format!(
+        "case $GUEST in\n{}*) exit 1;;\nesac",
+        String::from_iter(cases)
+    )
+}
