@@ -24,24 +24,32 @@ const PREFAULT: u64 = 255;
 
 /// The values at a probe's site. Reading them may sleep in a uprobe's program, so it comes before a
 /// nesting level is claimed, and a change of rules never waits for it.
-pub struct ProbeArguments {
+pub struct ProbeArguments<'a> {
     pub slot: EventSlot,
-    pub values: [u64; MAX_OPERANDS],
+    /// Borrowed: a copy would take as much again of the 512 bytes of stack.
+    pub values: &'a [u64; MAX_OPERANDS],
     pub call: Call,
     /// The site's address or, for a `uretprobe:`, the one returned to.
     ip: u64,
     layout: &'static ArgumentLayout,
 }
 
-impl ProbeArguments {
+impl<'a> ProbeArguments<'a> {
+    /// Plain zeroes would become a call to `memset`, which sets one byte at a time.
     #[inline(always)]
-    pub fn read<const LEVEL: usize>(context: Context) -> Option<Self> {
+    pub fn room() -> [u64; MAX_OPERANDS] {
+        [opaque(0); MAX_OPERANDS]
+    }
+
+    #[inline(always)]
+    pub fn read<const LEVEL: usize>(
+        context: Context,
+        values: &'a mut [u64; MAX_OPERANDS],
+    ) -> Option<Self> {
         let cookie = ProbeCookie(context.cookie());
         let layout: &ArgumentLayout = entry(&LAYOUTS, cookie.layout().into())?;
-        // Plain zeroes would become a call to `memset`, which sets one byte at a time.
-        let mut values = [opaque(0); MAX_OPERANDS];
         // A plain loop, with a choice of register in each iteration, is too much for the verifier of 6.1.
-        let places = &mut values;
+        let places = &mut *values;
         repeat(layout.count, move |index| {
             let index = below(index as usize, PLACES);
             if let Some((place, operand)) = places.get_mut(index).zip(layout.operands.get(index)) {
@@ -106,7 +114,8 @@ pub fn record<const LEVEL: usize, const IS_RETURN: bool>(context: Context) -> Op
     if !scope::in_scope(BtfPointer::current().ids()) {
         return None;
     }
-    let mut arguments = ProbeArguments::read::<LEVEL>(context)?;
+    let mut values = ProbeArguments::room();
+    let mut arguments = ProbeArguments::read::<LEVEL>(context, &mut values)?;
     if IS_RETURN {
         arguments.locate_call::<LEVEL>(context)?;
     }

@@ -92,7 +92,8 @@ pub fn at_probe<const LEVEL: usize>(context: Context) -> Option<()> {
     if (is_function || !role.has(SpanRole::END)) && !scope::in_scope(BtfPointer::current().ids()) {
         return None;
     }
-    let mut arguments = ProbeArguments::read::<LEVEL>(context)?;
+    let mut values = ProbeArguments::room();
+    let mut arguments = ProbeArguments::read::<LEVEL>(context, &mut values)?;
     arguments.locate_call::<LEVEL>(context)?;
     let role = SpanRole::of_cookie(context.cookie());
     let site = SiteHit {

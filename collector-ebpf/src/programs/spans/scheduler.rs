@@ -39,51 +39,48 @@ pub fn switch(context: Context) -> Option<()> {
         |_| None,
         #[inline(always)]
         |running| {
-            // One copy of the code serves both tables.
-            repeat(2, |index| {
-                let id = SpanTableId(SpanTableId::OFFCPU.0 + (opaque(index.into()) & 1) as u8);
-                if let Some(table) = SpanTable::of(running.table, id) {
-                    switch_in(context, running, table);
-                }
+            // One copy of the code serves both tables. With both halves in the loop, their stack
+            // frames overlap, and fit in the 512 bytes of Linux 6.1.
+            repeat(4, |step| {
+                let step = opaque(step.into());
+                let id = SpanTableId(SpanTableId::OFFCPU.0 + (step & 1) as u8);
+                SpanTable::of(running.table, id).and_then(
+                    #[inline(always)]
+                    |table| match step & 2 {
+                        0 => switch_in(context, running, table),
+                        _ => switch_out(context, running, table, step & 1 == 0),
+                    },
+                );
                 false
             });
-            let prev = BtfPointer::argument::<8>(context);
-            let (preempted, state) = (context.word::<0>() as u8 != 0, context.word::<24>() as u32);
-            if state & TASK_DEAD != 0 || !is_target(prev) {
-                return None;
-            }
-            let state = reported_state(
-                preempted,
-                state,
-                prev.load(setting!(offsets.task_exit_state)),
-            );
-            switch_out(context, running, SpanTableId::OFFCPU, state, true);
-            switch_out(
-                context,
-                running,
-                SpanTableId::RUNQUEUE,
-                0,
-                preempted || state == 0,
-            )
+            Some(())
         },
     )
 }
 
-/// `begins` is false for a task that is not runnable, whose time in the run queue is yet to come.
 #[inline(always)]
 fn switch_out(
     context: Context,
     running: &Running<SWITCH>,
-    id: SpanTableId,
-    state: u32,
-    begins: bool,
+    table: SpanTable,
+    is_offcpu: bool,
 ) -> Option<()> {
-    let table = SpanTable::of(running.table, id)?;
+    let prev = BtfPointer::argument::<8>(context);
+    let (preempted, state) = (context.word::<0>() as u8 != 0, context.word::<24>() as u32);
+    if state & TASK_DEAD != 0 || !is_target(prev) {
+        return None;
+    }
+    let state = reported_state(
+        preempted,
+        state,
+        prev.load(setting!(offsets.task_exit_state)),
+    );
+    // The time in the run queue of a task that is not runnable is yet to come.
+    let begins = opaque((is_offcpu || preempted || state == 0).into()) != 0;
     let mut hit = running.hit(table.pairing.slot)?;
     if !begins && (hit.template.flags | hit.template.key_stacks) & STACKS == 0 {
         return None;
     }
-    let prev = BtfPointer::argument::<8>(context);
     let key = prev.key(hit.staged);
     let Some(mut held) = table.take_or_claim(key) else {
         begins.then(|| hit.lose());
@@ -98,6 +95,7 @@ fn switch_out(
         return None;
     }
     held.save_owner(&mut hit, prev);
+    // In the run queue's record, the duration takes its place at the end.
     hit.staged.set(RAW + offcpu::STATE, u64::from(state));
     held.save_record(&hit, hit.template.size as u8 as usize % 64);
     held.entry.span.ip = prev.user_registers().ip();
