@@ -40,12 +40,35 @@ pub struct Running<const LEVEL: usize> {
     state: *mut CpuState,
 }
 
-/// Where a hit's call chain comes from.
+/// Where a hit's call chain comes from. It is no enum: the verifier of 6.1 can lose track of a
+/// discriminant, and would then find the other variant's fields undefined.
 #[derive(Clone, Copy)]
-pub enum StackSource {
-    Current(TopFrames),
+pub struct StackSource {
+    is_saved: bool,
+    top: TopFrames,
+    saved: SegmentAddress,
+}
+
+impl StackSource {
+    /// The current task's stacks.
+    #[inline(always)]
+    pub fn current(top: TopFrames) -> Self {
+        Self {
+            is_saved: false,
+            top,
+            saved: SegmentAddress(0),
+        }
+    }
+
     /// What a span's beginning saved, if anything.
-    Saved(SegmentAddress),
+    #[inline(always)]
+    pub fn saved(saved: SegmentAddress) -> Self {
+        Self {
+            is_saved: true,
+            top: TopFrames::default(),
+            saved,
+        }
+    }
 }
 
 /// A hit in scope, of an event that is on, whose program runs at the nesting level `LEVEL`.
@@ -212,7 +235,7 @@ impl<const LEVEL: usize> Running<LEVEL> {
             slot,
             ids: TaskIds { pid: 0, tid: 0 },
             has_other_owner: false,
-            stack: StackSource::Current(TopFrames::default()),
+            stack: StackSource::current(TopFrames::default()),
             cpu: self.cpu,
             level: self.level,
             table: self.table,
@@ -287,20 +310,16 @@ impl<const LEVEL: usize> Hit<LEVEL> {
     /// Stages the hit's `PERF_SAMPLE_CALLCHAIN`, and returns its offset and size.
     #[inline(always)]
     pub fn callchain(&self, context: Context, stacks: u16) -> (usize, usize) {
-        match self.stack {
-            StackSource::Current(top) => {
-                (self.staged).put_callchain(context, stacks, Self::IS_RAW, top)
-            }
-            StackSource::Saved(address) => {
-                self.staged.set(CAPTURED_STACKS, 0u64);
-                let mut size = 8;
-                if let Some(saved) = allocated::<[u64; SAVED_STACK_SIZE / 8]>(address) {
-                    size = below(8 + saved[0] as usize * 8, CALLCHAIN_LIMIT);
-                    copy(self.staged.at(CAPTURED_STACKS), saved.as_ptr().cast(), size);
-                }
-                (CAPTURED_STACKS, size)
-            }
+        if !self.stack.is_saved {
+            return (self.staged).put_callchain(context, stacks, Self::IS_RAW, self.stack.top);
         }
+        self.staged.set(CAPTURED_STACKS, 0u64);
+        let mut size = 8;
+        if let Some(saved) = allocated::<[u64; SAVED_STACK_SIZE / 8]>(self.stack.saved) {
+            size = below(8 + saved[0] as usize * 8, CALLCHAIN_LIMIT);
+            copy(self.staged.at(CAPTURED_STACKS), saved.as_ptr().cast(), size);
+        }
+        (CAPTURED_STACKS, size)
     }
 
     /// Counts a sample that the kernel is about to write to perf's mmap ring.

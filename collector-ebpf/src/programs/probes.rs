@@ -84,7 +84,7 @@ impl<'a> ProbeArguments<'a> {
 
     #[inline(always)]
     pub fn stack<const LEVEL: usize>(&self) -> StackSource {
-        StackSource::Current(TopFrames {
+        StackSource::current(TopFrames {
             first: if LEVEL == UPROBE_LEVEL { self.ip } else { 0 },
             caller: 0,
         })

@@ -8,8 +8,10 @@ use crate::system::Cgroup;
 #[test]
 fn rows_by_cgroup_and_container_keep_their_names_when_those_have_gone() {
     let dir = Scratch::new();
+    // The shell that moves the workload makes a call of its own.
+    let calls = format!("-e {CALL} --filter 'comm == workload'");
     let mut recorder = dir.recorder(&format!(
-        "aggregate --json -a -e {CALL} --by cgroup -e {CALL} --by container"
+        "aggregate --json -a {calls} --by cgroup {calls} --by container"
     ));
     let scope = format!("docker-{}.scope", "0123456789abcdef".repeat(4));
     let inner = format!("{scope}/inner");

@@ -1,4 +1,4 @@
-//! The tests of `vm --quick`. A recording takes ten seconds under emulation, so each guest test runs
+//! The tests of `vm --quick`. A recording takes seconds under emulation, so each guest test runs
 //! on one kernel, and the portable tests are the few that put the programs through its verifier.
 
 use clap::ValueEnum;
@@ -14,11 +14,15 @@ fn filters(guest: Guest) -> [&'static str; 2] {
         Guest::Linux6_1 => [
             "aggregate::a_span_is_timed control::filters::a_suffix function_returns::nested \
              record::dynamic_fields sampling::samples_and_tracepoints spans::a_call_lasts \
-             spans::match_pairs syscalls::socket_addresses usdt::arguments",
+             spans::match_pairs stat::tracepoint_counts storage::a_snapshot_triggered syscalls::socket_addresses usdt::arguments",
             "cpus:: hidden:: kprobes:: namespaces:: spans::",
         ],
         Guest::Linux6_12 => [
-            "usdt::the_target_is_as_before",
+            "control::filters::a_filter_is_changed control::protocol::exactly control::thinning::a_period \
+             doctor::root_can_record faults::a_thread_that_calls_exec list::every_format \
+             output::a_killed_recording record::kept_and_lost report::dwarf_stacks_need \
+             sampling::a_tracepoint_leads scope::pids_are scope::scheduler_events \
+             usdt::the_target_is_as_before",
             "aggregate:: counters:: latency_recipes:: privileges:: scope:: sidecar:: whole_host::",
         ],
         Guest::Sid => [

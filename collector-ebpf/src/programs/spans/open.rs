@@ -204,7 +204,7 @@ impl HeldSpan {
 
     #[inline(always)]
     pub fn saved_stack(&self) -> StackSource {
-        StackSource::Saved(match self.entry.span.stack {
+        StackSource::saved(match self.entry.span.stack {
             SegmentAddress(0) => SegmentAddress(0),
             key => self.table.control.saved_stacks.entry_of(key),
         })

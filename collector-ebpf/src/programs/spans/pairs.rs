@@ -76,7 +76,7 @@ fn for_each_span(context: Context, flags: u8, body: impl Fn(&SiteHit) -> Option<
                 role: SpanRole { table, flags },
                 call: Call::default(),
                 result: 0,
-                stack: StackSource::Current(TopFrames::default()),
+                stack: StackSource::current(TopFrames::default()),
             });
         }
         false
@@ -233,7 +233,7 @@ fn end<const LEVEL: usize>(
                 hit.stack = match table.has(SpanPairing::SAVES_STACK) {
                     true => held.saved_stack(),
                     // The exit may be in a function that this one has jumped to.
-                    false => StackSource::Current(TopFrames {
+                    false => StackSource::current(TopFrames {
                         first: span.ip * u64::from(LEVEL == UPROBE_LEVEL),
                         caller: site.call.return_address,
                     }),
