@@ -34,6 +34,7 @@ __attribute__((noipa)) void make_calls(long count) {
 static void map_self(long count) {
     int self = open("/proc/thread-self/exe", O_RDONLY);
     for (long i = 0; i < count; i++) {
+        // cppcheck-suppress leakReturnValNotUsed ; the mappings are to stay
         sum += mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, self, 0) == MAP_FAILED;
     }
     close(self);

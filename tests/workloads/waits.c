@@ -167,7 +167,7 @@ static long step(const char *name, long count) {
     } else if (strcmp(name, "seeks") == 0) {
         // `count` calls, each with an offset of its own.
         for (long i = 0; i < count; i++) {
-            lseek(-1, i, SEEK_SET);
+            syscall(SYS_lseek, -1, i, SEEK_SET);
         }
     } else {
         abort();

@@ -199,7 +199,6 @@ pub fn increment_at<const LEVEL: usize>(counter: &mut u64) -> u64 {
 
 impl<const LEVEL: usize> Running<LEVEL> {
     #[inline(always)]
-    #[expect(clippy::mut_from_ref, reason = "the state is in the kernel's map")]
     fn state(&self) -> &'static mut CpuState {
         // SAFETY: it is an entry of a map, which outlives the program.
         unsafe { &mut *self.state }

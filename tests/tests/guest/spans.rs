@@ -32,7 +32,8 @@ fn a_request_that_completes_in_an_interrupt_is_its_submitters() {
         assert_eq!(span.comm, "dd");
         assert_eq!(span.fields["sector"], 8 * block);
         assert_eq!(span.fields["bytes"], 4096);
-        assert_eq!(span.fields["rwbs"], "R");
+        // Some kernels mark a direct read as synchronous.
+        assert!(span.fields["rwbs"] == "R" || span.fields["rwbs"] == "RS");
         assert_eq!(span.fields["error"], 0);
         assert!(span.duration() > 0);
         assert!(span.json["stack"].to_string().contains("submit_bio"));

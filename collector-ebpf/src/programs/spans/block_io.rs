@@ -119,11 +119,11 @@ pub fn issue(context: Context) -> Option<()> {
             // The new entry is in the buckets of its own key, and takes over the saved stack.
             let held = match submitted {
                 Some(submitted) => {
-                    let held = table.take_or_claim(key).map(|held| {
+                    let mut held = table.take_or_claim(key);
+                    if let Some(held) = &mut held {
                         held.entry.span = submitted.entry.span;
                         submitted.entry.span.stack = Default::default();
-                        held
-                    });
+                    }
                     submitted.release();
                     held
                 }
