@@ -43,9 +43,14 @@ fn a_request_that_completes_in_an_interrupt_is_its_submitters() {
 #[test]
 fn merged_writes_that_a_kworker_issues_are_counted_once_and_are_the_writers() {
     // With a scheduler, requests wait in a queue, where they merge and whence a kworker takes them.
+    // Debian's 6.1 has one built in. With none, they merge in the writer's plug.
     wait_until("the disk", || Path::new(DISK).exists());
     let scheduler = "/sys/block/nvme0n1/queue/scheduler";
-    fs::write(scheduler, "mq-deadline").unwrap();
+    let offered = fs::read_to_string(scheduler).unwrap();
+    let name = ["mq-deadline", "none"]
+        .into_iter()
+        .find(|name| offered.contains(name));
+    fs::write(scheduler, name.unwrap()).unwrap();
     let writes = format!("dd if=/dev/zero of={DISK} bs=4096 count=512 conv=fsync");
     let (spans, _) = requests_of(&writes);
     fs::write(scheduler, "none").unwrap();

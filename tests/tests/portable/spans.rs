@@ -88,7 +88,9 @@ fn fork_is_one_span_of_the_parent_and_exit_is_none() {
     let dir = Scratch::new();
     let (mut waits, mut recorder) = record(&dir, "-e span:sys_clone,span:sys_exit_group");
     let child = number(&mut waits, "child 1");
-    assert_eq!(open_and_unpaired(recorder.status()), [0, 2]);
+    // On arm64 the child's return does not pass the tracepoint.
+    let unpaired = 1 + u64::from(cfg!(target_arch = "x86_64"));
+    assert_eq!(open_and_unpaired(recorder.status()), [0, unpaired]);
     let spans = stop(&dir, recorder);
     assert_eq!((spans.len(), spans[0].tid), (1, waits.pid().into()));
     assert_eq!(spans[0].fields["ret"], child);
