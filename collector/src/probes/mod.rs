@@ -2,9 +2,12 @@
 
 mod arch;
 mod binary;
+mod branches;
 mod calls;
 mod catalog;
+mod code_map;
 mod cpython;
+mod exits;
 mod functions;
 mod image;
 mod loader;

@@ -5,6 +5,7 @@ mod blame;
 mod command_loop;
 mod dispatch;
 pub mod dry_run;
+mod intervals;
 pub mod options;
 pub mod outcome;
 mod output_jobs;

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::aggregate::Intervals;
 use super::command_loop::{LiveRun, TICK};
+use super::intervals::Intervals;
 use super::outcome::RunOutcome;
 use super::output_jobs::{OutputJob, OutputJobs};
 use super::status_line::StatusLine;

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 
 use anyhow::Result;
 
-use super::aggregate::Intervals;
+use super::intervals::Intervals;
 use crate::capture::build_ids::BuildIdMode;
 use crate::control::{self, SighupAction};
 use crate::host::HostRoots;

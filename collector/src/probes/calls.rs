@@ -4,15 +4,11 @@
 //! cuts stacks and stops at a depth of 64. So a return is probed at the `ret` instructions, and
 //! the kernel's probe is left for the paths on which those cannot be found.
 
-mod branches;
-mod code_map;
-mod exits;
-
 use anyhow::Result;
 use object::elf::PF_X;
 
-use self::code_map::CodeMap;
-use self::exits::Exit;
+use super::code_map::CodeMap;
+use super::exits::{self, Exit};
 use super::{Arch, MatchedProbe, ProbeLocation, ProbeSite, ProbedFile, UsdtOperand};
 
 /// Where a site is in a call of a function.

@@ -7,10 +7,10 @@ use addr2line::gimli::{self, CfaRule, EhFrame, EndianSlice, LittleEndian, Unwind
 use anyhow::Result;
 use object::elf::STT_FUNC;
 
+use super::Arch;
 use super::branches::{self, Branch, Branches};
-use crate::probes::Arch;
-use crate::probes::functions::is_cold;
-use crate::probes::image::{GotEntry, ProbeElf};
+use super::functions::is_cold;
+use super::image::{GotEntry, ProbeElf};
 
 type UnwindEntry<'a> = gimli::FrameDescriptionEntry<EndianSlice<'a, LittleEndian>>;
 

@@ -2,7 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use crate::probes::Arch;
+use super::Arch;
 
 /// How far before an indirect jump its register is looked for.
 const LOOK_BACK: usize = 8;
