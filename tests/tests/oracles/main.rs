@@ -216,7 +216,9 @@ fn a_kill_at_any_system_call_that_changes_the_file_leaves_it_readable() {
 #[test]
 fn spans_weigh_their_time() {
     let dir = Scratch::new();
-    dir.perfsieve("record -g -e span:sys_clock_nanosleep,span:offcpu -- blocks brief 10 long 50")
+    // Only sleeps: a task can be preempted after its exit record, when perf has forgotten its name.
+    let spans = "-e span:sys_clock_nanosleep -e span:offcpu --filter 'state == 1'";
+    dir.perfsieve(&format!("record -g {spans} -- blocks brief 10 long 50"))
         .ok();
     check_finished(&dir, "perf.data", &[Perf]);
     let events = dir.events("perf.data");
