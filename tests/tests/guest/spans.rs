@@ -63,6 +63,26 @@ fn merged_writes_that_a_kworker_issues_are_counted_once_and_are_the_writers() {
 }
 
 #[test]
+fn a_requeued_request_is_one_span_from_its_first_issue() {
+    wait_until("the disk", || Path::new(DISK).exists());
+    let dir = Scratch::new();
+    // The guests' disk fails the first read of this block.
+    let read = format!("dd if={DISK} of=/dev/null iflag=direct bs=4096 skip=100000 count=1");
+    dir.perfsieve(&format!(
+        "record -e span:block_io,block:block_rq_issue -a -- {read}"
+    ))
+    .ok();
+    let mut events = dir.events("perf.data");
+    events.retain(|event| event.fields["sector"] == 800_000);
+    let [_, second_issue, span] = &events[..] else {
+        panic!("{events:?}");
+    };
+    assert_eq!((&*span.name, &*span.comm), ("span:block_io", "dd"));
+    assert_eq!(span.fields["error"], 0);
+    assert!(span.time_ns - span.duration() < second_issue.time_ns);
+}
+
+#[test]
 fn a_kernel_function_has_its_arguments_its_result_and_the_time_that_it_slept() {
     let dir = Scratch::new();
     let events = "span:kprobe:hrtimer_nanosleep,span:sys_clock_nanosleep";

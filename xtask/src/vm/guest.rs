@@ -37,6 +37,11 @@ impl fmt::Display for Guest {
 const KERNEL_ARGUMENTS: &str = "loglevel=4 norandmaps mitigations=off cryptomgr.notests panic=-1 oops=panic \
     softlockup_panic=1 watchdog_thresh=30 sysctl.kernel.panic_on_rcu_stall=1 rcupdate.rcu_cpu_stall_timeout=60";
 
+/// A disk that reads as zeroes and forgets. The first read of sector 800,000 fails, and the driver requeues it.
+const DISK: &str = r#"{"driver": "raw", "node-name": "disk", "file": {"driver": "blkdebug",
+    "inject-error": [{"event": "read_aio", "sector": 800000, "once": true}],
+    "image": {"driver": "null-co", "read-zeroes": true}}}"#;
+
 /// The tree that holds QEMU.
 pub fn emulators() -> Result<PathBuf> {
     apt::unpack_for_host("qemu", &["qemu-system-x86", "qemu-system-arm"])
@@ -121,8 +126,8 @@ impl Guest {
                 "none",
                 "-no-reboot",
             ])
-            // A disk that reads as zeroes and forgets. Debian's kernels have its driver built in.
-            .args(["-blockdev", "null-co,node-name=disk,read-zeroes=on"])
+            // Debian's kernels have the driver for NVMe built in.
+            .args(["-blockdev", DISK])
             .args(["-device", "nvme,drive=disk,serial=1"])
             .args(["-display", "none", "-serial", "stdio", "-kernel"])
             .arg(self.kernel()?)
