@@ -14,7 +14,8 @@ fn filters(guest: Guest) -> [&'static str; 2] {
         Guest::Linux6_1 => [
             "aggregate::a_span_is_timed control::filters::a_suffix function_returns::nested \
              record::dynamic_fields sampling::samples_and_tracepoints spans::a_call_lasts \
-             spans::match_pairs stat::tracepoint_counts storage::a_snapshot_triggered syscalls::socket_addresses usdt::arguments",
+             spans::match_pairs stat::tracepoint_counts storage::a_snapshot_triggered \
+             record::counts_calls syscalls::socket_addresses uprobes::entries usdt::arguments",
             "cpus:: hidden:: kprobes:: namespaces:: spans::",
         ],
         Guest::Linux6_12 => [
