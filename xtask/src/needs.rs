@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::tools::process::Run;
-use crate::tools::{apt, cache, empty_dir, say};
+use crate::tools::{apt, cache, conda, empty_dir, say};
 
 /// Debian's packages, installed on the machine. None of them starts a daemon.
 const INSTALLED: &[&str] = &[
@@ -50,6 +50,12 @@ const PYTHON: &[&str] = &[
 /// npm packages, as `name@version`. Tests find them at `tool("node")/node_modules`.
 const NODE: &[&str] = &["dockerfile-utils@0.16.3"];
 
+/// Environments from conda-forge: the name for `tool`, and a package as `name=version`.
+const CONDA: &[(&str, &str)] = &[
+    ("cpython-3.9", "python=3.9.23=*_cpython"),
+    ("cpython-3.14", "python=3.14.8=*_cp314"),
+];
+
 /// Installs what is missing, and returns the trees of what lives apart from the system, by name.
 pub fn fetch() -> Result<Vec<(&'static str, PathBuf)>> {
     apt::install(INSTALLED)?;
@@ -59,6 +65,10 @@ pub fn fetch() -> Result<Vec<(&'static str, PathBuf)>> {
     }
     tools.push(("python", python("python", PYTHON)?));
     tools.push(("node", node("node", NODE)?));
+    tools.push(("py-spy", python("py-spy", &["py-spy==0.4.3"])?));
+    for (name, package) in CONDA {
+        tools.push((*name, conda::environment(name, &[package])?));
+    }
     Ok(tools)
 }
 

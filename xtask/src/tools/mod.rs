@@ -4,6 +4,7 @@ pub mod apt;
 pub mod arch;
 pub mod cache;
 pub mod cargo;
+pub mod conda;
 pub mod cross;
 pub mod process;
 pub mod toolchain;

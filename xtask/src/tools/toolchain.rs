@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::process::Run;
-use super::{cache, say};
+use super::{cache, conda, say};
 
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
@@ -53,19 +53,7 @@ fn sysroot_with_source() -> Result<PathBuf> {
         }
     }
     cache::entry(&name, "", |prefix| {
-        // micromamba refuses a directory that it did not make.
-        std::fs::remove_dir(prefix)?;
-        Command::new("micromamba")
-            .args([
-                "create",
-                "--yes",
-                "--no-deps",
-                "--channel=conda-forge",
-                "--prefix",
-            ])
-            .arg(prefix)
-            .arg(format!("rust-src={release}"))
-            .run_quietly()
+        conda::create(prefix, &["--no-deps", &format!("rust-src={release}")])
             .context("run `rustup component add rust-src`")
     })
 }
