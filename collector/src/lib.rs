@@ -6,13 +6,16 @@
 pub mod attach;
 pub mod capture;
 pub mod cli;
+pub mod commands;
 pub mod config;
 pub mod control;
 pub mod doctor;
 pub mod host;
 pub mod kernel;
 pub mod logging;
+pub mod options;
 pub mod output;
+pub mod perf_compat;
 pub mod perfdata;
 pub mod plan;
 pub mod probes;

@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, value_parser};
 
-use crate::runner::aggregate;
-use crate::runner::options::{CommonOptions, RuleArgs};
-use crate::runner::outcome::LedgerDetail;
+use crate::commands::aggregate;
+use crate::commands::final_report::LedgerDetail;
+use crate::options::{CommonOptions, RuleArgs};
 
 #[derive(Args, Debug)]
 #[command(mut_args = hide_unusable)]

@@ -8,7 +8,6 @@ mod evlist;
 mod export;
 pub mod input;
 mod list;
-mod perf_compat;
 mod record;
 mod report;
 mod script;
@@ -26,6 +25,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use log::LevelFilter;
 
 use crate::kernel::{child, nss};
+use crate::options::StatOptions;
+use crate::perf_compat;
 use crate::text::UsageError;
 
 /// A Linux event collector that decides in the kernel which events to keep.
@@ -47,7 +48,7 @@ enum Command {
     /// Count, sum and time events by key, in the kernel
     Aggregate(Box<aggregate::AggregateArgs>),
     /// Count events
-    Stat(Box<crate::runner::stat::StatOptions>),
+    Stat(Box<StatOptions>),
     /// List the events that a rule would record
     List(list::ListArgs),
     /// Print the events of a recording, in time order
@@ -109,7 +110,7 @@ pub fn main() -> ExitCode {
     nss::use_built_in_services();
     child::survive_sigxfsz();
     crate::logging::init(LevelFilter::Info);
-    let words = record::mark_command(std::env::args_os().collect());
+    let words = perf_compat::mark_command::<record::RecordArgs>(std::env::args_os().collect());
     let Cli { command } = parse(&words).unwrap_or_else(|error| error.exit());
     let status = run(command).unwrap_or_else(|error| {
         log::error!("{error:#}");

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 
-use crate::runner::service;
+use crate::commands::serve;
 
 #[derive(Args, Debug)]
 pub struct ServeArgs {
@@ -20,8 +20,8 @@ pub struct ServeArgs {
 
 pub fn run(args: ServeArgs) -> Result<ExitCode> {
     if !args.check {
-        return service::run(args.config);
+        return serve::run(args.config);
     }
-    super::print_line(service::check(args.config)?.text())?;
+    super::print_line(serve::check(args.config)?.text())?;
     Ok(ExitCode::SUCCESS)
 }

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::json;
 
-use crate::runner::stat::{self, StatOptions};
+use crate::commands::stat;
+use crate::options::StatOptions;
 
 pub fn run(options: StatOptions) -> Result<ExitCode> {
     if options.verbose > 0 {

@@ -7,9 +7,9 @@ use anyhow::Result;
 use clap::{Args, value_parser};
 
 use super::input::SymbolArgs;
-use crate::runner::options::CommonOptions;
-use crate::runner::outcome::LedgerDetail;
-use crate::runner::{aggregate, trace};
+use crate::commands::final_report::LedgerDetail;
+use crate::commands::{aggregate, trace};
+use crate::options::CommonOptions;
 use crate::spec::syscalls::CallSelection;
 use crate::text::UsageError;
 use crate::views::script::{CallLines, SampleSelection, ScriptOptions, TimeOrigin};

@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::Args;
 
 use super::script::PrintArgs;
-use crate::runner::options::{CommonOptions, RuleArgs};
-use crate::runner::trace;
+use crate::commands::trace;
+use crate::options::{CommonOptions, RuleArgs};
 
 #[derive(Args, Debug)]
 pub struct TraceArgs {

@@ -1,5 +1,6 @@
 //! Reads the config file of `serve` into the options that flags fill.
 
+pub mod blame;
 mod document;
 mod keys;
 mod rules;
@@ -173,7 +174,7 @@ impl Config {
 }
 
 /// `text` with each long flag of `O` in it replaced by its key.
-pub fn flags_as_keys<O: Options>(text: &str) -> String {
+fn flags_as_keys<O: Options>(text: &str) -> String {
     let command = O::augment_args(clap::Command::default());
     let mut options = O::default();
     let keys = options.keys();

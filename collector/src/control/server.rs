@@ -43,6 +43,13 @@ options! {
     }
 }
 
+impl ControlOptions {
+    /// A socket's client adds rules. perf's own clients, on FIFOs, expect its default event.
+    pub fn expects_rules(&self) -> bool {
+        (self.endpoints.iter()).any(|endpoint| matches!(endpoint, ControlEndpoint::Socket(_)))
+    }
+}
+
 /// Parses a transport's lines, and sends the commands to the run.
 #[derive(Clone)]
 pub(super) struct CommandRouter {

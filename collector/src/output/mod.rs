@@ -3,6 +3,7 @@
 //! An output logs its own faults and shows them on its [`OutputMonitor`]. The caller only has to count
 //! what [`Output::write`] refuses.
 
+mod counts;
 mod discard;
 mod exited_tasks;
 mod file;
@@ -24,6 +25,7 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, bail, ensure};
 
+pub use self::counts::{StatDestination, StatOutput};
 pub use self::discard::Discard;
 use self::file::FileOutput;
 use self::flight::FlightRecorder;

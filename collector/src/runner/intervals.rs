@@ -18,7 +18,7 @@ pub struct Intervals {
 }
 
 impl Intervals {
-    pub(super) fn new(length: Duration, printer: SyncSender<AggregateReport>) -> Self {
+    pub fn new(length: Duration, printer: SyncSender<AggregateReport>) -> Self {
         Self {
             length,
             printer,

@@ -13,7 +13,6 @@ use super::command_loop::{LiveRun, TICK};
 use super::intervals::Intervals;
 use super::outcome::RunOutcome;
 use super::output_jobs::{OutputJob, OutputJobs};
-use super::status_line::StatusLine;
 use super::{Destination, Settings};
 use crate::attach::description;
 use crate::attach::sources::AttachedSources;
@@ -31,6 +30,7 @@ use crate::output::{self, Discard, OutputMonitor, SnapshotCause};
 use crate::plan::recording::{NewEventPolicy, RecordingPlan};
 use crate::plan::rules::Rules;
 use crate::views::aggregate::AggregateReport;
+use crate::views::status_line::StatusLine;
 
 /// The longest that a record waits in its ring, without and with `--no-buffering`.
 const DRAIN_INTERVAL: Duration = Duration::from_millis(100);

@@ -8,4 +8,5 @@ pub mod list;
 pub mod report;
 pub mod script;
 pub mod stat;
+pub mod status_line;
 pub mod syscalls;

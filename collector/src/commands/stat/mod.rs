@@ -2,10 +2,7 @@
 
 mod count;
 mod events;
-mod options;
-mod output;
 mod run;
 
 pub use self::events::plan;
-pub use self::options::StatOptions;
 pub use self::run::run;

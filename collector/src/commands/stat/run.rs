@@ -1,22 +1,29 @@
 //! Runs a count from its start to its report, once or several times.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::count::RunningCount;
-use super::options::StatOptions;
-use super::output::StatOutput;
 use crate::control::SighupAction;
 use crate::control::command::Reply;
+use crate::options::StatOptions;
+use crate::output::{StatDestination, StatOutput};
 use crate::plan::scope::Scope;
 use crate::runner::command_loop::Runner;
-use crate::views::stat::RepeatedRuns;
+use crate::views::stat::{RepeatedRuns, StatLayout};
 
 pub fn run(options: &StatOptions) -> Result<ExitCode> {
     let mut plan = super::events::plan(options)?;
     let mut runner = Runner::start(&options.control, SighupAction::Stop, &options.roots)?;
-    let mut output = StatOutput::new(options, &runner.commands);
+    let destination = StatDestination {
+        path: options.output().map(Into::into),
+        append: options.append,
+        has_heading: !matches!(options.layout(), StatLayout::Json),
+        may_block: options.control.endpoints.is_empty(),
+    };
+    let mut output = StatOutput::new(destination, Arc::clone(&runner.commands.stopping));
     let mut switches = vec![options.control.delay.starts_enabled()];
     let mut runs = RepeatedRuns::default();
     // The last run's events stay open during the next, which spares the slow close of tracepoints.

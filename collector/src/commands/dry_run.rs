@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::Settings;
 use crate::host::cpus::CpuSet;
 use crate::plan::recording::RecordingPlan;
 use crate::plan::{counters, explain};
+use crate::runner::Settings;
 
 pub struct DryRun {
     plan: RecordingPlan,

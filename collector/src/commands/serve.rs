@@ -10,15 +10,16 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 
 use super::dry_run::DryRun;
-use super::options::RecordOptions;
-use super::{Destination, Settings, blame};
-use crate::config::Config;
+use super::final_report::FinalReport;
+use crate::config::{Config, blame};
 use crate::control::command::{Command, CommandSender};
 use crate::control::{ControlServer, SighupAction};
 use crate::logging;
+use crate::options::RecordOptions;
 use crate::plan::recording::{NewEventPolicy, RecordingPlan};
 use crate::plan::rule::RuleOrigin;
 use crate::plan::rules::Rules;
+use crate::runner::{self, Destination, Settings};
 use crate::safe_path::SafePath;
 
 /// A service's file, and what it said at the start.
@@ -31,9 +32,9 @@ struct Service {
 pub fn run(path: PathBuf) -> Result<ExitCode> {
     let service = Arc::new(Service::load(path)?);
     let options: RecordOptions = service.first.options(None)?;
-    let report = options.common.final_report()?;
+    let report = FinalReport::new(&options.common)?;
     let settings = settings(&service.first, None)?;
-    let outcome = super::run(settings, |server| service.reload_on_sighup(server));
+    let outcome = runner::run(settings, |server| service.reload_on_sighup(server));
     report.report(outcome.map_err(|error| service.locate(error))?)
 }
 
@@ -76,11 +77,11 @@ fn checked_settings(config: &Config, path: &Path) -> Result<Settings> {
         path.display()
     );
     settings(config, None).map_err(|error| {
-        match blame::key(config, &error, |without| {
+        match blame::key::<RecordOptions>(config, &error, |without| {
             settings(config, without).map(drop)
         }) {
             Some(suspect) => suspect.error,
-            None => anyhow!(blame::message(&error)),
+            None => anyhow!(blame::message::<RecordOptions>(&error)),
         }
     })
 }
@@ -108,7 +109,7 @@ impl Service {
         let level = log::max_level();
         log::set_max_level(LevelFilter::Off);
         let plan = |without: Option<&str>| DryRun::new(&settings(&self.first, without)?).map(drop);
-        let located = match blame::key(&self.first, &error, plan) {
+        let located = match blame::key::<RecordOptions>(&self.first, &error, plan) {
             Some(suspect) if suspect.is_certain => Some(suspect.error),
             doubtful => self
                 .locate_rule(&self.first, &error)

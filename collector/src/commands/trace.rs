@@ -5,11 +5,12 @@ use std::{io, thread};
 
 use anyhow::{Result, anyhow};
 
-use super::options::CommonOptions;
-use super::outcome::LedgerDetail;
-use super::{Destination, Settings};
+use super::final_report::{FinalReport, LedgerDetail};
+use super::record::add_default_event;
 use crate::kernel::child;
+use crate::options::CommonOptions;
 use crate::perfdata::Reader;
+use crate::runner::{self, Destination, Settings};
 use crate::spec::rule::RuleRequest;
 use crate::views::script::{self, ScriptOptions};
 
@@ -25,8 +26,8 @@ pub fn run(
         status_line: false,
         ..common.settings(rules, Destination::Printer(pipe.into()))?
     };
-    common.add_default_event(&mut settings, true)?;
-    let mut report = common.final_report()?;
+    add_default_event(&mut settings, true)?;
+    let mut report = FinalReport::new(common)?;
     if options.calls.is_some() {
         report.detail = LedgerDetail::Total;
     }
@@ -34,7 +35,7 @@ pub fn run(
     options.symbols.set_online(false);
     let print = move || script::print(Reader::from_stream(records)?, io::stdout().lock(), &options);
     let mut printer = None;
-    let outcome = super::run(settings, |_| {
+    let outcome = runner::run(settings, |_| {
         printer = Some(
             thread::Builder::new()
                 .name("perfsieve-print".into())

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::Destination;
-use super::intervals::Intervals;
-use super::options::{BuildIdArgs, CommonOptions};
-use super::outcome::LedgerDetail;
+use super::final_report::{FinalReport, LedgerDetail};
 use crate::kernel::child;
+use crate::options::{BuildIdArgs, CommonOptions};
+use crate::runner::intervals::Intervals;
+use crate::runner::{self, Destination};
 use crate::spec::rule::RuleRequest;
 use crate::text::UsageError;
 use crate::views::aggregate::AggregateReport;
@@ -42,7 +42,7 @@ pub fn run(
         // The cache has the files of containers, and those that have been replaced.
         settings.build_ids = BuildIdArgs::default().mode();
     }
-    let mut report = common.final_report()?;
+    let mut report = FinalReport::new(common)?;
     report.detail = detail;
     let print = move || {
         for report in reports {
@@ -54,7 +54,7 @@ pub fn run(
         anyhow::Ok(())
     };
     let mut printer = None;
-    let mut outcome = super::run(settings, |_| {
+    let mut outcome = runner::run(settings, |_| {
         let thread = thread::Builder::new().name("perfsieve-print".into());
         printer = Some(thread.spawn(print)?);
         Ok(())

@@ -8,7 +8,7 @@ mod table;
 use std::ffi::OsString;
 
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Arg, ArgAction, Command, Error};
+use clap::{Arg, ArgAction, Args, Command, Error};
 
 use self::table::{COMMANDS, FLAGS, MODES};
 
@@ -82,6 +82,29 @@ pub fn accept(mut command: Command) -> Command {
         };
     }
     command
+}
+
+/// Puts `--` before a command that follows a flag whose value is optional, as in `record -z make`.
+/// `words` are the whole command line.
+pub fn mark_command<RecordArgs: Args>(mut words: Vec<OsString>) -> Vec<OsString> {
+    let starts_command = |&at: &usize| {
+        let (flag, next) = (words[at - 1].to_string_lossy(), words[at].to_string_lossy());
+        let is_optional = ["--compression-level", "--switch-output"].contains(&&*flag)
+            || flag.starts_with('-') && flag.ends_with('z');
+        let is_ours = next.starts_with(|c: char| c == '-' || c.is_ascii_digit())
+            || next.split(',').next() == Some("signal");
+        is_optional
+            && !is_ours
+            && accept(RecordArgs::augment_args(Command::new("record")))
+                .try_get_matches_from(&words[1..at])
+                .is_ok_and(|flags| !flags.contains_id("command"))
+    };
+    if words.get(1).is_some_and(|word| word == "record")
+        && let Some(at) = (3..words.len()).find(starts_command)
+    {
+        words.insert(at, "--".into());
+    }
+    words
 }
 
 /// `error` with advice, if it is about a command or a flag of perf's. `command` is the first word.

@@ -2,8 +2,7 @@
 
 use anyhow::{Error, Result};
 
-use super::options::RecordOptions;
-use crate::config::{Config, flags_as_keys};
+use super::{Config, Options, flags_as_keys};
 use crate::spec::rule::RuleRequest;
 
 /// An error that names the line and key of its likely cause.
@@ -14,18 +13,18 @@ pub struct SuspectKey {
 }
 
 /// The text of `error`, in which flags are called as the file calls them.
-pub fn message(error: &Error) -> String {
-    flags_as_keys::<RecordOptions>(&format!("{error:#}"))
+pub fn message<O: Options>(error: &Error) -> String {
+    flags_as_keys::<O>(&format!("{error:#}"))
 }
 
 /// The key without which `attempt` does not give `error`. `attempt` is told which key to leave out.
-pub fn key(
+pub fn key<O: Options>(
     config: &Config,
     error: &Error,
     attempt: impl Fn(Option<&str>) -> Result<()>,
 ) -> Option<SuspectKey> {
-    let failure = |without| attempt(without).err().map(|error| message(&error));
-    let fault = failure(None).filter(|fault| *fault == message(error))?;
+    let failure = |without| attempt(without).err().map(|error| message::<O>(&error));
+    let fault = failure(None).filter(|fault| *fault == message::<O>(error))?;
     let suspects = config.assignments.iter().rev().filter_map(|given| {
         let other = failure(Some(given.key));
         let doubts = (other.is_some(), given.key.starts_with("target."));

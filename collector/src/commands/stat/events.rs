@@ -4,8 +4,8 @@ use std::cell::RefCell;
 
 use anyhow::{Result, ensure};
 
-use super::options::StatOptions;
 use crate::host::pmu::{PerfSysctls, Pmus};
+use crate::options::StatOptions;
 use crate::plan::counters::{self, CounterPlan};
 use crate::plan::rule::normalize;
 use crate::resolve::catalog::HostCatalog;

@@ -1,9 +1,10 @@
-//! The options of `record`, `trace` and `serve`, and the [`Settings`] that follow from them. Each
-//! field declares a flag and its key in the config file.
+//! The options of the live subcommands, and the [`Settings`] that follow from them. Each field
+//! declares a flag and its key in the config file.
 
 mod build_ids;
 mod output;
 mod rules;
+mod stat;
 mod values;
 
 use std::ffi::OsStr;
@@ -12,22 +13,21 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use log::LevelFilter;
 
-pub(super) use self::build_ids::BuildIdArgs;
+pub use self::build_ids::BuildIdArgs;
 use self::output::OutputArgs;
 pub use self::rules::RuleArgs;
+pub use self::stat::StatOptions;
 use self::values::{SampleFrequency, SamplePeriod};
-use super::outcome::FinalReport;
-use super::{Destination, Settings};
-use crate::attach::samplers::default_event;
 use crate::capture::build_ids::BuildIdMode;
 use crate::config::options;
-use crate::control::{ControlEndpoint, ControlOptions, SighupAction};
+use crate::control::{ControlOptions, SighupAction};
 use crate::host::HostRoots;
 use crate::host::pmu::PerfSysctls;
 use crate::kernel::child::find_program;
 use crate::plan::event::EventDefaults;
 use crate::plan::ring_size::RingSize;
 use crate::plan::scope::Scope;
+use crate::runner::{Destination, Settings};
 use crate::spec::rule::{RuleRequest, RuleText};
 use crate::spec::{AttachMode, CallGraph};
 use crate::text::UsageError;
@@ -92,7 +92,7 @@ options! {
         #[command(flatten)]
         roots: HostRoots => flatten,
         #[command(flatten)]
-        run: RunOptions => flatten,
+        pub run: RunOptions => flatten,
     }
 }
 
@@ -105,10 +105,10 @@ options! {
         mmap_pages: Option<RingSize> => key("record.mmap-pages"),
         /// Write the ledger to this file, as JSON
         #[arg(long, value_name = "FILE")]
-        summary: Option<PathBuf> => key("output.summary"),
+        pub summary: Option<PathBuf> => key("output.summary"),
         /// Exit with 1 if an event was lost
         #[arg(long)]
-        fail_on_loss: bool => key("record.fail-on-loss"),
+        pub fail_on_loss: bool => key("record.fail-on-loss"),
         /// Wait for the kernel to detach, instead of leaving that to a helper process
         #[arg(long)]
         wait_teardown: bool => key("record.wait-teardown"),
@@ -132,19 +132,6 @@ impl CommonOptions {
                 ),
         };
         self.freq.map(hertz).transpose()
-    }
-
-    /// Gives `settings` perf's default event, if they have no rule and should not wait for one.
-    /// `may_open` allows a trial of that event.
-    pub fn add_default_event(&self, settings: &mut Settings, may_open: bool) -> Result<()> {
-        // A socket's client adds rules. perf's own clients, on FIFOs, expect its default event.
-        let is_socket = |endpoint| matches!(endpoint, &ControlEndpoint::Socket(_));
-        let waits = self.freq.is_none() && settings.control.endpoints.iter().any(is_socket);
-        if settings.rules.is_empty() && !waits {
-            let (rule, why) = default_event(&settings.roots, may_open)?;
-            (settings.rules, settings.fallback) = (vec![rule], why);
-        }
-        Ok(())
     }
 
     pub fn settings(&self, rules: Vec<RuleRequest>, destination: Destination) -> Result<Settings> {
@@ -200,10 +187,6 @@ impl CommonOptions {
             (_, true) => log::set_max_level(LevelFilter::Debug),
             _ => {}
         }
-    }
-
-    pub fn final_report(&self) -> Result<FinalReport> {
-        FinalReport::new(self.run.summary.as_deref(), self.run.fail_on_loss)
     }
 }
 

@@ -8,10 +8,10 @@ use anyhow::{Result, ensure};
 use clap::builder::{NonEmptyStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, Args, value_parser};
 
+use super::RuleArgs;
 use crate::control::ControlOptions;
 use crate::host::HostRoots;
 use crate::plan::scope::Scope;
-use crate::runner::options::RuleArgs;
 use crate::spec::rule::{RuleRequest, RuleText};
 use crate::text::UsageError;
 use crate::views::stat::StatLayout;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -9,13 +10,20 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
-use super::options::StatOptions;
-use crate::control::command::CommandReceiver;
 use crate::safe_path::OutputDocument;
-use crate::views::stat::StatLayout;
 
-pub struct StatOutput<'a> {
-    options: &'a StatOptions,
+pub struct StatDestination {
+    /// `None` is standard error.
+    pub path: Option<PathBuf>,
+    pub append: bool,
+    /// Whether the file begins with the time.
+    pub has_heading: bool,
+    /// Whether a write may wait for the reader of standard error.
+    pub may_block: bool,
+}
+
+pub struct StatOutput {
+    to: StatDestination,
     stopping: Arc<AtomicBool>,
     /// The document and its first lines, until there are counts to replace the old file with.
     pending: Option<(OutputDocument, String)>,
@@ -24,11 +32,11 @@ pub struct StatOutput<'a> {
     pub is_closed: bool,
 }
 
-impl<'a> StatOutput<'a> {
-    pub fn new(options: &'a StatOptions, commands: &CommandReceiver) -> Self {
+impl StatOutput {
+    pub fn new(to: StatDestination, stopping: Arc<AtomicBool>) -> Self {
         Self {
-            options,
-            stopping: Arc::clone(&commands.stopping),
+            to,
+            stopping,
             pending: None,
             file: None,
             is_closed: false,
@@ -37,19 +45,19 @@ impl<'a> StatOutput<'a> {
 
     /// Opens the file, unless an earlier run has. A stop ends the wait for a FIFO's reader.
     pub fn open(&mut self) -> Result<()> {
-        let (Some(path), None, None) = (self.options.output(), &self.pending, &self.file) else {
+        let (Some(path), None, None) = (&self.to.path, &self.pending, &self.file) else {
             return Ok(());
         };
-        let document = match self.options.append {
+        let document = match self.to.append {
             true => OutputDocument::appended(path, &self.stopping),
             false => OutputDocument::in_place(path, &self.stopping),
         };
         let document =
             document.with_context(|| format!("cannot write the counts to {}", path.display()))?;
         let now = humantime::format_rfc3339_seconds(SystemTime::now());
-        let heading = match self.options.layout() {
-            StatLayout::Json => String::new(),
-            _ => format!("# started on {now}\n\n"),
+        let heading = match self.to.has_heading {
+            false => String::new(),
+            true => format!("# started on {now}\n\n"),
         };
         // A stream has no earlier contents to keep, so its heading need not wait.
         let is_stream = document.is_stream();
@@ -67,7 +75,7 @@ impl<'a> StatOutput<'a> {
                 self.stopping.store(true, SeqCst);
                 Ok(())
             }
-            Err(error) if self.options.output().is_some() && !text.is_empty() => {
+            Err(error) if self.to.path.is_some() && !text.is_empty() => {
                 crate::stderr::write(text)?;
                 Err(error.context("cannot write the counts to their file, so they are above"))
             }
@@ -83,10 +91,8 @@ impl<'a> StatOutput<'a> {
         }
         Ok(match &mut self.file {
             Some(file) => file.write_all(text.as_bytes()),
-            None if self.options.output().is_some() => Ok(()),
-            None if self.options.control.endpoints.is_empty() => {
-                io::stderr().write_all(text.as_bytes())
-            }
+            None if self.to.path.is_some() => Ok(()),
+            None if self.to.may_block => io::stderr().write_all(text.as_bytes()),
             // Control commands must be answered even if nobody reads standard error.
             None => crate::stderr::write(text),
         }?)

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::options::StatOptions;
-use super::output::StatOutput;
 use crate::attach::counters::{OpenCounters, ToolTimes};
 use crate::attach::samplers::watched;
 use crate::attach::targets::Targets;
 use crate::control::command::{Command, Reply, Request};
 use crate::control::status::RunStatus;
 use crate::kernel::child;
+use crate::options::StatOptions;
+use crate::output::StatOutput;
 use crate::perfdata::{self, AttrFlag, EventDesc};
 use crate::plan::counters::{Counter, CounterGroup, CounterPlan};
 use crate::runner::command_loop::{LiveRun, Runner, TICK};
@@ -20,9 +20,9 @@ use crate::spec::Pattern;
 use crate::views::evlist;
 use crate::views::stat::StatSummary;
 
-pub struct RunningCount<'a, 'o> {
+pub struct RunningCount<'a> {
     options: &'a StatOptions,
-    output: &'a mut StatOutput<'o>,
+    output: &'a mut StatOutput,
     targets: Targets,
     pub counters: OpenCounters,
     /// One for each group.
@@ -38,14 +38,14 @@ pub struct RunningCount<'a, 'o> {
     last_interval: Option<(Duration, StatSummary)>,
 }
 
-impl<'a, 'o> RunningCount<'a, 'o> {
+impl<'a> RunningCount<'a> {
     /// Opens the counters and launches the workload. The last of `switches` also stands for the
     /// groups beyond it.
     pub fn start(
         options: &'a StatOptions,
         plan: CounterPlan,
         mut switches: Vec<bool>,
-        output: &'a mut StatOutput<'o>,
+        output: &'a mut StatOutput,
         runner: &mut Runner,
     ) -> Result<Self> {
         let mut targets = Targets::new(&options.scope, &options.roots, false)?;
@@ -151,7 +151,7 @@ impl<'a, 'o> RunningCount<'a, 'o> {
     }
 }
 
-impl LiveRun for RunningCount<'_, '_> {
+impl LiveRun for RunningCount<'_> {
     fn dispatch(&mut self, Request { command, responder }: Request) {
         responder.send(match command {
             Command::Switch { on, name } => self.switch(on, name.as_ref()),
