@@ -22,6 +22,7 @@ mod listing;
 mod locate;
 mod overload;
 mod postgres;
+mod pprof;
 mod probed;
 mod profile;
 mod recorder;

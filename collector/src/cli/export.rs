@@ -10,7 +10,7 @@ use clap::Args;
 use super::UsageError;
 use super::input::{InputArgs, SymbolArgs};
 use super::report::choice;
-use crate::profile::TimeWindow;
+use crate::profile::{SortKey, TimeWindow};
 use crate::views::export::{self, ExportFormat, ExportOptions, StackWeight};
 
 #[derive(Args, Debug)]
@@ -35,7 +35,10 @@ pub struct ExportArgs {
     /// The flame graph's heading [default: the recorded command or target]
     #[arg(long, value_name = "TEXT")]
     title: Option<String>,
-    /// Show inlined calls in every stack [default: in DWARF stacks]
+    /// The labels of pprof's samples: any of report's sort keys that is not of code
+    #[arg(long, value_name = "KEYS", value_delimiter = ',', value_parser = label)]
+    labels: Vec<SortKey>,
+    /// Show inlined calls in every stack [default: in DWARF stacks, and in pprof]
     #[arg(long, overrides_with = "no_inline")]
     inline: bool,
     /// Show no inlined calls
@@ -43,6 +46,14 @@ pub struct ExportArgs {
     no_inline: bool,
     #[command(flatten)]
     symbols: SymbolArgs,
+}
+
+fn label(text: &str) -> Result<SortKey, String> {
+    let key: SortKey = text.parse()?;
+    match key.is_of_code() {
+        true => Err(format!("{} is no label: stacks have it", key.labels().0)),
+        false => Ok(key),
+    }
 }
 
 pub fn run(args: ExportArgs) -> Result<ExitCode> {
@@ -59,6 +70,7 @@ pub fn run(args: ExportArgs) -> Result<ExitCode> {
         time: args.time,
         measure: args.weight,
         title: args.title,
+        labels: args.labels,
         inline: choice(args.inline, args.no_inline),
         symbols: args.symbols.options(),
     };

@@ -23,6 +23,8 @@ pub struct Frame {
     pub kernel: bool,
     /// [`CodeLocation::address`] and [`CodeLocation::offset`], unless it stands for many addresses.
     pub address: Option<(u64, u64)>,
+    /// With [`FrameDetail::Address`], whether that is a return address.
+    pub after_call: bool,
     /// The function of an inlined call, and with [`FrameDetail::Line`] any frame's file and line.
     pub source: Option<Box<SourceFrame>>,
 }
@@ -31,6 +33,18 @@ impl Frame {
     /// The function's name, if this is an inlined call.
     pub fn inlined(&self) -> Option<&str> {
         self.source.as_ref()?.function.as_deref()
+    }
+
+    /// The place that a frame of [`FrameDetail::Address`] stands for.
+    pub fn location(&self) -> CodeLocation {
+        let (address, offset) = self.address.unwrap_or_default();
+        CodeLocation {
+            module: self.module,
+            offset,
+            symbol: self.symbol,
+            after_call: self.after_call,
+            ..CodeLocation::unknown(address, self.kernel)
+        }
     }
 
     pub fn name<'a>(&'a self, symbols: &'a Symbolizer) -> Option<&'a str> {
@@ -129,6 +143,7 @@ impl FrameTable {
             symbol: at.symbol,
             kernel: at.kernel,
             address: (self.has_address(at, has_line)).then_some((at.address, at.offset)),
+            after_call: at.after_call && self.detail == FrameDetail::Address,
             source: (source.function.is_some() || source.file.is_some()).then(|| source.into()),
         }
     }

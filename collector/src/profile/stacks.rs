@@ -76,6 +76,8 @@ pub struct Stack<'a> {
     /// Innermost first.
     pub frames: &'a [FrameId],
     pub weight: Weight,
+    /// The sum of the squares of its samples' periods, which tells how noisy its weight is.
+    pub squared_periods: f64,
 }
 
 impl Stack<'_> {
@@ -107,7 +109,8 @@ pub struct Profile {
     events: Vec<EventStacks>,
     /// The index in `weights`, by the event, `unfinished`, the labels, the leaf and the frames.
     stacks: FxHashMap<Box<[u32]>, usize>,
-    weights: Vec<Weight>,
+    /// Each with its [`Stack::squared_periods`].
+    weights: Vec<(Weight, f64)>,
     recent: AddressCache<FlatKey, usize, 4096>,
     /// Whether the thread and the CPU may decide a sample's stack.
     by_thread: bool,
@@ -134,9 +137,9 @@ impl RecordSink for Profile {
         event.total += weight;
         let key = event.flat.then(|| self.flat_key(sample));
         if let Some(stack) = key.and_then(|key| self.recent.get(&key)) {
-            self.weights[stack] += weight;
+            self.charge(stack, weight);
         } else if let Some(stack) = self.stack_of(sample) {
-            self.weights[stack] += weight;
+            self.charge(stack, weight);
             if let Some(key) = key {
                 self.recent.insert(key, stack);
             }
@@ -190,10 +193,26 @@ impl Profile {
                 labels,
                 leaf: leaf.first().copied(),
                 frames,
-                weight: self.weights[index],
+                weight: self.weights[index].0,
+                squared_periods: self.weights[index].1,
             };
         }
         stacks
+    }
+
+    pub fn stack_count(&self) -> usize {
+        self.weights.len()
+    }
+
+    /// Drops the stacks. The totals, the frames and the labels' values stay.
+    pub fn clear_stacks(&mut self) {
+        self.stacks.clear();
+        self.weights.clear();
+        self.recent.invalidate();
+    }
+
+    pub fn options(&self) -> &ProfileOptions {
+        &self.options
     }
 
     /// In the order in which they were first seen.
@@ -215,6 +234,13 @@ impl Profile {
         let readers = self.events.get(event).into_iter().flat_map(|it| &it.labels);
         let mut labels = self.options.labels.iter().zip(readers);
         labels.any(|(label, reader)| label == key && matches!(reader, LabelReader::Absent))
+    }
+
+    #[inline]
+    fn charge(&mut self, stack: usize, sample: Weight) {
+        let (weight, squared_periods) = &mut self.weights[stack];
+        *weight += sample;
+        *squared_periods += (sample.period as f64).powi(2);
     }
 
     #[inline]
@@ -264,7 +290,7 @@ impl Profile {
         self.push_frames(sample);
         self.stacks.get(&self.key[..]).copied().or_else(|| {
             let stack = self.weights.len();
-            self.weights.push(Weight::default());
+            self.weights.push(Default::default());
             self.stacks.insert(self.key[..].into(), stack);
             Some(stack)
         })

@@ -195,6 +195,7 @@ impl Views {
                 time: None,
                 measure: export::StackWeight::Period,
                 title: None,
+                labels: Vec::new(),
                 inline: Some(true),
                 symbols: self.symbols(),
             };
@@ -202,6 +203,7 @@ impl Views {
             output.bytes()
         };
         write(export::ExportFormat::Timeline);
+        write(export::ExportFormat::Pprof);
         let texts = [
             export::ExportFormat::Folded,
             export::ExportFormat::Flamegraph,

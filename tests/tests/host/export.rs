@@ -72,7 +72,7 @@ fn folded_stacks_are_of_one_event() {
 fn a_bad_destination_is_named_and_the_recording_is_spared() {
     let dir = Scratch::new();
     dir.record_with(RECORDERS[0], "-g -e cpu-clock -- stacks spin");
-    for format in ["folded", "flamegraph", "timeline"] {
+    for format in ["folded", "flamegraph", "pprof", "timeline"] {
         let export = |to: &str| dir.perfsieve(&format!("export --format {format} -o {to}"));
         export("perf.data")
             .fails(1)

@@ -14,6 +14,7 @@ mod limits;
 mod lttng;
 mod neighbours;
 mod perf_flags;
+mod pprof;
 mod privileges;
 mod probe_links;
 mod prometheus;

@@ -5,6 +5,7 @@
 mod flamegraph;
 mod folded;
 mod options;
+pub mod pprof;
 mod stacks;
 mod timeline;
 
@@ -29,6 +30,7 @@ pub fn write(mut reader: Reader, options: &ExportOptions) -> Result<()> {
     match options.format {
         ExportFormat::Folded => folded::write(&mut reader, options),
         ExportFormat::Flamegraph => flamegraph::write(&mut reader, options),
+        ExportFormat::Pprof => pprof::write(&mut reader, options),
         ExportFormat::Timeline => timeline::write(&mut reader, options),
     }?;
     let lost = reader.losses().total();

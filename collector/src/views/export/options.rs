@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::profile::{SampleSelection, TimeWindow, Weight};
+use crate::profile::{SampleSelection, SortKey, TimeWindow, Weight};
 use crate::safe_path::{OutputDocument, ReadPermission};
 use crate::symbols;
 
@@ -15,6 +15,8 @@ pub enum ExportFormat {
     Folded,
     /// One web page, with zoom and search
     Flamegraph,
+    /// A gzipped profile for `go tool pprof`, Parca or Pyroscope
+    Pprof,
     /// A trace that Perfetto opens
     Timeline,
 }
@@ -47,6 +49,8 @@ pub struct ExportOptions {
     pub time: Option<TimeWindow>,
     pub measure: StackWeight,
     pub title: Option<String>,
+    /// The labels of pprof's samples; an empty list gives the usual ones.
+    pub labels: Vec<SortKey>,
     /// By default only unwound stacks show inlined calls, as in perf.
     pub inline: Option<bool>,
     pub symbols: symbols::SymbolOptions,

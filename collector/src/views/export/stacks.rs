@@ -61,6 +61,12 @@ pub fn read_profile(reader: &mut Reader, options: &ExportOptions) -> Result<Prof
         ..ProfileOptions::default()
     };
     let profile = Profile::read(reader, wanted)?;
+    check_samples(&profile, options)?;
+    Ok(profile)
+}
+
+/// Refuses a profile with no sample, and warns of one with no callers.
+pub fn check_samples(profile: &Profile, options: &ExportOptions) -> Result<()> {
     match options.events.is_empty() && options.time.is_none() {
         true => ensure!(!profile.is_empty(), "the recording has no samples"),
         false => ensure!(
@@ -71,7 +77,7 @@ pub fn read_profile(reader: &mut Reader, options: &ExportOptions) -> Result<Prof
     if !profile.has_callers {
         log::warn!("the samples have no callers; record with -g or --call-graph dwarf to get them");
     }
-    Ok(profile)
+    Ok(())
 }
 
 pub struct FlameStacks<'a> {
@@ -192,9 +198,7 @@ impl FlameFrame {
             _ if frame.kernel => FlameKind::Kernel,
             _ if frame.symbol.is_none() => FlameKind::Unknown,
             _ if module.starts_with("[JIT]") => FlameKind::Jit,
-            _ if module.starts_with('[') || module.ends_with(".so") || module.contains(".so.") => {
-                FlameKind::Library
-            }
+            _ if is_library(module) => FlameKind::Library,
             _ => FlameKind::Program,
         };
         Self {
@@ -204,6 +208,11 @@ impl FlameFrame {
             inlined: frame.inlined().is_some(),
         }
     }
+}
+
+/// Whether a module of this name is no program: a shared object, or code with no file.
+pub fn is_library(module: &str) -> bool {
+    module.starts_with('[') || module.ends_with(".so") || module.contains(".so.")
 }
 
 /// `read` from `read@@GLIBC_2.2.5`, which would fill a narrow box.
