@@ -2,6 +2,7 @@
 
 mod bench;
 mod build_ebpf;
+mod cluster;
 mod dist;
 mod fuzz;
 mod layers;
@@ -28,6 +29,8 @@ enum Task {
     Test(test::Options),
     /// Run the end-to-end tests in QEMU guests
     Vm(vm::Options),
+    /// Run the manifests in deploy/ under a real API server, kubelet and containerd
+    Cluster(cluster::Options),
     /// Download now what `test` and `vm` would download when they first need it
     Fetch,
     /// Check the format and run the linters of every language
@@ -51,6 +54,7 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::Run(options) => run::run(options, &started_in),
         Task::Test(options) => test::run(options),
         Task::Vm(options) => vm::run(options),
+        Task::Cluster(options) => cluster::run(options),
         Task::Fetch => needs::fetch()
             .and_then(|_| needs::fetch_oracles())
             .and_then(|_| vm::fetch()),

@@ -33,7 +33,7 @@ fn json_blob(layout: &Path, kind: &str, value: Value) -> Result<Value> {
     blob(layout, kind, |path| Ok(fs::write(path, value.to_string())?))
 }
 
-fn write_layer(binary: &Path, layer: &Path) -> Result<()> {
+pub fn write(binary: &Path, arch: Arch, archive: &Path) -> Result<()> {
     let root = tempfile::tempdir()?;
     let (bin, doc) = (
         root.path().join("usr/bin"),
@@ -45,21 +45,25 @@ fn write_layer(binary: &Path, layer: &Path) -> Result<()> {
     for licence in LICENCES {
         fs::copy(workspace().join(licence), doc.join(licence))?;
     }
-    tar(root.path(), layer).arg("usr").run()
+    let config = json!({
+        "Env": ["PATH=/usr/bin"],
+        "Entrypoint": ["/usr/bin/perfsieve"],
+        "Cmd": ["serve", "--config", "/etc/perfsieve/serve.toml"],
+    });
+    write_tree(root.path(), config, VERSION, arch, archive)
 }
 
-pub fn write(binary: &Path, arch: Arch, archive: &Path) -> Result<()> {
+/// An image of one layer, the files in `root`. `config` says how to run it.
+pub fn write_tree(root: &Path, config: Value, tag: &str, arch: Arch, archive: &Path) -> Result<()> {
     let layout = tempfile::tempdir()?;
     let layout = layout.path();
-    let layer = blob(layout, "layer.v1.tar", |path| write_layer(binary, path))?;
+    let layer = blob(layout, "layer.v1.tar", |path| {
+        tar(root, path).arg(".").run()
+    })?;
     let config = json!({
         "architecture": arch.debian(),
         "os": "linux",
-        "config": {
-            "Env": ["PATH=/usr/bin"],
-            "Entrypoint": ["/usr/bin/perfsieve"],
-            "Cmd": ["serve", "--config", "/etc/perfsieve/serve.toml"],
-        },
+        "config": config,
         "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
     });
     let manifest = json!({
@@ -70,7 +74,7 @@ pub fn write(binary: &Path, arch: Arch, archive: &Path) -> Result<()> {
     });
     let mut manifest = json_blob(layout, "manifest.v1+json", manifest)?;
     manifest["platform"] = json!({"architecture": arch.debian(), "os": "linux"});
-    manifest["annotations"] = json!({"org.opencontainers.image.ref.name": VERSION});
+    manifest["annotations"] = json!({"org.opencontainers.image.ref.name": tag});
     fs::write(
         layout.join("index.json"),
         json!({"schemaVersion": 2, "manifests": [manifest]}).to_string(),

@@ -55,14 +55,14 @@ impl Guest {
         }
     }
 
-    /// The kernel image: the one that Debian's metapackage of the series depends on.
-    pub fn kernel(self) -> Result<PathBuf> {
+    /// The files of the kernel that Debian's metapackage of the series depends on.
+    pub fn kernel_tree(self) -> Result<PathBuf> {
         let metapackage = match self {
             Self::Linux6_1 | Self::Sid => "linux-image-cloud-amd64",
             Self::Linux6_12 => "linux-image-6.12-cloud-amd64",
             Self::Arm64 => "linux-image-6.12-cloud-arm64",
         };
-        let tree = cache::entry(&format!("kernel-{self}"), metapackage, |tree| {
+        cache::entry(&format!("kernel-{self}"), metapackage, |tree| {
             let index = match self {
                 Self::Sid => Index::sid(self.arch())?,
                 _ => Index::of(self.arch())?,
@@ -72,7 +72,12 @@ impl Guest {
                 name.starts_with("linux-image-") || name.starts_with("linux-binary-")
             });
             index.unpack(&packages, tree)
-        })?;
+        })
+    }
+
+    /// The kernel image.
+    pub fn kernel(self) -> Result<PathBuf> {
+        let tree = self.kernel_tree()?;
         // Newer packages leave it to their scripts to copy the image to `/boot`.
         let modules = entries(&tree.join("usr/lib/modules"))?;
         let mut images = entries(&tree.join("boot"))?;

@@ -1,9 +1,9 @@
 //! `cargo xtask vm`: the end-to-end tests on other kernels, and those that need a system to themselves.
 
 mod console;
-mod guest;
+pub mod guest;
 mod quick;
-mod root;
+pub mod root;
 
 use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
@@ -25,6 +25,8 @@ use crate::workloads::{self, Place};
 
 /// Where the programs under test are in a guest.
 const PROGRAMS: &str = "/opt/perfsieve";
+/// A guest's first process, which runs the script `/job`.
+pub const INIT: &str = include_str!("init.sh");
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -80,7 +82,7 @@ pub fn run(options: Options) -> Result<()> {
     Ok(())
 }
 
-fn boot(guest: Guest, initramfs: &Path, labelled: bool, patience: Duration) -> Result<()> {
+pub fn boot(guest: Guest, initramfs: &Path, labelled: bool, patience: Duration) -> Result<()> {
     let mut qemu = guest.qemu(initramfs)?;
     say(format_args!("booting the {guest} guest"));
     let start = Instant::now();
@@ -149,7 +151,7 @@ fn assemble(arch: Arch, options: &Options) -> Result<Root> {
             &Path::new("/root").join(path.file_name().unwrap_or_default()),
         )?;
     }
-    root.write_script("/init", include_str!("init.sh"))?;
+    root.write_script("/init", INIT)?;
     root.write_script("/job", &job(options)?)?;
     Ok(root)
 }

@@ -46,13 +46,21 @@ pub struct Root {
 
 impl Root {
     pub fn new(arch: Arch) -> Result<Self> {
+        Self::with_programs(arch, STOCK.iter().map(|&(_, program)| program))
+    }
+
+    /// One with only these of Debian's programs.
+    pub fn with_programs<'a>(
+        arch: Arch,
+        programs: impl IntoIterator<Item = &'a str>,
+    ) -> Result<Self> {
         let root = Self {
             dir: tempfile::tempdir()?,
             arch,
             debian: debian(arch)?,
         };
         fs::set_permissions(&root.dir, fs::Permissions::from_mode(0o755))?;
-        for (_, program) in STOCK {
+        for program in programs {
             root.add_program(&root.debian.join(program), Path::new(program))?;
         }
         let loader = Path::new(match arch {
@@ -64,6 +72,10 @@ impl Root {
             .join(loader.file_name().unwrap_or_default());
         std::os::unix::fs::symlink(library, root.place(loader)?)?;
         Ok(root)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.dir.path()
     }
 
     fn library_dir(&self) -> PathBuf {
