@@ -136,6 +136,11 @@ impl AttachContext {
         (self.bpf.takes_probes()).then(|| self.mapping_watcher.clone())
     }
 
+    /// Whether samples have data addresses, so that the file needs the mappings of data too.
+    pub fn samples_data(&self) -> bool {
+        (self.catalog.sampled.options.sampling).is_some_and(|sampling| sampling.details.data)
+    }
+
     pub fn mapping_scope(&self) -> MappingScope {
         match &self.targets.scope {
             scope if scope.is_everything() => MappingScope::Everyone,

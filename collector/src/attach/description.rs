@@ -8,7 +8,8 @@ use super::source::SourceKind;
 use crate::host::HostRoots;
 use crate::host::cpus::CpuSet;
 use crate::host::pmu::Pmus;
-use crate::perfdata::{EventDesc, FormatText, Metadata, TracingHeaders};
+use crate::perfdata::attr::sample;
+use crate::perfdata::{AttrFlag, EventDesc, FormatText, Metadata, TracingHeaders};
 use crate::plan::event::Event;
 use crate::plan::recording::{EventState, RecordingPlan};
 use crate::resolve::catalog::HostCatalog;
@@ -61,8 +62,12 @@ fn describe(slot: EventSlot, event: &Event, kinds: &[&mut dyn SourceKind]) -> Ev
 /// must be one.
 pub fn opening(events: &[(EventSlot, EventDesc)]) -> Vec<EventDesc> {
     let mut events: Vec<EventDesc> = events.iter().map(|(_, event)| event.clone()).collect();
+    let has_data = (events.iter()).any(|event| event.attr.sample_type & sample::ADDR != 0);
     match events.first_mut() {
-        Some(first) => side_band::track(&mut first.attr),
+        Some(first) => {
+            side_band::track(&mut first.attr);
+            first.attr.set(AttrFlag::MmapData, has_data);
+        }
         None => events.push(EventDesc::new("dummy:u", side_band::attr(), vec![DUMMY_ID])),
     }
     events

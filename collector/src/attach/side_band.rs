@@ -74,6 +74,7 @@ fn open_with_size(
     // The sooner we hear of a new file, the fewer of its hits are missed.
     let prompt = context.catalog.probes.names_usdt();
     let mut attr = attr();
+    attr.set(AttrFlag::MmapData, context.samples_data());
     attr.set(AttrFlag::Watermark, true);
     attr.wakeup_events = if prompt { 1 } else { size as u32 / 8 };
     targets.configure(&mut attr);

@@ -101,6 +101,7 @@ impl BuildIdTracker {
             let record = without_claimed_id(record);
             if (self.enabled || self.unwinds)
                 && let Some(Record::Mmap(mut mmap)) = Record::side_band(&record)
+                && mmap.is_executable()
                 && let Some(inode) = mmap.inode.filter(|inode| inode.number != 0)
             {
                 let file = (inode.major, inode.minor, inode.number, mmap.path.to_vec());
@@ -262,6 +263,7 @@ mod tests {
         let mut record = BytesMut::new();
         let mmap = Mmap {
             path: path.as_os_str().as_bytes(),
+            prot: libc::PROT_EXEC as u32,
             inode: Some(Inode {
                 major: 8,
                 minor: 1,

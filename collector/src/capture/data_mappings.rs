@@ -106,7 +106,7 @@ mod tests {
     fn they_are_where_the_kernel_has_them_and_a_mapping_by_hand_brings_none() {
         let path = std::env::current_exe().unwrap();
         let segments = LoadSegments::read(&File::open(&path).unwrap());
-        let regions = Procfs("/proc".into()).executable_regions(std::process::id());
+        let regions = Procfs("/proc".into()).regions(std::process::id(), libc::PROT_EXEC);
         let mut regions = regions.unwrap().into_iter();
         let code = regions.find(|region| region.path == path.as_os_str().as_bytes());
         let code = code.unwrap();

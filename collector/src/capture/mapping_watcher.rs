@@ -61,6 +61,7 @@ impl MappingWatcher {
                 Record::Fork(task) => state.count_threads(task.pid as u32, 1),
                 Record::Exit(task) => state.count_threads(task.pid as u32, -1),
                 _ if !state.watching => {}
+                Record::Mmap(mmap) if !mmap.is_executable() => {}
                 Record::Mmap(_) if state.new_mappings.len() == MAX_NEW_MAPPINGS => {
                     state.incomplete = true
                 }

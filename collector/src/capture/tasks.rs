@@ -47,6 +47,8 @@ pub enum MappingScope {
 pub struct TaskTracker {
     procfs: Procfs,
     scope: MappingScope,
+    /// The `PROT_` bits of the mappings that the file needs.
+    protection: i32,
     /// Threads whose names the file has, or will get from the side band, with their processes.
     named: FxHashMap<u32, u32>,
     /// Threads outside the side band. Their names are read again now and then, as pids are reused.
@@ -80,7 +82,8 @@ pub struct TaskTracker {
 }
 
 impl TaskTracker {
-    pub fn new(roots: &HostRoots, scope: MappingScope) -> Self {
+    /// `with_data` adds the mappings that are not executable.
+    pub fn new(roots: &HostRoots, scope: MappingScope, with_data: bool) -> Self {
         let procfs = Procfs(roots.procfs.clone());
         if let Err(error) = procfs.check_namespace() {
             log::warn!("tasks that are running already get no names or mappings: {error}");
@@ -88,6 +91,7 @@ impl TaskTracker {
         Self {
             procfs,
             scope,
+            protection: if with_data { 0 } else { libc::PROT_EXEC },
             named: FxHashMap::default(),
             untracked: FxHashSet::default(),
             mapped: FxHashSet::default(),
@@ -260,10 +264,13 @@ impl TaskTracker {
         self.named.extend(threads.iter().map(|&tid| (tid, pid)));
         let named = |tid| Some((tid, self.procfs.comm(tid)?));
         let names = Vec::from_iter(threads.into_iter().filter_map(named));
-        let regions = self.procfs.executable_regions(pid).unwrap_or_else(|_| {
-            self.access_denied.give(pid, "mappings");
-            Vec::new()
-        });
+        let regions = self
+            .procfs
+            .regions(pid, self.protection)
+            .unwrap_or_else(|_| {
+                self.access_denied.give(pid, "mappings");
+                Vec::new()
+            });
         let hash = self.hasher.hash_one((&names, &regions));
         if self.described.insert(pid, hash) == Some(hash) {
             return;

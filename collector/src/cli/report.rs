@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::input::{InputArgs, SymbolArgs};
 use crate::host::cpus::CpuSet;
-use crate::profile::TimeWindow;
+use crate::profile::{ProfileUnit, TimeWindow};
 use crate::views::report::{
     self, GraphOptions, HeaderMode, OutputStyle, ReportColumns, ReportOptions, RowFilter, SortKey,
     StackOrder,
@@ -26,6 +26,15 @@ pub struct ReportArgs {
     /// + adds them to the usual ones
     #[arg(short = 'F', long, value_name = "COLUMNS")]
     fields: Option<ReportColumns>,
+    /// Count the branches of `record -b`. They sort by dso_from, dso_to, symbol_from, symbol_to,
+    /// addr_from, addr_to, srcline_from, srcline_to, mispredict, in_tx, abort and cycles
+    #[arg(short = 'b', long, conflicts_with = "mem_mode")]
+    branch_stack: bool,
+    /// Count the memory accesses of `record -d -W`, by their weights. They sort by local_weight,
+    /// op, mem, symbol_daddr, dso_daddr, dcacheline, snoop, tlb, locked, blocked, local_ins_lat and
+    /// local_retire_lat
+    #[arg(long)]
+    mem_mode: bool,
     /// Show all events in one table, although they were not recorded as a group
     #[arg(long, overrides_with = "no_group")]
     group: bool,
@@ -124,6 +133,11 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
         graph.order = Some(StackOrder::Caller);
     }
     let options = ReportOptions {
+        unit: match (args.branch_stack, args.mem_mode) {
+            (true, _) => ProfileUnit::Branches,
+            (_, true) => ProfileUnit::MemoryAccesses,
+            _ => ProfileUnit::Samples,
+        },
         sort: args.sort,
         columns: args.fields.unwrap_or_default(),
         group: choice(args.group, args.no_group),

@@ -40,8 +40,8 @@ pub struct ScriptArgs {
 #[command(next_help_heading = "Printing")]
 pub struct PrintArgs {
     /// The fields to print, or +FIELD and -FIELD to adjust the default: comm, pid, tid, cpu, tod,
-    /// time, period, event, trace, addr, ip, sym, symoff, dso, srcline. A prefix of trace:, sw:,
-    /// hw:, raw: or break: limits it to such events
+    /// time, period, event, trace, addr, data_src, weight, ins_lat, retire_lat, ip, sym, symoff,
+    /// dso, srcline, brstack, brstacksym. A prefix of trace:, sw:, hw:, raw: or break: limits it to such events
     #[arg(long, value_name = "FIELDS", allow_hyphen_values = true)]
     fields: Vec<FieldsOption>,
     /// Print one JSON object a line

@@ -174,7 +174,8 @@ impl Procfs {
         root.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
     }
 
-    pub fn executable_regions(&self, pid: u32) -> Result<Vec<MapsEntry>, ProcessAccessDenied> {
+    /// The mappings that have all the `PROT_` bits in `required`.
+    pub fn regions(&self, pid: u32, required: i32) -> Result<Vec<MapsEntry>, ProcessAccessDenied> {
         let file = match fs::read(live_directory(&self.0, pid).join("maps")) {
             Ok(file) => file,
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
@@ -187,7 +188,7 @@ impl Procfs {
             }
             Err(_) => Vec::new(),
         };
-        Ok(maps::parse(&file, libc::PROT_EXEC).collect())
+        Ok(maps::parse(&file, required).collect())
     }
 
     /// Whether we are known to be in the host's PID namespace.

@@ -124,10 +124,31 @@ pub mod sample {
     pub const BRANCH_STACK: u64 = 1 << 11;
     pub const REGS_USER: u64 = 1 << 12;
     pub const STACK_USER: u64 = 1 << 13;
+    pub const WEIGHT: u64 = 1 << 14;
+    pub const DATA_SRC: u64 = 1 << 15;
     pub const IDENTIFIER: u64 = 1 << 16;
+    pub const WEIGHT_STRUCT: u64 = 1 << 24;
+
+    /// What describes a memory access.
+    pub const MEMORY: u64 = ADDR | DATA_SRC | WEIGHT | WEIGHT_STRUCT;
 
     /// What every event that we record has, so that all our records end in the same trailer.
     pub const COMMON: u64 = IDENTIFIER | IP | TID | TIME | CPU;
+}
+
+/// The bits of [`Attr::branch_sample_type`].
+pub mod branch {
+    pub const USER: u64 = 1 << 0;
+    /// `USER`, `KERNEL` and `HV`.
+    pub const PRIVILEGE_LEVELS: u64 = 0b111;
+    pub const ANY: u64 = 1 << 3;
+    pub const CALL_STACK: u64 = 1 << 11;
+    pub const NO_FLAGS: u64 = 1 << 14;
+    pub const NO_CYCLES: u64 = 1 << 15;
+    /// A word precedes the branch entries.
+    pub const HW_INDEX: u64 = 1 << 17;
+    /// A word for each entry follows the entries.
+    pub const COUNTERS: u64 = 1 << 19;
 }
 
 /// The bits of [`Attr::read_format`].

@@ -1,6 +1,7 @@
 //! The options of the live subcommands, and the [`Settings`] that follow from them. Each field
 //! declares a flag and its key in the config file.
 
+mod branch_memory;
 mod build_ids;
 mod output;
 mod rules;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use log::LevelFilter;
 
+use self::branch_memory::BranchMemoryArgs;
 pub use self::build_ids::BuildIdArgs;
 use self::output::OutputArgs;
 pub use self::rules::RuleArgs;
@@ -63,6 +65,8 @@ options! {
         /// Accepted as in perf: the clock is always the monotonic one
         #[arg(short = 'k', long, hide = true, ignore_case = true, value_parser = ["mono", "monotonic", "CLOCK_MONOTONIC", "1"])]
         clockid: Option<String>,
+        #[command(flatten)]
+        branch_memory: BranchMemoryArgs => flatten,
     }
 }
 
@@ -79,7 +83,7 @@ options! {
         /// Record stacks, by frame pointers
         #[arg(short = 'g')]
         stacks: bool,
-        /// Record stacks by fp, or by dwarf[,BYTES] for code without frame pointers
+        /// Record stacks by fp, or by dwarf[,BYTES] or lbr for code without frame pointers
         #[arg(long, value_name = "METHOD")]
         call_graph: Option<CallGraph> => key("record.call-graph"),
         /// How to reach tracepoints: auto, raw, classic, or task for perf's own events on the targets [default: auto]
@@ -147,6 +151,7 @@ impl CommonOptions {
                     .call_graph
                     .or(self.stacks.then_some(CallGraph::FramePointer)),
                 attach: self.attach.unwrap_or_default(),
+                ..EventDefaults::default()
             },
             scope: self.scope.clone(),
             roots: self.roots.clone(),
@@ -208,12 +213,17 @@ impl RecordOptions {
                 "--summary would replace the recording; name another file".into()
             ));
         }
+        let common = self.common.settings(rules, Destination::Output(output))?;
         Ok(Settings {
+            defaults: EventDefaults {
+                details: self.branch_memory.details()?,
+                ..common.defaults
+            },
             triggers: self.output.triggers()?,
             unbuffered: self.no_buffering,
             bpf_names: !self.no_bpf_event,
             build_ids: self.build_ids.mode(),
-            ..self.common.settings(rules, Destination::Output(output))?
+            ..common
         })
     }
 }

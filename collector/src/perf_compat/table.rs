@@ -40,8 +40,8 @@ pub const COMMANDS: &[(&str, &str)] = &[
     ),
     (
         "mem c2c",
-        "data addresses are not sampled; `perfsieve record -e cache-misses` finds the code that \
-         misses",
+        "use `perfsieve record -d -W -e cpu/mem-loads/pp`, then `perfsieve report --mem-mode`; \
+         `-s dcacheline,snoop` shows the contended lines",
     ),
     ("ftrace", "use `perfsieve trace -e kprobe:FUNCTION`"),
     ("daemon", "use `perfsieve serve --config FILE`"),
@@ -103,6 +103,7 @@ pub const FLAGS: &[(&str, &str, PerfFlagHandling)] = &[
     ("trace", "-T --time --comm --sort-events --libtraceevent_print -f --force", Accept),
     ("script", "-a --all-cpus", Accept),
     ("report script annotate", "--demangle", Accept),
+    ("report", "--no-branch-stack", Accept),
     ("annotate", "--stdio2 --skip-missing", Accept),
     ("stat", "--scale", Accept),
     ("list", "-d --desc --no-desc -v --long-desc", Accept),
@@ -111,13 +112,10 @@ pub const FLAGS: &[(&str, &str, PerfFlagHandling)] = &[
     ("trace", "--expr", Alias("event")),
     ("list", "-j", Alias("json")),
     // Recording.
-    ("record", "-b --branch-any -j --branch-filter",
-        Advise("branch stacks are not recorded; -g records call stacks, and `-e branch-misses` \
-                samples branches")),
-    ("record", "-d --data -W --weight --phys-data --data-page-size --code-page-size --data-mmap \
-               --sample-mem-info --transaction",
-        Advise("data addresses and weights are not sampled; `-e cache-misses` finds the code \
-                that misses")),
+    ("record", "--phys-data --data-page-size --code-page-size --data-mmap --sample-mem-info \
+               --transaction",
+        Advise("-d records virtual addresses, data sources and the mappings of data, and -W \
+                weights")),
     ("record", "-I --intr-regs --user-regs",
         Advise("registers are recorded only for unwinding, with --call-graph dwarf")),
     ("record", "-S --snapshot --aux-sample",
@@ -231,10 +229,10 @@ pub const FLAGS: &[(&str, &str, PerfFlagHandling)] = &[
         Advise("hardware traces are not decoded; `perf inject --itrace` turns them into \
                 samples, which are read here")),
     ("report script", "--stitch-lbr",
-        Advise("branch stacks are not read; record call stacks with -g")),
-    ("report", "-b --branch-stack --branch-history --total-cycles --mem-mode",
-        Advise("branch and memory records are not read; `-s symbol` or `-s srcline` shows where \
-                the samples fell")),
+        Advise("LBR call stacks end at the depth that the CPU keeps; for deeper ones use \
+                --call-graph dwarf")),
+    ("report", "--branch-history --total-cycles",
+        Advise("use `-b -s addr_from,addr_to,cycles`, or `perfsieve script -F brstacksym`")),
     ("report script annotate", "--demangle-kernel --addr2line --addr2line-style --unwind-style",
         Advise("leave it out: names, lines and stacks are resolved by perfsieve itself")),
     ("report annotate", "-m --modules --ignore-vmlinux",

@@ -59,7 +59,7 @@ pub fn comm(out: &mut BytesMut, comm: &Comm) {
 pub fn mmap2(out: &mut BytesMut, mmap: &Mmap) {
     let bits = misc::cpumode(mmap.kernel)
         | bit(misc::MMAP_BUILD_ID, mmap.build_id.is_some())
-        | bit(misc::MMAP_DATA, mmap.prot & libc::PROT_EXEC as u32 == 0);
+        | bit(misc::MMAP_DATA, !mmap.is_executable());
     record(out, (kind::MMAP2, bits), mmap.origin, |out| {
         out.put_i32_le(mmap.pid);
         out.put_i32_le(mmap.tid);

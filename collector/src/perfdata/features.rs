@@ -22,6 +22,7 @@ pub(super) const CPU_DESCRIPTION: u32 = 8;
 pub(super) const CPUID: u32 = 9;
 pub(super) const CMDLINE: u32 = 11;
 pub(super) const EVENT_DESC: u32 = 12;
+pub(super) const BRANCH_STACK: u32 = 15;
 pub(super) const PMU_MAPPINGS: u32 = 16;
 pub(super) const GROUP_DESC: u32 = 17;
 pub(super) const AUXTRACE: u32 = 18;

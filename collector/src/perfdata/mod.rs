@@ -2,6 +2,7 @@
 //!
 //! Only little-endian files are handled. `docs/files.md` describes the layouts.
 
+mod branch;
 mod catalog;
 mod compressor;
 mod cursor;
@@ -12,6 +13,7 @@ mod features;
 mod header;
 mod ksymbols;
 mod losses;
+mod memory;
 mod names;
 mod read_ahead;
 mod reader;
@@ -35,12 +37,14 @@ pub mod wire;
 mod writer;
 
 pub use crate::kernel::attr::{self, Attr, AttrFlag};
+pub use branch::Branch;
 pub use compressor::RecordCompressor;
 pub use describe::{
     BuildId, BuildIdEntry, ClockData, EventDesc, FormatText, GroupDesc, Metadata, TracingHeaders,
 };
 pub use ksymbols::{GeneratedFunction, Ksymbols};
 pub use losses::LossTotals;
+pub use memory::{DataSource, DataSourcePart, Latencies};
 pub use reader::Reader;
 pub use record::{
     Comm, ContextSwitchKind, ContextSwitchRecord, CpuMode, ForkExitRecord, Inode, Ksymbol, Lost,

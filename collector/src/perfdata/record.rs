@@ -91,6 +91,12 @@ pub struct Mmap<'a> {
     pub origin: SampleIdTrailer,
 }
 
+impl Mmap<'_> {
+    pub fn is_executable(&self) -> bool {
+        self.prot & libc::PROT_EXEC as u32 != 0
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Inode {
     pub major: u32,

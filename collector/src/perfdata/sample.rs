@@ -1,17 +1,19 @@
 //! PERF_RECORD_SAMPLE, whose fields depend on the event's `sample_type`.
 
-use super::attr::{read, sample as field};
+use super::attr::{branch, read, sample as field};
 use super::cursor::ByteCursor;
-use super::{AttrFlag, CpuMode, EventDesc, wire};
+use super::{AttrFlag, Branch, CpuMode, DataSource, EventDesc, Latencies, wire};
 
-/// `PERF_SAMPLE_BRANCH_HW_INDEX`: a word precedes the branch entries.
-const BRANCH_HW_INDEX: u64 = 1 << 17;
-/// `PERF_SAMPLE_BRANCH_COUNTERS`: a word for each entry follows the entries.
-const BRANCH_COUNTERS: u64 = 1 << 19;
 /// `PERF_CONTEXT_MAX`: call chain entries from here up are context markers, not addresses.
 const CONTEXT_MARKERS: u64 = -4095i64 as u64;
 /// `PERF_CONTEXT_USER_DEFERRED`: the user stack comes later. A cookie follows, not an address.
 const USER_DEFERRED: u64 = -640i64 as u64;
+
+/// The fields that follow a tracepoint's record, as far as they are read.
+const AFTER_RAW: u64 =
+    field::BRANCH_STACK | field::REGS_USER | field::STACK_USER | WEIGHTS | field::DATA_SRC;
+/// The kernel allows an event only one of them.
+const WEIGHTS: u64 = field::WEIGHT | field::WEIGHT_STRUCT;
 
 /// An array of u64 that may be unaligned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -69,11 +71,18 @@ pub struct Sample<'a> {
     pub regs_32_bit: bool,
     /// The user stack from its pointer up, as far as the kernel could copy it.
     pub stack: &'a [u8],
+    /// The newest first.
+    pub branches: &'a [Branch],
+    /// The branches are the calls that have not returned: an LBR call stack.
+    pub branches_are_calls: bool,
+    pub data_source: DataSource,
+    weight: u64,
+    weight_is_struct: bool,
     counters: UnalignedWords<'a>,
 }
 
 impl<'a> Sample<'a> {
-    /// Fields after the user stack are left unread: no view uses them.
+    /// Fields after the data source are left unread: no view uses them.
     #[inline(always)]
     pub(super) fn parse(record: &'a [u8], event: usize, desc: &'a EventDesc) -> Option<Self> {
         let attr = &desc.attr;
@@ -107,6 +116,11 @@ impl<'a> Sample<'a> {
             regs: UnalignedWords::default(),
             regs_32_bit: false,
             stack: &[],
+            branches: &[],
+            branches_are_calls: false,
+            data_source: DataSource::default(),
+            weight: 0,
+            weight_is_struct: false,
             counters: UnalignedWords::default(),
         };
         if has(field::READ) {
@@ -119,20 +133,18 @@ impl<'a> Sample<'a> {
         if has(field::RAW) {
             sample.raw = body.sized32()?;
         }
-        if has(field::REGS_USER | field::STACK_USER) {
-            sample.parse_user_state(body)?;
+        if has(AFTER_RAW) {
+            sample.parse_after_raw(body)?;
         }
         Some(sample)
     }
 
     #[inline(always)]
-    fn parse_user_state(&mut self, mut body: ByteCursor<'a>) -> Option<()> {
+    fn parse_after_raw(&mut self, mut body: ByteCursor<'a>) -> Option<()> {
         let attr = &self.desc.attr;
         if attr.sample_type & field::BRANCH_STACK != 0 {
-            let entries = body.u64()?;
-            body.u64_if(attr.branch_sample_type & BRANCH_HW_INDEX != 0)?;
-            let words = 3 + u64::from(attr.branch_sample_type & BRANCH_COUNTERS != 0);
-            body.words(entries.checked_mul(words)?)?;
+            self.branches = Branch::take_stack(&mut body, attr.branch_sample_type)?;
+            self.branches_are_calls = attr.branch_sample_type & branch::CALL_STACK != 0;
         }
         let abi = body.u64_if(attr.sample_type & field::REGS_USER != 0)?;
         if abi != 0 {
@@ -144,7 +156,14 @@ impl<'a> Sample<'a> {
             let filled = body.u64_if(!stack.is_empty())?;
             self.stack = ByteCursor(stack).take(filled)?;
         }
+        self.weight = body.u64_if(attr.sample_type & WEIGHTS != 0)?;
+        self.weight_is_struct = attr.sample_type & field::WEIGHT == 0;
+        self.data_source.0 = body.u64_if(attr.sample_type & field::DATA_SRC != 0)?;
         Some(())
+    }
+
+    pub fn latencies(&self) -> Latencies {
+        Latencies::new(self.weight, self.weight_is_struct)
     }
 
     /// The call chain's addresses, leaf first, each with the mode that it ran in.

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use bytes::{BufMut, BytesMut};
 use zerocopy::IntoBytes;
 
+use super::attr::branch;
 use super::encode::{framed, put_text};
 use super::features as feature;
 use super::wire::misc;
@@ -68,7 +69,7 @@ fn list<T>(items: &[T], put: impl Fn(&mut BytesMut, &T)) -> BytesMut {
 }
 
 impl FileDescription {
-    /// The feature sections that are not empty.
+    /// The feature sections that have something to say.
     pub(super) fn sections(&self) -> FeatureSections {
         let mut sections = host_sections(&self.metadata);
         let tracing_data = tracing::encode(&self.metadata.tracing, &self.events);
@@ -82,6 +83,14 @@ impl FileDescription {
             sections.insert(feature::COMPRESSED, fields.as_bytes().into());
         }
         sections.retain(|_, bytes| !bytes.is_empty());
+        // It has no contents, and makes `perf report` show branches.
+        let has_branches = |event: &EventDesc| {
+            let filter = event.attr.branch_sample_type;
+            filter != 0 && filter & branch::CALL_STACK == 0
+        };
+        if self.events.iter().any(has_branches) {
+            sections.insert(feature::BRANCH_STACK, BytesMut::new());
+        }
         sections
     }
 }

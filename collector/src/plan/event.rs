@@ -9,7 +9,9 @@ use super::probe_selector::ProbeSelector;
 use crate::perfdata::attr::{kind, sample};
 use crate::perfdata::{Attr, AttrFlag};
 use crate::spec::rule::RuleRequest;
-use crate::spec::{AttachMode, CallGraph, EventListItem, EventSpec, LogLevel, Pattern};
+use crate::spec::{
+    AttachMode, BranchFilter, CallGraph, EventListItem, EventSpec, LogLevel, Pattern,
+};
 use crate::tracefmt::Format;
 
 /// How an event's hits reach the programs.
@@ -132,6 +134,18 @@ pub struct EventDefaults {
     pub call_graph: Option<CallGraph>,
     /// `--attach`
     pub attach: AttachMode,
+    pub details: SampleDetails,
+}
+
+/// What the samples of sampling events hold of branches and memory accesses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SampleDetails {
+    /// `-b` or `-j`
+    pub branches: Option<BranchFilter>,
+    /// `-d`
+    pub data: bool,
+    /// `-W`
+    pub weight: bool,
 }
 
 impl EventDefaults {

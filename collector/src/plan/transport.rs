@@ -27,7 +27,9 @@ impl SampleTransport {
     }
 }
 
-/// Whether samples hold what a program cannot get: a group's counts, or a copy of the stack.
+/// Whether samples hold what a program cannot get: a group's counts, a copy of the stack, or the
+/// details of branches and memory accesses.
 pub fn needs_the_kernel(attr: &Attr) -> bool {
-    attr.sample_type & (sample::READ | sample::STACK_USER) != 0
+    attr.sample_type & (sample::READ | sample::STACK_USER | sample::BRANCH_STACK | sample::MEMORY)
+        != 0
 }

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use rustc_hash::FxHashMap;
 
+use super::branch_memory::BranchMemoryKey;
 use crate::text::printable;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +23,8 @@ pub enum SortKey {
     Trace,
     /// `FIELD` or `EVENT.FIELD`.
     Field(String),
+    /// It parses as a field, until [`super::resolve_key`] knows that no tracepoint has that field.
+    BranchMemory(BranchMemoryKey),
 }
 
 /// Each key's name, which is also its name in JSON, and its column's heading.
@@ -40,8 +43,10 @@ pub const NAMED: [(SortKey, &str, &str); 9] = [
 impl SortKey {
     /// The key's name and heading.
     pub fn labels(&self) -> (&str, &str) {
-        if let Self::Field(name) = self {
-            return (name, name);
+        match self {
+            Self::Field(name) => return (name, name),
+            Self::BranchMemory(key) => return key.labels(),
+            _ => {}
         }
         let found = NAMED.iter().find(|(key, ..)| key == self);
         found.map_or(("", ""), |&(_, name, heading)| (name, heading))

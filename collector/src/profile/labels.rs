@@ -2,8 +2,10 @@
 
 use anyhow::Result;
 
+use super::branch_memory::{self, BranchMemoryKey};
+use super::branch_memory_labels::BranchMemoryReader;
 use super::keys::{KeyValue, KeyValueId, KeyValues, NAMED, SortKey};
-use crate::perfdata::{EventDesc, Sample};
+use crate::perfdata::{Branch, EventDesc, Sample};
 use crate::symbols::Symbolizer;
 use crate::text::{UsageError, did_you_mean, until_nul};
 use crate::tracefmt::{
@@ -18,6 +20,7 @@ pub enum LabelReader {
     Cpu,
     Field(Field),
     Trace(Box<TracepointPrinter>),
+    BranchMemory(BranchMemoryReader),
     Absent,
 }
 
@@ -34,19 +37,25 @@ impl LabelReader {
             SortKey::Field(name) => {
                 format_of(event).and_then(|it| find(name, &it).cloned().map(Self::Field))
             }
+            &SortKey::BranchMemory(key) => (event.attr.sample_type & key.needs() != 0)
+                .then(|| Self::BranchMemory(BranchMemoryReader::new(key))),
             SortKey::Dso | SortKey::Symbol | SortKey::SrcLine | SortKey::SrcFile => None,
         };
         reader.unwrap_or(Self::Absent)
     }
 
     pub fn reads_fields(&self) -> bool {
-        matches!(self, Self::Field(_) | Self::Trace(_))
+        matches!(
+            self,
+            Self::Field(_) | Self::Trace(_) | Self::BranchMemory(_)
+        )
     }
 
     #[inline]
     pub fn read(
-        &self,
+        &mut self,
         sample: &Sample,
+        branch: Option<&Branch>,
         symbols: &mut Symbolizer,
         trace: &mut TracePrinter,
         values: &mut KeyValues,
@@ -62,6 +71,7 @@ impl LabelReader {
             Self::Cpu => values.intern(sample.cpu.map_or(KeyValue::Absent, KeyValue::Cpu)),
             Self::Field(field) => field_value(field, sample.raw, values),
             Self::Trace(printer) => values.text(trace.print(printer, sample.raw, symbols)),
+            Self::BranchMemory(reader) => reader.read(sample, branch, symbols, values),
             Self::Absent => values.intern(KeyValue::Absent),
         }
     }
@@ -87,6 +97,18 @@ fn find<'a>(key: &str, format: &'a Format) -> Option<&'a Field> {
         .or(format.field(name))
 }
 
+/// `key` as one of branches or memory accesses, if it has such a name and no event has that field.
+pub fn resolve_key(key: SortKey, events: &[EventDesc]) -> SortKey {
+    let SortKey::Field(name) = &key else {
+        return key;
+    };
+    let mut formats = events.iter().filter_map(format_of);
+    match BranchMemoryKey::named(name) {
+        Some(found) if !formats.any(|it| find(name, &it).is_some()) => SortKey::BranchMemory(found),
+        _ => key,
+    }
+}
+
 /// Refuses a key that is no field of any event.
 pub fn check_keys(keys: &[SortKey], events: &[EventDesc]) -> Result<()> {
     for key in keys {
@@ -98,10 +120,11 @@ pub fn check_keys(keys: &[SortKey], events: &[EventDesc]) -> Result<()> {
         let named = NAMED.map(|(_, name, _)| name);
         let fields = formats.iter().flat_map(|format| &format.fields);
         let known = fields.map(|field| field.name.as_str()).chain(named);
+        let known = known.chain(branch_memory::KEYS.map(|(_, name, _)| name));
         let near = did_you_mean(key.rsplit('.').next().unwrap_or(key), known);
         let named = named.join(", ");
         return Err(UsageError(format!(
-            "cannot sort by {key}: the keys are {named} and the recorded tracepoints' fields{near}"
+            "cannot sort by {key}: the keys are {named}, those of `report -b` and `--mem-mode`, and the recorded tracepoints' fields{near}"
         ))
         .into());
     }

@@ -3,6 +3,8 @@
 //! [`feed`] pushes a recording's records into a [`RecordSink`]. [`Profile`] is one, and may be read
 //! between any two records, so it does not matter whether they come from a file or a live stream.
 
+mod branch_memory;
+mod branch_memory_labels;
 mod events;
 mod frames;
 mod keys;
@@ -13,10 +15,12 @@ mod stacks;
 mod tests;
 mod window;
 
+pub use branch_memory::ProfileUnit;
+pub use branch_memory_labels::source_line;
 pub use events::{groups, has_stacks, is_dummy, is_span};
 pub use frames::{Frame, FrameDetail, FrameId};
 pub use keys::{Function, FunctionName, KeyValue, KeyValueId, KeyValues, SortKey};
-pub use labels::check_keys;
+pub use labels::{check_keys, resolve_key};
 pub use records::{RecordSink, SampleSelection, admits, feed};
 pub use stacks::{Profile, ProfileOptions, Stack, StacksKept, Weight, percent};
 pub use window::TimeWindow;

@@ -3,12 +3,13 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+use super::branch_memory::ProfileUnit;
 use super::events::{has_stacks, unfinished_field};
 use super::frames::{Frame, FrameDetail, FrameId, FrameTable};
 use super::keys::{KeyValueId, KeyValues, SortKey};
 use super::labels::{LabelReader, TracePrinter};
 use super::records::{RecordSink, SampleSelection, admits, feed};
-use crate::perfdata::{CpuMode, Metadata, Reader, Record, Sample};
+use crate::perfdata::{Branch, CpuMode, Metadata, Reader, Record, Sample};
 use crate::symbols::{AddressCache, CodeLocation, SymbolOptions, Symbolizer};
 use crate::tracefmt::Field;
 
@@ -35,6 +36,7 @@ pub fn percent(part: u64, whole: u64) -> f64 {
 /// What a view needs to know of each sample. The profile pays for nothing else.
 #[derive(Clone, Debug, Default)]
 pub struct ProfileOptions {
+    pub unit: ProfileUnit,
     /// The samples of tasks that it leaves out still count in the totals.
     pub only: SampleSelection,
     /// Samples in no known function do not count.
@@ -71,6 +73,8 @@ pub struct Stack<'a> {
     pub event: usize,
     /// Whether its samples are spans that had not ended.
     pub unfinished: bool,
+    /// Whether it is of branches that were mispredicted.
+    pub mispredicted: bool,
     labels: &'a [u32],
     pub leaf: Option<FrameId>,
     /// Innermost first.
@@ -97,6 +101,10 @@ struct EventStacks {
     total: Weight,
 }
 
+/// The bits of the second word of a stack's key.
+const UNFINISHED: u32 = 1;
+const MISPREDICTED: u32 = 2;
+
 /// A sample's address, event, pid, tid, CPU and mode.
 type FlatKey = (u64, usize, i32, i32, Option<u32>, CpuMode);
 
@@ -107,7 +115,7 @@ pub struct Profile {
     frames: FrameTable,
     trace: TracePrinter,
     events: Vec<EventStacks>,
-    /// The index in `weights`, by the event, `unfinished`, the labels, the leaf and the frames.
+    /// The index in `weights`, by the event, its flags, the labels, the leaf and the frames.
     stacks: FxHashMap<Box<[u32]>, usize>,
     /// Each with its [`Stack::squared_periods`].
     weights: Vec<(Weight, f64)>,
@@ -124,21 +132,27 @@ pub struct Profile {
 impl RecordSink for Profile {
     #[inline]
     fn sample(&mut self, sample: &Sample) -> Result<()> {
-        if !self.options.only.is_in_view(sample)
-            || self.options.hide_unresolved && self.symbols.sample(sample).symbol.is_none()
-        {
+        if !self.options.only.is_in_view(sample) {
             return Ok(());
         }
-        let weight = Weight {
-            period: sample.period,
-            samples: 1,
+        let period = match self.options.unit {
+            ProfileUnit::Samples => sample.period,
+            ProfileUnit::MemoryAccesses => sample.latencies().weight.max(1),
+            ProfileUnit::Branches => {
+                self.add_branches(sample);
+                return Ok(());
+            }
         };
+        if self.options.hide_unresolved && self.symbols.sample(sample).symbol.is_none() {
+            return Ok(());
+        }
+        let weight = Weight { period, samples: 1 };
         let event = self.event(sample);
         event.total += weight;
         let key = event.flat.then(|| self.flat_key(sample));
         if let Some(stack) = key.and_then(|key| self.recent.get(&key)) {
             self.charge(stack, weight);
-        } else if let Some(stack) = self.stack_of(sample) {
+        } else if let Some(stack) = self.stack_of(sample, None) {
             self.charge(stack, weight);
             if let Some(key) = key {
                 self.recent.insert(key, stack);
@@ -189,7 +203,8 @@ impl Profile {
             let (leaf, frames) = code.split_at(self.options.leaf.into());
             stacks[index] = Stack {
                 event: key[0] as usize,
-                unfinished: key[1] != 0,
+                unfinished: key[1] & UNFINISHED != 0,
+                mispredicted: key[1] & MISPREDICTED != 0,
                 labels,
                 leaf: leaf.first().copied(),
                 frames,
@@ -269,8 +284,35 @@ impl Profile {
         (sample.ip, sample.event, sample.pid, tid, cpu, sample.mode)
     }
 
-    /// The stack that `sample` belongs to, unless its task is left out.
-    fn stack_of(&mut self, sample: &Sample) -> Option<usize> {
+    /// The event's total has the number of samples, and as its period that of their branches.
+    fn add_branches(&mut self, sample: &Sample) {
+        self.event(sample).total.samples += 1;
+        for branch in sample.branches {
+            let is_unnamed = |ip| {
+                self.symbols
+                    .locate_anywhere(sample.pid, ip)
+                    .symbol
+                    .is_none()
+            };
+            let mut ends = [branch.source(), branch.target()].into_iter();
+            if self.options.hide_unresolved && ends.any(is_unnamed) {
+                continue;
+            }
+            self.events[sample.event].total.period += 1;
+            if let Some(stack) = self.stack_of(sample, Some(branch)) {
+                self.charge(
+                    stack,
+                    Weight {
+                        period: 1,
+                        samples: 1,
+                    },
+                );
+            }
+        }
+    }
+
+    /// The stack that `sample` or its `branch` belongs to, unless its task is left out.
+    fn stack_of(&mut self, sample: &Sample, branch: Option<&Branch>) -> Option<usize> {
         let (only, symbols) = (&self.options.only, &mut self.symbols);
         if !only.takes_ids(sample)
             || !only.comms.is_empty() && !admits(&only.comms, &*symbols.tasks().name(sample.tid))
@@ -278,16 +320,26 @@ impl Profile {
             return None;
         }
         self.key.clear();
-        let event = &self.events[sample.event];
+        let event = &mut self.events[sample.event];
         let unfinished = (event.unfinished.as_ref()).and_then(|field| field.integer(sample.raw));
         self.key.push(sample.event as u32);
-        self.key
-            .push(unfinished.is_some_and(|flag| flag != 0).into());
-        for label in &event.labels {
-            let value = label.read(sample, symbols, &mut self.trace, &mut self.values);
+        self.key.push(match branch.and_then(Branch::mispredicted) {
+            Some(true) => MISPREDICTED,
+            _ if unfinished.is_some_and(|flag| flag != 0) => UNFINISHED,
+            _ => 0,
+        });
+        for label in &mut event.labels {
+            let value = label.read(sample, branch, symbols, &mut self.trace, &mut self.values);
             self.key.push(value.0);
         }
-        self.push_frames(sample);
+        match branch {
+            None => self.push_frames(sample),
+            Some(branch) if self.options.leaf => {
+                let target = symbols.locate_anywhere(sample.pid, branch.target());
+                self.frames.push(&mut self.key, target, false, symbols);
+            }
+            Some(_) => {}
+        }
         self.stacks.get(&self.key[..]).copied().or_else(|| {
             let stack = self.weights.len();
             self.weights.push(Default::default());

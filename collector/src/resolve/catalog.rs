@@ -313,6 +313,13 @@ impl EventCatalog for HostCatalog {
             rule.until.is_some()
                 || matches!(spec.kind, EventKind::Span(_) | EventKind::FunctionSpan(_))
         };
+        if let EventListItem::Event(spec) = item {
+            ensure!(
+                spec.kind.is_counter() || self.defaults.call_graph_of(spec) != CallGraph::Lbr,
+                "{}: only a hardware event has LBR call stacks; give it /call-graph=fp/ or /call-graph=no/",
+                spec.text
+            );
+        }
         match item {
             EventListItem::Event(spec) if is_span(spec) => {
                 let (mut spans, defaults) = (std::mem::take(&mut self.spans), self.defaults);

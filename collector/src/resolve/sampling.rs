@@ -132,7 +132,7 @@ impl SamplingCatalog {
             ensure!(
                 rule.channel.is_none()
                     || SampleTransport::of(&event.attr) == SampleTransport::BpfRing,
-                "{} travels by perf's own ring, as with a group, DWARF stacks or --attach task, so it cannot have a channel; remove the channel",
+                "{} travels by perf's own ring, as with a group, DWARF stacks, -b, -d, -W or --attach task, so it cannot have a channel; remove the channel",
                 event.name
             );
             Ok(MatchedEvent {
@@ -187,7 +187,12 @@ impl SamplingCatalog {
         if SampleTransport::of(&attr) == SampleTransport::BpfRing {
             let default = self.options.sampling.and_then(|s| s.call_graph);
             attr.sample_type = sample::COMMON | sample::PERIOD;
-            if counter.terms.call_graph.or(default) == Some(CallGraph::FramePointer) {
+            if counter
+                .terms
+                .call_graph
+                .or(default)
+                .is_some_and(|it| matches!(it, CallGraph::FramePointer | CallGraph::Lbr))
+            {
                 attr.sample_type |= sample::CALLCHAIN;
             }
         }

@@ -89,7 +89,11 @@ impl Recording {
         let monitor = output.monitor();
 
         let binaries = BuildIdTracker::new(settings.build_ids, settings.roots.clone());
-        let names = TaskTracker::new(&settings.roots, context.mapping_scope());
+        let names = TaskTracker::new(
+            &settings.roots,
+            context.mapping_scope(),
+            context.samples_data(),
+        );
         let counts = Arc::clone(context.bpf.counts());
         let cpus = counts.cpus() as usize;
         let mut writer =

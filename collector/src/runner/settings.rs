@@ -9,7 +9,7 @@ use crate::capture::build_ids::BuildIdMode;
 use crate::control::{self, SighupAction};
 use crate::host::HostRoots;
 use crate::output::OutputOptions;
-use crate::plan::event::{EventCatalog, EventDefaults};
+use crate::plan::event::{EventCatalog, EventDefaults, SampleDetails};
 use crate::plan::recording::{NewEventPolicy, RecordingPlan};
 use crate::plan::ring_size::RingSize;
 use crate::plan::rule::{Rule, RuleOrigin};
@@ -75,6 +75,9 @@ impl Settings {
         };
         if self.defaults.frequency.is_some() && rules.iter().any(is_tracepoint) {
             log::warn!("-F does not apply to tracepoints and probes; -c, period=N and rate=N do");
+        }
+        if self.defaults.details != SampleDetails::default() && rules.iter().any(is_tracepoint) {
+            log::warn!("-b, -j, -d and -W apply to sampling events, not to tracepoints and probes");
         }
         if self.rules.is_empty() {
             match self.control.endpoints.is_empty() {

@@ -2,6 +2,7 @@
 
 pub mod aggregation;
 mod attach;
+mod branch_filter;
 mod cursor;
 mod error;
 mod event;
@@ -21,6 +22,7 @@ mod tests;
 pub mod until;
 
 pub use attach::AttachMode;
+pub use branch_filter::BranchFilter;
 pub use error::SyntaxError;
 pub use event::{EventKind, EventListItem, EventSpec, GroupSpec, HardwareBreakpoint};
 pub use list::{parse_events, parse_name, parse_patterns, split_list};

@@ -14,6 +14,8 @@ pub enum CallGraph {
     FramePointer,
     /// The registers and this many bytes of the user stack, to unwind later.
     Dwarf(u32),
+    /// The calls in user space that the CPU's last branch record holds.
+    Lbr,
 }
 
 impl CallGraph {
@@ -31,15 +33,17 @@ impl CallGraph {
 impl FromStr for CallGraph {
     type Err = String;
 
-    /// `fp`, `dwarf`, `dwarf,BYTES` or `no`.
+    /// `fp`, `dwarf`, `dwarf,BYTES`, `lbr` or `no`.
     fn from_str(text: &str) -> Result<Self, String> {
         match (text, text.strip_prefix("dwarf,")) {
             ("no" | "none", _) => Ok(Self::None),
             ("fp", _) => Ok(Self::FramePointer),
             ("dwarf", _) => Ok(Self::Dwarf(Self::DEFAULT_STACK)),
-            ("lbr", _) => Err("perfsieve lacks LBR call stacks; use dwarf, or fp".into()),
+            ("lbr", _) => Ok(Self::Lbr),
             (_, Some(bytes)) => Self::dwarf(number(bytes).unwrap_or(0)),
-            _ => Err(format!("the call graph is fp, dwarf or no, not {text:?}")),
+            _ => Err(format!(
+                "the call graph is fp, dwarf, lbr or no, not {text:?}"
+            )),
         }
     }
 }

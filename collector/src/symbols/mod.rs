@@ -6,6 +6,7 @@ mod archiver;
 mod cache;
 mod callers;
 mod code;
+mod data;
 mod demangle;
 mod elf;
 mod finder;

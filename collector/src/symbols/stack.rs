@@ -2,25 +2,27 @@
 
 use super::unwind::UnwindCursor;
 use super::{CodeLocation, ModuleId, Symbolizer};
-use crate::perfdata::{CpuMode, Sample};
+use crate::perfdata::{Branch, CpuMode, Sample};
 
 /// The deepest stack that is given. Its outer frames are cut.
 const MAX_FRAMES: usize = 1024;
 
 impl Symbolizer {
     /// Replaces `frames` with the stack of `sample`, leaf first: its call chain, and then what its
-    /// copy of the user stack unwinds to. A sample with neither has one frame.
+    /// copy of the user stack unwinds to, or what its LBR call stack holds. A sample with neither has one frame.
     pub fn stack(&mut self, sample: &Sample, frames: &mut Vec<CodeLocation>) {
         frames.clear();
         let copied = self.machine.filter(|_| !sample.regs_32_bit);
         let cursor = copied
             .filter(|_| !sample.stack.is_empty())
             .and_then(|machine| UnwindCursor::new(machine, |n| sample.user_reg(n), sample.stack));
-        let chain =
-            (sample.frames()).take_while(|&(mode, _)| mode != CpuMode::User || cursor.is_none());
+        let walks_user = cursor.is_none() && !sample.branches_are_calls;
+        let chain = (sample.frames()).take_while(|&(mode, _)| mode != CpuMode::User || walks_user);
         self.push_callchain(sample.pid, chain, frames);
         if let Some(cursor) = cursor {
             self.unwind(sample.pid, cursor, frames);
+        } else if sample.branches_are_calls {
+            self.push_lbr_stack(sample, frames);
         }
         if frames.is_empty() {
             frames.push(self.sample(sample));
@@ -43,6 +45,19 @@ impl Symbolizer {
                 Some(&inner) if returns => self.locate_caller(pid, inner, ip),
                 _ => self.locate_in(pid, mode, ip),
             });
+        }
+    }
+
+    /// Appends where the task was in user space, and then the call instructions that led there.
+    /// The rest of the call chain is a walk of frame pointers, which the code need not keep.
+    fn push_lbr_stack(&mut self, sample: &Sample, frames: &mut Vec<CodeLocation>) {
+        let Some((_, ip)) = sample.frames().find(|&(mode, _)| mode == CpuMode::User) else {
+            return;
+        };
+        let calls = sample.branches.iter().map(Branch::source);
+        let addresses = std::iter::once(ip).chain(calls.filter(|&call| call != 0));
+        for address in addresses.take(MAX_FRAMES.saturating_sub(frames.len())) {
+            frames.push(self.locate(sample.pid, false, address));
         }
     }
 

@@ -78,6 +78,8 @@ pub struct Symbolizer {
     first_symbols: Vec<u32>,
     by_origin: FxHashMap<ModuleKey, ModuleId>,
     by_file: FxHashMap<FileId, ModuleId>,
+    /// For the mappings that are not executable.
+    pub(super) data_modules: FxHashMap<FileId, ModuleId>,
     by_ksymbol: FxHashMap<GeneratedFunction, ModuleId>,
     kernel: Option<(KernelSymbols, ModuleId)>,
     /// By the address, and a word of the pid and two flags: in the kernel, and a return address.
@@ -97,6 +99,7 @@ impl Symbolizer {
             first_symbols: vec![0],
             by_origin: FxHashMap::default(),
             by_file: FxHashMap::default(),
+            data_modules: FxHashMap::default(),
             by_ksymbol: FxHashMap::default(),
             kernel: None,
             recent: AddressCache::default(),
@@ -288,7 +291,7 @@ impl Symbolizer {
         Some(self.location_in(module, ip, ip, true))
     }
 
-    fn location_in(
+    pub(super) fn location_in(
         &self,
         module: ModuleId,
         ip: u64,
@@ -330,7 +333,7 @@ impl Symbolizer {
         module
     }
 
-    fn add(&mut self, module: Module) -> ModuleId {
+    pub(super) fn add(&mut self, module: Module) -> ModuleId {
         if let Some(problem) = module.problem() {
             log::warn!("no symbols: {problem}");
         }

@@ -19,14 +19,6 @@ fn a_command_is_not_taken_for_the_file_of_a_summary() {
 }
 
 #[test]
-fn lbr_stacks_are_named_as_lacking() {
-    let dir = Scratch::new();
-    dir.perfsieve("record --call-graph lbr true")
-        .fails(2)
-        .says("perfsieve lacks LBR call stacks; use dwarf");
-}
-
-#[test]
 fn a_refused_live_command_quotes_what_was_sent() {
     let dir = Scratch::new();
     let steps = dir.steps();

@@ -7,6 +7,7 @@ mod aggregate;
 mod annotate;
 mod attach;
 mod bpf_names;
+mod branch_memory;
 mod build_ids;
 mod control;
 mod disk;

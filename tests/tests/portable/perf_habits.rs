@@ -17,8 +17,8 @@ fn what_is_lacking_is_answered_with_what_to_type() {
     for (line, advice) in [
         ("probe -x a.out main", "-e uprobe:FILE:FUNCTION"),
         ("sched record", "-e 'sched:*'"),
-        ("record -gb true", "`perf record -b`; branch stacks"),
-        ("record -W true", "weights are not sampled"),
+        ("record -gI true", "`perf record -I`; registers"),
+        ("record --phys-data true", "-d records virtual addresses"),
         ("record --uid=5 true", "-p PIDS"),
         ("stat --no-big-num true", "leave it out"),
         ("script -D", "--show-task-events"),

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Counter, CounterGroup, CounterOptions, CounterPlan, CounterRole};
+use super::{Counter, CounterGroup, CounterOptions, CounterPlan, CounterRole, branch_memory};
 use crate::host::pmu::{Pmu, PmuKind};
 use crate::perfdata::attr::{kind, read, sample};
 use crate::perfdata::{Attr, AttrFlag};
@@ -107,6 +107,7 @@ impl CounterGroup {
         let default_freq = limit.map_or(DEFAULT_FREQ, |limit| limit.min(DEFAULT_FREQ));
         for member in &mut self.members {
             member.set_sampling(sampling, default_freq, leader_reads, is_group);
+            member.set_branch_and_memory(sampling);
         }
         let layout = self.members[sampler].attr.sample_type;
         for (position, Counter { attr, terms, .. }) in self.members.iter_mut().enumerate() {
@@ -114,6 +115,7 @@ impl CounterGroup {
                 attr.sample_period = 0;
                 attr.set(AttrFlag::Freq, false);
                 attr.sample_type = attr.sample_type & !sample::PERIOD | layout & !STACK_COPY;
+                branch_memory::fit_to_read_member(attr);
             }
         }
     }
@@ -209,7 +211,7 @@ impl Counter {
         }
         match self.terms.call_graph.or(sampling.call_graph) {
             None | Some(CallGraph::None) => {}
-            Some(CallGraph::FramePointer) => attr.sample_type |= sample::CALLCHAIN,
+            Some(CallGraph::FramePointer | CallGraph::Lbr) => attr.sample_type |= sample::CALLCHAIN,
             Some(CallGraph::Dwarf(bytes)) => {
                 attr.sample_type |= sample::CALLCHAIN | STACK_COPY;
                 attr.sample_regs_user = USER_REGISTERS;

@@ -4,6 +4,7 @@
 //! kernel, and [`CounterPlan::refused`] turns the kernel's answer into the next plan.
 
 mod attrs;
+mod branch_memory;
 mod encode;
 mod groups;
 mod refusal;
@@ -125,6 +126,7 @@ impl CounterPlan {
         plan.split_mismatched_groups();
         plan.check_frequencies()?;
         plan.set_attrs();
+        plan.warn_of_replaced_lbr();
         Ok(plan)
     }
 

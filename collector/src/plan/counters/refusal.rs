@@ -7,7 +7,7 @@ use libc::{
     EACCES, EBADF, EBUSY, EINVAL, EMFILE, ENODEV, ENOENT, ENOSPC, ENXIO, EOPNOTSUPP, EPERM,
 };
 
-use super::{Counter, CounterGroup, CounterPlan, CounterRole};
+use super::{Counter, CounterGroup, CounterPlan, CounterRole, branch_memory};
 use crate::host::pmu::{CountUnit, PmuKind};
 use crate::perfdata::attr::{kind, sample};
 use crate::perfdata::{Attr, AttrFlag};
@@ -177,6 +177,9 @@ impl CounterPlan {
         let group = &self.groups[refusal.group];
         let counter = &group.members[refusal.member];
         let attr = &counter.attr;
+        if let Some(cause) = branch_memory::refusal_cause(attr, refusal.errno) {
+            return cause.to_owned();
+        }
         let is_hardware = matches!(attr.kind, kind::HARDWARE | kind::HW_CACHE | kind::RAW);
         let samples = attr.sample_period != 0;
         let cause = match refusal.errno {

@@ -84,6 +84,7 @@ impl CounterPlan {
                 "flags": attr.flags,
                 "sample_type": attr.sample_type,
                 "read_format": attr.read_format,
+                "branch_sample_type": attr.branch_sample_type,
             })
         };
         let members =

@@ -4,7 +4,7 @@ use super::ReportOptions;
 use super::graph::{GraphKind, StackOrder};
 use crate::profile::{
     FrameDetail, FrameId, Function, FunctionName, KeyValue, KeyValueId, Profile, ProfileOptions,
-    SampleSelection, SortKey, Stack, StacksKept, admits,
+    SampleSelection, SortKey, Stack, StacksKept, admits, source_line,
 };
 
 fn shows_source(keys: &[SortKey]) -> bool {
@@ -15,6 +15,7 @@ pub fn profile_options(keys: &[SortKey], stacks: bool, options: &ReportOptions) 
     let only = options.only.clone();
     let restricted = !(only.dsos.is_empty() && only.symbols.is_empty());
     ProfileOptions {
+        unit: options.unit,
         only: SampleSelection {
             events: Vec::new(),
             time: options.time.clone(),
@@ -71,11 +72,10 @@ impl FrameValues {
         };
         let source = frame.source.as_deref();
         let file = source.and_then(|source| source.file.as_deref()?.rsplit('/').next());
-        let line = match (file.zip(source.and_then(|source| source.line)), symbol) {
-            _ if !with_source => String::new(),
-            (Some((file, line)), _) => format!("{file}:{line}"),
-            (None, Some(symbol)) => format!("{}+{}", symbol.name, address - symbol.start),
-            (None, None) => format!("{}[{offset:x}]", module.name()),
+        let within = symbol.map(|symbol| (symbol.name, address.wrapping_sub(symbol.start)));
+        let line = match with_source {
+            true => source_line(source, within, module.name(), offset),
+            false => String::new(),
         };
         let (only, values) = (&options.only, &mut profile.values);
         Self {

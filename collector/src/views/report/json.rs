@@ -9,7 +9,7 @@ use super::input::ReportInput;
 use super::rows::{ReportRow, ReportTable};
 use super::{HeaderMode, ReportOptions, header};
 use crate::perfdata::Reader;
-use crate::profile::{KeyValue, SortKey, percent};
+use crate::profile::{KeyValue, ProfileUnit, SortKey, percent};
 use crate::text::harmless_json;
 
 pub fn print(
@@ -40,7 +40,11 @@ pub fn print(
         write!(out, r#"{}{{"events":{events},"rows":["#, comma(index))?;
         let graphs = table.graphs(input, options);
         for (index, row) in table.rows.iter().enumerate() {
-            let row = harmless_json(describe(row, table, input, &graphs));
+            let mut object = describe(row, table, input, &graphs);
+            if options.unit == ProfileUnit::Branches {
+                object["mispredicted"] = row.mispredicted.into();
+            }
+            let row = harmless_json(object);
             write!(out, "{}\n{row}", comma(index))?;
         }
         write!(out, "]}}")?;
@@ -109,7 +113,12 @@ fn add_cell(object: &mut Map<String, Value>, key: &SortKey, cell: &KeyValue) {
             (*id).into()
         }
         KeyValue::Function(function) => {
-            object.insert("kernel".into(), function.kernel.into());
+            // The ends of a branch, and data, each have a flag of their own.
+            let flag = match key {
+                SortKey::BranchMemory(_) => format!("{}_kernel", key.labels().0),
+                _ => "kernel".into(),
+            };
+            object.insert(flag, function.kernel.into());
             function.frame().into()
         }
     };

@@ -7,6 +7,7 @@ mod graph;
 mod header;
 mod input;
 mod json;
+mod modes;
 mod rows;
 mod text;
 
@@ -21,13 +22,14 @@ pub use graph::{GraphOptions, StackOrder};
 use crate::host::cpus::CpuSet;
 use crate::perfdata::attr::sample;
 use crate::perfdata::{EventDesc, Reader};
-use crate::profile::{Profile, TimeWindow, check_keys, has_stacks, is_dummy, is_span};
+use crate::profile::{Profile, ProfileUnit, TimeWindow, check_keys, has_stacks, is_dummy, is_span};
 use crate::symbols;
 use crate::text::harmless_json;
 use input::ReportInput;
 
 #[derive(Clone, Debug, Default)]
 pub struct ReportOptions {
+    pub unit: ProfileUnit,
     /// Empty for perf's default.
     pub sort: Vec<SortKey>,
     pub columns: ReportColumns,
@@ -91,6 +93,7 @@ pub fn print(mut reader: Reader, out: &mut impl Write, options: &ReportOptions) 
         };
         return finish(printed, out);
     }
+    let options = &options.for_events(reader.events())?;
     let keys = sort_keys(options, reader.events());
     check_keys(&keys, reader.events())?;
     let stacks = reader.events().iter().any(has_stacks);

@@ -31,6 +31,8 @@ pub struct ReportRow<'a> {
     pub children: Vec<u64>,
     /// How many of the spans counted in `children` had not ended.
     pub unfinished: u64,
+    /// How many of its branches were mispredicted.
+    pub mispredicted: u64,
     /// The first event's stacks, from this row on.
     pub paths: Vec<WeightedPath<'a>>,
     /// The stack last counted. One that recurses through this row counts once.
@@ -160,6 +162,9 @@ impl<'a> TableBuilder<'a> {
         if stack.unfinished {
             row.unfinished += samples;
         }
+        if stack.mispredicted {
+            row.mispredicted += samples;
+        }
         if column == 0 && !functions.is_empty() {
             row.paths.push(WeightedPath {
                 frames: &functions[depth..],
@@ -190,6 +195,7 @@ impl<'a> TableBuilder<'a> {
                 own: vec![Weight::default(); self.columns],
                 children: vec![0; self.columns],
                 unfinished: 0,
+                mispredicted: 0,
                 paths: Vec::new(),
                 last: None,
             });

@@ -8,7 +8,7 @@ use super::input::ReportInput;
 use super::rows::{ReportRow, ReportTable};
 use super::{HeaderMode, OutputStyle, ReportOptions, header};
 use crate::perfdata::Reader;
-use crate::profile::{KeyValue, SortKey, Weight, is_dummy, percent};
+use crate::profile::{KeyValue, ProfileUnit, SortKey, Weight, is_dummy, percent};
 use crate::text::printable;
 use crate::tracefmt::put;
 
@@ -159,9 +159,10 @@ impl<'a> TableLayout<'a> {
             };
             let line: Vec<String> = self.columns.iter().map(cell).collect();
             write!(out, "  {}", line.join("  ").trim_end())?;
-            match row.unfinished {
-                0 => writeln!(out)?,
-                spans => writeln!(out, "  ({spans} unfinished)")?,
+            match (row.unfinished, row.mispredicted) {
+                (0, 0) => writeln!(out)?,
+                (0, branches) => writeln!(out, "  ({branches} mispredicted)")?,
+                (spans, _) => writeln!(out, "  ({spans} unfinished)")?,
             }
             if self.options.graph.shape != GraphKind::None {
                 graphs.draw(out, row.paths.clone(), row.children[0])?;
@@ -181,6 +182,9 @@ impl<'a> TableLayout<'a> {
             abridged(total.samples)
         )?;
         match self.table.of_spans {
+            _ if self.options.unit == ProfileUnit::MemoryAccesses => {
+                writeln!(out, "# Total weight : {}\n#", total.period)?
+            }
             true => writeln!(out, "# Total time: {}\n#", duration(total.period))?,
             false => writeln!(out, "# Event count (approx.): {}\n#", total.period)?,
         }

@@ -1,13 +1,15 @@
 //! Addresses as text: a sample's own, its stack, and those inside a tracepoint's record.
 
+use super::branch_memory::MemoryPrinter;
 use super::columns::{ScriptField, ScriptFields};
 use super::events::EventStyle;
-use crate::perfdata::{CpuMode, Sample};
+use crate::perfdata::Sample;
 use crate::symbols::{CodeLocation, SourceFrame, Symbolizer};
 use crate::tracefmt::{ConstantStrings, KernelAddresses, put};
 
 pub struct AddressPrinter {
     pub symbols: Symbolizer,
+    pub memory: MemoryPrinter,
     strings: ConstantStrings,
     max_stack: usize,
     stack: Vec<CodeLocation>,
@@ -38,6 +40,7 @@ impl AddressPrinter {
     pub fn new(symbols: Symbolizer, printk_formats: &str, max_stack: usize) -> Self {
         Self {
             symbols,
+            memory: MemoryPrinter::default(),
             strings: ConstantStrings::parse(printk_formats),
             max_stack,
             stack: Vec::new(),
@@ -119,14 +122,13 @@ impl AddressPrinter {
         address(out, sample.addr);
         let attr = &sample.desc.attr;
         if attr.kind == perf::PERF_TYPE_SOFTWARE && FAULTS.map(u64::from).contains(&attr.config) {
-            let kernel = sample.mode == CpuMode::Kernel && (sample.addr as i64) < 0;
-            let at = self.symbols.locate(sample.pid, kernel, sample.addr);
+            let at = self.symbols.locate_data(sample.pid, sample.addr);
             frame(&self.symbols, at).put_names(out, columns);
         }
     }
 }
 
-fn frame(symbols: &Symbolizer, at: CodeLocation) -> PrintedFrame<'_> {
+pub fn frame(symbols: &Symbolizer, at: CodeLocation) -> PrintedFrame<'_> {
     let symbol = at.symbol.map(|id| symbols.symbol(id));
     PrintedFrame {
         at,
@@ -147,18 +149,28 @@ impl PrintedFrame<'_> {
     fn put_names(&self, out: &mut Vec<u8>, columns: ScriptFields) {
         if columns.has(ScriptField::Sym) {
             out.push(b' ');
-            let name = self.function.map_or("[unknown]", |(name, _)| name);
-            out.extend_from_slice(name.as_bytes());
-            if let Some((_, offset)) = self.function.filter(|_| columns.has(ScriptField::Symoff)) {
-                out.push(b'+');
-                put::address(out, offset);
-            }
+            self.put_function(out, columns.has(ScriptField::Symoff));
         }
         if columns.has(ScriptField::Dso) && !self.inlined {
-            out.extend_from_slice(b" (");
-            put::text(out, self.module.as_bytes());
-            out.push(b')');
+            self.put_module(out);
         }
+    }
+
+    #[inline]
+    pub fn put_function(&self, out: &mut Vec<u8>, with_offset: bool) {
+        let name = self.function.map_or("[unknown]", |(name, _)| name);
+        out.extend_from_slice(name.as_bytes());
+        if let Some((_, offset)) = self.function.filter(|_| with_offset) {
+            out.push(b'+');
+            put::address(out, offset);
+        }
+    }
+
+    #[inline]
+    pub fn put_module(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(b" (");
+        put::text(out, self.module.as_bytes());
+        out.push(b')');
     }
 
     /// `FILE:LINE` on a line of its own, or `MODULE[ADDRESS]` where that is not known.

@@ -20,17 +20,23 @@ pub enum ScriptField {
     Event,
     Trace,
     Addr,
+    DataSrc,
+    Weight,
+    InsLat,
+    RetireLat,
     Ip,
     Sym,
     Symoff,
     Dso,
     Srcline,
+    Brstack,
+    Brstacksym,
 }
 
 use ScriptField::*;
 
-/// Each column's name, and what an event must sample to have it.
-const COLUMNS: [(&str, ScriptField, u64); 15] = [
+/// Each column's name, and the bits of `sample_type` of which an event needs one to have it.
+const COLUMNS: [(&str, ScriptField, u64); 21] = [
     ("comm", Comm, 0),
     ("pid", Pid, sample::TID),
     ("tid", Tid, sample::TID),
@@ -41,12 +47,20 @@ const COLUMNS: [(&str, ScriptField, u64); 15] = [
     ("event", Event, 0),
     ("trace", Trace, 0),
     ("addr", Addr, sample::ADDR),
+    ("data_src", DataSrc, sample::DATA_SRC),
+    ("weight", Weight, sample::WEIGHT | sample::WEIGHT_STRUCT),
+    ("ins_lat", InsLat, sample::WEIGHT_STRUCT),
+    ("retire_lat", RetireLat, sample::WEIGHT_STRUCT),
     ("ip", Ip, sample::IP),
     ("sym", Sym, 0),
     ("symoff", Symoff, 0),
     ("dso", Dso, 0),
     ("srcline", Srcline, 0),
+    ("brstack", Brstack, sample::BRANCH_STACK),
+    ("brstacksym", Brstacksym, sample::BRANCH_STACK),
 ];
+
+const MEMORY: [ScriptField; 5] = [Addr, DataSrc, Weight, InsLat, RetireLat];
 
 const KINDS: [(&str, u32); 5] = [
     ("trace", kind::TRACEPOINT),
@@ -57,20 +71,31 @@ const KINDS: [(&str, u32); 5] = [
 ];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ScriptFields(u16);
+pub struct ScriptFields(u32);
 
 impl ScriptFields {
     fn of(columns: &[ScriptField]) -> Self {
-        Self(columns.iter().fold(0, |set, &c| set | 1 << c as u16))
+        Self(columns.iter().fold(0, |set, &c| set | 1 << c as u32))
     }
 
     #[inline]
     pub fn has(self, column: ScriptField) -> bool {
-        self.0 >> column as u16 & 1 != 0
+        self.0 >> column as u32 & 1 != 0
+    }
+
+    /// Whether it has a column of a memory access.
+    #[inline]
+    pub fn has_memory(self) -> bool {
+        self.0 & Self::of(&MEMORY).0 != 0
+    }
+
+    #[inline]
+    pub fn has_branches(self) -> bool {
+        self.has(Brstack) || self.has(Brstacksym)
     }
 
     fn set(&mut self, column: ScriptField, on: bool) {
-        self.0 = self.0 & !(1 << column as u16) | u16::from(on) << column as u16;
+        self.0 = self.0 & !(1 << column as u32) | u32::from(on) << column as u32;
     }
 
     pub fn is_empty(self) -> bool {
@@ -78,8 +103,9 @@ impl ScriptFields {
     }
 
     /// The columns of `event` under the `-F` options `choices`. A default that the event does not
-    /// sample is dropped, and one that was asked for is an error.
-    pub fn choose(event: &EventDesc, choices: &[FieldsOption]) -> Result<Self> {
+    /// sample is dropped, and one that was asked for is an error, unless it needs a bit of
+    /// `optional`.
+    pub fn choose(event: &EventDesc, choices: &[FieldsOption], optional: u64) -> Result<Self> {
         let attr = &event.attr;
         let applies = |choice: &&FieldsOption| choice.kind.is_none_or(|kind| kind == attr.kind);
         let choices: Vec<&FieldsOption> = choices.iter().filter(applies).collect();
@@ -87,7 +113,9 @@ impl ScriptFields {
         let mut columns = Self::of(&[Comm, Tid, Cpu, Time, Event]);
         columns.set(Trace, attr.kind == kind::TRACEPOINT);
         columns.set(Period, attr.kind != kind::TRACEPOINT);
-        columns.set(Addr, attr.kind == kind::RAW);
+        for column in MEMORY {
+            columns.set(column, attr.kind == kind::RAW);
+        }
         for column in [Ip, Sym, Symoff, Dso] {
             columns.set(column, attr.kind != kind::TRACEPOINT || stacks);
         }
@@ -102,9 +130,9 @@ impl ScriptFields {
             }
         }
         for (name, column, needs) in COLUMNS {
-            if attr.sample_type & needs != needs {
+            if needs != 0 && attr.sample_type & needs == 0 {
                 ensure!(
-                    !asked.has(column),
+                    !asked.has(column) || needs & optional != 0,
                     "{} was recorded without `{name}`: leave that field out",
                     printable(event.name.as_bytes())
                 );
@@ -169,7 +197,7 @@ mod tests {
         let mut event = EventDesc::new("demo", Attr::new(kind, 0), Vec::new());
         event.attr.sample_type = sample::IP | sample::TID | sample::TIME;
         let choices: Result<Vec<FieldsOption>> = choices.iter().map(|text| text.parse()).collect();
-        ScriptFields::choose(&event, &choices?)
+        ScriptFields::choose(&event, &choices?, 0)
     }
 
     #[test]

@@ -32,18 +32,24 @@ pub struct EventStyles {
     by_event: Vec<Option<EventStyle>>,
     /// The longest name so far. Events that a stream adds later can only widen the column.
     name_width: usize,
+    /// The fields of branches and memory that some event has. Others, such as tracepoints, go without.
+    optional: u64,
 }
 
 impl EventStyles {
     /// Refuses at once the fields that some event cannot give.
     pub fn new(events: &[EventDesc], options: &ScriptOptions) -> Result<Self> {
-        for event in events.iter().filter(|event| !is_dummy(event)) {
-            ScriptFields::choose(event, &options.fields)?;
+        let sampled = events.iter().filter(|event| !is_dummy(event));
+        let recorded = (sampled.clone()).fold(0, |bits, event| bits | event.attr.sample_type);
+        let optional = recorded & (sample::BRANCH_STACK | sample::MEMORY);
+        for event in sampled {
+            ScriptFields::choose(event, &options.fields, optional)?;
         }
         let widths = events.iter().map(|event| event.name.len());
         Ok(Self {
             by_event: Vec::new(),
             name_width: widths.max().unwrap_or(0),
+            optional,
         })
     }
 
@@ -62,7 +68,8 @@ impl EventStyles {
             slot => {
                 self.name_width = self.name_width.max(event.name.len());
                 let width = self.name_width.min(MAX_NAME_WIDTH);
-                slot.insert(EventStyle::new(event, width, options)?)
+                let columns = ScriptFields::choose(event, &options.fields, self.optional)?;
+                slot.insert(EventStyle::new(event, columns, width, options))
             }
         })
     }
@@ -70,8 +77,12 @@ impl EventStyles {
 
 impl EventStyle {
     #[cold]
-    fn new(event: &EventDesc, name_width: usize, options: &ScriptOptions) -> Result<Self> {
-        let columns = ScriptFields::choose(event, &options.fields)?;
+    fn new(
+        event: &EventDesc,
+        columns: ScriptFields,
+        name_width: usize,
+        options: &ScriptOptions,
+    ) -> Self {
         let mut label = Vec::new();
         if options.json {
             label.extend(b"{\"event\":");
@@ -84,7 +95,7 @@ impl EventStyle {
         }
         let samples = |what| event.attr.sample_type & what != 0;
         let format = format(event);
-        Ok(Self {
+        Self {
             columns,
             label,
             printer: format.as_ref().map(TracepointPrinter::new),
@@ -94,7 +105,7 @@ impl EventStyle {
                 .and_then(CallPrinter::new),
             stacks: samples(sample::CALLCHAIN) && columns.has(ScriptField::Ip) && options.stacks,
             inline: options.inline.unwrap_or(samples(sample::STACK_USER)),
-        })
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! A sample as one line of JSON.
 
 use super::addresses::{AddressPrinter, PrintedFrame};
+use super::branch_memory::put_branches_json;
 use super::columns::ScriptField;
 use super::events::EventStyle;
 use super::head::{TaskKey, TaskTextCache};
@@ -37,6 +38,13 @@ pub fn sample(
         });
         out.push(b']');
     }
+    let (columns, symbols) = (style.columns, &mut addresses.symbols);
+    if columns.has_memory() {
+        addresses.memory.put_json(out, sample, columns, symbols);
+    }
+    if columns.has_branches() {
+        put_branches_json(out, sample, columns, symbols);
+    }
     out.push(b'}');
 }
 
@@ -58,7 +66,7 @@ fn task(out: &mut Vec<u8>, who: TaskKey, tasks: &Tasks) {
 }
 
 /// The address is a string, since many JSON readers round numbers as large as the kernel's.
-fn frame(out: &mut Vec<u8>, frame: &PrintedFrame) {
+pub fn frame(out: &mut Vec<u8>, frame: &PrintedFrame) {
     out.extend_from_slice(b"{\"ip\":\"");
     put::address(out, frame.at.ip);
     out.extend_from_slice(b"\",\"dso\":");

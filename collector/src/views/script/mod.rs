@@ -1,6 +1,7 @@
 //! Prints every event of a recording in time order, as `perf script` does.
 
 mod addresses;
+mod branch_memory;
 mod columns;
 mod events;
 mod head;
@@ -112,7 +113,7 @@ impl<'a> ScriptPrinter<'a> {
         let symbols = Symbolizer::new(options.symbols.clone(), metadata);
         let first = events
             .first()
-            .map(|event| ScriptFields::choose(event, &options.fields));
+            .map(|event| ScriptFields::choose(event, &options.fields, !0));
         let has_switches = |event: &EventDesc| event.attr.has(AttrFlag::ContextSwitch);
         if options.show_switches && !events.iter().any(has_switches) {
             log::warn!(
@@ -208,8 +209,14 @@ impl<'a> ScriptPrinter<'a> {
         if columns.has(ScriptField::Addr) {
             addresses.put_data(out, sample, columns);
         }
+        if columns.has_memory() {
+            addresses.memory.put(out, sample, columns);
+        }
         if columns.has(ScriptField::Ip) {
             addresses.put_code(out, sample, style);
+        }
+        if columns.has_branches() {
+            branch_memory::put_branches(out, sample, columns, &mut addresses.symbols);
         }
         out.push(b'\n');
         Ok(())

@@ -1,0 +1,61 @@
+//! The argument of `-j`: which branches a branch stack holds.
+
+use std::str::FromStr;
+
+use crate::kernel::attr::branch;
+use crate::text::did_you_mean;
+
+/// perf's words, each at the position of its bit in `branch_sample_type`.
+const WORDS: [&str; 20] = [
+    "u",
+    "k",
+    "hv",
+    "any",
+    "any_call",
+    "any_ret",
+    "ind_call",
+    "abort_tx",
+    "in_tx",
+    "no_tx",
+    "cond",
+    "stack",
+    "ind_jmp",
+    "call",
+    "no_flags",
+    "no_cycles",
+    "save_type",
+    "hw_index",
+    "priv",
+    "counter",
+];
+
+/// A `branch_sample_type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BranchFilter(pub u64);
+
+impl BranchFilter {
+    /// `-b`
+    pub const ANY: Self = Self(branch::ANY);
+}
+
+impl FromStr for BranchFilter {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut bits = 0;
+        for word in text.split(',').map(str::trim) {
+            let Some(bit) = WORDS.iter().position(|it| it.eq_ignore_ascii_case(word)) else {
+                let (all, near) = (WORDS.join(", "), did_you_mean(word, WORDS));
+                return Err(format!(
+                    "no branch filter is named {word:?} (there are {all}){near}"
+                ));
+            };
+            bits |= 1 << bit;
+        }
+        // The kernel refuses a filter that names only privilege levels.
+        if bits & !branch::PRIVILEGE_LEVELS == 0 {
+            bits |= branch::ANY;
+        }
+        Ok(Self(bits))
+    }
+}
