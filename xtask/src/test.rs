@@ -1,7 +1,7 @@
 //! `cargo xtask test`: the unit tests, then the end-to-end tests that are safe on a shared machine.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -37,6 +37,9 @@ pub struct Options {
     /// The suites to run
     #[arg(value_enum, default_values = ["unit", "portable", "host", "install"])]
     suites: Vec<Suite>,
+    /// Have `oracles` also compare the branches and memory accesses of the recordings in DIR
+    #[arg(long, value_name = "DIR")]
+    recordings: Option<PathBuf>,
     /// Arguments for each test program, such as part of a test's name
     #[arg(last = true)]
     args: Vec<OsString>,
@@ -81,7 +84,7 @@ pub fn run(options: Options) -> Result<()> {
     });
     let names: Vec<_> = names.collect();
     if !names.is_empty() {
-        failed.extend(run_end_to_end(&names, &options.args)?);
+        failed.extend(run_end_to_end(&names, &options)?);
     }
     ensure!(failed.is_empty(), "tests failed in: {}", failed.join(", "));
     Ok(())
@@ -107,7 +110,7 @@ fn install(programs: &Path) -> Result<()> {
 }
 
 /// Runs the suites `names` as root, and returns those that failed.
-fn run_end_to_end(names: &[&str], args: &[OsString]) -> Result<Vec<String>> {
+fn run_end_to_end(names: &[&str], options: &Options) -> Result<Vec<String>> {
     let built = Built::by(&mut build_end_to_end(names))?;
     // First, since cargo moves the program that it installs out of the build directory.
     if names.contains(&"install") {
@@ -134,10 +137,15 @@ fn run_end_to_end(names: &[&str], args: &[OsString]) -> Result<Vec<String>> {
             .get()
             .min(MOST_THREADS);
         test.arg(format!("RUST_TEST_THREADS={threads}"));
+        if let Some(dir) = &options.recordings {
+            let mut setting = OsString::from("PERFSIEVE_RECORDINGS=");
+            setting.push(std::path::absolute(dir)?);
+            test.arg(setting);
+        }
         if test
             .arg(path)
             .arg(&suite.path)
-            .args(args)
+            .args(&options.args)
             .current_dir("tests")
             .run()
             .is_err()

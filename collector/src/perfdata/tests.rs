@@ -59,6 +59,32 @@ fn both_layouts_keep_the_description() {
 }
 
 #[test]
+fn perf_is_told_of_branch_stacks_in_both_layouts() {
+    let mut attr = Attr::new(attr::kind::HARDWARE, 0);
+    attr.sample_type = sample::COMMON | sample::PERIOD | sample::BRANCH_STACK;
+    attr.branch_sample_type = attr::branch::ANY;
+    let described = description(vec![EventDesc::new("cycles", attr, vec![1])]);
+    let (dir, path, mut writer) = create(described.clone());
+    let mut records = BytesMut::new();
+    framed(&mut records, kind::SAMPLE, wire::misc::USER, |out| {
+        let words = [1, 0x20, 0, 1, 0, 1, 1, 0x10, 0x20, 2];
+        words.into_iter().for_each(|word| out.put_u64_le(word));
+    });
+    writer.append(&records).unwrap();
+    writer.finish().unwrap();
+    let pipe = dir.path().join("pipe");
+    fs::write(&pipe, [stream::opening(&described), records].concat()).unwrap();
+    let perf = |args: &str, input: &PathBuf| {
+        assert_eq!(Reader::open(input).unwrap().warnings(), [""; 0]);
+        let mut perf = std::process::Command::new("perf");
+        let output = perf.args(args.split(' ')).arg(input).output().unwrap();
+        String::from_utf8(output.stdout).unwrap()
+    };
+    assert!(perf("report --stdio -i", &path).contains("Source Symbol"));
+    assert!(perf("script -F brstack -i", &pipe).contains("0x10/0x20/P/"));
+}
+
+#[test]
 fn a_file_is_readable_between_checkpoints_while_it_gains_events() {
     let (_dir, path, mut writer) = create(description(vec![tracepoint(1)]));
     writer.append(&hits(1, 1..3)).unwrap();

@@ -5,19 +5,23 @@ use rustc_hash::FxHashMap;
 use super::branch_memory::{AddressDetail, AddressRole, BranchMemoryKey};
 use super::keys::{Function, FunctionName, KeyValue, KeyValueId, KeyValues};
 use crate::perfdata::{Branch, Sample};
-use crate::symbols::{CodeLocation, ModuleId, SourceFrame, Symbolizer};
+use crate::symbols::{CodeLocation, ModuleId, SourceFrame, SymbolId, Symbolizer};
 
 /// Reads one key. Its values are made once, since a recording can have millions of branches.
 pub struct BranchMemoryReader {
     key: BranchMemoryKey,
-    /// By a module and a place in it, or else by a number from the sample.
-    known: FxHashMap<(ModuleId, u64), KeyValueId>,
+    /// By as much of an address as the key shows.
+    addresses: FxHashMap<(ModuleId, Option<SymbolId>, u64), KeyValueId>,
+    sources: FxHashMap<u64, KeyValueId>,
 }
 
 impl BranchMemoryReader {
     pub fn new(key: BranchMemoryKey) -> Self {
-        let known = FxHashMap::default();
-        Self { key, known }
+        Self {
+            key,
+            addresses: FxHashMap::default(),
+            sources: FxHashMap::default(),
+        }
     }
 
     pub fn read(
@@ -37,7 +41,7 @@ impl BranchMemoryReader {
             }
             (DataSource(part), _) => {
                 let source = sample.data_source;
-                let known = self.known.entry((ModuleId::UNKNOWN, source.0));
+                let known = self.sources.entry(source.0);
                 let make = || values.text(source.describe(part).trim_end().as_bytes());
                 return *known.or_insert_with(make);
             }
@@ -89,14 +93,13 @@ impl BranchMemoryReader {
             (AddressDetail::CacheLine, _) => {
                 return values.intern(KeyValue::Pointer(at.ip & !(CACHE_LINE - 1)));
             }
-            (AddressDetail::Dso, _) => 0,
-            // Neither an offset in a file nor an address without a name is as high as this.
-            (AddressDetail::Symbol, Some(id)) => (1 << 62) + id.index() as u64,
-            (_, Some(_)) => at.address,
-            (_, None) => unnamed,
+            (AddressDetail::Dso, _) => (at.module, None, 0),
+            (AddressDetail::Symbol, Some(_)) => (at.module, at.symbol, 0),
+            (_, Some(_)) => (at.module, at.symbol, at.address),
+            (_, None) => (at.module, None, unnamed),
         };
         let make = || address_value(at, detail, unnamed, symbols, values);
-        *self.known.entry((at.module, place)).or_insert_with(make)
+        *self.addresses.entry(place).or_insert_with(make)
     }
 }
 

@@ -59,3 +59,25 @@ impl FromStr for BranchFilter {
         Ok(Self(bits))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::subsequence;
+
+    use super::*;
+    use crate::perfdata::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+        #[test]
+        fn a_filter_has_its_words_and_some_kind(words in subsequence(&WORDS[..], 1..5).prop_shuffle()) {
+            let BranchFilter(bits) = words.join(", ").to_uppercase().parse().unwrap();
+            let only_levels = words.iter().all(|word| WORDS[..3].contains(word));
+            for (bit, word) in WORDS.iter().enumerate() {
+                let expected = words.contains(word) || only_levels && *word == "any";
+                prop_assert_eq!(bits >> bit & 1 != 0, expected, "{}", word);
+            }
+        }
+    }
+}

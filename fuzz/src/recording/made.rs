@@ -1,7 +1,7 @@
 //! Small recordings with a little of everything, in which every name is hostile.
 
 use bytes::{BufMut, BytesMut};
-use perfsieve::perfdata::attr::{kind, read, sample};
+use perfsieve::perfdata::attr::{branch, kind, read, sample};
 use perfsieve::perfdata::wire::{self, misc};
 use perfsieve::perfdata::{
     Attr, AttrFlag, BuildId, BuildIdEntry, ClockData, Comm, EventDesc, FileDescription, FileWriter,
@@ -207,10 +207,13 @@ fn traced() -> (FileDescription, BytesMut) {
 fn sampled() -> (FileDescription, BytesMut) {
     let grouped = sample::READ | sample::CALLCHAIN;
     let copied = sample::CALLCHAIN | sample::REGS_USER | sample::STACK_USER;
+    let detailed =
+        sample::CALLCHAIN | sample::BRANCH_STACK | sample::WEIGHT_STRUCT | sample::DATA_SRC;
     let mut events = vec![
         event(NAME, kind::SOFTWARE, 1, grouped),
         event("page-faults", kind::SOFTWARE, 2, grouped),
         event("cycles", kind::HARDWARE, 3, copied),
+        event("loads", kind::RAW, 4, detailed),
     ];
     events[0].group = Some(GroupDesc {
         name: Some(NAME.into()),
@@ -220,6 +223,7 @@ fn sampled() -> (FileDescription, BytesMut) {
     events[1].attr.read_format = read::GROUP | read::ID;
     // The frame pointer, the stack pointer and the program counter.
     events[2].attr.sample_regs_user = 0b111 << 6;
+    events[3].attr.branch_sample_type = branch::CALL_STACK | branch::HW_INDEX;
     let mut samples = BytesMut::new();
     let chain = [6, KERNEL_FRAMES, 0x1104, 0x9004, USER_FRAMES, 0x40_0020];
     for total in [10, 25] {
@@ -229,5 +233,13 @@ fn sampled() -> (FileDescription, BytesMut) {
     let registers = [0, 2, 0x7000, 0x7000, 0x40_0010];
     let stack = [32, 0x7010, 0x40_0030, 0, 0x50_0010, 32];
     hit(&mut samples, 3, 30, &[&registers[..], &stack].concat(), &[]);
+    let branches = [2, 0, 0x40_0020, 0x50_0010, 0x91, 0x1104, 0x9004, 2];
+    let words = [
+        &[2, USER_FRAMES, 0x40_0010][..],
+        &branches,
+        &[70, 0x102_6810_0142],
+    ]
+    .concat();
+    hit(&mut samples, 4, 31, &words, &[]);
     (describe(events), life(&samples))
 }

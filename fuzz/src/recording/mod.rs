@@ -111,10 +111,10 @@ impl Views {
     }
 
     pub fn script(&self) -> String {
-        let print = |json, stacks| {
+        let print = |json, stacks, fields: &str| {
             let options = script::ScriptOptions {
                 calls: None,
-                fields: Vec::new(),
+                fields: Vec::from_iter(fields.parse()),
                 json,
                 nanoseconds: stacks,
                 epoch: script::TimeOrigin::Boot,
@@ -133,14 +133,15 @@ impl Views {
             let whole = script::print(self.reader(), &mut out, &options).is_ok();
             (harmless(&out).to_owned(), whole)
         };
-        let ((objects, all), (lines, whole)) = (print(true, true), print(false, false));
-        for object in objects.lines() {
+        let ((objects, all), (lines, whole)) = (print(true, true, ""), print(false, false, ""));
+        let [_, branches] = [false, true].map(|json| print(json, false, "+brstacksym").0);
+        for object in objects.lines().chain(branches.lines()) {
             assert!(json(object.as_bytes()).is_object());
         }
         if all && whole {
             assert_eq!(lines.lines().count(), objects.lines().count(), "{lines}");
         }
-        print(false, true).0
+        print(false, true, "").0
     }
 
     pub fn report(&self) -> String {
@@ -158,8 +159,13 @@ impl Views {
             let mut out = Vec::new();
             report::print(self.reader(), &mut out, &options).map(|()| out)
         };
-        if let Ok(out) = print(report::OutputStyle::Json, "pid,cpu,srcline,symbol", None) {
-            json(&out);
+        for sort in [
+            "pid,cpu,srcline,symbol",
+            "dso_from,addr_from,srcline_to,cycles,mem,local_weight,symbol_daddr",
+        ] {
+            if let Ok(out) = print(report::OutputStyle::Json, sort, None) {
+                json(&out);
+            }
         }
         let tables = [("", None), ("comm,trace,name", Some(true))];
         let tables = tables.map(|(sort, group)| print(report::OutputStyle::Plain, sort, group));

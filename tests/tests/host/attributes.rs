@@ -227,6 +227,11 @@ fn a_breakpoint_counts_and_samples_each_write() {
     dir.perfsieve(&format!("record --summary sum -e {event} -- watched 1234"))
         .ok();
     assert_eq!(dir.summary("sum").of(event), Counts::kept(1234));
+    dir.perfsieve(&format!("record -d -e {event} -- watched 1234"))
+        .ok();
+    dir.perfsieve("report --mem-mode -F sample,symbol_daddr,dso_daddr")
+        .ok()
+        .prints("1234  [.] 0x0000010000000000  anon\n");
     dir.perfsieve("record -e mem:0x1001/8:w -- true")
         .fails(1)
         .says("cannot open mem:0x1001/8:w: this CPU cannot watch that");

@@ -1,5 +1,6 @@
 //! Every kind of file that perfsieve writes, read by the newest perf, samply and quipper.
 
+mod branch_memory;
 mod readers;
 mod strace;
 

@@ -226,6 +226,14 @@ fn a_tracepoint_beside_them_is_printed_without_an_address() {
 }
 
 #[test]
+fn a_probe_beside_them_has_each_hit_once() {
+    let dir = Scratch::with_workload("usdt");
+    dir.perfsieve("record -N -d -e page-faults -e usdt:demo:tick --summary sum -- ./usdt ticks 4")
+        .ok();
+    assert_eq!(dir.summary("sum").of("sdt_demo:tick").kept, 4);
+}
+
+#[test]
 fn the_data_of_a_running_process_is_mapped_in_every_rotated_file() {
     for (flags, has_stack) in [("-d", true), ("-W", false)] {
         let dir = Scratch::new();

@@ -113,3 +113,35 @@ impl CounterPlan {
         self.warnings.extend(warnings);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::CounterOptions;
+    use super::super::tests::planned;
+    use super::*;
+    use crate::spec::BranchFilter;
+
+    #[test]
+    fn a_read_member_has_a_branch_stack_only_where_the_kernel_takes_one() {
+        let filters = |events, branches| {
+            let mut sampling = EventDefaults::default();
+            sampling.details.branches = branches;
+            let options = CounterOptions {
+                sampling: Some(sampling),
+                ..CounterOptions::default()
+            };
+            let filter = |Counter { attr, .. }: &Counter| {
+                (attr.sample_type & sample::BRANCH_STACK != 0).then_some(attr.branch_sample_type)
+            };
+            Vec::from_iter(planned(events, options).counters().map(filter))
+        };
+        assert_eq!(
+            filters("{cycles,instructions,cs}:S", Some(BranchFilter::ANY)),
+            [Some(branch::ANY), Some(branch::ANY), None]
+        );
+        assert_eq!(
+            filters("{cycles/call-graph=lbr/,instructions}:S", None),
+            [Some(LBR_CALL_STACK), None]
+        );
+    }
+}

@@ -65,3 +65,23 @@ impl ReportOptions {
         Ok(options)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::perfdata::testing::tracepoint;
+
+    #[test]
+    fn a_tracepoints_field_comes_before_a_key_of_branches() {
+        let mut event = tracepoint(1);
+        let options = ReportOptions {
+            sort: vec![SortKey::Field("cycles".into())],
+            ..ReportOptions::default()
+        };
+        let error = options.for_events(&[event.clone()]).unwrap_err();
+        assert!(error.to_string().contains("no branch stacks"), "{error}");
+        let format = event.format.as_mut().unwrap();
+        format.text = format.text.replace("int n;", "int cycles;");
+        assert_eq!(options.for_events(&[event]).unwrap().sort, options.sort);
+    }
+}
