@@ -8,7 +8,8 @@ use log::{Level, LevelFilter, Log, Metadata, Record};
 use crate::text::{harmless_json, printable};
 
 /// How a diagnostic is written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum LogFormat {
     Text,
     /// One object a line, with `time`, `level` and `message`.
@@ -53,9 +54,9 @@ impl Log for StderrLogger {
         if !self.enabled(record.metadata()) {
             return;
         }
-        let line = match format() {
-            LogFormat::Text => text_line(record),
-            LogFormat::Json => json_line(record),
+        let line = match JSON.load(Relaxed) {
+            false => text_line(record),
+            true => json_line(record),
         };
         // There is nowhere to report that standard error is closed.
         let _ = crate::stderr::write(&line);
@@ -74,13 +75,4 @@ pub fn init(level: LevelFilter) {
 /// Writes later diagnostics in `format`.
 pub fn set_format(format: LogFormat) {
     JSON.store(format == LogFormat::Json, Relaxed);
-}
-
-/// How diagnostics are written now.
-pub fn format() -> LogFormat {
-    if JSON.load(Relaxed) {
-        LogFormat::Json
-    } else {
-        LogFormat::Text
-    }
 }

@@ -1,10 +1,11 @@
 //! Text that came from a traced program, and text that a user mistyped.
 
 use std::borrow::Cow;
-use std::fmt::{self, Write};
+use std::fmt::Write;
 
 /// An error in how a command was written. The program exits with 2.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct UsageError(pub String);
 
 impl From<anyhow::Error> for UsageError {
@@ -12,14 +13,6 @@ impl From<anyhow::Error> for UsageError {
         Self(format!("{error:#}"))
     }
 }
-
-impl fmt::Display for UsageError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for UsageError {}
 
 /// Whether `c` is a terminal control, breaks a line, or reorders the text around it.
 pub fn steers(c: char) -> bool {

@@ -117,11 +117,8 @@ impl Config {
     fn set_log(&mut self, entry: &TomlEntry) -> Result<()> {
         match entry.key {
             "format" => {
-                self.log_format = match entry.word()?.as_str() {
-                    "text" => LogFormat::Text,
-                    "json" => LogFormat::Json,
-                    _ => return Err(entry.location.fault("the formats are text and json")),
-                }
+                let unknown = |_| entry.location.fault("the formats are text and json");
+                self.log_format = entry.word()?.parse().map_err(unknown)?;
             }
             "level" => {
                 let level = entry.word()?.parse();

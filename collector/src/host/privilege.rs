@@ -3,10 +3,10 @@
 //! Distributions patch the kernel's checks, so a refusal cannot be predicted. Callers make the
 //! system call first, and ask here for the cause of an `EPERM` or `EACCES`.
 
-use std::fmt;
 use std::fs;
 use std::path::Path;
 
+use itertools::Itertools;
 use rustix::thread::{CapabilitySet as Caps, capabilities};
 
 use super::pmu::PerfSysctls;
@@ -78,19 +78,12 @@ impl PrivilegedAction {
 }
 
 /// Why something is refused, and what to do about it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}; {fix}")]
 pub struct MissingPrivilege {
     pub cause: String,
     pub fix: String,
 }
-
-impl fmt::Display for MissingPrivilege {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}; {}", self.cause, self.fix)
-    }
-}
-
-impl std::error::Error for MissingPrivilege {}
 
 /// The facts that the kernel's checks read.
 #[derive(Clone, Debug)]
@@ -109,12 +102,8 @@ pub struct Privileges {
 
 /// `CAP_PERFMON and CAP_BPF`, with `separator` in place of ` and `.
 pub fn capability_names(set: Caps, separator: &str) -> String {
-    let mut names: Vec<String> = set
-        .iter_names()
-        .map(|(name, _)| format!("CAP_{name}"))
-        .collect();
-    names.sort();
-    names.join(separator)
+    let names = set.iter_names().map(|(name, _)| format!("CAP_{name}"));
+    names.sorted().join(separator)
 }
 
 impl Privileges {

@@ -6,6 +6,7 @@ use collector_ebpf::key::{NumberField, TextField};
 use collector_ebpf::record::{CGROUP, COMM, CPU, EVENT, PERIOD, PID, RAW, TID, ZERO};
 use collector_ebpf::span::SAVED_STACK_SIZE;
 use collector_ebpf::table::{FilterTest, RecordTemplate};
+use itertools::Itertools;
 
 use super::event::{Event, EventSource};
 use super::template;
@@ -276,12 +277,7 @@ fn choices(what: &str, names: &[&str]) -> String {
 }
 
 fn unknown<'a>(name: &str, what: &str, all: impl Iterator<Item = &'a str>) -> String {
-    let mut names: Vec<&str> = Vec::new();
-    for name in all {
-        if !names.contains(&name) {
-            names.push(name);
-        }
-    }
+    let names: Vec<&str> = all.unique().collect();
     let near = did_you_mean(name, names.iter().copied());
     format!("no field {name}; {}{near}", choices(what, &names))
 }

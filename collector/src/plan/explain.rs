@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::attach_method::AttachChoice;
@@ -55,7 +56,7 @@ pub fn summary(rule: &Rule) -> String {
 /// The rules, one a line.
 pub fn rules_as_text(rules: &Rules) -> String {
     let line = |rule: &Rule| format!("rule {}: {}", rule.id, summary(rule));
-    rules.iter().map(line).collect::<Vec<_>>().join("\n")
+    rules.iter().map(line).join("\n")
 }
 
 pub fn rules_as_json(rules: &Rules) -> Value {
@@ -83,13 +84,11 @@ pub fn events_as_text(rules: &Rules, choices: &Choices) -> String {
     let mut text = String::new();
     for (name, verdicts) in &events {
         let mark = if is_recorded(verdicts) { '+' } else { '-' };
-        let reasons: Vec<_> = verdicts
-            .iter()
-            .map(|(rule, verdict)| format!("rule {} {verdict}", rule.id))
-            .collect();
+        let reason = |(rule, verdict): &(&Rule, _)| format!("rule {} {verdict}", rule.id);
+        let reasons = verdicts.iter().map(reason).join("; ");
         let choice = choices.get(*name);
         let attach = choice.map(|choice| format!(" [{}: {}]", choice.method.mode(), choice.reason));
-        let (reasons, attach) = (reasons.join("; "), attach.unwrap_or_default());
+        let attach = attach.unwrap_or_default();
         let _ = writeln!(text, "{mark} {name:width$}  {reasons}{attach}");
     }
     text

@@ -3,6 +3,7 @@
 use collector_ebpf::decide::{GlobState, RecordFields, text_range};
 use collector_ebpf::record::{COMM, COMM_SIZE, CPU, RAW};
 use collector_ebpf::table::{FilterJump, FilterTest, GlobAutomaton};
+use itertools::Itertools;
 use zerocopy::FromZeros;
 
 use crate::spec::filter::{FilterExpr, FilterOp, FilterValue, field_name, number_of_word};
@@ -201,12 +202,8 @@ fn locate(
             "the kernel hides {name} from eBPF programs; of the common fields, use common_pid"
         )),
         _ => {
-            let mut names: Vec<&str> = own().map(|field| field.name.as_str()).collect();
-            let generic: Vec<_> = GENERIC_FIELDS
-                .into_iter()
-                .filter(|n| !names.contains(n))
-                .collect();
-            names.extend(generic);
+            let own = own().map(|field| field.name.as_str());
+            let names: Vec<&str> = own.chain(GENERIC_FIELDS).unique().collect();
             let near = did_you_mean(name, names.iter().copied());
             Err(format!(
                 "no field {name}; the fields are {}{near}",

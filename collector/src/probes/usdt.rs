@@ -3,7 +3,8 @@
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
+use itertools::Itertools;
 use object::LittleEndian as LE;
 use object::elf::{PF_W, PF_X};
 use object::read::elf::SectionHeader;
@@ -132,14 +133,11 @@ fn has_nop10(image: &ProbeElf, offset: u64) -> bool {
 
 fn only_address(symbols: &[ElfSymbol], name: &str) -> Result<u64> {
     let named = symbols.iter().filter(|symbol| symbol.name == name);
-    let mut addresses = named.map(|symbol| symbol.address);
-    let first = addresses.next();
-    let first =
-        first.ok_or_else(|| anyhow!("the file has no symbol {name}; it may be stripped"))?;
-    if addresses.any(|address| address != first) {
-        bail!("several symbols are called {name}");
+    match named.map(|symbol| symbol.address).all_equal_value() {
+        Ok(address) => Ok(address),
+        Err(None) => bail!("the file has no symbol {name}; it may be stripped"),
+        Err(Some(_)) => bail!("several symbols are called {name}"),
     }
-    Ok(first)
 }
 
 #[cfg(test)]

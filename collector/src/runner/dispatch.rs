@@ -1,6 +1,7 @@
 //! Applies each control command to a recording, and words the answer.
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::output_jobs::OutputJob;
@@ -117,12 +118,8 @@ impl Recording {
 }
 
 fn list(ids: &[RuleId]) -> String {
-    let ids: Vec<String> = ids.iter().map(RuleId::to_string).collect();
-    format!(
-        "{} {}",
-        if ids.len() == 1 { "Rule" } else { "Rules" },
-        ids.join(", ")
-    )
+    let noun = if ids.len() == 1 { "Rule" } else { "Rules" };
+    format!("{noun} {}", ids.iter().join(", "))
 }
 
 fn switch(rules: &mut Rules, on: bool, name: Option<Pattern>) -> Result<Reply> {
@@ -159,11 +156,7 @@ fn exclude(rules: &mut Rules, patterns: &[Pattern], within: Option<RuleSet>) -> 
             .as_ref()
             .is_none_or(|set| set.domain == rule.domain && set.channel == rule.channel)
     };
-    let names = patterns
-        .iter()
-        .map(Pattern::as_str)
-        .collect::<Vec<_>>()
-        .join(",");
+    let names = patterns.iter().map(Pattern::as_str).join(",");
     let names_some = |rule: &Rule| {
         chosen(&rule.request) && patterns.iter().any(|pattern| rule.names_any(pattern))
     };

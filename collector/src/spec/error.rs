@@ -1,13 +1,12 @@
 //! A fault in something that the user typed, shown with a caret under it.
 
-use std::fmt;
-
 use crate::text::printable;
 
 /// How many bytes are shown on each side of the fault.
 const CONTEXT: usize = 72;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}\n  {before}{after}\n  {}^", " ".repeat(.before.chars().count()))]
 pub struct SyntaxError {
     pub message: String,
     before: String,
@@ -29,13 +28,3 @@ impl SyntaxError {
         }
     }
 }
-
-impl fmt::Display for SyntaxError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let indent = " ".repeat(self.before.chars().count());
-        let (before, after) = (&self.before, &self.after);
-        write!(f, "{}\n  {before}{after}\n  {indent}^", self.message)
-    }
-}
-
-impl std::error::Error for SyntaxError {}

@@ -6,6 +6,8 @@ use std::fmt;
 use std::num::IntErrorKind;
 
 pub use self::words::number_of_word;
+use strum::IntoEnumIterator;
+
 use self::words::starts_with_unit;
 use super::cursor::{ParseResult, TextCursor};
 use super::{Pattern, SyntaxError};
@@ -38,44 +40,26 @@ pub enum FilterExpr {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Longer symbols come before their prefixes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::AsRefStr, strum::EnumIter)]
 pub enum FilterOp {
+    #[strum(serialize = "==")]
     Eq,
+    #[strum(serialize = "!=")]
     Ne,
-    Lt,
+    #[strum(serialize = "<=")]
     Le,
-    Gt,
+    #[strum(serialize = "<")]
+    Lt,
+    #[strum(serialize = ">=")]
     Ge,
+    #[strum(serialize = ">")]
+    Gt,
+    #[strum(serialize = "&")]
     BitAnd,
     /// Its value is always text that [`Pattern::parse`] accepts.
+    #[strum(serialize = "~")]
     Glob,
-}
-
-/// Longer symbols come before their prefixes.
-const OPERATORS: [FilterOp; 8] = [
-    FilterOp::Eq,
-    FilterOp::Ne,
-    FilterOp::Le,
-    FilterOp::Lt,
-    FilterOp::Ge,
-    FilterOp::Gt,
-    FilterOp::BitAnd,
-    FilterOp::Glob,
-];
-
-impl FilterOp {
-    pub fn symbol(self) -> &'static str {
-        match self {
-            Self::Eq => "==",
-            Self::Ne => "!=",
-            Self::Lt => "<",
-            Self::Le => "<=",
-            Self::Gt => ">",
-            Self::Ge => ">=",
-            Self::BitAnd => "&",
-            Self::Glob => "~",
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -115,7 +99,7 @@ impl fmt::Display for FilterExpr {
                 write!(f, "{left} || {right}")
             }
             Self::Not(inner) => write!(f, "!({inner})"),
-            Self::Test { field, op, value } => write!(f, "{field} {} {value}", op.symbol()),
+            Self::Test { field, op, value } => write!(f, "{field} {} {value}", op.as_ref()),
         }
     }
 }
@@ -209,9 +193,7 @@ impl FilterParser<'_> {
         let field = cursor.since(start);
         cursor.skip_spaces();
         let is_conjunction = cursor.rest().starts_with("&&");
-        let Some(op) = OPERATORS
-            .into_iter()
-            .find(|op| !is_conjunction && cursor.eat(op.symbol()))
+        let Some(op) = FilterOp::iter().find(|op| !is_conjunction && cursor.eat(op.as_ref()))
         else {
             return Err(cursor.error(format!("expected one of == != < <= > >= & ~ after {field}")));
         };

@@ -24,7 +24,8 @@ impl fmt::Display for RuleId {
 }
 
 /// LTTng's `-k` and `-u`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum TracingDomain {
     Kernel,
     User,
@@ -37,15 +38,6 @@ impl TracingDomain {
             [EventKind::Usdt { .. } | EventKind::Uprobe { .. }, ..] => Self::User,
             _ => Self::Kernel,
         }
-    }
-}
-
-impl fmt::Display for TracingDomain {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Kernel => "kernel",
-            Self::User => "user",
-        })
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use collector_ebpf::table::EventSlot;
+use itertools::Itertools;
 
 use super::group::OpenGroup;
 use super::totals::KernelTotals;
@@ -105,18 +106,10 @@ impl GroupMember {
         let counter = &open.group.members[self.position];
         self.filter = filter_of(&counter.name, plan)?.flatten();
         let scope = traces_own_tasks.then(|| NOT_THE_DRAIN.to_owned());
-        let both = scope
-            .iter()
-            .chain(&self.filter)
-            .map(|part| format!("({part})"))
-            .collect::<Vec<_>>();
+        let parts = scope.iter().chain(&self.filter);
+        let both = parts.map(|part| format!("({part})")).join(" && ");
         if !both.is_empty() {
-            groups::set_filter(
-                &open.group,
-                &open.instances,
-                self.position,
-                &both.join(" && "),
-            )?;
+            groups::set_filter(&open.group, &open.instances, self.position, &both)?;
         }
         if is_weighted(counter) || self.filter.is_none() && counter.period() == 1 {
             return Ok(());

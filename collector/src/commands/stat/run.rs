@@ -4,6 +4,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::count::RunningCount;
 use crate::control::SighupAction;
@@ -57,7 +58,7 @@ pub fn run(options: &StatOptions) -> Result<ExitCode> {
 
 /// What was counted, in perf's words.
 fn subject(scope: &Scope) -> String {
-    let list = |ids: &[u32]| ids.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+    let list = |ids: &[u32]| ids.iter().join(",");
     let subject = match &scope.cpus {
         _ if scope.is_command() => format!("'{}'", scope.command.join(" ".as_ref()).display()),
         _ if !scope.pids.is_empty() => format!("process id '{}'", list(&scope.pids)),
@@ -66,10 +67,7 @@ fn subject(scope: &Scope) -> String {
             let cgroups = scope.cgroups.iter().map(|path| path.display().to_string());
             format!(
                 "cgroup '{}'",
-                cgroups
-                    .chain(scope.containers.clone())
-                    .collect::<Vec<_>>()
-                    .join(",")
+                cgroups.chain(scope.containers.clone()).join(",")
             )
         }
         Some(cpus) => format!("'CPU(s) {cpus}'"),

@@ -13,12 +13,15 @@ use crate::kernel::event::PerfEvent;
 use crate::kernel::memory::release_free_heap;
 
 /// A program that handles hits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum BpfProgram {
     /// For a tracepoint whose record has at least this one of the `DIRECT_LENGTHS`. Its cookie is
     /// a `TracepointCookie`, as are those of the next two.
+    #[strum(to_string = "tracepoint_{0}")]
     Tracepoint(usize),
     /// For a tracepoint that is about other tasks too.
+    #[strum(to_string = "several_tasks")]
     Scheduler,
     /// For `sched_switch` in its usual layout.
     ContextSwitch,
@@ -44,33 +47,20 @@ pub enum BpfProgram {
     /// For kprobes and kretprobes. Its cookie is a `ProbeCookie`.
     KernelProbe,
     /// For the sampling event that [`LoadedBpf::assign_sampler`] gave this number.
+    #[strum(to_string = "sample_{0}")]
     Sampler(usize),
 }
 
 impl BpfProgram {
     pub(super) fn name(self) -> String {
         match self {
-            Self::Tracepoint(length) => format!("tracepoint_{length}"),
-            Self::Scheduler => "several_tasks".into(),
-            Self::ContextSwitch => "context_switch".into(),
-            Self::SyscallEnter => "syscall_enter".into(),
-            Self::SyscallExit => "syscall_exit".into(),
             Self::Raw(RawTracepoint::SyscallEnter) => "raw_syscall_enter".into(),
             Self::Raw(RawTracepoint::SyscallExit) => "raw_syscall_exit".into(),
             Self::Raw(raw) if raw >= RawTracepoint::SpanSysEnter => {
                 format!("span_{}", raw.tracepoint().1)
             }
-            Self::SpanBegin => "span_begin".into(),
-            Self::SpanEnd => "span_end".into(),
-            Self::SpanSyscallEnter => "span_syscall_enter".into(),
-            Self::SpanSyscallExit => "span_syscall_exit".into(),
-            Self::SpanUserProbe => "span_user_probe".into(),
-            Self::SpanKernelProbe => "span_kernel_probe".into(),
             Self::Raw(raw) => format!("raw_{}", raw.tracepoint().1),
-            Self::UserProbe => "user_probe".into(),
-            Self::UserReturn => "user_return".into(),
-            Self::KernelProbe => "kernel_probe".into(),
-            Self::Sampler(number) => format!("sample_{number}"),
+            _ => self.to_string(),
         }
     }
 }

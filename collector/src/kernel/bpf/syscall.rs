@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use aya_obj::generated::{bpf_attach_type, bpf_cmd, bpf_prog_info};
+use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_info};
 use zerocopy::IntoBytes;
 
 use crate::text::until_nul;
@@ -30,23 +30,25 @@ pub unsafe fn create<T>(command: bpf_cmd, attr: &mut T) -> io::Result<OwnedFd> {
     unsafe { Ok(OwnedFd::from_raw_fd(bpf(command, attr)?)) }
 }
 
+/// All zeroes, as the kernel wants the fields that a command does not use.
+pub fn empty_attr() -> bpf_attr {
+    // SAFETY: the union is integers alone.
+    unsafe { std::mem::zeroed() }
+}
+
+/// For `BPF_LINK_CREATE`.
+pub fn link_attr(program: BorrowedFd, attach_type: bpf_attach_type) -> bpf_attr {
+    let mut attr = empty_attr();
+    attr.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+    attr.link_create.attach_type = attach_type as u32;
+    attr
+}
+
 /// Attaches `program` to a perf event. Only a link can carry a cookie.
 pub fn link_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
-    #[repr(C)]
-    struct LinkCreate {
-        program: i32,
-        target: i32,
-        attach_type: u32,
-        flags: u32,
-        cookie: u64,
-    }
-    let mut attr = LinkCreate {
-        program: program.as_raw_fd(),
-        target: event.as_raw_fd(),
-        attach_type: bpf_attach_type::BPF_PERF_EVENT as u32,
-        flags: 0,
-        cookie,
-    };
+    let mut attr = link_attr(program, bpf_attach_type::BPF_PERF_EVENT);
+    attr.link_create.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
+    attr.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
     // SAFETY: the attribute has the command's layout, and the result is a new descriptor.
     unsafe { create(bpf_cmd::BPF_LINK_CREATE, &mut attr) }
 }
@@ -56,7 +58,7 @@ pub fn link_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> i
 pub fn link_raw_tracepoint(program: BorrowedFd) -> io::Result<OwnedFd> {
     let mut attr = [0, program.as_raw_fd() as u64];
     // SAFETY: the attribute is no name and the program, and the result is a new descriptor.
-    unsafe { bpf(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attr).map(|fd| OwnedFd::from_raw_fd(fd)) }
+    unsafe { create(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attr) }
 }
 
 /// Puts the map `inner` at `index` of `outer`. Unlike aya's call, several can run at once.
@@ -87,17 +89,10 @@ unsafe fn program_info(
 ///
 /// `info` must be the start of the structure for this kind of object, with valid addresses.
 unsafe fn object_info<T>(object: BorrowedFd, info: &mut T) -> io::Result<()> {
-    #[repr(C)]
-    struct GetInfo {
-        descriptor: i32,
-        size: u32,
-        address: u64,
-    }
-    let mut attr = GetInfo {
-        descriptor: object.as_raw_fd(),
-        size: size_of::<T>() as u32,
-        address: std::ptr::from_mut(info) as u64,
-    };
+    let mut attr = empty_attr();
+    attr.info.bpf_fd = object.as_raw_fd() as u32;
+    attr.info.info_len = size_of::<T>() as u32;
+    attr.info.info = std::ptr::from_mut(info) as u64;
     // SAFETY: the attribute has the command's layout, and gives the size of `info`.
     unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attr) }.map(drop)
 }
@@ -162,7 +157,7 @@ pub fn jited_functions() -> Vec<JitedFunction> {
 /// The BTF that the kernel holds under `id`.
 pub fn loaded_btf(id: u32) -> io::Result<Vec<u8>> {
     // SAFETY: the attribute is an id and no flags, and the result is a new descriptor.
-    let btf = unsafe { OwnedFd::from_raw_fd(bpf(bpf_cmd::BPF_BTF_GET_FD_BY_ID, &mut [id, 0, 0])?) };
+    let btf = unsafe { create(bpf_cmd::BPF_BTF_GET_FD_BY_ID, &mut [id, 0, 0]) }?;
     // `bpf_btf_info` starts with a buffer's address and, in 32 bits, its size.
     let mut info = [0u64; 2];
     // SAFETY: the buffer is empty.

@@ -16,15 +16,16 @@ use anyhow::{Context, Result};
 use aya::maps::Map;
 use aya_obj::Object;
 use aya_obj::generated::{
-    BPF_F_SLEEPABLE, BPF_F_UPROBE_MULTI_RETURN, bpf_attach_type, bpf_cmd, bpf_insn, bpf_prog_type,
+    BPF_F_SLEEPABLE, BPF_F_UPROBE_MULTI_RETURN, bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn,
+    bpf_prog_type,
 };
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::syscall::create;
+use super::syscall::{create, empty_attr, link_attr};
 use super::{BpfLink, BpfProgram, LoadedBpf, OBJECT};
 use crate::kernel::event::ANY;
 
-const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+const ATTACH_TYPE: bpf_attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI;
 /// The ring that `EbpfLogger` takes out of the object.
 const LOG_MAP: &str = "AYA_LOGS";
 
@@ -37,41 +38,18 @@ pub struct Uprobe {
     pub cookie: u64,
 }
 
-/// The start of `bpf_attr` for `BPF_PROG_LOAD`.
-#[repr(C)]
-#[derive(Default)]
-struct ProgLoad {
-    prog_type: u32,
-    insn_cnt: u32,
-    insns: u64,
-    license: u64,
-    log_level: u32,
-    log_size: u32,
-    log_buf: u64,
-    kern_version: u32,
-    prog_flags: u32,
-    prog_name: [u8; 16],
-    prog_ifindex: u32,
-    expected_attach_type: u32,
-    prog_btf_fd: i32,
-    func_info_rec_size: u32,
-    func_info: u64,
-    func_info_cnt: u32,
-    line_info_rec_size: u32,
-}
-
-impl ProgLoad {
-    fn new<T>(instructions: &[T], license: &CStr) -> Self {
-        Self {
-            prog_type: bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32,
-            insn_cnt: (size_of_val(instructions) / size_of::<bpf_insn>()) as u32,
-            insns: instructions.as_ptr() as u64,
-            license: license.as_ptr() as u64,
-            prog_name: *b"user_probe\0\0\0\0\0\0",
-            expected_attach_type: ATTACH_TYPE,
-            ..Self::default()
-        }
-    }
+/// For `BPF_PROG_LOAD`.
+fn load_attr<T>(instructions: &[T], license: &CStr) -> bpf_attr {
+    let mut attr = empty_attr();
+    // SAFETY: every field of the union is integers alone.
+    let load = unsafe { &mut attr.__bindgen_anon_3 };
+    load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
+    load.insn_cnt = (size_of_val(instructions) / size_of::<bpf_insn>()) as u32;
+    load.insns = instructions.as_ptr() as u64;
+    load.license = license.as_ptr() as u64;
+    load.prog_name = b"user_probe\0\0\0\0\0\0".map(|byte| byte as _);
+    load.expected_attach_type = ATTACH_TYPE as u32;
+    attr
 }
 
 impl LoadedBpf {
@@ -136,14 +114,12 @@ impl LoadedBpf {
         let program = program.context("the BPF object has no program for uprobes")?;
         let function = &object.functions[&program.function_key()];
         let func_info = function.func_info.func_info_bytes();
-        let mut attr = ProgLoad {
-            prog_flags: BPF_F_SLEEPABLE,
-            prog_btf_fd: btf.as_raw_fd(),
-            func_info_rec_size: function.func_info_rec_size as u32,
-            func_info: func_info.as_ptr() as u64,
-            func_info_cnt: function.func_info.len() as u32,
-            ..ProgLoad::new(&function.instructions, &program.license)
-        };
+        let mut attr = load_attr(&function.instructions, &program.license);
+        attr.__bindgen_anon_3.prog_flags = BPF_F_SLEEPABLE;
+        attr.__bindgen_anon_3.prog_btf_fd = btf.as_raw_fd() as u32;
+        attr.__bindgen_anon_3.func_info_rec_size = function.func_info_rec_size as u32;
+        attr.__bindgen_anon_3.func_info = func_info.as_ptr() as u64;
+        attr.__bindgen_anon_3.func_info_cnt = function.func_info.len() as u32;
         // SAFETY: the attribute has the command's layout, and all that it points to is live.
         unsafe { create(bpf_cmd::BPF_PROG_LOAD, &mut attr) }
             .context("the kernel refused the program for uprobe_multi links")
@@ -159,7 +135,7 @@ fn is_supported() -> bool {
     if !capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN)) {
         return false;
     }
-    let mut attr = ProgLoad::new(&EMPTY, c"");
+    let mut attr = load_attr(&EMPTY, c"");
     // SAFETY: the attribute has the command's layout, and points to constants.
     let Ok(program) = (unsafe { create(bpf_cmd::BPF_PROG_LOAD, &mut attr) }) else {
         return false;
@@ -178,41 +154,19 @@ fn link(
     on_return: bool,
     pid: i32,
 ) -> io::Result<OwnedFd> {
-    #[repr(C)]
-    #[derive(Default)]
-    struct LinkCreate {
-        program: i32,
-        target: i32,
-        attach_type: u32,
-        flags: u32,
-        path: u64,
-        offsets: u64,
-        ref_ctr_offsets: u64,
-        cookies: u64,
-        count: u32,
-        uprobe_flags: u32,
-        pid: i32,
-        padding: u32,
-    }
     let column = |field: fn(&Uprobe) -> u64| Vec::from_iter(uprobes.iter().map(field));
     let (offsets, semaphores) = (column(|u| u.offset), column(|u| u.semaphore));
     let cookies = column(|u| u.cookie);
-    let mut attr = LinkCreate {
-        program: program.as_raw_fd(),
-        attach_type: ATTACH_TYPE,
-        path: path.as_ptr() as u64,
-        offsets: offsets.as_ptr() as u64,
-        ref_ctr_offsets: semaphores.as_ptr() as u64,
-        cookies: cookies.as_ptr() as u64,
-        count: uprobes.len() as u32,
-        uprobe_flags: if on_return {
-            BPF_F_UPROBE_MULTI_RETURN
-        } else {
-            0
-        },
-        pid,
-        ..LinkCreate::default()
-    };
-    // SAFETY: the attribute has the command's layout, and each array has `count` live elements.
+    let mut attr = link_attr(program, ATTACH_TYPE);
+    // SAFETY: every field of the union is integers alone.
+    let multi = unsafe { &mut attr.link_create.__bindgen_anon_3.uprobe_multi };
+    multi.path = path.as_ptr() as u64;
+    multi.offsets = offsets.as_ptr() as u64;
+    multi.ref_ctr_offsets = semaphores.as_ptr() as u64;
+    multi.cookies = cookies.as_ptr() as u64;
+    multi.cnt = uprobes.len() as u32;
+    multi.flags = u32::from(on_return) * BPF_F_UPROBE_MULTI_RETURN;
+    multi.pid = pid as u32;
+    // SAFETY: the attribute has the command's layout, and each array has `cnt` live elements.
     unsafe { create(bpf_cmd::BPF_LINK_CREATE, &mut attr) }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::Rules;
@@ -24,12 +25,8 @@ impl Rules {
 
     /// The events that some rule names and `name` matches.
     fn events_called(&self, name: &Pattern) -> Result<Vec<Arc<Event>>> {
-        let mut seen = FxHashSet::default();
-        let events: Vec<_> = self
-            .events()
-            .filter(|event| event.is_matched_by(name) && seen.insert(&event.name))
-            .cloned()
-            .collect();
+        let named = self.events().filter(|event| event.is_matched_by(name));
+        let events: Vec<_> = named.unique_by(|event| &event.name).cloned().collect();
         // perf's words, which its clients may look for.
         ensure!(!events.is_empty(), "can't find '{name}' event");
         Ok(events)

@@ -1,6 +1,7 @@
 //! A profile's samples by function, event and instruction.
 
 use anyhow::Result;
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::AnnotateOptions;
@@ -89,9 +90,7 @@ impl SampledFunctions {
 
     /// The functions that have samples.
     pub fn functions(&self) -> Vec<SymbolId> {
-        let mut functions: Vec<SymbolId> = self.histograms.keys().map(|&(id, _)| id).collect();
-        functions.sort_unstable();
-        functions.dedup();
-        functions
+        let ids = self.histograms.keys().map(|&(id, _)| id);
+        ids.sorted_unstable().dedup().collect()
     }
 }

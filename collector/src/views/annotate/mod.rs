@@ -42,7 +42,7 @@ pub struct AnnotateOptions {
 }
 
 /// What the columns hold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum ColumnValue {
     Percent,
     Samples,

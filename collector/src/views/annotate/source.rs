@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::symbols::{SourceLine, Symbolizer};
@@ -70,12 +71,8 @@ impl SourceFile {
     fn new(bytes: &[u8]) -> Self {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let clean = |line: &[u8]| {
-            let pieces: Vec<_> = line
-                .trim_ascii()
-                .split(|&byte| byte == b'\t')
-                .map(printable)
-                .collect();
-            pieces.join(" ")
+            let pieces = line.trim_ascii().split(|&byte| byte == b'\t');
+            pieces.map(printable).join(" ")
         };
         let lines = bytes
             .split_inclusive(|&byte| byte == b'\n')

@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::listing::{InstructionRow, Listing};
+use itertools::Itertools;
+
+use super::listing::{EventColumn, InstructionRow, Listing};
 use super::{AnnotateOptions, ColumnValue};
 use crate::text::printable;
 use crate::views::report::OutputStyle;
@@ -84,20 +86,12 @@ impl<'a> ListingPrinter<'a> {
                 only.name, only.local.samples
             ),
             columns => {
-                let each = columns
-                    .iter()
-                    .map(|c| format!("{} ({} samples)", c.name, c.local.samples));
-                format!(
-                    "{} (percent: {percent})",
-                    each.collect::<Vec<_>>().join(", ")
-                )
+                let each = |c: &EventColumn| format!("{} ({} samples)", c.name, c.local.samples);
+                let columns = columns.iter().map(each).join(", ");
+                format!("{columns} (percent: {percent})")
             }
         };
-        let figure = match self.options.figure {
-            ColumnValue::Percent => "Percent",
-            ColumnValue::Samples => "Samples",
-            ColumnValue::Period => "Period",
-        };
+        let figure = self.options.figure;
         let dso = &self.listing.dso;
         format!(" {figure:<margin$}|\tSource code & Disassembly of {dso} for {events}")
     }

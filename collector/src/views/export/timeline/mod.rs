@@ -101,9 +101,9 @@ impl<'a> Timeline<'a> {
 
     /// Writes the packets out, if they hold `least` bytes or more.
     fn write_from(&mut self, least: usize) -> Result<()> {
-        if self.trace.packets.as_bytes().len() >= least {
-            self.out.write_all(self.trace.packets.as_bytes())?;
-            self.trace.packets.clear();
+        if self.trace.packets.0.len() >= least {
+            self.out.write_all(&self.trace.packets.0)?;
+            self.trace.packets.0.clear();
         }
         Ok(())
     }
