@@ -9,7 +9,7 @@ use crate::host::HostRoots;
 use crate::host::cpus::CpuSet;
 use crate::host::pmu::Pmus;
 use crate::perfdata::attr::sample;
-use crate::perfdata::{AttrFlag, EventDesc, FormatText, Metadata, TracingHeaders};
+use crate::perfdata::{AttrFlag, EventDesc, FormatText, Metadata};
 use crate::plan::event::Event;
 use crate::plan::recording::{EventState, RecordingPlan};
 use crate::resolve::catalog::HostCatalog;
@@ -86,7 +86,7 @@ pub fn metadata(
     let needs_tracefs = plan
         .events()
         .any(|(_, placed)| placed.event.format.is_some());
-    match tracing_headers(catalog) {
+    match catalog.tracefs().and_then(|tracefs| tracefs.headers()) {
         Ok(headers) => metadata.tracing = headers,
         Err(error) if needs_tracefs => return Err(error),
         Err(_) => {}
@@ -98,13 +98,4 @@ pub fn metadata(
 pub fn possible_cpus(roots: &HostRoots) -> Result<u32> {
     let last = CpuSet::possible(&roots.sysfs)?.iter().next_back();
     Ok(last.map_or(1, |last| last + 1))
-}
-
-fn tracing_headers(catalog: &mut HostCatalog) -> Result<TracingHeaders> {
-    let tracefs = catalog.tracefs()?;
-    Ok(TracingHeaders {
-        header_page: tracefs.header_page()?,
-        header_event: tracefs.header_event()?,
-        printk_formats: tracefs.printk_formats()?,
-    })
 }

@@ -146,7 +146,7 @@ pub fn set_filter(
 /// Starts or stops the member at `position`. A leader takes its group with it.
 pub fn switch(instances: &[GroupInstance], position: usize, on: bool) -> io::Result<()> {
     let mut events = instances.iter().map(|instance| &instance.events[position]);
-    events.try_for_each(|event| if on { event.enable() } else { event.disable() })
+    events.try_for_each(|event| event.switch(on))
 }
 
 pub fn set_period(instances: &[GroupInstance], position: usize, period: u64) -> io::Result<()> {

@@ -18,7 +18,7 @@ pub type RefreshRules<'a> =
     dyn FnMut(&mut dyn SourceKind, &mut RecordingPlan, &mut AttachContext) -> Result<()> + 'a;
 
 /// Attaches the events of one kind, such as tracepoints. Each change of plan is prepared, and then
-/// committed or aborted. The methods with a default are for the kinds that need them.
+/// committed or aborted. The other methods with a default are for the kinds that need them.
 pub trait SourceKind {
     /// Opens what `plan` wants, and returns the events that the kernel refused. Nothing that is
     /// recorded may change yet.
@@ -32,7 +32,9 @@ pub trait SourceKind {
     fn commit(&mut self, plan: &RecordingPlan, context: &AttachContext);
 
     /// The change has failed, perhaps before `prepare`. Goes back to the plan `in_force`.
-    fn abort(&mut self, in_force: &RecordingPlan, context: &AttachContext);
+    fn abort(&mut self, in_force: &RecordingPlan, context: &AttachContext) {
+        self.commit(in_force, context);
+    }
 
     /// The descriptors that are slow to close.
     fn into_descriptors(self: Box<Self>) -> Vec<OwnedFd>;

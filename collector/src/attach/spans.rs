@@ -144,15 +144,8 @@ impl SourceKind for Spans {
         self.open.follow(plan);
     }
 
-    fn abort(&mut self, in_force: &RecordingPlan, context: &AttachContext) {
-        self.commit(in_force, context);
-    }
-
     fn into_descriptors(self: Box<Self>) -> Vec<OwnedFd> {
-        self.links
-            .into_open()
-            .map(|(_, link)| link.into())
-            .collect()
+        self.links.into_open().map(|(_, link)| link).collect()
     }
 
     fn descriptors_needed(&self, plan: &RecordingPlan) -> usize {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use collector_ebpf::scope::MAX_TARGETS;
 
+use crate::capture::is_due;
 use crate::host::cgroup::{self, CgroupHierarchy};
 use crate::host::privilege::{PrivilegedAction, Privileges};
 use crate::host::process::{self, Procfs};
@@ -294,12 +295,7 @@ impl TargetCgroups {
 
     fn refresh(&mut self) -> Option<Vec<CgroupTarget>> {
         let first = self.last_search.is_none();
-        let search = self
-            .last_search
-            .is_none_or(|last| last.elapsed() >= SEARCH_INTERVAL);
-        if search {
-            self.last_search = Some(Instant::now());
-        }
+        let search = is_due(&mut self.last_search, SEARCH_INTERVAL);
         let mut changed = false;
         for (name, directory, id) in &mut self.targets {
             if directory.is_none() && search {

@@ -14,9 +14,8 @@ use super::links::LinkTable;
 use super::source::SourceKind;
 use crate::host::privilege::PrivilegedAction;
 use crate::kernel::bpf::{BpfLink, BpfProgram};
-use crate::kernel::event::{ANY, PerfEvent};
+use crate::kernel::event::{ANY, open_idle};
 use crate::perfdata::attr::kind;
-use crate::perfdata::{Attr, AttrFlag};
 use crate::plan::attach_method::AttachMethod;
 use crate::plan::event::{Event, EventSource, SyscallSide};
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
@@ -129,9 +128,7 @@ pub(super) fn link_classic(
 ) -> Result<Result<BpfLink, String>> {
     // The program runs on every CPU. Its perf event only has to be somewhere.
     let anchor_cpu = context.online.iter().next().unwrap_or(0);
-    let mut attr = Attr::new(kind::TRACEPOINT, id);
-    attr.set(AttrFlag::Disabled, true);
-    let attached = match PerfEvent::open(&attr, ANY, anchor_cpu as i32, None, 0) {
+    let attached = match open_idle(kind::TRACEPOINT, id, ANY, anchor_cpu as i32, false) {
         Ok(anchor) => context.bpf.attach(program, anchor, cookie)?,
         Err(error) => Err(error),
     };
@@ -193,15 +190,8 @@ impl SourceKind for Tracepoints {
         self.links.settle(|point| wanted.contains(point), is_void);
     }
 
-    fn abort(&mut self, in_force: &RecordingPlan, context: &AttachContext) {
-        self.commit(in_force, context);
-    }
-
     fn into_descriptors(self: Box<Self>) -> Vec<OwnedFd> {
-        self.links
-            .into_open()
-            .map(|(_, link)| link.into())
-            .collect()
+        self.links.into_open().map(|(_, link)| link).collect()
     }
 
     fn descriptors_needed(&self, plan: &RecordingPlan) -> usize {

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Mutex, PoisonError};
 
 use collector_ebpf::table::{EventSlot, MAX_EVENTS};
 use serde::Serialize;
 
+use super::lock;
 use crate::kernel::bpf::KernelCounts;
 use crate::plan::recording::{EventState, RecordingPlan};
 
@@ -40,11 +41,7 @@ impl WriterCounts {
     }
 
     pub fn add_unfinished(&self, slot: EventSlot) {
-        let mut unfinished = self
-            .unfinished
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        *unfinished.entry(slot).or_default() += 1;
+        *lock(&self.unfinished).entry(slot).or_default() += 1;
     }
 
     pub fn throttle(&self, slot: EventSlot) {
@@ -112,7 +109,7 @@ impl Ledger {
         let listed = plan
             .events()
             .filter(|(_, placed)| matches!(placed.state, EventState::Wanted | EventState::Retired));
-        let unfinished = (delivered.unfinished.lock()).unwrap_or_else(PoisonError::into_inner);
+        let unfinished = lock(&delivered.unfinished);
         let events = listed.map(|(slot, placed)| {
             let [kept, dropped] =
                 [&delivered.kept, &delivered.dropped].map(|c| c[slot.index()].load(Acquire));
@@ -157,7 +154,7 @@ impl Ledger {
             name: "total".into(),
             throttled: None,
             kept: sum(|row| row.kept),
-            aggregated: (self.events.iter().filter_map(|row| row.aggregated)).reduce(|a, b| a + b),
+            aggregated: optional(|row| row.aggregated),
             filtered: sum(|row| row.filtered),
             lost: sum(|row| row.lost),
             pending: optional(|row| row.pending),

@@ -24,7 +24,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Whether `interval` has passed since `last`, which it then sets to now.
-fn is_due(last: &mut Option<Instant>, interval: Duration) -> bool {
+pub(crate) fn is_due(last: &mut Option<Instant>, interval: Duration) -> bool {
     let due = last.is_none_or(|last| last.elapsed() >= interval);
     if due {
         *last = Some(Instant::now());

@@ -2,7 +2,7 @@
 //! samples of the rest when a run ends or a snapshot is taken.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use collector_ebpf::record::{
@@ -12,6 +12,7 @@ use collector_ebpf::span::{OpenSpan, SpanTableId, UNFINISHED_AFTER};
 use collector_ebpf::table::EventSlot;
 use zerocopy::IntoBytes;
 
+use super::lock;
 use crate::host::process::Procfs;
 use crate::kernel::bpf::{SpanTables, UnfinishedSpan};
 use crate::perfdata::ClockData;
@@ -61,13 +62,9 @@ impl OpenSpans {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, SweepState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn release(&self, table: SpanTableId, is_stale: impl FnMut(&OpenSpan) -> bool) {
         let released = self.tables.release(table, is_stale);
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         for span in released.iter().filter(|span| span.start_ns != 0) {
             *state.abandoned.entry(span.slot).or_default() += 1;
         }
@@ -83,14 +80,15 @@ impl OpenSpans {
         let tables = plan
             .spans()
             .filter_map(|(slot, _, kind)| Some((plan.span_table(slot)?, kind.ends_with_owner())));
-        let before = std::mem::replace(&mut self.state().active, tables.chain(notes).collect());
+        let before =
+            std::mem::replace(&mut lock(&self.state).active, tables.chain(notes).collect());
         for table in before.into_keys() {
             self.release(table, |span| !slots.contains(&span.slot));
         }
     }
 
     pub fn release_abandoned_if_due(&self) {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         let is_due = |look: usize, period| state.last_looks[look].elapsed() >= period;
         let look = match (is_due(0, OFTEN), is_due(1, SELDOM)) {
             (_, true) => 1,
@@ -101,7 +99,7 @@ impl OpenSpans {
         drop(state);
         let first = [SpanTableId::FUNCTIONS, SpanTableId::SYSCALLS][look];
         self.release_abandoned(first, OFTEN);
-        let active = self.state().active.clone();
+        let active = lock(&self.state).active.clone();
         for (&table, _) in active
             .iter()
             .filter(|&(_, &ends_with_owner)| !ends_with_owner)
@@ -126,7 +124,7 @@ impl OpenSpans {
     fn release_abandoned(&self, first: SpanTableId, age: Duration) {
         let before = ClockData::now().time.saturating_sub(age.as_nanos() as u64);
         let mut has_ended = BTreeMap::new();
-        let active = self.state().active.clone();
+        let active = lock(&self.state).active.clone();
         for (&table, _) in active
             .range(first..)
             .filter(|&(_, &ends_with_owner)| ends_with_owner)
@@ -140,7 +138,7 @@ impl OpenSpans {
     }
 
     pub fn counts(&self) -> BTreeMap<EventSlot, SpanCounts> {
-        let state = self.state();
+        let state = lock(&self.state);
         let mut counts: BTreeMap<_, SpanCounts> = BTreeMap::new();
         for (&slot, &abandoned) in &state.abandoned {
             counts.entry(slot).or_default().abandoned = abandoned;

@@ -44,7 +44,7 @@ pub fn run(
         Ok(())
     })?;
     // The printer may be waiting for a reader that never reads.
-    if let Some(printer) = printer.filter(|_| outcome.is_complete()) {
+    if let Some(printer) = printer.filter(|_| outcome.output.is_ok()) {
         child::die_of_stop_signals();
         printer
             .join()

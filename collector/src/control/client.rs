@@ -9,7 +9,7 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use rustix::fs::FileType;
 
 use super::command::Reply;
-use crate::safe_path::SafePath;
+use crate::safe_path::{SafePath, kind};
 
 /// How often a socket that is not there yet is looked for.
 const RETRY: Duration = Duration::from_millis(10);
@@ -32,10 +32,7 @@ fn try_connect(path: &Path) -> Result<ConnectAttempt> {
             "it does not exist; start the run with --control unix:{path}"
         ))
     };
-    match location
-        .occupant()
-        .map(|stat| FileType::from_raw_mode(stat.st_mode))
-    {
+    match location.occupant().map(|stat| kind(&stat)) {
         Some(FileType::Socket) => {}
         Some(FileType::Fifo) => bail!("it is a FIFO; write the command to it, as with echo"),
         Some(_) => bail!("it is not a socket"),

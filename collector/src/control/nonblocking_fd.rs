@@ -12,7 +12,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use crate::kernel::{inherited, readiness};
-use crate::safe_path::{SafePath, is_trusted};
+use crate::safe_path::{SafePath, is_trusted, kind, same_file};
 
 /// A descriptor that is read or written without blocking.
 ///
@@ -43,17 +43,13 @@ pub fn poll_now(fd: impl AsFd, wanted: PollFlags) -> PollFlags {
 
 fn open_fifo(path: &Path) -> Result<OwnedFd> {
     let location = SafePath::resolve(path)?;
-    let SafePath {
-        dir: directory,
-        name,
-        ..
-    } = &location;
+    let (directory, name) = (&location.dir, &location.name);
     match fs::mkfifoat(directory, name, Mode::RUSR | Mode::WUSR) {
         Ok(()) => location.hand_over(),
         Err(Errno::EXIST) => {}
         Err(error) => return Err(error).context("it cannot be created"),
     }
-    let is_fifo = |stat: fs::Stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo;
+    let is_fifo = |stat: fs::Stat| kind(&stat) == FileType::Fifo;
     let not_fifo = "it is not a FIFO; remove it, and one will be created";
     // Looked at first, because merely opening a device can act on it.
     ensure!(location.occupant().is_some_and(is_fifo), not_fifo);
@@ -112,8 +108,7 @@ impl NonBlockingFd {
     /// Whether what is written to `other` would be read from this descriptor.
     pub fn is_same_pipe(&self, other: &Self) -> io::Result<bool> {
         let (this, other) = (fs::fstat(self)?, fs::fstat(other)?);
-        let is_pipe = FileType::from_raw_mode(this.st_mode) == FileType::Fifo;
-        Ok(is_pipe && (this.st_dev, this.st_ino) == (other.st_dev, other.st_ino))
+        Ok(kind(&this) == FileType::Fifo && same_file(&this, &other))
     }
 
     async fn when_ready(

@@ -9,11 +9,11 @@ use rustix::thread::sched_getcpu;
 use super::{Finding, HostFacts};
 use crate::host::cpus::CpuSet;
 use crate::host::pmu::PerfSysctls;
-use crate::kernel::attached::{self, MAX_PROGRAMS};
-use crate::kernel::event::{ANY, open_idle};
+use crate::kernel::event::{ANY, MAX_PROGRAMS, open_idle};
 use crate::kernel::locked_memory::{self, FIX, LockedMemory, RingSet};
 use crate::perfdata::attr::kind;
 use crate::plan::ring_size;
+use crate::spec::CallGraph;
 
 /// Every recording needs some of these, and other tracers often attach to them. Asking about all
 /// tracepoints would take minutes, because each closes slowly.
@@ -31,8 +31,6 @@ const DESCRIPTORS_FOR_ALL: u64 = 4096;
 
 /// No default ring is larger.
 const AMPLE_RING: usize = ring_size::LARGEST_DEFAULT as usize;
-/// What `--call-graph dwarf` copies.
-const DEFAULT_STACK_COPY: usize = 8192;
 
 /// perf's default for `-F`, and ours.
 const DEFAULT_FREQUENCY: u64 = 4000;
@@ -48,7 +46,7 @@ pub fn tracepoint_programs(host: &HostFacts) -> Finding {
             false,
         )
         .ok()?;
-        Some((attached::programs(&event).ok()?, name))
+        Some((event.programs().ok()?, name))
     };
     let Some((most, name)) = COMMONLY_TRACED.into_iter().filter_map(count).max() else {
         return Finding::warn(
@@ -99,7 +97,8 @@ pub fn locked_memory(host: &HostFacts) -> Finding {
         io::Result::Ok(size)
     };
     let names = take(ring_size::side_band(AMPLE_RING), ring_size::LEAST_SIDE_BAND);
-    let samples = take(AMPLE_RING, ring_size::least_for_samples(DEFAULT_STACK_COPY));
+    let least = ring_size::least_for_samples(CallGraph::DEFAULT_STACK as usize);
+    let samples = take(AMPLE_RING, least);
     let limits = format!(
         "`ulimit -l` ({}) and kernel.perf_event_mlock_kb ({})",
         ByteSize(limit),

@@ -118,7 +118,8 @@ pub fn tracefs(host: &HostFacts) -> Finding {
     let place = tracefs
         .path()
         .map_or("a private mount".into(), |path| path.display().to_string());
-    match tracefs.header_page().and_then(|_| tracefs.names()) {
+    let header = tracefs.read("events/header_page");
+    match header.and_then(|_| tracefs.names()) {
         Ok(names) if names.is_empty() => Finding::fail(format!("no tracepoints in {place}"), fix),
         Ok(names) => Finding::ok(format!("{} tracepoints in {place}", names.len())),
         Err(error) => Finding::fail(format!("{error:#}"), fix),

@@ -18,8 +18,6 @@ pub enum PrivilegedAction {
     Programs,
     /// Opening an event on a process of our own user, for its user-space part alone.
     UserEvents,
-    /// Opening an event that sees a process in the kernel too.
-    KernelEvents,
     /// Opening an event on a whole CPU. Attaching to a tracepoint does so.
     CpuEvents,
     /// Opening an event on the `uprobe` PMU, for USDT probes too.
@@ -39,7 +37,6 @@ impl PrivilegedAction {
         match self {
             Self::Programs => "loading eBPF programs",
             Self::UserEvents => "opening perf events",
-            Self::KernelEvents => "measuring the kernel's part of a process",
             Self::CpuEvents => "opening events on a whole CPU",
             Self::Uprobes => "placing a probe in a program",
             Self::Kprobes => "placing a probe in the kernel",
@@ -52,9 +49,7 @@ impl PrivilegedAction {
     fn capabilities(self) -> Caps {
         match self {
             Self::Programs => Caps::BPF | Caps::PERFMON,
-            Self::UserEvents | Self::KernelEvents | Self::CpuEvents | Self::Kprobes => {
-                Caps::PERFMON
-            }
+            Self::UserEvents | Self::CpuEvents | Self::Kprobes => Caps::PERFMON,
             Self::Uprobes => Caps::SYS_ADMIN,
             Self::OtherUsers => Caps::SYS_PTRACE,
             Self::KernelAddresses => Caps::SYSLOG,
@@ -66,7 +61,6 @@ impl PrivilegedAction {
     fn open_to_all_at(self) -> Option<i32> {
         match self {
             Self::UserEvents => Some(2),
-            Self::KernelEvents => Some(1),
             Self::CpuEvents => Some(0),
             _ => None,
         }

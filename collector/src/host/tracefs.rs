@@ -12,6 +12,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 
 use crate::kernel::mount;
+use crate::perfdata::TracingHeaders;
 use crate::tracefmt::Format;
 
 const READ_FIX: &str = "run as root, or grant CAP_DAC_READ_SEARCH, or mount tracefs with \
@@ -97,17 +98,13 @@ impl Tracefs {
         })?))
     }
 
-    pub fn header_page(&self) -> Result<String> {
-        self.read("events/header_page")
-    }
-
-    pub fn header_event(&self) -> Result<String> {
-        self.read("events/header_event")
-    }
-
-    /// The kernel's constant strings by address, which records may point to.
-    pub fn printk_formats(&self) -> Result<String> {
-        self.read("printk_formats")
+    /// What a recording stores beside the formats.
+    pub fn headers(&self) -> Result<TracingHeaders> {
+        Ok(TracingHeaders {
+            header_page: self.read("events/header_page")?,
+            header_event: self.read("events/header_event")?,
+            printk_formats: self.read("printk_formats")?,
+        })
     }
 
     /// The text of any file, by its path under the root.

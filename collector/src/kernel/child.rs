@@ -121,11 +121,6 @@ impl SuspendedCommand {
         self.pid
     }
 
-    /// The file that will be executed.
-    pub fn program(&self) -> &Path {
-        &self.program
-    }
-
     /// Lets the command go, and returns once it has passed `exec`.
     pub fn release(mut self) -> Result<RunningCommand> {
         let started = self.socket.write_all(&[1]).and_then(|()| self.read_errno());

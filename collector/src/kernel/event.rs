@@ -14,6 +14,9 @@ pub const ANY: i32 = -1;
 /// A flag of [`PerfEvent::open`]: the pid is the descriptor of a cgroup's directory.
 pub const PID_IS_CGROUP: u64 = bindings::PERF_FLAG_PID_CGROUP as u64;
 
+/// The most programs that the kernel lets one tracepoint have.
+pub const MAX_PROGRAMS: u32 = 64;
+
 #[derive(Debug)]
 pub struct PerfEvent(OwnedFd);
 
@@ -50,16 +53,11 @@ impl PerfEvent {
         Ok(id)
     }
 
-    /// Starts the event and its inherited copies. On a group leader it starts the enabled members
-    /// too.
-    pub fn enable(&self) -> io::Result<()> {
-        // SAFETY: the call takes no pointer.
-        check(unsafe { ioctls::ENABLE(self.raw(), 0) }).map(drop)
-    }
-
-    pub fn disable(&self) -> io::Result<()> {
-        // SAFETY: the call takes no pointer.
-        check(unsafe { ioctls::DISABLE(self.raw(), 0) }).map(drop)
+    /// Starts or stops the event and its inherited copies. A leader takes its enabled members along.
+    pub fn switch(&self, on: bool) -> io::Result<()> {
+        let call = if on { ioctls::ENABLE } else { ioctls::DISABLE };
+        // SAFETY: neither call takes a pointer.
+        check(unsafe { call(self.raw(), 0) }).map(drop)
     }
 
     /// Sends this event's records to the ring of `owner`, which must be mapped already.
@@ -88,6 +86,14 @@ impl PerfEvent {
         let program = program.as_fd().as_raw_fd() as u32;
         // SAFETY: the call takes no pointer.
         check(unsafe { ioctls::SET_BPF(self.raw(), program) }).map(drop)
+    }
+
+    /// How many BPF programs, anybody's, its tracepoint runs.
+    pub fn programs(&self) -> io::Result<u32> {
+        let mut query = bindings::perf_event_query_bpf::default();
+        // SAFETY: `ids_len` is 0, so the kernel writes only the count, which is inside `query`.
+        check(unsafe { ioctls::QUERY_BPF(self.raw(), &raw mut query) })?;
+        Ok(query.prog_cnt)
     }
 
     /// Reads the words that `read_format` asks for, and returns those that were filled. A pinned

@@ -1,6 +1,5 @@
 //! Perf descriptors, BPF links, maps and rings. Nearly all `unsafe` code is here.
 
-pub mod attached;
 pub mod attr;
 pub mod bpf;
 pub mod child;

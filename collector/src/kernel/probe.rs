@@ -31,6 +31,15 @@ pub enum ProbeLocation {
     KernelAddress(u64),
 }
 
+impl ProbeLocation {
+    pub fn semaphore(&self) -> Option<UsdtSemaphore> {
+        match self {
+            Self::File { semaphore, .. } => *semaphore,
+            _ => None,
+        }
+    }
+}
+
 /// The counter that a program tests before it prepares a probe's arguments. The kernel raises it
 /// for as long as the probe is attached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -4,11 +4,11 @@ use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use rustix::fs::{FileType, fstat};
 
 use super::values::Size;
 use crate::config::options;
 use crate::output::{FlightWindow, OutputOptions, SwitchOutput};
+use crate::safe_path::is_pipe;
 use crate::spec::rule::{RuleRequest, RuleText};
 use crate::text::UsageError;
 
@@ -69,7 +69,7 @@ impl OutputArgs {
         };
         if let Some(path) = &self.output {
             options.path = path.clone();
-        } else if !options.needs_files() && stdout_is_a_pipe() {
+        } else if !options.needs_files() && is_pipe(io::stdout()) {
             options.path = "-".into();
         }
         options.check().map_err(UsageError::from)?;
@@ -91,8 +91,4 @@ impl OutputArgs {
         };
         self.snapshot_on.iter().map(parse).collect()
     }
-}
-
-fn stdout_is_a_pipe() -> bool {
-    fstat(io::stdout()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::{Output, OutputMonitor, ShortWrite};
-use crate::perfdata::{BuildIdEntry, EventDesc};
+use crate::perfdata::EventDesc;
 
 pub struct Discard;
 
@@ -14,19 +14,9 @@ impl Output for Discard {
         Ok(())
     }
 
-    fn end_round(&mut self) {}
-
-    fn tick(&mut self) {}
-
-    fn can_add_events(&self) -> bool {
-        true
-    }
-
     fn add_events(&mut self, _: &[EventDesc]) -> Result<()> {
         Ok(())
     }
-
-    fn set_build_ids(&mut self, _: Vec<BuildIdEntry>) {}
 
     fn rotate(&mut self) -> Result<PathBuf> {
         bail!("this run makes no recording, so it has no file to rotate")

@@ -15,7 +15,7 @@ use super::{
     Output, OutputEnd, OutputMonitor, OutputOptions, ShortWrite, SwitchOutput, fitting, refused,
 };
 use crate::perfdata::{BuildIdEntry, EventDesc, FileDescription, wire};
-use crate::safe_path::{PRIVATE, SafePath};
+use crate::safe_path::{PRIVATE, SafePath, fd_path};
 
 /// With the time that a record waits in its ring, this stays well under a second.
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(250);
@@ -232,8 +232,7 @@ impl FileOutput {
     }
 
     fn path_of_descriptor(&self) -> Option<PathBuf> {
-        let fd = std::os::fd::AsRawFd::as_raw_fd(self.current.writer.file());
-        let path = std::fs::read_link(format!("/proc/self/fd/{fd}")).ok();
+        let path = std::fs::read_link(fd_path(self.current.writer.file())).ok();
         path.filter(|_| !self.is_deleted())
     }
 

@@ -52,10 +52,10 @@ pub trait Output: Send {
     fn write(&mut self, records: &[u8]) -> Result<(), ShortWrite>;
 
     /// Follows each full pass over the rings, even an empty one: perf's FINISHED_ROUND.
-    fn end_round(&mut self);
+    fn end_round(&mut self) {}
 
     /// Does what is due by the clock. Call it about every 100 ms.
-    fn tick(&mut self);
+    fn tick(&mut self) {}
 
     fn can_add_events(&self) -> bool {
         true
@@ -68,7 +68,7 @@ pub trait Output: Send {
     fn retire_ids(&mut self, _ids: &[u64]) {}
 
     /// Replaces the build ids of the files that are finished from now on.
-    fn set_build_ids(&mut self, build_ids: Vec<BuildIdEntry>);
+    fn set_build_ids(&mut self, _build_ids: Vec<BuildIdEntry>) {}
 
     /// Starts a new file, and gives the path of the finished one.
     fn rotate(&mut self) -> Result<PathBuf>;

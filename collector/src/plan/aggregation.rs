@@ -9,10 +9,12 @@ use collector_ebpf::table::{FilterTest, RecordTemplate};
 use itertools::Itertools;
 
 use super::event::{Event, EventSource};
+use super::filter::number_at;
 use super::template;
-use crate::perfdata::attr::{kind, sample};
+use crate::perfdata::attr::sample;
 use crate::spec::SyntaxError;
 use crate::spec::aggregation::Aggregation;
+use crate::spec::generic::GenericEvent;
 use crate::text::did_you_mean;
 use crate::tracefmt::{Field, FieldKind};
 
@@ -27,8 +29,6 @@ const GENERIC_KEYS: [&str; 8] = [
     "container",
     "stack",
 ];
-/// `PERF_COUNT_SW_CPU_CLOCK` and `PERF_COUNT_SW_TASK_CLOCK`, whose periods are times.
-const CLOCKS: [u64; 2] = [0, 1];
 /// The cells in each half of a table, unless `--max-keys` is more than a third of these.
 const USUAL_CELLS: usize = 32768;
 
@@ -166,7 +166,7 @@ pub fn bind(
             };
             added.map_err(|why| spec.key_fault(index, why).to_string())?;
         }
-        let zero = number(ZERO, 8, false);
+        let zero = number_at(ZERO, 8, false);
         (bound.aggregator.value, bound.aggregator.summed) = match values {
             Some((value, summed)) => (bound.value(value, event)?, bound.value(summed, event)?),
             None => (zero, zero),
@@ -191,7 +191,8 @@ impl BoundAggregation {
         if kind == KeyKind::Stack {
             self.aggregator.stacks = stack_flags(event);
         }
-        (words.iter()).try_for_each(|&(offset, size)| self.add_number(number(offset, size, false)))
+        (words.iter())
+            .try_for_each(|&(offset, size)| self.add_number(number_at(offset, size, false)))
     }
 
     fn add_own_key(&mut self, key: &KeyColumn, event: &Event) -> Result<(), String> {
@@ -341,14 +342,6 @@ fn kind_of(field: &Field) -> Option<KeyKind> {
     }
 }
 
-fn number(offset: usize, size: usize, signed: bool) -> NumberField {
-    NumberField {
-        offset: offset as u16,
-        unused_bits: (64 - size * 8) as u8,
-        signed: signed.into(),
-    }
-}
-
 /// A system call's argument lies in an unsigned word whatever its type, so the type decides.
 fn number_of(field: &Field) -> NumberField {
     let (size, signed) = match field.c_type.trim_start_matches("const ") {
@@ -357,16 +350,16 @@ fn number_of(field: &Field) -> NumberField {
         "long" | "off_t" | "loff_t" => (field.size, true),
         _ => (field.size, field.signed),
     };
-    number(RAW + field.offset, size, signed)
+    number_at(RAW + field.offset, size, signed)
 }
 
 fn number_value(event: &Event, name: &str) -> Option<(NumberField, ValueUnit)> {
     if name == "period" && event.source == EventSource::Sampling {
-        let unit = match event.attr.kind == kind::SOFTWARE && CLOCKS.contains(&event.attr.config) {
+        let unit = match GenericEvent::new(event.attr.kind, event.attr.config).is_clock() {
             true => ValueUnit::Nanoseconds,
             false => ValueUnit::Plain,
         };
-        return Some((number(PERIOD, 8, false), unit));
+        return Some((number_at(PERIOD, 8, false), unit));
     }
     let field = key_field(event, name).filter(|field| field.kind == FieldKind::Integer)?;
     let is_statistic = event.name.starts_with("sched:sched_stat_");

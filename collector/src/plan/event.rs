@@ -74,6 +74,19 @@ pub struct Event {
 }
 
 impl Event {
+    pub fn new(name: String, source: EventSource, attr: Attr) -> Self {
+        Self {
+            name,
+            alias: None,
+            probe: None,
+            span: None,
+            source,
+            format: None,
+            level: LogLevel::DEFAULT,
+            attr,
+        }
+    }
+
     /// An event whose samples the programs build around a raw record of this format.
     pub fn with_format(
         format: Arc<Format>,
@@ -89,14 +102,8 @@ impl Event {
         }
         set_clock(&mut attr);
         Self {
-            name: format.full_name(),
-            alias: None,
-            probe: None,
-            span: None,
-            source,
-            format: Some(format),
-            level: LogLevel::DEFAULT,
-            attr,
+            format: Some(Arc::clone(&format)),
+            ..Self::new(format.full_name(), source, attr)
         }
     }
 

@@ -1,6 +1,7 @@
 //! Binds a filter to one event's fields, as the tests that the programs run.
 
 use collector_ebpf::decide::{GlobState, RecordFields, text_range};
+use collector_ebpf::key::NumberField;
 use collector_ebpf::record::{COMM, COMM_SIZE, CPU, RAW};
 use collector_ebpf::table::{FilterJump, FilterTest, GlobAutomaton};
 use itertools::Itertools;
@@ -28,11 +29,7 @@ pub enum BoundFilter {
 
 /// Where a field is in the staged record, and how to read it.
 pub enum FieldLocation {
-    Number {
-        offset: usize,
-        size: usize,
-        signed: bool,
-    },
+    Number(NumberField),
     /// The test that reads it, which lacks only its pattern.
     Text(FilterTest),
 }
@@ -41,6 +38,14 @@ impl FieldLocation {
     /// The error says what fields there are. For a system call's path it is the string.
     pub fn of_key(name: &str, format: Option<&Format>) -> Result<Self, String> {
         locate(field_name(name), &FilterValue::Text(String::new()), format)
+    }
+}
+
+pub fn number_at(offset: usize, size: usize, signed: bool) -> NumberField {
+    NumberField {
+        offset: offset as u16,
+        unused_bits: (64 - size * 8) as u8,
+        signed: signed.into(),
     }
 }
 
@@ -87,24 +92,18 @@ impl BoundFilter {
                 "retval is a whole register with no sign; 'retval & 0x80000000' finds a negative int".into()
             ),
             FilterExpr::Test { field, op, value } => match (locate(field_name(field), value, format)?, value) {
-                (
-                    FieldLocation::Number {
-                        offset,
-                        size,
-                        signed,
-                    },
-                    FilterValue::Number(number),
-                ) if *op != FilterOp::Glob => Ok(compare(offset, size, signed, *op, *number)),
-                (FieldLocation::Number { offset, size, .. }, FilterValue::Text(word)) if *op != FilterOp::Glob || is_probe(format) => {
+                (FieldLocation::Number(at), FilterValue::Number(number)) if *op != FilterOp::Glob => Ok(compare(at, *op, *number)),
+                (FieldLocation::Number(at), FilterValue::Text(word)) if *op != FilterOp::Glob || is_probe(format) => {
                     let number = as_number(field, *op, word, format)?;
                     // An errno in a register may be an `int`, whose upper half means nothing.
                     if number < 0 && is_probe(format) {
-                        return Ok(compare(offset, size.min(4), true, *op, number));
+                        let int = NumberField { unused_bits: at.unused_bits.max(32), signed: 1, ..at };
+                        return Ok(compare(int, *op, number));
                     }
                     let (field, value) = (field.clone(), FilterValue::Number(number));
                     Self::new(&FilterExpr::Test { field, op: *op, value }, format)
                 }
-                (FieldLocation::Number { .. }, _) => Err(format!(
+                (FieldLocation::Number(_), _) => Err(format!(
                     "{field} is a number, and cannot be compared with {value}"
                 )),
                 (FieldLocation::Text(test), _) => {
@@ -187,13 +186,7 @@ fn locate(
     if let Some(field) = string.or_else(|| own().find(|field| field.name == name)) {
         return locate_own(field, value);
     }
-    let number = |offset| {
-        Ok(FieldLocation::Number {
-            offset,
-            size: 4,
-            signed: true,
-        })
-    };
+    let number = |offset| Ok(FieldLocation::Number(number_at(offset, 4, true)));
     match name {
         "comm" | "COMM" | "common_comm" => Ok(text_at(COMM, COMM_SIZE, FilterTest::FIXED_TEXT)),
         "cpu" | "CPU" | "common_cpu" => number(CPU),
@@ -221,17 +214,9 @@ fn locate_own(field: &Field, value: &FilterValue) -> Result<FieldLocation, Strin
         FieldKind::Integer
             if field.c_type == "int" && matches!(value, FilterValue::Number(..0)) =>
         {
-            Ok(FieldLocation::Number {
-                offset,
-                size: size.min(4),
-                signed: true,
-            })
+            Ok(FieldLocation::Number(number_at(offset, size.min(4), true)))
         }
-        FieldKind::Integer => Ok(FieldLocation::Number {
-            offset,
-            size,
-            signed: field.signed,
-        }),
+        FieldKind::Integer => Ok(FieldLocation::Number(number_at(offset, size, field.signed))),
         FieldKind::String => text(FilterTest::FIXED_TEXT),
         FieldKind::DataLoc { string: true } => text(FilterTest::DATA_LOC_TEXT),
         FieldKind::RelLoc { string: true } => text(FilterTest::REL_LOC_TEXT),
@@ -259,10 +244,10 @@ fn unlinked(kind: u16, offset: usize, low: u64, mask: u64, span: u64) -> FilterT
 }
 
 /// Turns a comparison into a range of the field's values.
-fn compare(offset: usize, size: usize, signed: bool, op: FilterOp, mut value: i128) -> BoundFilter {
-    let count = 1i128 << (size * 8);
+fn compare(at: NumberField, op: FilterOp, mut value: i128) -> BoundFilter {
+    let count = 1i128 << (64 - at.unused_bits);
     let mask = (count - 1) as u64;
-    let (min, max) = if signed {
+    let (min, max) = if at.signed != 0 {
         (-count / 2, count / 2 - 1)
     } else {
         (0, count - 1)
@@ -271,7 +256,7 @@ fn compare(offset: usize, size: usize, signed: bool, op: FilterOp, mut value: i1
     if (-count / 2..count).contains(&value) {
         value = (value - min).rem_euclid(count) + min;
     }
-    let test = |low, mask, span| unlinked(FilterTest::NUMBER, offset, low, mask, span);
+    let test = |low, mask, span| unlinked(FilterTest::NUMBER, at.offset.into(), low, mask, span);
     let within = |low: i128, high: i128| match (low.max(min), high.min(max)) {
         (low, high) if low > high => BoundFilter::Always.negated(),
         (low, high) => BoundFilter::Number(test(low as u64, mask, (high - low) as u64)),

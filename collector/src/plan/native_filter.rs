@@ -27,15 +27,8 @@ pub fn rewrite(expr: &FilterExpr, format: &Format) -> FilterExpr {
             value: FilterValue::Text(word),
         } if format.field(field).is_some_and(is_number) => match number_of_word(word) {
             Some(Ok(number)) => {
-                let (field, value) = (field.clone(), FilterValue::Number(number));
-                rewrite(
-                    &FilterExpr::Test {
-                        field,
-                        op: *op,
-                        value,
-                    },
-                    format,
-                )
+                let (field, op, value) = (field.clone(), *op, FilterValue::Number(number));
+                rewrite(&FilterExpr::Test { field, op, value }, format)
             }
             _ => expr.clone(),
         },

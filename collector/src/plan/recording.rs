@@ -18,8 +18,9 @@ use super::rules::Rules;
 use crate::spec::rule::{HitAction, RuleId};
 
 /// Whether the output can take events that it did not start with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum NewEventPolicy {
+    #[default]
     Free,
     /// A stream that has not begun. It declares every event that a pattern names.
     DeclaringAll,
@@ -59,7 +60,7 @@ type LimiterKey = (RuleId, EventSlot, u64, u32);
 /// The tables of the aggregating rules that are on, by their index in the kernel.
 pub type AggregateTables = BTreeMap<u16, (RuleId, Arc<TableLayout>)>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct RecordingPlan {
     pub rules: Rules,
     pub growth: NewEventPolicy,
@@ -84,15 +85,8 @@ impl RecordingPlan {
         Self {
             rules,
             growth,
-            events: Vec::new(),
-            slots: FxHashMap::default(),
             channels: vec![None],
-            limiters: BTreeMap::new(),
-            last_owner: 0,
-            aggregate_tables: BTreeMap::new(),
-            has_aggregated: false,
-            span_tables: BTreeMap::new(),
-            warnings: Vec::new(),
+            ..Self::default()
         }
     }
 

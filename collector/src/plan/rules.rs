@@ -16,7 +16,7 @@ use crate::text::did_you_mean;
 pub const MAX_RULES: usize = 256;
 pub const MAX_EXCLUSIONS: usize = 1024;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Rules {
     rules: Vec<Rule>,
     last_id: u32,
@@ -45,14 +45,8 @@ pub enum AddRuleOutcome {
 impl Rules {
     pub fn new(switched_on: bool) -> Self {
         Self {
-            rules: Vec::new(),
-            last_id: 0,
-            may_reserve: false,
-            only_aggregates: false,
             switched_on,
-            switches: FxHashMap::default(),
-            periods: FxHashMap::default(),
-            warnings: Vec::new(),
+            ..Self::default()
         }
     }
 

@@ -8,9 +8,6 @@ use collector_ebpf::table::MAX_USER_FIELDS;
 
 use crate::tracefmt::{COMMON_FIELDS, Field, Format, SPAN_SYSTEM};
 
-/// The system of every span's format.
-pub const SYSTEM: &str = SPAN_SYSTEM;
-
 /// The arguments of system calls that point to a path.
 const PATHS: [&str; 15] = [
     "filename",
@@ -31,7 +28,7 @@ const PATHS: [&str; 15] = [
 ];
 
 /// A format, while its fields are added.
-struct FormatText {
+pub(super) struct FormatText {
     fields: String,
     /// The format string of `print fmt`, without its quotes, and its arguments, each after a comma.
     printed: String,
@@ -39,7 +36,7 @@ struct FormatText {
 }
 
 impl FormatText {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self {
             fields: format!("{COMMON_FIELDS}\n"),
             printed: String::new(),
@@ -61,7 +58,7 @@ impl FormatText {
         }
     }
 
-    fn declare(&mut self, declaration: &str, offset: usize, size: usize, signed: bool) {
+    pub fn declare(&mut self, declaration: &str, offset: usize, size: usize, signed: bool) {
         let signed = u8::from(signed);
         let _ = writeln!(
             self.fields,
@@ -69,7 +66,7 @@ impl FormatText {
         );
     }
 
-    fn print(&mut self, text: &str, arguments: &str) {
+    pub fn print(&mut self, text: &str, arguments: &str) {
         let space = if self.printed.is_empty() { "" } else { " " };
         let _ = write!(self.printed, "{space}{text}");
         let _ = write!(self.arguments, ", {arguments}");
@@ -95,7 +92,7 @@ impl FormatText {
         );
     }
 
-    fn finish(self, name: &str, id: u16) -> Result<Format> {
+    pub fn finish(self, system: &str, name: &str, id: u16) -> Result<Format> {
         let Self {
             fields,
             printed,
@@ -104,7 +101,7 @@ impl FormatText {
         let text = format!(
             "name: {name}\nID: {id}\nformat:\n{fields}\nprint fmt: \"{printed}\"{arguments}\n"
         );
-        Format::parse(SYSTEM, &text)
+        Format::parse(system, &text)
     }
 }
 
@@ -182,7 +179,7 @@ pub fn of_syscall(name: &str, id: u16, enter: &Format) -> Result<Format> {
             false,
         );
     }
-    text.finish(name, id)
+    text.finish(SPAN_SYSTEM, name, id)
 }
 
 pub fn of_offcpu(id: u16) -> Result<Format> {
@@ -197,13 +194,13 @@ pub fn of_offcpu(id: u16) -> Result<Format> {
     );
     text.print("state=%s%s", &state);
     text.duration(offcpu::DURATION);
-    text.finish("offcpu", id)
+    text.finish(SPAN_SYSTEM, "offcpu", id)
 }
 
 pub fn of_runqueue(id: u16) -> Result<Format> {
     let mut text = FormatText::new();
     text.duration(runqueue::DURATION);
-    text.finish("runqueue", id)
+    text.finish(SPAN_SYSTEM, "runqueue", id)
 }
 
 pub fn of_block_io(id: u16) -> Result<Format> {
@@ -217,7 +214,7 @@ pub fn of_block_io(id: u16) -> Result<Format> {
     text.print("rwbs=%s", "REC->rwbs");
     text.number("error", block_io::ERROR, true);
     text.duration(block_io::DURATION);
-    text.finish("block_io", id)
+    text.finish(SPAN_SYSTEM, "block_io", id)
 }
 
 /// A span with the fields of its beginning. A function's also has `retval`.
@@ -237,7 +234,7 @@ pub fn of_pair(name: &str, id: u16, begin: &Format, has_result: bool) -> Result<
         offset += 8;
     }
     text.duration(offset);
-    text.finish(name, id)
+    text.finish(SPAN_SYSTEM, name, id)
 }
 
 #[cfg(test)]

@@ -161,13 +161,17 @@ fn add_to_key(key: &mut KeyLayout, name: &str, event: &Event) -> Result<&'static
     let too_many =
         || anyhow!("--match takes at most {MAX_KEY_NUMBERS} numbers and {MAX_KEY_TEXTS} strings");
     match location.map_err(|why| anyhow!("--match does not fit {}: {why}", event.name))? {
-        FieldLocation::Number { offset, size, .. } => {
+        FieldLocation::Number(at) => {
             let number = key.numbers.get_mut(usize::from(key.number_count));
             *number.ok_or_else(too_many)? = NumberField {
                 // The common fields are not there yet.
-                offset: if offset == RAW + 4 { TID } else { offset } as u16,
-                unused_bits: 64 - 8 * size as u8,
+                offset: if at.offset == RAW as u16 + 4 {
+                    TID as u16
+                } else {
+                    at.offset
+                },
                 signed: 0,
+                ..at
             };
             key.number_count += 1;
             Ok("a number")

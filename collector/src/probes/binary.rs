@@ -4,7 +4,6 @@ use std::fmt;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -15,6 +14,7 @@ use object::elf;
 
 use super::arch::Arch;
 use super::image::{ElfReadCache, ProbeElf};
+use crate::safe_path::fd_path;
 use crate::text::printable;
 
 /// A file's identity: its device and inode.
@@ -125,7 +125,7 @@ impl ProbedFile {
 
     /// A path by which the kernel finds this very file, for as long as we hold it.
     pub fn proc_fd_path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+        fd_path(&self.file)
     }
 
     /// Its name up to the first dot: `libc` for `/lib/libc.so.6`.

@@ -74,7 +74,7 @@ pub struct OpenFile {
 }
 
 /// Where patterns are looked up. It grows as the targets load files.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct ProbeFiles {
     procfs: PathBuf,
     loader: LibrarySearch,
@@ -96,12 +96,7 @@ impl ProbeFiles {
         Self {
             procfs: procfs.to_owned(),
             loader: LibrarySearch::of_environment(),
-            viewers: Vec::new(),
-            sources: Vec::new(),
-            named: HashMap::new(),
-            seen: HashSet::new(),
-            linked: Vec::new(),
-            kernel: None,
+            ..Self::default()
         }
     }
 

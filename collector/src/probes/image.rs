@@ -123,14 +123,6 @@ impl<'a> ProbeElf<'a> {
         })
     }
 
-    /// Whether an executable segment loads the file's byte at `offset`.
-    pub fn is_code(&self, offset: u64) -> bool {
-        self.loads(elf::PF_X).any(|segment| {
-            let (start, size) = segment.file_range(LE);
-            (start..start + size).contains(&offset)
-        })
-    }
-
     /// How many writable segments map the page of the file that holds `offset`.
     pub fn writable_views(&self, offset: u64) -> usize {
         let page = |offset: u64| offset / rustix::param::page_size() as u64;

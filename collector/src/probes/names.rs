@@ -131,7 +131,7 @@ impl OtherNames {
     ) -> Result<Probe> {
         // `report` prints a file offset for code that has no name.
         let offset = binary.inspect(|image| {
-            let as_offset = Some(address).filter(|&offset| image.is_code(offset));
+            let as_offset = Some(address).filter(|&offset| image.address(offset).is_some());
             Ok(image.offset(address, PF_X).or(as_offset))
         })?;
         let start = offset.and_then(|offset| self.boundaries.range(..=offset).next_back());

@@ -5,7 +5,6 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -17,6 +16,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use super::{InodeId, ProbedFile, UsdtSemaphore};
 use crate::host::maps::{self, MapsEntry};
 use crate::host::process::live_directory;
+use crate::safe_path::fd_path;
 
 /// A process, by its directory in procfs.
 #[derive(Clone, Debug)]
@@ -87,7 +87,7 @@ impl ProbedProcess {
                 OFlags::PATH | OFlags::CLOEXEC,
                 Mode::empty(),
             )?;
-            let own = PathBuf::from(format!("/proc/self/fd/{}", mapped.as_raw_fd()));
+            let own = fd_path(&mapped);
             let target = fs::read_link(&own)?;
             let target = target.as_os_str().as_bytes();
             let target = target.strip_suffix(b" (deleted)").unwrap_or(target);
@@ -108,10 +108,7 @@ impl ProbedProcess {
         });
         let found = found.map_err(io::Error::from);
         let found = found.with_context(|| format!("cannot read {}", path.display()))?;
-        ProbedFile::open_as(
-            format!("/proc/self/fd/{}", found.as_raw_fd()).as_ref(),
-            path,
-        )
+        ProbedFile::open_as(&fd_path(&found), path)
     }
 
     /// Brings the one semaphore of `sites`, which are offsets in `binary`, up to the number of

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::probes::ProbeCatalog;
 use super::sampling::SamplingCatalog;
-use super::spans::{SpanCatalog, SpanSites};
+use super::spans::SpanCatalog;
 use crate::host::pmu::{PerfSysctls, Pmus};
 use crate::host::raw_tracepoints::RawSupport;
 use crate::host::tracefs::Tracefs;
@@ -55,23 +55,12 @@ impl HostCatalog {
         }
     }
 
-    /// Has it also find sampling events and groups, planned for `scope`.
-    pub fn sampling_in(mut self, scope: &Scope) -> Self {
-        self.sampled =
-            SamplingCatalog::new(self.defaults, scope, PerfSysctls::load(&self.roots.procfs));
-        self
-    }
-
     /// All that a recording of `scope` can name.
     pub fn of_recording(roots: &HostRoots, defaults: EventDefaults, scope: &Scope) -> Self {
-        let mut events = Self::new(roots, defaults).sampling_in(scope);
+        let mut events = Self::new(roots, defaults);
+        events.sampled = SamplingCatalog::new(defaults, scope, PerfSysctls::load(&roots.procfs));
         events.probes.set_scope(scope);
         events
-    }
-
-    /// Has the next rule list the processes in scope again. Tells whether any rule had listed them.
-    pub fn forget_processes(&mut self) -> bool {
-        self.probes.forget_search()
     }
 
     /// Call it with the plan in force, after a change has been applied or has failed.
@@ -249,33 +238,13 @@ impl HostCatalog {
         }
         Ok(candidates)
     }
-}
 
-fn source(format: &Format) -> EventSource {
-    let sides = [
-        ("sys_enter_", SyscallSide::Enter),
-        ("sys_exit_", SyscallSide::Exit),
-    ];
-    let dispatched = sides.into_iter().find_map(|(prefix, side)| {
-        let function = format
-            .name
-            .strip_prefix(prefix)
-            .filter(|_| format.system == "syscalls")?;
-        Some(EventSource::Syscall(side, syscalls::number(function)?))
-    });
-    dispatched.unwrap_or(EventSource::Tracepoint)
-}
-
-impl SpanSites for HostCatalog {
-    fn tracepoint_names(&mut self) -> Result<Vec<String>> {
-        self.tracepoint_names(&"*:*".parse()?)
-    }
-
-    fn format(&mut self, name: &str) -> Result<Arc<Format>> {
-        self.format(name)
-    }
-
-    fn events(&mut self, spec: &EventSpec, rule: &RuleRequest) -> Result<Vec<MatchedEvent>> {
+    /// The events that `spec` names for the eBPF program.
+    pub(super) fn events(
+        &mut self,
+        spec: &EventSpec,
+        rule: &RuleRequest,
+    ) -> Result<Vec<MatchedEvent>> {
         if let Some(pattern) = spec.kind.probe_pattern() {
             ensure!(
                 self.defaults.attach != AttachMode::Task,
@@ -305,6 +274,21 @@ impl SpanSites for HostCatalog {
             _ => bail!("{} cannot be recorded", spec.text),
         }
     }
+}
+
+fn source(format: &Format) -> EventSource {
+    let sides = [
+        ("sys_enter_", SyscallSide::Enter),
+        ("sys_exit_", SyscallSide::Exit),
+    ];
+    let dispatched = sides.into_iter().find_map(|(prefix, side)| {
+        let function = format
+            .name
+            .strip_prefix(prefix)
+            .filter(|_| format.system == "syscalls")?;
+        Some(EventSource::Syscall(side, syscalls::number(function)?))
+    });
+    dispatched.unwrap_or(EventSource::Tracepoint)
 }
 
 impl EventCatalog for HostCatalog {

@@ -218,16 +218,7 @@ impl EventCatalog for ExistingProbesCatalog {
 
 /// A counter of which only the name is needed.
 fn counter(name: String) -> MatchedEvent {
-    let event = Event {
-        name,
-        alias: None,
-        probe: None,
-        span: None,
-        source: EventSource::Sampling,
-        format: None,
-        level: LogLevel::DEFAULT,
-        attr: Attr::new(0, 0),
-    };
+    let event = Event::new(name, EventSource::Sampling, Attr::new(0, 0));
     MatchedEvent {
         event: event.into(),
         period: 1,
@@ -245,11 +236,10 @@ pub fn select(
     scope: &Scope,
 ) -> Result<Vec<ListedEvent>> {
     let mut catalog = ExistingProbesCatalog {
-        events: HostCatalog::new(roots, Default::default()).sampling_in(scope),
+        events: HostCatalog::of_recording(roots, Default::default(), scope),
         sysfs: roots.sysfs.clone(),
         all_counters,
     };
-    catalog.events.probes.set_scope(scope);
     catalog.events.probes.only_lists = true;
     let mut rules = Rules::new(true);
     rules.replace(RuleOrigin::Start, &[request], &mut catalog)?;

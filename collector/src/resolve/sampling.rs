@@ -14,7 +14,7 @@ use crate::plan::recording::RecordingPlan;
 use crate::plan::scope::Scope;
 use crate::plan::transport::SampleTransport;
 use crate::spec::rule::RuleRequest;
-use crate::spec::{CallGraph, EventKind, EventListItem, LogLevel};
+use crate::spec::{CallGraph, EventKind, EventListItem};
 
 /// A group, or an event on its own, before the kernel has had its say.
 struct KnownGroup {
@@ -197,14 +197,9 @@ impl SamplingCatalog {
             }
         }
         Event {
-            name: counter.name.clone(),
             alias: counter.plain_name(),
-            probe: None,
-            span: None,
-            source: EventSource::Sampling,
             format: counter.format().cloned(),
-            level: LogLevel::DEFAULT,
-            attr,
+            ..Event::new(counter.name.clone(), EventSource::Sampling, attr)
         }
     }
 }

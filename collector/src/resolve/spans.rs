@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use collector_ebpf::span::SpanPairing;
 
+use super::catalog::HostCatalog;
 use crate::host::syscalls;
 use crate::plan::event::{Event, EventDefaults, EventSource, MatchedEvent, SpanKind};
 use crate::plan::recording::RecordingPlan;
@@ -27,14 +28,6 @@ const BUILT_IN: [(&str, &str); 4] = [
     ("span:runqueue", "sched:sched_wakeup"),
 ];
 
-/// What spans are made from: the host's tracepoints and probes.
-pub trait SpanSites {
-    fn tracepoint_names(&mut self) -> Result<Vec<String>>;
-    fn format(&mut self, name: &str) -> Result<Arc<Format>>;
-    /// The events that `spec` names for the eBPF program.
-    fn events(&mut self, spec: &EventSpec, rule: &RuleRequest) -> Result<Vec<MatchedEvent>>;
-}
-
 #[derive(Default)]
 pub struct SpanCatalog {
     ids: HashMap<String, u16>,
@@ -49,7 +42,7 @@ impl SpanCatalog {
         spec: &EventSpec,
         rule: &RuleRequest,
         defaults: &EventDefaults,
-        host: &mut dyn SpanSites,
+        host: &mut HostCatalog,
     ) -> Result<Vec<MatchedEvent>> {
         check(spec, rule, defaults)?;
         let found = match (&spec.kind, &rule.until) {
@@ -121,9 +114,9 @@ impl SpanCatalog {
     fn built_in(
         &mut self,
         pattern: &Pattern,
-        host: &mut dyn SpanSites,
+        host: &mut HostCatalog,
     ) -> Result<Vec<(Format, SpanKind)>> {
-        let tracepoints = host.tracepoint_names()?;
+        let tracepoints = host.tracepoint_names(&"*:*".parse()?)?;
         let calls = tracepoints.iter().filter_map(|name| {
             let call = name.strip_prefix("syscalls:sys_enter_")?;
             syscalls::number(call).map(|_| format!("span:sys_{call}"))
@@ -176,7 +169,7 @@ impl SpanCatalog {
         spec: &EventSpec,
         kinds: &[EventKind; 2],
         rule: &RuleRequest,
-        host: &mut dyn SpanSites,
+        host: &mut HostCatalog,
     ) -> Result<Vec<(Format, SpanKind)>> {
         let entries = sites(spec, &kinds[0], &spec.terms.strings, rule, host)?;
         let mut returns: HashMap<String, Arc<Event>> = (sites(spec, &kinds[1], &[], rule, host)?
@@ -205,7 +198,7 @@ impl SpanCatalog {
         spec: &EventSpec,
         until: &Until,
         rule: &RuleRequest,
-        host: &mut dyn SpanSites,
+        host: &mut HostCatalog,
     ) -> Result<Vec<(Format, SpanKind)>> {
         let begins = sites(spec, &spec.kind, &spec.terms.strings, rule, host)?;
         let every_level = RuleRequest {
@@ -304,7 +297,7 @@ fn sites(
     kind: &EventKind,
     strings: &[String],
     rule: &RuleRequest,
-    host: &mut dyn SpanSites,
+    host: &mut HostCatalog,
 ) -> Result<Vec<Arc<Event>>> {
     let bare = EventSpec {
         text: spec.text.clone(),
@@ -324,7 +317,7 @@ fn sites(
 }
 
 /// A mutex begins to wait twice, first spinning and then asleep, and ends once.
-fn lock(id: u16, host: &mut dyn SpanSites) -> Result<(Format, SpanKind)> {
+fn lock(id: u16, host: &mut HostCatalog) -> Result<(Format, SpanKind)> {
     let mut site = |name| {
         let event = Event::with_format(host.format(name)?, EventSource::Tracepoint, 1, false);
         anyhow::Ok(Arc::new(event))

@@ -28,9 +28,4 @@ impl RunOutcome {
         self.aggregates.rules.clear();
         report
     }
-
-    /// Whether the output took all that it was given.
-    pub fn is_complete(&self) -> bool {
-        self.output.is_ok()
-    }
 }

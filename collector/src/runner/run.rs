@@ -48,7 +48,7 @@ pub fn run(
     context.mapping_watcher.on_new_mapping(move || waker.wake());
     let mut sources = AttachedSources::new(context, &plan)?;
     // Only now has the kernel told which processes such a scope has.
-    if settings.scope.is_dynamic() && sources.context.catalog.forget_processes() {
+    if settings.scope.is_dynamic() && sources.context.catalog.probes.forget_search() {
         plan = settings.plan(&mut sources.context.catalog)?;
     }
     let stopping = Arc::clone(&runner.commands.stopping);

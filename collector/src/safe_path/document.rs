@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
@@ -15,7 +14,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 
 use super::create::give_to_sudo_user;
 use super::protected::WriteMode;
-use super::{PRIVATE, PUBLIC, SafePath, TemporaryFile, is_trusted, kind, same_file};
+use super::{PRIVATE, PUBLIC, SafePath, TemporaryFile, fd_path, is_trusted, kind, same_file};
 
 /// Who may read a document.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,10 +126,6 @@ fn overwrite(file: &mut File, bytes: &[u8]) -> io::Result<()> {
     file.seek(SeekFrom::End(0)).map(drop)
 }
 
-fn link_of(file: &File) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
-}
-
 impl SafePath {
     /// Whether another user may have put `file` here for us to write into: as their own, or as a
     /// hard link to somebody else's.
@@ -194,7 +189,7 @@ impl SafePath {
     fn unnamed_file(&self, mode: Mode) -> Option<File> {
         let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
         let file = File::from(fs::openat(&self.dir, ".", flags, mode).ok()?);
-        Path::new(&link_of(&file)).exists().then_some(file)
+        fd_path(&file).exists().then_some(file)
     }
 
     fn replace_whole(
@@ -220,7 +215,7 @@ impl SafePath {
         file.sync_data()?;
         if !is_named {
             let follow = AtFlags::SYMLINK_FOLLOW;
-            fs::linkat(CWD, link_of(&file), &self.dir, &draft.name, follow)
+            fs::linkat(CWD, fd_path(&file), &self.dir, &draft.name, follow)
                 .context("cannot create a file in its directory")?;
         }
         match old {

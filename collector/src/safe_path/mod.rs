@@ -13,7 +13,7 @@ mod tests;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -52,11 +52,20 @@ pub fn is_trusted(user: u32) -> bool {
         || sudo_user().is_some_and(|(uid, _)| uid.as_raw() == user)
 }
 
-fn kind(stat: &Stat) -> FileType {
+pub fn kind(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }
 
-fn same_file(a: &Stat, b: &Stat) -> bool {
+pub fn is_pipe(fd: impl AsFd) -> bool {
+    fs::fstat(fd).is_ok_and(|stat| kind(&stat) == FileType::Fifo)
+}
+
+/// A path to the very file that `fd` holds, whatever has become of its name.
+pub fn fd_path(fd: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
+}
+
+pub fn same_file(a: &Stat, b: &Stat) -> bool {
     (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino)
 }
 
@@ -152,7 +161,7 @@ impl SafePath {
     /// A path to it for the socket calls, which take no directory. It is short however
     /// deep the directory lies.
     pub fn address(&self) -> PathBuf {
-        Path::new(&format!("/proc/self/fd/{}", self.dir.as_raw_fd())).join(&self.name)
+        fd_path(&self.dir).join(&self.name)
     }
 
     /// Gives what we have just made there to the user who ran sudo, so that they can use it.

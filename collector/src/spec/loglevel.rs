@@ -32,10 +32,6 @@ impl LogLevel {
     pub fn new(number: u8) -> Option<Self> {
         (usize::from(number) < NAMES.len()).then_some(Self(number))
     }
-
-    pub fn number(self) -> u8 {
-        self.0
-    }
 }
 
 impl FromStr for LogLevel {

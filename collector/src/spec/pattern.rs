@@ -22,12 +22,6 @@ impl ByteSet {
         self.0[usize::from(byte / 64)] >> (byte % 64) & 1 != 0
     }
 
-    /// The byte, if there is exactly one.
-    pub fn only(&self) -> Option<u8> {
-        let mut bytes = (0..=u8::MAX).filter(|&byte| self.contains(byte));
-        bytes.next().filter(|_| bytes.next().is_none())
-    }
-
     fn with(mut self, range: RangeInclusive<u8>) -> Self {
         for byte in range {
             self.0[usize::from(byte / 64)] |= 1 << (byte % 64);

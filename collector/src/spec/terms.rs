@@ -19,7 +19,7 @@ pub enum CallGraph {
 }
 
 impl CallGraph {
-    const DEFAULT_STACK: u32 = 8192;
+    pub const DEFAULT_STACK: u32 = 8192;
     const MAX_STACK: u64 = 65528;
 
     fn dwarf(bytes: u64) -> Result<Self, String> {

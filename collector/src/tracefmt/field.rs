@@ -2,6 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 
+use super::ctype::IntegerType;
+
 /// A record's length has 16 bits, so no field lies beyond this.
 const MAX_RECORD: usize = u16::MAX as usize;
 
@@ -79,12 +81,8 @@ impl Field {
 
     /// The field as an integer, sign-extended if it is signed.
     pub fn integer(&self, record: &[u8]) -> Option<u64> {
-        let bits = read_unsigned(record, self.offset, self.size)?;
-        Some(if self.signed {
-            sign_extend(bits, self.size)
-        } else {
-            bits
-        })
+        let Self { size, signed, .. } = *self;
+        IntegerType { size, signed }.read(record, self.offset)
     }
 
     /// The field's data, or `None` if it lies outside `record`.

@@ -243,15 +243,7 @@ impl Breakpoints {
     pub fn into_links(self) -> (Vec<BpfLink>, Vec<BpfLink>) {
         let (mut guarded, mut plain) = (Vec::new(), Vec::new());
         for ((points, _), link) in self.links.into_open() {
-            match points.iter().any(|point| {
-                matches!(
-                    point.location,
-                    ProbeLocation::File {
-                        semaphore: Some(_),
-                        ..
-                    }
-                )
-            }) {
+            match (points.iter()).any(|point| point.location.semaphore().is_some()) {
                 true => guarded.push(link),
                 false => plain.push(link),
             }

@@ -26,7 +26,7 @@ use crate::plan::probes::{self, Breakpoint, BreakpointKey};
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
 use crate::plan::rule::Rule;
 use crate::plan::scope::Scope;
-use crate::probes::{CallStep, InodeId, ProbeLocation, ProbedFile, ProbedProcess};
+use crate::probes::{CallStep, InodeId, ProbedFile, ProbedProcess};
 
 /// How often a scope whose targets come and go is searched for processes that have joined it.
 const RESCAN_INTERVAL: Duration = Duration::from_millis(500);
@@ -223,9 +223,8 @@ impl SourceKind for Probes {
             );
         }
         // We raise a shadowed semaphore ourselves, in each process that maps its file.
-        if wanted.keys().any(|point| {
-            matches!(point.location, ProbeLocation::File { semaphore: Some(s), .. } if s.shadowed)
-        }) {
+        let mut semaphores = wanted.keys().filter_map(|point| point.location.semaphore());
+        if semaphores.any(|semaphore| semaphore.shadowed) {
             context.mapping_watcher.watch();
         }
         warnings.into_iter().for_each(|warning| plan.warn(warning));
@@ -246,10 +245,6 @@ impl SourceKind for Probes {
         }
     }
 
-    fn abort(&mut self, in_force: &RecordingPlan, context: &AttachContext) {
-        self.commit(in_force, context);
-    }
-
     /// The links that hold up a semaphore close here if the targets outlive us, so that our exit
     /// leaves them as they were.
     fn into_descriptors(self: Box<Self>) -> Vec<OwnedFd> {
@@ -257,7 +252,7 @@ impl SourceKind for Probes {
         if self.members.scope.is_command() {
             links.extend(guarded);
         }
-        links.into_iter().map(OwnedFd::from).collect()
+        links
     }
 
     fn before_exec(&mut self, pid: u32, context: &AttachContext) -> Result<()> {

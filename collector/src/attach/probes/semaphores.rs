@@ -56,15 +56,9 @@ impl Semaphores {
             .values_mut()
             .for_each(|guarded| guarded.sites.clear());
         for breakpoint in breakpoints {
-            if let ProbeLocation::File {
-                offset,
-                semaphore: Some(semaphore),
-            } = breakpoint.site.location
-                && let Some(file) = breakpoint
-                    .found
-                    .file
-                    .as_ref()
-                    .filter(|_| semaphore.shadowed)
+            if let ProbeLocation::File { offset, semaphore } = breakpoint.site.location
+                && let Some(semaphore) = semaphore.filter(|semaphore| semaphore.shadowed)
+                && let Some(file) = &breakpoint.found.file
             {
                 let guarded = self
                     .files
@@ -122,7 +116,7 @@ impl Semaphores {
     }
 
     pub fn tick(&mut self) {
-        if let Some(hold) = self.hold.take_if(|hold| !hold.is_on_its_way()) {
+        if let Some(hold) = self.hold.take_if(|hold| hold.has_stopped() != Ok(false)) {
             let process = ProbedProcess::new(&self.procfs, hold.pid.as_raw_pid() as u32);
             self.files
                 .values()
@@ -164,22 +158,18 @@ impl SitesBySemaphore {
 }
 
 impl EntryPointStop {
-    fn status(&self) -> rustix::io::Result<bool> {
+    fn has_stopped(&self) -> rustix::io::Result<bool> {
         let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED;
         let peek = WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         Ok(waitid(WaitId::Pid(self.pid), changes | peek)?.is_some())
-    }
-
-    fn is_on_its_way(&self) -> bool {
-        self.status() == Ok(false)
     }
 }
 
 impl Drop for EntryPointStop {
     fn drop(&mut self) {
         // Neither fails while the command is our child, and after that nothing is held.
-        let _ = self.trap.disable();
-        if self.status().is_ok() {
+        let _ = self.trap.switch(false);
+        if self.has_stopped().is_ok() {
             let _ = kill_process(self.pid, Signal::CONT);
         }
     }

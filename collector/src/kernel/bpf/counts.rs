@@ -52,6 +52,10 @@ impl KernelCounts {
         counter.map_or(0, |counter| counter.load(Relaxed))
     }
 
+    fn word(&self, cpu: u32, field: usize) -> &AtomicU64 {
+        self.states.u64(state(cpu) + field)
+    }
+
     /// Entry `index` of the array of [`SegmentAddress`]es at offset `array` of a [`CpuState`].
     pub(super) fn address(&self, cpu: u32, array: usize, index: usize) -> &AtomicU32 {
         self.states
@@ -62,8 +66,7 @@ impl KernelCounts {
     pub(super) fn busy_flags(&self) -> impl Iterator<Item = &AtomicU64> {
         let levels = |cpu| (0..LEVELS).map(move |level| (cpu, level));
         (0..self.cpus).flat_map(levels).map(|(cpu, level)| {
-            self.states
-                .u64(state(cpu) + offset_of!(CpuState, busy) + level * size_of::<u64>())
+            self.word(cpu, offset_of!(CpuState, busy) + level * size_of::<u64>())
         })
     }
 
@@ -74,11 +77,7 @@ impl KernelCounts {
 
     /// A number that grows when a hit is lost on `cpu`. It never runs ahead of [`KernelCounts::lost`].
     pub fn losses(&self, cpu: u32) -> u64 {
-        let on = |cpu| {
-            self.states
-                .u64(state(cpu) + offset_of!(CpuState, losses))
-                .load(Acquire)
-        };
+        let on = |cpu| self.word(cpu, offset_of!(CpuState, losses)).load(Acquire);
         match cpu {
             0 => (0..self.cpus).map(on).sum(),
             _ => on(cpu),
@@ -93,25 +92,21 @@ impl KernelCounts {
 
     /// How many hits have asked for a snapshot.
     pub fn triggers(&self) -> u64 {
-        let on = |cpu| {
-            self.states
-                .u64(state(cpu) + offset_of!(CpuState, triggers))
-                .load(Relaxed)
-        };
+        let on = |cpu| self.word(cpu, offset_of!(CpuState, triggers)).load(Relaxed);
         (0..self.cpus).map(on).sum()
     }
 
     /// Leaves out the CPUs that `wanted` rejects.
     pub fn choose_cpus(&self, wanted: impl Fn(u32) -> bool) {
         for cpu in 0..self.cpus {
-            let left_out = self.states.u64(state(cpu) + offset_of!(CpuState, left_out));
+            let left_out = self.word(cpu, offset_of!(CpuState, left_out));
             left_out.store((!wanted(cpu)).into(), Relaxed);
         }
     }
 
     pub(super) fn is_left_out(&self, cpu: u32) -> bool {
-        let offset = state(cpu) + offset_of!(CpuState, left_out);
-        cpu < self.cpus && self.states.u64(offset).load(Relaxed) != 0
+        let offset = offset_of!(CpuState, left_out);
+        cpu < self.cpus && self.word(cpu, offset).load(Relaxed) != 0
     }
 
     pub(super) fn set_watermark(&self, cpu: u32, channel: usize, bytes: u32) {

@@ -67,13 +67,7 @@ impl BpfProgram {
 
 /// An attached program. One on a perf event, which it keeps open, or on uprobes can take tens of
 /// milliseconds to close.
-pub struct BpfLink(pub(super) OwnedFd);
-
-impl From<BpfLink> for OwnedFd {
-    fn from(link: BpfLink) -> Self {
-        link.0
-    }
-}
+pub type BpfLink = OwnedFd;
 
 impl LoadedBpf {
     /// The program, loaded.
@@ -99,13 +93,13 @@ impl LoadedBpf {
         cookie: u64,
     ) -> Result<io::Result<BpfLink>> {
         let program = self.program(program)?;
-        Ok(syscall::link_perf_event(program, event.as_fd(), cookie).map(BpfLink))
+        Ok(syscall::link_perf_event(program, event.as_fd(), cookie))
     }
 
     /// Attaches a raw tracepoint's program. The inner error is the kernel's refusal.
     pub fn attach_raw(&mut self, raw: RawTracepoint) -> Result<io::Result<BpfLink>> {
         let program = self.program(BpfProgram::Raw(raw))?;
-        Ok(syscall::link_raw_tracepoint(program).map(BpfLink))
+        Ok(syscall::link_raw_tracepoint(program))
     }
 
     /// Whether a program has been loaded for a tracepoint's perf event.

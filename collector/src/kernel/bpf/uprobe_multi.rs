@@ -76,14 +76,8 @@ impl LoadedBpf {
         }
         let path = CString::new(file.into_os_string().into_vec())?;
         let pid = if pid == ANY { 0 } else { pid };
-        Ok(link(
-            self.uprobe_multi[&name].as_fd(),
-            &path,
-            uprobes,
-            on_return,
-            pid,
-        )
-        .map(BpfLink))
+        let program = self.uprobe_multi[&name].as_fd();
+        Ok(link(program, &path, uprobes, on_return, pid))
     }
 
     fn load_for_uprobe_multi(&self, name: &str) -> Result<OwnedFd> {

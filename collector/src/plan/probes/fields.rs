@@ -1,14 +1,14 @@
 //! The fields of a probe's event: one format for readers, and a layout for each site.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 
 use anyhow::Result;
 use collector_ebpf::probe::{self, ArgumentLayout, FIRST_ARGUMENT_OFFSET, IP_OFFSET};
 use zerocopy::FromZeros;
 
+use crate::plan::span_formats::FormatText;
 use crate::probes::{ProbeArgument, ProbeSite, Register, UsdtOperand};
-use crate::tracefmt::{COMMON_FIELDS, Field, Format};
+use crate::tracefmt::{Field, Format};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum ProbeFieldType {
@@ -51,31 +51,27 @@ pub fn format(
     strings: &BTreeSet<String>,
 ) -> Result<Format> {
     let (system, name) = event.split_once(':').unwrap_or(("probe", event));
-    let mut text = format!(
-        "name: {name}\nID: {id}\nformat:\n{COMMON_FIELDS}\n\
-         \tfield:unsigned long __probe_ip;\toffset:{IP_OFFSET};\tsize:8;\tsigned:0;\n"
-    );
-    let (mut template, mut values) = ("(%lx)".to_owned(), "REC->__probe_ip".to_owned());
+    let mut text = FormatText::new();
+    text.declare("unsigned long __probe_ip", IP_OFFSET, 8, false);
+    text.print("(%lx)", "REC->__probe_ip");
     let longest = sites.iter().max_by_key(|site| site.arguments.len());
     let arguments = longest.into_iter().flat_map(|site| &site.arguments);
     let fields = arguments.filter_map(|a| Some((&a.name, ProbeFieldType::of(a, sites, strings)?)));
     for ((name, kind), offset) in fields.zip((FIRST_ARGUMENT_OFFSET..).step_by(8)) {
         let (c_type, size, signed, conversion) = match kind {
-            ProbeFieldType::Unsigned => ("u64", 8, 0, "%llu"),
-            ProbeFieldType::Signed => ("s64", 8, 1, "%lld"),
-            ProbeFieldType::Bits => ("u64", 8, 0, "0x%llx"),
-            ProbeFieldType::Text => ("__data_loc char[]", 4, 1, r#"\"%s\""#),
+            ProbeFieldType::Unsigned => ("u64", 8, false, "%llu"),
+            ProbeFieldType::Signed => ("s64", 8, true, "%lld"),
+            ProbeFieldType::Bits => ("u64", 8, false, "0x%llx"),
+            ProbeFieldType::Text => ("__data_loc char[]", 4, true, r#"\"%s\""#),
         };
-        let place = format!("offset:{offset};\tsize:{size};\tsigned:{signed};");
-        writeln!(text, "\tfield:{c_type} {name};\t{place}")?;
-        write!(template, " {name}={conversion}")?;
-        match kind {
-            ProbeFieldType::Text => write!(values, ", __get_str({name})")?,
-            _ => write!(values, ", REC->{name}")?,
-        }
+        let value = match kind {
+            ProbeFieldType::Text => format!("__get_str({name})"),
+            _ => format!("REC->{name}"),
+        };
+        text.declare(&format!("{c_type} {name}"), offset, size, signed);
+        text.print(&format!("{name}={conversion}"), &value);
     }
-    writeln!(text, "\nprint fmt: \"{template}\", {values}")?;
-    Format::parse(system, &text)
+    text.finish(system, name, id)
 }
 
 /// The fields of a probe's format that are its arguments.

@@ -11,15 +11,10 @@ use super::perfetto::{ContextSwitch, PerfettoTrace, SchedTask};
 const OUTSIDE: i64 = 10_000_000;
 
 #[derive(Default)]
-struct CpuTrack {
-    /// The last switch, held back until the next shows whether its task ran all the way. Until then
-    /// that task has the host's id.
-    held: Option<ContextSwitch>,
-}
-
-#[derive(Default)]
 pub struct CpuTracks {
-    by_number: BTreeMap<u32, CpuTrack>,
+    /// Each CPU's last switch, held back until the next shows whether its task ran all the way. Until
+    /// then that task has the host's id.
+    held: BTreeMap<u32, ContextSwitch>,
     /// Whether samples have other ids than the host's. That of a reaped task, -1, does not tell.
     is_namespaced: bool,
     /// The slices that had one end only.
@@ -45,15 +40,15 @@ impl CpuTracks {
         } else if self.is_namespaced && host_tid != 0 {
             switch.prev.tid = host_tid.saturating_add(OUTSIDE);
         }
-        let cpu = self.by_number.entry(number).or_default();
-        match cpu.held.take_if(|held| held.next.tid == host_tid) {
-            Some(mut held) => {
+        match self.held.remove(&number) {
+            Some(mut held) if held.next.tid == host_tid => {
                 held.next.tid = switch.prev.tid;
                 trace.switch(number, &held);
                 self.drawn += 1;
             }
-            None => {
-                cpu.go_blank(trace, number);
+            held => {
+                held.into_iter()
+                    .for_each(|held| go_blank(trace, number, held));
                 self.undrawn += 1;
                 // A slice of no length, so that the state in which the task leaves is kept.
                 if switch.prev.tid != 0 {
@@ -70,29 +65,22 @@ impl CpuTracks {
                 }
             }
         }
-        cpu.held = Some(switch);
+        self.held.insert(number, switch);
     }
 
     /// No more is known of one CPU, or of any: events were lost, or the recording is over.
     pub fn end_slices(&mut self, trace: &mut PerfettoTrace, of: Option<u32>) {
         let numbers = of.map_or(0..=u32::MAX, |number| number..=number);
-        for (&number, cpu) in self.by_number.range_mut(numbers) {
-            cpu.go_blank(trace, number);
+        for (number, held) in self.held.extract_if(numbers, |_, _| true) {
+            go_blank(trace, number, held);
         }
     }
 }
 
-impl CpuTrack {
-    /// Writes the held switch as one to the idle task, which Perfetto draws as nothing.
-    fn go_blank(&mut self, trace: &mut PerfettoTrace, number: u32) {
-        if let Some(held) = self.held.take().filter(|held| held.prev.tid != 0) {
-            trace.switch(
-                number,
-                &ContextSwitch {
-                    next: SchedTask::default(),
-                    ..held
-                },
-            );
-        }
+/// Writes a held switch as one to the idle task, which Perfetto draws as nothing.
+fn go_blank(trace: &mut PerfettoTrace, number: u32, mut held: ContextSwitch) {
+    if held.prev.tid != 0 {
+        held.next = SchedTask::default();
+        trace.switch(number, &held);
     }
 }
