@@ -19,3 +19,4 @@ pub mod segment;
 pub mod span;
 pub mod state;
 pub mod table;
+pub mod unwind;

@@ -11,6 +11,7 @@ use crate::scope::{MAX_CGROUPS, MAX_COMM_PATTERNS};
 use crate::segment::{PAGE_ENTRIES, SegmentAddress};
 use crate::span::MAX_SPAN_TABLES;
 use crate::table::{EventSlot, GlobAutomaton, MAX_CHANNELS, MAX_EVENTS, shared};
+use crate::unwind::{STACK_ENDS, UnwindState};
 
 /// Sampling events in a recording. Each needs an entry point of its own, because a child's copy
 /// of an event loses the attach cookie.
@@ -64,6 +65,23 @@ shared! {
         pub queue_disk: u32,
         pub disk_major: u32,
         pub disk_first_minor: u32,
+        pub task_mm: u32,
+        /// The `ma_root` of its `mm_mt`.
+        pub mm_root: u32,
+        pub vma_start: u32,
+        pub vma_end: u32,
+        pub vma_mm: u32,
+        pub vma_flags: u32,
+        pub vma_file: u32,
+        pub vma_pgoff: u32,
+        pub vma_private_data: u32,
+        pub file_inode: u32,
+        pub inode_sb: u32,
+        pub inode_ino: u32,
+        pub inode_generation: u32,
+        pub inode_size: u32,
+        pub inode_mtime_sec: u32,
+        pub inode_mtime_nsec: u32,
     }
 }
 
@@ -81,6 +99,9 @@ shared! {
         pub arm64: u32,
         /// Where `id` is in the `raw_syscalls` records.
         pub syscall_id_at: u32,
+        /// 1 if the run can come to have events with `--call-graph auto`.
+        pub unwinds: u32,
+        pub page_shift: u32,
         pub offsets: KernelOffsets,
         pub padding: u32,
     }
@@ -142,6 +163,8 @@ shared! {
         /// For each nesting level: 1 from before a program reads [`ControlBlock::generation`] until it
         /// has counted the hit.
         pub busy: [u64; LEVELS],
+        /// How many walks of a user stack have ended, by the number of their `StackEnd`.
+        pub stack_ends: [u64; STACK_ENDS],
         /// Each level's [`ScratchBuffer`].
         pub scratch: [SegmentAddress; LEVELS],
         /// The pages of its [`HitCounts`] for each event. A CPU that came online and has none yet shares
@@ -188,6 +211,8 @@ shared! {
 #[repr(C)]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct ScratchBuffer {
+    pub unwind: UnwindState,
+    padding: [u8; size_of::<UnwindState>().wrapping_neg() % 128],
     pub filter_state: FilterState,
     pub aggregation: AggregationState,
     /// Laid out by [`crate::record`], with room to read a word at the last offset.

@@ -234,6 +234,8 @@ impl RecordTemplate {
     pub const NEVER_RETURNS: u16 = 1 << 6;
     /// The span of `execve` or `execveat`, whose path is gone by its end.
     pub const REPLACES_MEMORY: u16 = 1 << 7;
+    /// Its user stack is unwound by tables, and not by frame pointers.
+    pub const UNWINDS: u16 = 1 << 8;
     /// Its site is in the kernel's code for spin locks, which runs while a ring's lock is held.
     pub const IN_SPIN_LOCK: u16 = 1 << 14;
 }

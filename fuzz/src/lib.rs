@@ -1,12 +1,13 @@
 //! Fuzz targets for perfsieve's own parsers. A target takes any bytes, and panics at a fault.
 //!
-//! `kind xtask fuzz` runs them under libFuzzer. The tests run them on their seeds, on seeded
+//! `cargo xtask fuzz` runs them under libFuzzer. The tests run them on their seeds, on seeded
 //! mutations of those, and on every input under `findings/`, each of which once showed a fault.
 
 mod format;
 mod recording;
 #[cfg(test)]
 mod tests;
+mod unwind_table;
 mod words;
 
 use std::fs;
@@ -18,7 +19,7 @@ pub struct Target {
     seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub static TARGETS: [Target; 7] = [
+pub static TARGETS: [Target; 8] = [
     Target {
         name: "records",
         run: recording::records,
@@ -53,6 +54,11 @@ pub static TARGETS: [Target; 7] = [
         name: "control",
         run: words::control,
         seeds: || lines(include_str!("../seeds/control.txt")),
+    },
+    Target {
+        name: "unwind",
+        run: unwind_table::run,
+        seeds: unwind_table::seeds,
     },
 ];
 

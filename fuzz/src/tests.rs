@@ -82,6 +82,11 @@ fn mutated_control_lines_give_an_order_or_a_harmless_error() {
     shake("control", 1000, true);
 }
 
+#[test]
+fn mutated_libraries_give_an_unwind_table_or_an_error() {
+    shake("unwind", 2000, false);
+}
+
 /// This also shows that the seeds get as far as each view's output.
 #[test]
 fn hostile_names_are_shown_as_escapes_by_every_view() {

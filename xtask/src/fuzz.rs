@@ -10,7 +10,7 @@ use crate::tools::cargo::{self, Built};
 use crate::tools::process::Run;
 use crate::tools::{apt, say, workspace};
 
-const TARGETS: [&str; 7] = [
+const TARGETS: [&str; 8] = [
     "records",
     "recording",
     "format",
@@ -18,6 +18,7 @@ const TARGETS: [&str; 7] = [
     "filter",
     "operand",
     "control",
+    "unwind",
 ];
 
 /// An input fails if it takes more address space or time than this.

@@ -15,6 +15,7 @@ const INSTALLED: &[&str] = &[
     "binutils",
     "bpftrace",
     "chromium",
+    "clang-14",
     "dwz",
     "g++",
     "gcc",

@@ -65,6 +65,17 @@ pub fn read_kernel<T: FromBytes>(address: u64) -> T {
     }
 }
 
+/// A word of the task's memory, if its page is resident.
+#[inline(always)]
+pub fn read_user(address: u64) -> Option<u64> {
+    let mut value = MaybeUninit::<u64>::uninit();
+    // SAFETY: the helper fills the whole buffer, with zeroes if it fails.
+    unsafe {
+        let failed = helper::bpf_probe_read_user(value.as_mut_ptr().cast(), 8, address as _);
+        (failed == 0).then_some(value.assume_init())
+    }
+}
+
 /// Up to eight bytes of the task's memory, or 0. It faults the page in, so it may sleep.
 #[inline(always)]
 pub fn read_user_sleeping(address: u64, size: u8) -> u64 {

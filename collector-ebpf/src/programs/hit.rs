@@ -3,7 +3,6 @@
 use collector_ebpf::raw::RawTracepoint;
 use collector_ebpf::record::{CAPTURED_STACKS, CGROUP, COMM, CPU, PID, RAW, TID};
 use collector_ebpf::segment::{SegmentAddress, paged};
-use collector_ebpf::span::SAVED_STACK_SIZE;
 use collector_ebpf::state::{
     CLASSIC_LEVEL, CpuState, HitCounts, LEVELS, ScratchBuffer, UPROBE_LEVELS,
 };
@@ -310,11 +309,12 @@ impl<const LEVEL: usize> Hit<LEVEL> {
     #[inline(always)]
     pub fn callchain(&self, context: Context, stacks: u16) -> (usize, usize) {
         if !self.stack.is_saved {
-            return (self.staged).put_callchain(context, stacks, Self::IS_RAW, self.stack.top);
+            let flags = stacks | self.template.flags & RecordTemplate::UNWINDS;
+            return (self.staged).put_callchain(context, flags, Self::IS_RAW, self.stack.top);
         }
         self.staged.set(CAPTURED_STACKS, 0u64);
         let mut size = 8;
-        if let Some(saved) = allocated::<[u64; SAVED_STACK_SIZE / 8]>(self.stack.saved) {
+        if let Some(saved) = allocated::<[u64; CALLCHAIN_LIMIT / 8]>(self.stack.saved) {
             size = below(8 + saved[0] as usize * 8, CALLCHAIN_LIMIT);
             copy(self.staged.at(CAPTURED_STACKS), saved.as_ptr().cast(), size);
         }

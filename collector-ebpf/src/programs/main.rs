@@ -26,6 +26,7 @@ mod staged;
 mod syscalls;
 mod task;
 mod tracepoints;
+mod unwind;
 
 use collector_ebpf::state::CLASSIC_LEVEL;
 use helpers::Context;
@@ -83,6 +84,7 @@ programs! {
     "raw_tp" task_moved(context) { scope::moved(context); 0 }
     "raw_tp" cgroup_made(context) { scope::cgroup_made(context); 0 }
     "iter/task" existing_task(context) { scope::existing_task(context); 0 }
+    "raw_tp" identify_file(_) { unwind::mappings::identify_file(); 0 }
     // `BPF_PROG_TEST_RUN` runs it on a CPU by an IPI, which is a memory barrier there.
     "raw_tp" fence(_) { 0 }
 }

@@ -1,18 +1,22 @@
 //! The maps. The collector maps the arrays into its memory, because a map system call would hide
 //! hits from every tracer for as long as it runs. It sizes those of length 1 at load.
 
-use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, RingBuf};
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, HashOfMaps, RingBuf};
 use aya_ebpf::macros::btf_map;
 use collector_ebpf::probe::ArgumentLayout;
 use collector_ebpf::scope::{ExitedIds, MAX_TARGETS, PID_LIMIT};
 use collector_ebpf::segment::{MAX_OBJECT, SEGMENT_SIZE, SegmentAddress};
 use collector_ebpf::state::{ControlBlock, CpuState, LoadConstants};
 use collector_ebpf::table::RuleTable;
+use collector_ebpf::unwind::table::TableBlock;
+use collector_ebpf::unwind::{FileKey, UnwindControl};
 use zerocopy::FromBytes;
 
 use crate::helpers::opaque;
 
 const MMAPABLE: usize = aya_ebpf::bindings::BPF_F_MMAPABLE as usize;
+/// The arrays in one map of maps can differ in length.
+const ANY_LENGTH: usize = aya_ebpf::bindings::BPF_F_INNER_MAP as usize;
 
 #[unsafe(no_mangle)]
 // SAFETY: any bytes are `LoadConstants`.
@@ -47,6 +51,11 @@ pub static TARGETS: HashMap<u64, u8, MAX_TARGETS> = HashMap::new();
 pub static EXITS: Array<ExitedIds, 1, MMAPABLE> = Array::new();
 #[btf_map]
 pub static LAYOUTS: Array<ArgumentLayout, 1, MMAPABLE> = Array::new();
+#[btf_map]
+pub static UNWIND_TABLES: HashOfMaps<FileKey, Array<TableBlock, 1, { MMAPABLE | ANY_LENGTH }>, 1> =
+    HashOfMaps::new();
+#[btf_map]
+pub static UNWIND_CONTROL: Array<UnwindControl, 1, MMAPABLE> = Array::new();
 
 // What is in these belongs to one CPU, and no other CPU's program touches it.
 #[btf_map]

@@ -1,5 +1,7 @@
 //! A hit's record while it is built in a scratch buffer. `collector_ebpf::record` gives its layout.
 
+use core::mem::offset_of;
+
 use aya_ebpf::helpers::generated as helper;
 use collector_ebpf::decide::RecordFields;
 use collector_ebpf::record::{
@@ -10,6 +12,8 @@ use collector_ebpf::state::ScratchBuffer;
 use collector_ebpf::table::RecordTemplate;
 
 use crate::helpers::{Context, opaque};
+use crate::maps::setting;
+use crate::unwind::unwind_user_stack;
 
 /// A power of two above the size of a call chain.
 pub const CALLCHAIN_LIMIT: usize = 4096;
@@ -162,9 +166,8 @@ impl StagedRecord {
         context: Context,
         flags: u16,
         is_raw: bool,
-        TopFrames { first, caller }: TopFrames,
+        top: TopFrames,
     ) -> (usize, usize) {
-        const USER: u64 = aya_ebpf::bindings::BPF_F_USER_STACK as u64;
         let (mut start, mut end) = (CAPTURED_STACKS, CAPTURED_STACKS + 8);
         if flags & RecordTemplate::KERNEL_STACK != 0 {
             let size = self.capture(context, end + 8, MAX_FRAMES, 0);
@@ -178,17 +181,16 @@ impl StagedRecord {
         }
         if flags & RecordTemplate::USER_STACK != 0 {
             let marker = below(end, CALLCHAIN_LIMIT);
-            let gap = if caller == 0 { 0 } else { 8 };
-            let size = self.capture(context, marker + 8 + gap, MAX_FRAMES - gap / 8, USER);
+            let mut size = 0;
+            if setting!(unwinds) != 0 && flags & RecordTemplate::UNWINDS != 0 {
+                size = self.unwind(marker + 8, top);
+            }
+            if size == 0 {
+                size = self.follow_frame_pointers(context, marker + 8, top);
+            }
             if size > 0 {
                 self.set(marker, CONTEXT_USER);
-                if first != 0 {
-                    self.set(marker + 8, first);
-                }
-                if caller != 0 {
-                    self.set(marker + 16, caller);
-                }
-                end += 8 + gap + size;
+                end += 8 + size;
             }
         }
         let (start, size) = (
@@ -197,6 +199,33 @@ impl StagedRecord {
         );
         self.set(start, size as u64 / 8 - 1);
         (start, size)
+    }
+
+    /// Puts the user stack at `offset` by the unwind tables, and returns how many bytes it takes.
+    #[inline(always)]
+    fn unwind(self, offset: usize, top: TopFrames) -> usize {
+        const OWN_ADDRESS: usize = offset_of!(ScratchBuffer, unwind.own_address)
+            .wrapping_sub(offset_of!(ScratchBuffer, staged));
+        let size = unwind_user_stack(self.get(OWN_ADDRESS), offset as u32, top.first, top.caller);
+        below(size as usize, CALLCHAIN_LIMIT)
+    }
+
+    /// The same, by the kernel's own walk.
+    #[inline(always)]
+    fn follow_frame_pointers(self, context: Context, offset: usize, top: TopFrames) -> usize {
+        const USER: u64 = aya_ebpf::bindings::BPF_F_USER_STACK as u64;
+        let gap = if top.caller == 0 { 0 } else { 8 };
+        let size = self.capture(context, offset + gap, MAX_FRAMES - gap / 8, USER);
+        if size == 0 {
+            return 0;
+        }
+        if top.first != 0 {
+            self.set(offset, top.first);
+        }
+        if top.caller != 0 {
+            self.set(offset + 8, top.caller);
+        }
+        gap + size
     }
 
     /// Moves `size` bytes from `start` to just before the raw size, and returns their new offset.

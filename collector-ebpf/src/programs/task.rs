@@ -260,6 +260,12 @@ impl BtfPointer {
         Self(unsafe { helper::bpf_task_pt_regs(self.0.cast()) } as *mut u8)
     }
 
+    /// For a helper that copies from it.
+    #[inline(always)]
+    pub fn address(self) -> *const u8 {
+        self.0
+    }
+
     /// The instruction pointer of these registers.
     #[inline(always)]
     pub fn ip(self) -> u64 {

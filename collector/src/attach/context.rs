@@ -14,6 +14,7 @@ use crate::capture::drain::{CpuRing, Drain, RingKind};
 use crate::capture::mapping_watcher::MappingWatcher;
 use crate::capture::open_spans::OpenSpans;
 use crate::capture::tasks::MappingScope;
+use crate::capture::unwind_tables::UnwindTables;
 use crate::host::cpus::CpuSet;
 use crate::host::privilege::PrivilegedAction;
 use crate::host::process::Procfs;
@@ -26,6 +27,7 @@ use crate::plan::recording::RecordingPlan;
 use crate::plan::ring_size::{self, AvailableMemory, RingSize};
 use crate::plan::rule::Rule;
 use crate::plan::scope::Scope;
+use crate::probes::LibrarySearch;
 use crate::resolve::catalog::HostCatalog;
 
 pub struct AttachOptions {
@@ -35,6 +37,8 @@ pub struct AttachOptions {
     pub can_change: bool,
     /// False under `--no-bpf-event`.
     pub bpf_names: bool,
+    /// `--unwind-memory`
+    pub unwind_budget: u64,
 }
 
 pub struct AttachContext {
@@ -44,6 +48,10 @@ pub struct AttachContext {
     pub targets: Targets,
     pub mapping_watcher: MappingWatcher,
     pub open_spans: Arc<OpenSpans>,
+    pub unwind_tables: UnwindTables,
+    unwind_budget: u64,
+    /// Whether the run starts with `--call-graph auto`, on tasks that are few enough to hear of at once.
+    pub(super) unwinds_early: bool,
     /// Whether the CPUs that `-C` leaves out need buffers too, to take out the spans that end there.
     pub(super) spans_can_end_anywhere: bool,
     /// The events that the output has been told of.
@@ -109,6 +117,9 @@ impl AttachContext {
         let procfs = Procfs(roots.procfs.clone());
         Ok(Self {
             open_spans: Arc::new(OpenSpans::new(Arc::clone(bpf.span_tables()), procfs)),
+            unwind_tables: UnwindTables::default(),
+            unwind_budget: options.unwind_budget,
+            unwinds_early: !scope.is_per_cpu() && plan.rules.iter().any(Rule::unwinds),
             spans_can_end_anywhere: false,
             bpf,
             aggregates: AggregateCollector::new(roots),
@@ -172,8 +183,34 @@ impl AttachContext {
             self.channels.resize(channels, CpuSet::default());
         }
         self.aggregates.prepare(plan, &mut self.bpf)?;
+        if plan.rules.iter().any(Rule::unwinds) {
+            self.start_unwinding()?;
+        }
         (self.needs.events, self.needs.limiters) = (plan.events().len(), plan.limiters());
         self.add_rings()
+    }
+
+    /// Starts to build unwind tables, first those of the command if that has yet to run.
+    fn start_unwinding(&mut self) -> Result<()> {
+        let procfs = Procfs(self.roots.procfs.clone());
+        (self.unwind_tables).start(&mut self.bpf, procfs, self.unwind_budget)?;
+        if let Some((_, command)) = self
+            .targets
+            .held
+            .as_ref()
+            .zip(self.targets.scope.command.first())
+        {
+            // A command that cannot be read here says what is wrong when it runs.
+            for file in LibrarySearch::of_environment()
+                .command_files(command)
+                .unwrap_or_default()
+            {
+                let path = file.path().to_owned();
+                self.unwind_tables.preload(file.into(), path);
+            }
+            self.unwind_tables.wait();
+        }
+        Ok(())
     }
 
     /// Gives each CPU the buffers and counters that it lacks, and a ring for each channel.
@@ -258,6 +295,7 @@ fn load_options(
         cpus: description::possible_cpus(roots)?,
         probes: grows || plan.rules.iter().any(Rule::names_probes),
         aggregates: options.can_change || plan.rules.iter().any(|rule| rule.layout.is_some()),
+        unwinds: grows || plan.rules.iter().any(Rule::unwinds),
         syscall_id_at: syscall_id_at.unwrap_or(8),
         offsets: btf::offsets(&roots.sysfs)?,
     })

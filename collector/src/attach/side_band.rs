@@ -71,8 +71,8 @@ fn open_with_size(
     size: usize,
 ) -> Result<(Vec<PerfEvent>, Vec<CpuRing>)> {
     let (targets, refusals) = (&context.targets, &context.refusals);
-    // The sooner we hear of a new file, the fewer of its hits are missed.
-    let prompt = context.catalog.probes.names_usdt();
+    // The sooner we hear of a new file, the fewer of its hits are missed, or of its stacks truncated.
+    let prompt = context.catalog.probes.names_usdt() || context.unwinds_early;
     let mut attr = attr();
     attr.set(AttrFlag::MmapData, context.samples_data());
     attr.set(AttrFlag::Watermark, true);

@@ -84,6 +84,7 @@ impl AttachedSources {
     pub fn tick(&mut self, drain: &Drain) -> Result<()> {
         self.kinds.iter_mut().for_each(|kind| kind.tick());
         self.context.bpf.flush_log();
+        self.context.unwind_tables.tick();
         self.context.follow_cgroups()?;
         if let Some(cpus) = self.context.newly_online() {
             for kind in &mut self.kinds {

@@ -13,6 +13,7 @@ pub mod mapping_watcher;
 pub mod open_spans;
 mod side_band_copy;
 pub mod tasks;
+pub mod unwind_tables;
 pub mod writer;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -395,26 +395,8 @@ fn write_comm(name: &[u8], origin: SampleIdTrailer, out: &mut BytesMut) {
 
 fn write_mmap(region: &MapsEntry, origin: SampleIdTrailer, out: &mut BytesMut) {
     let mmap = Mmap {
-        pid: origin.pid,
-        tid: origin.tid,
-        start: region.start,
-        len: region.end - region.start,
-        pgoff: region.offset,
-        prot: region.protection,
-        flags: if region.shared {
-            libc::MAP_SHARED
-        } else {
-            libc::MAP_PRIVATE
-        } as u32,
-        kernel: false,
-        build_id: None,
-        inode: Some(region.inode),
-        path: if region.path.is_empty() {
-            b"//anon"
-        } else {
-            &region.path
-        },
         origin,
+        ..region.to_mmap(origin.pid as u32)
     };
     encode::mmap2(out, &mmap);
 }

@@ -22,6 +22,7 @@ use super::lock;
 use super::mapping_watcher::MappingWatcher;
 use super::side_band_copy::SideBandCopy;
 use super::tasks::TaskTracker;
+use super::unwind_tables::UnwindTables;
 use crate::kernel::bpf::KernelCounts;
 use crate::output::Output;
 use crate::perfdata::attr::sample;
@@ -67,6 +68,7 @@ impl WriterMailbox {
 pub struct RecordWriter {
     pub output: Box<dyn Output>,
     pub mapping_watcher: Option<MappingWatcher>,
+    pub unwind_tables: UnwindTables,
     names: TaskTracker,
     kernel_names: KernelNames,
     binaries: BuildIdTracker,
@@ -112,6 +114,7 @@ impl RecordWriter {
         let mut writer = Self {
             output,
             mapping_watcher: None,
+            unwind_tables: UnwindTables::default(),
             kernel_names: KernelNames::new(Arc::clone(&surveyor), &mut side_band),
             names,
             binaries,
@@ -146,7 +149,7 @@ impl RecordWriter {
 
     /// No sample of `events` is earlier than `time`.
     fn learn_ids(&mut self, events: &[(EventSlot, EventDesc)], time: u64) {
-        let mut needs_more = false;
+        let mut needs_more = self.unwind_tables.take_started();
         for (slot, event) in events {
             needs_more |= self.binaries.enable_for(event);
             if let Some(&id) = event.ids.first() {
@@ -162,6 +165,8 @@ impl RecordWriter {
     /// Describes the processes that exist already. It is written with the first pass.
     pub fn begin(&mut self, targets: &[u32]) {
         self.names.begin(targets, &mut self.side_band);
+        self.unwind_tables.take_started();
+        self.unwind_tables.observe(&self.side_band);
     }
 
     /// Call it when a pass has fixed what it will take from its rings, and has taken nothing yet.
@@ -286,6 +291,7 @@ impl RecordWriter {
         if self.side_band.is_empty() {
             return;
         }
+        self.unwind_tables.observe(&self.side_band);
         let side_band = self.binaries.stamp(self.side_band.split());
         if let Some(copied) = &mut self.copied {
             copied.extend_from_slice(&side_band);

@@ -28,7 +28,10 @@ pub struct AggregateArgs {
 /// These come with the flags that `record` shares, and are refused with a reason.
 fn hide_unusable(flag: clap::Arg) -> clap::Arg {
     match flag.get_id().as_str() {
-        "channel" | "stacks" | "call_graph" => flag.hide(true),
+        "channel" | "stacks" => flag.hide(true),
+        "call_graph" => flag.help(
+            "How --by stack takes stacks: auto, which needs no frame pointers, or fp [default: fp]",
+        ),
         _ => flag,
     }
 }

@@ -33,12 +33,13 @@ pub fn run(
         !settings.rules.is_empty() || settings.can_change(),
         UsageError("name the events, as in -e 'syscalls:sys_enter_*' --by comm,event".into())
     );
+    let keys = settings.rules.iter().flat_map(RuleRequest::aggregation);
+    let has_stacks = keys.flat_map(|rule| &rule.keys).any(|key| key == "stack");
     ensure!(
-        settings.defaults.call_graph.is_none(),
+        has_stacks || settings.defaults.call_graph.is_none(),
         UsageError("an aggregation has no samples to give stacks to; use --by stack".into())
     );
-    let keys = settings.rules.iter().flat_map(RuleRequest::aggregation);
-    if keys.flat_map(|rule| &rule.keys).any(|key| key == "stack") {
+    if has_stacks {
         // The cache has the files of containers, and those that have been replaced.
         settings.build_ids = BuildIdArgs::default().mode();
     }

@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use crate::capture::ledger::Ledger;
+use crate::capture::unwind_tables::StackCounts;
 use crate::control::status::RecordingStatus;
 use crate::options::CommonOptions;
 use crate::output::OutputEnd;
@@ -22,6 +23,8 @@ use crate::views::aggregate::RulesJson;
 struct Summary<'a> {
     #[serde(flatten)]
     ledger: &'a Ledger,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stacks: Option<StackCounts>,
     #[serde(skip_serializing_if = "Option::is_none")]
     rules: Option<RulesJson<'a>>,
 }
@@ -56,6 +59,7 @@ impl FinalReport {
     pub fn report(self, outcome: RunOutcome) -> Result<ExitCode> {
         let RecordingStatus {
             ledger,
+            stacks,
             bytes,
             aggregates: totals,
             ..
@@ -67,6 +71,7 @@ impl FinalReport {
             true => log::info!("{}", ledger.total_table()),
             false => log::info!("{}", ledger.table()),
         }
+        stacks.iter().for_each(|stacks| log::info!("{stacks}"));
         ledger
             .throttling()
             .for_each(|warning| log::warn!("{warning}"));
@@ -81,6 +86,7 @@ impl FinalReport {
         if let Some(summary) = self.summary {
             let json = harmless_json(serde_json::to_string(&Summary {
                 ledger: &ledger,
+                stacks,
                 rules: (!totals.is_empty()).then_some(RulesJson(&totals)),
             })?) + "\n";
             summary

@@ -16,6 +16,7 @@ use super::status::{RingUsage, RunStatus};
 use crate::attach::counters::CountRow;
 use crate::capture::aggregates::Aggregates;
 use crate::capture::ledger::{Ledger, LedgerRow};
+use crate::capture::unwind_tables::StackCounts;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -144,6 +145,28 @@ fn rings(out: &mut DescriptorEncoder, rings: &[RingUsage]) -> fmt::Result {
     family(out, name, ConstGauge::new, each(|ring| ring.used))
 }
 
+fn stacks(out: &mut DescriptorEncoder, counts: &StackCounts) -> fmt::Result {
+    let name = (
+        "perfsieve_stacks_whole",
+        "User stacks that were unwound to their root",
+    );
+    family(out, name, ConstCounter::new, unlabelled(Some(counts.whole)))?;
+    let name = ("perfsieve_stacks_truncated", "User stacks that ended early");
+    let causes =
+        (counts.truncated.iter()).map(|(&cause, &count)| (vec![("cause", cause.into())], count));
+    family(out, name, ConstCounter::new, causes)?;
+    let name = (
+        "perfsieve_unwind_table_bytes",
+        "Memory of the unwind tables",
+    );
+    family(
+        out,
+        name,
+        ConstGauge::new,
+        unlabelled(Some(counts.table_bytes as u64)),
+    )
+}
+
 fn named_rules(out: &mut DescriptorEncoder, rules: &Aggregates) -> fmt::Result {
     let named = || (rules.iter()).filter_map(|rule| Some((rule.layout.name.as_ref()?, rule)));
     named().try_for_each(|(name, rule)| rule_metrics::encode(out, name, rule))?;
@@ -192,6 +215,7 @@ impl Collector for RunStatus {
             Self::Recording(status) => {
                 ledger(&mut out, &status.ledger)?;
                 rings(&mut out, &status.rings)?;
+                (status.stacks.iter()).try_for_each(|counts| stacks(&mut out, counts))?;
                 named_rules(&mut out, &status.aggregates)?;
             }
             Self::Counting { counters: totals } => counters(&mut out, &totals.rows)?,
@@ -219,6 +243,7 @@ mod tests {
             ..LedgerRow::default()
         };
         let status = RecordingStatus {
+            stacks: None,
             ledger: Ledger {
                 events: vec![row; 2],
                 missed: None,

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::capture::aggregates::Aggregates;
 use crate::capture::ledger::Ledger;
+use crate::capture::unwind_tables::StackCounts;
 use crate::views::stat::{StatLayout, StatSummary};
 
 #[derive(Clone, Debug, Serialize)]
@@ -22,6 +23,9 @@ pub struct RecordingStatus {
     #[serde(flatten)]
     pub ledger: Ledger,
     pub rings: Vec<RingUsage>,
+    /// Only once a rule has had `--call-graph auto`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stacks: Option<StackCounts>,
     /// Written so far, to all files.
     pub bytes: u64,
     pub output_error: Option<String>,
@@ -51,10 +55,12 @@ impl RunStatus {
     /// For a person to read.
     pub fn text(&self) -> String {
         match self {
-            Self::Recording(RecordingStatus { ledger, .. }) => {
+            Self::Recording(RecordingStatus { ledger, stacks, .. }) => {
+                let table =
+                    (stacks.iter()).fold(ledger.table(), |text, line| format!("{text}\n{line}"));
                 let error = self.output_error().map(str::to_owned);
                 let warnings = error.into_iter().chain(ledger.throttling());
-                warnings.fold(ledger.table(), |text, line| text + "\nwarning: " + &line)
+                warnings.fold(table, |text, line| text + "\nwarning: " + &line)
             }
             Self::Counting { counters } => {
                 StatLayout::Table.lines(counters, None).trim_end().into()

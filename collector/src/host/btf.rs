@@ -57,7 +57,34 @@ pub fn offsets(sysfs: &Path) -> Result<KernelOffsets> {
     } else {
         "status"
     };
+    // A `timespec64` until Linux 6.11.
+    let old_mtime = || {
+        btf.offset("inode", "i_mtime")
+            .or(btf.offset("inode", "__i_mtime"))
+    };
+    let (mtime_sec, mtime_nsec) = match btf.offset("inode", "i_mtime_sec") {
+        Some(seconds) => (seconds, optional("inode", "i_mtime_nsec")),
+        None => old_mtime().map_or((0, 0), |at| (at, at + 8)),
+    };
+    let vma = |member| optional("vm_area_struct", member);
     Ok(KernelOffsets {
+        // If the unwinder cannot find a VMA by these, it says so when it starts.
+        task_mm: of("task_struct", "mm")?,
+        mm_root: optional("mm_struct", "mm_mt") + optional("maple_tree", "ma_root"),
+        vma_start: vma("vm_start"),
+        vma_end: vma("vm_end"),
+        vma_mm: vma("vm_mm"),
+        vma_flags: vma("vm_flags"),
+        vma_file: vma("vm_file"),
+        vma_pgoff: vma("vm_pgoff"),
+        vma_private_data: vma("vm_private_data"),
+        file_inode: optional("file", "f_inode"),
+        inode_sb: optional("inode", "i_sb"),
+        inode_ino: optional("inode", "i_ino"),
+        inode_generation: optional("inode", "i_generation"),
+        inode_size: optional("inode", "i_size"),
+        inode_mtime_sec: mtime_sec,
+        inode_mtime_nsec: mtime_nsec,
         task_pid: of("task_struct", "pid")?,
         task_tgid: of("task_struct", "tgid")?,
         task_comm: of("task_struct", "comm")?,

@@ -2,7 +2,7 @@
 
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 
-use crate::perfdata::Inode;
+use crate::perfdata::{Inode, Mmap};
 
 /// One line: a VMA.
 #[derive(Debug, Hash)]
@@ -20,6 +20,41 @@ pub struct MapsEntry {
 }
 
 impl MapsEntry {
+    /// What a `PERF_RECORD_MMAP2` with this `inode` tells of.
+    pub fn of(mmap: &Mmap, inode: Inode) -> Self {
+        Self {
+            start: mmap.start,
+            end: mmap.start.saturating_add(mmap.len),
+            offset: mmap.pgoff,
+            protection: mmap.prot,
+            shared: mmap.flags & libc::MAP_SHARED as u32 != 0,
+            inode,
+            path: mmap.path.to_vec(),
+        }
+    }
+
+    /// The `PERF_RECORD_MMAP2` that would tell of it in the process `pid`, with no time.
+    pub fn to_mmap(&self, pid: u32) -> Mmap<'_> {
+        Mmap {
+            pid: pid as i32,
+            tid: pid as i32,
+            start: self.start,
+            len: self.end - self.start,
+            pgoff: self.offset,
+            prot: self.protection,
+            flags: match self.shared {
+                true => libc::MAP_SHARED as u32,
+                false => libc::MAP_PRIVATE as u32,
+            },
+            inode: Some(self.inode),
+            path: match &self.path[..] {
+                [] => b"//anon",
+                path => path,
+            },
+            ..Mmap::default()
+        }
+    }
+
     pub fn allows(&self, protection: i32) -> bool {
         self.protection & protection as u32 != 0
     }

@@ -21,6 +21,8 @@ pub fn release_free_heap() {
 pub enum MmapAccess {
     Read,
     ReadWrite,
+    /// Of a file, only to have it among our VMAs.
+    Private,
 }
 
 /// A shared mapping of a descriptor. Every offset is checked against its length.
@@ -41,19 +43,23 @@ impl SharedMmap {
         length: usize,
         access: MmapAccess,
     ) -> io::Result<Self> {
-        let protection = match access {
-            MmapAccess::Read => ProtFlags::READ,
-            MmapAccess::ReadWrite => ProtFlags::READ | ProtFlags::WRITE,
+        let (protection, flags) = match access {
+            MmapAccess::Read => (ProtFlags::READ, MapFlags::SHARED),
+            MmapAccess::ReadWrite => (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED),
+            MmapAccess::Private => (ProtFlags::READ, MapFlags::PRIVATE),
         };
         let (anywhere, offset) = (ptr::null_mut(), offset as u64);
         // SAFETY: the kernel picks an unused address.
-        let start =
-            unsafe { mm::mmap(anywhere, length, protection, MapFlags::SHARED, of, offset) }?;
+        let start = unsafe { mm::mmap(anywhere, length, protection, flags, of, offset) }?;
         // A child that we fork must not keep a ring or a map alive.
         // SAFETY: the range is the new mapping, and no child of ours reads it.
         let _ = unsafe { mm::madvise(start, length, mm::Advice::LinuxDontFork) };
         let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
         Ok(Self { start, length })
+    }
+
+    pub fn address(&self) -> u64 {
+        self.start.addr().get() as u64
     }
 
     fn pointer<T>(&self, offset: usize, count: usize) -> *mut T {

@@ -8,7 +8,7 @@ pub mod inherited;
 pub mod latency;
 pub mod local_time;
 pub mod locked_memory;
-mod memory;
+pub mod memory;
 pub mod mount;
 pub mod nss;
 pub mod probe;

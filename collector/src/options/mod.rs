@@ -21,6 +21,7 @@ pub use self::rules::RuleArgs;
 pub use self::stat::StatOptions;
 use self::values::{SampleFrequency, SamplePeriod};
 use crate::capture::build_ids::BuildIdMode;
+use crate::capture::unwind_tables;
 use crate::config::options;
 use crate::control::{ControlOptions, SighupAction};
 use crate::host::HostRoots;
@@ -83,7 +84,7 @@ options! {
         /// Record stacks, by frame pointers
         #[arg(short = 'g')]
         stacks: bool,
-        /// Record stacks by fp, or by dwarf[,BYTES] or lbr for code without frame pointers
+        /// Record stacks by auto, which needs no frame pointers and shows Python, or by fp, dwarf[,BYTES] or lbr
         #[arg(long, value_name = "METHOD")]
         call_graph: Option<CallGraph> => key("record.call-graph"),
         /// How to reach tracepoints: auto, raw, classic, or task for perf's own events on the targets [default: auto]
@@ -107,6 +108,9 @@ options! {
         /// Each CPU's ring, in pages or as a size such as 8M [default: to fit the memory, up to 32M]
         #[arg(short, long, value_name = "SIZE")]
         mmap_pages: Option<RingSize> => key("record.mmap-pages"),
+        /// The most memory for the unwind tables of --call-graph auto [default: 64M]
+        #[arg(long, value_name = "SIZE")]
+        unwind_memory: Option<values::Size> => key("record.unwind-memory"),
         /// Write the ledger to this file, as JSON
         #[arg(long, value_name = "FILE")]
         pub summary: Option<PathBuf> => key("output.summary"),
@@ -161,6 +165,8 @@ impl CommonOptions {
             control: self.control.clone(),
             hangup: SighupAction::Stop,
             ring_size: self.run.mmap_pages,
+            unwind_budget: (self.run.unwind_memory)
+                .map_or(unwind_tables::DEFAULT_BUDGET, |size| size.0),
             unbuffered: false,
             status_line: !self.run.quiet,
             wait_teardown: self.run.wait_teardown,

@@ -4,7 +4,6 @@ use collector_ebpf::aggregate::Aggregator;
 use collector_ebpf::key::{KEY_TEXT_SIZE, KEY_TEXTS_AT, MAX_KEY_NUMBERS, MAX_KEY_TEXTS};
 use collector_ebpf::key::{NumberField, TextField};
 use collector_ebpf::record::{CGROUP, COMM, CPU, EVENT, PERIOD, PID, RAW, TID, ZERO};
-use collector_ebpf::span::SAVED_STACK_SIZE;
 use collector_ebpf::table::{FilterTest, RecordTemplate};
 use itertools::Itertools;
 
@@ -105,9 +104,9 @@ impl TableLayout {
         KEY_TEXTS_AT + texts.count() * KEY_TEXT_SIZE
     }
 
-    /// The bytes of a row in the kernel.
-    pub fn row_size(&self) -> usize {
-        self.callchain_at() + usize::from(self.has_key(KeyKind::Stack)) * SAVED_STACK_SIZE
+    /// The bytes of a row in the kernel, where a call chain takes at most `callchain_size`.
+    pub fn row_size(&self, callchain_size: usize) -> usize {
+        self.callchain_at() + usize::from(self.has_key(KeyKind::Stack)) * callchain_size
     }
 
     /// The rows and the cells that the kernel needs between two collections. A key takes a cell for

@@ -71,6 +71,8 @@ pub struct Event {
     pub level: LogLevel,
     /// What the file says of it.
     pub attr: Attr,
+    /// Whether the programs unwind its user stacks by tables: `--call-graph auto`.
+    pub unwinds: bool,
 }
 
 impl Event {
@@ -80,6 +82,7 @@ impl Event {
             alias: None,
             probe: None,
             span: None,
+            unwinds: false,
             source,
             format: None,
             level: LogLevel::DEFAULT,
@@ -92,17 +95,18 @@ impl Event {
         format: Arc<Format>,
         source: EventSource,
         period: u64,
-        stacks: bool,
+        call_graph: CallGraph,
     ) -> Self {
         let mut attr = Attr::new(kind::TRACEPOINT, format.id.into());
         attr.sample_period = period;
         attr.sample_type = sample::COMMON | sample::PERIOD | sample::RAW;
-        if stacks {
+        if call_graph != CallGraph::None {
             attr.sample_type |= sample::CALLCHAIN;
         }
         set_clock(&mut attr);
         Self {
             format: Some(Arc::clone(&format)),
+            unwinds: call_graph == CallGraph::Auto,
             ..Self::new(format.full_name(), source, attr)
         }
     }

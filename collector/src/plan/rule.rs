@@ -162,6 +162,12 @@ impl Rule {
         specs.chain(end).flat_map(|spec| spec.kind.probe_kinds())
     }
 
+    /// Whether any of its events has `--call-graph auto`.
+    pub fn unwinds(&self) -> bool {
+        self.admitted()
+            .any(|(candidate, _)| candidate.event.unwinds)
+    }
+
     pub fn names_probes(&self) -> bool {
         self.probe_kinds().next().is_some()
     }

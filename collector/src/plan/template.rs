@@ -28,6 +28,9 @@ pub fn of(event: &Event) -> Result<RecordTemplate> {
             template.flags |= RecordTemplate::USER_STACK;
         }
     }
+    if event.unwinds {
+        template.flags |= RecordTemplate::UNWINDS;
+    }
     if event.source == EventSource::Sampling {
         if needs_the_kernel(&event.attr) {
             template.flags |= RecordTemplate::NATIVE;

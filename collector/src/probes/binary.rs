@@ -45,6 +45,12 @@ pub struct ProbedFile {
     build: Option<(u64, Vec<u8>)>,
 }
 
+impl From<ProbedFile> for File {
+    fn from(probed: ProbedFile) -> Self {
+        probed.file
+    }
+}
+
 impl ProbedFile {
     pub fn open(path: &Path) -> Result<Self> {
         Self::open_as(path, path)

@@ -24,6 +24,7 @@ pub use binary::{InodeId, ProbedFile};
 pub use calls::{CallPoint, CallStep};
 pub use catalog::{MatchedProbe, OpenFile, ProbeFiles, SearchScope};
 pub use functions::DemangledName;
+pub use loader::LibrarySearch;
 pub use operand::UsdtOperand;
 pub use process::{ProbedProcess, SemaphoreResult};
 

@@ -213,7 +213,7 @@ impl HostCatalog {
             !spec.modifiers.narrow_the_kernel(),
             "{text}: a tracepoint on its own takes no modifiers that leave out hits (u, h, G, I); remove them, or put it in a group"
         );
-        let stacks = self.defaults.call_graph_of(spec) != CallGraph::None;
+        let stacks = self.defaults.call_graph_of(spec);
         let period = self.defaults.period_of(spec);
         let mut candidates = Vec::new();
         for name in self.tracepoint_names(pattern)? {

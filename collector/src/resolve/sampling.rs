@@ -129,9 +129,14 @@ impl SamplingCatalog {
             .flat_map(|group| self.learn(group))
             .collect();
         let candidate = |event: Arc<Event>| {
+            let is_ours = SampleTransport::of(&event.attr) == SampleTransport::BpfRing;
             ensure!(
-                rule.channel.is_none()
-                    || SampleTransport::of(&event.attr) == SampleTransport::BpfRing,
+                is_ours || !event.unwinds,
+                "the kernel itself writes the samples of {}, as with :S, a tracepoint in a group, -b, -d, -W or --attach task, so --call-graph auto cannot unwind them; use dwarf or fp",
+                event.name
+            );
+            ensure!(
+                is_ours || rule.channel.is_none(),
                 "{} travels by perf's own ring, as with a group, DWARF stacks, -b, -d, -W or --attach task, so it cannot have a channel; remove the channel",
                 event.name
             );
@@ -184,21 +189,23 @@ impl SamplingCatalog {
 
     fn event(&self, counter: &Counter) -> Event {
         let mut attr = counter.attr;
-        if SampleTransport::of(&attr) == SampleTransport::BpfRing {
-            let default = self.options.sampling.and_then(|s| s.call_graph);
+        let default = self.options.sampling.and_then(|s| s.call_graph);
+        let call_graph = counter
+            .terms
+            .call_graph
+            .or(default)
+            .unwrap_or(CallGraph::None);
+        let transport = SampleTransport::of(&attr);
+        if transport == SampleTransport::BpfRing {
             attr.sample_type = sample::COMMON | sample::PERIOD;
-            if counter
-                .terms
-                .call_graph
-                .or(default)
-                .is_some_and(|it| matches!(it, CallGraph::FramePointer | CallGraph::Lbr))
-            {
+            if call_graph != CallGraph::None {
                 attr.sample_type |= sample::CALLCHAIN;
             }
         }
         Event {
             alias: counter.plain_name(),
             format: counter.format().cloned(),
+            unwinds: call_graph == CallGraph::Auto && transport != SampleTransport::GroupRead,
             ..Event::new(counter.name.clone(), EventSource::Sampling, attr)
         }
     }

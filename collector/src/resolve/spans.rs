@@ -52,7 +52,7 @@ impl SpanCatalog {
             _ => Vec::new(),
         };
         let period = defaults.period_of(spec);
-        let stacks = defaults.call_graph_of(spec) != CallGraph::None;
+        let stacks = defaults.call_graph_of(spec);
         let by_name = match &spec.kind {
             EventKind::Span(pattern) | EventKind::Tracepoint(pattern) => pattern.is_literal(),
             EventKind::FunctionSpan(kinds) => kinds[0]
@@ -276,7 +276,7 @@ fn check(spec: &EventSpec, rule: &RuleRequest, defaults: &EventDefaults) -> Resu
     );
     ensure!(
         !matches!(defaults.call_graph_of(spec), CallGraph::Dwarf(_)),
-        "{text}: a span cannot have DWARF stacks; give it /call-graph=fp/ or /call-graph=no/"
+        "{text}: a span cannot have DWARF stacks; use --call-graph auto, or give it /call-graph=fp/ or /call-graph=no/"
     );
     if let EventKind::Span(_) = spec.kind {
         ensure!(
@@ -319,7 +319,12 @@ fn sites(
 /// A mutex begins to wait twice, first spinning and then asleep, and ends once.
 fn lock(id: u16, host: &mut HostCatalog) -> Result<(Format, SpanKind)> {
     let mut site = |name| {
-        let event = Event::with_format(host.format(name)?, EventSource::Tracepoint, 1, false);
+        let event = Event::with_format(
+            host.format(name)?,
+            EventSource::Tracepoint,
+            1,
+            CallGraph::None,
+        );
         anyhow::Ok(Arc::new(event))
     };
     let (begin, end) = (site("lock:contention_begin")?, site("lock:contention_end")?);

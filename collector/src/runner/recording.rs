@@ -99,7 +99,12 @@ impl Recording {
         let mut writer =
             RecordWriter::new(output, &events, names, settings.bpf_names, binaries, counts);
         writer.mapping_watcher = context.mapping_watcher_if_needed();
+        writer.unwind_tables = context.unwind_tables.clone();
         writer.begin(context.targets.processes());
+        // A whole host has too many files to wait for.
+        if !context.targets.scope.is_everything() {
+            context.unwind_tables.wait();
+        }
         let interval = match settings.unbuffered {
             true => PROMPT_DRAIN_INTERVAL,
             false => DRAIN_INTERVAL,
@@ -158,7 +163,7 @@ impl Recording {
 
     fn status_with(&self, ledger: Ledger) -> RecordingStatus {
         let channels: Vec<&str> = self.plan.channels().collect();
-        let rings = self.drain.rings();
+        let (context, rings) = (&self.sources.context, self.drain.rings());
         let rings = rings.iter().filter_map(|each| {
             let RingKind::Channel(channel) = each.kind else {
                 return None;
@@ -173,6 +178,7 @@ impl Recording {
         RecordingStatus {
             ledger,
             rings: rings.collect(),
+            stacks: context.unwind_tables.counts(context.bpf.counts()),
             bytes: self.monitor.bytes(),
             output_error: self.monitor.fault(),
             aggregates: self.sources.context.aggregates.totals(),

@@ -42,6 +42,7 @@ pub fn run(
         ring_size: settings.ring_size,
         can_change: settings.can_change(),
         bpf_names: settings.bpf_names,
+        unwind_budget: settings.unwind_budget,
     };
     let context = AttachContext::load(&options, &plan, events, targets, refusals)?;
     let waker = runner.commands.waker();

@@ -34,6 +34,8 @@ pub struct Settings {
     pub control: control::ControlOptions,
     pub hangup: SighupAction,
     pub ring_size: Option<RingSize>,
+    /// The most bytes of unwind tables.
+    pub unwind_budget: u64,
     /// Whether records go to the output within milliseconds.
     pub unbuffered: bool,
     /// Whether a terminal is shown the running totals.

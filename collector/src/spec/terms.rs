@@ -12,6 +12,8 @@ use crate::text::did_you_mean;
 pub enum CallGraph {
     None,
     FramePointer,
+    /// The programs unwind the user stack, by `.eh_frame` where there is one.
+    Auto,
     /// The registers and this many bytes of the user stack, to unwind later.
     Dwarf(u32),
     /// The calls in user space that the CPU's last branch record holds.
@@ -33,16 +35,17 @@ impl CallGraph {
 impl FromStr for CallGraph {
     type Err = String;
 
-    /// `fp`, `dwarf`, `dwarf,BYTES`, `lbr` or `no`.
+    /// `auto`, `fp`, `dwarf`, `dwarf,BYTES`, `lbr` or `no`.
     fn from_str(text: &str) -> Result<Self, String> {
         match (text, text.strip_prefix("dwarf,")) {
             ("no" | "none", _) => Ok(Self::None),
+            ("auto", _) => Ok(Self::Auto),
             ("fp", _) => Ok(Self::FramePointer),
             ("dwarf", _) => Ok(Self::Dwarf(Self::DEFAULT_STACK)),
             ("lbr", _) => Ok(Self::Lbr),
             (_, Some(bytes)) => Self::dwarf(number(bytes).unwrap_or(0)),
             _ => Err(format!(
-                "the call graph is fp, dwarf, lbr or no, not {text:?}"
+                "the call graph is auto, fp, dwarf, lbr or no, not {text:?}"
             )),
         }
     }

@@ -24,7 +24,9 @@ mod source;
 mod stack;
 mod symbolizer;
 mod table;
+mod truncation;
 mod unwind;
+mod unwind_table;
 
 pub use archiver::{BinaryArchiver, CacheLocation, CacheableCode};
 pub use cache::default_dir as default_cache;
@@ -35,5 +37,7 @@ pub use finder::{FileProblem, ModuleProblem, SymbolOptions};
 pub use mapped::{OpenMappedFile, open_mapped};
 pub use module::{Module, ModuleId};
 pub use recent::AddressCache;
+pub use running::{vdso, vdso_addresses};
 pub use source::{SourceFrame, SourceLine};
 pub use symbolizer::{CodeLocation, Symbol, SymbolId, Symbolizer};
+pub use unwind_table::{UnwindSource, UnwindTable};

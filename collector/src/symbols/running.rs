@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -37,11 +38,17 @@ fn noted_build_id(mut notes: &[u8]) -> Option<BuildId> {
     }
 }
 
-/// A copy of this process's vDSO, which every 64-bit process under this kernel shares.
-pub fn vdso() -> Result<File> {
+/// Where this process has its vDSO.
+pub fn vdso_addresses() -> Result<Range<u64>> {
     let text = fs::read("/proc/self/maps")?;
     let vdso = maps::parse(&text, libc::PROT_EXEC).find(|entry| entry.path == VDSO.as_bytes());
     let MapsEntry { start, end, .. } = vdso.context("this process has no vDSO")?;
+    Ok(start..end)
+}
+
+/// A copy of this process's vDSO, which every 64-bit process under this kernel shares.
+pub fn vdso() -> Result<File> {
+    let Range { start, end } = vdso_addresses()?;
     let mut image = vec![0; end.saturating_sub(start) as usize];
     File::open("/proc/self/mem")?.read_exact_at(&mut image, start)?;
     let mut copy = File::from(memfd_create("vdso", MemfdFlags::CLOEXEC)?);

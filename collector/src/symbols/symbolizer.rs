@@ -14,6 +14,7 @@ use super::module::{Module, ModuleId};
 use super::recent::AddressCache;
 use super::recorded::{ModuleKey, RecordedModules};
 use super::source::{self, SourceFrame, SourceLine};
+use super::truncation;
 use super::unwind::Unwinder;
 use crate::perfdata::{
     CpuMode, FileId, GeneratedFunction, Mapping, Metadata, Record, Sample, Tasks,
@@ -82,6 +83,7 @@ pub struct Symbolizer {
     pub(super) data_modules: FxHashMap<FileId, ModuleId>,
     by_ksymbol: FxHashMap<GeneratedFunction, ModuleId>,
     kernel: Option<(KernelSymbols, ModuleId)>,
+    truncations: Option<ModuleId>,
     /// By the address, and a word of the pid and two flags: in the kernel, and a return address.
     recent: AddressCache<(u64, u64), Caller, 8192>,
     inlined: FxHashMap<(ModuleId, u64), Arc<[SourceFrame]>>,
@@ -102,6 +104,7 @@ impl Symbolizer {
             data_modules: FxHashMap::default(),
             by_ksymbol: FxHashMap::default(),
             kernel: None,
+            truncations: None,
             recent: AddressCache::default(),
             inlined: FxHashMap::default(),
             unwinder: Unwinder::default(),
@@ -249,6 +252,12 @@ impl Symbolizer {
     }
 
     fn search_user(&mut self, pid: i32, ip: u64) -> Option<CodeLocation> {
+        if truncation::is_mark(ip) {
+            let known = self.truncations;
+            let module = known.unwrap_or_else(|| self.add(truncation::module(&self.options)));
+            self.truncations = Some(module);
+            return Some(self.location_in(module, ip, ip, false));
+        }
         let mapping = self.tasks.mapping(pid, ip)?;
         let file_offset = (ip - mapping.start).wrapping_add(mapping.pgoff);
         let module = match self.by_file.get(&mapping.file.id) {

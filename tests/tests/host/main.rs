@@ -28,4 +28,5 @@ mod soak;
 mod symbol_names;
 mod symbols;
 mod timeline;
+mod unwinding;
 mod usdt;

@@ -36,6 +36,7 @@ mod stat_output;
 mod storage;
 mod symbols;
 mod syscalls;
+mod unwinding;
 mod uprobes;
 mod usdt;
 mod workload;

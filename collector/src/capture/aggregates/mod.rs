@@ -83,7 +83,7 @@ impl AggregateCollector {
                 let (entries, cells) = table.1.capacity(bpf.counts().cpus() as usize);
                 let rows = TableSize {
                     entries,
-                    entry_size: table.1.row_size(),
+                    entry_size: table.1.row_size(bpf.callchain_size()),
                 };
                 bpf.add_aggregate(index, rows, cells)?;
                 self.tables.insert(index, table.clone());

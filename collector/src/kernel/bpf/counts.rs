@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use collector_ebpf::segment::{PAGE_ENTRIES, SegmentAddress};
 use collector_ebpf::state::{CpuState, HitCounts, LEVELS, RingWakeup};
 use collector_ebpf::table::EventSlot;
+use collector_ebpf::unwind::StackEnd;
 
 use super::segments::Segments;
 use crate::kernel::memory::SharedMmap;
@@ -93,6 +94,13 @@ impl KernelCounts {
     /// How many hits have asked for a snapshot.
     pub fn triggers(&self) -> u64 {
         let on = |cpu| self.word(cpu, offset_of!(CpuState, triggers)).load(Relaxed);
+        (0..self.cpus).map(on).sum()
+    }
+
+    /// How many walks of a user stack have ended in this way.
+    pub fn stacks_ended(&self, end: StackEnd) -> u64 {
+        let offset = offset_of!(CpuState, stack_ends) + end as usize * size_of::<u64>();
+        let on = |cpu| self.states.u64(state(cpu) + offset).load(Relaxed);
         (0..self.cpus).map(on).sum()
     }
 

@@ -10,6 +10,7 @@ mod scope;
 mod segments;
 mod spans;
 mod syscall;
+mod unwind;
 mod uprobe_multi;
 
 use std::collections::BTreeMap;
@@ -28,6 +29,7 @@ use collector_ebpf::scope::{EXITED_ENTRIES, PID_LIMIT, mode};
 use collector_ebpf::segment::MAX_SEGMENTS;
 use collector_ebpf::state::{ControlBlock, CpuState, KernelOffsets, LoadConstants};
 use collector_ebpf::table::{MAX_CHANNELS, RuleTable};
+use collector_ebpf::unwind::MAX_FILES;
 use log::LevelFilter;
 use zerocopy::{Immutable, IntoBytes};
 
@@ -41,6 +43,7 @@ pub use self::segments::PerCpuNeeds;
 use self::segments::{Region, SegmentAllocator, Segments};
 pub use self::spans::{SpanTables, UnfinishedSpan};
 pub use self::syscall::{jited_functions, loaded_btf};
+pub use self::unwind::{LoadedTable, UnwindMaps};
 pub use self::uprobe_multi::Uprobe;
 use super::memory::{MmapAccess, SharedMmap};
 
@@ -57,6 +60,8 @@ pub struct LoadOptions {
     pub probes: bool,
     /// Whether it can come to have aggregating rules.
     pub aggregates: bool,
+    /// Whether it can come to have events with `--call-graph auto`.
+    pub unwinds: bool,
     /// Where `id` is in the `raw_syscalls` records.
     pub syscall_id_at: u32,
     pub offsets: KernelOffsets,
@@ -92,6 +97,8 @@ impl LoadedBpf {
         let settings = LoadConstants {
             hash_seed: RandomState::new().hash_one(0),
             aggregates: shape.aggregates.into(),
+            unwinds: shape.unwinds.into(),
+            page_shift: rustix::param::page_size().ilog2(),
             padding: 0,
             scope: shape.scope,
             arm64: cfg!(target_arch = "aarch64").into(),
@@ -110,6 +117,7 @@ impl LoadedBpf {
             1
         };
         let layouts = if shape.probes { MAX_LAYOUTS as u32 } else { 1 };
+        let files = if shape.unwinds { MAX_FILES as u32 } else { 1 };
         let log_level = match log::max_level() {
             LevelFilter::Debug | LevelFilter::Trace => u8::MAX,
             _ => 0,
@@ -122,6 +130,7 @@ impl LoadedBpf {
             .map_max_entries("TASK_SCOPE", task_scope)
             .map_max_entries("EXITS", exits)
             .map_max_entries("LAYOUTS", layouts)
+            .map_max_entries("UNWIND_TABLES", files)
             .map_max_entries("CPUS", cpus + 1)
             .map_max_entries("SEGMENTS", MAX_SEGMENTS)
             .map_max_entries("RINGS", cpus * MAX_CHANNELS as u32)

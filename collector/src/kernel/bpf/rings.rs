@@ -29,7 +29,7 @@ impl LoadedBpf {
             let map = MapData::create(definition, "perfsieve_ring", None)?;
             let ring = Ring::of_bpf(map.fd(), size)?;
             let index = cpu * MAX_CHANNELS as u32 + channel as u32;
-            syscall::set_inner_map(outer, index, map.fd().as_fd())?;
+            syscall::set_inner_map(outer, &index, map.fd().as_fd())?;
             Ok(ring)
         };
         side_by_side(cpus, ring).with_context(|| {

@@ -158,6 +158,11 @@ impl LoadedBpf {
         // A scratch buffer comes last, since a program that has one counts on the rest.
         new.sort_by_key(|&(cpu, array, ..)| (cpu != shared, array == scratch));
         for (cpu, array, index, SegmentAddress(address)) in new {
+            let own =
+                SegmentAddress(address).plus(offset_of!(ScratchBuffer, unwind.own_address) as u32);
+            if let Some(own) = counts.segments.u64(own).filter(|_| array == scratch) {
+                own.store(address.into(), Relaxed);
+            }
             let users = if cpu == shared { 0..=shared } else { cpu..=cpu };
             for user in users.rev() {
                 counts.address(user, array, index).store(address, Release);
@@ -209,7 +214,7 @@ impl LoadedBpf {
             let definition = aya_obj::Map::new_from_params(kind, 4, size, 1, BPF_F_MMAPABLE);
             let map = MapData::create(definition, "perfsieve_seg", None)?;
             let mapping = SharedMmap::new(map.fd(), 0, MAPPED_SIZE, MmapAccess::ReadWrite)?;
-            syscall::set_inner_map(outer, index as u32, map.fd().as_fd())?;
+            syscall::set_inner_map(outer, &(index as u32), map.fd().as_fd())?;
             let group =
                 segments.0[index / GROUP].get_or_init(|| Box::new([const { OnceLock::new() }; _]));
             group[index % GROUP].get_or_init(|| mapping);

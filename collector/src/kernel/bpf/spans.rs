@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use collector_ebpf::hash_table::{BUSY, FREE, HashTable};
 use collector_ebpf::segment::SegmentAddress;
-use collector_ebpf::span::{MAX_SPAN_TABLES, OpenSpan, SAVED_STACK_SIZE, SpanTableId};
+use collector_ebpf::span::{MAX_SPAN_TABLES, OpenSpan, SpanTableId};
 use collector_ebpf::state::ControlBlock;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -17,10 +17,7 @@ use super::segments::Region;
 use super::{KernelCounts, LoadedBpf};
 
 /// Stacks that the open spans of all tables can hold together.
-const SAVED_STACKS: TableSize = TableSize {
-    entries: 8192,
-    entry_size: SAVED_STACK_SIZE,
-};
+const SAVED_STACKS: usize = 8192;
 
 /// Reads the open spans, from any thread, while the programs run.
 pub struct SpanTables {
@@ -98,7 +95,7 @@ impl SpanTables {
                     let frames = segments.u64(address).map_or(0, |count| count.load(Relaxed));
                     let size = (frames as usize)
                         .saturating_mul(8)
-                        .min(SAVED_STACK_SIZE - 8);
+                        .min(stacks.entry_size as usize - 8);
                     callchain = segments.read(address, 8 + size).split_off(8);
                 }
                 fence(Acquire);
@@ -178,7 +175,11 @@ impl LoadedBpf {
     /// Makes room for the stacks that spans save at their beginnings, unless there is some.
     pub fn add_saved_stacks(&mut self) -> Result<()> {
         if self.span_tables.lock().stacks == HashTable::default() {
-            let table = SAVED_STACKS.at(self.allocate_region(SAVED_STACKS.bytes())?.address);
+            let size = TableSize {
+                entries: SAVED_STACKS,
+                entry_size: self.callchain_size(),
+            };
+            let table = size.at(self.allocate_region(size.bytes())?.address);
             self.set_control(offset_of!(ControlBlock, saved_stacks), &table);
             self.span_tables.lock().stacks = table;
         }

@@ -61,13 +61,32 @@ pub fn link_raw_tracepoint(program: BorrowedFd) -> io::Result<OwnedFd> {
     unsafe { create(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attr) }
 }
 
-/// Puts the map `inner` at `index` of `outer`. Unlike aya's call, several can run at once.
-pub fn set_inner_map(outer: BorrowedFd, index: u32, inner: BorrowedFd) -> io::Result<()> {
+/// Puts the map `inner` under `key`, which must have the size of the keys of `outer`. Unlike aya's
+/// call, several can run at once.
+pub fn set_inner_map<K: IntoBytes>(
+    outer: BorrowedFd,
+    key: &K,
+    inner: BorrowedFd,
+) -> io::Result<()> {
     let inner = inner.as_raw_fd();
-    let (key, value) = (&raw const index as u64, &raw const inner as u64);
+    let (key, value) = (std::ptr::from_ref(key) as u64, &raw const inner as u64);
     let mut attr = [outer.as_raw_fd() as u64, key, value, 0];
-    // SAFETY: the attribute is the map, the addresses of two live integers, and no flags.
+    // SAFETY: the attribute is the map, the addresses of two live values, and no flags. It writes nothing.
     unsafe { bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut attr) }.map(drop)
+}
+
+pub fn remove_inner_map<K: IntoBytes>(outer: BorrowedFd, key: &K) -> io::Result<()> {
+    let mut attr = [outer.as_raw_fd() as u64, std::ptr::from_ref(key) as u64];
+    // SAFETY: the attribute is the map and the address of a live key. It writes nothing.
+    unsafe { bpf(bpf_cmd::BPF_MAP_DELETE_ELEM, &mut attr) }.map(drop)
+}
+
+/// Runs a `raw_tp` program once, in this task.
+pub fn run_here(program: BorrowedFd) -> io::Result<()> {
+    let mut attr = [0; 10];
+    attr[0] = program.as_raw_fd() as u64;
+    // SAFETY: the attribute is the program, with room for the result, and no address.
+    unsafe { bpf(bpf_cmd::BPF_PROG_TEST_RUN, &mut attr) }.map(drop)
 }
 
 /// # Safety

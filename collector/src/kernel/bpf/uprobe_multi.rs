@@ -91,7 +91,11 @@ impl LoadedBpf {
 
         let mut descriptors = HashMap::from([(LOG_MAP, self.logger.as_raw_fd())]);
         for (name, map) in self.ebpf.maps() {
-            if let Map::Array(data) | Map::ArrayOfMaps(data) | Map::HashMap(data) = map {
+            if let Map::Array(data)
+            | Map::ArrayOfMaps(data)
+            | Map::HashMap(data)
+            | Map::HashOfMaps(data) = map
+            {
                 descriptors.insert(name, data.fd().as_fd().as_raw_fd());
             }
         }

@@ -211,7 +211,9 @@ impl Counter {
         }
         match self.terms.call_graph.or(sampling.call_graph) {
             None | Some(CallGraph::None) => {}
-            Some(CallGraph::FramePointer | CallGraph::Lbr) => attr.sample_type |= sample::CALLCHAIN,
+            Some(CallGraph::FramePointer | CallGraph::Auto | CallGraph::Lbr) => {
+                attr.sample_type |= sample::CALLCHAIN;
+            }
             Some(CallGraph::Dwarf(bytes)) => {
                 attr.sample_type |= sample::CALLCHAIN | STACK_COPY;
                 attr.sample_regs_user = USER_REGISTERS;

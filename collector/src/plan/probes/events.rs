@@ -50,10 +50,10 @@ impl ProbeFormats {
         let period = defaults.period_of(spec);
         ensure!(
             !matches!(defaults.call_graph_of(spec), CallGraph::Dwarf(_)),
-            "{}: a probe cannot have DWARF stacks; give it /call-graph=fp/ or /call-graph=no/",
+            "{}: a probe cannot have DWARF stacks; use --call-graph auto, or give it /call-graph=fp/ or /call-graph=no/",
             spec.text
         );
-        let stacks = defaults.call_graph_of(spec) != CallGraph::None;
+        let stacks = defaults.call_graph_of(spec);
         let candidates = by_event.into_iter().map(|(name, found)| {
             let format = self.format(name, &found, &spec.terms.strings)?;
             let mut event = Event::with_format(format, EventSource::Probe, period, stacks);

@@ -55,7 +55,7 @@ impl EventCatalog for Host {
                 format(name),
                 EventSource::Tracepoint,
                 period,
-                false,
+                crate::spec::CallGraph::None,
             )),
             period,
             rate: spec.terms.rate,

@@ -1,0 +1,75 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::perfdata::testing::seeded;
+
+fn numbered(number: i32) -> FrameRule {
+    FrameRule::with_cfa(0, number)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 16, ..seeded() })]
+
+    #[test]
+    fn the_tree_gives_the_last_row_at_or_before_an_offset(
+        count in prop_oneof![0..600u32, Just(70_000)],
+        stride in 1..50_000u32,
+        offsets in prop::collection::vec(any::<u32>(), 50),
+    ) {
+        let mut rows = TableRows::starting_with(numbered(0));
+        for row in 1..=count {
+            rows.push((row * stride).into(), numbered(row as i32 % 300));
+        }
+        let table = rows.finish(TableHeader::new_zeroed());
+        for offset in offsets.into_iter().map(|offset| offset % ((count + 2) * stride)) {
+            for offset in [offset, offset / stride * stride, (offset / stride * stride).saturating_sub(1)] {
+                let row = (offset / stride).min(count);
+                prop_assert_eq!(table.rule(offset), Some(&numbered(row as i32 % 300)));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_file_without_section_headers_gives_the_same_rules_where_it_has_cfi() {
+    let mut bytes = std::fs::read("/bin/sh").unwrap();
+    let source = UnwindSource::parse(&bytes[..]).unwrap();
+    let text = source
+        .file
+        .section_by_name(".text")
+        .unwrap()
+        .file_range()
+        .unwrap();
+    let whole = source.build(usize::MAX >> 1).unwrap();
+    // `e_shoff`, and then `e_shnum` and `e_shstrndx`.
+    bytes[40..48].fill(0);
+    bytes[60..64].fill(0);
+    let bare = UnwindSource::parse(&bytes[..])
+        .unwrap()
+        .build(usize::MAX >> 1)
+        .unwrap();
+    let offsets = text.0 as u32..(text.0 + text.1) as u32;
+    let has_cfi = |&offset: &u32| {
+        whole
+            .rule(offset)
+            .is_some_and(|rule| rule.end == 0 && rule.flags == 0)
+    };
+    let with_cfi = Vec::from_iter(offsets.filter(has_cfi));
+    assert!(with_cfi.len() as u64 > text.1 / 2);
+    assert!(
+        with_cfi
+            .into_iter()
+            .all(|offset| whole.rule(offset) == bare.rule(offset))
+    );
+}
+
+#[test]
+fn a_table_that_would_pass_the_budget_is_refused() {
+    let bytes = std::fs::read("/bin/sh").unwrap();
+    let error = UnwindSource::parse(&bytes[..])
+        .unwrap()
+        .build(1024)
+        .err()
+        .unwrap();
+    assert!(error.to_string().contains("--unwind-memory"), "{error}");
+}

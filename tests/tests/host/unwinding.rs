@@ -1,0 +1,159 @@
+//! The unwinder in the kernel against the offline one, at every instruction of a stretch of real code.
+
+use perfsieve_tests::{Scratch, Steps};
+
+const STEPS: usize = 1500;
+
+/// Each program calls `getppid` where the comparison starts, and then runs for longer than [`STEPS`].
+const C: &str = r#"
+#include <alloca.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+static volatile long sum;
+static int compare(const void *a, const void *b) { return *(int *)a - *(int *)b; }
+static void on_signal(int number) { sum += number; }
+__attribute__((noinline)) static void realigned(int size) {
+    __attribute__((aligned(64))) char text[64];
+    char *copy = alloca(size);
+    snprintf(text, sizeof(text), "%d", size);
+    sum += strlen(strcpy(copy, text));
+}
+int main(void) {
+    int numbers[] = {3, 1, 2};
+    struct timespec now;
+    signal(SIGUSR1, on_signal);
+    raise(SIGUSR1);
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    qsort(numbers, 1, sizeof(int), compare);
+    realigned(64);
+    for (getppid();; sum += labs(atol("1"))) {
+        raise(SIGUSR1);
+        clock_gettime(CLOCK_MONOTONIC, &now);
+        qsort(numbers, 3, sizeof(int), compare);
+        realigned(64);
+    }
+}
+"#;
+
+const CPP: &str = r#"
+#include <functional>
+#include <map>
+#include <string>
+#include <unistd.h>
+struct Shape { virtual std::string name(int) const = 0; };
+struct Square : Shape { std::string name(int n) const override { return "a square of " + std::to_string(n) + " units"; } };
+__attribute__((noinline)) void visit(const Shape &shape, const std::function<void(std::string)> &use) {
+    for (int n = 0; n < 2; n++) use(shape.name(n));
+}
+int main() {
+    for (;; getppid()) {
+        std::map<std::string, int> seen;
+        visit(Square(), [&](std::string name) { seen[name]++; });
+    }
+}
+"#;
+
+const RUST: &str = r#"
+use std::collections::BTreeMap;
+use std::hint::black_box;
+fn main() {
+    loop {
+        let mut seen = BTreeMap::new();
+        for number in (0..black_box(4)).rev() {
+            seen.insert(format!("{number:>4}"), vec![number; 3]);
+        }
+        black_box((seen, std::os::unix::process::parent_id()));
+    }
+}
+"#;
+
+/// The addresses of each sample's user frames. The offline unwinder gives a caller's within its call.
+fn user_stacks(dir: &Scratch, file: &str) -> Vec<Vec<u64>> {
+    let events = dir
+        .perfsieve("script --json --no-inline -i")
+        .arg(file)
+        .ok()
+        .json_lines();
+    let addresses = |event: &serde_json::Value| {
+        let frames = event["stack"].as_array().unwrap().iter();
+        let hex = frames.map(|frame| frame["ip"].as_str().unwrap().trim_start_matches("0x"));
+        let all = hex.map(|hex| u64::from_str_radix(hex, 16).unwrap());
+        all.filter(|address| address >> 63 == 0).collect()
+    };
+    events.iter().map(addresses).collect()
+}
+
+fn compare(source: (&str, &str), compiler: &str) {
+    let dir = Scratch::new();
+    dir.write(source.0, source.1);
+    dir.command(&format!("{compiler} {} -o app", source.0))
+        .with(|command| command.env("HOME", std::env::home_dir().unwrap()))
+        .ok();
+    let mut steps = Steps::start(dir.command(&format!("single_step {STEPS} ./app")));
+    let pid = steps.step("start");
+    let record = |flags| {
+        let trap = format!(
+            "-e signal:signal_generate --filter 'sig == {}'",
+            libc::SIGTRAP
+        );
+        dir.recorder(&format!(
+            "record -N -m 32M --fail-on-loss {flags} {trap} -p {pid}"
+        ))
+    };
+    let mut kernel = record("-o auto.data --call-graph auto");
+    let offline = record("-o dwarf.data --call-graph dwarf,16384");
+    steps.step("step");
+    let whole = kernel.status().0["stacks"]["whole"].as_u64().unwrap() as usize;
+    kernel.stop().ok();
+    offline.stop().ok();
+    steps.finish();
+
+    let (ours, theirs) = (
+        user_stacks(&dir, "auto.data"),
+        user_stacks(&dir, "dwarf.data"),
+    );
+    assert!(
+        ours.len() > STEPS * 9 / 10 && ours.len() == theirs.len(),
+        "{} and {}",
+        ours.len(),
+        theirs.len()
+    );
+    for (ours, theirs) in ours.iter().zip(&theirs) {
+        let same = |(ours, theirs): (&u64, &u64)| ours.wrapping_sub(*theirs) <= 1;
+        assert!(
+            ours.len() == theirs.len() && ours.iter().zip(theirs).all(same),
+            "{ours:x?}\n{theirs:x?}"
+        );
+    }
+    assert_eq!(whole, ours.len());
+}
+
+#[test]
+fn a_gcc_program_is_unwound_alike() {
+    compare(
+        ("app.c", C),
+        "gcc -O2 -fno-builtin -fomit-frame-pointer -Wl,-z,lazy",
+    );
+}
+
+#[test]
+fn a_clang_program_is_unwound_alike() {
+    compare(
+        ("app.c", C),
+        "clang-14 -O2 -fno-builtin -fomit-frame-pointer -Wl,-z,lazy",
+    );
+}
+
+#[test]
+fn a_cpp_program_is_unwound_alike() {
+    compare(("app.cc", CPP), "g++ -O2 -fomit-frame-pointer");
+}
+
+#[test]
+fn a_rust_program_is_unwound_alike() {
+    compare(("app.rs", RUST), "rustc -O");
+}
