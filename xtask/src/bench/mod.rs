@@ -12,9 +12,11 @@ mod recording;
 mod redis;
 mod sampling;
 mod scaling;
+mod servers;
 mod startup;
 mod table;
 mod tracer;
+mod unwinding;
 mod usage;
 
 use std::cell::Cell;
@@ -50,6 +52,8 @@ enum Group {
     Attach,
     /// Cost of sampling with stacks, at 20 kHz and always on
     Sampling,
+    /// Whole stacks and their cost under `--call-graph auto`, on real servers
+    Unwinding,
     /// Cost of spans and aggregation, and the memory of their tables
     Latency,
     /// Cost with 64 rules
@@ -89,6 +93,7 @@ impl Group {
             Self::Outside => cost::outside(bench),
             Self::Attach => cost::attach(bench),
             Self::Sampling => sampling::cost(bench),
+            Self::Unwinding => unwinding::rows(bench)?,
             Self::Latency => latency::cost(bench),
             Self::Rules => scaling::rules(bench),
             Self::Redis => redis::cost(bench)?,
@@ -262,6 +267,7 @@ fn prepare(options: &Options) -> Result<()> {
         "mold",
         "strace",
     ])?;
+    servers::fetch()?;
     let mut build = crate::test::build_end_to_end(&[]);
     build.args(options.binary.is_none().then_some("--bin=perfsieve"));
     // A quick run of a given binary needs no optimised workload either.

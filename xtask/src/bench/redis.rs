@@ -20,7 +20,7 @@ const EVENTS: &str = "raw_syscalls:*";
 const BENCHMARK_REQUESTS: u64 = 3000;
 
 /// The tree lacks what the machine has installed.
-fn redis(bench: &Bench, program: &str) -> Command {
+pub fn redis(bench: &Bench, program: &str) -> Command {
     let path = format!("usr/bin/{program}");
     let unpacked = bench.redis.join(&path).exists();
     let mut command = if unpacked {
@@ -32,7 +32,7 @@ fn redis(bench: &Bench, program: &str) -> Command {
     command
 }
 
-fn start_server(bench: &Bench) -> Result<Process> {
+pub fn start_server(bench: &Bench) -> Result<Process> {
     // An earlier server was killed, and left it.
     std::fs::remove_file(bench.path("redis.sock")).ok();
     let mut server = redis(bench, "redis-server");

@@ -269,6 +269,11 @@ impl<'a> Session<'a> {
             .context("no time")
     }
 
+    /// Leaves the recording where it is.
+    pub fn end(self) -> Result<()> {
+        self.process.finish()
+    }
+
     pub fn finish(self) -> Result<Option<Tally>> {
         self.process.finish()?;
         self.tracer.tally(self.bench)

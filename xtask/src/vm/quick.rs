@@ -6,7 +6,8 @@ use clap::ValueEnum;
 use super::guest::Guest;
 
 /// The portable tests of every guest.
-const COMMON: &str = "attach::raw_and_classic_give_the_same_records spans::a_sleep_is";
+const COMMON: &str = "attach::raw_and_classic_give_the_same_records spans::a_sleep_is \
+                      unwinding::stacks_cross unwinding::probes_and";
 
 /// Parts of the names of the other portable tests that `guest` runs, and of its guest tests.
 fn filters(guest: Guest) -> [&'static str; 2] {
@@ -15,7 +16,7 @@ fn filters(guest: Guest) -> [&'static str; 2] {
             "aggregate::a_span_is_timed control::filters::a_suffix function_returns::nested \
              record::dynamic_fields sampling::samples_and_tracepoints spans::a_call_lasts \
              spans::match_pairs stat::tracepoint_counts storage::a_snapshot_triggered \
-             record::counts_calls syscalls::socket_addresses uprobes::entries usdt::arguments",
+             record::counts_calls syscalls::socket_addresses unwinding::a_blocked unwinding::samples_and uprobes::entries usdt::arguments",
             "cpus:: hidden:: kprobes:: namespaces:: spans::",
         ],
         Guest::Linux6_12 => [
