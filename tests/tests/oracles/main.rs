@@ -189,8 +189,9 @@ fn a_kill_at_any_system_call_that_changes_the_file_leaves_it_readable() {
     for call in ["pwrite64", "pwritev", "preadv", "ftruncate"] {
         for nth in 1.. {
             let dir = Scratch::new();
+            // With -D the exit status is the recorder's own. strace can fail as its tracee dies.
             let strace =
-                format!("strace -f -b execve -o log -e inject={call}:signal=KILL:when={nth} -P");
+                format!("strace -D -f -b execve -o log -e inject={call}:signal=KILL:when={nth} -P");
             let record = format!("perfsieve record -N -o perf.data -e {CALL} -- workload calls 5");
             let run = dir
                 .command(&strace)

@@ -83,8 +83,8 @@ pub fn remove_inner_map<K: IntoBytes>(outer: BorrowedFd, key: &K) -> io::Result<
 
 /// Runs a `raw_tp` program once, in this task.
 pub fn run_here(program: BorrowedFd) -> io::Result<()> {
-    let mut attr = [0; 10];
-    attr[0] = program.as_raw_fd() as u64;
+    let mut attr = empty_attr();
+    attr.test.prog_fd = program.as_raw_fd() as u32;
     // SAFETY: the attribute is the program, with room for the result, and no address.
     unsafe { bpf(bpf_cmd::BPF_PROG_TEST_RUN, &mut attr) }.map(drop)
 }
