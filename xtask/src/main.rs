@@ -8,6 +8,7 @@ mod fuzz;
 mod layers;
 mod lint;
 mod needs;
+mod picture;
 mod run;
 mod soak;
 mod test;
@@ -43,6 +44,8 @@ enum Task {
     Dist(dist::Options),
     /// Fuzz the parsers with libFuzzer
     Fuzz(fuzz::Options),
+    /// Make docs/top.png from the screen of a real `top`
+    Picture(picture::Options),
     /// Rebuild the committed eBPF object
     BuildEbpf(build_ebpf::Options),
 }
@@ -63,6 +66,7 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::Soak(options) => soak::run(options),
         Task::Dist(options) => dist::run(options),
         Task::Fuzz(options) => fuzz::run(options, &started_in),
+        Task::Picture(options) => picture::run(options),
         Task::BuildEbpf(options) => build_ebpf::run(options),
     }
 }

@@ -27,6 +27,7 @@ const INSTALLED: &[&str] = &[
     "openssl",
     "python3.11",
     "systemtap-sdt-dev",
+    "tmux",
     "xz-utils",
 ];
 

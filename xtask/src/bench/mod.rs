@@ -15,6 +15,7 @@ mod scaling;
 mod servers;
 mod startup;
 mod table;
+mod top;
 mod tracer;
 mod unwinding;
 mod usage;
@@ -78,6 +79,8 @@ enum Group {
     Script,
     /// Speed of `report` and `annotate`
     Report,
+    /// The CPU time of `top`
+    Top,
     /// Cost with a thousand events attached
     Events,
 }
@@ -106,6 +109,7 @@ impl Group {
             Self::Control => control::latency(bench)?,
             Self::Script => readers::script(bench)?,
             Self::Report => readers::report(bench)?,
+            Self::Top => top::cpu(bench),
             Self::Events => scaling::events(bench)?,
         }
         Ok(())
@@ -266,6 +270,7 @@ fn prepare(options: &Options) -> Result<()> {
         "linux-perf",
         "mold",
         "strace",
+        "tmux",
     ])?;
     servers::fetch()?;
     let mut build = crate::test::build_end_to_end(&[]);

@@ -7,6 +7,7 @@ pub mod cargo;
 pub mod conda;
 pub mod cross;
 pub mod process;
+pub mod tmux;
 pub mod toolchain;
 
 use std::fs;
