@@ -24,6 +24,7 @@ const INSTALLED: &[&str] = &[
     "linux-perf",
     "make",
     "mold",
+    "openjdk-17-jdk-headless",
     "openssl",
     "python3.11",
     "systemtap-sdt-dev",

@@ -17,8 +17,8 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 
 use super::kernel_ids::throttle_records;
-use super::lock;
 use super::writer::{RecordWriter, WriterMailbox};
+use super::{jit, lock};
 use crate::kernel::ring::{DrainProgress, Ring};
 
 /// Small enough to be still in the cache when the kernel copies it to the output.
@@ -77,7 +77,7 @@ pub struct Drain {
 pub struct WriterHandle(Arc<DrainState>);
 
 impl WriterHandle {
-    /// Returns once the writer has had what the rings hold now.
+    /// Returns once the writer has had what the rings hold now, and the names of its generated code.
     pub fn catch_up(&self) {
         let mut shared_writer = lock(&self.0.shared_writer);
         // The present round's passes may have begun already.
@@ -91,6 +91,9 @@ impl WriterHandle {
                 .unwrap_or_else(PoisonError::into_inner)
                 .0;
         }
+        let mailbox = Arc::clone(shared_writer.writer.mailbox());
+        drop(shared_writer);
+        mailbox.jit.catch_up(jit::PATIENCE);
     }
 
     pub fn with<T>(&self, act: impl FnOnce(&mut RecordWriter) -> T) -> T {

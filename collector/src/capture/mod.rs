@@ -5,6 +5,7 @@ pub mod aggregates;
 pub mod build_ids;
 mod data_mappings;
 pub mod drain;
+mod jit;
 mod kernel_ids;
 mod kernel_names;
 mod kernel_survey;

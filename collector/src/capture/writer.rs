@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
 use super::build_ids::BuildIdTracker;
+use super::jit::JitFollower;
 use super::kernel_ids::KernelIds;
 use super::kernel_names::{self, KernelNames};
 use super::kernel_survey::KernelSurveyor;
@@ -23,11 +24,12 @@ use super::mapping_watcher::MappingWatcher;
 use super::side_band_copy::SideBandCopy;
 use super::tasks::TaskTracker;
 use super::unwind_tables::UnwindTables;
+use crate::host::process;
 use crate::kernel::bpf::KernelCounts;
 use crate::output::Output;
 use crate::perfdata::attr::sample;
 use crate::perfdata::{
-    Attr, ClockData, EventDesc, Record, SampleIdTrailer, UnalignedWords, encode, wire,
+    Attr, ClockData, CodeNames, EventDesc, Record, SampleIdTrailer, UnalignedWords, encode, wire,
 };
 
 /// A hit takes its time before it takes its place in the ring. `FINISHED_ROUND` records are at
@@ -44,6 +46,9 @@ pub struct WriterMailbox {
     surveyor: Arc<KernelSurveyor>,
     pub delivered: WriterCounts,
     pub(super) side_band: SideBandCopy,
+    /// Whoever learns a name of generated code adds it here.
+    pub code_names: CodeNames,
+    pub(super) jit: JitFollower,
 }
 
 #[derive(Default)]
@@ -101,7 +106,7 @@ pub struct RecordWriter {
 impl RecordWriter {
     /// `events` are those that `output` was opened with.
     pub fn new(
-        output: Box<dyn Output>,
+        mut output: Box<dyn Output>,
         events: &[(EventSlot, EventDesc)],
         names: TaskTracker,
         bpf_names: bool,
@@ -111,6 +116,9 @@ impl RecordWriter {
         let surveyor = Arc::new(KernelSurveyor::new(names.procfs().0.clone(), bpf_names));
         surveyor.prepare_for(events.iter().map(|(_, event)| event));
         let mut side_band = BytesMut::new();
+        let code_names = CodeNames::for_recorder();
+        output.set_code_names(code_names.clone());
+        let jit = JitFollower::new(code_names.clone(), names.procfs().clone());
         let mut writer = Self {
             output,
             mapping_watcher: None,
@@ -123,6 +131,8 @@ impl RecordWriter {
                 surveyor,
                 delivered: WriterCounts::default(),
                 side_band: SideBandCopy::default(),
+                code_names,
+                jit,
             }),
             kernel_ids: KernelIds::default(),
             ids: BTreeMap::new(),
@@ -151,7 +161,7 @@ impl RecordWriter {
     fn learn_ids(&mut self, events: &[(EventSlot, EventDesc)], time: u64) {
         let mut needs_more = self.unwind_tables.take_started();
         for (slot, event) in events {
-            needs_more |= self.binaries.enable_for(event);
+            needs_more |= self.binaries.enable_for(event) | self.mailbox.jit.enable_for(event);
             if let Some(&id) = event.ids.first() {
                 self.ids.entry(*slot).or_insert(id);
             }
@@ -293,6 +303,7 @@ impl RecordWriter {
         }
         self.unwind_tables.observe(&self.side_band);
         let side_band = self.binaries.stamp(self.side_band.split());
+        self.mailbox.jit.observe(&side_band);
         if let Some(copied) = &mut self.copied {
             copied.extend_from_slice(&side_band);
         }
@@ -336,7 +347,10 @@ impl RecordWriter {
         if now - self.last_aging >= AGING {
             self.last_aging = now;
             self.names.age();
+            let exists = |pid| process::exists(pid as u32);
+            (self.mailbox.code_names.lock()).expire(ClockData::now().time, exists);
         }
+        self.mailbox.jit.hurry_if_missed();
         self.output.tick();
     }
 
@@ -353,6 +367,7 @@ impl RecordWriter {
             attr.sample_type = sample::CALLCHAIN;
             let stacks = EventDesc::new("stacks", attr, Vec::new());
             self.binaries.enable_for(&stacks);
+            self.mailbox.jit.enable_for(&stacks);
             self.names
                 .repeat(ClockData::now().time, &mut self.side_band);
         }
@@ -410,6 +425,7 @@ impl RecordWriter {
     pub fn finish(&mut self) -> Result<Option<PathBuf>> {
         self.recover_names(true);
         self.end_pass(false);
+        self.mailbox.jit.finish();
         if let Some(copied) = &mut self.copied {
             self.mailbox.side_band.end_round(copied, true);
         }

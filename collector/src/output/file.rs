@@ -11,10 +11,11 @@ use super::exited_tasks::ExitedTasks;
 use super::journal::TaskJournal;
 use super::recording_file::RecordingFile;
 use super::rotated_files::RotatedFiles;
+use super::sampled_names::SampledNames;
 use super::{
     Output, OutputEnd, OutputMonitor, OutputOptions, ShortWrite, SwitchOutput, fitting, refused,
 };
-use crate::perfdata::{BuildIdEntry, EventDesc, FileDescription, wire};
+use crate::perfdata::{BuildIdEntry, CodeNames, EventDesc, FileDescription, wire};
 use crate::safe_path::{PRIVATE, SafePath, fd_path};
 
 /// With the time that a record waits in its ring, this stays well under a second.
@@ -40,6 +41,7 @@ pub(super) struct FileOutput {
     state: WriteState,
     journal: TaskJournal,
     exited: ExitedTasks,
+    code_names: SampledNames,
     rotated: RotatedFiles,
     monitor: OutputMonitor,
     /// When the file began, and its size before its first record.
@@ -75,6 +77,7 @@ impl FileOutput {
             state: WriteState::Writing,
             journal: TaskJournal::default(),
             exited: ExitedTasks::default(),
+            code_names: SampledNames::default(),
             rotated,
             monitor,
             rotation_failed: false,
@@ -101,6 +104,7 @@ impl FileOutput {
 
     fn stall(&mut self, error: &std::io::Error) {
         self.state = WriteState::Stalled;
+        self.code_names.forget_written();
         let fault = format!("{error}; events are lost until it can be written again");
         self.report("write", fault);
     }
@@ -110,16 +114,41 @@ impl FileOutput {
         appended.inspect_err(|short| self.stall(&short.error))
     }
 
-    /// Appends `records`, after the exited tasks that they mention.
-    fn append_with_tasks(&mut self, records: &[u8]) -> Result<(), ShortWrite> {
-        let names = self.exited.introduce(records);
+    /// Appends the first of `records`, after the exited tasks and the generated code that they
+    /// mention, and gives those that it took.
+    fn append_with_names<'a>(&mut self, records: &'a [u8]) -> Result<&'a [u8], ShortWrite> {
+        let writer = &self.current.writer;
+        let used = writer.size() - self.began.1;
+        let in_file = (self.options.switch.size).map_or(u64::MAX, |size| size.saturating_sub(used));
+        let (events, room) = (&writer.description().events, self.room().min(in_file));
+        let (mut names, records) = self.code_names.introduce(records, events, room);
+        names.unsplit(self.exited.introduce(records));
         if !names.is_empty() {
-            if !self.max_size_allows(names.len() + records.len()) {
+            let closing = self.current.writer.closing_len() as usize;
+            if !self.max_size_allows(names.len() + records.len() + closing) {
                 return Err(refused(0));
             }
             self.append(&names).map_err(|_| refused(0))?;
         }
-        self.append(records)
+        self.append(records).map(|()| records)
+    }
+
+    /// Appends the names of generated code that came after their samples.
+    fn append_late_names(&mut self) {
+        if self.state == WriteState::Writing {
+            let names = self.code_names.late();
+            let names = fitting(&names, self.room());
+            if !names.is_empty() {
+                // A failure stalls the output.
+                let _ = self.append(names);
+            }
+        }
+    }
+
+    /// What `--max-size` leaves for records.
+    fn room(&self) -> u64 {
+        let room = self.monitor.room(self.options.max_size);
+        room.saturating_sub(self.current.writer.closing_len())
     }
 
     /// If `--max-size` has no room for `len` more bytes, the output ends.
@@ -136,11 +165,7 @@ impl FileOutput {
         if self.state != WriteState::Writing || self.monitor.ended().is_some() {
             return &[];
         }
-        let room = self.monitor.room(self.options.max_size);
-        let records = fitting(
-            records,
-            room.saturating_sub(self.current.writer.closing_len()),
-        );
+        let records = fitting(records, self.room());
         if records.is_empty() {
             self.monitor.end(OutputEnd::MaxSize);
         }
@@ -177,6 +202,7 @@ impl FileOutput {
     /// The next file is made first: if that fails, this one goes on. Gives where this one is now.
     fn start_next_file(&mut self) -> Result<Option<PathBuf>> {
         self.check_file();
+        self.append_late_names();
         let location = SafePath::resolve(&self.options.path)?;
         ensure!(
             self.state != WriteState::Deleted,
@@ -208,6 +234,7 @@ impl FileOutput {
         self.retired_ids.clear();
         self.pending_events.clear();
         self.exited = exited;
+        self.code_names.restart();
         self.monitor.recover();
         if !last.writer.was_cut()
             && let Err(error) = last.writer.finish()
@@ -325,16 +352,15 @@ impl Output for FileOutput {
         let mut written = 0;
         while written < records.len() {
             let rest = &records[written..];
-            let piece = self.next_piece(rest);
-            let result = match piece {
+            let result = match self.next_piece(rest) {
                 [] => Err(refused(0)),
-                piece => self.append_with_tasks(piece),
+                piece => self.append_with_names(piece),
             };
             self.round_has_records = true;
-            if let Err(short) = result {
+            let piece = result.map_err(|short| {
                 self.journal.observe(rest);
-                return Err(short.after(written));
-            }
+                short.after(written)
+            })?;
             self.journal.observe(piece);
             written += piece.len();
         }
@@ -352,6 +378,7 @@ impl Output for FileOutput {
     }
 
     fn tick(&mut self) {
+        self.append_late_names();
         if self.state == WriteState::Finished || self.checked.elapsed() < CHECKPOINT_EVERY {
             return;
         }
@@ -391,6 +418,10 @@ impl Output for FileOutput {
         self.current.writer.set_build_ids(build_ids);
     }
 
+    fn set_code_names(&mut self, names: CodeNames) {
+        self.code_names = SampledNames::new(names);
+    }
+
     fn rotate(&mut self) -> Result<PathBuf> {
         self.ensure_open()?;
         let path = self.start_next_file();
@@ -412,6 +443,7 @@ impl Output for FileOutput {
         if self.state == WriteState::ContentsLost {
             self.rotate_automatically();
         }
+        self.append_late_names();
         let state = std::mem::replace(&mut self.state, WriteState::Finished);
         let finished = self.current.finish(&self.last_losses);
         finished.with_context(|| format!("cannot finish {}", self.options.path.display()))?;

@@ -12,10 +12,11 @@ use super::exited_tasks::ExitedTasks;
 use super::journal::TaskJournal;
 use super::recording_file::RecordingFile;
 use super::rotated_files::RotatedFiles;
+use super::sampled_names::SampledNames;
 use super::{
     FlightWindow, Output, OutputMonitor, OutputOptions, ShortWrite, SnapshotCause, fitting,
 };
-use crate::perfdata::{BuildIdEntry, EventDesc, FileDescription, wire};
+use crate::perfdata::{BuildIdEntry, ClockData, CodeNames, EventDesc, FileDescription, wire};
 use crate::safe_path::{PRIVATE, SafePath, TemporaryFile};
 
 /// The window is dropped a chunk at a time, and snapshots share its chunks.
@@ -43,6 +44,9 @@ pub(super) struct FlightRecorder {
     held: u64,
     /// Has seen what has left the window.
     journal: TaskJournal,
+    code_names: CodeNames,
+    /// All that the window holds came after this.
+    begins: Instant,
     round_has_records: bool,
     cooldown: Duration,
     triggered: Option<Instant>,
@@ -59,6 +63,7 @@ pub struct Snapshot {
     description: FileDescription,
     opening: BytesMut,
     exited: ExitedTasks,
+    code_names: CodeNames,
     chunks: Vec<Bytes>,
 }
 
@@ -88,9 +93,12 @@ impl Snapshot {
     }
 
     fn draft(mut self, location: &SafePath) -> Result<TemporaryFile<'_>> {
+        let (mut names, events) = (SampledNames::new(self.code_names), &self.description.events);
         for chunk in &self.chunks {
+            (self.opening).unsplit(names.introduce(chunk, events, u64::MAX).0);
             self.opening.unsplit(self.exited.introduce(chunk));
         }
+        self.opening.unsplit(names.late());
         let (copy_limit, monitor) = (self.store.copy_limit, &self.store.monitor);
         let (draft, mut file) = RecordingFile::draft(
             location,
@@ -130,6 +138,8 @@ impl FlightRecorder {
             open_chunk: Vec::new(),
             held: 0,
             journal: TaskJournal::default(),
+            code_names: CodeNames::default(),
+            begins: Instant::now(),
             round_has_records: false,
             cooldown: options.cooldown,
             triggered: None,
@@ -175,7 +185,8 @@ impl FlightRecorder {
     }
 
     fn drop_oldest(&mut self) {
-        if let Some((chunk, _)) = self.chunks.pop_front() {
+        if let Some((chunk, closed)) = self.chunks.pop_front() {
+            self.begins = closed;
             self.held -= chunk.len() as u64;
             self.journal.observe(&chunk);
         }
@@ -196,6 +207,7 @@ impl FlightRecorder {
             description: self.description.clone(),
             opening,
             exited,
+            code_names: self.code_names.clone(),
             chunks: self.chunks.iter().map(|(chunk, _)| chunk.clone()).collect(),
         }
     }
@@ -242,6 +254,8 @@ impl Output for FlightRecorder {
         if self.checked.elapsed() >= DIRECTORY_CHECK_EVERY {
             self.checked = Instant::now();
             self.check_directory();
+            let age = self.begins.elapsed().as_nanos() as u64;
+            self.code_names.lock().held_since = Some(ClockData::now().time.saturating_sub(age));
         }
     }
 
@@ -252,6 +266,10 @@ impl Output for FlightRecorder {
 
     fn set_build_ids(&mut self, build_ids: Vec<BuildIdEntry>) {
         self.description.metadata.build_ids = build_ids;
+    }
+
+    fn set_code_names(&mut self, names: CodeNames) {
+        self.code_names = names;
     }
 
     fn rotate(&mut self) -> Result<PathBuf> {

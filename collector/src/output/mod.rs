@@ -14,6 +14,7 @@ mod options;
 mod pipe;
 mod recording_file;
 mod rotated_files;
+mod sampled_names;
 #[cfg(test)]
 mod tests;
 
@@ -34,7 +35,9 @@ pub use self::monitor::{OutputEnd, OutputMonitor};
 pub use self::options::{FlightWindow, OutputOptions, SwitchOutput, parse_size};
 use self::pipe::{PipeOutput, StreamReader};
 pub use crate::perfdata::ShortWrite;
-use crate::perfdata::{BuildIdEntry, EventDesc, FileDescription, Metadata, RecordCompressor};
+use crate::perfdata::{
+    BuildIdEntry, CodeNames, EventDesc, FileDescription, Metadata, RecordCompressor,
+};
 use crate::safe_path::SafePath;
 
 /// Why a snapshot is wanted.
@@ -69,6 +72,9 @@ pub trait Output: Send {
 
     /// Replaces the build ids of the files that are finished from now on.
     fn set_build_ids(&mut self, _build_ids: Vec<BuildIdEntry>) {}
+
+    /// From now on each file gets those of `names` that its samples mention.
+    fn set_code_names(&mut self, _names: CodeNames) {}
 
     /// Starts a new file, and gives the path of the finished one.
     fn rotate(&mut self) -> Result<PathBuf>;

@@ -13,8 +13,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::Errno;
 
+use super::sampled_names::SampledNames;
 use super::{Compression, Output, OutputEnd, OutputMonitor, ShortWrite, fitting, refused};
-use crate::perfdata::{BuildIdEntry, EventDesc, FileDescription, SynthesizedTimes, stream, wire};
+use crate::perfdata::{
+    BuildIdEntry, CodeNames, EventDesc, FileDescription, SynthesizedTimes, stream, wire,
+};
 
 /// How long a stop waits for a reader that takes nothing.
 const GRACE: Duration = Duration::from_secs(2);
@@ -119,6 +122,8 @@ pub(super) struct PipeOutput {
     /// A reader holds records back until two more FINISHED_ROUNDs have come.
     rounds_owed: u8,
     build_ids: Vec<BuildIdEntry>,
+    events: Vec<EventDesc>,
+    code_names: SampledNames,
 }
 
 fn check_ids(events: &[EventDesc]) -> Result<()> {
@@ -174,7 +179,19 @@ impl PipeOutput {
             max_size,
             rounds_owed: 0,
             build_ids: Vec::new(),
+            events: description.events.clone(),
+            code_names: SampledNames::default(),
         })
+    }
+
+    /// Sends the names of generated code that came after their samples.
+    fn send_late_names(&mut self) {
+        let names = self.code_names.late();
+        let names = fitting(&names, self.monitor.room(self.max_size));
+        if let (Some(pipe), None, [_, ..]) = (&self.pipe, self.monitor.ended(), names) {
+            // A failure shows as the monitor's fault.
+            let _ = self.compression.send(names, |bytes| pipe.send(bytes));
+        }
     }
 
     /// Sends metadata, which is not compressed and is exempt from `--max-size`.
@@ -195,10 +212,16 @@ impl Output for PipeOutput {
             let (Some(pipe), None) = (&self.pipe, self.monitor.ended()) else {
                 return Err(refused(written));
             };
-            let piece = fitting(&records[written..], self.monitor.room(self.max_size));
-            if piece.is_empty() {
+            let room = self.monitor.room(self.max_size);
+            let piece = fitting(&records[written..], room);
+            let (names, piece) = self.code_names.introduce(piece, &self.events, room);
+            if piece.is_empty() || (names.len() + piece.len()) as u64 > room {
                 self.monitor.end(OutputEnd::MaxSize);
                 continue;
+            }
+            if !names.is_empty() {
+                let sent = self.compression.send(&names, |bytes| pipe.send(bytes));
+                sent.map_err(|short| ShortWrite { written, ..short })?;
             }
             self.rounds_owed = 2;
             let stamped = self.synthesized_times.stamp(piece);
@@ -210,6 +233,7 @@ impl Output for PipeOutput {
     }
 
     fn end_round(&mut self) {
+        self.send_late_names();
         if self.rounds_owed > 0 && self.send_metadata(&wire::ROUND).is_ok() {
             self.rounds_owed -= 1;
             self.synthesized_times.end_round();
@@ -236,6 +260,7 @@ impl Output for PipeOutput {
             "a pipe cannot gain events once it has started; record to a file"
         );
         check_ids(events)?;
+        self.events.extend_from_slice(events);
         let sent = self.send_metadata(&stream::late_events(events));
         sent.map_err(|short| anyhow!("cannot describe the new events: {}", short.error))
     }
@@ -244,11 +269,16 @@ impl Output for PipeOutput {
         self.build_ids = build_ids;
     }
 
+    fn set_code_names(&mut self, names: CodeNames) {
+        self.code_names = SampledNames::new(names);
+    }
+
     fn rotate(&mut self) -> Result<PathBuf> {
         bail!("only a regular file can be rotated, and the output is a stream")
     }
 
     fn finish(&mut self) -> Result<Option<PathBuf>> {
+        self.send_late_names();
         // A failure shows as the monitor's fault.
         let _ = self.send_metadata(&stream::build_ids(&self.build_ids));
         self.pipe = None;

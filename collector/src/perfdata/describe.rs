@@ -67,6 +67,7 @@ pub struct Metadata {
     pub tracing: TracingHeaders,
     pub clock: Option<ClockData>,
     pub build_ids: Vec<BuildIdEntry>,
+    pub code_names: super::CodeNameSource,
 }
 
 impl Metadata {

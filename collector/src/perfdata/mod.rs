@@ -4,6 +4,8 @@
 
 mod branch;
 mod catalog;
+mod code_name;
+mod code_names;
 mod compressor;
 mod cursor;
 mod describe;
@@ -38,6 +40,8 @@ mod writer;
 
 pub use crate::kernel::attr::{self, Attr, AttrFlag};
 pub use branch::Branch;
+pub use code_name::{CodeName, CodeNameRecord, CodeOwner, LineEntry};
+pub use code_names::{CodeNameSource, CodeNameTable, CodeNames, NameSerial};
 pub use compressor::RecordCompressor;
 pub use describe::{
     BuildId, BuildIdEntry, ClockData, EventDesc, FormatText, GroupDesc, Metadata, TracingHeaders,

@@ -17,7 +17,11 @@ use super::read_ahead::BatchSource;
 use super::scanner::{BatchEntry, RecordBatch, RecordScanner};
 use super::splitter::{BeforeWait, RecordSplitter, StreamEnd};
 use super::wire::{self, kind};
-use super::{EventDesc, LossTotals, Metadata, Record, Sample, features, record, stream};
+use super::{
+    CodeNameSource, CodeNames, EventDesc, LossTotals, Metadata, Record, Sample, features, record,
+    stream,
+};
+use crate::safe_path::fd_path;
 
 /// A counter's share of a sample that read its whole group.
 struct GroupReadValue {
@@ -84,9 +88,40 @@ impl Reader {
             false => error,
         })?;
         file.rewind()?;
-        if layout == FileLayout::Pipe {
-            return Self::from_pipe(name, Box::new(file), Some(status.len()));
+        let again = CodeNameSource::File(file.try_clone()?.into());
+        let mut reader = match layout {
+            FileLayout::Pipe => Self::from_pipe(name, Box::new(file), Some(status.len()))?,
+            FileLayout::Seekable => Self::from_seekable(name, file)?,
+        };
+        if reader.metadata().version.starts_with("perfsieve") {
+            reader.catalog.metadata.code_names = again;
         }
+        Ok(reader)
+    }
+
+    /// The names of generated code in all of `file`, which another reader may be in the middle of.
+    pub fn code_names_in(file: &File) -> Result<CodeNames> {
+        let (mut reader, names) = (
+            Self::open(&fd_path(file))?.unordered(),
+            CodeNames::default(),
+        );
+        reader.warned = true;
+        loop {
+            while reader.take() {
+                let bytes = &reader.batch.bytes[reader.current.1.clone()];
+                if reader.current.0 == BatchEntry::SideBand
+                    && let Some(record) = side_band(&reader.catalog, bytes)
+                {
+                    names.lock().observe(&record);
+                }
+            }
+            if !reader.next_batch(&mut || Ok(()))? {
+                return Ok(names);
+            }
+        }
+    }
+
+    fn from_seekable(name: String, file: File) -> Result<Self> {
         let (mut loaded, frames) = load(file)?;
         if loaded.has_siblings {
             loaded.catalog.warn(

@@ -3,7 +3,7 @@
 use super::attr::sample as field;
 use super::cursor::ByteCursor;
 use super::wire::{self, kind, misc};
-use super::{BuildId, Sample};
+use super::{BuildId, CodeNameRecord, Sample};
 use crate::text::until_nul;
 
 /// A record, borrowed from the reader until the next one is asked for.
@@ -15,6 +15,8 @@ pub enum Record<'a> {
     Fork(ForkExitRecord),
     Exit(ForkExitRecord),
     Ksymbol(Ksymbol<'a>),
+    /// It is not sorted, and has its time inside.
+    CodeName(CodeNameRecord<'a>),
     Lost(Lost),
     Throttle(Throttle),
     Switch(ContextSwitchRecord),
@@ -212,6 +214,9 @@ impl<'a> Record<'a> {
         sample_type: u64,
         event_of: impl Fn(u64) -> Option<usize>,
     ) -> Option<Self> {
+        if let Some(name) = CodeNameRecord::of(record) {
+            return Some(Self::CodeName(name));
+        }
         let (body, origin) = split_trailer(record, sample_type)?;
         let (kind, bits) = (wire::kind_of(record), wire::misc_of(record));
         let mut body = ByteCursor(body);
@@ -277,6 +282,7 @@ impl<'a> Record<'a> {
     pub fn time(&self) -> u64 {
         match self {
             Self::Sample(sample) => sample.time,
+            Self::CodeName(_) => 0,
             Self::Comm(Comm { origin, .. })
             | Self::Mmap(Mmap { origin, .. })
             | Self::Fork(ForkExitRecord { origin, .. })

@@ -84,7 +84,7 @@ pub struct Sample<'a> {
 impl<'a> Sample<'a> {
     /// Fields after the data source are left unread: no view uses them.
     #[inline(always)]
-    pub(super) fn parse(record: &'a [u8], event: usize, desc: &'a EventDesc) -> Option<Self> {
+    pub(crate) fn parse(record: &'a [u8], event: usize, desc: &'a EventDesc) -> Option<Self> {
         let attr = &desc.attr;
         let has = |bit| attr.sample_type & bit != 0;
         let mut body = ByteCursor(record.get(wire::HEADER_LEN..)?);

@@ -7,7 +7,7 @@ use super::cursor::ByteCursor;
 use super::sorter::RoundSorter;
 use super::splitter::{BeforeWait, RecordSplitter, StreamEnd};
 use super::wire::{self, kind};
-use super::{record, sample, simpleperf, stream};
+use super::{CodeNameRecord, record, sample, simpleperf, stream};
 
 /// Small enough to stay in the CPU's cache. The tests' small recordings must span batches too.
 const BATCH_LEN: usize = if cfg!(test) { 128 } else { 128 << 10 };
@@ -176,6 +176,7 @@ impl RecordScanner {
                 self.sorter.end_round();
                 return Ok(());
             }
+            kind::ID_INDEX if CodeNameRecord::of(bytes).is_some() => (SIDE_BAND, 0),
             kind @ kind::ATTR.. => return self.describe(kind, batch),
             _ => {
                 let parts = record::split_trailer(bytes, self.catalog.trailer_fields(bytes));

@@ -31,6 +31,8 @@ pub mod kind {
     pub const TRACING_DATA: u32 = 66;
     pub const BUILD_ID: u32 = 67;
     pub const FINISHED_ROUND: u32 = 68;
+    /// With no entries, it carries a [`CodeName`](crate::perfdata::CodeName).
+    pub const ID_INDEX: u32 = 69;
     pub const AUXTRACE: u32 = 71;
     pub const STAT_CONFIG: u32 = 75;
     pub const EVENT_UPDATE: u32 = 78;

@@ -55,6 +55,9 @@ impl Frame {
 /// An index into [`super::Profile::frames`].
 pub type FrameId = u32;
 
+/// A module, a symbol, an address and flags. Generated code has several symbols at one address.
+type LocationKey = (ModuleId, Option<SymbolId>, u64, u8);
+
 /// Every distinct frame, once.
 #[derive(Default)]
 pub struct FrameTable {
@@ -62,8 +65,7 @@ pub struct FrameTable {
     merge_unnamed: bool,
     pub list: Vec<Frame>,
     ids: FxHashMap<Frame, FrameId>,
-    /// By module, address or symbol, and flags.
-    by_location: FxHashMap<(ModuleId, u64, u8), Box<[FrameId]>>,
+    by_location: FxHashMap<LocationKey, Box<[FrameId]>>,
 }
 
 impl FrameTable {
@@ -89,13 +91,11 @@ impl FrameTable {
             return out.push(self.intern(self.frame(at, None, None)));
         }
         let by_address = with_source || self.has_address(at, false);
-        let place = match by_address {
-            true => at.address,
-            false => at.symbol.map_or(u64::MAX, |id| id.index() as u64),
-        };
+        let address = if by_address { at.address } else { 0 };
         let flags = [at.kernel, inline, by_address, with_source && at.after_call];
         let flags = (flags.into_iter()).fold(0, |bits, flag| bits << 1 | u8::from(flag));
-        if let Some(known) = self.by_location.get(&(at.module, place, flags)) {
+        let key = (at.module, at.symbol, address, flags);
+        if let Some(known) = self.by_location.get(&key) {
             return out.extend(known.iter().copied());
         }
         let source = with_source.then(|| symbols.inlined(at));
@@ -109,7 +109,7 @@ impl FrameTable {
             .map(|(function, source)| self.intern(self.frame(at, function, source)))
             .collect();
         out.extend(&ids);
-        self.by_location.insert((at.module, place, flags), ids);
+        self.by_location.insert(key, ids);
     }
 
     /// The frame of a kernel address that has not been looked up.

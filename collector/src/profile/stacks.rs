@@ -135,6 +135,9 @@ impl RecordSink for Profile {
         if !self.options.only.is_in_view(sample) {
             return Ok(());
         }
+        if self.symbols.advance(sample.time) {
+            self.recent.invalidate();
+        }
         let period = match self.options.unit {
             ProfileUnit::Samples => sample.period,
             ProfileUnit::MemoryAccesses => sample.latencies().weight.max(1),

@@ -4,7 +4,7 @@
 //! the address itself. But a call chain also holds addresses that no call left there.
 
 use super::elf::Machine;
-use super::{CodeLocation, Symbolizer};
+use super::{CodeLocation, ModuleId, Symbolizer};
 
 /// The longest call instruction without its prefixes, on x86-64.
 const LONGEST_CALL: u64 = 7;
@@ -42,6 +42,9 @@ impl From<CodeLocation> for Caller {
 impl Symbolizer {
     pub(super) fn search_caller(&mut self, pid: i32, kernel: bool, ip: u64) -> Caller {
         let at = self.search(pid, kernel, ip);
+        if !kernel && at.module != ModuleId::UNKNOWN && self.module(at.module).is_made_up() {
+            return at.into();
+        }
         let before = self.search(pid, kernel, ip.wrapping_sub(1));
         let past_end = (before.module, before.symbol) != (at.module, at.symbol);
         if past_end && !self.is_call(before, at) {

@@ -10,21 +10,31 @@ use anyhow::{Result, ensure};
 use super::elf::open_regular;
 use super::table::{SymbolBinding, SymbolExtent, SymbolTableBuilder};
 
+/// The most that is read of a map.
+const LONGEST: u64 = 1 << 30;
+
 /// Anybody can write to `/tmp`, so root trusts any map and other users their own and root's.
+/// Nobody follows another user's link.
 pub fn read(path: &Path) -> Result<SymbolTableBuilder> {
-    let mut file = open_regular(path)?;
-    let (owner, user) = (file.metadata()?.uid(), rustix::process::geteuid());
+    let (entry, user) = (path.symlink_metadata()?, rustix::process::geteuid());
+    let is_ours = |owner| owner == 0 || owner == user.as_raw();
+    let file = open_regular(path)?;
+    let status = file.metadata()?;
     ensure!(
-        user.is_root() || owner == 0 || owner == user.as_raw(),
+        is_ours(entry.uid()) || (entry.dev(), entry.ino()) == (status.dev(), status.ino()),
+        "it is another user's link"
+    );
+    ensure!(
+        user.is_root() || is_ours(status.uid()),
         "it belongs to another user"
     );
+    ensure!(status.len() <= LONGEST, "it is larger than 1 GiB");
     let mut text = Vec::new();
-    file.read_to_end(&mut text)?;
+    file.take(LONGEST).read_to_end(&mut text)?;
     Ok(parse(&text))
 }
 
 fn parse(text: &[u8]) -> SymbolTableBuilder {
-    let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
     // Code buffers are reused: a later line replaces the earlier ones that it overlaps.
     let mut live: BTreeMap<u64, (u64, &[u8])> = BTreeMap::new();
     for (start, end, name) in text.split(|&byte| byte == b'\n').filter_map(parse_line) {
@@ -47,7 +57,9 @@ fn parse(text: &[u8]) -> SymbolTableBuilder {
     builder
 }
 
-fn parse_line(line: &[u8]) -> Option<(u64, u64, &[u8])> {
+/// The start, the end and the name.
+pub fn parse_line(line: &[u8]) -> Option<(u64, u64, &[u8])> {
+    let line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line);
     let mut fields = line.trim_ascii().splitn(3, |&byte| byte == b' ');
     let mut hex = || {
         let digits = str::from_utf8(fields.next()?).ok()?;

@@ -146,12 +146,30 @@ impl Module {
         module.with_symbols(symbols, options)
     }
 
-    /// The code that process `pid` generated.
-    pub(super) fn of_jit(pid: i32, options: &SymbolOptions) -> Self {
+    /// The code that process `pid` generated, without symbols of its own.
+    pub(super) fn of_jit(pid: i32) -> Self {
         let path = PathBuf::from(format!("/tmp/perf-{pid}.map"));
-        let symbols = jit::read(&options.rooted(&path)).map_err(FileProblem::from);
-        let module = Self::bare(&path, None).named(format!("[JIT] tid {pid}"));
-        module.with_symbols(symbols, options)
+        Self::bare(&path, None).named(format!("[JIT] tid {pid}"))
+    }
+
+    /// With the symbols of its map as that is now. `advice` says how to get one.
+    pub(super) fn with_map(self, advice: String, options: &SymbolOptions) -> Self {
+        let symbols = jit::read(&options.rooted(self.path.as_ref()));
+        let symbols = symbols.map_err(|error| match error.into() {
+            FileProblem::Missing => FileProblem::NoMap(advice),
+            problem => problem,
+        });
+        self.with_symbols(symbols, options)
+    }
+
+    /// Whether it is a mapping that the recorder made up, whose addresses only stand for frames.
+    pub(super) fn is_made_up(&self) -> bool {
+        self.addressing == AddressKind::Absolute && self.path.starts_with('[')
+    }
+
+    /// Whether no file was mapped there, so that the recording may name its addresses.
+    pub(super) fn is_generated(&self) -> bool {
+        self.addressing == AddressKind::Absolute
     }
 
     /// A function that the kernel generated. As in perf, it is a module of the same name.

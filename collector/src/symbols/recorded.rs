@@ -26,6 +26,10 @@ const ANONYMOUS: [&str; 8] = [
     "/memfd:",
 ];
 
+pub fn is_anonymous(path: &[u8]) -> bool {
+    (ANONYMOUS.iter()).any(|name| path.starts_with(name.as_bytes()))
+}
+
 /// What makes two user mappings one module.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum ModuleKey {
@@ -91,18 +95,13 @@ impl RecordedModules {
 
     pub fn origin(&self, pid: i32, mapping: &Mapping) -> ModuleKey {
         let (path, id) = (&mapping.file.path, self.build_id(mapping));
-        let starts_with = |name: &str| path.as_os_str().as_bytes().starts_with(name.as_bytes());
-        match id.is_none() && ANONYMOUS.into_iter().any(starts_with) {
+        match id.is_none() && is_anonymous(path.as_os_str().as_bytes()) {
             true => ModuleKey::Jit(pid),
             false => ModuleKey::File(path.clone(), id),
         }
     }
 
-    pub fn load(&self, origin: &ModuleKey, options: &SymbolOptions) -> Module {
-        let (path, id) = match *origin {
-            ModuleKey::Jit(pid) => return Module::of_jit(pid, options),
-            ModuleKey::File(ref path, id) => (path, id),
-        };
+    pub fn load(&self, path: &Path, id: Option<BuildId>, options: &SymbolOptions) -> Module {
         let binary = match id {
             _ if path == Path::new(VDSO) => {
                 let same_kernel = kernel::is_running(&self.release, self.kernel_build_id());

@@ -12,6 +12,7 @@ impl Symbolizer {
     /// copy of the user stack unwinds to, or what its LBR call stack holds. A sample with neither has one frame.
     pub fn stack(&mut self, sample: &Sample, frames: &mut Vec<CodeLocation>) {
         frames.clear();
+        self.advance(sample.time);
         let copied = self.machine.filter(|_| !sample.regs_32_bit);
         let cursor = copied
             .filter(|_| !sample.stack.is_empty())

@@ -8,23 +8,32 @@ use rustc_hash::FxHashMap;
 
 use super::callers::Caller;
 use super::elf::Machine;
-use super::finder::SymbolOptions;
+use super::finder::{FileProblem, SymbolOptions};
+use super::generated::GeneratedSymbols;
 use super::kernel::{self, KernelSymbols};
 use super::module::{Module, ModuleId};
 use super::recent::AddressCache;
 use super::recorded::{ModuleKey, RecordedModules};
+use super::runtimes;
 use super::source::{self, SourceFrame, SourceLine};
 use super::truncation;
 use super::unwind::Unwinder;
 use crate::perfdata::{
-    CpuMode, FileId, GeneratedFunction, Mapping, Metadata, Record, Sample, Tasks,
+    CodeName, CpuMode, FileId, GeneratedFunction, Mapping, Metadata, Record, Sample, Tasks,
 };
 
-/// Numbers the symbols of all modules, densely from 0.
+/// Numbers the symbols of all modules from 0, and those that the recording names from 2^31.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SymbolId(u32);
 
 impl SymbolId {
+    const GENERATED: u32 = 1 << 31;
+
+    /// Its index among the [`GeneratedSymbols`], if it is one of them.
+    fn generated(self) -> Option<u32> {
+        self.0.checked_sub(Self::GENERATED)
+    }
+
     pub fn index(self) -> usize {
         self.0 as usize
     }
@@ -84,6 +93,7 @@ pub struct Symbolizer {
     by_ksymbol: FxHashMap<GeneratedFunction, ModuleId>,
     kernel: Option<(KernelSymbols, ModuleId)>,
     truncations: Option<ModuleId>,
+    generated: GeneratedSymbols,
     /// By the address, and a word of the pid and two flags: in the kernel, and a return address.
     recent: AddressCache<(u64, u64), Caller, 8192>,
     inlined: FxHashMap<(ModuleId, u64), Arc<[SourceFrame]>>,
@@ -94,6 +104,7 @@ impl Symbolizer {
     pub fn new(options: SymbolOptions, metadata: &Metadata) -> Self {
         Self {
             recorded: RecordedModules::new(metadata, &options),
+            generated: GeneratedSymbols::new(&metadata.code_names, options.names),
             options,
             machine: Machine::named(&metadata.arch),
             tasks: Tasks::default(),
@@ -115,9 +126,14 @@ impl Symbolizer {
     pub fn observe(&mut self, record: &Record) {
         if matches!(
             record,
-            Record::Mmap(_) | Record::Comm(_) | Record::Fork(_) | Record::Ksymbol(_)
+            Record::Mmap(_)
+                | Record::Comm(_)
+                | Record::Fork(_)
+                | Record::Ksymbol(_)
+                | Record::CodeName(_)
         ) {
             self.recent.invalidate();
+            self.generated.observe(record, &self.tasks);
         }
         if let Record::Mmap(mmap) = record {
             self.recorded.observe(mmap);
@@ -129,9 +145,20 @@ impl Symbolizer {
         &self.tasks
     }
 
+    /// Looks up addresses as of `time` from now on, and tells whether any has another name there.
+    #[inline]
+    pub fn advance(&mut self, time: u64) -> bool {
+        let has_changed = self.generated.advance(time);
+        if has_changed {
+            self.recent.invalidate();
+        }
+        has_changed
+    }
+
     /// Where `sample` was taken.
     #[inline]
     pub fn sample(&mut self, sample: &Sample) -> CodeLocation {
+        self.advance(sample.time);
         self.locate_in(sample.pid, sample.mode, sample.ip)
     }
 
@@ -186,6 +213,9 @@ impl Symbolizer {
     /// are none without debug information.
     pub fn inlined(&mut self, location: CodeLocation) -> Arc<[SourceFrame]> {
         let address = location.address.wrapping_sub(location.after_call.into());
+        if let Some(index) = location.symbol.and_then(SymbolId::generated) {
+            return self.generated.source(index, address).into_iter().collect();
+        }
         let frames = self.inlined.entry((location.module, address));
         let frames = frames.or_insert_with(|| {
             let dwarf = self.modules[location.module.index()].dwarf(address, &self.options);
@@ -216,6 +246,9 @@ impl Symbolizer {
     }
 
     pub fn symbol(&self, id: SymbolId) -> Symbol<'_> {
+        if let Some(index) = id.generated() {
+            return self.generated.symbol(index);
+        }
         let module = self.first_symbols.partition_point(|&first| first <= id.0) - 1;
         let index = (id.0 - self.first_symbols[module]) as usize;
         let table = &self.modules[module].table;
@@ -258,13 +291,31 @@ impl Symbolizer {
             self.truncations = Some(module);
             return Some(self.location_in(module, ip, ip, false));
         }
-        let mapping = self.tasks.mapping(pid, ip)?;
+        let Some(mapping) = self.tasks.mapping(pid, ip) else {
+            let name = self.generated.find_unmapped(pid, ip)?;
+            let module = self.module_for(ModuleKey::File("[generated]".into(), None));
+            return Some(self.location_named(module, ip, name));
+        };
         let file_offset = (ip - mapping.start).wrapping_add(mapping.pgoff);
         let module = match self.by_file.get(&mapping.file.id) {
             Some(&module) => module,
             None => self.user_module(pid, &mapping.clone()),
         };
+        if self.module(module).is_generated()
+            && let Some(name) = self.generated.find(pid, ip)
+        {
+            return Some(self.location_named(module, ip, name));
+        }
         Some(self.location_in(module, ip, file_offset, false))
+    }
+
+    fn location_named(&mut self, module: ModuleId, ip: u64, name: Arc<CodeName>) -> CodeLocation {
+        let index = self.generated.intern(module, name);
+        CodeLocation {
+            module,
+            symbol: Some(SymbolId(SymbolId::GENERATED | index)),
+            ..CodeLocation::unknown(ip, false)
+        }
     }
 
     fn search_kernel(&mut self, ip: u64) -> Option<CodeLocation> {
@@ -332,14 +383,39 @@ impl Symbolizer {
 
     fn user_module(&mut self, pid: i32, mapping: &Mapping) -> ModuleId {
         let origin = self.recorded.origin(pid, mapping);
-        let known = self.by_origin.get(&origin).copied();
-        let module = known.unwrap_or_else(|| self.add(self.recorded.load(&origin, &self.options)));
         // All processes' anonymous memory is one file to `Tasks`.
-        if !matches!(origin, ModuleKey::Jit(_)) {
+        let is_file = !matches!(origin, ModuleKey::Jit(_));
+        let module = self.module_for(origin);
+        if is_file {
             self.by_file.insert(mapping.file.id, module);
         }
-        self.by_origin.insert(origin, module);
         module
+    }
+
+    fn module_for(&mut self, origin: ModuleKey) -> ModuleId {
+        if let Some(&known) = self.by_origin.get(&origin) {
+            return known;
+        }
+        let module = match origin {
+            ModuleKey::File(ref path, id) => self.recorded.load(path, id, &self.options),
+            ModuleKey::Jit(pid) => self.jit_module(pid),
+        };
+        let module = self.add(module);
+        *self.by_origin.entry(origin).or_insert(module)
+    }
+
+    /// Its map is read only if the recording has no names for it.
+    fn jit_module(&mut self, pid: i32) -> Module {
+        let module = Module::of_jit(pid);
+        if self.generated.has_names(pid) {
+            return module;
+        }
+        let files = self.tasks.mappings(pid).map(|mapping| &*mapping.file.path);
+        let advice = runtimes::advice(pid, files);
+        match self.generated.is_recorders() {
+            true => module.with_symbols(Err(FileProblem::NoMap(advice)), &self.options),
+            false => module.with_map(advice, &self.options),
+        }
     }
 
     pub(super) fn add(&mut self, module: Module) -> ModuleId {

@@ -21,6 +21,7 @@ mod prometheus;
 mod record;
 mod report;
 mod rules;
+mod runtimes;
 mod sampling;
 mod script;
 mod serve;

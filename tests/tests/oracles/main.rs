@@ -1,6 +1,7 @@
 //! Every kind of file that perfsieve writes, read by the newest perf, samply and quipper.
 
 mod branch_memory;
+mod generated_code;
 mod readers;
 mod strace;
 

@@ -14,6 +14,7 @@ mod disk;
 mod doctor;
 mod faults;
 mod function_returns;
+mod generated_code;
 mod list;
 mod memory;
 mod output;

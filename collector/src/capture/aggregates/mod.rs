@@ -29,6 +29,8 @@ use crate::spec::rule::RuleId;
 
 /// How often stacks and cgroups are named, since processes and cgroups come and go.
 const NAMING_INTERVAL: Duration = Duration::from_secs(1);
+/// The longest that a collection waits for the newest names of generated code.
+const JIT_PATIENCE: Duration = Duration::from_millis(100);
 /// A service keeps the rows of a cgroup that has gone for this long at least, so that they are scraped.
 const RETIREMENT_INTERVAL: Duration = Duration::from_secs(300);
 /// The results of this many removed rules are kept for the end of the run.
@@ -101,7 +103,7 @@ impl AggregateCollector {
     ) -> Result<()> {
         self.follow_rules(plan);
         if self.decoder.stacks.is_none() && self.has_key(KeyKind::Stack) {
-            self.decoder.stacks = Some(StackNames::new());
+            self.decoder.stacks = Some(StackNames::new(drain.mailbox().code_names.clone()));
             drain.mailbox().side_band.start();
         }
         let is_unused = |index: &u16| !plan.aggregate_tables().contains_key(index);
@@ -203,6 +205,7 @@ impl AggregateCollector {
             let (pids, side_band) = (BTreeSet::from_iter(pids), &drain.mailbox().side_band);
             if !pids.is_empty() {
                 side_band.catch_up(Vec::from_iter(pids), || drain.wake());
+                drain.mailbox().jit.catch_up(JIT_PATIENCE);
             }
             stacks.observe(&side_band.take());
         }

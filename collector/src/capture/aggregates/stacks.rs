@@ -5,22 +5,30 @@ use std::sync::Arc;
 use collector_ebpf::record::{CONTEXT_KERNEL, CONTEXT_USER};
 use rustc_hash::FxHashSet;
 
-use crate::perfdata::{CpuMode, Metadata, Record, UnalignedWords, wire};
+use crate::perfdata::{
+    ClockData, CodeNameSource, CodeNames, CpuMode, Metadata, Record, UnalignedWords, wire,
+};
 use crate::symbols::{CodeLocation, ModuleId, SymbolOptions, Symbolizer};
 
 pub(super) struct StackNames {
     symbolizer: Symbolizer,
     /// Each name once, however many rows have it.
     names: FxHashSet<Arc<str>>,
+    observed: u64,
 }
 
 impl StackNames {
-    pub fn new() -> Self {
+    pub fn new(code_names: CodeNames) -> Self {
+        let metadata = Metadata {
+            code_names: CodeNameSource::Recorder(code_names),
+            ..Metadata::of_this_host()
+        };
         let mut options = SymbolOptions::default();
         options.set_online(false);
         Self {
-            symbolizer: Symbolizer::new(options, &Metadata::of_this_host()),
+            symbolizer: Symbolizer::new(options, &metadata),
             names: FxHashSet::default(),
+            observed: ClockData::now().time,
         }
     }
 
@@ -29,6 +37,9 @@ impl StackNames {
         let mut records = Vec::from_iter(wire::records(side_band).filter_map(Record::side_band));
         records.sort_by_key(Record::time);
         (records.iter()).for_each(|record| self.symbolizer.observe(record));
+        // Keys have no time, but their hits came since the last call.
+        let before = std::mem::replace(&mut self.observed, ClockData::now().time);
+        self.symbolizer.advance(before.midpoint(self.observed));
     }
 
     /// `callchain` starts with a `PERF_SAMPLE_CALLCHAIN` of the process `pid`.

@@ -56,6 +56,8 @@ pub enum FileProblem {
     /// There is no build id to compare, but it is another inode or was written since.
     Changed,
     Unusable(String),
+    /// Generated code has no names in the recording and no map. This is how to get them.
+    NoMap(String),
 }
 
 /// A [`FileProblem`], with the module that has it.
@@ -78,6 +80,9 @@ impl fmt::Display for ModuleProblem {
             FileProblem::Rebuilt(None) => f.write_str(" was rebuilt: it now has no build id")?,
             FileProblem::Changed => f.write_str(" was rebuilt or replaced since it was mapped")?,
             FileProblem::Unusable(why) => return write!(f, " cannot be used: {why}"),
+            FileProblem::NoMap(advice) => {
+                return write!(f, " is missing; to name generated code, {advice}");
+            }
         }
         f.write_str("; give --symfs a tree that has the recorded file")
     }
