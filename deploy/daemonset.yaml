@@ -1,5 +1,5 @@
-# A flight recorder on every node: it keeps the last 30 seconds of scheduling in memory, and writes
-# them out when the kernel kills a process for memory, or on `perfsieve ctl … snapshot`.
+# A flight recorder on every node: it keeps the last 30 seconds of scheduling and of stacks in memory,
+# and writes them out when the kernel kills a process for memory, or on `perfsieve ctl … snapshot`.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -11,6 +11,9 @@ data:
 
     [[rule]]
     events = ["sched:sched_switch", "sched:sched_process_*", "signal:*", "oom:mark_victim"]
+
+    [[rule]]
+    events = "cpu-clock/freq=19,call-graph=auto/"
 
     [output]
     path = "/var/lib/perfsieve/perf.data"

@@ -14,7 +14,7 @@ data:
     exclude = "sched:sched_stat_*"
 
     [[rule]]
-    events = "cpu-clock/freq=99/"
+    events = "cpu-clock/freq=99,call-graph=auto/"
 
     [output]
     path = "/var/lib/perfsieve/perf.data"

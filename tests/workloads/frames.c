@@ -1,6 +1,6 @@
 // Calls getppid at the end of known call chains, in code without frame pointers.
 // It runs each argument as a step, or else each line of its input, which it answers with a line.
-// Steps: plain, callback, "deep N", large, signal, thread, fork, vdso, generated, wait, "load PATH"
+// Steps: plain, callback, "deep N", large, signal, thread, fork, vdso, generated, "load PATH", unload
 //
 // build: frames -fomit-frame-pointer -fno-optimize-sibling-calls -pthread
 // build: libframes_small.so -DLIBRARY=small_frame -DSIZE=16 -shared -fPIC -fomit-frame-pointer -fno-optimize-sibling-calls
@@ -139,11 +139,6 @@ FUNCTION static void read_clock(void)
 	sum += clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
 }
 
-FUNCTION static void block(void)
-{
-	sum += usleep(1000);
-}
-
 // Calls `hit` from code that is in no file, and has a frame pointer.
 FUNCTION static void through_generated(void)
 {
@@ -164,14 +159,22 @@ FUNCTION static void through_generated(void)
 	sum++;
 }
 
+static void *library;
+
+FUNCTION static void unload(void)
+{
+	if (library)
+		dlclose(library);
+	library = NULL;
+}
+
 // The library stays loaded until a step names another.
 FUNCTION static void through_library(const char *path)
 {
-	static void *library;
 	void *loaded = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
 
-	if (!loaded && library)
-		dlclose(library);
+	if (!loaded)
+		unload();
 	library = loaded ? loaded : dlopen(path, RTLD_NOW);
 	if (!library)
 		exit(1);
@@ -191,7 +194,7 @@ FUNCTION static void step(const char *line)
 		{ "large", large },	   { "signal", take_signal },
 		{ "fork", in_child },	   { "thread", start_thread_and_join },
 		{ "vdso", read_clock },	   { "generated", through_generated },
-		{ "wait", block },
+		{ "unload", unload },
 	};
 
 	for (size_t i = 0; i < sizeof(steps) / sizeof(steps[0]); i++)

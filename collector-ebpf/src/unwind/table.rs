@@ -129,11 +129,12 @@ impl TableBlock {
     #[inline(always)]
     fn search(&self, offset: u32, opaque: impl Fn(u64) -> u64) -> u32 {
         let (mut at, after) = (0, u64::from(offset) + 1);
+        // Linux 6.1 knows no bound for the `|` of two variables, so each index is masked anew.
         for bit in (0..FANOUT.ilog2()).rev() {
-            let middle = u64::from(self.offsets[(at | 1 << bit) % FANOUT]);
-            at |= (opaque(middle.wrapping_sub(after)) as usize >> 63) << bit;
+            let middle = u64::from(self.offsets[opaque(at | 1 << bit) as usize % FANOUT]);
+            at |= (opaque(middle.wrapping_sub(after)) >> 63) << bit;
         }
-        self.values[at % FANOUT]
+        self.values[opaque(at) as usize % FANOUT]
     }
 }
 

@@ -1,6 +1,6 @@
-//! The unwinder in the kernel against the offline one, at every instruction of a stretch of real code.
+//! The unwinder in the kernel: against the offline one at every instruction of real code, and over time.
 
-use perfsieve_tests::{Scratch, Steps};
+use perfsieve_tests::{CALL, Scratch, Steps, program, wait_until};
 
 const STEPS: usize = 1500;
 
@@ -156,4 +156,22 @@ fn a_cpp_program_is_unwound_alike() {
 #[test]
 fn a_rust_program_is_unwound_alike() {
     compare(("app.rs", RUST), "rustc -O");
+}
+
+#[test]
+fn the_table_of_a_library_is_freed_once_nothing_maps_it() {
+    let dir = Scratch::new();
+    let load = |name| format!("load {}", program(name).display());
+    let mut steps = Steps::start(dir.command("frames"));
+    steps.step(&load("libframes_small.so"));
+    let mut recorder = dir.recorder(&format!(
+        "record -N --call-graph auto -e {CALL} -p {}",
+        steps.pid()
+    ));
+    let mut stacks = || recorder.status().0["stacks"].clone();
+    let mapped = stacks()["tables"].as_u64().unwrap();
+    steps.step("unload");
+    wait_until("one table to be freed", || stacks()["tables"] == mapped - 1);
+    steps.step("plain");
+    assert_eq!(stacks()["whole"], 1);
 }

@@ -250,3 +250,23 @@ fn samples_that_the_kernel_writes_are_refused() {
             .says("cannot unwind them; use dwarf or fp");
     }
 }
+
+#[test]
+fn a_program_that_only_its_own_mount_namespace_has_is_unwound() {
+    let dir = Scratch::new();
+    dir.write("own/empty", "");
+    let inside = format!(
+        "mount -t tmpfs none own; cp {} own/app; exec own/app",
+        program("frames").display()
+    );
+    let mut steps = Steps::start(dir.command("unshare -m sh -ec").arg(inside));
+    steps.step("plain");
+    let recorder = dir.recorder(&format!(
+        "record --call-graph auto -e {CALL} -p {}",
+        steps.pid()
+    ));
+    steps.step("fork");
+    steps.finish();
+    recorder.process.wait().ok();
+    assert_eq!(stacks(&dir), [under_main("libc hit in_child")]);
+}

@@ -17,6 +17,8 @@ use super::{Bench, Length};
 
 const PERIOD_NS: u64 = 100_000;
 const ALWAYS_ON_HZ: f64 = 99.0;
+/// Both tools' default.
+const DEFAULT_HZ: f64 = 4000.0;
 const USER_HZ: f64 = 100.0;
 const MIB: f64 = 1024.0 * 1024.0;
 
@@ -144,10 +146,10 @@ fn children_time() -> Result<f64> {
 }
 
 fn size_and_cpu(bench: &Bench, postgres: &Server) {
-    let tracers = both(&on(postgres, 999.0));
+    let tracers = both(&on(postgres, DEFAULT_HZ));
     let runs = bench.interleave(Length::Long, &tracers, |tracer| {
         let session = Session::start(bench, tracer)?;
-        postgres.load(3 * load_time(bench))?;
+        postgres.load(5 * load_time(bench))?;
         let before = children_time()?;
         session.end()?;
         let mut report = bench.command(match tracer {
@@ -173,7 +175,7 @@ fn size_and_cpu(bench: &Bench, postgres: &Server) {
     );
     let times = Series::of_each(&tracers, &runs, |&(_, cpu, tally)| (cpu, tally));
     print(
-        "The tool's CPU time to record postgres for 3 s at 999 Hz and report, against the same",
+        "The tool's CPU time to record postgres for 5 s at 4 kHz and report, against the same",
         "ms",
         &times,
         Target::Share(0.1),
