@@ -202,9 +202,13 @@ impl CommonOptions {
 }
 
 impl RecordOptions {
-    /// The rule that `--off-cpu` adds. Its terms keep `-c` and `--call-graph` for the other events.
+    /// The rule that `--off-cpu` adds. Its terms keep `-c`, and stacks that a span cannot have, for the other events.
     pub fn off_cpu_rule(&self) -> Result<Option<RuleRequest>> {
-        let rule = || RuleText::of("span:offcpu/call-graph=fp,period=1/").parse();
+        let method = match self.common.call_graph {
+            Some(CallGraph::Auto) => "auto",
+            _ => "fp",
+        };
+        let rule = || RuleText::of(&format!("span:offcpu/call-graph={method},period=1/")).parse();
         self.off_cpu.then(rule).transpose()
     }
 

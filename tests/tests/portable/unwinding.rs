@@ -94,8 +94,7 @@ fn a_blocked_task_has_both_its_stacks() {
     let dir = Scratch::new();
     let mut steps = Steps::start(dir.command("frames"));
     steps.step("plain");
-    let events = "-e span:offcpu --filter 'state == 1'";
-    let recorder = dir.recorder(&format!("{AUTO} {events} -p {}", steps.pid()));
+    let recorder = dir.recorder(&format!("{AUTO} --off-cpu -e {CALL} -p {}", steps.pid()));
     steps.step("plain");
     steps.wait_until_asleep();
     recorder.stop().ok();
