@@ -114,7 +114,7 @@ pub fn opaque(mut value: u64) -> u64 {
 pub fn constant<const VALUE: usize>() -> usize {
     let value;
     // SAFETY: it only sets a register.
-    unsafe { asm!("{} = {}", out(reg) value, const VALUE, options(nomem, nostack)) };
+    unsafe { asm!("{} = {}", out(reg) value, const VALUE, options(nostack)) };
     value
 }
 

@@ -195,14 +195,11 @@ fn put_strings<const LEVEL: usize>(
     staged: StagedRecord,
     fixed: usize,
 ) -> usize {
-    // The length so far is kept in the raw size's field. The verifier does not track map memory,
-    // so it need not check each iteration with another length.
-    const END: usize = RAW - 4;
     let count = layout.count as usize;
     if layout.strings == 0 {
         return fixed;
     }
-    staged.set(END, fixed as u32);
+    staged.set_length(fixed);
     repeat(count as u32, move |index| {
         let index = below(index as usize, PLACES);
         let Some(operand) = layout.operands.get(index) else {
@@ -210,10 +207,7 @@ fn put_strings<const LEVEL: usize>(
         };
         if operand.flags & ProbeOperand::STRING != 0 {
             let place = FIRST_ARGUMENT_OFFSET + index * 8;
-            let (end, address) = (
-                staged.get::<u32>(END) as usize,
-                staged.get::<u64>(RAW + place),
-            );
+            let (end, address) = (staged.length(), staged.get::<u64>(RAW + place));
             let room = if end > LAST_STRING_START {
                 1
             } else {
@@ -227,9 +221,9 @@ fn put_strings<const LEVEL: usize>(
             let length = staged.put_string(end, address, room, space);
             staged.set(RAW + place, 0u64);
             staged.locate(place, end, length);
-            staged.set(END, (end + length) as u32);
+            staged.set_length(end + length);
         }
         false
     });
-    staged.get::<u32>(END) as usize
+    staged.length()
 }

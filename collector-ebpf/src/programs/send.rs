@@ -12,7 +12,7 @@ use collector_ebpf::state::{CLASSIC_LEVEL, LEVELS, RingWakeup};
 use collector_ebpf::table::{MAX_CHANNELS, RecordTemplate, RuleAction};
 
 use crate::helpers::{Context, constant, now_ns};
-use crate::hit::{Hit, SampleFields};
+use crate::hit::{Hit, SampleFields, UPROBE_LEVEL};
 use crate::maps::RINGS;
 use crate::staged::{StagedRecord, below};
 
@@ -84,7 +84,8 @@ impl<const LEVEL: usize> Hit<LEVEL> {
             let length = below(sample.raw, RAW_LIMIT);
             padded = (length + 4).next_multiple_of(8);
             staged.set(RAW + length, 0u64);
-            if stacks == 0 && padded <= IN_PLACE {
+            // Beside a uprobe's trap the copy is nothing, and those programs are short of stack.
+            if LEVEL != UPROBE_LEVEL && stacks == 0 && padded <= IN_PLACE {
                 return self.build_in_ring(ring, channel, sample, padded);
             }
             staged.set(RAW_SIZE, padded as u32 - 4);
@@ -122,18 +123,29 @@ impl<const LEVEL: usize> Hit<LEVEL> {
         padded: usize,
     ) -> bool {
         let time_ns = sample.time();
-        // The verifier must know the size of a reservation, so it gets a path for each.
-        let padded = match padded {
-            IN_PLACE => constant::<IN_PLACE>(),
-            64 => constant::<64>(),
-            56 => constant::<56>(),
-            48 => constant::<48>(),
-            40 => constant::<40>(),
-            32 => constant::<32>(),
-            24 => constant::<24>(),
-            _ => constant::<16>(),
-        };
-        let size = HEAD + padded;
+        // The verifier must know the size of a reservation. Where paths of several sizes meet, that of
+        // Linux 7.3 takes ten times as long over the program, so each size has its own copy of the code.
+        macro_rules! by_size {
+            ($($size:literal)*) => {
+                match padded {
+                    $($size => self.reserve::<$size>(ring, channel, sample, time_ns),)*
+                    _ => self.reserve::<16>(ring, channel, sample, time_ns),
+                }
+            };
+        }
+        const { assert!(IN_PLACE == 72) };
+        by_size!(72 64 56 48 40 32 24)
+    }
+
+    #[inline(always)]
+    fn reserve<const PADDED: usize>(
+        &mut self,
+        ring: *mut c_void,
+        channel: usize,
+        sample: &SampleFields,
+        time_ns: u64,
+    ) -> bool {
+        let size = HEAD + PADDED;
         // SAFETY: the verifier checks the map's type.
         let record = unsafe { helper::bpf_ringbuf_reserve(ring, size as u64, 0) };
         if record.is_null() {
@@ -141,16 +153,16 @@ impl<const LEVEL: usize> Hit<LEVEL> {
         }
         let reserved = StagedRecord::reserved(record);
         self.put_head(reserved, sample, size, time_ns);
-        reserved.set(HEAD, padded as u32 - 4);
-        for offset in (0..IN_PLACE - 8).step_by(8) {
-            if offset + 8 < padded {
-                reserved.set::<u64>(HEAD + 4 + offset, self.staged.get(RAW + offset));
-            }
+        reserved.set(HEAD, PADDED as u32 - 4);
+        for offset in (0..PADDED - 8).step_by(8) {
+            reserved.set::<u64>(HEAD + 4 + offset, self.staged.get(RAW + offset));
         }
-        reserved.set::<u32>(size - 4, self.staged.get(RAW + padded - 8));
+        reserved.set::<u32>(size - 4, self.staged.get(RAW + PADDED - 8));
         let wakeup = wakeup_flag(&mut self.state.rings[channel], size);
         // SAFETY: it is the reservation from above, and it is not used again.
         unsafe { helper::bpf_ringbuf_submit(record, wakeup) };
+        // It keeps the compiler from merging the copies' ends.
+        constant::<PADDED>();
         true
     }
 

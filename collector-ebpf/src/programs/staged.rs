@@ -87,6 +87,18 @@ impl StagedRecord {
         unsafe { self.at::<T>(offset).write_volatile(value) }
     }
 
+    /// Keeps the raw record's length so far in its size field. The verifier does not track map memory,
+    /// so it need not check what follows once for each length that it could tell apart.
+    #[inline(always)]
+    pub fn set_length(self, length: usize) {
+        self.set(RAW_SIZE, length as u32);
+    }
+
+    #[inline(always)]
+    pub fn length(self) -> usize {
+        self.get::<u32>(RAW_SIZE) as usize
+    }
+
     /// Loads the raw record's own fields straight from the context, as far as `LENGTH`.
     #[inline(always)]
     pub fn load_raw<const LENGTH: usize>(self, context: Context) {

@@ -130,7 +130,7 @@ pub fn dispatch<const LEVEL: usize, const SIDE: usize>(
 #[inline(never)]
 pub fn fetch_user_fields(template: &RecordTemplate, staged: StagedRecord) -> usize {
     let argument = |offset: u8| staged.get::<u64>(RAW + usize::from(offset));
-    let mut end = usize::from(template.size);
+    staged.set_length(template.size.into());
     for index in 0..MAX_USER_FIELDS {
         let field = template.user[index];
         if field.location == 0 {
@@ -141,7 +141,7 @@ pub fn fetch_user_fields(template: &RecordTemplate, staged: StagedRecord) -> usi
         } else {
             argument(field.address)
         };
-        let given = argument(field.length) as usize;
+        let (end, given) = (staged.length(), argument(field.length) as usize);
         let length = if field.text == 0 {
             staged.put_bytes(end, address, given.min(MAX_BUFFER))
         } else if field.length == 0 {
@@ -155,7 +155,7 @@ pub fn fetch_user_fields(template: &RecordTemplate, staged: StagedRecord) -> usi
             )
         };
         staged.locate(field.location.into(), end, length);
-        end += length;
+        staged.set_length(end + length);
     }
-    end
+    staged.length()
 }

@@ -96,7 +96,7 @@ pub fn stage(context: Context, template: &RecordTemplate, staged: StagedRecord) 
 fn copy_dynamic(context: Context, template: &RecordTemplate, staged: StagedRecord) -> usize {
     let fixed = usize::from(template.size);
     let shift = template.size.wrapping_sub(template.kernel_size);
-    let mut end = fixed;
+    staged.set_length(fixed);
     for index in 0..MAX_DYNAMIC_FIELDS {
         let field = template.dynamic[index];
         if field == 0 {
@@ -109,14 +109,15 @@ fn copy_dynamic(context: Context, template: &RecordTemplate, staged: StagedRecor
             location as usize,
             usize::from(field / RecordTemplate::RELATIVE),
         );
-        end = end.max(relative * (offset + 4) + (location & 0xffff) + (location >> 16));
+        let end = relative * (offset + 4) + (location & 0xffff) + (location >> 16);
+        staged.set_length(end.max(staged.length()));
     }
     // The context's address is a plain number once it has been through map memory.
     staged.set(HASH, context.address());
     staged.copy_raw(
         staged.get::<u64>(HASH) - u64::from(shift),
         fixed,
-        end - fixed,
+        staged.length() - fixed,
     );
-    end
+    staged.length()
 }
