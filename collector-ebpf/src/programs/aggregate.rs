@@ -5,7 +5,7 @@ use collector_ebpf::aggregate::{
 };
 use collector_ebpf::key::NumberField;
 use collector_ebpf::record::{EVENT, KEY};
-use collector_ebpf::segment::MAX_OBJECT;
+use collector_ebpf::segment::{MAX_OBJECT, SegmentAddress};
 use collector_ebpf::state::ScratchBuffer;
 use collector_ebpf::table::RuleTable;
 
@@ -123,9 +123,20 @@ fn add_row(
     if hash_table::find(&tables.rows, row).is_some() {
         return true;
     }
-    let claimed = hash_table::claim(&tables.rows, row, row);
-    let entry =
-        claimed.and_then(|claimed| allocated::<[u8; MAX_OBJECT]>(tables.rows.entry_of(claimed.0)));
+    hash_table::claim(&tables.rows, row, row).is_some_and(|claimed| {
+        fill_row(tables, aggregator, scratch, tables.rows.entry_of(claimed.0))
+    })
+}
+
+/// Apart from [`add_row`], whose frame must stay within 32 bytes for the 512 of Linux 6.1.
+#[inline(never)]
+fn fill_row(
+    tables: &AggregateTables,
+    aggregator: &Aggregator,
+    scratch: &mut ScratchBuffer,
+    address: SegmentAddress,
+) -> bool {
+    let entry = allocated::<[u8; MAX_OBJECT]>(address);
     let Some((entry, usage)) = entry.zip(allocated::<TableUse>(tables.usage)) else {
         return false;
     };

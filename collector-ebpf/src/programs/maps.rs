@@ -8,7 +8,7 @@ use collector_ebpf::scope::{ExitedIds, MAX_TARGETS, PID_LIMIT};
 use collector_ebpf::segment::{MAX_OBJECT, SEGMENT_SIZE, SegmentAddress};
 use collector_ebpf::state::{ControlBlock, CpuState, LoadConstants};
 use collector_ebpf::table::RuleTable;
-use collector_ebpf::unwind::table::TableBlock;
+use collector_ebpf::unwind::table::FANOUT;
 use collector_ebpf::unwind::{FileKey, UnwindControl};
 use zerocopy::FromBytes;
 
@@ -51,9 +51,13 @@ pub static TARGETS: HashMap<u64, u8, MAX_TARGETS> = HashMap::new();
 pub static EXITS: Array<ExitedIds, 1, MMAPABLE> = Array::new();
 #[btf_map]
 pub static LAYOUTS: Array<ArgumentLayout, 1, MMAPABLE> = Array::new();
+/// Its values are `TableBlock`s. Were they declared as structures, Linux 6.1 would take only inner maps with BTF.
 #[btf_map]
-pub static UNWIND_TABLES: HashOfMaps<FileKey, Array<TableBlock, 1, { MMAPABLE | ANY_LENGTH }>, 1> =
-    HashOfMaps::new();
+pub static UNWIND_TABLES: HashOfMaps<
+    FileKey,
+    Array<[u64; FANOUT], 1, { MMAPABLE | ANY_LENGTH }>,
+    1,
+> = HashOfMaps::new();
 #[btf_map]
 pub static UNWIND_CONTROL: Array<UnwindControl, 1, MMAPABLE> = Array::new();
 

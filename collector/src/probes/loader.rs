@@ -127,6 +127,7 @@ impl LibrarySearch {
         let multiarch = format!("/usr/lib/{}-linux-gnu", env::consts::ARCH);
         let defaults = [
             &multiarch,
+            &multiarch["/usr".len()..],
             "/lib64",
             "/usr/lib64",
             "/lib",

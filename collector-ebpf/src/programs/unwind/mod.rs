@@ -9,7 +9,7 @@ use collector_ebpf::unwind::table::{FrameRule, TableBlock, TableHeader, find_rul
 use collector_ebpf::unwind::{
     CACHED_MAPPINGS, FileKey, MAX_REQUESTS, MAX_USER_FRAMES, STACK_ENDS, StackEnd, UnwindState,
 };
-use zerocopy::{transmute, transmute_mut};
+use zerocopy::{transmute, transmute_mut, transmute_ref};
 
 use self::mappings::VM_EXEC;
 use crate::helpers::{self, barrier, copy, increment, opaque, read_user, repeat};
@@ -173,7 +173,7 @@ fn load_rule(state: &mut UnwindState) -> Option<()> {
         header.used = 1;
     }
     let offset = (state.registers.place()).wrapping_sub(state.mapping.file_start);
-    let block = |index| -> Option<&TableBlock> { table.get(index) };
+    let block = |index| -> Option<&TableBlock> { Some(transmute_ref!(table.get(index)?)) };
     let rule = find_rule(header, block, offset as u32, opaque)?;
     set_words(&mut state.rule, transmute!(*rule));
     Some(())
