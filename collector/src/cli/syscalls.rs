@@ -12,7 +12,7 @@ use crate::commands::{aggregate, trace};
 use crate::options::CommonOptions;
 use crate::spec::syscalls::CallSelection;
 use crate::text::UsageError;
-use crate::views::script::{CallLines, SampleSelection, ScriptOptions, TimeOrigin};
+use crate::views::script::{CallLines, ScriptOptions};
 use crate::views::syscalls::CallSummary;
 
 #[derive(Args, Debug)]
@@ -64,20 +64,12 @@ pub fn run(args: SyscallsArgs) -> Result<ExitCode> {
         calls: Some(CallLines {
             has_time: args.time,
         }),
-        fields: Vec::new(),
         json: args.json,
-        nanoseconds: false,
-        epoch: TimeOrigin::Boot,
-        header: false,
-        show_tasks: false,
-        show_mmaps: false,
         show_lost: true,
-        show_switches: false,
         stacks: true,
         max_stack: args.max_stack.unwrap_or(usize::MAX),
-        inline: None,
         symbols: args.symbols.options(),
-        only: SampleSelection::default(),
+        ..ScriptOptions::default()
     };
     let rules = args.calls.recording_rules().map_err(UsageError::from)?;
     trace::run(rules, &args.common, options)

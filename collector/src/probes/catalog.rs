@@ -41,15 +41,16 @@ impl MatchedProbe {
 
 /// One file, read once.
 #[derive(Debug)]
-struct ScannedFile {
-    binary: Arc<ProbedFile>,
+pub struct ScannedFile {
+    pub binary: Arc<ProbedFile>,
     probes: Vec<Probe>,
     lttng: LttngTracepoints,
     functions: OnceCell<Arc<FunctionTable>>,
     /// Kept only while rules are being resolved.
     other_names: OnceCell<OtherNames>,
-    search: SearchScope,
-    last_mapped: Instant,
+    pub search: SearchScope,
+    /// When we last saw a target map it.
+    pub last_mapped: Instant,
 }
 
 /// Whether a pattern with no path looks in a file.
@@ -61,16 +62,6 @@ pub enum SearchScope {
     NotMapped,
     /// A target has mapped it, but the recording could not take its probes.
     LeftOut,
-}
-
-/// A file that the catalog holds a descriptor of.
-pub struct OpenFile {
-    pub binary: Arc<ProbedFile>,
-    pub search: SearchScope,
-    /// Whether a pattern gives its path.
-    pub named: bool,
-    /// When we last saw a target map it.
-    pub last_mapped: Instant,
 }
 
 /// Where patterns are looked up. It grows as the targets load files.
@@ -163,13 +154,14 @@ impl ProbeFiles {
         }
     }
 
-    pub fn open_files(&self) -> impl Iterator<Item = OpenFile> {
-        self.sources.iter().map(|source| OpenFile {
-            binary: Arc::clone(&source.binary),
-            search: source.search,
-            named: self.named.values().any(|&id| id == source.binary.id()),
-            last_mapped: source.last_mapped,
-        })
+    /// The files that it holds a descriptor of.
+    pub fn open_files(&self) -> impl Iterator<Item = &ScannedFile> {
+        self.sources.iter()
+    }
+
+    /// Whether a pattern gives the path of `file`.
+    pub fn is_named(&self, file: &ScannedFile) -> bool {
+        self.named.values().any(|&id| id == file.binary.id())
     }
 
     /// Closes `files`. One that a target maps again comes back as a new file.

@@ -22,7 +22,7 @@ pub use crate::kernel::probe::{ProbeLocation, UsdtSemaphore};
 pub use arch::{Arch, Register};
 pub use binary::{InodeId, ProbedFile};
 pub use calls::{CallPoint, CallStep};
-pub use catalog::{MatchedProbe, OpenFile, ProbeFiles, SearchScope};
+pub use catalog::{MatchedProbe, ProbeFiles, ScannedFile, SearchScope};
 pub use functions::DemangledName;
 pub use loader::LibrarySearch;
 pub use operand::UsdtOperand;

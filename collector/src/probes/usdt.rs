@@ -144,11 +144,11 @@ fn only_address(symbols: &[ElfSymbol], name: &str) -> Result<u64> {
 mod tests {
     use object::elf;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::super::functions::FunctionTable;
     use super::super::lttng::LttngTracepoints;
     use super::*;
+    use crate::perfdata::testing::seeded;
 
     /// Little-endian fields, each as its value and its width.
     fn fields(fields: &[(u64, usize)]) -> Vec<u8> {
@@ -238,11 +238,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(ProptestConfig { cases: 256, ..seeded() })]
 
         #[test]
         fn a_damaged_file_gives_an_error_or_sites_inside_it(

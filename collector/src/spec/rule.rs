@@ -4,6 +4,7 @@
 use std::fmt;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use itertools::Itertools;
 
 use super::aggregation::{Aggregation, AggregationText};
 use super::filter::{self, FilterExpr};
@@ -150,10 +151,8 @@ fn domain_of(items: &[EventListItem]) -> TracingDomain {
         EventListItem::Group(group) => &group.members,
         EventListItem::Exclude(_) => &[],
     });
-    let all_user = events
-        .map(TracingDomain::of)
-        .reduce(|a, b| if a == b { a } else { TracingDomain::Kernel });
-    all_user.unwrap_or(TracingDomain::Kernel)
+    let domain = events.map(TracingDomain::of).all_equal_value();
+    domain.unwrap_or(TracingDomain::Kernel)
 }
 
 impl RuleText {

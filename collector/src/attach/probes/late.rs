@@ -110,9 +110,10 @@ impl FileFollower<'_, '_> {
     /// Gives the files that did not fit another chance. Their failures were reported already.
     fn retry_left_out(&mut self) {
         let files = self.catalog().files().open_files();
-        for file in Vec::from_iter(files.filter(|file| file.search == SearchScope::LeftOut)) {
-            if self.include(file.binary.id()).is_ok() {
-                self.report(file.binary.id(), &file.binary.to_string(), None);
+        let left_out = files.filter(|file| file.search == SearchScope::LeftOut);
+        for file in Vec::from_iter(left_out.map(|file| file.binary.clone())) {
+            if self.include(file.id()).is_ok() {
+                self.report(file.id(), &file.to_string(), None);
             }
         }
     }

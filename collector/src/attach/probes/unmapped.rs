@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, getrlimit};
 
 use super::ScopeMembers;
-use crate::probes::{InodeId, OpenFile, ProbeFiles, ProbedProcess, SearchScope};
+use crate::probes::{InodeId, ProbeFiles, ProbedProcess, ScannedFile, SearchScope};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How many unmapped files stay open with no site attached, for the rules that may come.
@@ -52,7 +52,7 @@ impl UnmappedFileFinder {
         let open = BTreeSet::from_iter(ids(&obsolete).chain(ids(&current)));
         self.users.retain(|file, _| open.contains(file));
         let mut expired = self.unmapped_among(ids(&obsolete).collect(), members);
-        current.retain(|file| !file.named);
+        current.retain(|file| !catalog.is_named(file));
         if std::mem::take(&mut self.has_new_file) {
             current.sort_by_key(|f| (sites.contains_key(&f.binary.id()), f.last_mapped));
             let without_sites = ids(&current).filter(|id| !sites.contains_key(id)).count();
@@ -77,7 +77,8 @@ impl UnmappedFileFinder {
     /// least recently mapped.
     pub fn all(&mut self, catalog: &ProbeFiles, members: &ScopeMembers) -> Vec<InodeId> {
         let mut files = Vec::from_iter(catalog.open_files().filter(|file| {
-            file.search != SearchScope::LeftOut && (!file.named || file.binary.is_obsolete())
+            file.search != SearchScope::LeftOut
+                && (!catalog.is_named(file) || file.binary.is_obsolete())
         }));
         files.sort_by_cached_key(|file| (!file.binary.is_obsolete(), file.last_mapped));
         self.unmapped_among(ids(&files).collect(), members)
@@ -125,6 +126,6 @@ pub fn descriptors_lacking(wanted: usize) -> usize {
     open.saturating_add(wanted + spare).saturating_sub(limit)
 }
 
-fn ids(files: &[OpenFile]) -> impl Iterator<Item = InodeId> {
+fn ids(files: &[&ScannedFile]) -> impl Iterator<Item = InodeId> {
     files.iter().map(|file| file.binary.id())
 }

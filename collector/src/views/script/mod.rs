@@ -28,7 +28,7 @@ use crate::tracefmt::put;
 /// How much text is gathered for one write, unless the input pauses first.
 const BATCH: usize = 64 << 10;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ScriptOptions {
     /// With it, system calls are printed as calls, not as events.
     pub calls: Option<CallLines>,

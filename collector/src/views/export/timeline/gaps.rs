@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use super::perfetto::{EventArguments, PerfettoTrace, Phase, TrackId};
+use super::perfetto::{EventArguments, PerfettoTrace, TrackId};
 use crate::perfdata::SampleIdTrailer;
 
 /// How long after a silence our recorder may report it, having drained its rings first.
@@ -72,14 +72,7 @@ impl LossIntervals {
         });
         let gap = self.silences.entry(cpu).or_default().gap(notice);
         let label = trace.label("lost events");
-        trace.event(gap.start, track, Phase::Begin, label, arguments);
-        trace.event(
-            gap.end,
-            track,
-            Phase::End,
-            label,
-            &EventArguments::default(),
-        );
+        trace.slice(gap, track, label, arguments);
     }
 }
 

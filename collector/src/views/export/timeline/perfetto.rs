@@ -1,5 +1,7 @@
 //! Writes Perfetto's packets. The field numbers are those of its `perfetto_trace.proto`.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use super::proto::ProtoMessage;
@@ -250,6 +252,18 @@ impl PerfettoTrace {
                 fields.extend(&arguments.0);
             });
         });
+    }
+
+    /// A slice whose end has no arguments of its own.
+    pub fn slice(
+        &mut self,
+        at: Range<u64>,
+        on: TrackId,
+        label: InternedName,
+        with: &EventArguments,
+    ) {
+        self.event(at.start, on, Phase::Begin, label, with);
+        self.event(at.end, on, Phase::End, label, &EventArguments::default());
     }
 
     /// Perfetto makes its CPU tracks and its thread states of these.

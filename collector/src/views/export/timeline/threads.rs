@@ -101,14 +101,7 @@ impl ThreadTracks {
             }
         };
         tracks.insert((mark.time, track));
-        trace.event(start, track, Phase::Begin, mark.label, &mark.arguments);
-        trace.event(
-            mark.time,
-            track,
-            Phase::End,
-            mark.label,
-            &EventArguments::default(),
-        );
+        trace.slice(start..mark.time, track, mark.label, &mark.arguments);
     }
 
     pub fn enter(
