@@ -8,7 +8,7 @@ use clap::{Args, ColorChoice};
 
 use super::input::{InputArgs, SymbolArgs};
 use super::report::{choice, percentage};
-use crate::profile::TimeWindow;
+use crate::profile::TimeRequest;
 use crate::views::annotate::{self, AnnotateOptions, ColumnValue, PercentType};
 use crate::views::report::OutputStyle;
 
@@ -43,9 +43,9 @@ pub struct AnnotateArgs {
     /// With no SYMBOL, leave out the functions below this percentage
     #[arg(long, value_name = "PERCENT", default_value_t = 1.0, value_parser = percentage)]
     percent_limit: f64,
-    /// Count only the samples between these times, in seconds as `script` prints them
+    /// Count only the samples between these times: of day, or in seconds as `script` prints them
     #[arg(long, value_name = "START,STOP")]
-    time: Option<TimeWindow>,
+    time: Option<TimeRequest>,
     /// Interleave the source [default]
     #[arg(long, overrides_with = "no_source")]
     source: bool,
@@ -67,6 +67,7 @@ pub struct AnnotateArgs {
 
 pub fn run(args: AnnotateArgs) -> Result<ExitCode> {
     let suits_colour = stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let (reader, time) = args.input.open(args.time.as_ref())?;
     let options = AnnotateOptions {
         symbol: args.function.or(args.symbol),
         dsos: args.dsos,
@@ -79,7 +80,7 @@ pub fn run(args: AnnotateArgs) -> Result<ExitCode> {
         },
         percent_type: args.percent_type,
         with_source: !args.no_source,
-        time: args.time,
+        time,
         style: match args.stdio_color {
             _ if args.json => OutputStyle::Json,
             ColorChoice::Always => OutputStyle::Coloured,
@@ -88,10 +89,6 @@ pub fn run(args: AnnotateArgs) -> Result<ExitCode> {
         },
         symbols: args.symbols.options(),
     };
-    annotate::print(
-        args.input.open()?,
-        &mut BufWriter::new(stdout().lock()),
-        &options,
-    )?;
+    annotate::print(reader, &mut BufWriter::new(stdout().lock()), &options)?;
     Ok(ExitCode::SUCCESS)
 }

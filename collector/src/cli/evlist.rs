@@ -34,7 +34,8 @@ pub fn run(args: EvlistArgs) -> Result<ExitCode> {
         _ if args.trace_fields => EvlistDetail::Fields,
         _ => EvlistDetail::Names,
     };
-    let text = evlist::describe(args.input.open_quietly()?, detail)?;
+    let (reader, _) = args.input.open_quietly(None)?;
+    let text = evlist::describe(reader, detail)?;
     super::print_line(text.trim_end_matches('\n'))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -10,7 +10,7 @@ use clap::Args;
 use super::UsageError;
 use super::input::{InputArgs, SymbolArgs};
 use super::report::choice;
-use crate::profile::{SortKey, TimeWindow};
+use crate::profile::{self, SortKey, TimeRequest};
 use crate::views::export::{self, ExportFormat, ExportOptions, StackWeight};
 
 #[derive(Args, Debug)]
@@ -26,9 +26,15 @@ pub struct ExportArgs {
     /// Take only this event; may repeat [default: the first for folded stacks, otherwise all]
     #[arg(short, long, value_name = "NAME")]
     event: Vec<String>,
-    /// Take only the samples between these times, in seconds as `script` prints them
+    /// Take only the samples between these times: of day, or in seconds as `script` prints them
     #[arg(long, value_name = "START,STOP")]
-    time: Option<TimeWindow>,
+    time: Option<TimeRequest>,
+    /// Colour the flame graph by how each share has changed since this recording or directory
+    #[arg(long, value_name = "OLD")]
+    base: Option<PathBuf>,
+    /// The times to take from --base [default: --time]
+    #[arg(long, value_name = "START,STOP", requires = "base")]
+    base_time: Option<TimeRequest>,
     /// What a stack counts for
     #[arg(long, default_value = "period")]
     weight: StackWeight,
@@ -63,17 +69,31 @@ pub fn run(args: ExportArgs) -> Result<ExitCode> {
             "this format is not for a terminal; name a file with -o".into()
         ));
     }
+    if args.base.is_some() && args.format != ExportFormat::Flamegraph {
+        bail!(UsageError(
+            "--base is for --format flamegraph; `perfsieve diff` prints a table, and `go tool pprof \
+             -diff_base` compares two profiles"
+                .into()
+        ));
+    }
+    let base_time = args.base_time.as_ref().or(args.time.as_ref());
+    let base = args.base.map(|base| profile::open(&[base], base_time));
+    let base = base.transpose()?;
+    let (reader, time) = args.input.open(args.time.as_ref())?;
     let options = ExportOptions {
         format: args.format,
         output,
         events: args.event,
-        time: args.time,
+        time,
         measure: args.weight,
         title: args.title,
         labels: args.labels,
         inline: choice(args.inline, args.no_inline),
         symbols: args.symbols.options(),
     };
-    export::write(args.input.open()?, &options)?;
+    match base {
+        Some(base) => export::write_changes(reader, base, &options)?,
+        None => export::write(reader, &options)?,
+    }
     Ok(ExitCode::SUCCESS)
 }

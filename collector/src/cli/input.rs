@@ -1,6 +1,6 @@
 //! The flags of every command that reads a recording.
 
-use std::io::stdin;
+use std::io::{stdin, stdout};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rustix::fs::{FileType, fstat};
 
 use crate::perfdata::Reader;
+use crate::profile::{self, TimeRequest, TimeWindow};
 use crate::symbols::{self, NameStyle};
 
 /// A read that is over sooner than this shows no progress.
@@ -18,41 +19,66 @@ const PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Args, Clone, Debug)]
 pub struct InputArgs {
-    /// The recording, or - for standard input [default: standard input if it is a pipe, or perf.data]
+    /// The recording, a directory of them, or - for standard input; may repeat [default: standard input if it is a pipe, or perf.data]
     #[arg(short, long, value_name = "FILE")]
-    input: Option<PathBuf>,
+    input: Vec<PathBuf>,
     /// Accepted as in perf: a file is read whoever owns it
     #[arg(short, long, hide = true)]
     force: bool,
 }
 
 impl InputArgs {
-    /// For a command that prints as it reads.
-    pub fn open_quietly(&self) -> Result<Reader> {
-        let piped = fstat(stdin().as_fd())
-            .is_ok_and(|status| FileType::from_raw_mode(status.st_mode) == FileType::Fifo);
-        let default = if piped { "-" } else { "perf.data" };
-        Reader::open(self.input.as_deref().unwrap_or(default.as_ref()))
+    /// Opens the files that `time` needs, and gives it on the clock of their records.
+    pub fn open_quietly(&self, time: Option<&TimeRequest>) -> Result<(Reader, Option<TimeWindow>)> {
+        let default = match is(stdin(), FileType::Fifo) {
+            true => ["-".into()],
+            false => ["perf.data".into()],
+        };
+        let paths = if self.input.is_empty() {
+            &default
+        } else {
+            &self.input[..]
+        };
+        profile::open(paths, time)
     }
 
-    /// A long read of a file shows its progress, if standard error is a terminal.
-    pub fn open(&self) -> Result<Reader> {
-        let style = ProgressStyle::with_template("reading {wide_bar} {bytes} of {total_bytes}")?;
-        let bar = ProgressBar::no_length()
-            .with_style(style)
-            .with_finish(ProgressFinish::AndClear);
-        let start = Instant::now();
-        Ok(self
-            .open_quietly()?
-            .on_progress(move |read, total| match total {
-                Some(total) if read >= total => bar.finish_and_clear(),
-                Some(total) if start.elapsed() > PATIENCE => bar.update(|state| {
-                    state.set_len(total);
-                    state.set_pos(read);
-                }),
-                _ => {}
-            }))
+    /// The same, [`with_progress`].
+    pub fn open(&self, time: Option<&TimeRequest>) -> Result<(Reader, Option<TimeWindow>)> {
+        let (reader, time) = self.open_quietly(time)?;
+        Ok((with_progress(reader)?, time))
     }
+
+    /// For a command that prints as it reads, and so can show progress only beside output to a file.
+    pub fn open_to_print(
+        &self,
+        time: Option<&TimeRequest>,
+    ) -> Result<(Reader, Option<TimeWindow>)> {
+        match is(stdout(), FileType::RegularFile) {
+            true => self.open(time),
+            false => self.open_quietly(time),
+        }
+    }
+}
+
+fn is(file: impl AsFd, kind: FileType) -> bool {
+    fstat(file).is_ok_and(|status| FileType::from_raw_mode(status.st_mode) == kind)
+}
+
+/// A long read of files shows its progress, if standard error is a terminal.
+pub fn with_progress(reader: Reader) -> Result<Reader> {
+    let style = ProgressStyle::with_template("reading {wide_bar} {bytes} of {total_bytes}")?;
+    let bar = ProgressBar::no_length()
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear);
+    let start = Instant::now();
+    Ok(reader.on_progress(move |read, total| match total {
+        Some(total) if read >= total => bar.finish_and_clear(),
+        Some(total) if start.elapsed() > PATIENCE => bar.update(|state| {
+            state.set_len(total);
+            state.set_pos(read);
+        }),
+        _ => {}
+    }))
 }
 
 #[derive(Args, Clone, Debug, Default)]
@@ -73,6 +99,9 @@ pub struct SymbolArgs {
     /// Show C++ and Rust names as the linker has them
     #[arg(long)]
     no_demangle: bool,
+    /// Show C++ and Rust names without their template or generic arguments
+    #[arg(long, conflicts_with = "no_demangle")]
+    short_names: bool,
 }
 
 fn existing(text: &str) -> std::io::Result<PathBuf> {
@@ -88,6 +117,7 @@ impl SymbolArgs {
             cache: self.buildid_dir.clone().or_else(symbols::default_cache),
             names: match self.no_demangle {
                 true => NameStyle::Mangled,
+                false if self.short_names => NameStyle::Short,
                 false => NameStyle::Demangled,
             },
             ..symbols::SymbolOptions::default()

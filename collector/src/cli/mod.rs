@@ -3,6 +3,7 @@
 mod aggregate;
 mod annotate;
 mod ctl;
+mod diff;
 mod doctor;
 mod evlist;
 mod export;
@@ -57,7 +58,9 @@ enum Command {
     Report(Box<report::ReportArgs>),
     /// Show which instructions and source lines of a function the events fell on
     Annotate(Box<annotate::AnnotateArgs>),
-    /// Turn a recording into folded stacks, a flame graph or a timeline
+    /// Show how each function's share changed between two recordings
+    Diff(Box<diff::DiffArgs>),
+    /// Turn a recording into folded stacks, a flame graph, a pprof profile or a timeline
     Export(Box<export::ExportArgs>),
     /// List the events of a recording
     Evlist(evlist::EvlistArgs),
@@ -86,6 +89,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Script(args) => script::run(*args),
         Command::Report(args) => report::run(*args),
         Command::Annotate(args) => annotate::run(*args),
+        Command::Diff(args) => diff::run(*args),
         Command::Export(args) => export::run(*args),
         Command::Evlist(args) => evlist::run(args),
         Command::Serve(args) => serve::run(args),

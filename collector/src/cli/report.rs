@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::input::{InputArgs, SymbolArgs};
 use crate::host::cpus::CpuSet;
-use crate::profile::{ProfileUnit, TimeWindow};
+use crate::profile::{ProfileUnit, TimeRequest};
 use crate::views::report::{
     self, GraphOptions, HeaderMode, OutputStyle, ReportColumns, ReportOptions, RowFilter, SortKey,
     StackOrder,
@@ -69,9 +69,9 @@ pub struct ReportArgs {
     /// Add a column with the sum of the periods
     #[arg(long)]
     show_total_period: bool,
-    /// Count only the samples between these times, in seconds as `script` prints them
+    /// Count only the samples between these times: of day, or in seconds as `script` prints them
     #[arg(long, value_name = "START,STOP")]
-    time: Option<TimeWindow>,
+    time: Option<TimeRequest>,
     /// Count only the samples of these CPUs
     #[arg(short = 'C', long, value_name = "LIST")]
     cpu: Option<CpuSet>,
@@ -132,6 +132,7 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
     if args.inverted {
         graph.order = Some(StackOrder::Caller);
     }
+    let (reader, time) = args.input.open(args.time.as_ref())?;
     let options = ReportOptions {
         unit: match (args.branch_stack, args.mem_mode) {
             (true, _) => ProfileUnit::Branches,
@@ -145,7 +146,7 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
         graph,
         inline: choice(args.inline, args.no_inline),
         max_stack: args.max_stack,
-        time: args.time,
+        time,
         cpus: args.cpu,
         hide_unresolved: args.hide_unresolved,
         only: RowFilter {
@@ -170,10 +171,6 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
         },
         symbols: args.symbols.options(),
     };
-    report::print(
-        args.input.open()?,
-        &mut BufWriter::new(stdout().lock()),
-        &options,
-    )?;
+    report::print(reader, &mut BufWriter::new(stdout().lock()), &options)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::input::{InputArgs, SymbolArgs};
 use crate::host::cpus::CpuSet;
-use crate::profile::TimeWindow;
+use crate::profile::TimeRequest;
 use crate::views::script::{self, FieldsOption, SampleSelection, ScriptOptions, TimeOrigin};
 
 #[derive(Args, Debug)]
@@ -16,9 +16,9 @@ use crate::views::script::{self, FieldsOption, SampleSelection, ScriptOptions, T
 pub struct ScriptArgs {
     #[command(flatten)]
     input: InputArgs,
-    /// Only samples in this span of seconds; either end may be left out
+    /// Only samples between these times, of day or in seconds; either end may be left out
     #[arg(long, value_name = "START,STOP")]
-    time: Option<TimeWindow>,
+    time: Option<TimeRequest>,
     /// Only samples on these CPUs, such as 0-3,5
     #[arg(short = 'C', long, value_name = "CPUS")]
     cpu: Option<CpuSet>,
@@ -114,10 +114,11 @@ impl PrintArgs {
 }
 
 pub fn run(args: ScriptArgs) -> Result<ExitCode> {
+    let (reader, time) = args.input.open_to_print(args.time.as_ref())?;
     let options = ScriptOptions {
         only: SampleSelection {
             events: Vec::new(),
-            time: args.time,
+            time,
             cpus: args.cpu,
             pids: args.pid,
             tids: args.tid,
@@ -125,10 +126,6 @@ pub fn run(args: ScriptArgs) -> Result<ExitCode> {
         },
         ..args.print.options()
     };
-    script::print(
-        args.input.open_quietly()?,
-        std::io::stdout().lock(),
-        &options,
-    )?;
+    script::print(reader, std::io::stdout().lock(), &options)?;
     Ok(ExitCode::SUCCESS)
 }

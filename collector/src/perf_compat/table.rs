@@ -19,10 +19,6 @@ pub const COMMANDS: &[(&str, &str)] = &[
         "use `perfsieve record -a -- sleep 5`, then `perfsieve report`",
     ),
     (
-        "diff",
-        "compare `perfsieve report --json -i FILE` of each; `perf diff` reads our files too",
-    ),
-    (
         "kmem",
         "use `perfsieve record -e 'kmem:*'`, then `perfsieve report -s call_site`",
     ),
@@ -282,6 +278,16 @@ pub const FLAGS: &[(&str, &str, PerfFlagHandling)] = &[
     ("annotate", "-l --print-line -P --full-paths", Advise("use `perfsieve report -s srcline`")),
     ("annotate", "--data-type --code-with-type --type-stat --insn-stat",
         Advise("data types are not profiled; leave it out to see the instructions")),
+    // Comparing.
+    ("diff", "-f --force", Accept),
+    ("diff", "-c --compute -F --formula -o --order -p --period -b --baseline-only --percentage \
+             -t --field-separator -q --quiet",
+        Advise("rows show the change of each share, largest first; --json has every figure")),
+    ("diff", "-s --sort -d --dsos -C --comms -S --symbols --cpu --pid --tid",
+        Advise("rows are functions, of all tasks; filter those of --json, or compare two of \
+                `perfsieve report`")),
+    ("diff", "--cycles-hist --stream", Advise("branches are not compared; `perf diff` reads our files too")),
+    ("diff", "-v --verbose -D --dump-raw-trace -m --modules", Advise("leave it out")),
     // Listing.
     ("list", "--details --debug --deprecated",
         Advise("--fields shows an event's fields, and `perfsieve stat --dry-run -e EVENT` how \

@@ -64,7 +64,7 @@ impl CodeName {
     }
 
     /// Whether the two differ at most in their time.
-    pub(super) fn is_like(&self, other: &Self) -> bool {
+    pub fn is_like(&self, other: &Self) -> bool {
         (&self.addresses, &self.function) == (&other.addresses, &other.function)
             && (&self.file, &self.lines) == (&other.file, &other.lines)
     }

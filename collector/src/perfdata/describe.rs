@@ -128,6 +128,11 @@ impl ClockData {
     pub fn wall_ns(&self, time: u64) -> u64 {
         self.wall.wrapping_add(time.wrapping_sub(self.time))
     }
+
+    /// The records' time at `wall` nanoseconds since the Unix epoch, or 0 before their clock began.
+    pub fn time_at(&self, wall: u64) -> u64 {
+        (wall.saturating_add(self.time)).saturating_sub(self.wall)
+    }
 }
 
 /// The nanoseconds by which our time namespace's monotonic clock is ahead of the host's.

@@ -35,6 +35,13 @@ pub(super) struct MergedFiles {
     pub flawed: DamagedFile,
 }
 
+/// Whether `path` is such a directory, and not one of recordings that may have any names.
+pub(super) fn is_of_threads(path: &Path) -> bool {
+    let file = path.join(HEADER_FILE);
+    let says_so = |file: File| super::header::load(&file).is_ok_and(|it| it.has_siblings);
+    file.is_file() && File::open(&file).is_ok_and(says_so)
+}
+
 /// Whether `path` is named `data.N`, and lies beside a `data`.
 pub fn is_part(path: &Path) -> bool {
     let number = path.extension().and_then(|number| number.to_str());

@@ -16,6 +16,12 @@ impl LossTotals {
         self.records.max(self.summary).saturating_add(self.samples)
     }
 
+    /// With the losses of a further file, whose summary repeats only its own.
+    pub(super) fn with_file(self, file: Self) -> Self {
+        let samples = self.samples.saturating_add(file.total());
+        Self { samples, ..self }
+    }
+
     pub(super) fn add(&mut self, lost: &Lost) {
         let total = match lost.kind {
             LostKind::Records => &mut self.records,

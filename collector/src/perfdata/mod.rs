@@ -10,8 +10,15 @@ mod compressor;
 mod cursor;
 mod describe;
 mod directory;
+mod duplicates;
 pub mod encode;
+mod event_union;
 mod features;
+mod file_listing;
+mod file_merger;
+mod file_set;
+#[cfg(test)]
+mod file_set_tests;
 mod header;
 mod ksymbols;
 mod losses;
@@ -46,13 +53,14 @@ pub use compressor::RecordCompressor;
 pub use describe::{
     BuildId, BuildIdEntry, ClockData, EventDesc, FormatText, GroupDesc, Metadata, TracingHeaders,
 };
+pub use file_set::FileSet;
 pub use ksymbols::{GeneratedFunction, Ksymbols};
 pub use losses::LossTotals;
 pub use memory::{DataSource, DataSourcePart, Latencies};
 pub use reader::Reader;
 pub use record::{
     Comm, ContextSwitchKind, ContextSwitchRecord, CpuMode, ForkExitRecord, Inode, Ksymbol, Lost,
-    LostKind, Mmap, Record, SampleIdTrailer, Throttle,
+    LostKind, Mmap, NextFile, Record, SampleIdTrailer, Throttle,
 };
 pub use sample::{Sample, UnalignedWords};
 pub use sections::FileDescription;

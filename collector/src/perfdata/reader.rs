@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::attr::{read, sample as field};
 use super::catalog::FileEvents;
 use super::directory::{self, DamagedFile, MergedFiles};
+use super::file_merger::FileMerger;
 use super::header::{self, FileLayout, LoadedHeader, PIPE_HEADER_LEN};
 use super::read_ahead::BatchSource;
 use super::scanner::{BatchEntry, RecordBatch, RecordScanner};
@@ -19,15 +20,18 @@ use super::splitter::{BeforeWait, RecordSplitter, StreamEnd};
 use super::wire::{self, kind};
 use super::{
     CodeNameSource, CodeNames, EventDesc, LossTotals, Metadata, Record, Sample, features, record,
-    stream,
+    sample, stream,
 };
 use crate::safe_path::fd_path;
 
 /// A counter's share of a sample that read its whole group.
-struct GroupReadValue {
+pub(super) struct GroupReadValue {
     event: usize,
-    id: u64,
-    period: u64,
+    pub id: u64,
+    pub period: u64,
+    /// The counter's reading, and the thread whose own that is.
+    pub total: u64,
+    pub owner: i32,
 }
 
 /// A recording being read. Damage ends it early with a warning, which it logs at the end.
@@ -47,11 +51,15 @@ pub struct Reader {
     warned: bool,
     /// What is left to deliver of the current sample, last first.
     shares: Vec<GroupReadValue>,
+    /// What is being delivered of it.
+    share: Option<GroupReadValue>,
     /// The last total of each counter, by thread and id.
     totals: FxHashMap<i32, FxHashMap<u64, u64>>,
     losses: LossTotals,
     malformed: u64,
     orphans: u64,
+    /// With several files, their own readers give the records. Only `catalog.metadata` is used here.
+    many: Option<Box<FileMerger>>,
 }
 
 impl Reader {
@@ -206,6 +214,8 @@ impl Reader {
             current: (BatchEntry::SideBand, 0..0),
             warned: false,
             shares: Vec::new(),
+            share: None,
+            many: None,
             totals: FxHashMap::default(),
             losses: LossTotals::default(),
             malformed: 0,
@@ -228,7 +238,9 @@ impl Reader {
         mut report: impl FnMut(u64, Option<u64>) + Send + 'static,
     ) -> Self {
         let total = self.data_len;
-        if let BatchSource::Here(scanner) = &mut self.supply {
+        if let Some(many) = &mut self.many {
+            many.progress = Some(Box::new(report));
+        } else if let BatchSource::Here(scanner) = &mut self.supply {
             scanner.frames.progress = Some(Box::new(move |read| report(read, total)));
         }
         self
@@ -236,9 +248,10 @@ impl Reader {
 
     /// The events so far. A pipe or a truncated file may add more, but never removes or moves one.
     pub fn events(&self) -> &[EventDesc] {
-        &self.catalog.events
+        (self.many.as_ref()).map_or(&self.catalog.events, |many| many.events())
     }
 
+    /// Of several files, that of the first. [`Record::NextFile`] brings that of each.
     pub fn metadata(&self) -> &Metadata {
         &self.catalog.metadata
     }
@@ -248,11 +261,19 @@ impl Reader {
     }
 
     pub fn losses(&self) -> LossTotals {
-        self.losses
+        (self.many.as_ref()).map_or(self.losses, |many| many.losses())
+    }
+
+    /// Whether one kernel, at one address, has made all the records.
+    pub fn is_of_one_boot(&self) -> bool {
+        self.many.as_ref().is_none_or(|many| many.boots() == 1)
     }
 
     /// What is wrong with the recording, as far as it has been read.
     pub fn warnings(&self) -> Vec<String> {
+        if let Some(many) = &self.many {
+            return many.warnings();
+        }
         let (mut warnings, found) = (self.catalog.warnings.clone(), self.batch.findings);
         if self.truncated || found.end == Some(StreamEnd::MidRecord) {
             warnings.push("it is truncated; every whole record is read".into());
@@ -284,7 +305,10 @@ impl Reader {
     /// Logs [`Reader::warnings`]. Reading the last record does so too.
     pub fn log_warnings(&self) {
         for warning in self.warnings() {
-            log::warn!("{}: {warning}", self.name);
+            match self.many {
+                Some(_) => log::warn!("{warning}"),
+                None => log::warn!("{}: {warning}", self.name),
+            }
         }
     }
 
@@ -301,27 +325,61 @@ impl Reader {
         &mut self,
         mut flush: impl FnMut() -> io::Result<()>,
     ) -> Result<Option<Record<'_>>> {
-        if self.shares.is_empty() && !self.advance(&mut flush)? {
-            return Ok(None);
+        if self.many.is_some() {
+            return self.next_of_many();
         }
-        let share = self.shares.pop();
+        Ok(match self.step(&mut flush)? {
+            true => self.record(),
+            false => None,
+        })
+    }
+
+    #[inline(never)]
+    fn next_of_many(&mut self) -> Result<Option<Record<'_>>> {
+        let step = self
+            .many
+            .as_mut()
+            .map(|many| many.advance())
+            .transpose()?
+            .flatten();
+        if step.is_none() && !std::mem::replace(&mut self.warned, true) {
+            self.log_warnings();
+        }
+        let next = self.many.as_mut().zip(step);
+        Ok(next.and_then(|(many, step)| many.record(step)))
+    }
+
+    /// Moves on to the next record, and tells whether there is one.
+    #[inline(always)]
+    pub(super) fn step(&mut self, before_wait: BeforeWait) -> Result<bool> {
+        let more = !self.shares.is_empty() || self.advance(before_wait)?;
+        self.share = self.shares.pop();
+        Ok(more)
+    }
+
+    /// The record that [`Reader::step`] has moved to. Ask for it once.
+    #[inline(always)]
+    pub(super) fn record(&mut self) -> Option<Record<'_>> {
         let (bytes, events) = (
             &self.batch.bytes[self.current.1.clone()],
             &self.catalog.events,
         );
         let BatchEntry::Sample(event) = self.current.0 else {
-            return Ok(side_band(&self.catalog, bytes));
+            return side_band(&self.catalog, bytes);
         };
         let Some(mut sample) = Sample::parse(bytes, event as usize, &events[event as usize]) else {
             self.malformed += 1;
             let (kind, origin) = (kind::SAMPLE, record::SampleIdTrailer::default());
-            return Ok(Some(Record::Other { kind, origin }));
+            return Some(Record::Other { kind, origin });
         };
-        if let Some(GroupReadValue { event, id, period }) = share {
+        if let Some(GroupReadValue {
+            event, id, period, ..
+        }) = self.share
+        {
             (sample.event, sample.desc) = (event, &events[event]);
             (sample.id, sample.period) = (id, period);
         }
-        Ok(Some(Record::Sample(sample)))
+        Some(Record::Sample(sample))
     }
 
     /// Makes the next record to deliver the current one.
@@ -404,7 +462,8 @@ impl Reader {
         let Some(sample) = Sample::parse(bytes, event, desc) else {
             return true;
         };
-        let totals = self.totals.entry(sample.counter_owner()).or_default();
+        let owner = sample.counter_owner();
+        let totals = self.totals.entry(owner).or_default();
         for (id, total) in sample.counters() {
             let Some(event) = self.catalog.event_of_id(id) else {
                 self.orphans += 1;
@@ -412,11 +471,95 @@ impl Reader {
             };
             let period = total.wrapping_sub(totals.insert(id, total).unwrap_or(0));
             if period != 0 {
-                self.shares.push(GroupReadValue { event, id, period });
+                self.shares.push(GroupReadValue {
+                    event,
+                    id,
+                    period,
+                    total,
+                    owner,
+                });
             }
         }
         self.shares.reverse();
         !self.shares.is_empty()
+    }
+}
+
+/// What the merging of several files needs of each one's reader.
+impl Reader {
+    /// Reads the files of `merger`, of which this is the first.
+    pub(super) fn of_many(self, name: String, merger: FileMerger) -> Self {
+        let mut catalog = self.catalog;
+        catalog.metadata.code_names = CodeNameSource::Records;
+        Self {
+            catalog,
+            many: Some(Box::new(merger)),
+            ..Self::new(name, FileLayout::Seekable, None)
+        }
+    }
+
+    /// It leaves [`Reader::warnings`] to its caller.
+    pub(super) fn without_logging(mut self) -> Self {
+        self.warned = true;
+        self
+    }
+
+    /// It reads no further ahead than it must, as if from a pipe.
+    pub(super) fn for_first_records(mut self) -> Self {
+        if let BatchSource::Here(scanner) = &mut self.supply {
+            scanner.frames.may_block = true;
+        }
+        self.without_logging()
+    }
+
+    pub(super) fn shift_clock(&mut self, shift: u64) {
+        if let Some(clock) = &mut self.catalog.metadata.clock {
+            clock.time = clock.time.wrapping_add(shift);
+        }
+    }
+
+    /// The bytes of data that have been scanned.
+    pub(super) fn position(&self) -> u64 {
+        self.batch.findings.position
+    }
+
+    pub(super) fn begins_batch(&self) -> bool {
+        self.taken == 1
+    }
+
+    pub(super) fn is_at_sample(&self) -> bool {
+        matches!(self.current.0, BatchEntry::Sample(_))
+    }
+
+    pub(super) fn share(&mut self) -> Option<&mut GroupReadValue> {
+        self.share.as_mut()
+    }
+
+    /// The current record as the file has it.
+    pub(super) fn peek(&self) -> Option<Record<'_>> {
+        let (bytes, _) = self.identity();
+        let BatchEntry::Sample(event) = self.current.0 else {
+            return side_band(&self.catalog, bytes);
+        };
+        let event = event as usize;
+        Sample::parse(bytes, event, &self.catalog.events[event]).map(Record::Sample)
+    }
+
+    /// That of the current record, or 0.
+    #[inline]
+    pub(super) fn time(&self) -> u64 {
+        let BatchEntry::Sample(event) = self.current.0 else {
+            return self.peek().map_or(0, |record| record.time());
+        };
+        let fields = self.catalog.events[event as usize].attr.sample_type;
+        sample::time_of(self.identity().0, fields)
+    }
+
+    /// The current record's bytes, and the id of the counter that it is delivered for.
+    #[inline]
+    pub(super) fn identity(&self) -> (&[u8], Option<u64>) {
+        let id = self.share.as_ref().map(|share| share.id);
+        (&self.batch.bytes[self.current.1.clone()], id)
     }
 }
 

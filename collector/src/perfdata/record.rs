@@ -3,7 +3,7 @@
 use super::attr::sample as field;
 use super::cursor::ByteCursor;
 use super::wire::{self, kind, misc};
-use super::{BuildId, CodeNameRecord, Sample};
+use super::{BuildId, CodeNameRecord, Metadata, Sample};
 use crate::text::until_nul;
 
 /// A record, borrowed from the reader until the next one is asked for.
@@ -20,11 +20,24 @@ pub enum Record<'a> {
     Lost(Lost),
     Throttle(Throttle),
     Switch(ContextSwitchRecord),
+    /// No record of a file, but news from a reader of several.
+    NextFile(NextFile<'a>),
     /// A record from the kernel that no view interprets.
     Other {
         kind: u32,
         origin: SampleIdTrailer,
     },
+}
+
+/// The records of a further file begin. Those of earlier files may still follow.
+#[derive(Clone, Copy, Debug)]
+pub struct NextFile<'a> {
+    /// Its clock is that of the times that its records are given with.
+    pub metadata: &'a Metadata,
+    /// What has been added to those times, wrapping.
+    pub shift: u64,
+    /// It is of another host or boot, so no task or kernel that has been described is still there.
+    pub new_boot: bool,
 }
 
 /// What the CPU was running.
@@ -278,11 +291,31 @@ impl<'a> Record<'a> {
         })
     }
 
+    /// Adds `shift` to its time, wrapping, unless it has none.
+    pub(super) fn shift_time(&mut self, shift: u64) {
+        let time = match self {
+            Self::Sample(sample) => &mut sample.time,
+            Self::CodeName(_) | Self::NextFile(_) => return,
+            Self::Comm(Comm { origin, .. })
+            | Self::Mmap(Mmap { origin, .. })
+            | Self::Fork(ForkExitRecord { origin, .. })
+            | Self::Exit(ForkExitRecord { origin, .. })
+            | Self::Ksymbol(Ksymbol { origin, .. })
+            | Self::Lost(Lost { origin, .. })
+            | Self::Throttle(Throttle { origin, .. })
+            | Self::Switch(ContextSwitchRecord { origin, .. })
+            | Self::Other { origin, .. } => &mut origin.time,
+        };
+        if *time != 0 {
+            *time = time.wrapping_add(shift);
+        }
+    }
+
     /// When it happened, or 0.
     pub fn time(&self) -> u64 {
         match self {
             Self::Sample(sample) => sample.time,
-            Self::CodeName(_) => 0,
+            Self::CodeName(_) | Self::NextFile(_) => 0,
             Self::Comm(Comm { origin, .. })
             | Self::Mmap(Mmap { origin, .. })
             | Self::Fork(ForkExitRecord { origin, .. })

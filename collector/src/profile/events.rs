@@ -1,7 +1,10 @@
 //! What a recording's events hold, and which of them are shown together.
 
+use anyhow::{Result, bail};
+
 use crate::perfdata::EventDesc;
 use crate::perfdata::attr::{kind, sample};
+use crate::text::{did_you_mean, printable};
 use crate::tracefmt::{Field, Format, SPAN_SYSTEM};
 
 /// Each row holds a figure for every column, so a larger group is shown one event at a time.
@@ -27,6 +30,21 @@ pub(super) fn unfinished_field(event: &EventDesc) -> Option<Field> {
 
 pub fn has_stacks(event: &EventDesc) -> bool {
     event.attr.sample_type & (sample::CALLCHAIN | sample::STACK_USER) != 0
+}
+
+/// Refuses a name that none of `events` has.
+pub fn check_events<'a>(
+    wanted: &[String],
+    events: impl Iterator<Item = &'a EventDesc> + Clone,
+) -> Result<()> {
+    let names = events.map(|event| event.name.as_str());
+    let is_unknown = |wanted: &&String| !names.clone().any(|name| name == *wanted);
+    if let Some(wanted) = wanted.iter().find(is_unknown) {
+        let near = did_you_mean(wanted, names);
+        let fault = format!("the recording has no event {wanted}{near}");
+        bail!("{}", printable(fault.as_bytes()));
+    }
+    Ok(())
 }
 
 /// The events that share a table, under perf's title for them.

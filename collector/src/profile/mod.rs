@@ -5,22 +5,30 @@
 
 mod branch_memory;
 mod branch_memory_labels;
+mod comparison;
 mod events;
 mod frames;
+mod input;
 mod keys;
 mod labels;
 mod records;
 mod stacks;
 #[cfg(test)]
 mod tests;
+mod time_of_day;
 mod window;
 
 pub use branch_memory::ProfileUnit;
 pub use branch_memory_labels::source_line;
-pub use events::{groups, has_stacks, is_dummy, is_span};
+pub use comparison::{
+    EventProfile, MatchingNames, SampleSum, ShareChange, is_library, pair_events, read_both,
+    without_version,
+};
+pub use events::{check_events, groups, has_stacks, is_dummy, is_span};
 pub use frames::{Frame, FrameDetail, FrameId};
+pub use input::open;
 pub use keys::{Function, FunctionName, KeyValue, KeyValueId, KeyValues, SortKey};
 pub use labels::{check_keys, resolve_key};
 pub use records::{RecordSink, SampleSelection, admits, feed};
 pub use stacks::{Profile, ProfileOptions, Stack, StacksKept, Weight, percent};
-pub use window::TimeWindow;
+pub use window::{TimeRequest, TimeWindow};

@@ -1,21 +1,106 @@
 //! `--time START,STOP`: the part of a recording to look at.
 
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-const NANOS: u64 = 1_000_000_000;
+use super::time_of_day::{DayWindow, TimeOfDay, date};
+use crate::kernel::local_time;
 
-/// Both ends are included, as in perf.
+pub(super) const NANOS: u64 = 1_000_000_000;
+
+/// On the clock of the records. Both ends are included, as in perf.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TimeWindow(Vec<std::ops::RangeInclusive<u64>>);
+pub struct TimeWindow(Vec<RangeInclusive<u64>>);
 
 impl TimeWindow {
     pub fn contains(&self, time_ns: u64) -> bool {
         self.0.iter().any(|range| range.contains(&time_ns))
     }
+
+    pub(super) fn overlaps(&self, times: &RangeInclusive<u64>) -> bool {
+        (self.0.iter()).any(|range| range.start() <= times.end() && times.start() <= range.end())
+    }
+}
+
+/// The windows as they were written. Only a recording can tell when a time of day was.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TimeRequest {
+    seconds: Vec<RangeInclusive<u64>>,
+    of_day: Vec<DayWindow>,
+}
+
+impl TimeRequest {
+    pub(super) fn has_seconds(&self) -> bool {
+        !self.seconds.is_empty()
+    }
+
+    pub(super) fn has_times_of_day(&self) -> bool {
+        !self.of_day.is_empty()
+    }
+
+    /// Its times of day since the Unix epoch, in a recording that has at least the times `recorded`.
+    pub(super) fn on_wall_clock(&self, recorded: &RangeInclusive<u64>) -> Vec<RangeInclusive<u64>> {
+        let resolve = |window: &DayWindow| {
+            let range = window.resolve(*recorded.start())?;
+            if window.is_ambiguous(recorded) {
+                let given = window.start.map_or(range.end(), |_| range.start());
+                log::warn!(
+                    "the recording spans several days, and --time takes {}; give a date for another",
+                    local_time::local(given / NANOS)
+                );
+            }
+            Some(range)
+        };
+        self.of_day.iter().filter_map(resolve).collect()
+    }
+
+    /// `wall` is what [`Self::on_wall_clock`] gave, and `time_at` gives the records' time then.
+    pub(super) fn window(
+        &self,
+        wall: &[RangeInclusive<u64>],
+        time_at: impl Fn(u64) -> Option<u64>,
+    ) -> TimeWindow {
+        let end = |&wall: &u64| match wall {
+            0 | u64::MAX => Some(wall),
+            _ => time_at(wall),
+        };
+        let of_day = (wall.iter()).filter_map(|it| Some(end(it.start())?..=end(it.end())?));
+        TimeWindow(self.seconds.iter().cloned().chain(of_day).collect())
+    }
+
+    fn add(&mut self, range: &str) -> Result<(), String> {
+        let (start, stop) = range.split_once(',').unwrap_or((range, ""));
+        let is_ordered = if range.contains([':', '-']) {
+            let window = DayWindow {
+                start: end(start, TimeOfDay::parse)?,
+                stop: end(stop, TimeOfDay::parse)?,
+            };
+            self.of_day.push(window);
+            !window.has_date() || window.resolve(0).is_some()
+        } else {
+            let start = end(start, nanoseconds)?.unwrap_or(0);
+            let stop = end(stop, nanoseconds)?.unwrap_or(u64::MAX);
+            self.seconds.push(start..=stop);
+            start <= stop
+        };
+        (is_ordered.then_some(())).ok_or_else(|| format!("{range} stops before it starts"))
+    }
+}
+
+/// One end of a window, which may be left out.
+fn end<T>(text: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>, String> {
+    let fault = || {
+        format!(
+            "{text} is not a time; give both ends in seconds as `script` prints them, like \
+             1427.0823, or as times of day, like 03:20 or 2026-12-25T03:20:15"
+        )
+    };
+    let given = Some(text).filter(|text| !text.is_empty());
+    given.map(|text| parse(text).ok_or_else(fault)).transpose()
 }
 
 /// Seconds as `script` prints them. A float would round away the nanoseconds.
-fn nanoseconds(text: &str) -> Option<u64> {
+pub(super) fn nanoseconds(text: &str) -> Option<u64> {
     let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
     let digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     if !digits(seconds) || !digits(fraction) || fraction.len() > 9 {
@@ -25,32 +110,27 @@ fn nanoseconds(text: &str) -> Option<u64> {
     whole.checked_add(format!("{fraction:0<9}").parse().ok()?)
 }
 
-impl FromStr for TimeWindow {
+impl FromStr for TimeRequest {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let end = |text: &str, open| match text {
-            "" => Ok(open),
-            _ => nanoseconds(text).ok_or_else(|| {
-                format!(
-                    "{text} is not a time; give seconds as `script` prints them, like 1427.0823"
-                )
-            }),
-        };
-        let range = |range: &str| {
-            let (start, stop) = range.split_once(',').unwrap_or((range, ""));
-            let (start, stop) = (end(start, 0)?, end(stop, u64::MAX)?);
-            (start <= stop)
-                .then_some(start..=stop)
-                .ok_or_else(|| format!("{range} stops before it starts"))
-        };
-        let ranges: Vec<_> = text
-            .split_whitespace()
-            .map(range)
-            .collect::<Result<_, _>>()?;
-        match ranges.is_empty() {
+        let (mut request, mut words) = (Self::default(), text.split_whitespace().peekable());
+        while let Some(word) = words.next() {
+            let mut range = word.to_owned();
+            // A space separates windows, or a date from its time.
+            let is_time = |word: &&str| {
+                (word.split(',').next()).is_some_and(|it| it.contains(':') && !it.contains('-'))
+            };
+            while range.rsplit(',').next().and_then(date).is_some()
+                && let Some(time) = words.next_if(is_time)
+            {
+                range = format!("{range}T{time}");
+            }
+            request.add(&range)?;
+        }
+        match request == Self::default() {
             true => Err("give START,STOP; either may be left out".into()),
-            false => Ok(Self(ranges)),
+            false => Ok(request),
         }
     }
 }
@@ -61,9 +141,10 @@ mod tests {
 
     #[test]
     fn ends_are_exact_included_and_optional() {
-        let window: TimeWindow = ",0.5 90000000.000000001,90000001 90000005,"
+        let request: TimeRequest = ",0.5 90000000.000000001,90000001 90000005,"
             .parse()
             .unwrap();
+        let window = request.window(&[], |_| None);
         let expected = [
             0..=NANOS / 2,
             90_000_000 * NANOS + 1..=90_000_001 * NANOS,
@@ -71,6 +152,16 @@ mod tests {
         ];
         assert_eq!(window.0, expected);
         assert!(window.contains(NANOS / 2) && !window.contains(NANOS / 2 + 1));
+    }
+
+    #[test]
+    fn a_space_parts_two_windows_but_not_a_date_from_its_time() {
+        let spaced = "2026-01-02 03:20,2026-01-03 04:00 05:00,06:00".parse::<TimeRequest>();
+        assert_eq!(
+            spaced,
+            "2026-01-02T03:20,2026-01-03T04:00 05:00,06:00".parse()
+        );
+        assert_eq!(spaced.unwrap().of_day.len(), 2);
     }
 
     #[test]
@@ -82,8 +173,10 @@ mod tests {
             "1.0000000001,",
             "99999999999999999999,",
             "1,2,3",
+            "03:20,99",
+            "2026-01-02 03:20,2026-01-02 03:19",
         ] {
-            assert!(text.parse::<TimeWindow>().is_err(), "{text}");
+            assert!(text.parse::<TimeRequest>().is_err(), "{text}");
         }
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 
 use cpp_demangle::DemangleOptions;
 
+use super::short_names::shorten;
 use crate::text::printable;
 
 /// A short C++ name can expand exponentially. One that grows past this stays mangled.
@@ -14,21 +15,33 @@ const MAX_DEMANGLED: usize = 16 << 10;
 pub enum NameStyle {
     #[default]
     Demangled,
+    /// Demangled, and without template or generic arguments.
+    Short,
     Mangled,
 }
 
 /// `raw` fit for a terminal. As in perf, C++ names lose their parameters and Rust names their hash.
 pub fn readable(raw: &[u8], names: NameStyle) -> Cow<'_, str> {
     let text = printable(raw);
-    if names == NameStyle::Mangled || !(text.starts_with("_Z") || text.starts_with("_R")) {
+    if names == NameStyle::Mangled {
         return text;
+    }
+    let demangled = demangle(&text);
+    let name = demangled.as_deref().unwrap_or(&text);
+    match names {
+        NameStyle::Short => shorten(name, demangled.is_some()).into(),
+        _ => demangled.map_or(text, Cow::Owned),
+    }
+}
+
+fn demangle(text: &str) -> Option<String> {
+    if !(text.starts_with("_Z") || text.starts_with("_R")) {
+        return None;
     }
     // A version, or `@plt`, is no part of the mangling.
     let (mangled, suffix) = text.split_at(text.find('@').unwrap_or(text.len()));
-    match rust(mangled).or_else(|| cpp(mangled)) {
-        Some(name) => Cow::Owned(format!("{}{suffix}", printable(name.as_bytes()))),
-        None => text,
-    }
+    let name = rust(mangled).or_else(|| cpp(mangled))?;
+    Some(format!("{}{suffix}", printable(name.as_bytes())))
 }
 
 fn rust(mangled: &str) -> Option<String> {

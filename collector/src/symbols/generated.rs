@@ -1,12 +1,14 @@
 //! The symbols of generated code, from the names that a recording holds.
 
-use std::sync::Arc;
+use std::cell::OnceCell;
+use std::fs::File;
+use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 
 use super::demangle::{NameStyle, readable};
 use super::{ModuleId, SourceFrame, Symbol};
-use crate::perfdata::{CodeName, CodeNameSource, CodeNames, Reader, Record, Tasks};
+use crate::perfdata::{CodeName, CodeNameSource, CodeNames, NextFile, Reader, Record, Tasks};
 
 /// How often, in nanoseconds of the recording, a stream's reader frees the names that have ended.
 const EXPIRY_INTERVAL: u64 = 10_000_000_000;
@@ -17,16 +19,52 @@ struct GeneratedSymbol {
     module: ModuleId,
 }
 
+/// One of several files that are read as one. It is searched for its names when the first is wanted.
+struct FileNames {
+    /// It is gone once the file has been read.
+    file: Weak<File>,
+    shift: u64,
+    names: OnceCell<Option<CodeNames>>,
+}
+
+impl FileNames {
+    fn names(&self) -> Option<&CodeNames> {
+        let file = self.file.upgrade()?;
+        self.names.get_or_init(|| names_in(&file)).as_ref()
+    }
+}
+
+fn names_in(file: &File) -> Option<CodeNames> {
+    let warn = |error: &_| log::warn!("some generated code may be unnamed: {error:#}");
+    Reader::code_names_in(file).inspect_err(warn).ok()
+}
+
+/// The name that `address` has at `now`, and until when. Both are `shift` after the times of `names`.
+fn find_in(
+    (names, shift): (&CodeNames, u64),
+    (pid, address): (i32, u64),
+    now: u64,
+) -> Option<(Arc<CodeName>, u64)> {
+    let names = names.lock();
+    let timed = names.find(pid, address, now.wrapping_sub(shift))?;
+    let until = match timed.until {
+        u64::MAX => u64::MAX,
+        until => until.wrapping_add(shift),
+    };
+    Some((timed.name.clone(), until))
+}
+
 pub struct GeneratedSymbols {
     source: CodeNameSource,
     names: CodeNames,
     /// `names` has all that there are, so records add nothing.
     is_complete: bool,
+    files: Vec<FileNames>,
     style: NameStyle,
     /// Those that have been hit.
     symbols: Vec<GeneratedSymbol>,
-    /// Their indices, by the module and the address of the name, which they keep alive.
-    indices: FxHashMap<(ModuleId, usize), u32>,
+    /// Their indices, by module and start. Each file of a recording has its own copy of a name.
+    indices: FxHashMap<(ModuleId, u64), Vec<u32>>,
     /// The time of the sample in hand.
     now: u64,
     /// What has been looked up may have another name from this time on.
@@ -44,6 +82,7 @@ impl GeneratedSymbols {
             source: source.clone(),
             is_complete: shared.is_some(),
             names: shared.unwrap_or_default(),
+            files: Vec::new(),
             style,
             symbols: Vec::new(),
             indices: FxHashMap::default(),
@@ -55,6 +94,21 @@ impl GeneratedSymbols {
 
     pub fn is_recorders(&self) -> bool {
         matches!(self.source, CodeNameSource::Recorder(_))
+    }
+
+    pub fn begin_file(&mut self, next: &NextFile) {
+        self.source = CodeNameSource::Records;
+        if next.new_boot {
+            self.names = CodeNames::default();
+        }
+        self.files.retain(|it| it.file.strong_count() > 0);
+        if let CodeNameSource::File(file) = &next.metadata.code_names {
+            self.files.push(FileNames {
+                file: Arc::downgrade(file),
+                shift: next.shift,
+                names: OnceCell::new(),
+            });
+        }
     }
 
     pub fn observe(&mut self, record: &Record, tasks: &Tasks) {
@@ -83,9 +137,8 @@ impl GeneratedSymbols {
     /// A file is searched for its names only when the first is wanted.
     fn names(&mut self) -> &CodeNames {
         if let CodeNameSource::File(file) = &self.source {
-            match Reader::code_names_in(file) {
-                Ok(names) => (self.names, self.is_complete) = (names, true),
-                Err(error) => log::warn!("some generated code may be unnamed: {error:#}"),
+            if let Some(names) = names_in(file) {
+                (self.names, self.is_complete) = (names, true);
             }
             self.source = CodeNameSource::Records;
         }
@@ -93,14 +146,24 @@ impl GeneratedSymbols {
     }
 
     pub fn has_names(&mut self, pid: i32) -> bool {
-        self.names().lock().has_names(pid)
+        let has_names = |names: &CodeNames| names.lock().has_names(pid);
+        has_names(self.names())
+            || self
+                .files
+                .iter()
+                .filter_map(FileNames::names)
+                .any(has_names)
     }
 
     /// The name that `address` has now.
     pub fn find(&mut self, pid: i32, address: u64) -> Option<Arc<CodeName>> {
         let now = self.now;
-        let found = (self.names().lock().find(pid, address, now))
-            .map(|timed| (timed.name.clone(), timed.until));
+        let files = (self.files.iter()).filter_map(|file| Some((file.names()?, file.shift)));
+        let mut in_files = files.filter_map(|names| find_in(names, (pid, address), now));
+        // Where two files overlap the earlier counts, since the later one's name may be yet to come.
+        let found = in_files
+            .next()
+            .or_else(|| find_in((self.names(), 0), (pid, address), now));
         // The recorder's names change without a record.
         let changes = match self.is_recorders() {
             true => now.saturating_add(1),
@@ -119,8 +182,13 @@ impl GeneratedSymbols {
 
     /// The index of the symbol that `name` is in `module`.
     pub fn intern(&mut self, module: ModuleId, name: Arc<CodeName>) -> u32 {
-        let key = (module, Arc::as_ptr(&name).addr());
-        *self.indices.entry(key).or_insert_with(|| {
+        let known = self
+            .indices
+            .entry((module, name.addresses.start))
+            .or_default();
+        let is_same = |&index: &u32| self.symbols[index as usize].name.is_like(&name);
+        known.iter().copied().rfind(is_same).unwrap_or_else(|| {
+            known.push(self.symbols.len() as u32);
             self.symbols.push(GeneratedSymbol {
                 readable: readable(&name.function, self.style).into(),
                 name,

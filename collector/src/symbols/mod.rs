@@ -22,6 +22,7 @@ mod recent;
 mod recorded;
 mod running;
 mod runtimes;
+mod short_names;
 mod source;
 mod stack;
 mod symbolizer;

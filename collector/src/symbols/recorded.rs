@@ -66,6 +66,16 @@ impl RecordedModules {
         }
     }
 
+    /// Takes in a further file of the same boot, and tells whether it has another build of a file.
+    pub fn add_file(&mut self, metadata: &Metadata) -> bool {
+        self.clock = metadata.clock;
+        let mut rebuilt = false;
+        for file in &metadata.build_ids {
+            rebuilt |= self.build_ids.insert(file.path.clone(), file.id) != Some(file.id);
+        }
+        rebuilt
+    }
+
     pub fn observe(&mut self, mmap: &Mmap) {
         if mmap.kernel && mmap.path.starts_with(KERNEL.as_bytes()) {
             self.build_ids

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::callers::Caller;
 use super::elf::Machine;
@@ -19,7 +19,8 @@ use super::source::{self, SourceFrame, SourceLine};
 use super::truncation;
 use super::unwind::Unwinder;
 use crate::perfdata::{
-    CodeName, CpuMode, FileId, GeneratedFunction, Mapping, Metadata, Record, Sample, Tasks,
+    CodeName, CpuMode, FileId, GeneratedFunction, Mapping, Metadata, NextFile, Record, Sample,
+    Tasks,
 };
 
 /// Numbers the symbols of all modules from 0, and those that the recording names from 2^31.
@@ -135,10 +136,30 @@ impl Symbolizer {
             self.recent.invalidate();
             self.generated.observe(record, &self.tasks);
         }
-        if let Record::Mmap(mmap) = record {
-            self.recorded.observe(mmap);
+        match record {
+            Record::Mmap(mmap) => self.recorded.observe(mmap),
+            Record::NextFile(file) => self.begin_file(file),
+            _ => {}
         }
         self.tasks.observe(record);
+    }
+
+    /// The modules stay, since a profile's frames are in them.
+    fn begin_file(&mut self, file: &NextFile) {
+        self.recent.invalidate();
+        self.generated.begin_file(file);
+        if file.new_boot {
+            self.recorded = RecordedModules::new(file.metadata, &self.options);
+            self.machine = Machine::named(&file.metadata.arch);
+            (self.tasks, self.kernel) = (Tasks::default(), None);
+            self.by_file.clear();
+            self.data_modules.clear();
+        } else if self.recorded.add_file(file.metadata) {
+            // perf's mappings name a file by its path alone.
+            let of_users = FxHashSet::from_iter(self.by_origin.values());
+            self.by_file
+                .retain(|_, module| !of_users.contains(&*module));
+        }
     }
 
     pub fn tasks(&self) -> &Tasks {

@@ -2,6 +2,7 @@
 
 pub mod aggregate;
 pub mod annotate;
+pub mod diff;
 pub mod evlist;
 pub mod export;
 pub mod list;

@@ -4,6 +4,7 @@ mod annotate;
 mod annotate_options;
 mod attributes;
 mod deploy;
+mod diff;
 mod export;
 mod flamegraph;
 mod function_names;

@@ -16,6 +16,7 @@ mod faults;
 mod function_returns;
 mod generated_code;
 mod list;
+mod many_files;
 mod memory;
 mod output;
 mod overwriting;

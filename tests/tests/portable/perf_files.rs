@@ -66,7 +66,7 @@ fn what_cannot_be_read_is_named() {
         ("perfsieve evlist -i absent", "cannot read absent"),
         ("perfsieve evlist -i empty", "it is empty"),
         ("perfsieve evlist -i text", "not a perf.data"),
-        ("perfsieve evlist -i .", "it is a directory"),
+        ("mkdir none; perfsieve evlist -i none", "no recording in it"),
         ("cat perf.data | perfsieve evlist", "name the file with -i"),
     ];
     for (line, message) in refusals {

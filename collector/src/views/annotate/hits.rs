@@ -31,7 +31,7 @@ impl SampledFunctions {
                 ..SampleSelection::default()
             },
             leaf: true,
-            defer_kernel: true,
+            defer_kernel: reader.is_of_one_boot(),
             detail: FrameDetail::Address,
             merge_unnamed: true,
             symbols: options.symbols.clone(),

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::options::{ExportOptions, deliver};
-use super::stacks::{FlameStacks, read_profile};
+use super::stacks::{FlameStacks, OWN, read_profile};
 use crate::perfdata::Reader;
 use crate::text::UsageError;
 
@@ -13,8 +13,8 @@ pub fn write(reader: &mut Reader, options: &ExportOptions) -> Result<()> {
     let fault = "folded stacks hold one event; give --event once";
     ensure!(options.events.len() < 2, UsageError(fault.into()));
     let stacks = FlameStacks::new(&profile, reader.events(), options);
-    let (mut events, count) = (stacks.events(), stacks.events().count());
-    let Some((event, paths)) = events.next() else {
+    let count = stacks.graphs.len();
+    let Some(event) = stacks.graphs.first() else {
         return Ok(());
     };
     let name = &event.name;
@@ -29,7 +29,8 @@ pub fn write(reader: &mut Reader, options: &ExportOptions) -> Result<()> {
     let frames = stacks.frames.iter();
     let names: Vec<String> = frames.map(|frame| frame.name.replace(';', ":")).collect();
     deliver(options, |out| {
-        for (path, weight) in paths {
+        for (path, sums) in stacks.paths(event) {
+            let weight = sums[OWN].weight;
             let path: Vec<&str> = path.iter().map(|&frame| &*names[frame]).collect();
             writeln!(out, "{} {}", path.join(";"), options.measure.of(weight))?;
         }

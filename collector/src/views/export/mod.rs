@@ -9,33 +9,40 @@ pub mod pprof;
 mod stacks;
 mod timeline;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use crate::perfdata::Reader;
-use crate::text::{did_you_mean, printable};
+use crate::profile::{TimeWindow, check_events};
 pub use options::{ExportFormat, ExportOptions, StackWeight};
 
 /// Reads the whole recording and writes it out.
 pub fn write(mut reader: Reader, options: &ExportOptions) -> Result<()> {
-    for wanted in &options.events {
-        let names = || reader.events().iter().map(|event| event.name.as_str());
-        if !names().any(|name| name == wanted) {
-            let fault = format!(
-                "the recording has no event {wanted}{}",
-                did_you_mean(wanted, names())
-            );
-            bail!("{}", printable(fault.as_bytes()));
-        }
-    }
+    check_events(&options.events, reader.events().iter())?;
     match options.format {
         ExportFormat::Folded => folded::write(&mut reader, options),
         ExportFormat::Flamegraph => flamegraph::write(&mut reader, options),
         ExportFormat::Pprof => pprof::write(&mut reader, options),
         ExportFormat::Timeline => timeline::write(&mut reader, options),
     }?;
+    warn_of_losses(&reader);
+    Ok(())
+}
+
+/// Writes the flame graph of how the recording differs from `base`, within `base_time`.
+pub fn write_changes(
+    mut reader: Reader,
+    (mut base, base_time): (Reader, Option<TimeWindow>),
+    options: &ExportOptions,
+) -> Result<()> {
+    check_events(&options.events, reader.events().iter().chain(base.events()))?;
+    flamegraph::write_changes(&mut reader, (&mut base, base_time), options)?;
+    [&base, &reader].into_iter().for_each(warn_of_losses);
+    Ok(())
+}
+
+fn warn_of_losses(reader: &Reader) {
     let lost = reader.losses().total();
     if lost > 0 {
         log::warn!("{lost} events were lost while recording; the export is of the rest");
     }
-    Ok(())
 }

@@ -1,4 +1,7 @@
 //! A profile's stacks as folded stacks and flame graphs show them: by name, under their command.
+//!
+//! Beside a base, they are those of two profiles. Those have no commands, so that renamed programs
+//! match. Each pair of values is then of the base and of the profile itself.
 
 use std::cmp::Ordering;
 
@@ -9,7 +12,8 @@ use serde::Serialize;
 use super::options::{ExportOptions, StackWeight};
 use crate::perfdata::{EventDesc, Reader, attr::sample};
 use crate::profile::{
-    Frame, KeyValueId, Profile, ProfileOptions, SortKey, Stack, StacksKept, Weight, is_span,
+    EventProfile, Frame, KeyValueId, MatchingNames, Profile, ProfileOptions, SampleSum, SortKey,
+    Stack, StacksKept, is_library, is_span, pair_events, without_version,
 };
 use crate::symbols::Symbolizer;
 use crate::text::printable;
@@ -36,22 +40,8 @@ pub struct FlameFrame {
     pub inlined: bool,
 }
 
-pub struct FlameEvent {
-    /// It is safe to print.
-    pub name: String,
-    is_span: bool,
-}
-
-impl FlameEvent {
-    /// Whether its stacks weigh nanoseconds.
-    pub fn is_timed(&self, measure: StackWeight) -> bool {
-        self.is_span && measure == StackWeight::Period
-    }
-}
-
-/// It has at least one sample.
-pub fn read_profile(reader: &mut Reader, options: &ExportOptions) -> Result<Profile> {
-    let wanted = ProfileOptions {
+pub fn profile_options(options: &ExportOptions) -> ProfileOptions {
+    ProfileOptions {
         only: options.selection(),
         labels: vec![SortKey::Comm],
         stacks: StacksKept::All,
@@ -59,8 +49,12 @@ pub fn read_profile(reader: &mut Reader, options: &ExportOptions) -> Result<Prof
         merge_unnamed: true,
         symbols: options.symbols.clone(),
         ..ProfileOptions::default()
-    };
-    let profile = Profile::read(reader, wanted)?;
+    }
+}
+
+/// It has at least one sample.
+pub fn read_profile(reader: &mut Reader, options: &ExportOptions) -> Result<Profile> {
+    let profile = Profile::read(reader, profile_options(options))?;
     check_samples(&profile, options)?;
     Ok(profile)
 }
@@ -80,36 +74,76 @@ pub fn check_samples(profile: &Profile, options: &ExportOptions) -> Result<()> {
     Ok(())
 }
 
+const BASE: usize = 0;
+pub const OWN: usize = 1;
+
+/// The stacks of one event.
+pub struct FlameGraph<'a> {
+    /// It is safe to print.
+    pub name: String,
+    is_span: bool,
+    /// Each with its side. They are in the order of their names, so that two graphs can be compared.
+    stacks: Vec<(usize, Stack<'a>)>,
+}
+
+impl<'a> FlameGraph<'a> {
+    fn new(event: &EventDesc) -> Self {
+        Self {
+            name: printable(event.name.as_bytes()).into_owned(),
+            is_span: is_span(event),
+            stacks: Vec::new(),
+        }
+    }
+
+    /// Whether its stacks weigh nanoseconds.
+    pub fn is_timed(&self, measure: StackWeight) -> bool {
+        self.is_span && measure == StackWeight::Period
+    }
+
+    pub fn totals(&self) -> [SampleSum; 2] {
+        sums(&self.stacks)
+    }
+
+    pub fn stack_count(&self) -> usize {
+        self.stacks.len()
+    }
+}
+
+fn sums(stacks: &[(usize, Stack)]) -> [SampleSum; 2] {
+    let mut sums = [SampleSum::default(); 2];
+    for (side, stack) in stacks {
+        sums[*side] += SampleSum::of(stack);
+    }
+    sums
+}
+
 pub struct FlameStacks<'a> {
     /// The first is the root's.
     pub frames: Vec<FlameFrame>,
-    /// The index in `frames` of each of the profile's frames, and of each command.
-    of_code: Vec<usize>,
+    /// One for each event that has samples.
+    pub graphs: Vec<FlameGraph<'a>>,
+    /// The index in `frames` of each of a profile's frames, and of each command.
+    of_code: [Vec<usize>; 2],
     of_task: FxHashMap<KeyValueId, usize>,
     /// The index in `frames` of the mark that tops the stack of an unfinished span.
-    unfinished: Option<usize>,
-    /// By event, and then by name so that two graphs can be compared.
-    stacks: Vec<Stack<'a>>,
-    events: &'a [EventDesc],
+    unfinished: usize,
 }
 
 impl<'a> FlameStacks<'a> {
-    pub fn new(profile: &'a Profile, events: &'a [EventDesc], options: &ExportOptions) -> Self {
-        let (mut frames, mut ids) = (Vec::new(), FxHashMap::default());
+    pub fn new(profile: &'a Profile, events: &[EventDesc], options: &ExportOptions) -> Self {
+        let (mut all, mut ids) = (Self::empty(), FxHashMap::default());
         let mut intern = |frame: FlameFrame| {
             *ids.entry(frame).or_insert_with_key(|frame| {
-                frames.push(frame.clone());
-                frames.len() - 1
+                all.frames.push(frame.clone());
+                all.frames.len() - 1
             })
         };
-        intern(FlameFrame::task("all".into(), ""));
-        let mut stacks = profile.stacks();
+        let (stacks, mut by_function) = (profile.stacks(), FxHashMap::default());
         let mut of_code = vec![0; profile.frames().len()];
-        let (mut of_task, mut by_function) = (FxHashMap::default(), FxHashMap::default());
         for stack in &stacks {
             for comm in stack.labels() {
                 let frame = || intern(FlameFrame::task(profile.values[comm].to_string(), "task"));
-                of_task.entry(comm).or_insert_with(frame);
+                all.of_task.entry(comm).or_insert_with(frame);
             }
             let unwound = events[stack.event].attr.sample_type & sample::STACK_USER != 0;
             for &id in stack.frames.iter().rev() {
@@ -123,55 +157,88 @@ impl<'a> FlameStacks<'a> {
                 }
             }
         }
-        let unfinished = (stacks.iter().any(|stack| stack.unfinished))
-            .then(|| intern(FlameFrame::task("[unfinished]".into(), "")));
-        let unsorted = Self {
-            frames,
-            of_code,
-            of_task,
-            unfinished,
-            stacks: Vec::new(),
-            events,
-        };
-        stacks.sort_unstable_by(|a, b| a.event.cmp(&b.event).then_with(|| unsorted.order(a, b)));
-        Self { stacks, ..unsorted }
+        all.of_code[OWN] = of_code;
+        let mut graphs: Vec<_> = events.iter().map(FlameGraph::new).collect();
+        for stack in stacks {
+            graphs[stack.event].stacks.push((OWN, stack));
+        }
+        graphs.retain(|graph| !graph.stacks.is_empty());
+        all.with(graphs)
     }
 
-    /// The indices in `frames`, from the command to the leaf.
-    fn path(&self, stack: &Stack) -> impl Iterator<Item = usize> {
-        let task = stack.labels().map(|comm| self.of_task[&comm]);
-        task.chain((stack.frames.iter().rev()).map(|&id| self.of_code[id as usize]))
-            .chain(self.unfinished.filter(|_| stack.unfinished))
+    /// The profiles have no labels.
+    pub fn beside_base(sides: [EventProfile<'a>; 2]) -> Result<Self> {
+        let (mut all, mut ids) = (Self::empty(), FxHashMap::default());
+        let names = MatchingNames::new(sides.map(|side| side.profile));
+        let pairs = pair_events(sides)?;
+        let graph = |pair: &[usize; 2]| FlameGraph::new(&sides[OWN].events[pair[OWN]]);
+        let mut graphs: Vec<_> = pairs.iter().map(graph).collect();
+        // A frame that both have shows its new module.
+        for side in [OWN, BASE] {
+            let profile = sides[side].profile;
+            for frame in profile.frames() {
+                let id = ids.entry((names.of(frame, profile), frame.kernel));
+                all.of_code[side].push(*id.or_insert_with_key(|(name, _)| {
+                    all.frames.push(FlameFrame {
+                        name: name.clone(),
+                        ..FlameFrame::code(frame, &profile.symbols)
+                    });
+                    all.frames.len() - 1
+                }));
+            }
+            for stack in profile.stacks() {
+                if let Some(graph) = pairs.iter().position(|pair| pair[side] == stack.event) {
+                    graphs[graph].stacks.push((side, stack));
+                }
+            }
+        }
+        Ok(all.with(graphs))
     }
 
-    fn order(&self, a: &Stack, b: &Stack) -> Ordering {
-        match self.path(a).zip(self.path(b)).find(|(a, b)| a != b) {
-            Some((a, b)) => self.frames[a].cmp(&self.frames[b]),
-            None => (a.frames.len() + usize::from(a.unfinished))
-                .cmp(&(b.frames.len() + usize::from(b.unfinished))),
+    fn empty() -> Self {
+        Self {
+            frames: vec![FlameFrame::task("all".into(), "")],
+            graphs: Vec::new(),
+            of_code: Default::default(),
+            of_task: FxHashMap::default(),
+            unfinished: 0,
         }
     }
 
-    /// Each event that has samples, and its distinct paths in order.
-    pub fn events(
+    fn with(mut self, mut graphs: Vec<FlameGraph<'a>>) -> Self {
+        let mut stacks = graphs.iter().flat_map(|graph| &graph.stacks);
+        if stacks.any(|(_, stack)| stack.unfinished) {
+            self.unfinished = self.frames.len();
+            (self.frames).push(FlameFrame::task("[unfinished]".into(), ""));
+        }
+        for graph in &mut graphs {
+            graph.stacks.sort_unstable_by(|a, b| self.order(a, b));
+        }
+        Self { graphs, ..self }
+    }
+
+    /// The indices in `frames`, from the command to the leaf.
+    fn path(&self, (side, stack): &(usize, Stack)) -> impl Iterator<Item = usize> {
+        let task = stack.labels().map(|comm| self.of_task[&comm]);
+        task.chain((stack.frames.iter().rev()).map(|&id| self.of_code[*side][id as usize]))
+            .chain(stack.unfinished.then_some(self.unfinished))
+    }
+
+    fn order(&self, a: &(usize, Stack), b: &(usize, Stack)) -> Ordering {
+        let len = |(_, stack): &(usize, Stack)| stack.frames.len() + usize::from(stack.unfinished);
+        match self.path(a).zip(self.path(b)).find(|(a, b)| a != b) {
+            Some((a, b)) => self.frames[a].cmp(&self.frames[b]),
+            None => len(a).cmp(&len(b)),
+        }
+    }
+
+    /// The distinct paths of `graph`, in order.
+    pub fn paths(
         &self,
-    ) -> impl Iterator<Item = (FlameEvent, impl Iterator<Item = (Vec<usize>, Weight)>)> {
-        let events = self.stacks.chunk_by(|a, b| a.event == b.event);
-        events.map(|stacks| {
-            let paths = stacks
-                .chunk_by(|a, b| self.order(a, b).is_eq())
-                .map(|same| {
-                    let mut weight = Weight::default();
-                    same.iter().for_each(|stack| weight += stack.weight);
-                    (self.path(&same[0]).collect(), weight)
-                });
-            let event = &self.events[stacks[0].event];
-            let event = FlameEvent {
-                name: printable(event.name.as_bytes()).into_owned(),
-                is_span: is_span(event),
-            };
-            (event, paths)
-        })
+        graph: &FlameGraph,
+    ) -> impl DoubleEndedIterator<Item = (Vec<usize>, [SampleSum; 2])> {
+        let alike = graph.stacks.chunk_by(|a, b| self.order(a, b).is_eq());
+        alike.map(|same| (self.path(&same[0]).collect(), sums(same)))
     }
 }
 
@@ -208,14 +275,4 @@ impl FlameFrame {
             inlined: frame.inlined().is_some(),
         }
     }
-}
-
-/// Whether a module of this name is no program: a shared object, or code with no file.
-pub fn is_library(module: &str) -> bool {
-    module.starts_with('[') || module.ends_with(".so") || module.contains(".so.")
-}
-
-/// `read` from `read@@GLIBC_2.2.5`, which would fill a narrow box.
-fn without_version(name: &str) -> &str {
-    name.split_once("@@").map_or(name, |(name, _)| name)
 }

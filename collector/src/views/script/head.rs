@@ -96,7 +96,7 @@ pub struct TimePrinter {
     nanoseconds: bool,
     epoch: TimeOrigin,
     zero: Option<u64>,
-    wall: Option<ClockData>,
+    pub wall: Option<ClockData>,
     second: Option<(u64, ShortText)>,
     wall_second: Option<(u64, ShortText)>,
 }

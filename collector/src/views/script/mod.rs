@@ -225,6 +225,9 @@ impl<'a> ScriptPrinter<'a> {
     fn put_side_band(&mut self, record: &Record) -> Result<()> {
         self.addresses.symbols.observe(record);
         self.recent.forget();
+        if let Record::NextFile(file) = record {
+            self.clock.wall = file.metadata.clock.or(self.clock.wall);
+        }
         let Some(note) = SideBandRecord::of(record, self.options) else {
             return Ok(());
         };

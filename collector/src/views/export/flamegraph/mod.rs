@@ -2,88 +2,90 @@
 //!
 //! The page is both HTML and well-formed XML, so a browser opens it as `*.html` or as `*.svg`.
 
+mod rows;
 mod title;
 
-use std::fmt::Write;
+use std::fmt::Write as _;
+use std::io::Write;
 
 use anyhow::Result;
-use serde::Serialize;
+use serde_json::json;
 
-use super::options::{ExportOptions, StackWeight, deliver};
-use super::stacks::{FlameFrame, FlameStacks, read_profile};
+use super::options::{ExportOptions, deliver};
+use super::stacks::{FlameStacks, check_samples, profile_options, read_profile};
 use crate::perfdata::Reader;
-use crate::profile::Weight;
+use crate::profile::{EventProfile, ProfileOptions, TimeWindow, read_both};
 use crate::text::printable;
 
 pub fn write(reader: &mut Reader, options: &ExportOptions) -> Result<()> {
-    let page = page(reader, options)?;
-    deliver(options, |out| Ok(out.write_all(page.as_bytes())?))
-}
-
-fn page(reader: &mut Reader, options: &ExportOptions) -> Result<String> {
     let profile = read_profile(reader, options)?;
     let stacks = FlameStacks::new(&profile, reader.events(), options);
-    let graphs = stacks.events().map(|(event, paths)| EventGraph {
-        timed: event.is_timed(options.measure),
-        event: event.name,
-        rows: boxes(paths, options.measure),
-    });
-    let title = options
-        .title
-        .clone()
-        .unwrap_or_else(|| title::of(&reader.metadata().cmdline));
-    let lost = reader.losses().total();
-    let data = PageData {
-        title: &printable(title.as_bytes()),
-        notes: Vec::from_iter((lost > 0).then(|| format!("{lost} lost"))),
-        frames: &stacks.frames,
-        graphs: graphs.collect(),
+    deliver(options, |out| page(out, &stacks, reader, None, options))
+}
+
+/// The differential graph, in which colour shows how each share has changed since `base`.
+pub fn write_changes(
+    reader: &mut Reader,
+    (base, base_time): (&mut Reader, Option<TimeWindow>),
+    options: &ExportOptions,
+) -> Result<()> {
+    let own = ProfileOptions {
+        labels: Vec::new(),
+        ..profile_options(options)
     };
-    // The data goes in last, so that nothing in it is taken for a placeholder.
-    Ok(include_str!("page.html")
+    let mut of_base = own.clone();
+    of_base.only.time = base_time;
+    let [old, new] = read_both([base, reader], [of_base, own])?;
+    check_samples(&new, options)?;
+    let sides = [(&old, base.events()), (&new, reader.events())];
+    let stacks =
+        FlameStacks::beside_base(sides.map(|(profile, events)| EventProfile { profile, events }))?;
+    deliver(options, |out| {
+        page(out, &stacks, reader, Some(base), options)
+    })
+}
+
+fn page(
+    out: &mut dyn Write,
+    stacks: &FlameStacks,
+    reader: &Reader,
+    base: Option<&Reader>,
+    options: &ExportOptions,
+) -> Result<()> {
+    let template = include_str!("page.html")
         .replace("{{style}}", include_str!("page.css"))
-        .replace("{{script}}", include_str!("page.js"))
-        .replace("{{data}}", &inert(&serde_json::to_string(&data)?)))
-}
-
-/// `Data` in `page.js`.
-#[derive(Serialize)]
-struct PageData<'a> {
-    title: &'a str,
-    notes: Vec<String>,
-    frames: &'a [FlameFrame],
-    graphs: Vec<EventGraph>,
-}
-
-#[derive(Serialize)]
-struct EventGraph {
-    event: String,
-    /// Whether the weights are nanoseconds.
-    timed: bool,
-    rows: Vec<FlameBox>,
-}
-
-/// Its frame, depth, weight and samples.
-type FlameBox = (usize, usize, u64, u64);
-
-/// The call tree of sorted `paths`: the root first, and each caller before its callees.
-fn boxes(paths: impl Iterator<Item = (Vec<usize>, Weight)>, measure: StackWeight) -> Vec<FlameBox> {
-    let mut boxes: Vec<FlameBox> = Vec::new();
-    // The boxes of the previous path, by depth.
-    let mut open: Vec<usize> = Vec::new();
-    for (path, weight) in paths {
-        for (depth, frame) in std::iter::once(0).chain(path).enumerate() {
-            if open.get(depth).is_none_or(|&index| boxes[index].0 != frame) {
-                open.truncate(depth);
-                open.push(boxes.len());
-                boxes.push((frame, depth, 0, 0));
-            }
-            let (_, _, total, samples) = &mut boxes[open[depth]];
-            *total = total.saturating_add(measure.of(weight));
-            *samples += weight.samples;
-        }
+        .replace("{{script}}", include_str!("page.js"));
+    let (before, after) = template.split_once("{{data}}").unwrap_or_default();
+    let title = (options.title.clone()).unwrap_or_else(|| title::of(&reader.metadata().cmdline));
+    let note = |reader: &Reader, place| {
+        let lost = reader.losses().total();
+        (lost > 0).then(|| format!("{lost} lost{place}"))
+    };
+    let notes = [
+        note(reader, ""),
+        base.and_then(|it| note(it, " in the base")),
+    ];
+    // This is `Data` in `page.js`.
+    write!(
+        out,
+        r#"{before}{{"title":{},"notes":{},"compared":{},"frames":{},"graphs":["#,
+        inert(&json!(printable(title.as_bytes())).to_string()),
+        json!(Vec::from_iter(notes.iter().flatten())),
+        base.is_some(),
+        inert(&serde_json::to_string(&stacks.frames)?),
+    )?;
+    for (index, graph) in stacks.graphs.iter().enumerate() {
+        write!(
+            out,
+            r#"{}{{"event":{},"timed":{},"rows":["#,
+            if index > 0 { "," } else { "" },
+            inert(&json!(graph.name).to_string()),
+            graph.is_timed(options.measure),
+        )?;
+        rows::write(out, stacks, graph, options.measure, base.is_some())?;
+        write!(out, "]}}")?;
     }
-    boxes
+    Ok(write!(out, "]}}{after}")?)
 }
 
 /// `json` with escapes for all that means something, or is not allowed, in HTML or XML.

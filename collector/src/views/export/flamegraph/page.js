@@ -4,11 +4,13 @@
 
 /**
  * @typedef {{name: string, module: string, kind: string, inlined: boolean}} Frame
- * @typedef {[frame: number, depth: number, total: number, samples: number]} Row
- *   A box in depth-first order. Its figures include those of its callees.
+ * @typedef {[frame: number, depth: number, total: number, samples: number,
+ *   baseTotal?: number, baseSamples?: number, significant?: number]} Row
+ *   A box, in the reverse of depth-first order. Its figures include those of its callees.
  * @typedef {{event: string, timed: boolean, rows: Row[]}} Graph
  *   A timed graph is of spans, and its weights are nanoseconds.
- * @typedef {{title: string, notes: string[], frames: Frame[], graphs: Graph[]}} Data
+ * @typedef {{title: string, notes: string[], compared: boolean, frames: Frame[], graphs: Graph[]}} Data
+ *   If it is compared with a base, its rows have that one's figures too.
  * @typedef {object} Box
  * @property {number} index
  * @property {Frame} frame
@@ -18,6 +20,10 @@
  * @property {number} samples
  * @property {number} self
  * @property {number} selfSamples
+ * @property {number} otherTotal In the recording that does not give the widths.
+ * @property {number} otherSamples
+ * @property {number} change The share that it has gained since the base.
+ * @property {boolean} significant Whether that is more than sampling noise.
  * @property {number} end The index after its last callee.
  * @property {Box | undefined} caller
  */
@@ -32,6 +38,7 @@ const KINDS = {
   unknown: "No symbol",
   task: "Task",
 };
+const CHANGES = { grew: "Larger share", shrank: "Smaller share", steady: "Within noise" };
 
 /**
  * @template {HTMLElement} T
@@ -72,11 +79,13 @@ const tip = find("tip", HTMLElement);
 const search = find("search", HTMLInputElement);
 const events = find("event", HTMLSelectElement);
 const flip = find("flip", HTMLButtonElement);
+const base = find("base", HTMLButtonElement);
 const reset = find("reset", HTMLButtonElement);
 
 /** @type {Box[]} */
 let boxes = [];
 let zoom = 0;
+let largestChange = 0;
 /** @type {Set<Frame>} */
 let matches = new Set();
 /** @type {WeakMap<EventTarget, Box>} */
@@ -84,12 +93,17 @@ const drawn = new WeakMap();
 
 /**
  * @param {Row[]} rows
+ * @param {boolean} byBase Whether the widths are those of the base.
  * @returns {Box[]}
  */
-function layOut(rows) {
+function layOut(rows, byBase) {
+  const [, , whole, , baseWhole] = rows[0];
   /** @type {Box[]} */
   const path = [];
-  return rows.map(([frame, depth, total, samples], index) => {
+  return rows.map(([frame, depth, own, ownSamples, old = 0, oldSamples = 0, significant], index) => {
+    const [total, samples, otherTotal, otherSamples] =
+      byBase ? [old, oldSamples, own, ownSamples] : [own, ownSamples, old, oldSamples];
+    const change = own / (whole || 1) - old / (baseWhole || 1);
     for (const finished of path.splice(depth)) finished.end = index;
     const caller = path.at(-1);
     const start = caller ? caller.start + caller.total - caller.self : 0;
@@ -98,7 +112,8 @@ function layOut(rows) {
       caller.selfSamples -= samples;
     }
     const figures = { total, samples, self: total, selfSamples: samples };
-    const box = { index, frame: data.frames[frame], depth, start, end: rows.length, caller, ...figures };
+    const compared = { otherTotal, otherSamples, change, significant: significant === 1 };
+    const box = { index, frame: data.frames[frame], depth, start, end: rows.length, caller, ...figures, ...compared };
     path.push(box);
     return box;
   });
@@ -126,12 +141,15 @@ function drawBox(box, focus, pixels) {
   const left = isCaller ? 0 : (box.start - focus.start) / focus.total;
   const width = isCaller ? 1 : box.total / focus.total;
   const element = create("div", width * pixels < NARROWEST_LABEL_PX ? "" : box.frame.name);
-  element.classList.add("frame", box.frame.kind);
+  const trend = !box.significant ? "steady" : box.change > 0 ? "grew" : "shrank";
+  const colour = data.compared
+    ? `--shift:0;--strength:${Math.abs(box.change) / (largestChange || 1)}`
+    : `--shift:${shade(box.frame.name)}`;
+  element.classList.add("frame", data.compared ? trend : box.frame.kind);
   element.classList.toggle("inlined", box.frame.inlined);
   element.classList.toggle("caller", isCaller);
   element.classList.toggle("match", matches.has(box.frame));
-  element.style.cssText =
-    `left:${left * 100}%;width:${width * 100}%;--depth:${box.depth};--shift:${shade(box.frame.name)}`;
+  element.style.cssText = `left:${left * 100}%;width:${width * 100}%;--depth:${box.depth};${colour}`;
   drawn.set(element, box);
   return element;
 }
@@ -159,10 +177,11 @@ function draw() {
 
 /**
  * @param {number} weight
+ * @param {number} whole
  * @returns {string}
  */
-function percent(weight) {
-  return `${(100 * weight / boxes[0].total).toFixed(2)}%`;
+function percent(weight, whole = boxes[0].total) {
+  return `${(100 * weight / (whole || 1)).toFixed(2)}%`;
 }
 
 /**
@@ -230,6 +249,8 @@ function showTip(event) {
   say("tip-place", box.frame.inlined ? `inlined, in ${box.frame.module}` : box.frame.module);
   say("tip-total", `${percent(box.total)} · ${amount(box.total, box.samples)}`);
   say("tip-self", `${percent(box.self)} · ${amount(box.self, box.selfSamples)}`);
+  say("tip-other", `${percent(box.otherTotal, boxes[0].otherTotal)} · ${amount(box.otherTotal, box.otherSamples)}`);
+  say("tip-change", `${box.change < 0 ? "" : "+"}${percent(box.change, 1)}${box.significant ? "" : " · within noise"}`);
   const below = event.clientY + 18;
   const fits = below + tip.offsetHeight < innerHeight;
   tip.style.left = `${Math.max(0, Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 8))}px`;
@@ -241,12 +262,20 @@ function load() {
   const view = new URLSearchParams(location.hash.slice(1));
   events.selectedIndex = Math.max(0, data.graphs.findIndex(({ event }) => event === view.get("event")));
   const { event, rows } = data.graphs[events.selectedIndex];
-  boxes = layOut(rows);
-  zoom = boxes[Number(view.get("zoom"))]?.index ?? 0;
+  const byBase = data.compared && view.has("base");
+  boxes = layOut(rows, byBase);
+  largestChange = boxes.reduce((most, box) => Math.max(most, box.significant ? Math.abs(box.change) : 0), 0);
+  const focus = boxes[Number(view.get("zoom"))];
+  zoom = focus?.total ? focus.index : 0;
+  base.setAttribute("aria-pressed", String(byBase));
+  const other = byBase ? "New" : "Base";
+  say("tip-side", other);
   search.value = view.get("search") ?? "";
   flip.setAttribute("aria-pressed", String(view.has("flip")));
   find("view", HTMLElement).classList.toggle("flipped", view.has("flip"));
-  say("summary", [event, amount(boxes[0].total, boxes[0].samples), ...data.notes].join(" · "));
+  const [all] = boxes;
+  const compared = data.compared ? [`${other}: ${amount(all.otherTotal, all.otherSamples)}`] : [];
+  say("summary", [event, amount(all.total, all.samples), ...compared, ...data.notes].join(" · "));
   runSearch();
   draw();
 }
@@ -298,8 +327,10 @@ function start() {
   say("title", data.title);
   events.append(...data.graphs.map(({ event }) => create("option", event)));
   events.hidden = data.graphs.length < 2;
-  for (const [kind, label] of Object.entries(KINDS)) {
-    if (!data.frames.some((frame) => frame.kind === kind)) continue;
+  for (const { rows } of data.graphs) rows.reverse();
+  base.hidden = find("tip-compared", HTMLElement).hidden = !data.compared;
+  for (const [kind, label] of Object.entries(data.compared ? CHANGES : KINDS)) {
+    if (!data.compared && !data.frames.some((frame) => frame.kind === kind)) continue;
     find("legend", HTMLElement).appendChild(create("li", label)).classList.add(kind);
   }
 
@@ -312,6 +343,7 @@ function start() {
   search.addEventListener("input", onSearch);
   events.addEventListener("change", () => go({ event: data.graphs[events.selectedIndex].event, zoom: "" }));
   flip.addEventListener("click", () => go({ flip: flip.getAttribute("aria-pressed") === "true" ? "" : "1" }));
+  base.addEventListener("click", () => go({ base: base.getAttribute("aria-pressed") === "true" ? "" : "1" }));
   reset.addEventListener("click", () => go({ zoom: "" }));
   addEventListener("keydown", onKey);
   addEventListener("popstate", load);

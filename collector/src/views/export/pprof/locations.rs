@@ -2,10 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::super::stacks::is_library;
 use super::PprofOptions;
 use super::proto::{Function, Line, Location, Mapping, StringTable};
-use crate::profile::{FrameId, Profile};
+use crate::profile::{FrameId, Profile, is_library};
 use crate::symbols::{CodeLocation, ModuleId, SourceFrame, Symbolizer};
 use crate::text::printable;
 
