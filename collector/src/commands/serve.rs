@@ -56,13 +56,19 @@ fn settings(config: &Config, without: Option<&str>) -> Result<Settings> {
     let mut options: RecordOptions = config.options(without)?;
     // Unlike `record`, a service does not take a pipe on standard output for its output.
     options.output.output.get_or_insert("perf.data".into());
+    let has_output = options.output.enabled.0;
+    if !has_output {
+        options.build_ids.drop_default_cache();
+    }
     let mut settings = Settings {
         hangup: SighupAction::Reload,
         status_line: false,
         ..options.settings(config.requests())?
     };
     settings.rules.extend(options.off_cpu_rule()?);
-    if let Destination::Output(options) = &mut settings.destination {
+    if !has_output {
+        (settings.destination, settings.triggers) = (Destination::Nowhere, Vec::new());
+    } else if let Destination::Output(options) = &mut settings.destination {
         options.adopt_files = true;
     }
     Ok(settings)

@@ -17,7 +17,8 @@ use anyhow::{Result, anyhow, ensure};
 /// - `flatten`: the keys of a nested struct.
 ///
 /// Both forms parse a value by its type's `FromStr`, so a field with a key has no `value_parser`
-/// or `value_enum`. clap's `requires` and `conflicts_with` do not apply to keys.
+/// or `value_enum`. One with `#[arg(skip)]` is only a key.
+/// clap's `requires` and `conflicts_with` do not apply to keys.
 macro_rules! options {
     (
         $(#[$attribute:meta])*
@@ -64,7 +65,10 @@ pub struct ConfigKey<'a> {
 /// The TOML values that a key takes.
 #[derive(Clone, Copy)]
 pub enum ValueForm {
-    Boolean,
+    /// Only the value that is not its default sets anything.
+    Boolean {
+        default: bool,
+    },
     One,
     /// A list, which stands for the flag repeated.
     Repeated,
@@ -132,11 +136,31 @@ fn parse<T: Any + FromStr<Err: Into<Box<dyn Error + Send + Sync>>>>(word: &str) 
 
 impl OptionField for bool {
     fn form(&self) -> ValueForm {
-        ValueForm::Boolean
+        ValueForm::Boolean { default: false }
     }
 
     fn set(&mut self, word: &str) -> Result<()> {
         parse(word).map(|value| *self = value)
+    }
+}
+
+/// A key that is `true` unless the file says otherwise.
+#[derive(Clone, Copy, Debug)]
+pub struct OnByDefault(pub bool);
+
+impl Default for OnByDefault {
+    fn default() -> Self {
+        Self(true)
+    }
+}
+
+impl OptionField for OnByDefault {
+    fn form(&self) -> ValueForm {
+        ValueForm::Boolean { default: true }
+    }
+
+    fn set(&mut self, word: &str) -> Result<()> {
+        self.0.set(word)
     }
 }
 

@@ -17,12 +17,14 @@ pub use self::document::KeyLocation;
 use self::document::{TomlDocument, TomlEntry};
 use self::keys::ValueForm;
 pub(crate) use self::keys::options;
-pub use self::keys::{ConfigKey, Defaulted, OptionField, Options};
+pub use self::keys::{ConfigKey, Defaulted, OnByDefault, OptionField, Options};
 use crate::logging::LogFormat;
 use crate::spec::rule::RuleRequest;
 
 /// The tables whose keys stand for flags.
-const TABLES: [&str; 6] = ["target", "record", "output", "control", "metrics", "host"];
+const TABLES: [&str; 7] = [
+    "target", "record", "output", "control", "metrics", "pprof", "host",
+];
 
 /// The largest file, in bytes.
 const MAX_SIZE: u64 = 1 << 20;
@@ -35,7 +37,7 @@ pub struct Config {
     pub log_level: LevelFilter,
 }
 
-/// A key that stands for a flag, as the file sets it. `false` and `[]` set nothing.
+/// A key that stands for a flag, as the file sets it. A boolean's default and `[]` set nothing.
 pub struct KeyAssignment {
     pub key: &'static str,
     pub location: KeyLocation,
@@ -96,7 +98,9 @@ impl Config {
             return Err(entry.unknown(keys.iter().filter_map(in_table)));
         };
         let words = match key.form {
-            ValueForm::Boolean => Vec::from_iter(entry.boolean()?.then(|| true.to_string())),
+            ValueForm::Boolean { default } => {
+                Vec::from_iter((entry.boolean()? != default).then(|| (!default).to_string()))
+            }
             ValueForm::One => vec![entry.word()?],
             ValueForm::Repeated => entry.words()?,
             ValueForm::CommaList => {

@@ -4,7 +4,6 @@
 //! main thread, which applies commands one at a time, in the order they came.
 
 use std::fmt;
-use std::num::NonZeroU64;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc;
@@ -17,6 +16,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::status::RunStatus;
 use crate::output::OutputMonitor;
+use crate::plan::period::PeriodOrFreq;
 use crate::spec::rule::{RuleId, RuleRequest, TracingDomain};
 use crate::spec::{EventListItem, Pattern};
 use crate::views::evlist::EvlistDetail;
@@ -27,7 +27,11 @@ pub enum Command {
     /// perf's `enable` and `disable`: sets the switch of the events named, or every switch.
     Switch { on: bool, name: Option<Pattern> },
     /// Adds a rule, or switches an identical one back on.
-    EnableEvent(Box<RuleRequest>),
+    EnableEvent {
+        rule: Box<RuleRequest>,
+        /// `--for`: how long it stays on.
+        lifetime: Option<Duration>,
+    },
     /// Switches off the rules of a domain that have these events; with `None`, all of them.
     DisableEvent {
         domain: TracingDomain,
@@ -42,8 +46,8 @@ pub enum Command {
     },
     /// Forgets a rule.
     RemoveRule(RuleId),
-    /// Changes the period of the events named.
-    Period { name: Pattern, period: NonZeroU64 },
+    /// Changes the period or the frequency of the events named.
+    Period { name: Pattern, period: PeriodOrFreq },
     /// Replaces the rules that the run started with, and keeps those added live.
     Reload(Vec<RuleRequest>),
     /// Lists the rules.
@@ -52,6 +56,8 @@ pub enum Command {
     Status,
     /// Reports what the aggregating rules have come to since the start.
     Aggregates,
+    /// Takes a pprof profile of this long from the sampling rules. Only its endpoint sends it.
+    Profile(Duration),
     /// Lists the events.
     Evlist(EvlistDetail),
     /// Writes the flight recorder's window.
@@ -82,6 +88,9 @@ pub struct Reply {
     /// The answer to `status`. A client finds its keys in `data`.
     #[serde(flatten, skip_deserializing)]
     pub status: Option<Box<RunStatus>>,
+    /// The answer to [`Command::Profile`], gzipped.
+    #[serde(skip)]
+    pub profile: Option<Vec<u8>>,
 }
 
 impl Reply {
@@ -92,6 +101,14 @@ impl Reply {
             message: message.into(),
             data: Map::new(),
             status: None,
+            profile: None,
+        }
+    }
+
+    pub fn profile(bytes: Vec<u8>) -> Self {
+        Self {
+            profile: Some(bytes),
+            ..Self::ok("")
         }
     }
 
@@ -156,6 +173,11 @@ pub struct Request {
 pub struct Responder(oneshot::Sender<Reply>);
 
 impl Responder {
+    /// Whether the sender has stopped waiting.
+    pub fn is_abandoned(&self) -> bool {
+        self.0.is_closed()
+    }
+
     /// Sends the answer. It never blocks, and the sender may be gone.
     pub fn send(self, reply: impl Into<Reply>) {
         let _ = self.0.send(reply.into());

@@ -23,13 +23,13 @@ use super::status::RunStatus;
 
 /// Idle connections must not use up the descriptors that events need.
 const MAX_CONNECTIONS: usize = 32;
-/// A connection carries one request, and has this long for it.
+/// A connection carries one request. It has this long to begin it, and for metrics to end it too.
 const CONNECTION_TIME: Duration = Duration::from_secs(10);
 /// A run that takes longer to give its status counts as stuck.
 const STATUS_TIME: Duration = Duration::from_secs(5);
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const PLAIN: &str = "text/plain; charset=utf-8";
+pub(super) const PLAIN: &str = "text/plain; charset=utf-8";
 
 /// `HOST:PORT`, where the host is an IP address or `localhost`. A port alone is on loopback.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,28 +54,40 @@ impl FromStr for ListenAddress {
 pub struct BoundedListener {
     listener: TcpListener,
     permits: Arc<Semaphore>,
+    lifetime: Duration,
 }
 
 impl BoundedListener {
-    pub fn bind(address: SocketAddr) -> Result<Self> {
+    /// The log says that `what` is served at `path`.
+    pub fn bind(
+        address: SocketAddr,
+        (what, path): (&str, &str),
+        lifetime: Duration,
+    ) -> Result<Self> {
         let listener = std::net::TcpListener::bind(address)
-            .with_context(|| format!("cannot serve metrics on {address}"))?;
+            .with_context(|| format!("cannot serve {} on {address}", what.to_lowercase()))?;
         listener.set_nonblocking(true)?;
-        log::info!("Metrics at http://{}/metrics", listener.local_addr()?);
+        log::info!("{what} at http://{}{path}", listener.local_addr()?);
         Ok(Self {
             listener: TcpListener::from_std(listener)?,
             permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            lifetime,
         })
     }
+}
 
-    /// Answers requests about the run behind `handle`, for as long as the runtime lives.
-    pub async fn serve(self, handle: CommandSender) -> io::Result<()> {
-        let pages = Router::new()
-            .route("/metrics", get(metrics))
-            .route("/healthz", get(health))
-            .route("/readyz", get(readiness));
-        axum::serve(self, pages.with_state(handle)).await
-    }
+/// Binds `address`, and gives the task that answers there about the run behind `handle`, for as long
+/// as the runtime lives.
+pub fn listen(
+    address: SocketAddr,
+    handle: CommandSender,
+) -> Result<impl Future<Output = io::Result<()>>> {
+    let listener = BoundedListener::bind(address, ("Metrics", "/metrics"), CONNECTION_TIME)?;
+    let pages = Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(health))
+        .route("/readyz", get(readiness));
+    Ok(axum::serve(listener, pages.with_state(handle)).into_future())
 }
 
 impl axum::serve::Listener for BoundedListener {
@@ -91,8 +103,9 @@ impl axum::serve::Listener for BoundedListener {
             };
             // axum sets no deadline on a connection, so it gets one end of a relay that has one.
             let (mut near, far) = tokio::io::duplex(16 * 1024);
-            tokio::spawn(timeout(CONNECTION_TIME, async move {
+            tokio::spawn(timeout(self.lifetime, async move {
                 let _held = permit;
+                timeout(CONNECTION_TIME, stream.peek(&mut [0])).await??;
                 tokio::io::copy_bidirectional(&mut stream, &mut near).await
             }));
             return (far, peer);

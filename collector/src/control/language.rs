@@ -1,16 +1,19 @@
 //! Parses one control line: perf's commands, and LTTng's for rules.
 
+use std::num::NonZeroU64;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::command::Command;
 use super::rule_words;
+use crate::plan::period::PeriodOrFreq;
 use crate::spec::rule::RuleId;
 use crate::spec::{parse_name, parse_patterns};
 use crate::text::did_you_mean;
 use crate::views::evlist::EvlistDetail;
 
 /// Each command, its arguments and what it does.
-const COMMANDS: [(&str, &str, &str); 15] = [
+const COMMANDS: [(&str, &str, &str); 16] = [
     (
         "enable",
         "[NAME]",
@@ -19,8 +22,8 @@ const COMMANDS: [(&str, &str, &str); 15] = [
     ("disable", "[NAME]", "Switch events off"),
     (
         "enable-event",
-        "[-k|-u] [-c CHANNEL] -a|PATTERNS [-x PATTERNS] [--filter F] [--loglevel[-only] L] [--by KEYS] [--sum F] [--hist F]",
-        "Add a rule, or switch it back on",
+        "[-k|-u] [-c CHANNEL] -a|PATTERNS [-x PATTERNS] [--filter F] [--loglevel[-only] L] [--by KEYS] [--sum F] [--hist F] [--for TIME]",
+        "Add a rule, or switch it back on; --for 30s switches it off again",
     ),
     (
         "disable-event",
@@ -30,6 +33,11 @@ const COMMANDS: [(&str, &str, &str); 15] = [
     ("exclude", "PATTERNS", "Add exclusions to every rule"),
     ("remove-rule", "ID", "Forget a rule"),
     ("period", "NAME N", "Change a period"),
+    (
+        "freq",
+        "NAME HZ",
+        "Change the frequency of a sampling event",
+    ),
     ("rules", "", "List the rules"),
     (
         "status",
@@ -102,10 +110,11 @@ fn command(verb: &str, arguments: &[&str]) -> Result<Command> {
         }
         ("period", [name, period]) => Command::Period {
             name: parse_name(name)?,
-            period: period
-                .parse()
-                .ok()
-                .context("a period is a whole number, 1 or more")?,
+            period: PeriodOrFreq::Period(positive(period, "a period")?),
+        },
+        ("freq", [name, freq]) => Command::Period {
+            name: parse_name(name)?,
+            period: PeriodOrFreq::Freq(positive(freq, "a frequency")?),
         },
         ("rules", []) => Command::Rules,
         ("status", []) => Command::Status,
@@ -119,6 +128,11 @@ fn command(verb: &str, arguments: &[&str]) -> Result<Command> {
         ("stop", []) => Command::Stop,
         _ => return Err(misuse(verb)),
     })
+}
+
+fn positive(text: &str, what: &str) -> Result<u64> {
+    let number = text.parse().ok().map(NonZeroU64::get);
+    number.with_context(|| format!("{what} is a whole number, 1 or more"))
 }
 
 /// The right use of `verb`, or the commands that there are.
@@ -158,7 +172,10 @@ mod tests {
     }
 
     fn adds(rule: RuleText) -> Command {
-        Command::EnableEvent(rule.parse().unwrap().into())
+        Command::EnableEvent {
+            rule: rule.parse().unwrap().into(),
+            lifetime: None,
+        }
     }
 
     #[test]
@@ -230,6 +247,12 @@ mod tests {
             (b"enable 'a", "inside quotes"),
             (b"\xff\x01", "UTF-8 text"),
             (b"period a 0", "1 or more"),
+            (b"freq a fast", "a frequency is a whole number"),
+            (b"enable-event a:b --for 30", "such as 30s"),
+            (b"enable-event a:b --for 0s", "such as 30s"),
+            (b"enable-event a:b --for 5M", "such as 30s"),
+            (b"enable-event '!a:b' --for 1s", "does not expire"),
+            (b"disable-event a:b --for 1s", "--for"),
             (b"enable-event", "or give -a"),
             (b"enable-event -a a:b", "not both"),
             (b"enable-event -k -u -a", "cannot be used with"),

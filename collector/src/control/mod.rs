@@ -10,6 +10,7 @@ mod language;
 mod metrics;
 mod nonblocking_fd;
 mod pipe;
+mod pprof;
 mod rule_metrics;
 mod rule_words;
 mod server;

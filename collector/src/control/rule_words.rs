@@ -1,6 +1,8 @@
 //! `enable-event` and `disable-event`: LTTng's flags, turned into the words of our own rules.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser};
 
 use super::command::{Command, RuleSet};
@@ -8,7 +10,10 @@ use crate::spec::rule::{RuleText, TracingDomain};
 use crate::spec::rule_flags::{FlagRepetition, RULE_FLAGS, RuleFlag};
 use crate::spec::{EventKind, EventListItem, parse_events, split_list};
 
-/// Which events a command is about.
+/// The longest `--for`. It also keeps `5M`, which is five months, from passing for five minutes.
+const MAX_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// Which events a command is about, and for how long.
 #[derive(Parser)]
 #[command(no_binary_name = true, disable_help_flag = true)]
 struct EventSelection {
@@ -20,6 +25,8 @@ struct EventSelection {
     all: bool,
     #[arg(long)]
     tracepoint: bool,
+    #[arg(long = "for", value_name = "TIME")]
+    lifetime: Option<String>,
     patterns: Vec<String>,
 }
 
@@ -108,6 +115,15 @@ impl EventSelection {
         }
     }
 
+    fn lifetime(&self) -> Result<Option<Duration>> {
+        let parse = |text| {
+            let time = humantime::parse_duration(text).ok();
+            time.filter(|time| !time.is_zero() && *time <= MAX_LIFETIME)
+                .context("--for takes a time such as 30s, 5m or 2h, of at most 30 days")
+        };
+        self.lifetime.as_deref().map(parse).transpose()
+    }
+
     /// The events as `-e` would take them.
     fn events(&self) -> Result<String> {
         let list = match (self.all, self.patterns.is_empty()) {
@@ -125,7 +141,7 @@ impl EventSelection {
 
 pub fn enable_event(arguments: &[&str]) -> Result<Command> {
     let (selection, text) = parse_words(arguments, |_| true)?;
-    let mut rule = text.parse()?;
+    let (mut rule, lifetime) = (text.parse()?, selection.lifetime()?);
     ensure!(
         !selection.kernel || rule.domain == TracingDomain::Kernel,
         "probes in programs are enabled with -u, not -k"
@@ -141,11 +157,16 @@ pub fn enable_event(arguments: &[&str]) -> Result<Command> {
         .collect::<Option<Vec<_>>>()
     else {
         rule.items = rule.items.into_iter().map(in_kernel).collect();
-        return Ok(Command::EnableEvent(rule.into()));
+        let rule = rule.into();
+        return Ok(Command::EnableEvent { rule, lifetime });
     };
     ensure!(
         rule.filter.is_none() && rule.loglevel.is_none() && rule.aggregation().is_none(),
         "an exclusion alone names no events, so it takes no filter or log level, and aggregates nothing"
+    );
+    ensure!(
+        lifetime.is_none(),
+        "an exclusion does not expire; --for goes with a rule"
     );
     patterns.extend(rule.exclusions);
     let within = Some(RuleSet {
@@ -157,6 +178,10 @@ pub fn enable_event(arguments: &[&str]) -> Result<Command> {
 
 pub fn disable_event(arguments: &[&str]) -> Result<Command> {
     let (selection, mut text) = parse_words(arguments, |flag| flag.name == "channel")?;
+    ensure!(
+        selection.lifetime.is_none(),
+        "only enable-event takes --for"
+    );
     let channel = text.channel.take();
     let rule = text.parse()?;
     Ok(Command::DisableEvent {

@@ -11,12 +11,12 @@ use tokio::task::JoinSet;
 
 use super::command::{self, CommandReceiver, CommandSender, Reply};
 use super::framing::{CommandLine, MAX_LINE};
-use super::http::{BoundedListener, ListenAddress};
+use super::http::{self, ListenAddress};
 use super::language::{self, ParsedCommand};
 use super::nonblocking_fd::NonBlockingFd;
 use super::pipe::ControlPipe;
 use super::socket::ControlSocket;
-use super::{ControlEndpoint, StartDelay};
+use super::{ControlEndpoint, StartDelay, pprof};
 use crate::config::{Defaulted, options};
 use crate::kernel::latency;
 
@@ -40,6 +40,8 @@ options! {
         /// Serve /metrics, /healthz and /readyz over HTTP at IP:PORT
         #[arg(long, value_name = "ADDR")]
         pub metrics: Option<ListenAddress> => key("metrics.listen"),
+        #[arg(skip)]
+        pub pprof: Option<ListenAddress> => key("pprof.listen"),
     }
 }
 
@@ -126,7 +128,10 @@ impl ControlServer {
                 open(endpoint, router.clone(), &mut transports)?;
             }
             if let Some(ListenAddress(address)) = options.metrics {
-                runtime.spawn(BoundedListener::bind(address)?.serve(handle.clone()));
+                runtime.spawn(http::listen(address, handle.clone())?);
+            }
+            if let Some(ListenAddress(address)) = options.pprof {
+                runtime.spawn(pprof::listen(address, handle.clone())?);
             }
         }
         if !options.delay.starts_enabled() {

@@ -26,6 +26,11 @@ options! {
 }
 
 impl BuildIdArgs {
+    /// Has binaries copied only to a cache that was named.
+    pub fn drop_default_cache(&mut self) {
+        self.no_buildid_cache |= self.buildid_dir.is_none();
+    }
+
     pub fn mode(&self) -> BuildIdMode {
         match self.buildid_dir.clone().or_else(symbols::default_cache) {
             _ if self.no_buildid => BuildIdMode::Off,

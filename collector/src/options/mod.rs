@@ -56,7 +56,7 @@ options! {
         #[arg(long, requires = "dry_run")]
         pub json: bool,
         #[command(flatten)]
-        build_ids: BuildIdArgs => flatten,
+        pub build_ids: BuildIdArgs => flatten,
         /// Do not name BPF programs, whose records older readers such as AutoFDO 0.19 refuse
         #[arg(long)]
         no_bpf_event: bool,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::values::Size;
-use crate::config::options;
+use crate::config::{OnByDefault, options};
 use crate::output::{FlightWindow, OutputOptions, SwitchOutput};
 use crate::safe_path::is_pipe;
 use crate::spec::rule::{RuleRequest, RuleText};
@@ -16,6 +16,8 @@ options! {
     #[derive(Default)]
     #[command(next_help_heading = "Output")]
     pub struct OutputArgs {
+        #[arg(skip)]
+        pub enabled: OnByDefault => key("output.enabled"),
         /// The file to write, or - for standard output [default: perf.data, or - if that is a pipe]
         #[arg(short, long, value_name = "FILE")]
         pub output: Option<PathBuf> => key("output.path"),

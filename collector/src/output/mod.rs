@@ -15,6 +15,7 @@ mod pipe;
 mod recording_file;
 mod rotated_files;
 mod sampled_names;
+mod tap;
 #[cfg(test)]
 mod tests;
 
@@ -34,6 +35,7 @@ pub use self::flight::Snapshot;
 pub use self::monitor::{OutputEnd, OutputMonitor};
 pub use self::options::{FlightWindow, OutputOptions, SwitchOutput, parse_size};
 use self::pipe::{PipeOutput, StreamReader};
+pub use self::tap::{TapStream, TappedOutput, Taps};
 pub use crate::perfdata::ShortWrite;
 use crate::perfdata::{
     BuildIdEntry, CodeNames, EventDesc, FileDescription, Metadata, RecordCompressor,

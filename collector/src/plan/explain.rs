@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::attach_method::AttachChoice;
+use super::period::PeriodOrFreq;
 use super::rule::{Rule, RuleVerdict};
 use super::rules::Rules;
 use crate::spec::Pattern;
@@ -34,7 +36,12 @@ fn is_recorded(verdicts: &[(&Rule, RuleVerdict)]) -> bool {
         .any(|(_, verdict)| matches!(verdict, RuleVerdict::Admitted(_)))
 }
 
-/// A rule, how many events it admits, and the periods that commands have given them.
+fn time_left(rule: &Rule) -> Option<Duration> {
+    rule.expires
+        .map(|time| time.saturating_duration_since(Instant::now()))
+}
+
+/// A rule, how many events it admits, the periods that commands have given them, and its time left.
 pub fn summary(rule: &Rule) -> String {
     let state = match (rule.on, rule.named.is_empty(), rule.admitted().count()) {
         (false, ..) => "off".into(),
@@ -42,15 +49,25 @@ pub fn summary(rule: &Rule) -> String {
         (_, _, 1) => "1 event".into(),
         (_, _, count) => format!("{count} events"),
     };
-    let mut events: BTreeMap<u64, Vec<&str>> = BTreeMap::new();
+    let mut events: BTreeMap<PeriodOrFreq, Vec<&str>> = BTreeMap::new();
     for (name, &period) in &rule.periods {
         events.entry(period).or_default().push(name);
     }
-    let periods = events.iter().map(|(period, names)| match names[..] {
-        [name] => format!("; period now {period} for {name}"),
-        _ => format!("; period now {period} for {} events", names.len()),
+    let periods = events.iter().map(|(period, names)| {
+        let (what, value) = period.parts();
+        match names[..] {
+            [name] => format!("; {what} now {value} for {name}"),
+            _ => format!("; {what} now {value} for {} events", names.len()),
+        }
     });
-    format!("{rule} ({state}{})", periods.collect::<String>())
+    let expiry = time_left(rule).map(|left| {
+        let seconds = Duration::from_secs(left.as_secs() + u64::from(left.subsec_nanos() > 0));
+        format!("; expires in {}", humantime::format_duration(seconds))
+    });
+    format!(
+        "{rule} ({state}{})",
+        String::from_iter(periods.chain(expiry))
+    )
 }
 
 /// The rules, one a line.
@@ -61,6 +78,10 @@ pub fn rules_as_text(rules: &Rules) -> String {
 
 pub fn rules_as_json(rules: &Rules) -> Value {
     let describe = |rule: &Rule| {
+        let set = |value: fn(PeriodOrFreq) -> Option<u64>| {
+            let all = rule.periods.iter();
+            BTreeMap::from_iter(all.filter_map(|(name, &it)| Some((name, value(it)?))))
+        };
         json!({
             "id": rule.id.0,
             "enabled": rule.on,
@@ -69,7 +90,9 @@ pub fn rules_as_json(rules: &Rules) -> Value {
             "exclusions": rule.exclusions().map(Pattern::as_str).collect::<Vec<_>>(),
             "filter": rule.request.filter.as_ref().map(|filter| &filter.text),
             "channel": rule.request.channel.as_deref().unwrap_or("default"),
-            "periods": rule.periods,
+            "periods": set(PeriodOrFreq::period),
+            "frequencies": set(PeriodOrFreq::freq),
+            "expires_in_ms": time_left(rule).map(|left| left.as_millis() as u64),
             "admitted": rule.admitted().count(),
             "text": rule.to_string(),
         })

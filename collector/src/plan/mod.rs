@@ -10,6 +10,7 @@ pub mod explain;
 pub mod filter;
 mod graph;
 pub mod native_filter;
+pub mod period;
 pub mod probe_selector;
 pub mod probes;
 pub mod recording;

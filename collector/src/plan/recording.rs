@@ -260,7 +260,7 @@ impl RecordingPlan {
     }
 
     fn action(&self, rule: &Rule, candidate: &MatchedEvent) -> RuleAction {
-        let changed = rule.periods.get(&candidate.event.name).copied();
+        let changed = (rule.periods.get(&candidate.event.name)).and_then(|it| it.period());
         let channel = self
             .channels
             .iter()

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -10,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::aggregation::{self, BoundAggregation, TableLayout};
 use super::event::{Event, EventCatalog, EventSource, MatchedEvent};
 use super::filter::BoundFilter;
+use super::period::PeriodOrFreq;
 use super::transport::SampleTransport;
 use crate::spec::rule::{LogLevelCondition, RuleId, RuleRequest};
 use crate::spec::{EventKind, EventListItem, Pattern};
@@ -32,10 +34,12 @@ pub struct Rule {
     pub request: Arc<RuleRequest>,
     pub origin: RuleOrigin,
     pub on: bool,
+    /// When it is to be switched off, under `--for`.
+    pub expires: Option<Instant>,
     /// Exclusions added since.
     pub added: Vec<Pattern>,
-    /// Periods set since, by event.
-    pub periods: BTreeMap<String, u64>,
+    /// Periods and frequencies set since, by event.
+    pub periods: BTreeMap<String, PeriodOrFreq>,
     /// The events that its patterns name, excluded or not.
     pub named: Arc<[RuleMatch]>,
     /// What its rows hold, if it aggregates.
@@ -77,6 +81,7 @@ impl Rule {
             request: Arc::new(request),
             origin,
             on: true,
+            expires: None,
             added: Vec::new(),
             periods: BTreeMap::new(),
         })
@@ -95,7 +100,7 @@ impl Rule {
     }
 
     /// Forgets its periods, but for those that its events have `in_kernel`. Says whether any changed.
-    pub fn reset_periods(&mut self, in_kernel: &FxHashMap<String, u64>) -> bool {
+    pub fn reset_periods(&mut self, in_kernel: &FxHashMap<String, PeriodOrFreq>) -> bool {
         let names = self.named.iter().map(|named| &named.event().name);
         let kept = names.filter_map(|name| Some((name.clone(), *in_kernel.get(name)?)));
         let old = std::mem::replace(&mut self.periods, kept.collect());

@@ -3,11 +3,13 @@
 //! A change is made to a copy, so one that fails leaves nothing behind.
 
 mod by_event;
+mod expiry;
 
 use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::event::{Event, EventCatalog};
+use super::period::PeriodOrFreq;
 use super::rule::{Rule, RuleOrigin, normalize};
 use crate::spec::rule::{RuleId, RuleRequest, TracingDomain};
 use crate::spec::{EventListItem, Pattern};
@@ -27,8 +29,8 @@ pub struct Rules {
     /// The state of every switch that is not in `switches`.
     switched_on: bool,
     switches: FxHashMap<String, bool>,
-    /// What `period` has set for sampling events. The kernel holds one for all their rules.
-    periods: FxHashMap<String, u64>,
+    /// What `period` and `freq` have set for sampling events. The kernel holds one for all their rules.
+    periods: FxHashMap<String, PeriodOrFreq>,
     /// What the last change has to say besides its result.
     warnings: Vec<String>,
 }
@@ -62,8 +64,8 @@ impl Rules {
         *self.switches.get(&event.name).unwrap_or(&self.switched_on)
     }
 
-    /// The period that a command has given a sampling event.
-    pub fn period_of(&self, event: &Event) -> Option<u64> {
+    /// The period or frequency that a command has given a sampling event.
+    pub fn period_of(&self, event: &Event) -> Option<PeriodOrFreq> {
         self.periods.get(&event.name).copied()
     }
 
@@ -235,6 +237,7 @@ impl Rules {
                     .is_none_or(|name| request.channel.as_deref().unwrap_or("default") == name)
             {
                 changed |= std::mem::replace(&mut rule.on, false);
+                rule.expires = None;
                 found.push(rule.id);
             }
         }

@@ -1,5 +1,7 @@
 //! Applies each control command to a recording, and words the answer.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use itertools::Itertools;
 use serde_json::Value;
@@ -34,12 +36,16 @@ impl Recording {
                 };
                 return self.output_jobs.queue(job, Some(responder));
             }
+            Command::Profile(length) => match &self.profile_jobs {
+                Some(jobs) => return jobs.start(&self.plan, length, responder),
+                None => Reply::failed("this run serves no profiles"),
+            },
             Command::Rules => self.rules(),
             Command::Aggregates => self.aggregates().into(),
             Command::Evlist(detail) => self.evlist(detail),
             Command::Switch { on, name } => self.edit(|rules, _| switch(rules, on, name)),
-            Command::EnableEvent(request) => {
-                self.edit(|rules, events| add_rule(rules, *request, events))
+            Command::EnableEvent { rule, lifetime } => {
+                self.edit(|rules, events| add_rule(rules, *rule, lifetime, events))
             }
             Command::DisableEvent {
                 domain,
@@ -62,8 +68,8 @@ impl Recording {
                 Ok(Reply::ok(format!("Rule {id} removed")))
             }),
             Command::Period { name, period } => self.edit(|rules, _| {
-                rules.set_period(&name, period.get())?;
-                Ok(Reply::ok(format!("Event {name} has the period {period}")))
+                rules.set_period(&name, period)?;
+                Ok(Reply::ok(format!("Event {name} has the {period}")))
             }),
             Command::Reload(requests) => self.edit(|rules, events| {
                 rules.replace(RuleOrigin::Start, &requests, events)?;
@@ -71,6 +77,19 @@ impl Recording {
             }),
         };
         responder.send(reply);
+    }
+
+    /// Switches off the rules whose `--for` has run out.
+    pub(super) fn expire_rules(&mut self) {
+        let now = Instant::now();
+        if self.plan.rules.next_expiry().is_none_or(|time| time > now) {
+            return;
+        }
+        let reply = self.edit(|rules, _| Ok(Reply::ok(list(&rules.expire(now)) + " expired")));
+        match reply.ok {
+            true => log::info!("{}", reply.message),
+            false => log::warn!("a rule cannot expire yet: {}", reply.message),
+        }
     }
 
     /// Has `edit` change the rules, and applies the difference whole or not at all.
@@ -130,8 +149,14 @@ fn switch(rules: &mut Rules, on: bool, name: Option<Pattern>) -> Result<Reply> {
     Ok(Reply::switched(name.as_ref(), on, changed))
 }
 
-fn add_rule(rules: &mut Rules, request: RuleRequest, events: &mut HostCatalog) -> Result<Reply> {
-    let (id, entered) = rules.enter(request, events)?;
+fn add_rule(
+    rules: &mut Rules,
+    request: RuleRequest,
+    lifetime: Option<Duration>,
+    events: &mut HostCatalog,
+) -> Result<Reply> {
+    let expires = lifetime.map(|lifetime| Instant::now() + lifetime);
+    let (id, entered) = rules.enter_until(request, expires, events)?;
     let verb = match entered {
         AddRuleOutcome::Added => "added",
         AddRuleOutcome::Restored => "enabled",

@@ -5,6 +5,7 @@ mod dispatch;
 pub mod intervals;
 mod outcome;
 mod output_jobs;
+mod profile_jobs;
 mod recording;
 mod run;
 mod settings;

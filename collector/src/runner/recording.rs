@@ -13,6 +13,7 @@ use super::command_loop::{LiveRun, TICK};
 use super::intervals::Intervals;
 use super::outcome::RunOutcome;
 use super::output_jobs::{OutputJob, OutputJobs};
+use super::profile_jobs::ProfileJobs;
 use super::{Destination, Settings};
 use crate::attach::description;
 use crate::attach::sources::AttachedSources;
@@ -26,7 +27,7 @@ use crate::control::SighupAction;
 use crate::control::command::Request;
 use crate::control::status::{RecordingStatus, RingUsage, RunStatus};
 use crate::kernel::teardown;
-use crate::output::{self, Discard, OutputMonitor, SnapshotCause};
+use crate::output::{self, Discard, OutputMonitor, SnapshotCause, TappedOutput};
 use crate::plan::recording::{NewEventPolicy, RecordingPlan};
 use crate::plan::rules::Rules;
 use crate::views::aggregate::AggregateReport;
@@ -41,6 +42,8 @@ pub struct Recording {
     pub sources: AttachedSources,
     pub drain: Drain,
     pub output_jobs: OutputJobs,
+    /// Under `[pprof] listen`.
+    pub profile_jobs: Option<ProfileJobs>,
     pub monitor: OutputMonitor,
     pub is_stream: bool,
     /// Tells the output to give up on a reader that does not read.
@@ -71,14 +74,21 @@ impl Recording {
         let (opening, stop) = (description::opening(&events), Arc::clone(&stopping));
         let printed = matches!(settings.destination, Destination::Printer(_));
         let mut intervals = None;
-        let output = match settings.destination {
+        let profile_jobs = (settings.control.pprof).map(|_| ProfileJobs::new(&settings.build_ids));
+        let tapped = (profile_jobs.as_ref())
+            .map(|jobs| (metadata.clone(), opening.clone(), jobs.taps.clone()));
+        let mut output = match settings.destination {
             Destination::Output(options) => output::open(&options, metadata, opening, stop)?,
             Destination::Printer(pipe) => output::open_growable(pipe, metadata, opening, stop)?,
+            Destination::Nowhere => Box::new(Discard),
             Destination::Aggregates(given) => {
                 intervals = given;
                 Box::new(Discard)
             }
         };
+        if let Some((metadata, events, taps)) = tapped {
+            output = Box::new(TappedOutput::new(output, metadata, events, taps));
+        }
         plan.growth = if output.can_add_events() {
             NewEventPolicy::Free
         } else {
@@ -113,6 +123,7 @@ impl Recording {
         sources.transaction().commit(&plan, &compiled, &drain)?;
         Ok(Self {
             output_jobs: OutputJobs::new(drain.writer()),
+            profile_jobs,
             is_stream: printed || plan.growth == NewEventPolicy::Closed,
             plan,
             sources,
@@ -270,6 +281,7 @@ impl LiveRun for Recording {
             if self.monitor.ended().is_some() || self.sources.context.targets.have_ended() {
                 return Ok(ControlFlow::Break(()));
             }
+            self.expire_rules();
             self.tick();
             if let Some(line) = &mut self.status_line {
                 let total = || self.sources.ledger(&self.plan, &self.drain).total();

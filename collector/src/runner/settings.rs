@@ -48,6 +48,8 @@ pub enum Destination {
     Output(OutputOptions),
     /// A pipe to the printer of `trace`.
     Printer(OwnedFd),
+    /// `[output] enabled = false`: only the metrics and the pprof endpoint show the run.
+    Nowhere,
     /// There is no recording, and every rule aggregates.
     Aggregates(Option<Intervals>),
 }
@@ -100,6 +102,7 @@ impl Settings {
     pub fn stdout_has_data(&self) -> bool {
         match &self.destination {
             Destination::Output(options) => options.is_stdout(),
+            Destination::Nowhere => false,
             Destination::Printer(_) | Destination::Aggregates(_) => true,
         }
     }

@@ -16,6 +16,7 @@ mod lttng;
 mod neighbours;
 mod perf_flags;
 mod pprof;
+mod pprof_endpoint;
 mod privileges;
 mod probe_links;
 mod prometheus;

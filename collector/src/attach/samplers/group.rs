@@ -11,6 +11,7 @@ use super::totals::KernelTotals;
 use crate::attach::groups::{self, GroupInstance};
 use crate::capture::drain::CpuRing;
 use crate::plan::counters::CounterGroup;
+use crate::plan::period::PeriodOrFreq;
 use crate::plan::recording::RecordingPlan;
 use crate::plan::transport::SampleTransport;
 
@@ -38,20 +39,30 @@ impl OpenGroup {
             .any(|member| member.transport != SampleTransport::BpfRing)
     }
 
-    /// The group with the plan's periods, if it must be opened afresh to have them. That reaches
-    /// the copies that tasks have inherited, as `PERF_EVENT_IOC_PERIOD` does not.
-    pub fn with_new_periods(&self, plan: &RecordingPlan) -> Option<CounterGroup> {
-        let periods = || self.members.iter().map(|member| member.new_period(plan));
-        if self.has_kernel_ids() || periods().all(|period| period.is_none()) {
-            return None;
+    /// The group with the plan's periods and frequencies, if it must be opened afresh to have them,
+    /// and one of those. That reaches the copies that tasks have inherited, as
+    /// `PERF_EVENT_IOC_PERIOD` does not. Where the kernel writes the samples, it is only for a
+    /// frequency: no other samples state their period. `max_freq` is the kernel's limit.
+    pub fn with_new_periods(
+        &self,
+        plan: &RecordingPlan,
+        max_freq: impl Fn() -> Option<u64>,
+    ) -> Result<Option<(CounterGroup, PeriodOrFreq)>> {
+        let mut changed = None;
+        for member in &self.members {
+            let period = match member.new_period(plan) {
+                Some(PeriodOrFreq::Freq(freq)) => {
+                    member.check_frequency(&self.group, freq, max_freq())?;
+                    PeriodOrFreq::Freq(freq)
+                }
+                Some(period) if !self.has_kernel_ids() => period,
+                _ => continue,
+            };
+            let (group, _) = changed.get_or_insert_with(|| (self.group.clone(), period));
+            let terms = &mut group.members[member.position].terms;
+            (terms.period, terms.freq) = (period.period(), period.freq());
         }
-        let mut group = self.group.clone();
-        for (counter, period) in group.members.iter_mut().zip(periods()) {
-            if period.is_some() {
-                (counter.terms.period, counter.terms.freq) = (period, None);
-            }
-        }
-        Some(group)
+        Ok(changed)
     }
 
     /// What `plan` asks of each member.

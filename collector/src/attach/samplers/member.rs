@@ -16,6 +16,7 @@ use crate::perfdata::{Attr, AttrFlag};
 use crate::plan::counters::{self, CounterGroup, CounterRole};
 use crate::plan::event::Event;
 use crate::plan::native_filter;
+use crate::plan::period::PeriodOrFreq;
 use crate::plan::recording::RecordingPlan;
 use crate::plan::rule::RuleOrigin;
 use crate::plan::transport::{SampleTransport, needs_the_kernel};
@@ -38,8 +39,8 @@ pub struct GroupMember {
     pub hit_counters: Vec<GroupInstance>,
     running: bool,
     filter: Option<String>,
-    /// The fixed period in force, or 0.
-    period: u64,
+    /// The one in force.
+    period: PeriodOrFreq,
 }
 
 /// What a change asks of an event.
@@ -75,7 +76,10 @@ impl GroupMember {
             running: !counter.attr.has(AttrFlag::Disabled)
                 || counter.attr.has(AttrFlag::EnableOnExec),
             filter: None,
-            period: counter.period(),
+            period: match counter.freq() {
+                0 => PeriodOrFreq::Period(counter.period()),
+                freq => PeriodOrFreq::Freq(freq),
+            },
         })
     }
 
@@ -145,11 +149,36 @@ impl GroupMember {
         Ok(())
     }
 
-    /// The period that a command has asked for, unless it is in force.
-    pub fn new_period(&self, plan: &RecordingPlan) -> Option<u64> {
+    /// The period or frequency that a command has asked for, unless it is in force.
+    pub fn new_period(&self, plan: &RecordingPlan) -> Option<PeriodOrFreq> {
         plan.rules
             .period_of(&self.event)
             .filter(|&period| period != self.period)
+    }
+
+    /// Fails if the event cannot be opened afresh at `freq`, with samples of the layout that it has.
+    pub fn check_frequency(
+        &self,
+        group: &CounterGroup,
+        freq: u64,
+        limit: Option<u64>,
+    ) -> Result<()> {
+        let counter = &group.members[self.position];
+        let name = &counter.name;
+        ensure!(
+            self.transport != SampleTransport::GroupRead,
+            "{name} is read by its group and takes no samples, so it has no frequency"
+        );
+        ensure!(
+            self.transport == SampleTransport::BpfRing || counter.freq() != 0,
+            "the samples of {name} do not state their period, so it cannot vary; start it with -F or freq=N"
+        );
+        let limit = limit.unwrap_or(u64::MAX);
+        ensure!(
+            freq <= limit,
+            "{freq} samples a second is above the kernel's limit of {limit}; ask for fewer, or raise kernel.perf_event_max_sample_rate"
+        );
+        Ok(())
     }
 
     /// What `plan` asks of the event, which is left as it is. Fails for a change that it cannot make.
@@ -162,7 +191,8 @@ impl GroupMember {
                 "{name} is filtered by the kernel itself, which cannot change the filter of an open event"
             );
         }
-        let period = self.new_period(plan);
+        // A new frequency has had the group opened afresh.
+        let period = self.new_period(plan).and_then(PeriodOrFreq::period);
         if let Some(period) = period {
             check_period(counter, self.transport)?;
             // Only the PMU knows what it takes, so it is asked about a copy that never runs.
@@ -186,7 +216,7 @@ impl GroupMember {
     pub fn apply(&mut self, instances: &[GroupInstance], setting: MemberSetting) -> io::Result<()> {
         if let Some(period) = setting.period {
             groups::set_period(instances, self.position, period)?;
-            self.period = period;
+            self.period = PeriodOrFreq::Period(period);
         }
         if self.running != setting.running {
             // The hit counters run a little longer than the event, so they see all its hits.

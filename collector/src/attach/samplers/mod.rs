@@ -128,15 +128,16 @@ impl SourceKind for Samplers {
     }
 
     fn reopened(&self) -> Vec<EventSlot> {
-        let was_closed = |open: &&OpenGroup| {
-            let mut closed = self.closed.iter().flat_map(|group| &group.members);
-            closed.any(|counter| counter.name == open.group.leader().name)
+        let was_open = |open: &&OpenGroup| {
+            let in_force = self.open.iter().map(|open| &open.group);
+            let mut earlier = (self.closed.iter().chain(in_force)).flat_map(|group| &group.members);
+            earlier.any(|counter| counter.name == open.group.leader().name)
         };
         let members = self
             .change
             .opened
             .iter()
-            .filter(was_closed)
+            .filter(was_open)
             .flat_map(|open| &open.members);
         members
             .filter(|member| !member.ids.is_empty())

@@ -9,9 +9,11 @@ use super::{Samplers, watched};
 use crate::attach::context::AttachContext;
 use crate::attach::groups;
 use crate::attach::targets::Targets;
+use crate::host::pmu::PerfSysctls;
 use crate::kernel::bpf::LoadedBpf;
 use crate::plan::counters::{self, CounterGroup};
 use crate::plan::event::EventSource;
+use crate::plan::period::PeriodOrFreq;
 use crate::plan::recording::{NewEventPolicy, RecordingPlan, RefusedEvent};
 use crate::plan::template;
 use crate::plan::transport::SampleTransport;
@@ -25,20 +27,19 @@ impl Samplers {
         self.change.closing = self.unneeded(plan);
         let refused = self.open_new(plan, context)?;
 
-        let mut again: Vec<(CounterGroup, Option<u64>)> = (self.closed.iter())
+        let mut again: Vec<(CounterGroup, Option<PeriodOrFreq>)> = (self.closed.iter())
             .filter(|group| is_wanted(group, plan))
             .map(|group| (group.clone(), None))
             .collect();
-        let replaced: Vec<_> = (self.after_change())
-            .filter_map(|open| {
-                let period = open.members.iter().find_map(|it| it.new_period(plan));
-                Some((open.leader(), open.with_new_periods(plan)?, period))
-            })
-            .collect();
-        for (leader, group, period) in replaced {
+        let max_freq = || PerfSysctls::load(&context.roots.procfs).max_sample_rate;
+        let mut replaced = Vec::new();
+        for open in self.after_change() {
+            replaced.extend((open.with_new_periods(plan, max_freq)?).map(|it| (open.leader(), it)));
+        }
+        for (leader, (group, period)) in replaced {
             self.change.opened.retain(|open| open.leader() != leader);
             self.change.closing.push(leader);
-            again.push((group, period));
+            again.push((group, Some(period)));
         }
         for (group, new_period) in again {
             let mut wanted = context.catalog.sampled.plan([&group], |_| true);
@@ -46,7 +47,7 @@ impl Samplers {
             let opened = self.open(wanted, plan, context);
             opened.map_err(|error| match new_period {
                 // The event's name may have its first period in it.
-                Some(period) => error.context(format!("cannot set the period {period}")),
+                Some(period) => error.context(format!("cannot set the {period}")),
                 None => error,
             })?;
         }

@@ -7,6 +7,7 @@ use crate::host::pmu::{Pmu, PmuKind};
 use crate::perfdata::attr::{kind, read, sample};
 use crate::perfdata::{Attr, AttrFlag};
 use crate::plan::event::{EventDefaults, set_clock};
+use crate::plan::period::PeriodOrFreq;
 use crate::spec::{CallGraph, Modifiers};
 
 const DEFAULT_FREQ: u64 = 4000;
@@ -122,11 +123,6 @@ impl CounterGroup {
 }
 
 const STACK_COPY: u64 = sample::REGS_USER | sample::STACK_USER;
-
-enum PeriodOrFreq {
-    Period(u64),
-    Freq(u64),
-}
 
 impl Counter {
     fn unsampled(&self, is_leader: bool, options: &CounterOptions) -> Attr {

@@ -1,4 +1,4 @@
-//! The commands that name events and not rules: switches and periods.
+//! The commands that name events and not rules: switches, periods and frequencies.
 
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::Rules;
 use crate::plan::event::{Event, EventSource};
+use crate::plan::period::PeriodOrFreq;
 use crate::plan::rule::RuleVerdict;
 use crate::spec::Pattern;
 
@@ -92,9 +93,17 @@ impl Rules {
         ));
     }
 
-    /// `period NAME N`, for the rules that there are.
-    pub fn set_period(&mut self, name: &Pattern, period: u64) -> Result<()> {
-        let events = self.events_called(name)?;
+    /// `period NAME N` or `freq NAME HZ`, for the rules that there are. A frequency passes by the
+    /// events that are not sampling events, as `-F` does.
+    pub fn set_period(&mut self, name: &Pattern, period: PeriodOrFreq) -> Result<()> {
+        let mut events = self.events_called(name)?;
+        if period.freq().is_some() {
+            events.retain(|event| event.source == EventSource::Sampling && event.format.is_none());
+            ensure!(
+                !events.is_empty(),
+                "'{name}' is no sampling event, so it has no frequency; `period` keeps one hit in N"
+            );
+        }
         let names: FxHashSet<&String> = events.iter().map(|event| &event.name).collect();
         for rule in &mut self.rules {
             let own = rule.named.iter().map(|named| &named.event().name);

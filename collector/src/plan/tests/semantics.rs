@@ -183,7 +183,12 @@ fn a_period_binds_the_rules_that_there_are_and_is_shown() {
         let fates = (0..30).map(|_| kernel.hit(&Hit::of("net:send")));
         fates.filter(|&fate| fate == KEPT).count()
     };
-    let set_five = |rules: &mut Rules| rules.set_period(&pattern("net:send"), 5);
+    let set_five = |rules: &mut Rules| {
+        rules.set_period(
+            &pattern("net:send"),
+            crate::plan::period::PeriodOrFreq::Period(5),
+        )
+    };
     let mut kernel = with(&["net:send/period=2/"]);
     kernel.change(set_five).unwrap();
     assert_eq!(kept_of_30(&mut kernel), 6);

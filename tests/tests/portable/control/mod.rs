@@ -2,6 +2,7 @@
 
 mod delay;
 mod filters;
+mod incident;
 mod load;
 mod paths;
 mod protocol;
