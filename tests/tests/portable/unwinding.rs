@@ -36,7 +36,9 @@ fn under_main(frames: &str) -> String {
 fn stacks_cross_libraries_signals_threads_and_generated_code() {
     let dir = Scratch::new();
     let steps = "plain callback large signal fork vdso generated 'deep 300' thread 'deep 400'";
-    let events = format!("-e {CALL} -e syscalls:sys_enter_clock_gettime --summary sum.json");
+    let events = format!(
+        "-e {CALL} -e syscalls:sys_enter_clock_gettime --filter 'which_clock == 2' --summary sum.json"
+    );
     dir.perfsieve(&format!("{AUTO} {events} -- frames {steps}"))
         .ok()
         .says("User stacks: 9 whole, 1 truncated (1 too_deep)");
