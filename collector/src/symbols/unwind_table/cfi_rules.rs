@@ -6,7 +6,7 @@ use collector_ebpf::unwind::table::{FrameRule, RegisterSource};
 use gimli::{CfaRule, EhFrame, Operation, Register, RegisterRule, UnwindExpression};
 
 use super::Bytes;
-use crate::symbols::Machine;
+use crate::symbols::elf::Machine;
 
 type Cie<'a> = gimli::CommonInformationEntry<Bytes<'a>>;
 type Row = gimli::UnwindTableRow<usize>;

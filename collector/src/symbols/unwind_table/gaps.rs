@@ -10,7 +10,7 @@ use object::{Object, ReadRef};
 use super::cfi_rules::{at_entry, sigreturn};
 use super::rows::TableRows;
 use super::{CodeSegment, UnwindSource};
-use crate::symbols::Machine;
+use crate::symbols::elf::Machine;
 
 /// A longer gap is taken to be code that has only frame pointers, such as Go's or V8's built-ins.
 const LONGEST_JUDGED: u64 = 16 << 10;

@@ -20,7 +20,7 @@ use zerocopy::{FromZeros, transmute, transmute_ref};
 
 use self::cfi_rules::RowRule;
 use self::rows::TableRows;
-use super::Machine;
+use super::elf::Machine;
 
 /// The largest `.eh_frame` that is read. Chromium's is a quarter of it.
 const LARGEST_EH_FRAME: u64 = 128 << 20;
