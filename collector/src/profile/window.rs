@@ -12,6 +12,12 @@ pub(super) const NANOS: u64 = 1_000_000_000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TimeWindow(Vec<RangeInclusive<u64>>);
 
+impl From<RangeInclusive<u64>> for TimeWindow {
+    fn from(times: RangeInclusive<u64>) -> Self {
+        Self(vec![times])
+    }
+}
+
 impl TimeWindow {
     pub fn contains(&self, time_ns: u64) -> bool {
         self.0.iter().any(|range| range.contains(&time_ns))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::capture::build_ids::BuildIdMode;
 use crate::control::command::{Reply, Responder};
@@ -113,7 +113,7 @@ fn take(
     let window =
         (ends.map(|ns| format!("{}.{:09}", ns / 1_000_000_000, ns % 1_000_000_000))).join(",");
     let only = SampleSelection {
-        time: Some(window.parse().map_err(|error: String| anyhow!(error))?),
+        time: Some((ends[0]..=ends[1]).into()),
         ..SampleSelection::default()
     };
     let mut reader = Reader::from_stream(stream)?;
