@@ -4,6 +4,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::branch_memory::ProfileUnit;
+use super::broken_stacks::BrokenStacks;
 use super::events::{has_stacks, unfinished_field};
 use super::frames::{Frame, FrameDetail, FrameId, FrameTable};
 use super::keys::{KeyValueId, KeyValues, SortKey};
@@ -124,6 +125,7 @@ pub struct Profile {
     by_thread: bool,
     /// Whether any stack that was kept had a second frame.
     pub has_callers: bool,
+    pub broken_stacks: BrokenStacks,
     /// Scratch space for one sample.
     key: Vec<u32>,
     locations: Vec<CodeLocation>,
@@ -185,6 +187,7 @@ impl Profile {
             recent: AddressCache::default(),
             by_thread: !(options.labels.is_empty() && tids.is_empty() && comms.is_empty()),
             has_callers: false,
+            broken_stacks: BrokenStacks::default(),
             key: Vec::new(),
             locations: Vec::new(),
             options,
@@ -368,6 +371,7 @@ impl Profile {
             _ => symbols.stack(sample, &mut self.locations),
         }
         self.has_callers |= self.locations.len() > 1;
+        self.broken_stacks.observe(sample, &self.locations);
         if options.merge_unnamed {
             (self.locations)
                 .dedup_by(|a, b| a.module == b.module && a.symbol.or(b.symbol).is_none());

@@ -1,11 +1,13 @@
 //! From a sample to its stack.
 
-use super::unwind::UnwindCursor;
+use super::elf::Machine;
+use super::unwind::{UnwindCursor, without_signature};
 use super::{CodeLocation, ModuleId, Symbolizer};
 use crate::perfdata::{Branch, CpuMode, Sample};
 
 /// The deepest stack that is given. Its outer frames are cut.
 const MAX_FRAMES: usize = 1024;
+const ARM64_LINK_REGISTER: u32 = 30;
 
 impl Symbolizer {
     /// Replaces `frames` with the stack of `sample`, leaf first: its call chain, and then what its
@@ -24,6 +26,8 @@ impl Symbolizer {
             self.unwind(sample.pid, cursor, frames);
         } else if sample.branches_are_calls {
             self.push_lbr_stack(sample, frames);
+        } else if copied == Some(Machine::Arm64) {
+            self.insert_leafs_caller(sample, frames);
         }
         if frames.is_empty() {
             frames.push(self.sample(sample));
@@ -46,6 +50,21 @@ impl Symbolizer {
                 Some(&inner) if returns => self.locate_caller(pid, inner, ip),
                 _ => self.locate_in(pid, mode, ip),
             });
+        }
+    }
+
+    /// An arm64 function that calls no other makes no frame record, so a walk of those skips its
+    /// caller. That is in the link register, if the sample has it and the function's CFI says so.
+    fn insert_leafs_caller(&mut self, sample: &Sample, frames: &mut Vec<CodeLocation>) {
+        if let Some(link) = sample.user_reg(ARM64_LINK_REGISTER)
+            && let Some(index) = frames.iter().position(|at| !at.kernel)
+            && let Some(files) = &self.modules[frames[index].module.index()].files
+            && self.unwinder.returns_by_link_register(frames[index], files)
+        {
+            let caller = self.locate_caller(sample.pid, frames[index], without_signature(link));
+            if caller.module != ModuleId::UNKNOWN {
+                frames.insert(index + 1, caller);
+            }
         }
     }
 

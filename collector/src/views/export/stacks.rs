@@ -68,8 +68,10 @@ pub fn check_samples(profile: &Profile, options: &ExportOptions) -> Result<()> {
             "no sample is within --event and --time"
         ),
     }
-    if !profile.has_callers {
-        log::warn!("the samples have no callers; record with -g or --call-graph dwarf to get them");
+    if let Some(warning) = profile.broken_stacks.warning() {
+        log::warn!("{warning}");
+    } else if !profile.has_callers {
+        log::warn!("the samples have no callers; record with -g or --call-graph auto to get them");
     }
     Ok(())
 }

@@ -145,6 +145,9 @@ fn warn_of_gaps(
     if lost > 0 {
         log::warn!("{lost} events were lost while recording; the percentages are of the rest");
     }
+    if let Some(warning) = input.profile.broken_stacks.warning() {
+        log::warn!("{warning}");
+    }
     if tables.is_empty() && !input.profile.is_empty() {
         log::warn!("no event that has samples has the fields to sort by");
     } else if tables.is_empty() {

@@ -14,13 +14,15 @@ use serde_json::json;
 use super::options::{ExportOptions, deliver};
 use super::stacks::{FlameStacks, check_samples, profile_options, read_profile};
 use crate::perfdata::Reader;
-use crate::profile::{EventProfile, ProfileOptions, TimeWindow, read_both};
+use crate::profile::{EventProfile, Profile, ProfileOptions, TimeWindow, read_both};
 use crate::text::printable;
 
 pub fn write(reader: &mut Reader, options: &ExportOptions) -> Result<()> {
     let profile = read_profile(reader, options)?;
     let stacks = FlameStacks::new(&profile, reader.events(), options);
-    deliver(options, |out| page(out, &stacks, reader, None, options))
+    deliver(options, |out| {
+        page(out, &stacks, (reader, &profile), None, options)
+    })
 }
 
 /// The differential graph, in which colour shows how each share has changed since `base`.
@@ -41,14 +43,14 @@ pub fn write_changes(
     let stacks =
         FlameStacks::beside_base(sides.map(|(profile, events)| EventProfile { profile, events }))?;
     deliver(options, |out| {
-        page(out, &stacks, reader, Some(base), options)
+        page(out, &stacks, (reader, &new), Some(base), options)
     })
 }
 
 fn page(
     out: &mut dyn Write,
     stacks: &FlameStacks,
-    reader: &Reader,
+    (reader, profile): (&Reader, &Profile),
     base: Option<&Reader>,
     options: &ExportOptions,
 ) -> Result<()> {
@@ -64,6 +66,7 @@ fn page(
     let notes = [
         note(reader, ""),
         base.and_then(|it| note(it, " in the base")),
+        profile.broken_stacks.warning(),
     ];
     // This is `Data` in `page.js`.
     write!(
