@@ -189,6 +189,8 @@ impl SpanRole {
     pub const NOTES_CALL: u8 = 1 << 5;
     /// An exit of such a function. If it is shared, it is a hit only for a call that was noted.
     pub const TAKES_NOTE: u8 = 1 << 6;
+    /// The first instruction of a function, whose caller is not in a frame record yet.
+    pub const AT_ENTRY: u8 = 1 << 7;
 
     pub fn cookie_bits(self) -> u64 {
         u64::from(self.table.0) << 32 | u64::from(self.flags) << 40

@@ -4,7 +4,7 @@ use collector_ebpf::hash_table::KeyHash;
 use collector_ebpf::span::{SpanRole, SpanTableId};
 use collector_ebpf::table::EventSlot;
 
-use crate::helpers::{ARM64_IP, Context, X86_IP, read_user_sleeping};
+use crate::helpers::{ARM64_IP, ARM64_LINK, Context, X86_IP, X86_SP, read_user_sleeping};
 use crate::hit::{self, UPROBE_LEVEL};
 use crate::maps::setting;
 use crate::spans::open::SpanTable;
@@ -26,7 +26,7 @@ impl Call {
         let is_x86 = setting!(arm64) == 0;
         // `sp`, and the register in which Go keeps the goroutine: `r14` or `x28`.
         let (sp, goroutine) = match is_x86 {
-            true => (context.word::<152>(), context.word::<8>()),
+            true => (context.word::<X86_SP>(), context.word::<8>()),
             false => (context.word::<248>(), context.word::<224>()),
         };
         let after_return = role.has(SpanRole::AFTER_RETURN);
@@ -49,7 +49,7 @@ impl Call {
             (true, false) => read_user_sleeping(sp, 8),
             (false, true) => context.word::<ARM64_IP>(),
             // Pointer authentication signs `x30` in its upper bits.
-            (false, false) => context.word::<240>() << 16 >> 16,
+            (false, false) => context.word::<ARM64_LINK>() << 16 >> 16,
         };
         call
     }

@@ -43,6 +43,10 @@ impl Context {
 /// Where the instruction pointer is in `pt_regs`.
 pub const X86_IP: usize = 128;
 pub const ARM64_IP: usize = 256;
+/// And where `rbp`, `rsp` and `x30` are.
+pub const X86_BP: usize = 32;
+pub const X86_SP: usize = 152;
+pub const ARM64_LINK: usize = 240;
 
 #[inline(always)]
 pub fn ip_offset() -> u64 {

@@ -8,8 +8,11 @@ use collector_ebpf::span::SpanRole;
 use collector_ebpf::table::{EventSlot, RecordTemplate};
 
 use crate::calls::Call;
-use crate::helpers::{ARM64_IP, Context, X86_IP, opaque, read_kernel, read_user_sleeping, repeat};
-use crate::hit::{self, SampleFields, StackSource, UPROBE_LEVEL};
+use crate::helpers::{
+    ARM64_IP, ARM64_LINK, Context, X86_IP, X86_SP, opaque, read_kernel, read_user,
+    read_user_sleeping, repeat,
+};
+use crate::hit::{self, Hit, SampleFields, StackSource, UPROBE_LEVEL};
 use crate::maps::{LAYOUTS, entry, setting};
 use crate::scope;
 use crate::staged::{AddressSpace, StagedRecord, TopFrames, below};
@@ -108,6 +111,28 @@ impl<'a> ProbeArguments<'a> {
     }
 }
 
+/// At a function's first instruction, a walk of frame pointers skips its caller. This adds it.
+#[inline(always)]
+pub fn add_caller<const LEVEL: usize>(context: Context, hit: &mut Hit<LEVEL>) {
+    if LEVEL != UPROBE_LEVEL
+        || !SpanRole::of_cookie(context.cookie()).has(SpanRole::AT_ENTRY)
+        || hit.template.flags & RecordTemplate::UNWINDS != 0
+    {
+        return;
+    }
+    hit.stack = StackSource::current(match setting!(arm64) {
+        0 => TopFrames {
+            first: context.word::<X86_IP>(),
+            caller: read_user(context.word::<X86_SP>()).unwrap_or(0),
+        },
+        _ => TopFrames {
+            first: context.word::<ARM64_IP>(),
+            // Pointer authentication signs its upper bits.
+            caller: context.word::<ARM64_LINK>() << 16 >> 16,
+        },
+    });
+}
+
 /// A `uretprobe:` has a program of its own, with `IS_RETURN`, since that is slower to verify.
 #[inline(always)]
 pub fn record<const LEVEL: usize, const IS_RETURN: bool>(context: Context) -> Option<()> {
@@ -128,6 +153,8 @@ pub fn record<const LEVEL: usize, const IS_RETURN: bool>(context: Context) -> Op
             hit.put_common();
             if IS_RETURN {
                 hit.stack = arguments.stack::<LEVEL>();
+            } else {
+                add_caller(context, hit);
             }
             let (raw, ip) = arguments.stage::<LEVEL>(hit.template, hit.staged);
             let action = hit.decide(context)?;

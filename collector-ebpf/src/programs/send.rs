@@ -13,7 +13,7 @@ use collector_ebpf::table::{MAX_CHANNELS, RecordTemplate, RuleAction};
 
 use crate::helpers::{Context, constant, now_ns};
 use crate::hit::{Hit, SampleFields, UPROBE_LEVEL};
-use crate::maps::RINGS;
+use crate::maps::{RINGS, setting};
 use crate::staged::{StagedRecord, below};
 
 const HEAD: usize = size_of::<SampleHead>();
@@ -100,6 +100,12 @@ impl<const LEVEL: usize> Hit<LEVEL> {
             (start, size) = self.callchain(context, stacks);
             if Self::IS_RAW_EVENT && size > 16 && staged.get::<u64>(start + 8) == CONTEXT_KERNEL {
                 sample.ip = staged.get(start + 16);
+            }
+            if LEVEL == CLASSIC_LEVEL
+                && setting!(arm64) != 0
+                && self.template.flags & RecordTemplate::LINK_REGISTER != 0
+            {
+                size += staged.put_link_register(start + size);
             }
             if sample.raw != 0 {
                 start = staged.move_before_raw(start, size);

@@ -11,8 +11,9 @@ use collector_ebpf::record::{
 use collector_ebpf::state::ScratchBuffer;
 use collector_ebpf::table::RecordTemplate;
 
-use crate::helpers::{Context, opaque};
+use crate::helpers::{ARM64_LINK, Context, X86_BP, opaque, read_kernel, read_user, repeat};
 use crate::maps::setting;
+use crate::task::BtfPointer;
 use crate::unwind::unwind_user_stack;
 
 /// A power of two above the size of a call chain.
@@ -49,6 +50,27 @@ pub struct TopFrames {
     pub first: u64,
     /// Goes in after `first`.
     pub caller: u64,
+}
+
+/// Deeper than this, a stack has no room to show whether it has one frame too many.
+const MAX_RECURSION: usize = MAX_FRAMES - 2;
+
+/// How many of the current task's innermost frame records return to `caller`, on x86-64.
+///
+/// It is a global function, which the verifier checks once, however many paths lead to it.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn recursion_depth(caller: u64) -> u32 {
+    let registers = BtfPointer::current().user_registers().address() as u64;
+    let (mut record, mut depth): (u64, u32) = (read_kernel(registers + X86_BP as u64), 0);
+    repeat(MAX_RECURSION as u32, |index| {
+        if read_user(record + 8) != Some(caller) {
+            return true;
+        }
+        (record, depth) = (read_user(record).unwrap_or(0), index + 1);
+        false
+    });
+    depth
 }
 
 impl StagedRecord {
@@ -226,10 +248,18 @@ impl StagedRecord {
     #[inline(always)]
     fn follow_frame_pointers(self, context: Context, offset: usize, top: TopFrames) -> usize {
         const USER: u64 = aya_ebpf::bindings::BPF_F_USER_STACK as u64;
-        let gap = if top.caller == 0 { 0 } else { 8 };
-        let size = self.capture(context, offset + gap, MAX_FRAMES - gap / 8, USER);
+        let mut gap = if top.caller == 0 { 0 } else { 8 };
+        let mut size = self.capture(context, offset + gap, MAX_FRAMES - gap / 8, USER);
         if size == 0 {
             return 0;
+        }
+        // From Linux 6.12, x86-64's walk has the caller of a probe on some first instructions.
+        if gap != 0 && setting!(arm64) == 0 && self.get::<u64>(offset + 16) == top.caller {
+            // The helper has filled the rest with zeroes.
+            let after = below(recursion_depth(top.caller) as usize * 8, 1024);
+            if after < MAX_RECURSION * 8 && self.get::<u64>(offset + 16 + after) == top.caller {
+                (gap, size) = (0, self.capture(context, offset, MAX_FRAMES, USER));
+            }
         }
         if top.first != 0 {
             self.set(offset, top.first);
@@ -238,6 +268,20 @@ impl StagedRecord {
             self.set(offset + 8, top.caller);
         }
         gap + size
+    }
+
+    /// Puts a `PERF_SAMPLE_REGS_USER` with arm64's link register at `offset`, and returns its size.
+    #[inline(always)]
+    pub fn put_link_register(self, offset: usize) -> usize {
+        const PERF_SAMPLE_REGS_ABI_64: u64 = 2;
+        let registers = BtfPointer::current().user_registers().address() as u64;
+        let offset = below(offset, RAW_SIZE);
+        self.set(offset, PERF_SAMPLE_REGS_ABI_64);
+        self.set(
+            offset + 8,
+            read_kernel::<u64>(registers + ARM64_LINK as u64),
+        );
+        16
     }
 
     /// Moves `size` bytes from `start` to just before the raw size, and returns their new offset.

@@ -7,6 +7,7 @@ use collector_ebpf::table::{MAX_DYNAMIC_FIELDS, MAX_USER_FIELDS, RecordTemplate,
 use super::event::{Event, EventSource, SpanKind};
 use super::transport::needs_the_kernel;
 use crate::perfdata::AttrFlag;
+use crate::perfdata::attr::sample;
 use crate::tracefmt::{Field, FieldKind, Format};
 
 /// The template of `event`, without its rules.
@@ -34,6 +35,8 @@ pub fn of(event: &Event) -> Result<RecordTemplate> {
     if event.source == EventSource::Sampling {
         if needs_the_kernel(&event.attr) {
             template.flags |= RecordTemplate::NATIVE;
+        } else if event.attr.sample_type & sample::REGS_USER != 0 {
+            template.flags |= RecordTemplate::LINK_REGISTER;
         }
         return Ok(template);
     }

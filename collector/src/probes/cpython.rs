@@ -45,6 +45,7 @@ pub fn mend(image: &ProbeElf, probes: &mut [Probe]) -> Option<()> {
             }),
         },
         arguments: Vec::new(),
+        is_entry: false,
         call: None,
         only_for_semaphore: Some(NOTICE),
         semaphore_out_of_reach: false,

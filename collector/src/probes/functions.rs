@@ -45,6 +45,8 @@ impl EntryOrReturn {
         let site = |location| ProbeSite {
             location,
             arguments: self.arguments(),
+            // A function's cold part is reached by a jump.
+            is_entry: self == Self::Entry && !function.contains(".cold"),
             call: None,
             only_for_semaphore: None,
             semaphore_out_of_reach: false,

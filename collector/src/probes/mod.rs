@@ -52,6 +52,8 @@ pub struct ProbeSite {
     /// Whether it has a semaphore that the file does not hold, as in `.bss`. The kernel cannot
     /// raise that, and if we did, nothing would lower it after a `SIGKILL`.
     pub semaphore_out_of_reach: bool,
+    /// Whether it is where calls of a function arrive.
+    pub is_entry: bool,
     /// For the returns of a program's function, and for the entries in a Go program.
     pub call: Option<CallPoint>,
 }

@@ -119,6 +119,7 @@ fn site(
                 operand: operand::parse(text, &place).map_err(|error| error.to_string()),
             })
             .collect(),
+        is_entry: false,
         call: None,
         only_for_semaphore: None,
         semaphore_out_of_reach: note.semaphore != 0 && semaphore.is_none(),

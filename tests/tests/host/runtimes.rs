@@ -48,7 +48,9 @@ fn node_is_named_by_its_map_or_its_jitdump_and_else_advised() {
     for flag in ["--perf-basic-prof", "--perf-prof", ""] {
         let dir = Scratch::new();
         dir.write("spin.js", SCRIPT);
-        let node = dir.command(&format!("node --no-turbo-inlining {flag} spin.js"));
+        let node = dir.command(&format!(
+            "node --no-turbo-inlining --interpreted-frames-native-stack {flag} spin.js"
+        ));
         record(&dir, node, |_| ());
         match flag {
             "" => drop(dir.perfsieve("report").ok().says("node --perf-basic-prof")),

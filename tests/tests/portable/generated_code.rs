@@ -60,7 +60,7 @@ fn a_file_has_the_sampled_names_and_perf_still_uses_the_map() {
         assert_eq!(functions_in(&theirs.stdout), ["early0", "early1", "late0"]);
         jit.finish();
         assert_eq!(functions(&dir, "perf.data"), "early0 early1 late0");
-        assert_eq!(occurrences(&dir, "perf.data", "unsampled"), 0);
+        assert_eq!(occurrences(&dir, "perf.data", "unsampled0"), 0);
     }
 }
 

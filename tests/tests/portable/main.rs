@@ -9,6 +9,7 @@ mod attach;
 mod bpf_names;
 mod branch_memory;
 mod build_ids;
+mod callers;
 mod control;
 mod disk;
 mod doctor;

@@ -13,7 +13,7 @@ const COMMON: &str = "attach::raw_and_classic_give_the_same_records spans::a_sle
 fn filters(guest: Guest) -> [&'static str; 2] {
     match guest {
         Guest::Linux6_1 => [
-            "aggregate::a_span_is_timed control::filters::a_suffix function_returns::nested \
+            "aggregate::a_span_is_timed callers::a_probe control::filters::a_suffix function_returns::nested \
              record::dynamic_fields sampling::samples_and_tracepoints spans::a_call_lasts \
              spans::match_pairs stat::tracepoint_counts storage::a_snapshot_triggered \
              record::counts_calls syscalls::socket_addresses unwinding::a_blocked unwinding::samples_and uprobes::entries usdt::arguments",
@@ -32,7 +32,7 @@ fn filters(guest: Guest) -> [&'static str; 2] {
             "preemption::",
         ],
         Guest::Arm64 => [
-            "function_returns::nested spans::a_call_lasts usdt::arguments",
+            "callers:: function_returns::nested spans::a_call_lasts usdt::arguments",
             "annotate:: counters::",
         ],
     }

@@ -10,7 +10,7 @@ use super::open::{self, SpanTable};
 use crate::calls::Call;
 use crate::helpers::{Context, ip_offset, now_ns, opaque, read_kernel, repeat};
 use crate::hit::{self, StackSource, UPROBE_LEVEL};
-use crate::probes::ProbeArguments;
+use crate::probes::{ProbeArguments, add_caller};
 use crate::staged::{StagedRecord, TopFrames, below};
 use crate::task::BtfPointer;
 use crate::{key, scope, tracepoints};
@@ -155,6 +155,7 @@ fn begin<const LEVEL: usize>(
             let table = SpanTable::of_site(running.table, site.role.table, site.slot)?;
             let mut hit = running.hit(site.slot)?;
             hit.stack = site.stack;
+            add_caller(context, &mut hit);
             let (size, ip) = stage(hit.template, hit.staged);
             if hit.template.result_at != 0 {
                 hit.staged

@@ -19,6 +19,8 @@ const USER_REGISTERS: u64 = if cfg!(target_arch = "aarch64") {
     0xff_0fff
 };
 
+const ARM64_LINK_REGISTER: u64 = 1 << 30;
+
 /// As in perf, an event with no modifiers of its own leaves guests out. Most PMUs outside the
 /// cores refuse that bit.
 pub(super) fn base(mut attr: Attr, own: Modifiers, pmu: Option<&Pmu>) -> Attr {
@@ -207,6 +209,11 @@ impl Counter {
         }
         match self.terms.call_graph.or(sampling.call_graph) {
             None | Some(CallGraph::None) => {}
+            // As in perf, a reader finds the caller of a leaf in the link register.
+            Some(CallGraph::FramePointer) if cfg!(target_arch = "aarch64") && !is_tracepoint => {
+                attr.sample_type |= sample::CALLCHAIN | sample::REGS_USER;
+                attr.sample_regs_user = ARM64_LINK_REGISTER;
+            }
             Some(CallGraph::FramePointer | CallGraph::Auto | CallGraph::Lbr) => {
                 attr.sample_type |= sample::CALLCHAIN;
             }

@@ -11,12 +11,12 @@ use crate::probes::{CallStep, MatchedProbe, ProbeSite};
 /// the event has no use for the site.
 pub fn flags(found: &MatchedProbe, site: &ProbeSite, table: Option<SpanTableId>) -> Option<u8> {
     let flag = |flag, is_set| if is_set { flag } else { 0 };
-    let after_return = flag(SpanRole::AFTER_RETURN, found.is_return_probe(site));
+    let place = flag(SpanRole::AFTER_RETURN, found.is_return_probe(site))
+        | flag(SpanRole::AT_ENTRY, site.is_entry);
     let Some(call) = &site.call else {
-        return Some(after_return);
+        return Some(place);
     };
-    let flags =
-        after_return | flag(SpanRole::SHARED, call.shared) | flag(SpanRole::GOROUTINE, call.is_go);
+    let flags = place | flag(SpanRole::SHARED, call.shared) | flag(SpanRole::GOROUTINE, call.is_go);
     let is_entry = |site: &ProbeSite| site.step() == Some(CallStep::Entry);
     match (found.on_return, table, is_entry(site)) {
         (false, ..) => Some(flags),
