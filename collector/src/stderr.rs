@@ -71,8 +71,60 @@ impl StderrBacklog {
     }
 }
 
+/// The last messages, and the number of all, while they are held.
+static HELD: Mutex<Option<(VecDeque<String>, u64)>> = Mutex::new(None);
+
+fn held() -> MutexGuard<'static, Option<(VecDeque<String>, u64)>> {
+    HELD.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps messages off a terminal that is being drawn on. Dropping it writes the last of them.
+pub struct HeldMessages(());
+
+impl HeldMessages {
+    const MOST: usize = 200;
+
+    pub fn hold() -> Self {
+        *held() = Some(Default::default());
+        Self(())
+    }
+
+    /// How many there have been.
+    pub fn count() -> u64 {
+        held().as_ref().map_or(0, |&(_, count)| count)
+    }
+
+    pub fn text() -> String {
+        let held = held();
+        let messages = held.iter().flat_map(|(last, _)| last);
+        messages.map(String::as_str).collect()
+    }
+}
+
+impl Drop for HeldMessages {
+    fn drop(&mut self) {
+        let (last, count) = held().take().unwrap_or_default();
+        // A file has had them already.
+        if io::IsTerminal::is_terminal(&io::stderr()) {
+            if let dropped @ 1.. = count - last.len() as u64 {
+                log::warn!("{dropped} messages before these were dropped");
+            }
+            // There is nowhere to report a failure.
+            let _ = write(&String::from_iter(last));
+        }
+    }
+}
+
 /// Writes one message, at once if there is room for it.
 pub fn write(message: &str) -> io::Result<()> {
+    if let Some((last, count)) = held().as_mut() {
+        last.drain(..last.len().saturating_sub(HeldMessages::MOST - 1));
+        last.push_back(message.into());
+        *count += 1;
+        if io::IsTerminal::is_terminal(&io::stderr()) {
+            return Ok(());
+        }
+    }
     let mut guard = backlog();
     let Some(backlog) = guard.as_mut() else {
         drop(guard);

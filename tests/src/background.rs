@@ -18,7 +18,7 @@ pub(crate) fn timeout() -> Duration {
 }
 
 /// Whether `done` comes true before the time-out.
-fn poll(mut done: impl FnMut() -> bool) -> bool {
+pub(crate) fn poll(mut done: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !done() {
         if start.elapsed() > timeout() {

@@ -30,6 +30,7 @@ mod recorder;
 mod results;
 mod scratch;
 mod steps;
+mod tmux;
 pub mod trials;
 
 pub use background::{Background, wait_until};
@@ -47,6 +48,7 @@ pub use recorder::Recorder;
 pub use results::{Counts, ScriptEvent, Summary};
 pub use scratch::Scratch;
 pub use steps::Steps;
+pub use tmux::Tmux;
 
 /// The event that the workload's calls hit, and that nothing else in it does.
 pub const CALL: &str = "syscalls:sys_enter_getppid";

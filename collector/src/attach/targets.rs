@@ -13,7 +13,7 @@ use crate::host::privilege::{PrivilegedAction, Privileges};
 use crate::host::process::{self, Procfs};
 use crate::host::{HostRoots, users};
 use crate::kernel::bpf::{CgroupTarget, ScopeTarget};
-use crate::kernel::child::{self, SuspendedCommand};
+use crate::kernel::child::{self, CommandStreams, SuspendedCommand};
 use crate::kernel::event::ANY;
 use crate::perfdata::{Attr, AttrFlag};
 use crate::plan::scope::Scope;
@@ -93,7 +93,11 @@ impl Targets {
             return Err(obstacle.into());
         }
         let options = child::LaunchOptions {
-            stdout_to_stderr: stdout_has_data,
+            streams: match stdout_has_data {
+                _ if scope.hides_terminal => CommandStreams::OffTerminal,
+                true => CommandStreams::StdoutToStderr,
+                false => CommandStreams::Ours,
+            },
             user: scope
                 .user
                 .as_deref()

@@ -15,6 +15,7 @@ mod script;
 mod serve;
 mod stat;
 mod syscalls;
+mod top;
 mod trace;
 
 use std::ffi::OsString;
@@ -44,6 +45,8 @@ enum Command {
     Record(Box<record::RecordArgs>),
     /// Record events, and print them as they happen
     Trace(Box<trace::TraceArgs>),
+    /// Browse a live profile: where tasks are spending their time now
+    Top(Box<top::TopArgs>),
     /// Show system calls with their arguments and durations, or sum them up by call
     Syscalls(Box<syscalls::SyscallsArgs>),
     /// Count, sum and time events by key, in the kernel
@@ -82,6 +85,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Record(args) => record::run(*args),
         Command::Trace(args) => trace::run(*args),
+        Command::Top(args) => top::run(*args),
         Command::Syscalls(args) => syscalls::run(*args),
         Command::Aggregate(args) => aggregate::run(*args),
         Command::Stat(args) => stat::run(*args),

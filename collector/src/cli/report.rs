@@ -9,6 +9,7 @@ use clap::Args;
 use super::input::{InputArgs, SymbolArgs};
 use crate::host::cpus::CpuSet;
 use crate::profile::{ProfileUnit, TimeRequest};
+use crate::views::browser;
 use crate::views::report::{
     self, GraphOptions, HeaderMode, OutputStyle, ReportColumns, ReportOptions, RowFilter, SortKey,
     StackOrder,
@@ -110,7 +111,10 @@ pub struct ReportArgs {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// Accepted as in perf: the output is always text
+    /// Browse it on the terminal, as top does
+    #[arg(long, conflicts_with_all = ["stdio", "json", "header_only"])]
+    tui: bool,
+    /// Print text [default]
     #[arg(long)]
     stdio: bool,
     #[command(flatten)]
@@ -126,8 +130,15 @@ pub(super) fn choice(yes: bool, no: bool) -> Option<bool> {
     (yes || no).then_some(yes)
 }
 
+/// Text, which is coloured on a terminal.
+pub(super) fn text_style() -> OutputStyle {
+    match stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none() {
+        true => OutputStyle::Coloured,
+        false => OutputStyle::Plain,
+    }
+}
+
 pub fn run(args: ReportArgs) -> Result<ExitCode> {
-    let coloured = stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let mut graph = args.call_graph.unwrap_or_default();
     if args.inverted {
         graph.order = Some(StackOrder::Caller);
@@ -164,13 +175,15 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
             (_, true) => HeaderMode::With,
             _ => HeaderMode::Without,
         },
-        style: match (args.json, coloured) {
-            (true, _) => OutputStyle::Json,
-            (_, true) => OutputStyle::Coloured,
-            _ => OutputStyle::Plain,
+        style: match args.json {
+            true => OutputStyle::Json,
+            false => text_style(),
         },
         symbols: args.symbols.options(),
     };
-    report::print(reader, &mut BufWriter::new(stdout().lock()), &options)?;
+    match args.tui && browser::has_terminal() {
+        true => browser::browse_file(reader, &options)?,
+        false => report::print(reader, &mut BufWriter::new(stdout().lock()), &options)?,
+    }
     Ok(ExitCode::SUCCESS)
 }

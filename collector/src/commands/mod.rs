@@ -6,4 +6,5 @@ pub mod final_report;
 pub mod record;
 pub mod serve;
 pub mod stat;
+pub mod top;
 pub mod trace;

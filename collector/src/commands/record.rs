@@ -27,8 +27,14 @@ pub fn settings(rules: Vec<RuleRequest>, options: &RecordOptions) -> Result<Sett
 pub fn add_default_event(settings: &mut Settings, may_open: bool) -> Result<()> {
     let waits = settings.defaults.frequency.is_none() && settings.control.expects_rules();
     if settings.rules.is_empty() && !waits {
-        let (rule, why) = default_event(&settings.roots, may_open)?;
-        (settings.rules, settings.fallback) = (vec![rule], why);
+        use_default_event(settings, may_open)?;
     }
+    Ok(())
+}
+
+/// Makes perf's default event the only rule.
+pub fn use_default_event(settings: &mut Settings, may_open: bool) -> Result<()> {
+    let (rule, why) = default_event(&settings.roots, may_open)?;
+    (settings.rules, settings.fallback) = (vec![rule], why);
     Ok(())
 }

@@ -197,6 +197,7 @@ pub struct CommandSender {
     /// The answer to every `stop`, once the output is complete.
     stop_reply: watch::Receiver<Option<Reply>>,
     stopping: Arc<AtomicBool>,
+    was_told_to_stop: Arc<AtomicBool>,
     output: Arc<OnceLock<OutputMonitor>>,
 }
 
@@ -227,6 +228,7 @@ impl CommandSender {
 
     async fn send(&self, command: Command) -> Reply {
         let is_stop = matches!(command, Command::Stop);
+        self.was_told_to_stop.fetch_or(is_stop, SeqCst);
         self.stopping.fetch_or(is_stop, SeqCst);
         let (sender, reply) = oneshot::channel();
         let responder = Responder(sender);
@@ -252,6 +254,11 @@ impl CommandSender {
             Ok(phase) if *phase == RunPhase::Running => Reply::ok(""),
             _ => Reply::failed(ENDED),
         }
+    }
+
+    /// Whether a signal or a `stop` has come, as opposed to the run's ending by itself.
+    pub fn was_told_to_stop(&self) -> bool {
+        self.was_told_to_stop.load(SeqCst)
     }
 
     /// How far the run is.
@@ -332,6 +339,7 @@ pub fn channel() -> (CommandSender, CommandReceiver) {
         phase: watcher,
         stop_reply: receiver.stop_reply.subscribe(),
         stopping: Arc::clone(&receiver.stopping),
+        was_told_to_stop: Arc::default(),
         output: Arc::clone(&receiver.output),
     };
     (sender, receiver)

@@ -44,10 +44,20 @@ pub struct RunAsUser {
     pub groups: Vec<u32>,
 }
 
+/// What a command gets for its standard streams.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CommandStreams {
+    #[default]
+    Ours,
+    /// For when our own standard output carries data.
+    StdoutToStderr,
+    /// The same, and `/dev/null` in place of a terminal.
+    OffTerminal,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct LaunchOptions {
-    /// For when our own standard output carries data.
-    pub stdout_to_stderr: bool,
+    pub streams: CommandStreams,
     pub user: Option<RunAsUser>,
 }
 
@@ -196,7 +206,12 @@ fn prepare(options: &LaunchOptions) -> bool {
         let no_signals: libc::sigset_t = std::mem::zeroed();
         libc::sigprocmask(libc::SIG_SETMASK, &no_signals, null_mut());
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
-        (!options.stdout_to_stderr || libc::dup2(2, 1) >= 0)
+        let leave_terminal = |fd| {
+            let null = || libc::open(c"/dev/null".as_ptr(), libc::O_RDWR | libc::O_CLOEXEC);
+            libc::isatty(fd) == 0 || libc::dup2(null(), fd) >= 0
+        };
+        (options.streams == CommandStreams::Ours || libc::dup2(2, 1) >= 0)
+            && (options.streams != CommandStreams::OffTerminal || (0..=2).all(leave_terminal))
             && options.user.as_ref().is_none_or(|user| {
                 libc::setgroups(user.groups.len(), user.groups.as_ptr()) == 0
                     && libc::setgid(user.gid) == 0

@@ -5,6 +5,7 @@ pub mod bpf;
 pub mod child;
 pub mod event;
 pub mod inherited;
+pub mod job_control;
 pub mod latency;
 pub mod local_time;
 pub mod locked_memory;

@@ -15,10 +15,6 @@ pub const COMMANDS: &[(&str, &str)] = &[
          --format timeline -o FILE`",
     ),
     (
-        "top",
-        "use `perfsieve record -a -- sleep 5`, then `perfsieve report`",
-    ),
-    (
         "kmem",
         "use `perfsieve record -e 'kmem:*'`, then `perfsieve report -s call_site`",
     ),
@@ -103,8 +99,9 @@ pub const FLAGS: &[(&str, &str, PerfFlagHandling)] = &[
     ("annotate", "--stdio2 --skip-missing", Accept),
     ("stat", "--scale", Accept),
     ("list", "-d --desc --no-desc -v --long-desc", Accept),
+    ("top", "--tui --children --source --force", Accept),
     // Other names.
-    ("report script annotate", "-k", Alias("vmlinux")),
+    ("report script annotate top", "-k", Alias("vmlinux")),
     ("trace", "--expr", Alias("event")),
     ("list", "-j", Alias("json")),
     // Recording.
@@ -117,8 +114,8 @@ pub const FLAGS: &[(&str, &str, PerfFlagHandling)] = &[
     ("record", "-S --snapshot --aux-sample",
         Advise("hardware traces are not recorded; for snapshots of other events use --overwrite")),
     ("record", "-n --no-samples -s --stat --running-time", Advise("count with `perfsieve stat`")),
-    ("record", "-r --realtime", Advise("start it as `chrt -f PRIORITY perfsieve record`")),
-    ("record trace", "-u --uid",
+    ("record top", "-r --realtime", Advise("start it as `chrt -f PRIORITY perfsieve record`")),
+    ("record trace top", "-u --uid",
         Advise("choose that user's tasks with -p PIDS or -G user.slice/user-UID.slice")),
     ("record stat", "--all-user", Advise("give the events the modifier :u, as in `-e cycles:u`")),
     ("record stat", "--all-kernel", Advise("give the events the modifier :k, as in `-e cycles:k`")),
@@ -176,6 +173,24 @@ pub const FLAGS: &[(&str, &str, PerfFlagHandling)] = &[
     ("trace report script", "--switch-on --switch-off --show-on-off-events",
         Advise("switch events while recording, with -D or --control; or read a part with \
                 `perfsieve script --time START,STOP`")),
+    // Watching.
+    ("top", "-K --hide_kernel_symbols", Advise("give the event the modifier :u, as in `-e cycles:u`")),
+    ("top", "-U --hide_user_symbols", Advise("press k, or give the event the modifier :k")),
+    ("top", "--comms", Advise("use `--comm PATTERN`, or press t on a row")),
+    ("top", "-f --count-filter", Advise("use --percent-limit")),
+    ("top", "--sym-annotate", Advise("press a on the function")),
+    ("top", "--group-sort-idx", Advise("press the event's number, from 0")),
+    ("top", "-H --hierarchy", Advise("press s for other sort keys, and t or d to zoom")),
+    ("top", "-b --branch-any -j --branch-filter --branch-history --stitch-lbr",
+        Advise("use `perfsieve record -b`, then `perfsieve report -b --tui`")),
+    ("top", "--fields -w --column-widths --percentage --ignore-callees --raw-trace",
+        Advise("choose the columns with -s, -n and --show-total-period")),
+    ("top", "--switch-on --switch-off --show-on-off-events",
+        Advise("switch events with -D or --control")),
+    ("top", "--overwrite --no-bpf-event --namespaces --all-cgroups --num-thread-synthesize \
+            --proc-map-timeout --dump-symtab --demangle-kernel --ignore-vmlinux --objdump \
+            --addr2line -M --disassembler-style --asm-raw --prefix --prefix-strip",
+        Advise("leave it out")),
     // Counting.
     ("stat", "-g", Advise("write a group in braces, as in `-e '{cycles,instructions}'`")),
     ("stat", "-B --big-num", Advise("leave it out; for plain numbers use -x SEP or -j")),
@@ -213,9 +228,9 @@ pub const FLAGS: &[(&str, &str, PerfFlagHandling)] = &[
     ("report script annotate", "-v --verbose",
         Advise("leave it out: missing symbols and damage are always reported")),
     ("report annotate", "-q --quiet", Advise("use --json for output that a program reads")),
-    ("report annotate", "--tui --gtk",
-        Advise("the output is text: pipe it to a pager, or use `perfsieve export --format \
-                flamegraph -o FILE`")),
+    ("annotate", "--tui", Advise("use `perfsieve report --tui`, and press a on the function")),
+    ("report annotate", "--gtk",
+        Advise("use `perfsieve report --tui`, or `perfsieve export --format flamegraph -o FILE`")),
     ("report script", "-I --show-info", Advise("use --header")),
     ("script", "--header-only", Advise("use `perfsieve report --header-only`")),
     ("report script annotate", "--itrace",

@@ -22,7 +22,7 @@ impl LossTotals {
         Self { samples, ..self }
     }
 
-    pub(super) fn add(&mut self, lost: &Lost) {
+    pub fn add(&mut self, lost: &Lost) {
         let total = match lost.kind {
             LostKind::Records => &mut self.records,
             LostKind::Samples => &mut self.samples,

@@ -200,6 +200,11 @@ impl Tasks {
         self.threads.len().saturating_sub(self.exited.len())
     }
 
+    /// How many files it remembers, mapped or not.
+    pub fn file_count(&self) -> usize {
+        self.files.len()
+    }
+
     /// Frees the files that nothing maps. One that is mapped again gets a new [`FileId`].
     pub fn forget_unmapped_files(&mut self) {
         self.files.retain(|_, file| Arc::strong_count(file) > 1);

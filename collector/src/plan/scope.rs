@@ -48,6 +48,9 @@ options! {
         /// Launch the command as this user
         #[arg(long, value_name = "USER[:GROUP]")]
         pub user: Option<String>,
+        /// Whether we draw on the terminal, so that the command must neither read nor write it
+        #[arg(skip)]
+        pub hides_terminal: bool,
         /// A command to launch. Beside another target it only times the run
         #[arg(value_name = "COMMAND", trailing_var_arg = true, help_heading = None)]
         pub command: Vec<OsString>,

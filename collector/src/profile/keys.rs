@@ -159,6 +159,10 @@ impl KeyValues {
         })
     }
 
+    pub fn count(&self) -> usize {
+        self.values.len()
+    }
+
     pub fn text(&mut self, bytes: &[u8]) -> KeyValueId {
         if let Some(&id) = self.texts.get(bytes) {
             return id;

@@ -12,6 +12,7 @@ mod frames;
 mod input;
 mod keys;
 mod labels;
+mod recent;
 mod records;
 mod stacks;
 #[cfg(test)]
@@ -30,6 +31,7 @@ pub use frames::{Frame, FrameDetail, FrameId};
 pub use input::open;
 pub use keys::{Function, FunctionName, KeyValue, KeyValueId, KeyValues, SortKey};
 pub use labels::{check_keys, resolve_key};
+pub use recent::{HISTORY, RecentProfile};
 pub use records::{RecordSink, SampleSelection, admits, feed};
 pub use stacks::{Profile, ProfileOptions, Stack, StacksKept, Weight, percent};
 pub use window::{TimeRequest, TimeWindow};

@@ -19,6 +19,9 @@ pub trait RecordSink {
         self.side_band(&Record::Lost(lost))
     }
 
+    /// The recording has gained events, as a live stream can. The last record may be of one of them.
+    fn described(&mut self, _events: &[EventDesc]) {}
+
     /// A live stream has no more records for now.
     fn idle(&mut self) -> io::Result<()> {
         Ok(())
@@ -27,11 +30,16 @@ pub trait RecordSink {
 
 /// Gives `sink` the rest of the recording.
 pub fn feed(reader: &mut Reader, sink: &mut impl RecordSink) -> Result<()> {
+    let mut described = reader.events().len();
     while let Some(record) = reader.next_or_flush(|| sink.idle())? {
         match record {
             Record::Sample(ref sample) => sink.sample(sample)?,
             Record::Lost(lost) => sink.lost(lost, reader.events())?,
             ref other => sink.side_band(other)?,
+        }
+        if described != reader.events().len() {
+            described = reader.events().len();
+            sink.described(reader.events());
         }
     }
     Ok(())

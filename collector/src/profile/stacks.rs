@@ -90,6 +90,12 @@ impl Stack<'_> {
     pub fn labels(&self) -> impl Iterator<Item = KeyValueId> {
         self.labels.iter().copied().map(KeyValueId)
     }
+
+    /// The one at a [`Profile::label_position`].
+    #[inline]
+    pub fn label(&self, position: usize) -> KeyValueId {
+        KeyValueId(self.labels[position])
+    }
 }
 
 #[derive(Default)]
@@ -230,6 +236,41 @@ impl Profile {
         self.stacks.clear();
         self.weights.clear();
         self.recent.invalidate();
+    }
+
+    /// Lets `keep` change each stack's weight, in their order, and drops those that it refuses.
+    pub(super) fn retain_stacks(&mut self, mut keep: impl FnMut(&mut Weight) -> bool) {
+        let (mut moved, mut next) = (Vec::with_capacity(self.weights.len()), 0..);
+        self.weights.retain_mut(|(weight, _)| {
+            let is_kept = keep(weight);
+            moved.push(is_kept.then(|| next.next()).flatten());
+            is_kept
+        });
+        (self.stacks).retain(|_, index| moved[*index].inspect(|&new| *index = new).is_some());
+        self.recent.invalidate();
+    }
+
+    /// By event.
+    pub(super) fn totals_mut(&mut self) -> impl Iterator<Item = &mut Weight> {
+        self.events.iter_mut().map(|event| &mut event.total)
+    }
+
+    /// Roughly the bytes that [`Profile::forget_names`] would free.
+    pub(super) fn size_of_names(&self) -> usize {
+        400 * self.frames.list.len() + 200 * self.values.count() + self.symbols.size_of_modules()
+    }
+
+    /// Starts again, but for what it knows of the tasks that run. All ids are given out anew.
+    pub(super) fn forget_names(&mut self) {
+        self.clear_stacks();
+        self.events.clear();
+        self.values = KeyValues::default();
+        self.frames = FrameTable::new(self.options.detail, self.options.merge_unnamed);
+        self.symbols.forget_modules();
+    }
+
+    pub fn label_position(&self, key: &SortKey) -> Option<usize> {
+        self.options.labels.iter().position(|label| label == key)
     }
 
     pub fn options(&self) -> &ProfileOptions {

@@ -198,6 +198,16 @@ impl GeneratedSymbols {
         })
     }
 
+    pub fn symbol_count(&self) -> usize {
+        self.symbols.len()
+    }
+
+    /// Keeps the names, which get new indices as they are hit.
+    pub fn forget_symbols(&mut self) {
+        self.symbols.clear();
+        self.indices.clear();
+    }
+
     pub fn symbol(&self, index: u32) -> Symbol<'_> {
         let symbol = &self.symbols[index as usize];
         Symbol {

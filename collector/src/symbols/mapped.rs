@@ -11,9 +11,10 @@ use anyhow::Result;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::elf::{Elf, build_id_of, open_regular};
-use super::finder::debug_places;
+use super::finder::{SymbolOptions, checked, debug_places};
+use super::module::Module;
 use crate::host::process::live_directory;
-use crate::perfdata::{BuildId, Mmap};
+use crate::perfdata::{BuildId, Mapping, Mmap};
 
 /// A mapped file, held open so that it outlives its process and its container.
 pub struct OpenMappedFile {
@@ -54,6 +55,25 @@ pub fn open_mapped(procfs: &Path, mmap: &Mmap, when: SystemTime) -> Option<File>
         let status = file.metadata();
         status.is_ok_and(|now| is_inode(&now, inode.number) && !written_since(&now, when))
     })
+}
+
+impl Module {
+    /// If its file was not found, as that of a container is not, the module of the file that the
+    /// live process `pid` maps. It must have the recorded build id.
+    pub(super) fn or_from_process(self, pid: i32, mapping: &Mapping, how: &SymbolOptions) -> Self {
+        let (Some(procfs), Some(id), Some(_)) = (&how.live_procfs, self.build_id(), self.problem())
+        else {
+            return self;
+        };
+        let (process, path) = (live_directory(procfs, pid as u32), &mapping.file.path);
+        let mapped = format!("map_files/{:x}-{:x}", mapping.start, mapping.end);
+        let file = open_regular(&process.join(mapped))
+            .or_else(|_| open_in_root(&process.join("root"), path));
+        match checked(file.and_then(Elf::from_anonymous), Some(&id)) {
+            Ok(binary) => Self::of_file(path, Some(id), Ok(binary), how),
+            Err(_) => self,
+        }
+    }
 }
 
 impl OpenMappedFile {

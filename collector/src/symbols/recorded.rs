@@ -93,6 +93,11 @@ impl RecordedModules {
         }
     }
 
+    /// Forgets the times and inodes of the files that have no build id.
+    pub fn forget_mappings(&mut self) {
+        self.new_mappings = FxHashMap::default();
+    }
+
     pub fn build_id(&self, mapping: &Mapping) -> Option<BuildId> {
         let listed = || self.build_ids.get(&mapping.file.path).copied();
         let id = mapping.file.build_id.or_else(listed);

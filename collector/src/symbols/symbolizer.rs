@@ -162,6 +162,25 @@ impl Symbolizer {
         }
     }
 
+    /// Roughly the bytes that [`Symbolizer::forget_modules`] would free.
+    pub fn size_of_modules(&self) -> usize {
+        let symbols: usize = self.modules.iter().map(|module| module.table.len()).sum();
+        let others = self.tasks.file_count() + self.inlined.len() + self.generated.symbol_count();
+        1024 * self.modules.len() + 80 * symbols + 300 * others
+    }
+
+    /// Keeps only what the records have said of the tasks that run. Modules are read again as they
+    /// are hit, and they and their symbols get new ids.
+    pub fn forget_modules(&mut self) {
+        let empty = Self::new(self.options.clone(), &Metadata::default());
+        let old = std::mem::replace(self, empty);
+        (self.recorded, self.machine, self.tasks) = (old.recorded, old.machine, old.tasks);
+        self.generated = old.generated;
+        self.generated.forget_symbols();
+        self.tasks.forget_unmapped_files();
+        self.recorded.forget_mappings();
+    }
+
     pub fn tasks(&self) -> &Tasks {
         &self.tasks
     }
@@ -314,7 +333,7 @@ impl Symbolizer {
         }
         let Some(mapping) = self.tasks.mapping(pid, ip) else {
             let name = self.generated.find_unmapped(pid, ip)?;
-            let module = self.module_for(ModuleKey::File("[generated]".into(), None));
+            let module = self.module_for(ModuleKey::File("[generated]".into(), None), None);
             return Some(self.location_named(module, ip, name));
         };
         let file_offset = (ip - mapping.start).wrapping_add(mapping.pgoff);
@@ -406,14 +425,14 @@ impl Symbolizer {
         let origin = self.recorded.origin(pid, mapping);
         // All processes' anonymous memory is one file to `Tasks`.
         let is_file = !matches!(origin, ModuleKey::Jit(_));
-        let module = self.module_for(origin);
+        let module = self.module_for(origin, Some((pid, mapping)));
         if is_file {
             self.by_file.insert(mapping.file.id, module);
         }
         module
     }
 
-    fn module_for(&mut self, origin: ModuleKey) -> ModuleId {
+    fn module_for(&mut self, origin: ModuleKey, mapped: Option<(i32, &Mapping)>) -> ModuleId {
         if let Some(&known) = self.by_origin.get(&origin) {
             return known;
         }
@@ -421,7 +440,10 @@ impl Symbolizer {
             ModuleKey::File(ref path, id) => self.recorded.load(path, id, &self.options),
             ModuleKey::Jit(pid) => self.jit_module(pid),
         };
-        let module = self.add(module);
+        let module = self.add(match mapped {
+            Some((pid, mapping)) => module.or_from_process(pid, mapping, &self.options),
+            None => module,
+        });
         *self.by_origin.entry(origin).or_insert(module)
     }
 

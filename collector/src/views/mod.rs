@@ -2,6 +2,7 @@
 
 pub mod aggregate;
 pub mod annotate;
+pub mod browser;
 pub mod diff;
 pub mod evlist;
 pub mod export;
@@ -11,3 +12,4 @@ pub mod script;
 pub mod stat;
 pub mod status_line;
 pub mod syscalls;
+pub mod top;

@@ -3,6 +3,7 @@
 mod annotate;
 mod annotate_options;
 mod attributes;
+mod browser;
 mod deploy;
 mod diff;
 mod export;

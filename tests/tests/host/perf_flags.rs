@@ -18,7 +18,7 @@ fn every_command_of_perf_works_or_says_what_to_type() {
 fn every_flag_of_perf_works_or_says_what_to_type() {
     let dir = Scratch::new();
     let mut unknown = Vec::new();
-    for command in "record stat report script annotate diff trace list evlist".split(' ') {
+    for command in "record stat report script annotate diff trace top list evlist".split(' ') {
         let help = dir.perf(&format!("{command} -h")).run();
         let help = help.stdout + &help.stderr;
         let flags = help.lines().flat_map(|line| {

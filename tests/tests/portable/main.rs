@@ -39,6 +39,7 @@ mod stat_output;
 mod storage;
 mod symbols;
 mod syscalls;
+mod top;
 mod unwinding;
 mod uprobes;
 mod usdt;

@@ -29,6 +29,8 @@ pub struct SymbolOptions {
     pub vmlinux: Option<PathBuf>,
     /// perf's build-id cache.
     pub cache: Option<PathBuf>,
+    /// For a live recording, whose processes can give the files that are not at their paths here.
+    pub live_procfs: Option<PathBuf>,
     pub names: NameStyle,
     /// Only its cache is read, unless [`SymbolOptions::set_online`] allows more.
     pub debuginfod: Option<Debuginfod>,
@@ -41,6 +43,7 @@ impl Default for SymbolOptions {
             kallsyms: None,
             vmlinux: None,
             cache: cache::default_dir(),
+            live_procfs: None,
             names: NameStyle::default(),
             debuginfod: Debuginfod::from_env(),
         }

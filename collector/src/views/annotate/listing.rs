@@ -2,14 +2,12 @@
 
 use anyhow::{Context, Result};
 
-use super::choose::ChosenFunction;
+use super::PercentType;
 use super::disassemble::{BranchTarget, Instruction, disassemble};
-use super::hits::SampledFunctions;
 use super::source::{SourceFiles, SourceText};
-use super::{AnnotateOptions, PercentType};
 use crate::perfdata::{BuildId, EventDesc};
 use crate::profile::{Weight, percent};
-use crate::symbols::{ModuleId, SourceLine};
+use crate::symbols::{ModuleId, SourceLine, SymbolId, Symbolizer};
 use crate::text::printable;
 
 /// All its text is safe to print, but for the path in [`InstructionRow::line`].
@@ -57,6 +55,32 @@ impl EventColumn {
 }
 
 impl Listing {
+    /// `global` is all of the event's samples. A sample inside an instruction, as after a jump over
+    /// a prefix, counts for that instruction.
+    pub fn add_column(&mut self, event: &EventDesc, by_address: &[(u64, Weight)], global: Weight) {
+        let (column, mut local) = (self.columns.len(), Weight::default());
+        for row in &mut self.rows {
+            row.weights.push(Weight::default());
+        }
+        for &(address, weight) in by_address {
+            local += weight;
+            let after = self.rows.partition_point(|row| row.address <= address);
+            if let Some(row) = self.rows[..after].last_mut() {
+                row.weights[column] += weight;
+            }
+        }
+        self.columns.push(EventColumn {
+            name: printable(event.name.as_bytes()).into_owned(),
+            local,
+            global,
+        });
+    }
+
+    pub fn clear_columns(&mut self) {
+        self.columns.clear();
+        self.rows.iter_mut().for_each(|row| row.weights.clear());
+    }
+
     pub fn percents<'a>(
         &'a self,
         row: &'a InstructionRow,
@@ -68,30 +92,22 @@ impl Listing {
 }
 
 pub struct ListingBuilder<'a> {
-    hits: &'a SampledFunctions,
-    events: &'a [EventDesc],
+    symbols: &'a Symbolizer,
     sources: Option<SourceFiles>,
 }
 
 impl<'a> ListingBuilder<'a> {
-    pub fn new(
-        hits: &'a SampledFunctions,
-        events: &'a [EventDesc],
-        options: &AnnotateOptions,
-    ) -> Self {
-        let sources = options.with_source.then(SourceFiles::default);
-        Self {
-            hits,
-            events,
-            sources,
-        }
+    pub fn new(symbols: &'a Symbolizer, with_source: bool) -> Self {
+        let sources = with_source.then(SourceFiles::default);
+        Self { symbols, sources }
     }
 
-    pub fn list(&mut self, choice: &ChosenFunction) -> Result<Listing> {
-        let symbols = &self.hits.profile.symbols;
-        let symbol = symbols.symbol(choice.symbol);
+    /// The listing has no columns yet.
+    pub fn list(&mut self, function: SymbolId) -> Result<Listing> {
+        let symbols = self.symbols;
+        let symbol = symbols.symbol(function);
         let module = symbols.module(symbol.module);
-        let code = symbols.code(choice.symbol)?;
+        let code = symbols.code(function)?;
         let machine = module.machine();
         let machine =
             machine.with_context(|| format!("{} is neither x86-64 nor arm64", module.path()))?;
@@ -99,22 +115,13 @@ impl<'a> ListingBuilder<'a> {
         let mut rows: Vec<InstructionRow> =
             instructions.map(|i| self.row(i, symbol.module)).collect();
         self.add_source(&mut rows, symbol.module);
-        let columns = choice.events.iter().map(|&event| {
-            let histogram = self.hits.histogram(choice.symbol, event);
-            add_column(&mut rows, &histogram.by_address);
-            EventColumn {
-                name: printable(self.events[event].name.as_bytes()).into_owned(),
-                local: histogram.total,
-                global: self.hits.profile.total(event),
-            }
-        });
         Ok(Listing {
             symbol: symbol.name.to_owned(),
             dso: module.name().to_owned(),
             path: module.path().to_owned(),
             build_id: module.build_id(),
             start: symbol.start,
-            columns: columns.collect(),
+            columns: Vec::new(),
             rows,
         })
     }
@@ -144,7 +151,7 @@ impl<'a> ListingBuilder<'a> {
     }
 
     fn name(&self, module: ModuleId, address: u64) -> Option<String> {
-        let symbols = &self.hits.profile.symbols;
+        let symbols = self.symbols;
         let symbol = symbols.symbol(symbols.symbol_at(module, address)?);
         Some(match address - symbol.start {
             0 => symbol.name.to_owned(),
@@ -156,7 +163,7 @@ impl<'a> ListingBuilder<'a> {
         let Some(sources) = &mut self.sources else {
             return;
         };
-        let symbols = &self.hits.profile.symbols;
+        let symbols = self.symbols;
         for row in &mut *rows {
             row.line = symbols.source_line(module, row.address);
         }
@@ -168,21 +175,5 @@ impl<'a> ListingBuilder<'a> {
                 previous = Some(line);
             }
         }
-    }
-}
-
-/// A sample inside an instruction, as after a jump over a prefix, counts for that instruction.
-fn add_column(rows: &mut [InstructionRow], by_address: &[(u64, Weight)]) {
-    let mut weights = vec![Weight::default(); rows.len()];
-    for &(address, weight) in by_address {
-        if let Some(index) = rows
-            .partition_point(|row| row.address <= address)
-            .checked_sub(1)
-        {
-            weights[index] += weight;
-        }
-    }
-    for (row, weight) in rows.iter_mut().zip(weights) {
-        row.weights.push(weight);
     }
 }

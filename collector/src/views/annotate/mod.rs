@@ -21,7 +21,7 @@ use crate::perfdata::Reader;
 use crate::profile::TimeWindow;
 use crate::symbols;
 use hits::SampledFunctions;
-use listing::{Listing, ListingBuilder};
+pub(super) use listing::{Listing, ListingBuilder};
 
 #[derive(Clone, Debug)]
 pub struct AnnotateOptions {
@@ -94,13 +94,19 @@ fn listings(
     reader: &Reader,
     options: &AnnotateOptions,
 ) -> Result<Vec<Listing>> {
-    let mut lister = ListingBuilder::new(hits, reader.events(), options);
+    let mut lister = ListingBuilder::new(&hits.profile.symbols, options.with_source);
     let (mut listings, mut faults) = (Vec::new(), Vec::new());
     let mut failed = FxHashSet::default();
     for choice in choose::functions(hits, reader.events(), options)? {
         let symbol = hits.profile.symbols.symbol(choice.symbol);
-        match lister.list(&choice) {
-            Ok(listing) => listings.push(listing),
+        match lister.list(choice.symbol) {
+            Ok(mut listing) => {
+                for event in choice.events {
+                    let weights = &hits.histogram(choice.symbol, event).by_address;
+                    listing.add_column(&reader.events()[event], weights, hits.profile.total(event));
+                }
+                listings.push(listing);
+            }
             Err(error) if failed.insert(symbol.module) => {
                 faults.push(format!("cannot annotate {}: {error:#}", symbol.name));
             }

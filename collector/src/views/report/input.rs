@@ -44,8 +44,8 @@ pub fn profile_options(keys: &[SortKey], stacks: bool, options: &ReportOptions) 
 
 /// A frame's values under the sort keys of code.
 pub struct FrameValues {
-    function: KeyValueId,
-    dso: KeyValueId,
+    pub function: KeyValueId,
+    pub dso: KeyValueId,
     line: KeyValueId,
     file: KeyValueId,
     pub kernel: bool,
@@ -107,6 +107,8 @@ pub type DrawnStack<'a> = (Stack<'a>, Box<[KeyValueId]>);
 pub struct ReportInput<'a> {
     pub profile: &'a Profile,
     pub keys: Vec<SortKey>,
+    /// Where the keys that are not of code are among the profile's labels, which may be more.
+    label_positions: Vec<usize>,
     /// Whether a function is also charged with what it called.
     pub children: bool,
     pub order: StackOrder,
@@ -136,10 +138,16 @@ impl<'a> ReportInput<'a> {
         Self {
             profile,
             stacks: profile.stacks().into_iter().map(draw).collect(),
+            label_positions: (keys.iter().filter_map(|key| profile.label_position(key))).collect(),
             keys,
             children,
             order,
             frames,
         }
+    }
+
+    /// The values of `stack` under the keys that are not of code.
+    pub fn labels(&self, stack: &Stack) -> impl Iterator<Item = KeyValueId> {
+        self.label_positions.iter().map(|&at| stack.label(at))
     }
 }

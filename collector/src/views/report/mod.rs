@@ -16,8 +16,12 @@ use std::io::{self, ErrorKind, Write};
 use anyhow::{Context, Result};
 
 pub use crate::profile::SortKey;
+pub(super) use columns::FigureColumn;
 pub use columns::ReportColumns;
 pub use graph::{GraphOptions, StackOrder};
+pub(super) use input::{FrameValues, ReportInput, profile_options};
+pub(super) use rows::{ReportRow, ReportTable, tables};
+pub(super) use text::{duration, print_table};
 
 use crate::host::cpus::CpuSet;
 use crate::perfdata::attr::sample;
@@ -25,7 +29,6 @@ use crate::perfdata::{EventDesc, Reader};
 use crate::profile::{Profile, ProfileUnit, TimeWindow, check_keys, has_stacks, is_dummy, is_span};
 use crate::symbols;
 use crate::text::harmless_json;
-use input::ReportInput;
 
 #[derive(Clone, Debug, Default)]
 pub struct ReportOptions {
@@ -116,7 +119,7 @@ pub(super) fn finish(printed: io::Result<()>, out: &mut impl Write) -> Result<()
     }
 }
 
-fn sort_keys(options: &ReportOptions, events: &[EventDesc]) -> Vec<SortKey> {
+pub(super) fn sort_keys(options: &ReportOptions, events: &[EventDesc]) -> Vec<SortKey> {
     let mut events = events.iter().filter(|event| !is_dummy(event));
     let all_tracepoints = events.clone().all(|event| event.format.is_some());
     let mut keys = match &options.sort[..] {

@@ -17,7 +17,7 @@ const MEMORY_KEYS: &str = "local_weight,mem,symbol,dso,symbol_daddr,dso_daddr,sn
 
 impl ReportOptions {
     /// These options as they apply to `events`. A key of branches implies `-b`.
-    pub(super) fn for_events(&self, events: &[EventDesc]) -> Result<Self> {
+    pub fn for_events(&self, events: &[EventDesc]) -> Result<Self> {
         let mut options = self.clone();
         let defaults = match self.unit {
             ProfileUnit::Samples => "",

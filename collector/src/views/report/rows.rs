@@ -180,7 +180,7 @@ impl<'a> TableBuilder<'a> {
         if frame.is_some_and(|frame| !frame.admitted) {
             return None;
         }
-        let mut labels = stack.labels();
+        let mut labels = self.input.labels(stack);
         let cell = |key| {
             frame
                 .and_then(|frame| frame.get(key))

@@ -44,9 +44,18 @@ pub fn print(
     name_events(out, "No field to sort by in", &keyless)?;
     writeln!(out, "#")?;
     for table in tables {
-        TableLayout::new(input, table, options).print(out)?;
+        print_table(out, input, table, options)?;
     }
     Ok(())
+}
+
+pub fn print_table(
+    out: &mut impl Write,
+    input: &ReportInput,
+    table: &ReportTable,
+    options: &ReportOptions,
+) -> io::Result<()> {
+    TableLayout::new(input, table, options).print(out)
 }
 
 fn name_events(out: &mut impl Write, label: &str, names: &[&str]) -> io::Result<()> {
@@ -226,7 +235,7 @@ impl<'a> TableLayout<'a> {
     }
 }
 
-fn duration(nanoseconds: u64) -> String {
+pub fn duration(nanoseconds: u64) -> String {
     let mut text = Vec::new();
     put::duration(&mut text, nanoseconds);
     String::from_utf8_lossy(&text).into_owned()
