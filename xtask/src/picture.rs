@@ -16,8 +16,8 @@ use crate::tools::process::{Run, as_root};
 use crate::tools::tmux::Tmux;
 use crate::tools::{apt, say, workspace};
 
-const COLUMNS: u16 = 116;
-const ROWS: u16 = 30;
+const COLUMNS: u16 = 108;
+const ROWS: u16 = 28;
 /// A character's width and height, and the margin, in pixels.
 const CELL: (f64, u16) = (8.43, 17);
 const MARGIN: u16 = 14;
@@ -33,7 +33,7 @@ pub struct Options {
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
     /// The keys to press before the picture is taken, by tmux's names
-    #[arg(long, default_value = "Down Down Down e")]
+    #[arg(long, default_value = "Down + Down Down +")]
     keys: String,
 }
 
@@ -87,10 +87,13 @@ fn capture(perfsieve: &Path, keys: &str, dir: &Path) -> Result<String> {
         .get_envs()
         .find_map(|(_, value)| value)
         .context("no libraries")?;
+    // Debian's is a link to redis-check-rdb, which is the name that would be shown.
+    let program = dir.join("redis-server");
+    fs::copy(server.get_program(), &program)?;
     let mut top = as_root(perfsieve);
-    top.args("top -F 999 --call-graph dwarf --no-children -- env".split(' '))
+    top.args("top --call-graph auto --no-children --max-stack 6 -- env".split(' '))
         .arg(format!("LD_LIBRARY_PATH={}", libraries.display()))
-        .arg(server.get_program())
+        .arg(program)
         .args([
             "--port",
             "0",
@@ -107,7 +110,7 @@ fn capture(perfsieve: &Path, keys: &str, dir: &Path) -> Result<String> {
         sleep(Duration::from_millis(100));
     }
     apt::unpacked_program(&redis, "usr/bin/redis-benchmark")
-        .args("-n 400000 -P 8 -r 100000 -t set,get,zadd -s".split(' '))
+        .args("-n 400000 -P 8 -r 100000 -t zadd,set,get -s".split(' '))
         .arg(socket)
         .run_quietly()?;
     terminal.command(&format!("send-keys {keys}")).run()?;

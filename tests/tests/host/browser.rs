@@ -53,7 +53,7 @@ fn a_file_is_browsed_from_the_list_to_an_annotation_and_out() {
         it.contains("Only /inner") && !it.contains("[.] outer")
     });
     tmux.keys("e").shows("called by");
-    line_with(&tmux, &["▾ recurse", "stacks"]);
+    line_with(&tmux, &["▾ recurse", "%"]);
     tmux.keys("t d")
         .shows("Only comm stacks › dso stacks › /inner");
 
@@ -194,7 +194,11 @@ fn hostile_names_are_text_in_every_pane() {
         gcc -O1 -g -o plain "$2"; objcopy --redefine-sym "main=$1" plain "$1""#;
     let dir = Scratch::new();
     dir.write("div.c", include_str!("../../workloads/div.c"));
-    dir.sh(build).arg("sh").arg(name).arg("a\x1b]2;x\x07.c").ok();
+    dir.sh(build)
+        .arg("sh")
+        .arg(name)
+        .arg("a\x1b]2;x\x07.c")
+        .ok();
     let record = dir.perfsieve("record -N -g -e cpu-clock:u --");
     record.arg(dir.path(name)).arg("10000000").ok();
 

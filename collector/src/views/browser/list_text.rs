@@ -105,7 +105,7 @@ impl<'a> ListLayout<'a> {
         let width = |index: usize| {
             let (key, rows) = (&snapshot.keys[index], table.rows.iter().take(MEASURED_ROWS));
             let widths = rows.map(|row| style::width(&snapshot.cells[&row.cells[index]].text));
-            let most = usize::from(screen) / if *key == SortKey::Symbol { 2 } else { 4 };
+            let most = usize::from(screen) / if *key == SortKey::Symbol { 2 } else { 5 };
             widths
                 .fold(key.labels().1.len(), usize::max)
                 .min(most.max(4))
@@ -189,7 +189,11 @@ impl<'a> ListLayout<'a> {
                 let is_fork = guides.ends_with(['├', '└']);
                 let marker = marker.unwrap_or(if is_fork { "─" } else { " " });
                 let name = cell.text.split_once(' ').map_or("", |(_, name)| name);
-                let dso = cell.dso.map_or("", |dso| &self.snapshot.cells[&dso].text);
+                // A call names its binary only if the row does not.
+                let dso = cell
+                    .dso
+                    .filter(|dso| !self.table.rows[line.row].cells.contains(dso));
+                let dso = dso.map_or("", |dso| &self.snapshot.cells[&dso].text);
                 text.extend([
                     Span::styled(format!("  {guides}{marker} "), FAINT),
                     Span::styled(name, cell_style(cell)),
