@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use collector_ebpf::scope::MAX_TARGETS;
 
 use crate::capture::is_due;
+use crate::capture::is_due;
 use crate::host::cgroup::{self, CgroupHierarchy};
 use crate::host::privilege::{PrivilegedAction, Privileges};
 use crate::host::process::{self, Procfs};
@@ -21,6 +22,8 @@ use crate::text::printable;
 
 /// How often the hierarchy is searched for a container that is not running.
 const SEARCH_INTERVAL: Duration = Duration::from_millis(500);
+/// How often procfs is asked whether the targets have ended, while their ids are in use. A zombie's is.
+const ZOMBIE_INTERVAL: Duration = Duration::from_millis(500);
 /// The most children that a warning names.
 const MOST_LISTED: usize = 8;
 /// The most searches for children that were born while the programs were loading.
@@ -36,6 +39,8 @@ pub struct Targets {
     processes: Vec<u32>,
     /// The tasks that `-p` and `-t` name, with their start times.
     started: Vec<(ScopeTarget, u64)>,
+    /// When procfs was last asked about all of those.
+    checked: Option<Instant>,
     cgroups: Option<TargetCgroups>,
 }
 
@@ -118,6 +123,7 @@ impl Targets {
             procfs,
             processes,
             started,
+            checked: None,
             cgroups,
         };
         if scope.with_children {
@@ -249,13 +255,15 @@ impl Targets {
 
     /// Whether every task that was named has ended, and no other kind of target can appear.
     pub fn have_ended(&mut self) -> bool {
-        let procfs = &self.procfs;
+        let (procfs, is_due) = (&self.procfs, is_due(&mut self.checked, ZOMBIE_INTERVAL));
         self.started.retain(|&(target, time)| {
             let (ScopeTarget::Process(id) | ScopeTarget::Thread(id) | ScopeTarget::Held(id)) =
                 target;
             // A file that cannot be read for want of a descriptor says nothing of its task.
             let unreadable = || procfs.start_time(id).is_none() && process::exists(id);
-            start_time(procfs, target) == Some(time) || unreadable()
+            !is_due && process::exists(id)
+                || start_time(procfs, target) == Some(time)
+                || unreadable()
         });
         self.scope.has_tasks() && !self.scope.is_dynamic() && self.started.is_empty()
     }

@@ -117,10 +117,9 @@ impl Probes {
     /// Whether `wanted` has return probes that must be set in each process as it joins the scope.
     fn follows_targets(&self, wanted: &BTreeMap<BreakpointKey, Breakpoint>) -> bool {
         let scope = &self.members.scope;
-        let is_return_probe = |point: &BreakpointKey| point.step == Some(CallStep::ReturnProbe);
         (scope.is_dynamic() || scope.inherits())
             && !scope.is_everything()
-            && (self.targets_listed.is_some() || wanted.keys().any(is_return_probe))
+            && wanted.keys().any(is_return_probe)
     }
 
     /// Tells whether they have changed.
@@ -202,6 +201,10 @@ impl Probes {
     }
 }
 
+fn is_return_probe(point: &BreakpointKey) -> bool {
+    point.step == Some(CallStep::ReturnProbe)
+}
+
 impl SourceKind for Probes {
     fn prepare(
         &mut self,
@@ -239,6 +242,9 @@ impl SourceKind for Probes {
         self.breakpoints
             .settle(&wanted, plan, &std::mem::take(&mut self.released));
         self.semaphores.settle(wanted.values());
+        if !wanted.keys().any(is_return_probe) {
+            self.targets_listed = None;
+        }
         self.sites.clear();
         for file in wanted.keys().filter_map(|point| point.file) {
             *self.sites.entry(file).or_default() += 1;

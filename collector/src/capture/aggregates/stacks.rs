@@ -10,6 +10,9 @@ use crate::perfdata::{
 };
 use crate::symbols::{CodeLocation, ModuleId, SymbolOptions, Symbolizer};
 
+/// When the symbols that have been read take this much, they are dropped, and read again as needed.
+const MOST_SYMBOL_BYTES: usize = 128 << 20;
+
 pub(super) struct StackNames {
     symbolizer: Symbolizer,
     /// Each name once, however many rows have it.
@@ -34,6 +37,10 @@ impl StackNames {
 
     /// Takes whole rounds of the side band.
     pub fn observe(&mut self, side_band: &[u8]) {
+        if self.symbolizer.size_of_modules() > MOST_SYMBOL_BYTES {
+            self.symbolizer.forget_modules();
+            self.names.retain(|name| Arc::strong_count(name) > 1);
+        }
         let mut records = Vec::from_iter(wire::records(side_band).filter_map(Record::side_band));
         records.sort_by_key(Record::time);
         (records.iter()).for_each(|record| self.symbolizer.observe(record));
