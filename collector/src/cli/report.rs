@@ -61,15 +61,8 @@ pub struct ReportArgs {
     /// Show no inlined calls
     #[arg(long)]
     no_inline: bool,
-    /// Keep only this many frames of a stack, from its leaf
-    #[arg(long, value_name = "FRAMES")]
-    max_stack: Option<usize>,
-    /// Add a column with the number of samples
-    #[arg(short = 'n', long)]
-    show_nr_samples: bool,
-    /// Add a column with the sum of the periods
-    #[arg(long)]
-    show_total_period: bool,
+    #[command(flatten)]
+    table: TableArgs,
     /// Count only the samples between these times: of day, or in seconds as `script` prints them
     #[arg(long, value_name = "START,STOP")]
     time: Option<TimeRequest>,
@@ -99,9 +92,6 @@ pub struct ReportArgs {
         value_delimiter = ','
     )]
     functions: Vec<String>,
-    /// Leave out the rows below this percentage
-    #[arg(long, value_name = "PERCENT", default_value_t = 0.0, value_parser = percentage)]
-    percent_limit: f64,
     /// Begin with where and how the recording was made
     #[arg(long)]
     header: bool,
@@ -119,6 +109,35 @@ pub struct ReportArgs {
     stdio: bool,
     #[command(flatten)]
     symbols: SymbolArgs,
+}
+
+/// The flags that `top` shares.
+#[derive(Args, Debug)]
+pub(super) struct TableArgs {
+    /// Keep only this many frames of a stack, from its leaf
+    #[arg(long, value_name = "FRAMES")]
+    max_stack: Option<usize>,
+    /// Add a column with the number of samples
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+    /// Add a column with the sum of the periods
+    #[arg(long)]
+    show_total_period: bool,
+    /// Leave out the rows below this percentage
+    #[arg(long, value_name = "PERCENT", default_value_t = 0.0, value_parser = percentage)]
+    percent_limit: f64,
+}
+
+impl TableArgs {
+    pub fn options(&self) -> ReportOptions {
+        ReportOptions {
+            max_stack: self.max_stack,
+            percent_limit: self.percent_limit,
+            show_samples: self.show_nr_samples,
+            show_period: self.show_total_period,
+            ..ReportOptions::default()
+        }
+    }
 }
 
 pub(super) fn percentage(text: &str) -> Result<f64, &'static str> {
@@ -156,7 +175,6 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
         no_children: args.no_children,
         graph,
         inline: choice(args.inline, args.no_inline),
-        max_stack: args.max_stack,
         time,
         cpus: args.cpu,
         hide_unresolved: args.hide_unresolved,
@@ -167,9 +185,6 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
             dsos: args.dsos,
             symbols: args.functions,
         },
-        percent_limit: args.percent_limit,
-        show_samples: args.show_nr_samples,
-        show_period: args.show_total_period,
         header: match (args.header_only, args.header) {
             (true, _) => HeaderMode::Alone,
             (_, true) => HeaderMode::With,
@@ -180,6 +195,7 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
             false => text_style(),
         },
         symbols: args.symbols.options(),
+        ..args.table.options()
     };
     match args.tui && browser::has_terminal() {
         true => browser::browse_file(reader, &options)?,

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::input::SymbolArgs;
-use super::report::{choice, percentage, text_style};
+use super::report::{TableArgs, choice, text_style};
 use crate::commands::top;
 use crate::options::{CommonOptions, RuleArgs};
 use crate::views::browser;
@@ -37,24 +37,14 @@ pub struct TopArgs {
     /// Charge functions only with their own samples, not also with what they call
     #[arg(long)]
     no_children: bool,
-    /// Keep only this many frames of a stack, from its leaf
-    #[arg(long, value_name = "FRAMES")]
-    max_stack: Option<usize>,
-    /// Add a column with the number of samples
-    #[arg(short = 'n', long)]
-    show_nr_samples: bool,
-    /// Add a column with the sum of the periods
-    #[arg(long)]
-    show_total_period: bool,
+    #[command(flatten)]
+    table: TableArgs,
     /// Show only these binaries
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     dsos: Vec<String>,
     /// Show only these functions
     #[arg(long = "symbols", value_name = "NAMES", value_delimiter = ',')]
     functions: Vec<String>,
-    /// Leave out the rows below this percentage
-    #[arg(long, value_name = "PERCENT", default_value_t = 0.0, value_parser = percentage)]
-    percent_limit: f64,
     #[command(flatten)]
     rules: RuleArgs,
     #[command(flatten)]
@@ -80,18 +70,14 @@ pub fn run(args: TopArgs) -> Result<ExitCode> {
             sort: args.sort,
             group: choice(args.group, false),
             no_children: args.no_children,
-            max_stack: args.max_stack,
             only: RowFilter {
                 dsos: args.dsos,
                 symbols: args.functions,
                 ..RowFilter::default()
             },
-            percent_limit: args.percent_limit,
-            show_samples: args.show_nr_samples,
-            show_period: args.show_total_period,
             style: text_style(),
             symbols: args.symbols.options(),
-            ..ReportOptions::default()
+            ..args.table.options()
         },
     };
     top::run(args.rules.requests()?, &args.common, options)

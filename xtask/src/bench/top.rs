@@ -32,6 +32,9 @@ fn share(bench: &Bench, tool: &Path, flags: &str) -> Result<f64> {
         );
         target.time("spin 200")?;
     }
+    // These bring in the kernel's symbols and the C library's.
+    target.time(&format!("calls {}", bench.size(200_000)))?;
+    target.time(&format!("spin {}", bench.size(1000)))?;
     let pid = terminal.pid()?;
     let (start, before) = (Instant::now(), cpu_time(pid)?);
     target.time(&format!("spin {}", bench.size(2000)))?;
