@@ -8,7 +8,6 @@ use anyhow::{Context, Result, ensure};
 use collector_ebpf::scope::MAX_TARGETS;
 
 use crate::capture::is_due;
-use crate::capture::is_due;
 use crate::host::cgroup::{self, CgroupHierarchy};
 use crate::host::privilege::{PrivilegedAction, Privileges};
 use crate::host::process::{self, Procfs};
