@@ -18,6 +18,8 @@ enum { SLOT = 16, SLOTS = 4096, PAGE = 65536, CODE_LOAD = 0, CODE_MOVE = 1 };
 
 static char *code;
 static FILE *dump;
+// A profiler finds the jitdump by this mapping.
+static void *marker;
 
 static void *map(size_t size, int protection)
 {
@@ -51,7 +53,10 @@ static void begin_record(uint64_t kind, uint64_t rest)
 
 		(void)snprintf(name, sizeof(name), "jit-%d.dump", getpid());
 		dump = fopen(name, "w+");
-		if (!dump || mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, fileno(dump), 0) == MAP_FAILED)
+		if (!dump)
+			exit(1);
+		marker = mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, fileno(dump), 0);
+		if (marker == MAP_FAILED)
 			exit(1);
 		put(header, sizeof(header));
 	}

@@ -58,8 +58,13 @@ impl Symbolizer {
     fn insert_leafs_caller(&mut self, sample: &Sample, frames: &mut Vec<CodeLocation>) {
         if let Some(link) = sample.user_reg(ARM64_LINK_REGISTER)
             && let Some(index) = frames.iter().position(|at| !at.kernel)
-            && let Some(files) = &self.modules[frames[index].module.index()].files
-            && self.unwinder.returns_by_link_register(frames[index], files)
+            && let CodeLocation {
+                module, address, ..
+            } = frames[index]
+            && let Some(files) = &self.modules[module.index()].files
+            && self
+                .unwinder
+                .returns_by_link_register((module, address), files)
         {
             let caller = self.locate_caller(sample.pid, frames[index], without_signature(link));
             if caller.module != ModuleId::UNKNOWN {
@@ -89,7 +94,11 @@ impl Symbolizer {
             }
             frames.push(at);
             let files = self.modules[at.module.index()].files.as_ref();
-            if self.unwinder.step(&mut cursor, at, files).is_none() {
+            if self
+                .unwinder
+                .step(&mut cursor, (at.module, at.address), files)
+                .is_none()
+            {
                 return;
             }
         }

@@ -32,10 +32,10 @@ fn record(dir: &Scratch, runtime: Cmd, meanwhile: impl Fn(i32)) {
         .ok();
 }
 
-/// Requires a stack in which both functions are named.
+/// Requires a stack in which both functions are named. `--symfs` spares reading the runtime's own symbols.
 #[track_caller]
 fn assert_named(dir: &Scratch) {
-    let folded = dir.perfsieve("export --format folded").ok();
+    let folded = dir.perfsieve("export --symfs . --format folded").ok();
     let has_both = |line: &str| {
         (line.split_once("spinHere")).is_some_and(|(_, inner)| inner.contains("spinInside"))
     };
@@ -53,7 +53,11 @@ fn node_is_named_by_its_map_or_its_jitdump_and_else_advised() {
         ));
         record(&dir, node, |_| ());
         match flag {
-            "" => drop(dir.perfsieve("report").ok().says("node --perf-basic-prof")),
+            "" => drop(
+                dir.perfsieve("report --symfs .")
+                    .ok()
+                    .says("node --perf-basic-prof"),
+            ),
             _ => assert_named(&dir),
         }
     }
@@ -79,7 +83,7 @@ fn java_is_named_by_a_map_that_comes_after_its_samples_and_else_advised() {
     record(&dir, at_exit, |_| ());
     assert_named(&dir);
     record(&dir, java(""), |_| ());
-    dir.perfsieve("report")
+    dir.perfsieve("report --symfs .")
         .ok()
         .says(" Compiler.perfmap` before");
 }

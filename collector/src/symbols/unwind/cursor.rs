@@ -2,7 +2,7 @@
 
 use super::expression::CfiExpression;
 use super::rules::{CfaRule, FrameKind, FrameRules, REGISTERS, RegisterNumbers, RegisterRule};
-use crate::symbols::Machine;
+use crate::symbols::elf::Machine;
 
 /// perf's number for each of x86-64's registers, in DWARF's order. On arm64 the two agree.
 const PERF_NUMBERS: [u32; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8];

@@ -13,11 +13,13 @@ use self::cfi::ModuleCfi;
 pub use self::cursor::{UnwindCursor, without_signature};
 use self::rules::FrameRules;
 use super::elf::Machine;
-use super::module::ModuleFiles;
-use super::{CodeLocation, ModuleId};
+use super::module::{ModuleFiles, ModuleId};
 
 /// The cache of rules is emptied at this size.
 const MOST_RULES: usize = 1 << 18;
+
+/// A module, and an address in the terms of its symbols.
+type ModuleAddress = (ModuleId, u64);
 
 #[derive(Default)]
 pub struct Unwinder {
@@ -32,7 +34,7 @@ impl Unwinder {
     pub fn step(
         &mut self,
         cursor: &mut UnwindCursor,
-        at: CodeLocation,
+        at: ModuleAddress,
         files: Option<&ModuleFiles>,
     ) -> Option<()> {
         let machine = cursor.machine;
@@ -44,7 +46,7 @@ impl Unwinder {
 
     /// Whether arm64 code that was interrupted `at` has its return address only in `x30`, so that
     /// the chain of frame records lacks it.
-    pub fn returns_by_link_register(&mut self, at: CodeLocation, files: &ModuleFiles) -> bool {
+    pub fn returns_by_link_register(&mut self, at: ModuleAddress, files: &ModuleFiles) -> bool {
         let machine = Machine::Arm64;
         files.binary.machine == Some(machine)
             && (self.rules(machine, at, true, files)).is_some_and(FrameRules::keeps_return_address)
@@ -53,18 +55,18 @@ impl Unwinder {
     fn rules(
         &mut self,
         machine: Machine,
-        at: CodeLocation,
+        (module, address): ModuleAddress,
         interrupted: bool,
         files: &ModuleFiles,
     ) -> Option<&FrameRules> {
         if self.rules.len() >= MOST_RULES {
             self.rules.clear();
         }
-        let known = self.rules.entry((at.module, at.address, interrupted));
+        let known = self.rules.entry((module, address, interrupted));
         let rules = known.or_insert_with(|| {
-            let cfi = self.modules.entry(at.module);
+            let cfi = self.modules.entry(module);
             let cfi = cfi.or_insert_with(|| ModuleCfi::new(machine, files));
-            cfi.rules(at.address, interrupted, files)
+            cfi.rules(address, interrupted, files)
         });
         rules.as_ref()
     }

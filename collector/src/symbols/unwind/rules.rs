@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::expression::CfiExpression;
-use crate::symbols::Machine;
+use crate::symbols::elf::Machine;
 
 /// Registers have their DWARF numbers. Those from this one on hold no addresses, and are not tracked.
 pub const REGISTERS: usize = 33;
