@@ -1,7 +1,7 @@
 //! The layout of the buffer in which a hit is staged, filtered and made into a sample.
 //!
 //! ```text
-//! | generic fields | key | stacks as captured | room for header and stacks | raw size | raw record |
+//! | generic fields | key | stacks as captured | room for header and stacks | raw size | raw record | cgroup |
 //! ```
 //!
 //! The raw record has a fixed place. The rest of the sample is built backwards from it, so that

@@ -238,6 +238,8 @@ impl RecordTemplate {
     pub const UNWINDS: u16 = 1 << 8;
     /// On arm64, a `PERF_SAMPLE_REGS_USER` with the link register follows its call chain.
     pub const LINK_REGISTER: u16 = 1 << 13;
+    /// Its samples end in `PERF_SAMPLE_CGROUP`.
+    pub const SAMPLES_CGROUP: u16 = 1 << 12;
     /// Its site is in the kernel's code for spin locks, which runs while a ring's lock is held.
     pub const IN_SPIN_LOCK: u16 = 1 << 14;
 }

@@ -5,7 +5,7 @@ use core::ffi::c_void;
 use aya_ebpf::bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated as helper;
 use collector_ebpf::record::{
-    CONTEXT_KERNEL, MISC_KERNEL, MISC_USER, PERF_RECORD_SAMPLE, RAW, RAW_LIMIT, RAW_SIZE,
+    CGROUP, CONTEXT_KERNEL, MISC_KERNEL, MISC_USER, PERF_RECORD_SAMPLE, RAW, RAW_LIMIT, RAW_SIZE,
     SampleHead,
 };
 use collector_ebpf::state::{CLASSIC_LEVEL, LEVELS, RingWakeup};
@@ -15,10 +15,11 @@ use crate::helpers::{Context, constant, now_ns};
 use crate::hit::{Hit, SampleFields, UPROBE_LEVEL};
 use crate::maps::{RINGS, setting};
 use crate::staged::{StagedRecord, below};
+use crate::task::BtfPointer;
 
 const HEAD: usize = size_of::<SampleHead>();
-/// A raw record that takes at most this much with its size field is built in the ring.
-const IN_PLACE: usize = 72;
+/// A raw record that takes at most this much with its size field and the cgroup is built in the ring.
+const IN_PLACE: usize = 80;
 
 impl SampleFields {
     #[inline(always)]
@@ -40,6 +41,9 @@ impl<const LEVEL: usize> Hit<LEVEL> {
         action: &RuleAction,
         sample: SampleFields,
     ) -> Option<()> {
+        if self.cgroup_size() != 0 && !self.has_other_owner {
+            self.staged.set(CGROUP, BtfPointer::current().cgroup_id());
+        }
         let channel = below(action.channel.into(), MAX_CHANNELS);
         let ring = RINGS.get(self.cpu * MAX_CHANNELS as u32 + channel as u32);
         let written = ring.filter(|_| !self.could_deadlock()).is_some_and(
@@ -54,6 +58,13 @@ impl<const LEVEL: usize> Hit<LEVEL> {
             false => self.lose(),
         }
         self.trigger(action)
+    }
+
+    /// The size of the `PERF_SAMPLE_CGROUP` that ends the sample: 8, or 0.
+    #[inline(always)]
+    fn cgroup_size(&self) -> usize {
+        const FLAG: u16 = RecordTemplate::SAMPLES_CGROUP;
+        usize::from((self.template.flags & FLAG) / (FLAG / 8))
     }
 
     /// Whether the hit may come from inside a raw or uprobe program that holds the ring's lock. The
@@ -85,8 +96,10 @@ impl<const LEVEL: usize> Hit<LEVEL> {
             padded = (length + 4).next_multiple_of(8);
             staged.set(RAW + length, 0u64);
             // Beside a uprobe's trap the copy is nothing, and those programs are short of stack.
-            if LEVEL != UPROBE_LEVEL && stacks == 0 && padded <= IN_PLACE {
-                return self.build_in_ring(ring, channel, sample, padded);
+            let body = padded + self.cgroup_size();
+            if LEVEL != UPROBE_LEVEL && stacks == 0 && body <= IN_PLACE {
+                staged.set::<u64>(RAW_SIZE + padded, staged.get(CGROUP));
+                return self.build_in_ring(ring, channel, sample, body);
             }
             staged.set(RAW_SIZE, padded as u32 - 4);
         }
@@ -113,6 +126,8 @@ impl<const LEVEL: usize> Hit<LEVEL> {
         }
         let start = below(start - HEAD, RAW_SIZE);
         let size = below(HEAD + size + padded, RAW_LIMIT);
+        staged.set::<u64>(start + size, staged.get(CGROUP));
+        let size = size + self.cgroup_size();
         self.put_head(staged.from(start), &sample, size, sample.time());
         let wakeup = wakeup_flag(&mut self.state.rings[channel], size);
         // SAFETY: the verifier checks the map's type and the bounds.
@@ -139,8 +154,8 @@ impl<const LEVEL: usize> Hit<LEVEL> {
                 }
             };
         }
-        const { assert!(IN_PLACE == 72) };
-        by_size!(72 64 56 48 40 32 24)
+        const { assert!(IN_PLACE == 80) };
+        by_size!(80 72 64 56 48 40 32 24)
     }
 
     #[inline(always)]
@@ -159,7 +174,7 @@ impl<const LEVEL: usize> Hit<LEVEL> {
         }
         let reserved = StagedRecord::reserved(record);
         self.put_head(reserved, sample, size, time_ns);
-        reserved.set(HEAD, PADDED as u32 - 4);
+        reserved.set(HEAD, (PADDED - 4 - self.cgroup_size()) as u32);
         for offset in (0..PADDED - 8).step_by(8) {
             reserved.set::<u64>(HEAD + 4 + offset, self.staged.get(RAW + offset));
         }

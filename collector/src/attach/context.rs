@@ -10,6 +10,8 @@ use super::kernel_errors::KernelErrorExplainer;
 use super::side_band;
 use super::targets::Targets;
 use crate::capture::aggregates::AggregateCollector;
+use crate::capture::cgroup_names::{CgroupNames, SharedCgroupNames};
+use crate::capture::cgroup_tracker::CgroupTracker;
 use crate::capture::drain::{CpuRing, Drain, RingKind};
 use crate::capture::mapping_watcher::MappingWatcher;
 use crate::capture::open_spans::OpenSpans;
@@ -61,6 +63,8 @@ pub struct AttachContext {
     pub(super) refusals: KernelErrorExplainer,
     pub(super) side_band: Vec<PerfEvent>,
     pub(super) bpf_names: bool,
+    pub(super) samples_cgroups: bool,
+    cgroup_names: SharedCgroupNames,
     pub(super) ring_size: usize,
     /// Rings that have been made, and that nobody drains yet.
     pub(super) new_rings: Vec<Arc<CpuRing>>,
@@ -115,6 +119,7 @@ impl AttachContext {
             cgroup_limit: cgroup::memory_limit(roots),
         };
         let procfs = Procfs(roots.procfs.clone());
+        let cgroup_names = CgroupNames::shared(roots);
         Ok(Self {
             open_spans: Arc::new(OpenSpans::new(Arc::clone(bpf.span_tables()), procfs)),
             unwind_tables: UnwindTables::default(),
@@ -122,7 +127,9 @@ impl AttachContext {
             unwinds_early: !scope.is_per_cpu() && plan.rules.iter().any(Rule::unwinds),
             spans_can_end_anywhere: false,
             bpf,
-            aggregates: AggregateCollector::new(roots),
+            aggregates: AggregateCollector::new(Arc::clone(&cgroup_names)),
+            cgroup_names,
+            samples_cgroups: plan.samples_cgroups,
             catalog,
             targets,
             mapping_watcher: MappingWatcher::default(),
@@ -150,6 +157,10 @@ impl AttachContext {
     /// Whether samples have data addresses, so that the file needs the mappings of data too.
     pub fn samples_data(&self) -> bool {
         (self.catalog.sampled.options.sampling).is_some_and(|sampling| sampling.details.data)
+    }
+
+    pub fn cgroup_tracker_if_needed(&self) -> Option<CgroupTracker> {
+        (self.samples_cgroups).then(|| CgroupTracker::new(Arc::clone(&self.cgroup_names)))
     }
 
     pub fn mapping_scope(&self) -> MappingScope {

@@ -27,7 +27,7 @@ pub(super) fn events(
         .events()
         .skip(first)
         .filter(|(_, placed)| placed.state != EventState::Refused);
-    new.map(|(slot, placed)| (slot, describe(slot, &placed.event, kinds)))
+    new.map(|(slot, placed)| (slot, describe(slot, &placed.event, plan, kinds)))
         .collect()
 }
 
@@ -37,7 +37,7 @@ pub(super) fn reopened(
     kinds: &[&mut dyn SourceKind],
 ) -> Vec<(EventSlot, EventDesc)> {
     let again = |slot| {
-        let mut description = describe(slot, &plan.placed(slot)?.event, kinds);
+        let mut description = describe(slot, &plan.placed(slot)?.event, plan, kinds);
         description.ids.retain(|&id| id != slot.sample_id());
         description.group = None;
         Some((slot, description))
@@ -46,10 +46,18 @@ pub(super) fn reopened(
     slots.filter_map(again).collect()
 }
 
-fn describe(slot: EventSlot, event: &Event, kinds: &[&mut dyn SourceKind]) -> EventDesc {
+fn describe(
+    slot: EventSlot,
+    event: &Event,
+    plan: &RecordingPlan,
+    kinds: &[&mut dyn SourceKind],
+) -> EventDesc {
     let mut description = EventDesc::new(&event.name, event.attr, vec![slot.sample_id()]);
     for kind in kinds {
         kind.describe(slot, &mut description);
+    }
+    if plan.samples_cgroups {
+        description.attr.sample_type |= sample::CGROUP;
     }
     description.format = event.format.as_ref().map(|format| FormatText {
         system: format.system.clone(),

@@ -76,6 +76,7 @@ fn open_with_size(
     let mut attr = attr();
     attr.set(AttrFlag::MmapData, context.samples_data());
     attr.set(AttrFlag::Watermark, true);
+    attr.set(AttrFlag::Cgroup, context.samples_cgroups);
     attr.wakeup_events = if prompt { 1 } else { size as u32 / 8 };
     targets.configure(&mut attr);
     attr.set(

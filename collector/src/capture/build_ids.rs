@@ -284,11 +284,7 @@ mod tests {
     fn a_path_is_in_the_header_only_while_it_has_one_build() {
         let shell = std::fs::canonicalize("/bin/sh").unwrap();
         let inode = shell.metadata().unwrap().ino();
-        let roots = HostRoots {
-            tracefs: None,
-            sysfs: "/sys".into(),
-            procfs: "/proc".into(),
-        };
+        let roots = HostRoots::default();
         let mut binaries = BuildIdTracker::new(BuildIdMode::Recorded, roots);
         assert_eq!(stamped(&mut binaries, &shell, inode), None);
         assert!(binaries.enable_for(&EventDesc::new("cycles", Attr::new(0, 0), vec![1])));

@@ -3,6 +3,8 @@
 mod access_denied;
 pub mod aggregates;
 pub mod build_ids;
+pub mod cgroup_names;
+pub mod cgroup_tracker;
 mod data_mappings;
 pub mod drain;
 mod jit;

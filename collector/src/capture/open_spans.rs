@@ -181,7 +181,8 @@ impl OpenSpans {
             if set_duration(&mut open.raw, event, duration).is_some()
                 && plan.records_hit(event, &staged(&open))
             {
-                put_sample(&mut samples, &open, event, now, duration);
+                let cgroup = plan.samples_cgroups.then_some(open.span.cgroup);
+                put_sample(&mut samples, &open, event, now, duration, cgroup);
             }
         }
         samples
@@ -214,6 +215,7 @@ fn put_sample(
     event: &Event,
     time_ns: u64,
     duration: u64,
+    cgroup: Option<u64>,
 ) {
     let UnfinishedSpan {
         span,
@@ -244,6 +246,7 @@ fn put_sample(
     body.extend((padded as u32 - 4).to_ne_bytes());
     body.extend(raw);
     body.resize(body.len().next_multiple_of(8), 0);
+    body.extend(cgroup.into_iter().flat_map(u64::to_ne_bytes));
     let head = SampleHead {
         kind: PERF_RECORD_SAMPLE,
         misc: if in_kernel { MISC_KERNEL } else { MISC_USER },

@@ -37,8 +37,13 @@ impl SideBandCopy {
     /// Waits until the copy has what the rings hold now, and the mappings of `pids`. `wake` starts
     /// a pass of the drain.
     pub fn catch_up(&self, pids: Vec<u32>, wake: impl Fn()) {
+        lock(&self.state).wanted_pids = pids;
+        self.wait_for_rings(wake);
+    }
+
+    /// Waits until the writer has had what the rings hold now, whether or not it copies that.
+    pub fn wait_for_rings(&self, wake: impl Fn()) {
         let (mut state, start) = (lock(&self.state), Instant::now());
-        state.wanted_pids = pids;
         // The present round's passes may have begun already.
         let wanted = state.rounds + 2;
         while state.rounds < wanted && !state.is_stopped {
@@ -59,9 +64,11 @@ impl SideBandCopy {
         (state.is_wanted).then(|| std::mem::take(&mut state.wanted_pids))
     }
 
-    pub(super) fn end_round(&self, records: &mut Vec<u8>, is_last: bool) {
+    pub(super) fn end_round(&self, records: Option<&mut Vec<u8>>, is_last: bool) {
         let mut state = lock(&self.state);
-        state.records.append(records);
+        if let Some(records) = records {
+            state.records.append(records);
+        }
         (state.rounds, state.is_stopped) = (state.rounds + 1, is_last);
         self.round_ended.notify_all();
     }

@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
 use super::build_ids::BuildIdTracker;
+use super::cgroup_tracker::CgroupTracker;
 use super::jit::JitFollower;
 use super::kernel_ids::KernelIds;
 use super::kernel_names::{self, KernelNames};
@@ -73,6 +74,8 @@ impl WriterMailbox {
 pub struct RecordWriter {
     pub output: Box<dyn Output>,
     pub mapping_watcher: Option<MappingWatcher>,
+    /// If there is one, every sample ends in its cgroup.
+    pub cgroups: Option<CgroupTracker>,
     pub unwind_tables: UnwindTables,
     names: TaskTracker,
     kernel_names: KernelNames,
@@ -122,6 +125,7 @@ impl RecordWriter {
         let mut writer = Self {
             output,
             mapping_watcher: None,
+            cgroups: None,
             unwind_tables: UnwindTables::default(),
             kernel_names: KernelNames::new(Arc::clone(&surveyor), &mut side_band),
             names,
@@ -200,6 +204,9 @@ impl RecordWriter {
         if let Some(mapping_watcher) = &self.mapping_watcher {
             mapping_watcher.observe(batch);
         }
+        if let Some(cgroups) = &mut self.cgroups {
+            cgroups.observe(batch);
+        }
         self.kernel_names.copy_needed(batch, &mut self.side_band);
         self.names.copy_needed(batch, &mut self.side_band);
         if self.names.overflows != overflows {
@@ -213,12 +220,18 @@ impl RecordWriter {
     pub fn write_samples(&mut self, batch: &[u8]) {
         self.take_declarations();
         self.runs.clear();
-        let mut last_tid = 0;
+        let (mut last_tid, mut last_cgroup) = (0, 0);
         for sample in samples(batch) {
             if sample.tid != last_tid {
                 last_tid = sample.tid;
                 self.names
                     .describe_if_new(sample.pid, sample.tid, &mut self.side_band);
+            }
+            if let Some(cgroups) = &mut self.cgroups
+                && sample.last_word != last_cgroup
+            {
+                last_cgroup = sample.last_word;
+                cgroups.describe(last_cgroup, sample.tid, &mut self.side_band);
             }
             match (self.slot_of(sample.id), self.runs.last_mut()) {
                 (Some(slot), Some((last, count))) if slot == *last => *count += 1,
@@ -312,6 +325,7 @@ impl RecordWriter {
         }
         if self.write(&side_band) < side_band.len() {
             self.names.forget();
+            self.cgroups.iter_mut().for_each(CgroupTracker::forget);
         }
     }
 
@@ -331,9 +345,14 @@ impl RecordWriter {
         self.take_declarations();
         self.recover_names(false);
         self.describe_for_keys();
+        if let Some(cgroups) = &mut self.cgroups {
+            cgroups.end_pass(&mut self.side_band);
+        }
         self.flush_side_band();
-        if let Some(copied) = self.copied.as_mut().filter(|_| round) {
-            self.mailbox.side_band.end_round(copied, false);
+        if round {
+            self.mailbox
+                .side_band
+                .end_round(self.copied.as_mut(), false);
         }
         self.write_losses();
         if round {
@@ -426,9 +445,7 @@ impl RecordWriter {
         self.recover_names(true);
         self.end_pass(false);
         self.mailbox.jit.finish();
-        if let Some(copied) = &mut self.copied {
-            self.mailbox.side_band.end_round(copied, true);
-        }
+        self.mailbox.side_band.end_round(self.copied.as_mut(), true);
         if self.names.lost > 0 {
             log::warn!(
                 "{} records of names and mappings were lost, so short-lived tasks may be unnamed",
@@ -453,6 +470,7 @@ struct SampleOwner {
     pid: u32,
     tid: u32,
     cpu: u32,
+    last_word: u64,
 }
 
 fn samples(batch: &[u8]) -> impl Iterator<Item = SampleOwner> {
@@ -466,6 +484,7 @@ fn samples(batch: &[u8]) -> impl Iterator<Item = SampleOwner> {
                 pid: task as u32,
                 tid: (task >> 32) as u32,
                 cpu: word(offset_of!(SampleHead, cpu))? as u32,
+                last_word: u64::from_ne_bytes(*record.last_chunk()?),
             })
         })
 }

@@ -27,6 +27,8 @@ pub fn run(
         ..common.settings(rules, Destination::Printer(pipe.into()))?
     };
     add_default_event(&mut settings, true)?;
+    // The printer does not show them.
+    settings.defaults.cgroups = false;
     let mut report = FinalReport::new(common)?;
     if options.calls.is_some() {
         report.detail = LedgerDetail::Total;

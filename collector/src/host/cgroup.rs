@@ -1,18 +1,21 @@
 //! Version 2 cgroups: where one is, and how much memory ours may use.
 
 use std::collections::VecDeque;
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use collector_ebpf::scope::PathHash;
 
 use super::{HostRoots, read_line};
 
 /// Runtimes show this many characters of a container's id.
 pub const SHORT_ID: usize = 12;
+/// The container of a task that is in none.
+pub const NO_CONTAINER: &str = "host";
 const ROOT_ID: u64 = 1;
 
 /// The root of the version 2 hierarchy.
@@ -27,6 +30,11 @@ impl CgroupHierarchy {
         root.map(Self).with_context(|| {
             format!("no version 2 cgroup hierarchy is mounted at {}; mount it there, or choose targets by -p, --comm or --pod", base.display())
         })
+    }
+
+    /// Whether it is the host's whole hierarchy, and not a part that a cgroup namespace shows.
+    pub fn is_hosts(&self) -> bool {
+        id(&self.0) == Some(ROOT_ID)
     }
 
     /// The directory of `name`, which is a path in the hierarchy or the directory itself. It need
@@ -44,7 +52,8 @@ impl CgroupHierarchy {
     pub fn path_hash(&self, directory: &Path) -> Option<PathHash> {
         let names = directory.strip_prefix(&self.0).ok()?.iter();
         let path = names.flat_map(|name| [b"/", name.as_bytes()].concat());
-        (id(&self.0) == Some(ROOT_ID)).then(|| path.fold(PathHash::EMPTY, PathHash::then))
+        self.is_hosts()
+            .then(|| path.fold(PathHash::EMPTY, PathHash::then))
     }
 
     /// The cgroup of a container, by its name or the start of its id. Runtimes name it `ID`, or
@@ -93,6 +102,32 @@ pub fn container_of(path: &Path) -> Option<&str> {
         let mut named = runtimes.filter_map(|runtime| unit?.strip_prefix(runtime));
         named.next().or(name.strip_prefix("lxc.payload."))
     })
+}
+
+/// The cgroup of a thread. In a cgroup namespace the path starts from ours, as in `/../other`.
+pub fn of_task(procfs: &Path, tid: u32) -> Option<PathBuf> {
+    let text = fs::read(procfs.join(format!("{tid}/cgroup"))).ok()?;
+    let mut lines = text.split(|&byte| byte == b'\n');
+    let path = lines.find_map(|line| line.strip_prefix(b"0::"))?;
+    Some(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into())
+}
+
+/// Fails unless the kernel's `PERF_SAMPLE_CGROUP` and `PERF_RECORD_CGROUP` are of the version 2
+/// hierarchy, as the programs' ids are, and that is mounted.
+pub fn check_sampling(roots: &HostRoots) -> Result<()> {
+    let controllers = fs::read_to_string(roots.procfs.join("cgroups")).unwrap_or_default();
+    let is_unified = |line: &str| line.starts_with("perf_event\t0\t") && line.ends_with("\t1");
+    ensure!(
+        controllers.lines().any(is_unified),
+        "the perf_event controller is off, or is in a version 1 hierarchy; boot with cgroup_no_v1=perf_event"
+    );
+    let base = roots.sysfs.join("fs/cgroup");
+    ensure!(
+        CgroupHierarchy::find(roots).is_ok(),
+        "no version 2 cgroup hierarchy is mounted at {}; mount it there",
+        base.display()
+    );
+    Ok(())
 }
 
 fn is_cgroup(directory: &Path) -> bool {
@@ -184,9 +219,9 @@ mod tests {
             fs::write(path, text).unwrap();
         }
         let roots = HostRoots {
-            tracefs: None,
             sysfs: root.path().join("sys"),
             procfs: root.path().join("proc"),
+            ..HostRoots::default()
         };
         assert_eq!(memory_limit(&roots), Some(64 << 20));
     }

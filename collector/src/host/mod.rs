@@ -5,6 +5,7 @@ pub mod cgroup;
 pub mod cpus;
 pub mod kallsyms;
 pub mod kernel_code;
+pub mod kubelet;
 pub mod maps;
 pub mod pmu;
 pub mod privilege;
@@ -19,7 +20,7 @@ use std::path::{Path, PathBuf};
 use crate::config::options;
 
 options! {
-    /// Where tracefs, sysfs and procfs are mounted.
+    /// Where tracefs, sysfs, procfs and the kubelet's logs are mounted.
     #[derive(PartialEq)]
     #[command(next_help_heading = "Host")]
     pub struct HostRoots {
@@ -32,6 +33,9 @@ options! {
         /// Where procfs is
         #[arg(long, value_name = "DIR", default_value = "/proc")]
         pub procfs: PathBuf => key("host.procfs"),
+        /// The directory with the kubelet's pods and containers, whose entries give their names
+        #[arg(long, value_name = "DIR", default_value = "/var/log")]
+        pub kubelet_logs: PathBuf => key("host.kubelet-logs"),
     }
 }
 
@@ -41,6 +45,7 @@ impl Default for HostRoots {
             tracefs: None,
             sysfs: "/sys".into(),
             procfs: "/proc".into(),
+            kubelet_logs: "/var/log".into(),
         }
     }
 }

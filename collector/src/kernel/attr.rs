@@ -127,6 +127,7 @@ pub mod sample {
     pub const WEIGHT: u64 = 1 << 14;
     pub const DATA_SRC: u64 = 1 << 15;
     pub const IDENTIFIER: u64 = 1 << 16;
+    pub const CGROUP: u64 = 1 << 21;
     pub const WEIGHT_STRUCT: u64 = 1 << 24;
 
     /// What describes a memory access.

@@ -24,8 +24,8 @@ use crate::capture::build_ids::BuildIdMode;
 use crate::capture::unwind_tables;
 use crate::config::options;
 use crate::control::{ControlOptions, SighupAction};
-use crate::host::HostRoots;
 use crate::host::pmu::PerfSysctls;
+use crate::host::{HostRoots, cgroup};
 use crate::kernel::child::find_program;
 use crate::plan::event::EventDefaults;
 use crate::plan::ring_size::RingSize;
@@ -57,9 +57,15 @@ options! {
         pub json: bool,
         #[command(flatten)]
         pub build_ids: BuildIdArgs => flatten,
-        /// Do not name BPF programs, whose records older readers such as AutoFDO 0.19 refuse
+        /// Do not name BPF programs and cgroups, whose records older readers such as AutoFDO 0.19 refuse
         #[arg(long)]
         no_bpf_event: bool,
+        /// Give each sample its cgroup, container and pod [default, unless the targets are a command, -p or -t]
+        #[arg(long)]
+        all_cgroups: bool => key("record.all-cgroups"),
+        /// Leave those out, which saves 8 bytes a sample
+        #[arg(long)]
+        no_cgroups: bool => key("record.no-cgroups"),
         /// Accepted as in perf: tracepoints always have their raw records
         #[arg(short = 'R', long, hide = true)]
         raw_samples: bool,
@@ -155,6 +161,7 @@ impl CommonOptions {
                     .call_graph
                     .or(self.stacks.then_some(CallGraph::FramePointer)),
                 attach: self.attach.unwrap_or_default(),
+                cgroups: self.scope.is_per_cpu() && cgroup::check_sampling(&self.roots).is_ok(),
                 ..EventDefaults::default()
             },
             scope: self.scope.clone(),
@@ -212,6 +219,17 @@ impl RecordOptions {
         self.off_cpu.then(rule).transpose()
     }
 
+    fn samples_cgroups(&self, by_default: bool) -> Result<bool> {
+        match (self.all_cgroups, self.no_cgroups) {
+            (true, true) => bail!(UsageError(
+                "--all-cgroups and --no-cgroups contradict each other; drop one".into()
+            )),
+            (true, false) => (cgroup::check_sampling(&self.common.roots).map(|()| true))
+                .context("--all-cgroups cannot name cgroups"),
+            (false, _) => Ok(by_default && !self.no_cgroups && !self.no_bpf_event),
+        }
+    }
+
     pub fn settings(&self, rules: Vec<RuleRequest>) -> Result<Settings> {
         let output = self.output.options()?;
         let absolute = |path: &PathBuf| std::path::absolute(path).ok();
@@ -227,6 +245,7 @@ impl RecordOptions {
         Ok(Settings {
             defaults: EventDefaults {
                 details: self.branch_memory.details()?,
+                cgroups: self.samples_cgroups(common.defaults.cgroups)?,
                 ..common.defaults
             },
             triggers: self.output.triggers()?,

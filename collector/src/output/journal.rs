@@ -1,5 +1,5 @@
-//! Remembers `PERF_RECORD_COMM`, `MMAP2`, `FORK` and `KSYMBOL`, so that a file that starts in
-//! mid-recording can be read alone.
+//! Remembers `PERF_RECORD_COMM`, `MMAP2`, `FORK`, `KSYMBOL` and `CGROUP`, so that a file that
+//! starts in mid-recording can be read alone.
 
 use std::mem::offset_of;
 
@@ -49,13 +49,17 @@ impl TaskJournal {
         for record in wire::records(records) {
             match wire::kind_of(record) {
                 kind::SAMPLE => last_sample = record,
-                kind::COMM | kind::MMAP | kind::MMAP2 | kind::FORK | kind::EXIT | kind::KSYMBOL => {
-                    match Record::side_band(record).map(|record| record.time()) {
-                        Some(0) => self.apply(record),
-                        Some(time) => self.pending.push((time, record.into())),
-                        None => {}
-                    }
-                }
+                kind::COMM
+                | kind::MMAP
+                | kind::MMAP2
+                | kind::FORK
+                | kind::EXIT
+                | kind::KSYMBOL
+                | kind::CGROUP => match Record::side_band(record).map(|record| record.time()) {
+                    Some(0) => self.apply(record),
+                    Some(time) => self.pending.push((time, record.into())),
+                    None => {}
+                },
                 kind::FINISHED_ROUND => self.end_round(),
                 _ => {}
             }

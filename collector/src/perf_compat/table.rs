@@ -140,8 +140,8 @@ pub const FLAGS: &[(&str, &str, PerfFlagHandling)] = &[
     ("record", "--buildid-all --buildid-mmap --kcore --vmlinux --debuginfod",
         Advise("leave it out: build ids are recorded unless -B is given, and symbols are found \
                 by `perfsieve report`")),
-    ("record", "--all-cgroups --namespaces",
-        Advise("choose cgroups with -G, or containers with --container")),
+    ("record", "--namespaces",
+        Advise("--all-cgroups gives each sample its cgroup, container and pod")),
     ("record", "--synth --tail-synthesize --num-thread-synthesize",
         Advise("leave it out: running tasks are always described")),
     ("record trace", "--proc-map-timeout",

@@ -5,7 +5,7 @@
 use bytes::{BufMut, BytesMut};
 
 use super::wire::{self, kind, misc};
-use super::{Comm, ForkExitRecord, Ksymbol, Mmap, SampleIdTrailer};
+use super::{CgroupRecord, Comm, ForkExitRecord, Ksymbol, Mmap, SampleIdTrailer};
 
 const PATH_MAX: usize = 4096;
 
@@ -112,6 +112,16 @@ pub fn ksymbol(out: &mut BytesMut, symbol: &Ksymbol) {
         out.put_u16_le(symbol.kind);
         out.put_u16_le(symbol.unregister.into());
         put_text(out, symbol.name);
+    });
+}
+
+pub fn cgroup(out: &mut BytesMut, cgroup: &CgroupRecord) {
+    record(out, (kind::CGROUP, 0), cgroup.origin, |out| {
+        out.put_u64_le(cgroup.id);
+        let names = cgroup
+            .names
+            .map(|name| &name[..name.len().min(PATH_MAX / 4 - 1)]);
+        put_text(out, &names.join(&0));
     });
 }
 

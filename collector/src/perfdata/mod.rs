@@ -4,6 +4,7 @@
 
 mod branch;
 mod catalog;
+mod cgroups;
 mod code_name;
 mod code_names;
 mod compressor;
@@ -47,6 +48,7 @@ mod writer;
 
 pub use crate::kernel::attr::{self, Attr, AttrFlag};
 pub use branch::Branch;
+pub use cgroups::{CgroupKey, CgroupName, CgroupRecord, Cgroups, cgroup_of_sample};
 pub use code_name::{CodeName, CodeNameRecord, CodeOwner, LineEntry};
 pub use code_names::{CodeNameSource, CodeNameTable, CodeNames, NameSerial};
 pub use compressor::RecordCompressor;

@@ -3,7 +3,7 @@
 use super::attr::sample as field;
 use super::cursor::ByteCursor;
 use super::wire::{self, kind, misc};
-use super::{BuildId, CodeNameRecord, Metadata, Sample};
+use super::{BuildId, CgroupRecord, CodeNameRecord, Metadata, Sample};
 use crate::text::until_nul;
 
 /// A record, borrowed from the reader until the next one is asked for.
@@ -15,6 +15,7 @@ pub enum Record<'a> {
     Fork(ForkExitRecord),
     Exit(ForkExitRecord),
     Ksymbol(Ksymbol<'a>),
+    Cgroup(CgroupRecord<'a>),
     /// It is not sorted, and has its time inside.
     CodeName(CodeNameRecord<'a>),
     Lost(Lost),
@@ -255,6 +256,7 @@ impl<'a> Record<'a> {
                     origin,
                 })
             }
+            kind::CGROUP => Self::Cgroup(CgroupRecord::new(body.u64()?, body.0, origin)),
             kind::LOST => Self::Lost(Lost {
                 event: event_of(body.u64()?),
                 count: body.u64()?,
@@ -301,6 +303,7 @@ impl<'a> Record<'a> {
             | Self::Fork(ForkExitRecord { origin, .. })
             | Self::Exit(ForkExitRecord { origin, .. })
             | Self::Ksymbol(Ksymbol { origin, .. })
+            | Self::Cgroup(CgroupRecord { origin, .. })
             | Self::Lost(Lost { origin, .. })
             | Self::Throttle(Throttle { origin, .. })
             | Self::Switch(ContextSwitchRecord { origin, .. })
@@ -321,6 +324,7 @@ impl<'a> Record<'a> {
             | Self::Fork(ForkExitRecord { origin, .. })
             | Self::Exit(ForkExitRecord { origin, .. })
             | Self::Ksymbol(Ksymbol { origin, .. })
+            | Self::Cgroup(CgroupRecord { origin, .. })
             | Self::Lost(Lost { origin, .. })
             | Self::Throttle(Throttle { origin, .. })
             | Self::Switch(ContextSwitchRecord { origin, .. })

@@ -2,7 +2,7 @@
 
 use super::attr::{branch, read, sample as field};
 use super::cursor::ByteCursor;
-use super::{AttrFlag, Branch, CpuMode, DataSource, EventDesc, Latencies, wire};
+use super::{AttrFlag, Branch, CpuMode, DataSource, EventDesc, Latencies, cgroup_of_sample, wire};
 
 /// `PERF_CONTEXT_MAX`: call chain entries from here up are context markers, not addresses.
 const CONTEXT_MARKERS: u64 = -4095i64 as u64;
@@ -78,11 +78,13 @@ pub struct Sample<'a> {
     pub data_source: DataSource,
     weight: u64,
     weight_is_struct: bool,
+    /// The id of its task's cgroup.
+    pub cgroup: u64,
     counters: UnalignedWords<'a>,
 }
 
 impl<'a> Sample<'a> {
-    /// Fields after the data source are left unread: no view uses them.
+    /// Of the fields after the data source, only the cgroup is read: no view uses the others.
     #[inline(always)]
     pub(crate) fn parse(record: &'a [u8], event: usize, desc: &'a EventDesc) -> Option<Self> {
         let attr = &desc.attr;
@@ -121,6 +123,7 @@ impl<'a> Sample<'a> {
             data_source: DataSource::default(),
             weight: 0,
             weight_is_struct: false,
+            cgroup: cgroup_of_sample(record, attr.sample_type),
             counters: UnalignedWords::default(),
         };
         if has(field::READ) {

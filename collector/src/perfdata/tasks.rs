@@ -11,7 +11,9 @@ use bytes::BytesMut;
 use rpds::RedBlackTreeMapSync;
 use rustc_hash::FxHashMap;
 
-use super::{BuildId, Comm, ForkExitRecord, Ksymbols, Mmap, Record, SampleIdTrailer, encode};
+use super::{
+    BuildId, Cgroups, Comm, ForkExitRecord, Ksymbols, Mmap, Record, SampleIdTrailer, encode,
+};
 use crate::text::printable;
 
 /// A task still has events after its EXIT record, so it is forgotten only this many exits later.
@@ -133,6 +135,7 @@ pub struct Tasks {
     processes: FxHashMap<i32, Process>,
     kernel: AddressSpace,
     ksymbols: Ksymbols,
+    cgroups: Cgroups,
     files: FxHashMap<(PathBuf, Option<BuildId>), Arc<MappedFile>>,
     files_seen: u32,
     exited: VecDeque<(i32, u64)>,
@@ -146,6 +149,7 @@ impl Tasks {
             Record::Comm(comm) => self.rename(comm),
             Record::Mmap(mmap) => self.map(mmap),
             Record::Ksymbol(symbol) => self.ksymbols.observe(symbol),
+            Record::Cgroup(cgroup) => self.cgroups.observe(cgroup),
             Record::Fork(task) => self.fork(task),
             Record::Exit(task) => self.exit(task),
             _ => {}
@@ -176,6 +180,10 @@ impl Tasks {
 
     pub fn ksymbols(&self) -> &Ksymbols {
         &self.ksymbols
+    }
+
+    pub fn cgroups(&self) -> &Cgroups {
+        &self.cgroups
     }
 
     /// The mappings of a process, by address.
@@ -226,6 +234,7 @@ impl Tasks {
             );
         }
         self.ksymbols.replay(out);
+        self.cgroups.replay(out);
         let mut exited = Self::default();
         let mut threads: Vec<_> = self.threads.iter().collect();
         threads.sort_unstable_by_key(|&(&tid, thread)| (thread.pid, tid != thread.pid, tid));

@@ -24,6 +24,7 @@ pub mod kind {
     pub const SWITCH: u32 = 14;
     pub const SWITCH_CPU_WIDE: u32 = 15;
     pub const KSYMBOL: u32 = 17;
+    pub const CGROUP: u32 = 19;
     pub const CALLCHAIN_DEFERRED: u32 = 22;
     pub const ATTR: u32 = 64;
     /// Obsolete. Readers skip it whatever it holds, so it can wrap bytes that are not records.

@@ -10,6 +10,7 @@ use itertools::Itertools;
 use super::event::{Event, EventSource};
 use super::filter::number_at;
 use super::template;
+use crate::perfdata::CgroupKey;
 use crate::perfdata::attr::sample;
 use crate::spec::SyntaxError;
 use crate::spec::aggregation::Aggregation;
@@ -18,7 +19,7 @@ use crate::text::did_you_mean;
 use crate::tracefmt::{Field, FieldKind};
 
 /// The keys that every event has.
-const GENERIC_KEYS: [&str; 8] = [
+const GENERIC_KEYS: [&str; 10] = [
     "event",
     "comm",
     "pid",
@@ -26,6 +27,8 @@ const GENERIC_KEYS: [&str; 8] = [
     "cpu",
     "cgroup",
     "container",
+    "pod",
+    "namespace",
     "stack",
 ];
 /// The cells in each half of a table, unless `--max-keys` is more than a third of these.
@@ -42,9 +45,8 @@ pub enum KeyKind {
     Comm,
     /// The event's slot.
     Event,
-    /// The id of the task's cgroup, for both.
-    Cgroup,
-    Container,
+    /// The id of the task's cgroup.
+    Cgroup(CgroupKey),
     /// The pid that the call chain's addresses belong to.
     Stack,
 }
@@ -182,9 +184,7 @@ impl BoundAggregation {
         let (kind, words) = generic_key(name).unwrap_or((KeyKind::Unsigned, &[]));
         self.flags |= match kind {
             KeyKind::Event => 0,
-            KeyKind::Cgroup | KeyKind::Container => {
-                RecordTemplate::READS_GENERIC | RecordTemplate::READS_CGROUP
-            }
+            KeyKind::Cgroup(_) => RecordTemplate::READS_GENERIC | RecordTemplate::READS_CGROUP,
             _ => RecordTemplate::READS_GENERIC,
         };
         if kind == KeyKind::Stack {
@@ -290,8 +290,10 @@ fn generic_key(name: &str) -> Option<(KeyKind, &'static [(usize, usize)])> {
         "pid" | "common_tgid" => (KeyKind::Unsigned, &[(PID, 4)]),
         "tid" | "common_pid" => (KeyKind::Unsigned, &[(TID, 4)]),
         "cpu" | "common_cpu" => (KeyKind::Unsigned, &[(CPU, 4)]),
-        "cgroup" => (KeyKind::Cgroup, &[(CGROUP, 8)]),
-        "container" => (KeyKind::Container, &[(CGROUP, 8)]),
+        "cgroup" => (KeyKind::Cgroup(CgroupKey::Path), &[(CGROUP, 8)]),
+        "container" => (KeyKind::Cgroup(CgroupKey::Container), &[(CGROUP, 8)]),
+        "pod" => (KeyKind::Cgroup(CgroupKey::Pod), &[(CGROUP, 8)]),
+        "namespace" => (KeyKind::Cgroup(CgroupKey::Namespace), &[(CGROUP, 8)]),
         "stack" => (KeyKind::Stack, &[(PID, 4)]),
         _ => return None,
     })

@@ -102,6 +102,13 @@ impl CompiledRules {
         }
     }
 
+    /// Has the samples of the events so far end in their cgroups.
+    pub(super) fn sample_cgroups(&mut self) {
+        for template in &mut self.templates {
+            template.flags |= RecordTemplate::SAMPLES_CGROUP;
+        }
+    }
+
     pub(super) fn add_call_notes(&mut self) {
         let pairing = SpanPairing {
             flags: SpanPairing::ACTIVE,

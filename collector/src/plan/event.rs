@@ -145,6 +145,8 @@ pub struct EventDefaults {
     pub call_graph: Option<CallGraph>,
     /// `--attach`
     pub attach: AttachMode,
+    /// `--all-cgroups`, which is for every event.
+    pub cgroups: bool,
     pub details: SampleDetails,
 }
 

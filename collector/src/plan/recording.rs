@@ -64,6 +64,8 @@ pub type AggregateTables = BTreeMap<u16, (RuleId, Arc<TableLayout>)>;
 pub struct RecordingPlan {
     pub rules: Rules,
     pub growth: NewEventPolicy,
+    /// Whether every sample ends in `PERF_SAMPLE_CGROUP`.
+    pub samples_cgroups: bool,
     /// By slot.
     events: Vec<PlannedEvent>,
     slots: FxHashMap<String, EventSlot>,
@@ -85,6 +87,7 @@ impl RecordingPlan {
         Self {
             rules,
             growth,
+            samples_cgroups: false,
             channels: vec![None],
             ..Self::default()
         }
@@ -249,6 +252,9 @@ impl RecordingPlan {
                 &placed.event,
                 &if on { chain } else { EventRules::default() },
             )?;
+        }
+        if self.samples_cgroups {
+            compiled.sample_cgroups();
         }
         if self.call_noting_slots().next().is_some() {
             compiled.add_call_notes();

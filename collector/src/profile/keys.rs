@@ -6,6 +6,7 @@ use std::str::FromStr;
 use rustc_hash::FxHashMap;
 
 use super::branch_memory::BranchMemoryKey;
+use crate::perfdata::CgroupKey;
 use crate::text::printable;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +16,7 @@ pub enum SortKey {
     Pid,
     Tgid,
     Cpu,
+    Cgroup(CgroupKey),
     Dso,
     Symbol,
     SrcLine,
@@ -28,11 +30,23 @@ pub enum SortKey {
 }
 
 /// Each key's name, which is also its name in JSON, and its column's heading.
-pub const NAMED: [(SortKey, &str, &str); 9] = [
+pub const NAMED: [(SortKey, &str, &str); 13] = [
     (SortKey::Comm, "comm", "Command"),
     (SortKey::Pid, "pid", "    Pid:Command"),
     (SortKey::Tgid, "tgid", "   Tgid:Command"),
     (SortKey::Cpu, "cpu", "CPU"),
+    (SortKey::Cgroup(CgroupKey::Path), "cgroup", "Cgroup"),
+    (
+        SortKey::Cgroup(CgroupKey::Container),
+        "container",
+        "Container",
+    ),
+    (SortKey::Cgroup(CgroupKey::Pod), "pod", "Pod"),
+    (
+        SortKey::Cgroup(CgroupKey::Namespace),
+        "namespace",
+        "Namespace",
+    ),
     (SortKey::Dso, "dso", "Shared Object"),
     (SortKey::Symbol, "symbol", "Symbol"),
     (SortKey::SrcLine, "srcline", "Source:Line"),

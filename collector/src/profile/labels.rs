@@ -1,11 +1,16 @@
 //! Labels: a sample's values under the sort keys that are not of code, such as its task or a field.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use anyhow::Result;
 
 use super::branch_memory::{self, BranchMemoryKey};
 use super::branch_memory_labels::BranchMemoryReader;
 use super::keys::{KeyValue, KeyValueId, KeyValues, NAMED, SortKey};
-use crate::perfdata::{Branch, EventDesc, Sample};
+use crate::host::cgroup::{NO_CONTAINER, container_of};
+use crate::perfdata::attr::sample::CGROUP;
+use crate::perfdata::{Branch, CgroupKey, CgroupName, EventDesc, Sample};
 use crate::symbols::Symbolizer;
 use crate::text::{UsageError, did_you_mean, until_nul};
 use crate::tracefmt::{
@@ -18,6 +23,7 @@ pub enum LabelReader {
     Tid,
     Tgid,
     Cpu,
+    Cgroup(CgroupKey),
     Field(Field),
     Trace(Box<TracepointPrinter>),
     BranchMemory(BranchMemoryReader),
@@ -31,6 +37,15 @@ impl LabelReader {
             SortKey::Pid => Some(Self::Tid),
             SortKey::Tgid => Some(Self::Tgid),
             SortKey::Cpu => Some(Self::Cpu),
+            // An event's own field of that name comes first.
+            &SortKey::Cgroup(part) => {
+                match Self::new(&SortKey::Field(key.labels().0.into()), event) {
+                    Self::Absent => {
+                        (event.attr.sample_type & CGROUP != 0).then_some(Self::Cgroup(part))
+                    }
+                    field => Some(field),
+                }
+            }
             SortKey::Trace => {
                 format_of(event).map(|it| Self::Trace(TracepointPrinter::new(&it).into()))
             }
@@ -47,7 +62,7 @@ impl LabelReader {
     pub fn reads_fields(&self) -> bool {
         matches!(
             self,
-            Self::Field(_) | Self::Trace(_) | Self::BranchMemory(_)
+            Self::Cgroup(_) | Self::Field(_) | Self::Trace(_) | Self::BranchMemory(_)
         )
     }
 
@@ -69,6 +84,7 @@ impl LabelReader {
             Self::Tid => values.task(sample.tid, tasks.comm(sample.tid)),
             Self::Tgid => values.task(sample.pid, tasks.comm(sample.pid)),
             Self::Cpu => values.intern(sample.cpu.map_or(KeyValue::Absent, KeyValue::Cpu)),
+            Self::Cgroup(key) => cgroup_value(tasks.cgroups().get(sample.cgroup), *key, values),
             Self::Field(field) => field_value(field, sample.raw, values),
             Self::Trace(printer) => values.text(trace.print(printer, sample.raw, symbols)),
             Self::BranchMemory(reader) => reader.read(sample, branch, symbols, values),
@@ -109,9 +125,15 @@ pub fn resolve_key(key: SortKey, events: &[EventDesc]) -> SortKey {
     }
 }
 
-/// Refuses a key that is no field of any event.
+/// Refuses a field, or a name of a cgroup, that no event has.
 pub fn check_keys(keys: &[SortKey], events: &[EventDesc]) -> Result<()> {
     for key in keys {
+        let lacks = |event| matches!(LabelReader::new(key, event), LabelReader::Absent);
+        if matches!(key, SortKey::Cgroup(_)) && events.iter().all(lacks) {
+            let (name, _) = key.labels();
+            let why = "the samples do not have their cgroups; record with --all-cgroups";
+            return Err(UsageError(format!("cannot sort by {name}: {why}")).into());
+        }
         let SortKey::Field(key) = key else { continue };
         let formats: Vec<Format> = events.iter().filter_map(format_of).collect();
         if formats.iter().any(|format| find(key, format).is_some()) {
@@ -129,6 +151,25 @@ pub fn check_keys(keys: &[SortKey], events: &[EventDesc]) -> Result<()> {
         .into());
     }
     Ok(())
+}
+
+fn cgroup_value(cgroup: Option<&CgroupName>, key: CgroupKey, values: &mut KeyValues) -> KeyValueId {
+    let Some(cgroup) = cgroup else {
+        return values.text(b"[unknown]");
+    };
+    match cgroup.get(key) {
+        // perf records only the path.
+        [] if key == CgroupKey::Container => {
+            let path = OsStr::from_bytes(cgroup.get(CgroupKey::Path));
+            values.text(
+                container_of(path.as_ref())
+                    .unwrap_or(NO_CONTAINER)
+                    .as_bytes(),
+            )
+        }
+        [] => values.intern(KeyValue::Absent),
+        name => values.text(name),
+    }
 }
 
 fn field_value(field: &Field, record: &[u8], values: &mut KeyValues) -> KeyValueId {

@@ -109,6 +109,7 @@ impl Recording {
         let mut writer =
             RecordWriter::new(output, &events, names, settings.bpf_names, binaries, counts);
         writer.mapping_watcher = context.mapping_watcher_if_needed();
+        writer.cgroups = context.cgroup_tracker_if_needed();
         writer.unwind_tables = context.unwind_tables.clone();
         writer.begin(context.targets.processes());
         // A whole host has too many files to wait for.

@@ -90,6 +90,7 @@ impl Settings {
             }
         }
         let mut plan = RecordingPlan::new(rules, growth);
+        plan.samples_cgroups = self.defaults.cgroups;
         self.fallback.iter().for_each(|why| plan.warn(why.clone()));
         Ok(plan)
     }

@@ -101,7 +101,7 @@ pub const RULE_FLAGS: &[RuleFlag] = &[
         name: "by",
         lttng_short: None,
         value_name: "KEYS",
-        help: "Aggregate the -e before it, with a row for each value of these fields, or of event, comm, pid, tid, cpu, cgroup, container or stack",
+        help: "Aggregate the -e before it, with a row for each value of these fields, or of event, comm, pid, tid, cpu, cgroup, container, pod, namespace or stack",
         repetition: FlagRepetition::List,
         add: |rule, keys| rule.aggregation.by.push(keys),
     },

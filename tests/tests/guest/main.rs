@@ -8,6 +8,7 @@ mod hidden;
 mod kprobes;
 mod latency_recipes;
 mod namespaces;
+mod pods;
 mod preemption;
 mod privileges;
 mod scope;

@@ -10,6 +10,7 @@ mod bpf_names;
 mod branch_memory;
 mod build_ids;
 mod callers;
+mod cgroups;
 mod control;
 mod disk;
 mod doctor;

@@ -5,24 +5,28 @@ set -u
 export PATH="/usr/sbin:$PATH"
 failures=0
 
+now() {
+    cut -d. -f1 /proc/uptime
+}
+
 say() {
-    echo "[$(cut -d. -f1 /proc/uptime)s] $*"
+    echo "[$(now)s] $*"
 }
 
 show_logs() {
     tail -n 40 /var/log/containerd.log /var/log/kubelet.log /var/log/pods/*/*/*.log | cut -c1-400
 }
 
-# await WHAT COMMAND...
+# await WHAT COMMAND...: it gives up before the host does, so that the logs are shown.
 await() {
-    local what="$1"
+    local what="$1" deadline=$(($(now) + 600))
     shift
-    for _ in $(seq 300); do
+    while [ "$(now)" -lt $deadline ]; do
         if "$@" >/tmp/awaited 2>&1; then
             say "ok: $what"
             return
         fi
-        sleep 2
+        sleep 4
     done
     say "FAILED to see: $what"
     cat /tmp/awaited

@@ -17,7 +17,7 @@ fn filters(guest: Guest) -> [&'static str; 2] {
              record::dynamic_fields sampling::samples_and_tracepoints spans::a_call_lasts \
              spans::match_pairs stat::tracepoint_counts storage::a_snapshot_triggered \
              record::counts_calls syscalls::socket_addresses unwinding::a_blocked unwinding::samples_and uprobes::entries usdt::arguments",
-            "cpus:: hidden:: kprobes:: namespaces:: spans::",
+            "cpus:: hidden:: kprobes:: namespaces:: pods:: spans::",
         ],
         Guest::Linux6_12 => [
             "control::filters::a_filter_is_changed control::protocol::exactly control::thinning::a_period \

@@ -59,6 +59,10 @@ pub fn enter<const LEVEL: usize>(
             (span.pid, span.tid, span.cpu, span.slot) =
                 (hit.ids.pid, hit.ids.tid, hit.cpu, hit.slot);
             (span.comm, span.ip, span.start_ns) = (caller.comm(), ip(), now_ns());
+            // Only a call that is still open at the end needs it.
+            if template.flags & RecordTemplate::SAMPLES_CGROUP != 0 {
+                span.cgroup = caller.cgroup_id();
+            }
             held.publish(key);
             Some(())
         },

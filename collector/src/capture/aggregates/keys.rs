@@ -3,16 +3,17 @@
 use collector_ebpf::key::{KEY_TEXT_SIZE, KEY_TEXTS_AT};
 use collector_ebpf::table::EventSlot;
 
-use super::cgroups::CgroupNames;
 use super::stacks::StackNames;
 use super::table::RowKey;
+use crate::capture::cgroup_names::SharedCgroupNames;
+use crate::capture::lock;
 use crate::perfdata::UnalignedWords;
 use crate::plan::aggregation::{KeyKind, TableLayout};
 use crate::plan::recording::RecordingPlan;
 use crate::text::until_nul;
 
 pub(super) struct KeyDecoder {
-    pub cgroups: CgroupNames,
+    pub cgroups: SharedCgroupNames,
     /// Made for the first rule that has `--by stack`.
     pub stacks: Option<StackNames>,
 }
@@ -38,8 +39,7 @@ impl KeyDecoder {
                 let placed = plan.placed(EventSlot(number() as u16));
                 text(placed.map_or(&[], |placed| placed.event.name.as_bytes()))
             }
-            KeyKind::Cgroup => text(&self.cgroups.of(number()).path),
-            KeyKind::Container => text(&self.cgroups.of(number()).container),
+            KeyKind::Cgroup(key) => text(lock(&self.cgroups).of(number(), None).get(key)),
             KeyKind::Stack => {
                 let (pid, callchain) = (number() as u32, &row[layout.callchain_at()..]);
                 let frames = (self.stacks.as_mut()).map(|stacks| stacks.frames(pid, callchain));
@@ -52,11 +52,20 @@ impl KeyDecoder {
 
 /// The process of a row's stack, if the rule has `--by stack`.
 pub(super) fn stack_pid(row: &[u8], layout: &TableLayout) -> Option<u32> {
-    let position = (layout.keys.iter()).position(|key| key.kind == KeyKind::Stack)?;
+    number_of(row, layout, |kind| kind == KeyKind::Stack).map(|pid| pid as u32)
+}
+
+/// The id of a row's cgroup, if a key is one of its names.
+pub(super) fn cgroup_id(row: &[u8], layout: &TableLayout) -> Option<u64> {
+    number_of(row, layout, |kind| matches!(kind, KeyKind::Cgroup(_)))
+}
+
+fn number_of(row: &[u8], layout: &TableLayout, is_wanted: fn(KeyKind) -> bool) -> Option<u64> {
+    let position = layout.keys.iter().position(|key| is_wanted(key.kind))?;
     let words = layout.keys[..position].iter().map(|key| match key.kind {
         KeyKind::Text => 0,
         KeyKind::Comm => 2,
         _ => 1,
     });
-    Some(UnalignedWords::new(row).get(words.sum())? as u32)
+    UnalignedWords::new(row).get(words.sum())
 }

@@ -3,7 +3,6 @@
 //! A collection interrupts every CPU, so it is made only when somebody asks, when a table is
 //! filling or about to be freed, and while the names of keys can vanish.
 
-mod cgroups;
 mod keys;
 mod stacks;
 mod table;
@@ -16,12 +15,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use self::cgroups::CgroupNames;
 use self::keys::KeyDecoder;
 use self::stacks::StackNames;
 pub use self::table::{RowKey, RowTotals, RuleAggregate};
+use super::cgroup_names::SharedCgroupNames;
 use super::drain::Drain;
-use crate::host::HostRoots;
+use super::lock;
 use crate::kernel::bpf::{CollectedTables, LoadedBpf, TableSize};
 use crate::plan::aggregation::{KeyKind, TableLayout};
 use crate::plan::recording::RecordingPlan;
@@ -31,8 +30,6 @@ use crate::spec::rule::RuleId;
 const NAMING_INTERVAL: Duration = Duration::from_secs(1);
 /// The longest that a collection waits for the newest names of generated code.
 const JIT_PATIENCE: Duration = Duration::from_millis(100);
-/// A service keeps the rows of a cgroup that has gone for this long at least, so that they are scraped.
-const RETIREMENT_INTERVAL: Duration = Duration::from_secs(300);
 /// The results of this many removed rules are kept for the end of the run.
 const MOST_REMOVED: usize = 32;
 
@@ -58,22 +55,23 @@ pub struct AggregateCollector {
     results: BTreeMap<RuleId, RuleResults>,
     decoder: KeyDecoder,
     collected: Instant,
-    retired: Instant,
+    /// The sweeps of the cgroups' names that rows have followed.
+    sweeps_seen: u64,
 }
 
 impl AggregateCollector {
-    pub fn new(roots: &HostRoots) -> Self {
+    pub fn new(cgroups: SharedCgroupNames) -> Self {
         Self {
             has_intervals: false,
             retires_rows: false,
             tables: BTreeMap::new(),
             results: BTreeMap::new(),
             decoder: KeyDecoder {
-                cgroups: CgroupNames::new(roots),
+                cgroups,
                 stacks: None,
             },
             collected: Instant::now(),
-            retired: Instant::now(),
+            sweeps_seen: 0,
         }
     }
 
@@ -153,7 +151,8 @@ impl AggregateCollector {
 
     /// Call it about every 100 ms.
     pub fn tick(&mut self, plan: &RecordingPlan, bpf: &mut LoadedBpf, drain: &Drain) -> Result<()> {
-        let has_cgroups = self.has_key(KeyKind::Cgroup) || self.has_key(KeyKind::Container);
+        let mut keys = self.tables.values().flat_map(|(_, layout)| &layout.keys);
+        let has_cgroups = keys.any(|key| matches!(key.kind, KeyKind::Cgroup(_)));
         let has_stacks = self.has_key(KeyKind::Stack);
         if (has_cgroups || has_stacks) && self.collected.elapsed() >= NAMING_INTERVAL
             || bpf.aggregates_are_filling()
@@ -163,22 +162,24 @@ impl AggregateCollector {
         if let Some(stacks) = self.decoder.stacks.as_mut().filter(|_| !has_stacks) {
             stacks.observe(&drain.mailbox().side_band.take());
         }
-        if has_cgroups && self.retires_rows && self.retired.elapsed() >= RETIREMENT_INTERVAL {
+        if has_cgroups && self.retires_rows {
             self.retire_rows();
         }
         Ok(())
     }
 
     fn retire_rows(&mut self) {
-        self.retired = Instant::now();
-        let names = self.decoder.cgroups.retire();
+        let mut cgroups = lock(&self.decoder.cgroups);
+        let sweeps = cgroups.sweep_if_due();
+        if std::mem::replace(&mut self.sweeps_seen, sweeps) == sweeps {
+            return;
+        }
+        let names = cgroups.in_use();
         for aggregate in self.results.values_mut().flat_map(RuleResults::each) {
             let columns = &aggregate.layout.keys;
             aggregate.rows.retain(|key, _| {
                 (columns.iter().zip(key)).all(|(column, part)| match (column.kind, part) {
-                    (KeyKind::Cgroup | KeyKind::Container, RowKey::Text(name)) => {
-                        names.contains(&**name)
-                    }
+                    (KeyKind::Cgroup(_), RowKey::Text(name)) => names.contains(&**name),
                     _ => true,
                 })
             });
@@ -197,7 +198,14 @@ impl AggregateCollector {
         let collected: Vec<_> = (collected.into_iter())
             .filter_map(|(index, tables)| Some((self.tables.get(&index)?.clone(), tables)))
             .collect();
-        self.decoder.cgroups.expire();
+        lock(&self.decoder.cgroups).expire();
+        let mut ids = collected.iter().flat_map(|((_, layout), tables)| {
+            (tables.rows.values()).filter_map(|row| keys::cgroup_id(row, layout))
+        });
+        // One that has gone already is named only by its record in the side band.
+        if ids.any(|id| !lock(&self.decoder.cgroups).knows(id)) {
+            drain.mailbox().side_band.wait_for_rings(|| drain.wake());
+        }
         if let Some(stacks) = &mut self.decoder.stacks {
             let pids = collected.iter().flat_map(|((_, layout), tables)| {
                 (tables.rows.values()).filter_map(|row| keys::stack_pid(row, layout))

@@ -200,6 +200,9 @@ impl Counter {
         if is_tracepoint {
             attr.sample_type |= sample::RAW;
         }
+        if sampling.cgroups {
+            attr.sample_type |= sample::CGROUP;
+        }
         if leader_reads || self.modifiers.sample_read {
             attr.sample_type |= sample::READ;
             attr.read_format |= if is_group { read::GROUP } else { 0 };

@@ -11,7 +11,7 @@ use anyhow::Result;
 
 use super::options::{ExportOptions, StackWeight, deliver};
 use super::stacks::check_samples;
-use crate::perfdata::{EventDesc, Reader, Record, Sample};
+use crate::perfdata::{CgroupKey, EventDesc, Reader, Record, Sample};
 use crate::profile::{
     FrameDetail, Profile, ProfileOptions, RecordSink, SampleSelection, SortKey, StacksKept,
     check_keys, feed, is_dummy,
@@ -20,7 +20,15 @@ use crate::symbols::SymbolOptions;
 use writer::PprofWriter;
 
 /// The labels that samples get, unless others are asked for.
-pub const LABELS: &[SortKey] = &[SortKey::Comm, SortKey::Tgid, SortKey::Pid];
+pub const LABELS: &[SortKey] = &[
+    SortKey::Comm,
+    SortKey::Tgid,
+    SortKey::Pid,
+    SortKey::Cgroup(CgroupKey::Path),
+    SortKey::Cgroup(CgroupKey::Container),
+    SortKey::Cgroup(CgroupKey::Pod),
+    SortKey::Cgroup(CgroupKey::Namespace),
+];
 
 /// Each sample has two values for every event. Of more events, only those with samples are listed.
 const MAX_LISTED: usize = 16;
@@ -87,7 +95,7 @@ pub(super) fn write(reader: &mut Reader, options: &ExportOptions) -> Result<()> 
     if !options.labels.is_empty() {
         wanted.labels = options.labels.clone();
     }
-    check_keys(&wanted.labels, reader.events())?;
+    check_keys(&options.labels, reader.events())?;
     let profile = Profile::new(wanted, reader.metadata());
     let events = selected(&profile, reader.events());
     // The sample types must be known before the first stack is written, and a pipe may add events.
