@@ -34,14 +34,17 @@ pub fn find_map<T>(
 
 fn parse_line(line: &[u8]) -> Option<KallsymsLine<'_>> {
     let line = line.trim_ascii_end();
-    let digits = line.iter().position(|&byte| byte == b' ')?;
+    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+    let (mut address, mut digits) = (0, 0);
+    while let Some(digit) = char::from(*line.get(digits)?).to_digit(16) {
+        (address, digits) = (address << 4 | u64::from(digit), digits + 1);
+    }
     let [b' ', kind, b' ', ref rest @ ..] = line[digits..] else {
         return None;
     };
-    let hex = str::from_utf8(&line[..digits]).ok()?;
     let (name, module) = rest.split_at(memchr::memchr(b'\t', rest).unwrap_or(rest.len()));
-    Some(KallsymsLine {
-        address: u64::from_str_radix(hex.trim_start_matches('\u{feff}'), 16).ok()?,
+    (1..=16).contains(&digits).then_some(KallsymsLine {
+        address,
         kind,
         name,
         module: module.trim_ascii(),

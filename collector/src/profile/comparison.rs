@@ -19,8 +19,10 @@ const CLONE_SUFFIXES: [&str; 5] = ["isra", "constprop", "part", "llvm", "lto_pri
 /// The old and the new profile, read side by side if a thread can be spawned.
 pub fn read_both(
     [old, new]: [&mut Reader; 2],
-    [of_old, of_new]: [ProfileOptions; 2],
+    [mut of_old, mut of_new]: [ProfileOptions; 2],
 ) -> Result<[Profile; 2]> {
+    of_old.symbols.shared_kallsyms = Some(Default::default());
+    of_new.symbols.shared_kallsyms = of_old.symbols.shared_kallsyms.clone();
     let job = Mutex::new(Some((old, of_old)));
     let read_old = || {
         let (reader, options) = job.lock().ok()?.take()?;

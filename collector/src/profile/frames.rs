@@ -58,7 +58,7 @@ pub type FrameId = u32;
 /// A module, a symbol, an address and flags. Generated code has several symbols at one address.
 type LocationKey = (ModuleId, Option<SymbolId>, u64, u8);
 
-/// Every distinct frame, once.
+/// Every distinct frame: once, but for those that were deferred.
 #[derive(Default)]
 pub struct FrameTable {
     detail: FrameDetail,
@@ -66,6 +66,8 @@ pub struct FrameTable {
     pub list: Vec<Frame>,
     ids: FxHashMap<Frame, FrameId>,
     by_location: FxHashMap<LocationKey, Box<[FrameId]>>,
+    /// The frames of kernel addresses that have not been looked up.
+    deferred: FxHashMap<u64, FrameId>,
 }
 
 impl FrameTable {
@@ -114,10 +116,36 @@ impl FrameTable {
 
     /// The frame of a kernel address that has not been looked up.
     pub fn deferred(&mut self, ip: u64) -> FrameId {
-        self.intern(Frame {
+        let frame = Frame {
             address: Some((ip, ip)),
             ..self.frame(CodeLocation::unknown(ip, true), None, None)
+        };
+        *self.deferred.entry(ip).or_insert_with(|| {
+            self.list.push(frame);
+            self.list.len() as FrameId - 1
         })
+    }
+
+    pub fn has_deferred(&self) -> bool {
+        !self.deferred.is_empty()
+    }
+
+    /// Looks them up. They keep their ids, so several may then be equal.
+    pub fn name_deferred(&mut self, symbols: &mut Symbolizer) {
+        let (mut deferred, mut named) = (Vec::from_iter(self.deferred.drain()), Vec::new());
+        deferred.sort_unstable_by_key(|&(_, id)| id);
+        for (ip, id) in deferred {
+            let at = symbols.in_kernel_files(ip);
+            self.push(
+                &mut named,
+                at.unwrap_or(CodeLocation::unknown(ip, true)),
+                false,
+                symbols,
+            );
+            if let Some(named) = named.pop() {
+                self.list[id as usize] = self.list[named as usize].clone();
+            }
+        }
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use super::frames::{Frame, FrameDetail, FrameId, FrameTable};
 use super::keys::{KeyValueId, KeyValues, SortKey};
 use super::labels::{LabelReader, TracePrinter};
 use super::records::{RecordSink, SampleSelection, admits, feed};
-use crate::perfdata::{Branch, CpuMode, Metadata, Reader, Record, Sample};
+use crate::perfdata::{Branch, CpuMode, Metadata, Mmap, Reader, Record, Sample};
 use crate::symbols::{AddressCache, CodeLocation, SymbolOptions, Symbolizer};
 use crate::tracefmt::Field;
 
@@ -129,6 +129,8 @@ pub struct Profile {
     recent: AddressCache<FlatKey, usize, 4096>,
     /// Whether the thread and the CPU may decide a sample's stack.
     by_thread: bool,
+    /// Leaves in the kernel are deferred while another thread reads its symbols.
+    awaits_kernel: bool,
     /// Whether any stack that was kept had a second frame.
     pub has_callers: bool,
     pub broken_stacks: BrokenStacks,
@@ -173,6 +175,14 @@ impl RecordSink for Profile {
     }
 
     fn side_band(&mut self, record: &Record) -> Result<()> {
+        if self.frames.has_deferred()
+            && matches!(
+                record,
+                Record::Mmap(Mmap { kernel: true, .. }) | Record::NextFile(_)
+            )
+        {
+            self.stop_awaiting_kernel();
+        }
         self.symbols.observe(record);
         self.recent.invalidate();
         Ok(())
@@ -192,6 +202,7 @@ impl Profile {
             weights: Vec::new(),
             recent: AddressCache::default(),
             by_thread: !(options.labels.is_empty() && tids.is_empty() && comms.is_empty()),
+            awaits_kernel: false,
             has_callers: false,
             broken_stacks: BrokenStacks::default(),
             key: Vec::new(),
@@ -203,8 +214,18 @@ impl Profile {
     /// Of the whole recording.
     pub fn read(reader: &mut Reader, options: ProfileOptions) -> Result<Self> {
         let mut profile = Self::new(options, reader.metadata());
+        // The kernel takes as long to print its symbols as a million leaves take to sum.
+        let wanted = &profile.options;
+        profile.awaits_kernel = wanted.stacks == StacksKept::None && !wanted.defer_kernel;
         feed(reader, &mut profile)?;
+        profile.stop_awaiting_kernel();
         Ok(profile)
+    }
+
+    fn stop_awaiting_kernel(&mut self) {
+        if std::mem::take(&mut self.awaits_kernel) {
+            self.frames.name_deferred(&mut self.symbols);
+        }
     }
 
     /// The stacks so far, in the order of their first samples.
@@ -396,9 +417,17 @@ impl Profile {
     }
 
     fn push_frames(&mut self, sample: &Sample) {
+        if self.awaits_kernel
+            && self.options.leaf
+            && sample.mode == CpuMode::Kernel
+            && self.symbols.tasks().ksymbols().find(sample.ip).is_none()
+            && !self.symbols.load_kernel_in_background()
+        {
+            self.stop_awaiting_kernel();
+        }
         let (options, symbols, key) = (&self.options, &mut self.symbols, &mut self.key);
         if options.leaf {
-            let deferred = options.defer_kernel
+            let deferred = (options.defer_kernel || self.awaits_kernel)
                 && sample.mode == CpuMode::Kernel
                 && symbols.tasks().ksymbols().find(sample.ip).is_none();
             match deferred {

@@ -90,16 +90,13 @@ impl Kallsyms {
         let mut builder = SymbolTableBuilder::default();
         let mut own = Vec::from_iter(part.symbols.iter().map(|&(address, ..)| address));
         own.sort();
+        let (mut in_all, mut in_own) = (0, 0);
         for (address, kind, name) in &part.symbols {
             if !b"TtWwDdBb".contains(kind) || END_MARKS.contains(&&self.text[name.clone()]) {
                 continue;
             }
-            let after = |all: &[u64]| {
-                let next = all.get(all.partition_point(|other| other <= address));
-                next.map_or(u64::MAX, |next| next - address)
-            };
-            let size = match after(&self.addresses) {
-                gap if gap < MAX_SYMBOL && gap == after(&own) => gap,
+            let size = match gap_after(*address, &self.addresses, &mut in_all) {
+                gap if gap < MAX_SYMBOL && gap == gap_after(*address, &own, &mut in_own) => gap,
                 gap => gap.min(2 * PAGE),
             };
             let address = address.wrapping_add(shift);
@@ -114,6 +111,16 @@ impl Kallsyms {
         }
         builder
     }
+}
+
+/// The distance from `address` to the next of `sorted`, whose index is left in `last`. The kernel
+/// lists its image in order, so that is nearly always just after the last one.
+fn gap_after(address: u64, sorted: &[u64], last: &mut usize) -> u64 {
+    *last = match sorted.get(*last..*last + 2) {
+        Some(&[this, next]) if (this..next).contains(&address) => *last + 1,
+        _ => sorted.partition_point(|&other| other <= address),
+    };
+    sorted.get(*last).map_or(u64::MAX, |next| next - address)
 }
 
 /// Code and data with a visible address, but not arm64's mapping symbols (`$x`, `$d`).

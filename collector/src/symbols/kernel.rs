@@ -1,46 +1,23 @@
 //! The symbols of the recorded kernel and its modules, which need not be the ones running now.
 
-use std::cell::LazyCell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::Context;
+use std::sync::Arc;
+
 use object::{Object, ObjectSymbol};
 
 use super::cache::CachedFileKind;
 use super::elf::{Elf, same_build};
 use super::finder::{FileProblem, SymbolOptions, checked};
-use super::kallsyms::Kallsyms;
+use super::kallsyms_file::{KallsymsFile, LIVE};
 use super::module::{Module, ModuleFiles};
 use super::running::{self, KERNEL};
 use super::table::SymbolTableBuilder;
 use crate::perfdata::{BuildId, Mapping};
 
-const LIVE: &str = "/proc/kallsyms";
 const SYSFS: &str = "/sys";
-
-type KallsymsLoader = Box<dyn FnOnce() -> anyhow::Result<Kallsyms> + Send>;
-
-/// A list of the recorded kernel's symbols. It is long, so it is read only if needed.
-struct KallsymsFile {
-    live: bool,
-    list: LazyCell<anyhow::Result<Kallsyms>, KallsymsLoader>,
-}
-
-impl KallsymsFile {
-    fn new(path: PathBuf) -> Self {
-        let live = path == Path::new(LIVE);
-        let load = move || {
-            let list = std::fs::read(&path).map_err(Into::into);
-            (list.and_then(Kallsyms::parse)).with_context(|| path.display().to_string())
-        };
-        Self {
-            live,
-            list: LazyCell::new(Box::new(load)),
-        }
-    }
-}
 
 /// A symbol of the image and where it was in the recording, which undoes KASLR.
 struct RelocationSymbol<'a> {
@@ -64,7 +41,7 @@ pub struct KernelSymbols {
     release: String,
     build_id: Option<BuildId>,
     /// Best first.
-    sources: Vec<KallsymsFile>,
+    sources: Vec<Arc<KallsymsFile>>,
 }
 
 /// What follows the kernel's name in the path of its mapping, or `None` for a module's mapping.
@@ -92,10 +69,11 @@ impl KernelSymbols {
             paths.extend(is_running(release, build_id).then(|| LIVE.into()));
             paths
         };
+        let lists = options.shared_kallsyms.clone().unwrap_or_default();
         Self {
             release: release.to_owned(),
             build_id,
-            sources: paths.into_iter().map(KallsymsFile::new).collect(),
+            sources: paths.into_iter().map(|path| lists.open(path)).collect(),
         }
     }
 

@@ -13,6 +13,7 @@ mod finder;
 mod generated;
 mod jit;
 mod kallsyms;
+mod kallsyms_file;
 mod kernel;
 mod mapped;
 mod minidebuginfo;

@@ -43,13 +43,16 @@ pub fn shorten(name: &str, demangled: bool) -> String {
     short + rest
 }
 
-/// The length of the `<…>` that `text` starts with. In parentheses, brackets may be comparisons.
+/// The length of the `<…>` that `text` starts with. Brackets may also be comparisons, of which
+/// the demangler puts the operands in parentheses, and the whole too if it is `>`.
 fn arguments_len(text: &str) -> Option<usize> {
     let (mut angles, mut parentheses) = (0usize, 0usize);
     for (at, byte) in text.bytes().enumerate() {
         let is_operator = || {
             let before = text[..at].trim_end_matches(byte as char);
-            before.ends_with("operator") || byte == b'>' && text[..at].ends_with('-')
+            before.ends_with("operator")
+                || byte == b'>' && text[..at].ends_with('-')
+                || byte == b'<' && before.ends_with(')') && !before.ends_with("operator()")
         };
         match byte {
             b'(' => parentheses += 1,
@@ -78,7 +81,7 @@ mod tests {
     fn arguments_go_and_all_else_stays() {
         for (name, short) in [
             ("std::map<int, std::less<int> >::find<é>", "std::map::find"),
-            ("f<(1)>(2), void (int)>", "f"),
+            ("f<((1)>(2)), (1)<(2), (1)<<(2), void (int)>", "f"),
             ("a<b>::operator<", "a::operator<"),
             (
                 "std::operator<< <std::char_traits<char> >",

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -93,6 +94,7 @@ pub struct Symbolizer {
     pub(super) data_modules: FxHashMap<FileId, ModuleId>,
     by_ksymbol: FxHashMap<GeneratedFunction, ModuleId>,
     kernel: Option<(KernelSymbols, ModuleId)>,
+    loading_kernel: Option<JoinHandle<(KernelSymbols, Module)>>,
     truncations: Option<ModuleId>,
     generated: GeneratedSymbols,
     /// By the address, and a word of the pid and two flags: in the kernel, and a return address.
@@ -116,6 +118,7 @@ impl Symbolizer {
             data_modules: FxHashMap::default(),
             by_ksymbol: FxHashMap::default(),
             kernel: None,
+            loading_kernel: None,
             truncations: None,
             recent: AddressCache::default(),
             inlined: FxHashMap::default(),
@@ -151,7 +154,7 @@ impl Symbolizer {
         if file.new_boot {
             self.recorded = RecordedModules::new(file.metadata, &self.options);
             self.machine = Machine::named(&file.metadata.arch);
-            (self.tasks, self.kernel) = (Tasks::default(), None);
+            (self.tasks, self.kernel, self.loading_kernel) = (Tasks::default(), None, None);
             self.by_file.clear();
             self.data_modules.clear();
         } else if self.recorded.add_file(file.metadata) {
@@ -412,13 +415,31 @@ impl Symbolizer {
         if let Some((_, image)) = self.kernel {
             return image;
         }
-        let id = self.recorded.kernel_build_id();
-        let kernel = KernelSymbols::new(&self.recorded.release, id, &self.options);
-        let is_image = |mapping: &&Mapping| kernel::anchor_name(mapping).is_some();
-        let mapping = self.tasks.kernel_mappings().find(is_image);
-        let image = self.add(kernel.image(mapping, &self.options));
+        let loaded = self.loading_kernel.take().and_then(|it| it.join().ok());
+        let (kernel, image) = loaded.unwrap_or_else(|| self.kernel_loader()());
+        let image = self.add(image);
         self.kernel = Some((kernel, image));
         image
+    }
+
+    /// Has another thread read the kernel's symbols, and tells whether it is still at it.
+    pub fn load_kernel_in_background(&mut self) -> bool {
+        if self.kernel.is_none() && self.loading_kernel.is_none() {
+            let thread = thread::Builder::new().name("kallsyms".into());
+            self.loading_kernel = thread.spawn(self.kernel_loader()).ok();
+        }
+        (self.loading_kernel.as_ref()).is_some_and(|thread| !thread.is_finished())
+    }
+
+    fn kernel_loader(&self) -> impl FnOnce() -> (KernelSymbols, Module) + Send + use<> {
+        let (id, options) = (self.recorded.kernel_build_id(), self.options.clone());
+        let kernel = KernelSymbols::new(&self.recorded.release, id, &options);
+        let is_image = |mapping: &&Mapping| kernel::anchor_name(mapping).is_some();
+        let mapping = self.tasks.kernel_mappings().find(is_image).cloned();
+        move || {
+            let image = kernel.image(mapping.as_ref(), &options);
+            (kernel, image)
+        }
     }
 
     fn user_module(&mut self, pid: i32, mapping: &Mapping) -> ModuleId {

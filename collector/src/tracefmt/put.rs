@@ -40,6 +40,9 @@ fn prefix<const N: usize>(out: &mut Vec<u8>, bytes: &[u8; N], len: usize) {
 #[inline]
 pub fn decimal(out: &mut Vec<u8>, value: u64, min_digits: usize) {
     const BLOCK: u64 = 100_000_000;
+    if value < 10 && min_digits <= 1 {
+        return out.push(b'0' + value as u8);
+    }
     if value >= BLOCK || min_digits > 8 {
         decimal_head(out, value / BLOCK, min_digits.saturating_sub(8));
         out.extend_from_slice(&(eight_digits(value % BLOCK) | ZEROS).to_le_bytes());
@@ -98,6 +101,10 @@ pub fn signed(out: &mut Vec<u8>, value: i64) {
 /// `value` in lower-case hexadecimal, with zeros in front up to `min_digits`.
 #[inline(always)]
 pub fn hex(out: &mut Vec<u8>, value: u64, min_digits: usize) {
+    // Many fields are flags, small counts or unused.
+    if value < 16 && min_digits <= 1 {
+        return out.push(b"0123456789abcdef"[value as usize]);
+    }
     if min_digits > 16 {
         out.resize(out.len() + min_digits - 16, b'0');
     }

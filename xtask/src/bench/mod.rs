@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: perfsieve beside its peers, interleaved in one run.
 
 mod bursts;
+mod comparing;
 mod control;
 mod cost;
 mod counter;
@@ -81,6 +82,12 @@ enum Group {
     Report,
     /// The CPU time of `top`
     Top,
+    /// Speed of `diff`
+    Diff,
+    /// Peak memory of each export
+    Export,
+    /// Peak memory with ten times the files
+    Files,
     /// Cost with a thousand events attached
     Events,
 }
@@ -110,6 +117,9 @@ impl Group {
             Self::Script => readers::script(bench)?,
             Self::Report => readers::report(bench)?,
             Self::Top => top::cpu(bench),
+            Self::Diff => comparing::diff(bench)?,
+            Self::Export => comparing::exports(bench)?,
+            Self::Files => comparing::many_files(bench)?,
             Self::Events => scaling::events(bench)?,
         }
         Ok(())
@@ -270,6 +280,7 @@ fn prepare(options: &Options) -> Result<()> {
         "linux-perf",
         "mold",
         "strace",
+        "time",
         "tmux",
     ])?;
     servers::fetch()?;

@@ -15,6 +15,7 @@ use self::debuginfod::{Artifact, Debuginfod};
 use super::cache::{self, CachedFileKind};
 use super::demangle::NameStyle;
 use super::elf::{Elf, same_build};
+use super::kallsyms_file::SharedKallsyms;
 use super::running;
 use crate::perfdata::BuildId;
 
@@ -26,6 +27,8 @@ pub struct SymbolOptions {
     /// The root of a copy of the recorded machine's files.
     pub symfs: Option<PathBuf>,
     pub kallsyms: Option<PathBuf>,
+    /// Without it, each symbolizer reads the kernel's list anew.
+    pub shared_kallsyms: Option<SharedKallsyms>,
     pub vmlinux: Option<PathBuf>,
     /// perf's build-id cache.
     pub cache: Option<PathBuf>,
@@ -41,6 +44,7 @@ impl Default for SymbolOptions {
         Self {
             symfs: None,
             kallsyms: None,
+            shared_kallsyms: None,
             vmlinux: None,
             cache: cache::default_dir(),
             live_procfs: None,
