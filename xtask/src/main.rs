@@ -4,6 +4,7 @@ mod bench;
 mod build_ebpf;
 mod cluster;
 mod dist;
+mod events;
 mod fuzz;
 mod layers;
 mod lint;
@@ -48,6 +49,9 @@ enum Task {
     Picture(picture::Options),
     /// Rebuild the committed eBPF object
     BuildEbpf(build_ebpf::Options),
+    /// Regenerate the built-in table of vendor events, or compare it with perf's
+    #[command(subcommand)]
+    Events(events::Action),
 }
 
 fn run(task: Task) -> anyhow::Result<()> {
@@ -68,6 +72,7 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::Fuzz(options) => fuzz::run(options, &started_in),
         Task::Picture(options) => picture::run(options),
         Task::BuildEbpf(options) => build_ebpf::run(options),
+        Task::Events(action) => events::run(action),
     }
 }
 

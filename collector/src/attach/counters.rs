@@ -1,10 +1,12 @@
 //! The open perf counters of `stat`, and their values as rows.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Sub;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use crate::attach::count_places::{CountPlace, CountPlaces, CountSplit};
 use crate::attach::groups::{self, GroupInstance, PerfTargets};
 use crate::host::pmu::PmuKind;
 use crate::kernel::teardown;
@@ -41,12 +43,14 @@ pub struct ToolTimes {
     pub command: Option<[Duration; 2]>,
 }
 
-/// One line of output: an event over all its targets, or on one CPU.
+/// One line of output: an event over all its targets, or in one place.
 #[derive(Clone, Debug)]
 pub struct CountRow {
     /// The first of the counters that it adds up.
     pub counter: Counter,
-    pub cpu: Option<u32>,
+    pub place: CountPlace,
+    /// How many CPUs it was opened on.
+    pub cpus: usize,
     pub reading: CounterReading,
     /// The standard error of the mean over several runs, in percent.
     pub noise: Option<f64>,
@@ -100,12 +104,12 @@ impl CountRow {
 pub struct OpenCounters {
     plan: CounterPlan,
     opened: Vec<Vec<GroupInstance>>,
-    /// Whether each CPU has rows of its own.
-    by_cpu: bool,
+    places: CountPlaces,
 }
 
 impl OpenCounters {
-    pub fn open(plan: CounterPlan, watched: &PerfTargets, by_cpu: bool) -> Result<Self> {
+    pub fn open(plan: CounterPlan, watched: &PerfTargets, places: CountPlaces) -> Result<Self> {
+        let by_cpu = places.need_cpus();
         let is_narrowed = plan.options.cpus.is_some();
         let known = plan.warnings.len();
         let (plan, opened) = groups::open(plan, watched, |_| by_cpu || is_narrowed)?;
@@ -120,7 +124,7 @@ impl OpenCounters {
         Ok(Self {
             plan,
             opened,
-            by_cpu,
+            places,
         })
     }
 
@@ -147,7 +151,7 @@ impl OpenCounters {
     /// The totals so far. Every call gives the same rows in the same order.
     pub fn read(&self, times: ToolTimes) -> Result<Vec<CountRow>> {
         let mut rows: Vec<CountRow> = Vec::new();
-        let mut places = rustc_hash::FxHashMap::default();
+        let mut positions = rustc_hash::FxHashMap::default();
         for (group, instances) in self.plan.groups.iter().zip(&self.opened) {
             let readings = instances
                 .iter()
@@ -155,25 +159,32 @@ impl OpenCounters {
             let readings: Vec<_> = readings.collect::<Result<_>>()?;
             for (position, counter) in group.members.iter().enumerate() {
                 let of_member = instances.iter().zip(&readings);
-                let mut parts: Vec<_> = of_member.map(|(i, all)| (i.cpu, all[position])).collect();
+                let parts = of_member.map(|(i, all)| (i.cpu, i.thread, all[position]));
+                let mut parts: Vec<_> = parts.collect();
                 if parts.is_empty() {
-                    parts.push((group.cpus().iter().next(), unopened(counter, times)));
+                    parts.push((group.cpus().iter().next(), None, unopened(counter, times)));
                 }
                 // The copies of an event for each kind of core take turns in one task's time.
                 let takes_turns = self.plan.options.per_task && counter.place != PmuKind::Uncore;
-                for (cpu, sum) in sums(parts, self.by_cpu) {
-                    let place = *places.entry((&counter.total, cpu)).or_insert(rows.len());
-                    match rows.get_mut(place) {
+                for (place, (sum, cpus)) in sums(parts, &self.places) {
+                    let known = positions.entry((&counter.total, place));
+                    let index = *known.or_insert(rows.len());
+                    match rows.get_mut(index) {
                         Some(row) => row.reading = added(row.reading, sum, takes_turns),
                         None => rows.push(CountRow {
                             counter: counter.clone(),
-                            cpu,
+                            place: place.clone(),
+                            cpus: cpus.len(),
                             reading: sum,
                             noise: None,
                         }),
                     }
                 }
             }
+        }
+        // As in perf, a core's or a socket's rows are together, and otherwise an event's.
+        if let CountSplit::PerCore | CountSplit::PerSocket = self.places.split {
+            rows.sort_by(|a, b| a.place.cmp(&b.place));
         }
         Ok(rows)
     }
@@ -242,17 +253,18 @@ fn unopened(counter: &Counter, times: ToolTimes) -> CounterReading {
     }
 }
 
-/// The parts added up: all together, or for each CPU.
+/// The readings of each CPU and thread, added up for each place, with its CPUs.
 fn sums(
-    parts: Vec<(Option<u32>, CounterReading)>,
-    by_cpu: bool,
-) -> impl Iterator<Item = (Option<u32>, CounterReading)> {
-    let mut sums = std::collections::BTreeMap::new();
-    for (cpu, part) in parts {
-        let sum = sums.entry(cpu.filter(|_| by_cpu)).or_default();
+    parts: Vec<(Option<u32>, Option<u32>, CounterReading)>,
+    places: &CountPlaces,
+) -> BTreeMap<&CountPlace, (CounterReading, BTreeSet<u32>)> {
+    let mut sums: BTreeMap<_, (_, BTreeSet<_>)> = BTreeMap::new();
+    for (cpu, thread, part) in parts {
+        let (sum, cpus) = sums.entry(places.of(cpu, thread)).or_default();
         *sum = added(*sum, part, false);
+        cpus.extend(cpu);
     }
-    sums.into_iter()
+    sums
 }
 
 fn added(a: CounterReading, b: CounterReading, take_turns: bool) -> CounterReading {

@@ -24,6 +24,8 @@ pub enum PerfTargets {
 pub struct GroupInstance {
     /// `None` follows a thread to any CPU.
     pub cpu: Option<u32>,
+    /// `None` watches every task, or a cgroup.
+    pub thread: Option<u32>,
     /// Like the group's members.
     pub events: Vec<PerfEvent>,
 }
@@ -121,6 +123,7 @@ fn open_at(group: &CounterGroup, site: OpenTarget) -> Result<GroupInstance, (usi
     }
     Ok(GroupInstance {
         cpu: site.cpu,
+        thread: u32::try_from(site.pid).ok().filter(|_| site.flags == 0),
         events,
     })
 }

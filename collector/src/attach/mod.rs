@@ -1,6 +1,7 @@
 //! Opens what a plan wants in the kernel: tracepoints, probes, sampling events and the side band.
 
 pub mod context;
+pub mod count_places;
 pub mod counters;
 pub mod description;
 pub mod groups;

@@ -14,6 +14,7 @@ mod kernel_survey;
 pub mod ledger;
 pub mod mapping_watcher;
 pub mod open_spans;
+mod precise_stacks;
 mod side_band_copy;
 pub mod tasks;
 pub mod unwind_tables;

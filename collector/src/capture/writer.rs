@@ -22,6 +22,7 @@ use super::kernel_survey::KernelSurveyor;
 use super::ledger::WriterCounts;
 use super::lock;
 use super::mapping_watcher::MappingWatcher;
+use super::precise_stacks::DoubledStacks;
 use super::side_band_copy::SideBandCopy;
 use super::tasks::TaskTracker;
 use super::unwind_tables::UnwindTables;
@@ -84,6 +85,7 @@ pub struct RecordWriter {
     counts: Arc<KernelCounts>,
     /// The slots of the ids that the kernel gave out. The programs' ids hold their slots.
     kernel_ids: KernelIds,
+    doubled_stacks: DoubledStacks,
     /// An id of each event in the file.
     ids: BTreeMap<EventSlot, u64>,
     /// Losses that the file does not show yet, by event and CPU.
@@ -139,6 +141,7 @@ impl RecordWriter {
                 jit,
             }),
             kernel_ids: KernelIds::default(),
+            doubled_stacks: DoubledStacks::default(),
             ids: BTreeMap::new(),
             owed: BTreeMap::new(),
             losses_seen: vec![0; counts.cpus() as usize],
@@ -170,6 +173,7 @@ impl RecordWriter {
                 self.ids.entry(*slot).or_insert(id);
             }
             self.kernel_ids.learn(*slot, &event.ids);
+            self.doubled_stacks.learn(*slot, &event.attr);
         }
         if needs_more {
             self.names.repeat(time, &mut self.side_band);
@@ -260,7 +264,9 @@ impl RecordWriter {
 
     /// As [`RecordWriter::write_samples`], for a batch that may also tell of throttling and of losses.
     pub fn write_native(&mut self, batch: &[u8]) {
-        self.write_samples(batch);
+        self.take_declarations();
+        let trimmed = self.doubled_stacks.trim(batch, |id| self.slot_of(id));
+        self.write_samples(&trimmed);
         for record in wire::records(batch) {
             // `PERF_RECORD_THROTTLE` has its id there, and `PERF_RECORD_LOST` its count.
             let word = UnalignedWords::new(record).get(2).unwrap_or(0);

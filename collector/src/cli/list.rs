@@ -16,13 +16,13 @@ use crate::views::list;
 #[derive(Args, Debug)]
 pub struct ListArgs {
     /// Events as `record -e` takes them, which together form one rule. A bare word may be a part of
-    /// names, or hw, sw, cache, pmu or tracepoint [default: every counter and tracepoint]
+    /// names, or hw, sw, cache, pmu, vendor or tracepoint [default: every counter and tracepoint]
     #[arg(value_name = "PATTERN")]
     patterns: Vec<String>,
     /// Leave out the events that match
     #[arg(long, value_name = "PATTERNS")]
     exclude: Vec<String>,
-    /// Show each event's fields and their types
+    /// Show each event's fields and their types, or a vendor event's terms and description
     #[arg(long)]
     fields: bool,
     /// Print a JSON array

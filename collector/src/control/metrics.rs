@@ -182,11 +182,12 @@ fn counters(out: &mut DescriptorEncoder, rows: &[CountRow]) -> fmt::Result {
     let each = |figure: fn(&CountRow) -> Option<f64>| {
         rows.iter().enumerate().filter_map(move |(index, row)| {
             // The same event may be counted twice, in two groups, and those counts do not add up.
-            let labels = vec![
+            let mut labels = vec![
                 ("event", row.name().to_owned()),
                 ("unit", row.counter.unit.name.clone()),
                 ("position", index.to_string()),
             ];
+            labels.extend(row.place.label());
             Some((labels, figure(row)?))
         })
     };

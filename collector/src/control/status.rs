@@ -72,13 +72,17 @@ impl RunStatus {
 fn serialize_counters<S: Serializer>(summary: &StatSummary, out: S) -> Result<S::Ok, S::Error> {
     out.collect_seq(summary.rows.iter().map(|row| {
         let is_whole = row.counter.unit.scale == 1.0;
-        json!({
+        let mut counter = json!({
             "name": row.name(),
-            "cpu": row.cpu,
+            "cpu": row.place.cpu(),
             "value": if is_whole { json!(row.scaled()) } else { json!(row.value()) },
             "unit": row.counter.unit.name,
             "enabled_ns": row.reading.enabled,
             "running_ns": row.reading.running,
-        })
+        });
+        if let Some((key, place)) = row.place.label() {
+            counter[key] = json!(place);
+        }
+        counter
     }))
 }

@@ -12,15 +12,17 @@ pub mod privilege;
 pub mod process;
 pub mod raw_tracepoints;
 pub mod syscalls;
+pub mod topology;
 pub mod tracefs;
 pub mod users;
+pub mod vendor_events;
 
 use std::path::{Path, PathBuf};
 
 use crate::config::options;
 
 options! {
-    /// Where tracefs, sysfs, procfs and the kubelet's logs are mounted.
+    /// Where tracefs, sysfs, procfs and the kubelet's logs are mounted, and where more vendor events are described.
     #[derive(PartialEq)]
     #[command(next_help_heading = "Host")]
     pub struct HostRoots {
@@ -36,6 +38,9 @@ options! {
         /// The directory with the kubelet's pods and containers, whose entries give their names
         #[arg(long, value_name = "DIR", default_value = "/var/log")]
         pub kubelet_logs: PathBuf => key("host.kubelet-logs"),
+        /// Add the vendor events of the JSON files here, Intel's or perf's
+        #[arg(long = "event-dir", value_name = "DIR")]
+        pub event_dirs: Vec<PathBuf> => key("host.event-dir"),
     }
 }
 
@@ -46,6 +51,7 @@ impl Default for HostRoots {
             sysfs: "/sys".into(),
             procfs: "/proc".into(),
             kubelet_logs: "/var/log".into(),
+            event_dirs: Vec::new(),
         }
     }
 }

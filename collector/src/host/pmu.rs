@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
 use super::cpus::CpuSet;
 use super::read_line;
+use super::vendor_events::{CoreKind, VendorEvent, VendorEvents, VendorTable};
 
 #[derive(Clone, Debug, Default)]
 pub struct Pmus {
     /// Sorted by name, with `cpu_core` first as perf has it.
     pub all: Vec<Pmu>,
     pub online: CpuSet,
+    /// There are none after [`Pmus::load`].
+    pub vendor: Arc<VendorEvents>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,13 +87,67 @@ impl Pmus {
             .filter_map(|entry| Pmu::load(&entry.ok()?.path(), &online))
             .collect();
         all.sort_by_key(|pmu| (pmu.name != "cpu_core", pmu.name.clone()));
-        Ok(Self { all, online })
+        Ok(Self {
+            all,
+            online,
+            vendor: Arc::default(),
+        })
     }
 
     /// More than one on a hybrid CPU.
     pub fn cores(&self) -> impl Iterator<Item = &Pmu> {
         let is_usable_core = |pmu: &&Pmu| pmu.place == PmuKind::Core && !pmu.cpus.is_empty();
         self.all.iter().filter(is_usable_core)
+    }
+
+    /// Whether precise samples come from AMD's Instruction-Based Sampling.
+    pub fn has_ibs(&self) -> bool {
+        self.all.iter().any(|pmu| pmu.name == "ibs_op")
+    }
+
+    /// One for each kind of core, or one without a PMU. The first call reads them.
+    pub fn vendor_tables(&self) -> Result<&[VendorTable]> {
+        let kind = |pmu, cpus: &CpuSet| CoreKind {
+            pmu,
+            cpu: cpus.iter().next().unwrap_or(0),
+        };
+        let cores = self.cores().map(|pmu| kind(Some(&pmu.name), &pmu.cpus));
+        let mut cores: Vec<CoreKind> = cores.collect();
+        if cores.is_empty() {
+            cores.push(kind(None, &self.online));
+        }
+        self.vendor.tables(&cores)
+    }
+
+    pub fn vendor_table(&self, pmu: &Pmu) -> Result<Option<&VendorTable>> {
+        if pmu.place != PmuKind::Core {
+            return Ok(None);
+        }
+        let mut tables = self.vendor_tables()?.iter();
+        Ok(tables.find(|table| table.pmu.as_ref() == Some(&pmu.name)))
+    }
+
+    pub fn vendor_event(&self, pmu: &Pmu, name: &str) -> Result<Option<&VendorEvent>> {
+        Ok(self.vendor_table(pmu)?.and_then(|table| table.get(name)))
+    }
+
+    /// The names of the vendor events whose every field their PMU has. A virtual machine's may lack `ldlat`.
+    pub fn countable_vendor_events(&self) -> Result<Vec<&str>> {
+        let mut names = Vec::new();
+        for pmu in self.cores() {
+            let has_field = |term: &str| {
+                let field = term.split('=').next().unwrap_or(term);
+                field == "config" || pmu.formats.contains_key(field)
+            };
+            let events = self.vendor_table(pmu)?.into_iter();
+            for (name, event) in events.flat_map(|table| &table.events) {
+                let terms = event.terms.as_ref();
+                if terms.is_ok_and(|terms| terms.split(',').all(has_field)) {
+                    names.push(name.as_str());
+                }
+            }
+        }
+        Ok(names)
     }
 }
 

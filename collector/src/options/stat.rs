@@ -9,6 +9,7 @@ use clap::builder::{NonEmptyStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, Args, value_parser};
 
 use super::RuleArgs;
+use crate::attach::count_places::CountSplit;
 use crate::control::ControlOptions;
 use crate::host::HostRoots;
 use crate::plan::scope::Scope;
@@ -22,15 +23,30 @@ pub struct StatOptions {
     /// Add the events of the data caches; twice, of the instruction cache and TLBs; thrice, of prefetches
     #[arg(short, long, action = ArgAction::Count)]
     pub detailed: u8,
+    /// Show what the pipeline's slots were spent on, in place of the default events
+    #[arg(long)]
+    pub topdown: bool,
+    /// The level of --topdown: 1 or 2 [default: the deepest that the CPU has]
+    #[arg(long, value_name = "N", requires = "topdown", value_parser = value_parser!(u8).range(..=2))]
+    td_level: Option<u8>,
     /// Count nothing but the time
-    #[arg(short, long, conflicts_with_all = ["event", "detailed"])]
+    #[arg(short, long, conflicts_with_all = ["event", "detailed", "topdown"])]
     null: bool,
     /// Also print diagnostics
     #[arg(short, long, action = ArgAction::Count)]
     pub verbose: u8,
     /// Give each CPU rows of its own
-    #[arg(short = 'A', long = "no-aggr")]
-    pub by_cpu: bool,
+    #[arg(short = 'A', long = "no-aggr", group = "split")]
+    by_cpu: bool,
+    /// Give each core rows of its own
+    #[arg(long, group = "split")]
+    per_core: bool,
+    /// Give each socket rows of its own
+    #[arg(long, group = "split")]
+    per_socket: bool,
+    /// Give each thread of -p or -t rows of its own
+    #[arg(long, group = "split")]
+    per_thread: bool,
     /// Print what was counted in each MS milliseconds
     #[arg(short = 'I', long = "interval-print", value_name = "MS", value_parser = milliseconds())]
     pub interval: Option<Duration>,
@@ -106,7 +122,33 @@ impl StatOptions {
                     .into()
             )
         );
+        ensure!(
+            !self.per_thread || self.scope.pids.len() + self.scope.tids.len() > 0 && !self.scope.is_per_cpu(),
+            UsageError(
+                "--per-thread counts threads that exist already; name them with -p or -t, or use `perfsieve aggregate --by tid`"
+                    .into()
+            )
+        );
         Ok(())
+    }
+
+    pub fn split(&self) -> CountSplit {
+        match self {
+            Self { by_cpu: true, .. } => CountSplit::PerCpu,
+            Self { per_core: true, .. } => CountSplit::PerCore,
+            Self {
+                per_socket: true, ..
+            } => CountSplit::PerSocket,
+            Self {
+                per_thread: true, ..
+            } => CountSplit::PerThread,
+            _ => CountSplit::None,
+        }
+    }
+
+    /// `None` is the deepest, which perf also writes as 0.
+    pub fn topdown_level(&self) -> Option<u8> {
+        self.td_level.filter(|&level| level > 0)
     }
 
     /// With none, the default events are counted.

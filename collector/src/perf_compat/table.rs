@@ -195,14 +195,13 @@ pub const FLAGS: &[(&str, &str, PerfFlagHandling)] = &[
     ("stat", "-g", Advise("write a group in braces, as in `-e '{cycles,instructions}'`")),
     ("stat", "-B --big-num", Advise("leave it out; for plain numbers use -x SEP or -j")),
     ("stat", "-M --metric-only --metric-no-group --metric-no-merge --metric-no-threshold \
-             --topdown --td-level -T --transaction --smi-cost --iostat --record-tpebs \
+             -T --transaction --smi-cost --iostat --record-tpebs \
              --tpebs-mode",
         Advise("name the events with -e; `perfsieve list` shows them, and -d adds those of the \
                 caches")),
-    ("stat", "--per-core --per-die --per-node --per-socket --per-cache --per-cluster \
+    ("stat", "--per-die --per-node --per-cache --per-cluster \
              --percore-show-thread",
-        Advise("-A gives each CPU its rows, and -C chooses CPUs")),
-    ("stat", "--per-thread", Advise("count a thread with -t TID")),
+        Advise("use -A, --per-core or --per-socket; -C chooses CPUs")),
     ("stat", "--for-each-cgroup", Advise("run one `perfsieve stat -G CGROUP` for each")),
     ("stat", "--no-merge --hybrid-merge --pmu-filter",
         Advise("name an event with its PMU, as in `-e cpu_core/cycles/`")),

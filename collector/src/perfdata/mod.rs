@@ -43,6 +43,7 @@ pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 mod tracing;
+mod user_chain;
 pub mod wire;
 mod writer;
 
@@ -68,4 +69,5 @@ pub use sample::{Sample, UnalignedWords};
 pub use sections::FileDescription;
 pub use synthesized_times::SynthesizedTimes;
 pub use tasks::{FileId, MappedFile, Mapping, Tasks};
+pub use user_chain::push_without_user_chain;
 pub use writer::{FileWriter, ShortWrite};

@@ -10,9 +10,11 @@ use rustc_hash::FxHashMap;
 use super::probes::ProbeCatalog;
 use super::sampling::SamplingCatalog;
 use super::spans::SpanCatalog;
+use super::vendor_wildcards;
 use crate::host::pmu::{PerfSysctls, Pmus};
 use crate::host::raw_tracepoints::RawSupport;
 use crate::host::tracefs::Tracefs;
+use crate::host::vendor_events::VendorEvents;
 use crate::host::{HostRoots, syscalls};
 use crate::plan::attach_method::{self, AttachChoice};
 use crate::plan::counters::CounterPlan;
@@ -38,6 +40,7 @@ pub struct HostCatalog {
     formats: FxHashMap<String, Arc<Format>>,
     raw_support: Option<RawSupport>,
     spans: SpanCatalog,
+    vendor_events: Arc<VendorEvents>,
 }
 
 impl HostCatalog {
@@ -52,6 +55,7 @@ impl HostCatalog {
             formats: FxHashMap::default(),
             raw_support: None,
             spans: SpanCatalog::default(),
+            vendor_events: Arc::new(VendorEvents::of_host(roots)),
         }
     }
 
@@ -148,14 +152,14 @@ impl HostCatalog {
         &mut self,
         item: &EventListItem,
         rule: &RuleRequest,
+        pmus: &Pmus,
     ) -> Result<Vec<MatchedEvent>> {
-        let pmus = Pmus::load(&self.roots.sysfs)?;
         let options = self.sampled.options.clone();
         let events = RefCell::new(&mut *self);
         let plan = SamplingCatalog::resolve(
             item,
             rule,
-            &pmus,
+            pmus,
             &|pattern| events.borrow_mut().formats(pattern),
             options,
         )?;
@@ -274,6 +278,24 @@ impl HostCatalog {
             _ => bail!("{} cannot be recorded", spec.text),
         }
     }
+
+    /// The PMUs as they are now, with their vendor events. The files of `--event-dir` are read even if no event needs them, so that a bad one is noticed.
+    pub fn pmus(&self) -> Result<Pmus> {
+        let pmus = Pmus {
+            vendor: Arc::clone(&self.vendor_events),
+            ..Pmus::load(&self.roots.sysfs)?
+        };
+        if !self.roots.event_dirs.is_empty() {
+            pmus.vendor_tables()?;
+        }
+        Ok(pmus)
+    }
+
+    /// `None` if the tracepoints cannot be listed.
+    pub(super) fn has_tracepoint(&mut self, pattern: &Pattern) -> Option<bool> {
+        let has_any = self.tracepoint_names(pattern).is_ok();
+        (!self.names.is_empty()).then_some(has_any)
+    }
 }
 
 fn source(format: &Format) -> EventSource {
@@ -293,6 +315,15 @@ fn source(format: &Format) -> EventSource {
 
 impl EventCatalog for HostCatalog {
     fn find(&mut self, item: &EventListItem, rule: &RuleRequest) -> Result<Vec<MatchedEvent>> {
+        if rule.until.is_none()
+            && let Some(items) = vendor_wildcards::expand(item, self)?
+        {
+            let (pmus, mut found) = (self.pmus()?, Vec::new());
+            for item in &items {
+                found.extend(self.find_sampled(item, rule, &pmus)?);
+            }
+            return Ok(found);
+        }
         let is_span = |spec: &EventSpec| {
             rule.until.is_some()
                 || matches!(spec.kind, EventKind::Span(_) | EventKind::FunctionSpan(_))
@@ -314,7 +345,7 @@ impl EventCatalog for HostCatalog {
             EventListItem::Event(spec) if !self.sampled.options.takes(item) => {
                 self.events(spec, rule)
             }
-            _ => self.find_sampled(item, rule),
+            _ => self.find_sampled(item, rule, &self.pmus()?),
         }
     }
 

@@ -1,6 +1,5 @@
 //! Finds the events that a rule would record, for `list`.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -8,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::host::HostRoots;
 use crate::host::pmu::Pmus;
+use crate::host::vendor_events::VendorEvent;
 use crate::perfdata::Attr;
 use crate::perfdata::attr::kind;
 use crate::plan::event::{Event, EventCatalog, EventSource, MatchedEvent};
@@ -28,6 +28,7 @@ pub struct ListedEvent {
     pub kind: &'static str,
     pub format: Option<Arc<Format>>,
     pub probe: Option<ListedProbe>,
+    pub vendor: Option<VendorEvent>,
 }
 
 pub struct ListedProbe {
@@ -94,6 +95,7 @@ impl ListedEvent {
             },
             format: event.format.clone(),
             probe,
+            vendor: None,
         }
     }
 
@@ -105,7 +107,6 @@ impl ListedEvent {
 /// The recorder's catalog, in which a probe must be there now and not only later.
 struct ExistingProbesCatalog {
     events: HostCatalog,
-    sysfs: PathBuf,
     /// Whether every counter comes before the events of the rule, which are then all tracepoints.
     all_counters: bool,
 }
@@ -113,9 +114,17 @@ struct ExistingProbesCatalog {
 impl ExistingProbesCatalog {
     /// The counters that `wanted` picks by their class and name.
     fn counters(&self, wanted: impl Fn(&str, &str) -> bool) -> Result<Vec<MatchedEvent>> {
-        let all = named_counters(&Pmus::load(&self.sysfs)?).into_iter();
+        let all = named_counters(&self.events.pmus()?).into_iter();
         let picked = all.filter(|(class, name)| wanted(class, name));
         Ok(picked.map(|(_, name)| counter(name)).collect())
+    }
+
+    /// The vendor events that have `part` in their names.
+    fn vendor_events(&self, part: &str) -> Result<Vec<MatchedEvent>> {
+        let (pmus, part) = (self.events.pmus()?, part.to_ascii_lowercase());
+        let names = pmus.countable_vendor_events()?.into_iter();
+        let picked = names.filter(|name| name.contains(&part));
+        Ok(picked.map(|name| counter(name.to_owned())).collect())
     }
 
     fn tracepoints(
@@ -148,6 +157,7 @@ impl ExistingProbesCatalog {
         let class = match word {
             "tracepoint" => return self.tracepoints("*:*", spec, rule),
             "span" => return self.spans(rule),
+            "vendor" => return self.vendor_events(""),
             "hw" | "hardware" => "hw",
             "sw" | "software" => "sw",
             "cache" | "hwcache" => "cache",
@@ -162,6 +172,9 @@ impl ExistingProbesCatalog {
                             self.tracepoints(&format!("*{word}*"), spec, rule)
                                 .unwrap_or_default(),
                         );
+                        if found.is_empty() {
+                            found = self.vendor_events(word)?;
+                        }
                         if found.is_empty() {
                             Err(error)
                         } else {
@@ -178,6 +191,7 @@ impl EventCatalog for ExistingProbesCatalog {
     fn find(&mut self, item: &EventListItem, rule: &RuleRequest) -> Result<Vec<MatchedEvent>> {
         if self.all_counters {
             let mut all = self.counters(|_, _| true)?;
+            all.extend(self.vendor_events("")?);
             match self.events.find(item, rule) {
                 Ok(tracepoints) => all.extend(
                     tracepoints
@@ -237,7 +251,6 @@ pub fn select(
 ) -> Result<Vec<ListedEvent>> {
     let mut catalog = ExistingProbesCatalog {
         events: HostCatalog::of_recording(roots, Default::default(), scope),
-        sysfs: roots.sysfs.clone(),
         all_counters,
     };
     catalog.events.probes.only_lists = true;
@@ -255,9 +268,26 @@ pub fn select(
             places.push(found);
         }
     }
-    let admitted = rules.iter().flat_map(Rule::admitted);
-    let entries = admitted.map(|(candidate, _)| ListedEvent::new(&candidate.event, &probes));
-    Ok(entries.collect())
+    let admitted = || {
+        rules
+            .iter()
+            .flat_map(Rule::admitted)
+            .map(|(it, _)| &it.event)
+    };
+    let is_counter = |event: &Arc<Event>| event.source == EventSource::Sampling;
+    let pmus = match admitted().any(is_counter) {
+        true => catalog.events.pmus()?,
+        false => Pmus::default(),
+    };
+    let tables = pmus.vendor_tables()?;
+    let entry = |event: &Arc<Event>| {
+        let name = event.alias.as_ref().unwrap_or(&event.name);
+        ListedEvent {
+            vendor: tables.iter().find_map(|table| table.get(name)).cloned(),
+            ..ListedEvent::new(event, &probes)
+        }
+    };
+    Ok(admitted().map(entry).collect())
 }
 
 /// Every counter that has a name here, after its class. The generic hardware ones need a CPU with a PMU.

@@ -5,3 +5,4 @@ pub mod listing;
 pub mod probes;
 pub mod sampling;
 mod spans;
+pub mod vendor_wildcards;

@@ -32,6 +32,11 @@ pub fn text(entries: &[ListedEvent], fields: bool) -> String {
             .as_ref()
             .map_or(String::new(), ListedProbe::to_string);
         lines.push(format!("{}{probe}", printable(entry.name.as_bytes())));
+        if let Some(vendor) = entry.vendor.as_ref().filter(|_| fields) {
+            let details = vendor.terms.iter().chain([&vendor.description]);
+            let details = details.filter(|detail| !detail.is_empty());
+            lines.extend(details.map(|detail| format!("    {detail}")));
+        }
         for Field { name, c_type, .. } in entry.fields().filter(|_| fields) {
             lines.push(format!("    {name:<23} {}", printable(c_type.as_bytes())));
         }
@@ -51,6 +56,10 @@ pub fn json(entries: &[ListedEvent], fields: bool) -> Value {
     };
     let describe = |entry: &ListedEvent| {
         let mut value = json!({"name": entry.name, "kind": entry.kind});
+        if let Some(vendor) = &entry.vendor {
+            value["terms"] = json!(vendor.terms.as_ref().ok());
+            value["description"] = json!(vendor.description);
+        }
         if let Some(probe) = &entry.probe {
             value["probe"] = json!(probe.name);
             if let Some(function) = &probe.function {

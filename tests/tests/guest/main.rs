@@ -15,4 +15,5 @@ mod scope;
 mod sidecar;
 mod spans;
 mod system;
+mod vendor_events;
 mod whole_host;

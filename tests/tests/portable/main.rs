@@ -37,6 +37,7 @@ mod serve;
 mod spans;
 mod stat;
 mod stat_output;
+mod stat_places;
 mod storage;
 mod symbols;
 mod syscalls;

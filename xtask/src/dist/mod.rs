@@ -16,7 +16,7 @@ use crate::tools::process::Run;
 use crate::tools::{apt, empty_dir, say, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const LICENCES: [&str; 2] = ["LICENSE-APACHE", "LICENSE-MIT"];
+const LICENCES: [&str; 3] = ["LICENSE-APACHE", "LICENSE-LIBPFM4", "LICENSE-MIT"];
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -33,7 +33,7 @@ fn filters(guest: Guest) -> [&'static str; 2] {
         ],
         Guest::Arm64 => [
             "callers:: function_returns::nested spans::a_call_lasts usdt::arguments",
-            "annotate:: counters::",
+            "annotate:: counters:: vendor_events::",
         ],
     }
 }

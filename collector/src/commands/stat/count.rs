@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 
+use crate::attach::count_places::CountPlaces;
 use crate::attach::counters::{OpenCounters, ToolTimes};
 use crate::attach::samplers::watched;
 use crate::attach::targets::Targets;
@@ -50,7 +51,8 @@ impl<'a> RunningCount<'a> {
     ) -> Result<Self> {
         let mut targets = Targets::new(&options.scope, &options.roots, false)?;
         let watched = watched::exactly(&targets, &options.roots, None)?;
-        let counters = OpenCounters::open(plan, &watched, options.by_cpu)?;
+        let places = CountPlaces::new(options.split(), &watched, &options.roots)?;
+        let counters = OpenCounters::open(plan, &watched, places)?;
         output.open()?;
         let groups = &counters.plan().groups;
         switches.resize(groups.len(), switches.last() == Some(&true));

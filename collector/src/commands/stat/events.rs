@@ -2,14 +2,16 @@
 
 use std::cell::RefCell;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use crate::host::pmu::{PerfSysctls, Pmus};
+use crate::attach::count_places::CountSplit;
+use crate::host::pmu::{PerfSysctls, PmuKind, Pmus};
 use crate::options::StatOptions;
-use crate::plan::counters::{self, CounterPlan};
+use crate::plan::counters::{self, CounterPlan, TopdownEvents};
 use crate::plan::rule::normalize;
 use crate::resolve::catalog::HostCatalog;
 use crate::resolve::sampling::log_warnings;
+use crate::resolve::vendor_wildcards;
 use crate::spec::rule::RuleText;
 
 /// What each `-d` adds.
@@ -34,12 +36,28 @@ fn defaults(pmus: &Pmus, per_task: bool) -> String {
     events.join(",")
 }
 
+/// What `--topdown` counts on each kind of core that `-C` leaves.
+fn topdown(options: &StatOptions, pmus: &Pmus) -> Result<Vec<TopdownEvents>> {
+    if !options.topdown {
+        return Ok(Vec::new());
+    }
+    let scope = &options.scope;
+    let all = TopdownEvents::of_host(pmus, options.topdown_level(), scope.cpus.as_ref())?;
+    let sees_whole_cores = scope.is_everything() && options.split() != CountSplit::PerCpu;
+    ensure!(
+        sees_whole_cores || all.iter().all(|events| !events.needs_whole_cores),
+        "with SMT on, this CPU has topdown only for whole cores; use -a, with --per-core or --per-socket if you like"
+    );
+    Ok(all)
+}
+
 /// The plan, before the kernel has had its say. Its warnings are logged.
 pub fn plan(options: &StatOptions) -> Result<CounterPlan> {
     options.check()?;
     let requests = options.requests()?;
     let StatOptions { scope, roots, .. } = options;
-    let pmus = Pmus::load(&roots.sysfs)?;
+    let mut events = HostCatalog::new(roots, Default::default());
+    let pmus = events.pmus()?;
     let offline = scope
         .cpus
         .as_ref()
@@ -66,6 +84,16 @@ pub fn plan(options: &StatOptions) -> Result<CounterPlan> {
         rules.iter().all(|rule| rule.aggregation().is_none()),
         "stat has no eBPF program, which --by, --sum, --hist, --name and --max-keys need; use `perfsieve aggregate`"
     );
+    for rule in &mut rules {
+        for item in std::mem::take(&mut rule.items) {
+            let expanded = vendor_wildcards::expand(&item, &mut events)?;
+            rule.items.extend(expanded.unwrap_or_else(|| vec![item]));
+        }
+    }
+    let (topdown, first_topdown) = (topdown(options, &pmus)?, rules.len());
+    for events in &topdown {
+        rules.push(RuleText::of(&events.list).parse()?);
+    }
     if rules.is_empty() {
         rules.push(RuleText::of(defaults(&pmus, per_task)).parse()?);
     }
@@ -81,8 +109,8 @@ pub fn plan(options: &StatOptions) -> Result<CounterPlan> {
         defaults: requests.is_empty(),
         limits: PerfSysctls::load(&roots.procfs),
     };
-    let events = RefCell::new(HostCatalog::new(roots, Default::default()));
-    let plan = CounterPlan::new(
+    let events = RefCell::new(events);
+    let mut plan = CounterPlan::new(
         &rules,
         &pmus,
         &|pattern| events.borrow_mut().formats(pattern),
@@ -92,6 +120,16 @@ pub fn plan(options: &StatOptions) -> Result<CounterPlan> {
         !plan.groups.is_empty(),
         "the exclusions leave no event to count; narrow them"
     );
+    for (request, events) in (first_topdown..).zip(&topdown) {
+        events.mark(&mut plan, request);
+    }
+    let shared = plan.counters().find(|it| it.place == PmuKind::Uncore);
+    if let Some(counter) = shared.filter(|_| options.split() == CountSplit::PerThread) {
+        bail!(
+            "{} cannot follow a thread; count it without --per-thread",
+            counter.name
+        );
+    }
     log_warnings(&plan.warnings);
     Ok(plan)
 }

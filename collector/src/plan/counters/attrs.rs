@@ -40,6 +40,7 @@ impl CounterPlan {
                 Some(sampling) => group.set_sampling(sampling, self.options.limits.max_sample_rate),
                 None => group.set_counting(),
             }
+            group.members.iter_mut().for_each(Counter::fit_to_ibs);
         }
     }
 
@@ -159,6 +160,13 @@ impl Counter {
         attr
     }
 
+    /// IBS refuses `exclude_guest`, so there it is set only if `H` asks for it.
+    fn fit_to_ibs(&mut self) {
+        if self.uses_ibs && self.attr.precise_ip() > 0 && !self.modifiers.host {
+            self.attr.set(AttrFlag::ExcludeGuest, false);
+        }
+    }
+
     /// A term beats `-c` and `-F`, and `-F` beats `-c` but passes tracepoints by.
     fn period_or_freq(&self, sampling: EventDefaults, default_freq: u64) -> PeriodOrFreq {
         let own = self
@@ -228,6 +236,7 @@ impl Counter {
             }
         }
         // A program that can take stacks attaches to a precise event only if it samples whole ones.
+        // Beside a copy of the stack, the writer cuts the user part off again.
         if attr.precise_ip() > 0 && !is_tracepoint {
             attr.sample_type |= sample::CALLCHAIN;
             attr.set(AttrFlag::ExcludeCallchainUser, false);

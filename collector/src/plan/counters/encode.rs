@@ -1,9 +1,11 @@
 //! Turns one written event into a type and config on each PMU that has it.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 
+use super::vendor::{self, lacking_vendor_event};
 use super::{CounterRole, ToolEvent};
 use crate::host::pmu::{CountUnit, Pmu, PmuEventAlias, PmuFormatField, PmuKind, Pmus};
+use crate::host::vendor_events::VendorEvent;
 use crate::perfdata::Attr;
 use crate::perfdata::attr::kind;
 use crate::spec::generic::GenericEvent;
@@ -26,6 +28,8 @@ pub(super) struct EncodedEvent<'a> {
     pub role: CounterRole,
     pub pmu: Option<&'a Pmu>,
     pub unit: CountUnit,
+    /// In lower case, if it is a vendor's event.
+    pub vendor_name: Option<String>,
 }
 
 impl<'a> EncodedEvent<'a> {
@@ -40,6 +44,7 @@ impl<'a> EncodedEvent<'a> {
             role,
             pmu,
             unit,
+            vendor_name: None,
         }
     }
 
@@ -126,6 +131,20 @@ impl<'a> EncodedEvent<'a> {
         self.unit = alias.unit.clone();
         Ok(())
     }
+
+    fn apply_vendor_event(&mut self, name: &str, event: &VendorEvent) -> Result<()> {
+        let terms = event.terms.as_ref().map_err(|why| anyhow!("{why}"))?;
+        for term in parse_pmu_terms(terms)? {
+            ensure!(
+                self.field(&term.name).is_some(),
+                "it needs the field '{}', which this machine's PMU lacks",
+                term.name
+            );
+            self.apply(&term)?;
+        }
+        self.vendor_name = Some(name.to_ascii_lowercase());
+        Ok(())
+    }
 }
 
 /// Never empty for a counter's kind.
@@ -200,6 +219,34 @@ fn breakpoint<'a>(point: &HardwareBreakpoint) -> EncodedEvent<'a> {
     EncodedEvent::new(attr, CounterRole::Plain, None)
 }
 
+/// The PMUs that have an event of this name in sysfs, or else those whose vendor has.
+fn owners<'a>(name: &str, pmus: &'a Pmus) -> Result<Vec<&'a Pmu>> {
+    let listing = pmus.all.iter().filter(|pmu| pmu.alias(name).is_some());
+    let mut owners: Vec<&Pmu> = listing.collect();
+    if owners.is_empty() {
+        for pmu in pmus.cores() {
+            owners.extend(pmus.vendor_event(pmu, name)?.map(|_| pmu));
+        }
+    }
+    Ok(owners)
+}
+
+fn no_such_event(name: &str, pmus: &Pmus) -> Error {
+    let generic = GenericEvent::all();
+    let aliases = pmus.all.iter().flat_map(|pmu| pmu.aliases.keys());
+    let names = aliases
+        .chain(generic.iter().map(|(name, _)| name))
+        .map(String::as_str);
+    let mut near = did_you_mean(name, names.chain(TOOLS.map(|(name, _)| name)));
+    if near.is_empty() {
+        near = did_you_mean(&name.to_ascii_lowercase(), vendor::names(pmus));
+    }
+    if near.is_empty() {
+        near = "; `perfsieve list` shows them, and a tracepoint is written SYSTEM:NAME".into();
+    }
+    anyhow!("there is no such event{near}")
+}
+
 /// A bare word is the event of that name on every PMU that has one.
 fn named<'a>(name: &str, terms: &[PmuTerm], pmus: &'a Pmus) -> Result<Vec<EncodedEvent<'a>>> {
     if let Some(&(_, tool)) = TOOLS.iter().find(|(known, _)| *known == name) {
@@ -209,24 +256,9 @@ fn named<'a>(name: &str, terms: &[PmuTerm], pmus: &'a Pmus) -> Result<Vec<Encode
             None,
         )]);
     }
-    let owners: Vec<&Pmu> = pmus
-        .all
-        .iter()
-        .filter(|pmu| pmu.alias(name).is_some())
-        .collect();
+    let owners = owners(name, pmus)?;
     if owners.is_empty() {
-        let generic = GenericEvent::all();
-        let aliases = pmus.all.iter().flat_map(|pmu| pmu.aliases.keys());
-        let names = aliases
-            .chain(generic.iter().map(|(name, _)| name))
-            .map(String::as_str);
-        let names = names.chain(TOOLS.map(|(name, _)| name));
-        match did_you_mean(name, names) {
-            near if near.is_empty() => bail!(
-                "there is no such event; `perfsieve list` shows them, and a tracepoint is written SYSTEM:NAME"
-            ),
-            near => bail!("there is no such event{near}"),
-        }
+        return Err(lacking_vendor_event(name, pmus).unwrap_or_else(|| no_such_event(name, pmus)));
     }
     let (name, value) = (name.to_owned(), TermValue::Bare);
     let terms = [&[PmuTerm { name, value }], terms].concat();
@@ -237,7 +269,7 @@ fn named<'a>(name: &str, terms: &[PmuTerm], pmus: &'a Pmus) -> Result<Vec<Encode
 }
 
 /// As in perf, `uncore_` and the number of an instance may be left out: `imc` is `uncore_imc_0`.
-fn names_pmu(pattern: &Pattern, name: &str) -> bool {
+pub fn names_pmu(pattern: &Pattern, name: &str) -> bool {
     let family = name.trim_end_matches(|c: char| c.is_ascii_digit());
     let family = family.strip_suffix('_').unwrap_or(family);
     let mut spellings = [name, family].into_iter();
@@ -260,7 +292,7 @@ fn on_matching_pmus<'a>(
             .filter(|pmu| names_pmu(pattern, &pmu.name))
             .collect(),
     };
-    if matching.is_empty() && pmus.all.iter().any(|pmu| pmu.alias(name).is_some()) {
+    if matching.is_empty() && !owners(name, pmus)?.is_empty() {
         return named(name, terms, pmus);
     }
     // A wildcard may also match PMUs that lack the event. That is an error only if all do.
@@ -269,6 +301,9 @@ fn on_matching_pmus<'a>(
         .map(|pmu| on_pmu(pmu, terms, pmus))
         .partition(Result::is_ok);
     if found.is_empty() && failed.is_empty() {
+        if let Some(error) = lacking_vendor_event(name, pmus) {
+            return Err(error);
+        }
         let names: Vec<&str> = pmus.all.iter().map(|pmu| pmu.name.as_str()).collect();
         bail!(
             "there is no PMU called '{name}'; this machine has {}",
@@ -306,7 +341,14 @@ fn on_pmu<'a>(pmu: &'a Pmu, terms: &[PmuTerm], pmus: &Pmus) -> Result<EncodedEve
             }
             (None, Some(event), _) => encoded = generic(event, Some(pmu), pmus),
             (None, None, Some(config)) => encoded.attr.config = config,
-            (None, None, None) => bail!(encoded.unknown(name)),
+            (None, None, None) => match pmus.vendor_event(pmu, name)? {
+                Some(event) => encoded.apply_vendor_event(name, event)?,
+                None => {
+                    let is_core = pmu.place == PmuKind::Core;
+                    let lacking = is_core.then(|| lacking_vendor_event(name, pmus)).flatten();
+                    return Err(lacking.unwrap_or_else(|| anyhow!(encoded.unknown(name))));
+                }
+            },
         }
     }
     let mut fields = terms.iter().filter(|term| event_name(term, pmu).is_none());

@@ -3,6 +3,7 @@
 //! One planner serves `stat` and `record`. A [`CounterPlan`] holds every attribute that will reach the
 //! kernel, and [`CounterPlan::refused`] turns the kernel's answer into the next plan.
 
+mod armv8;
 mod attrs;
 mod branch_memory;
 mod encode;
@@ -12,12 +13,19 @@ mod resolve;
 mod show;
 #[cfg(test)]
 pub mod tests;
+mod topdown;
+mod vendor;
+#[cfg(test)]
+mod vendor_tests;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 
+pub use encode::names_pmu;
 pub use refusal::OpenFailure;
+pub use topdown::{TOPDOWN_NAMES, TopdownEvents, TopdownInput};
+pub use vendor::lacking_vendor_event;
 
 use crate::host::cpus::CpuSet;
 use crate::host::pmu::{CountUnit, PerfSysctls, PmuKind, Pmus};
@@ -82,6 +90,14 @@ pub struct Counter {
     pub request: usize,
     /// Why the kernel cannot count it. Such an event is alone in its group, and is not opened.
     pub unsupported: Option<String>,
+    /// Its part in the shares of `stat --topdown`.
+    pub topdown: Option<TopdownInput>,
+    /// The vendor's event that it is, in lower case.
+    vendor_name: Option<String>,
+    /// Whether AMD's IBS takes its samples if they are precise.
+    uses_ibs: bool,
+    /// A type and config for a kernel that does not let a generic event choose its PMU.
+    own_event: Option<(u32, u64)>,
     /// The type and config alone, from which `attr` is worked out.
     base: Attr,
     /// What `P` stands for. Refusals lower it.
@@ -206,6 +222,7 @@ impl Counter {
         self.format()
             .map(|format| format.full_name())
             .or(head.map(str::to_owned))
+            .or_else(|| self.vendor_name.clone())
     }
 
     fn needs_slots(&self) -> bool {

@@ -31,7 +31,8 @@ impl OpenFailure {
 type OpenFallback = fn(&mut CounterPlan, OpenFailure) -> bool;
 
 /// The least drastic comes first. Each uses something up, so replanning ends.
-const FALLBACKS: [OpenFallback; 6] = [
+const FALLBACKS: [OpenFallback; 7] = [
+    CounterPlan::use_own_type,
     CounterPlan::lower_precision,
     CounterPlan::stop_inheriting,
     CounterPlan::split_weak_group,
@@ -56,6 +57,16 @@ impl CounterPlan {
 
     fn member(&mut self, refusal: OpenFailure) -> &mut Counter {
         &mut self.groups[refusal.group].members[refusal.member]
+    }
+
+    /// Before Linux 6.6 Arm's PMUs do not take a generic event that has their type in its config.
+    fn use_own_type(&mut self, refusal: OpenFailure) -> bool {
+        let counter = self.member(refusal);
+        let Some((kind, config)) = counter.own_event.take_if(|_| refusal.errno == ENOENT) else {
+            return false;
+        };
+        (counter.base.kind, counter.base.config) = (kind, config);
+        true
     }
 
     fn lower_precision(&mut self, refusal: OpenFailure) -> bool {
@@ -242,6 +253,8 @@ fn invalid_cause(group: &CounterGroup, member: usize) -> String {
         "its PMU can count but not sample; use stat, or read it in a :S group"
     } else if is_foreign && !counter.modifiers.is_empty() && member == 0 {
         "its PMU does not take these modifiers"
+    } else if counter.uses_ibs && attr.precise_ip() > 0 {
+        "on AMD precise samples come from IBS, which takes at most pp and none of the modifiers u, k, h, G, H and I, and before Linux 6.2 needs -a or -C; drop the p, or use P"
     } else if member > 0 {
         return format!(
             "it does not fit in {group}: the PMU has too few counters, or the events need different PMUs; split the group, or add :W to have it split"

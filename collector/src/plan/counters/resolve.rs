@@ -3,7 +3,7 @@
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 
 use super::encode::{EncodedEvent, encode};
-use super::{Counter, CounterGroup, CounterOptions, CounterRole, TracepointLookup};
+use super::{Counter, CounterGroup, CounterOptions, CounterRole, TracepointLookup, armv8};
 use crate::host::pmu::{PmuKind, Pmus};
 use crate::perfdata::Attr;
 use crate::perfdata::attr::kind;
@@ -16,6 +16,9 @@ use crate::tracefmt::Format;
 
 /// The fields that the kernel's filters have for every event.
 const IMPLICIT_FIELDS: [&str; 5] = ["comm", "COMM", "cpu", "CPU", "common_cpu"];
+
+/// AMD's core PMU says that it has no precision, and hands precise events on to IBS, which has this much.
+const IBS_MAX_PRECISE: u8 = 2;
 
 pub(super) struct CounterResolver<'a> {
     pmus: &'a Pmus,
@@ -217,7 +220,10 @@ impl<'a> CounterResolver<'a> {
                 "its PMU has none of the CPUs {wanted}"
             );
         }
-        counters.retain(|counter| rule.admits(&counter.name));
+        counters.retain(|counter| {
+            let mut names = [&counter.name].into_iter().chain(&counter.vendor_name);
+            names.all(|name| rule.admits(name))
+        });
         Ok(counters)
     }
 
@@ -300,7 +306,17 @@ impl<'a> CounterResolver<'a> {
             role,
             pmu,
             unit,
+            vendor_name,
         } = encoded;
+        let uses_ibs = pmu.is_some_and(|pmu| pmu.place == PmuKind::Core) && self.pmus.has_ibs();
+        let own_event = match (&role, pmu) {
+            (CounterRole::Generic(event), Some(pmu))
+                if attr.kind != pmu.kind && attr.config >> 32 != 0 =>
+            {
+                armv8::own_config(*event, pmu).map(|config| (pmu.kind, config))
+            }
+            _ => None,
+        };
         let takes_filter =
             matches!(role, CounterRole::Tracepoint(_)) || self.options.sampling.is_some();
         let mut filter = rule.request.filter.clone().filter(|_| takes_filter);
@@ -322,9 +338,14 @@ impl<'a> CounterResolver<'a> {
             filter,
             request: rule.index,
             unsupported: None,
-            max_precise: pmu
-                .and_then(|pmu| pmu.max_precise)
-                .unwrap_or(Modifiers::MAX_PRECISE),
+            max_precise: match pmu.and_then(|pmu| pmu.max_precise) {
+                _ if uses_ibs => IBS_MAX_PRECISE,
+                most => most.unwrap_or(Modifiers::MAX_PRECISE),
+            },
+            topdown: None,
+            vendor_name,
+            uses_ibs,
+            own_event,
         }
     }
 

@@ -8,9 +8,10 @@ use proptest::prelude::*;
 use super::*;
 use crate::spec::rule::RuleText;
 
-fn intel() -> Pmus {
+const INTEL: &str = include_str!("../../../../tests/fixtures/sysfs/intel-client.txt");
+
+fn pmus(list: &str) -> Pmus {
     let root = tempfile::tempdir().unwrap();
-    let list = include_str!("../../../../tests/fixtures/sysfs/intel-client.txt");
     for (path, text) in list.lines().skip(1).filter_map(|line| line.split_once(' ')) {
         let path = root.path().join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -20,19 +21,28 @@ fn intel() -> Pmus {
 }
 
 pub fn planned(events: &str, options: CounterOptions) -> CounterPlan {
-    static PMUS: std::sync::LazyLock<Pmus> = std::sync::LazyLock::new(intel);
-    let request = RuleText::of(events).parse().unwrap();
-    CounterPlan::new(&[request], &PMUS, &|_| Ok(Vec::new()), options).unwrap()
+    static PMUS: std::sync::LazyLock<Pmus> = std::sync::LazyLock::new(|| pmus(INTEL));
+    plan(&PMUS, events, options)
 }
 
-fn sampling() -> CounterOptions {
+/// `list` is the text of a sysfs fixture.
+pub fn planned_on(list: &str, events: &str, options: CounterOptions) -> CounterPlan {
+    plan(&pmus(list), events, options)
+}
+
+fn plan(pmus: &Pmus, events: &str, options: CounterOptions) -> CounterPlan {
+    let request = RuleText::of(events).parse().unwrap();
+    CounterPlan::new(&[request], pmus, &|_| Ok(Vec::new()), options).unwrap()
+}
+
+pub fn sampling() -> CounterOptions {
     CounterOptions {
         sampling: Some(EventDefaults::default()),
         ..CounterOptions::default()
     }
 }
 
-fn refuse(plan: CounterPlan, member: usize, errno: i32) -> Result<CounterPlan> {
+pub fn refuse(plan: CounterPlan, member: usize, errno: i32) -> Result<CounterPlan> {
     plan.refused(OpenFailure {
         group: 0,
         member,

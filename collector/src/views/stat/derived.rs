@@ -4,20 +4,8 @@ use std::time::Duration;
 
 use crate::attach::counters::CountRow;
 use crate::perfdata::attr::kind;
-use crate::plan::counters::CounterRole;
+use crate::plan::counters::{CounterRole, TOPDOWN_NAMES};
 use crate::spec::generic::GenericEvent;
-
-/// By position in the metrics register. The first four are level 1, and add up to all the slots.
-const TOPDOWN: [&str; 8] = [
-    "Retiring",
-    "Bad Speculation",
-    "Frontend Bound",
-    "Backend Bound",
-    "Heavy Operations",
-    "Branch Mispredict",
-    "Fetch Latency",
-    "Memory Bound",
-];
 
 const CACHES: [&str; 5] = [
     "of all L1-dcache accesses",
@@ -56,8 +44,31 @@ impl DerivedMetric {
     }
 }
 
-pub fn figure(row: &CountRow, rows: &[CountRow], elapsed: Duration) -> Option<DerivedMetric> {
-    let count = row.scaled()? as f64;
+/// The shares of `--topdown`, each with its level, if `row` is the last that they need. `rows` are those of its place.
+pub fn topdown(row: &CountRow, rows: &[&CountRow]) -> Vec<(u8, DerivedMetric)> {
+    let Some(own) = row.counter.topdown else {
+        return Vec::new();
+    };
+    let on_pmu = rows
+        .iter()
+        .filter(|other| other.counter.pmu == row.counter.pmu);
+    let mut inputs: Vec<_> = on_pmu
+        .filter_map(|other| Some((other.counter.topdown?.position, other.value())))
+        .collect();
+    if inputs.last().map(|&(position, _)| position) != Some(own.position) {
+        return Vec::new();
+    }
+    inputs.sort_by_key(|&(position, _)| position);
+    let counts: Vec<f64> = inputs.into_iter().filter_map(|(_, count)| count).collect();
+    let shares = own.formula.shares(&counts).into_iter();
+    shares
+        .map(|it| (it.level, DerivedMetric::percent(it.share, 1, it.name)))
+        .collect()
+}
+
+/// `rows` are those of its place.
+pub fn figure(row: &CountRow, rows: &[&CountRow], elapsed: Duration) -> Option<DerivedMetric> {
+    let count = row.scaled().filter(|_| row.counter.topdown.is_none())? as f64;
     let per = |total: f64| (total > 0.0).then(|| count / total);
     let peer = |wanted: GenericEvent| {
         total(
@@ -78,7 +89,7 @@ pub fn figure(row: &CountRow, rows: &[CountRow], elapsed: Duration) -> Option<De
             kind: kind::HARDWARE,
             config,
         }) => match config {
-            0 => per(clock(row, rows)).map(|ghz| DerivedMetric::plain(ghz, 3, "GHz")),
+            0 => per(clock(rows)).map(|ghz| DerivedMetric::plain(ghz, 3, "GHz")),
             1 => per(hardware(0)).map(|ipc| DerivedMetric::plain(ipc, 2, "insn per cycle")),
             3 => {
                 per(hardware(2)).map(|share| DerivedMetric::percent(share, 2, "of all cache refs"))
@@ -101,17 +112,19 @@ pub fn figure(row: &CountRow, rows: &[CountRow], elapsed: Duration) -> Option<De
                 .map(|(share, unit)| DerivedMetric::percent(share, 2, unit))
         }
         CounterRole::Tool(_) => return None,
-        CounterRole::Topdown(metric) => per(slots(row, rows))
-            .map(|share| DerivedMetric::percent(share, 1, TOPDOWN[usize::from(metric)])),
+        CounterRole::Topdown(metric) => {
+            let name = TOPDOWN_NAMES[usize::from(metric % 4)][usize::from(metric / 4)];
+            per(slots(row, rows)).map(|share| DerivedMetric::percent(share, 1, name))
+        }
         _ => None,
     };
-    ratio.or_else(|| Some(rate(per(clock(row, rows))? * row.counter.unit.scale * 1e9)))
+    ratio.or_else(|| Some(rate(per(clock(rows))? * row.counter.unit.scale * 1e9)))
 }
 
-/// The rows that were counted on the same CPU and PMU, in the same privilege levels.
+/// The rows that were counted on the same PMU, in the same privilege levels.
 fn peers<'a>(
     row: &'a CountRow,
-    rows: &'a [CountRow],
+    rows: &'a [&'a CountRow],
 ) -> impl Iterator<Item = &'a CountRow> + Clone {
     let setting = |row: &'a CountRow| {
         let given = row.counter.modifiers;
@@ -123,9 +136,10 @@ fn peers<'a>(
             given.host,
             given.non_idle,
         ];
-        (row.cpu, &row.counter.pmu, levels)
+        (&row.counter.pmu, levels)
     };
     rows.iter()
+        .copied()
         .filter(move |other| setting(other) == setting(row))
 }
 
@@ -138,17 +152,16 @@ fn total<'a>(
     found.find_map(CountRow::scaled).unwrap_or(0) as f64
 }
 
-/// The nanoseconds of CPU time in which the row was counted.
-fn clock(row: &CountRow, rows: &[CountRow]) -> f64 {
-    let same_cpu = rows.iter().filter(|other| other.cpu == row.cpu);
+/// The nanoseconds of CPU time in which the rows were counted.
+fn clock(rows: &[&CountRow]) -> f64 {
     total(
-        same_cpu,
+        rows.iter().copied(),
         |role| matches!(role, CounterRole::Generic(event) if event.is_clock()),
     )
 }
 
 /// The four level 1 counts are rounded by the hardware, so their own sum is the better whole.
-fn slots(row: &CountRow, rows: &[CountRow]) -> f64 {
+fn slots(row: &CountRow, rows: &[&CountRow]) -> f64 {
     let metric = |wanted| {
         peers(row, rows).find(
             |peer| matches!(peer.counter.role, CounterRole::Topdown(found) if found == wanted),

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use serde_json::{Map, json};
 
-use super::derived::{DerivedMetric, figure};
+use super::derived::{DerivedMetric, figure, topdown};
 use super::summary::StatSummary;
+use crate::attach::count_places::CountPlace;
 use crate::attach::counters::CountRow;
 
 /// An interval's table repeats its heading after this many intervals.
@@ -40,10 +42,10 @@ impl StatLayout {
     pub fn interval(&self, number: usize, at: Duration, summary: &StatSummary) -> String {
         let heading = match summary.rows.first() {
             Some(first) if *self == Self::Table && number.is_multiple_of(HEADING_EVERY) => {
-                let cpu = first.cpu.map_or("", |_| " CPU       ");
+                let place = place_column(first, true);
                 let width = unit_width(&summary.rows);
                 format!(
-                    "#           time{cpu}             counts {:>width$} events\n",
+                    "#           time {place}            counts {:>width$} events\n",
                     "unit"
                 )
             }
@@ -55,19 +57,59 @@ impl StatLayout {
     pub fn lines(&self, summary: &StatSummary, at: Option<Duration>) -> String {
         let rows = &summary.rows;
         let unit_width = unit_width(rows);
-        let line = |row| {
-            let line = StatLine {
-                row,
-                at,
-                figure: figure(row, rows, summary.times.elapsed),
-            };
-            match self {
-                Self::Table => line.table(unit_width) + "\n",
-                Self::Csv(separator) => line.csv(separator) + "\n",
-                Self::Json => line.json() + "\n",
+        let mut by_place: FxHashMap<&CountPlace, Vec<&CountRow>> = FxHashMap::default();
+        for row in rows {
+            by_place.entry(&row.place).or_default().push(row);
+        }
+        let mut text = String::new();
+        for row in rows {
+            let neighbours = &by_place[&row.place];
+            let count = (None, figure(row, neighbours, summary.times.elapsed));
+            let shares = topdown(row, neighbours).into_iter();
+            let shares = shares.map(|(level, share)| (Some(level), Some(share)));
+            for (topdown_level, figure) in [count].into_iter().chain(shares) {
+                let line = StatLine {
+                    row,
+                    at,
+                    figure,
+                    topdown_level,
+                };
+                text += &match self {
+                    Self::Table => line.table(unit_width),
+                    Self::Csv(separator) => line.csv(separator),
+                    Self::Json => line.json(),
+                };
+                text.push('\n');
             }
-        };
-        rows.iter().map(line).collect()
+        }
+        text
+    }
+}
+
+/// A row's place as the table has it, or with `row` only for its kind, the heading over that.
+fn place_column(row: &CountRow, is_heading: bool) -> String {
+    let (heading, width) = match row.place {
+        CountPlace::All => return String::new(),
+        CountPlace::Cpu(_) => ("CPU", 10),
+        CountPlace::Core(_) => ("core", 12),
+        CountPlace::Socket(_) => ("socket", 6),
+        CountPlace::Thread { .. } => ("comm-tid", 23),
+    };
+    let (place, cpus) = match is_heading {
+        true => (heading.to_owned(), "cpus".to_owned()),
+        false => (row.place.to_string(), row.cpus.to_string()),
+    };
+    match row.place.has_cpus() {
+        true => format!("{place:width$} {cpus:>4} "),
+        false => format!("{place:width$} "),
+    }
+}
+
+/// `text` as a field between `separator`s.
+fn quoted(text: &str, separator: &str) -> String {
+    match text.contains(separator) || text.contains('"') {
+        true => format!("\"{}\"", text.replace('"', "\"\"")),
+        false => text.to_owned(),
     }
 }
 
@@ -81,6 +123,8 @@ struct StatLine<'a> {
     row: &'a CountRow,
     at: Option<Duration>,
     figure: Option<DerivedMetric>,
+    /// If it has one, the line has no count: its figure is a topdown share, in the place of `row`.
+    topdown_level: Option<u8>,
 }
 
 impl StatLine<'_> {
@@ -105,10 +149,14 @@ impl StatLine<'_> {
     fn table(&self, unit_width: usize) -> String {
         let row = self.row;
         let time = self.time().map(|time| time + " ").unwrap_or_default();
-        let cpu = row
-            .cpu
-            .map(|cpu| format!("CPU{cpu:<7} "))
-            .unwrap_or_default();
+        let place = place_column(row, false);
+        if let (Some(level), Some(share)) = (self.topdown_level, self.figure) {
+            let (value, name, indent) = (share.value, share.unit, 2 * usize::from(level - 1));
+            return format!(
+                "{time}{place}{value:18.1} {:unit_width$} {:indent$}{name}",
+                "%", ""
+            );
+        }
         let figure = self.figure.map(
             |DerivedMetric {
                  value,
@@ -125,7 +173,7 @@ impl StatLine<'_> {
         let share = row.percent_running();
         let share = (share < 100.0).then(|| format!("  ({share:.2}%)"));
         let line = format!(
-            "{time}{cpu}{:>18} {:unit_width$} {:32}{:35}{}{}",
+            "{time}{place}{:>18} {:unit_width$} {:32}{:35}{}{}",
             self.value("", 2),
             row.counter.unit.name,
             row.name(),
@@ -138,24 +186,30 @@ impl StatLine<'_> {
 
     fn csv(&self, separator: &str) -> String {
         let row = self.row;
-        let name = match row.name() {
-            name if name.contains(separator) || name.contains('"') => {
-                format!("\"{}\"", name.replace('"', "\"\""))
-            }
-            name => name.to_owned(),
+        // A share's line has the same fields as a count's, and leaves the count's own empty.
+        let own = |field: String| match self.topdown_level {
+            Some(_) => String::new(),
+            None => field,
+        };
+        let place = match row.place {
+            CountPlace::All => None,
+            // A thread's name can hold anything.
+            CountPlace::Thread { .. } => Some(quoted(&row.place.to_string(), separator)),
+            _ => Some(row.place.to_string()),
         };
         let figure = self
             .figure
             .map(|figure| format!("{:.*}", figure.decimals, figure.value));
         let fields = [
             self.time(),
-            row.cpu.map(|cpu| format!("CPU{cpu}")),
-            Some(self.value("", 2)),
-            Some(row.counter.unit.name.clone()),
-            Some(name),
-            row.noise.map(|noise| format!("{noise:.2}%")),
-            Some(row.reading.running.to_string()),
-            Some(format!("{:.2}", row.percent_running())),
+            place,
+            row.place.has_cpus().then(|| row.cpus.to_string()),
+            Some(own(self.value("", 2))),
+            Some(own(row.counter.unit.name.clone())),
+            Some(own(quoted(row.name(), separator))),
+            row.noise.map(|noise| own(format!("{noise:.2}%"))),
+            Some(own(row.reading.running.to_string())),
+            Some(own(format!("{:.2}", row.percent_running()))),
             Some(figure.unwrap_or_default()),
             Some(self.figure.map_or("", |figure| figure.unit).to_owned()),
         ];
@@ -169,15 +223,22 @@ impl StatLine<'_> {
     fn json(&self) -> String {
         let row = self.row;
         let rounded = |value: f64, unit: f64| json!((value * unit).round() / unit);
-        let fields = [
+        let (kind, label) = row.place.label().unzip();
+        let place = [
             ("interval", self.at.map(|at| json!(at.as_secs_f64()))),
-            ("cpu", row.cpu.map(|cpu| json!(cpu.to_string()))),
+            ("cpu", row.place.cpu().map(|cpu| json!(cpu.to_string()))),
+            (kind.unwrap_or_default(), label.map(|label| json!(label))),
+            ("counters", row.place.has_cpus().then(|| json!(row.cpus))),
+        ];
+        let count = [
             ("counter-value", Some(json!(self.value(".000000", 6)))),
             ("unit", Some(json!(row.counter.unit.name))),
             ("event", Some(json!(row.name()))),
             ("variance", row.noise.map(|noise| rounded(noise, 1e2))),
             ("event-runtime", Some(json!(row.reading.running))),
             ("pcnt-running", Some(rounded(row.percent_running(), 1e2))),
+        ];
+        let figure = [
             (
                 "metric-value",
                 Some(rounded(self.figure.map_or(0.0, |figure| figure.value), 1e6)),
@@ -187,8 +248,8 @@ impl StatLine<'_> {
                 Some(json!(self.figure.map_or("", |figure| figure.unit))),
             ),
         ];
-        let present = fields
-            .into_iter()
+        let count = count.into_iter().filter(|_| self.topdown_level.is_none());
+        let present = (place.into_iter().chain(count).chain(figure))
             .filter_map(|(key, value)| Some((key.to_owned(), value?)));
         json!(present.collect::<Map<_, _>>()).to_string()
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::*;
+use crate::attach::count_places::CountPlace;
 use crate::attach::counters::{CountRow, CounterReading, ToolTimes};
 use crate::plan::counters::tests::planned;
 
@@ -14,7 +15,8 @@ fn summary(events: &str, readings: &[(u64, f64)]) -> StatSummary {
     let row =
         |(counter, &(count, share)): (&crate::plan::counters::Counter, &(u64, f64))| CountRow {
             counter: counter.clone(),
-            cpu: None,
+            place: CountPlace::All,
+            cpus: 0,
             reading: CounterReading {
                 count,
                 enabled: SECOND,

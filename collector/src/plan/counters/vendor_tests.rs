@@ -1,0 +1,56 @@
+//! What differs from one vendor's PMU to another's: refusals, and the topdown formulas.
+
+use libc::{EINVAL, ENOENT};
+
+use super::tests::{planned_on, refuse, sampling};
+use super::topdown::TopdownFormula;
+use super::*;
+
+const AMD: &str = include_str!("../../../../tests/fixtures/sysfs/amd-zen.txt");
+const BIG_LITTLE: &str = include_str!("../../../../tests/fixtures/sysfs/arm-big-little.txt");
+
+#[test]
+fn guests_are_left_out_again_once_ibs_has_refused() {
+    let mut plan = planned_on(AMD, "cycles:Pu", sampling());
+    for (precise_ip, excludes_guests) in [(2, false), (1, false), (0, true)] {
+        let attr = plan.groups[0].leader().attr;
+        assert_eq!(attr.precise_ip(), precise_ip);
+        assert_eq!(attr.has(AttrFlag::ExcludeGuest), excludes_guests);
+        plan = refuse(plan.clone(), 0, EINVAL).unwrap_or(plan);
+    }
+    let error = refuse(planned_on(AMD, "cycles:pu", sampling()), 0, EINVAL).unwrap_err();
+    assert!(error.to_string().contains("IBS"), "{error}");
+}
+
+#[test]
+fn an_arm_pmu_that_refuses_the_extended_type_gets_its_own() {
+    let codes = |plan: &CounterPlan| {
+        let members = plan.groups[0].members.iter();
+        Vec::from_iter(members.map(|counter| (counter.attr.kind, counter.attr.config)))
+    };
+    let plan = planned_on(BIG_LITTLE, "{cycles,L1-dcache-load-misses}", sampling());
+    assert_eq!(codes(&plan), [(0, 8 << 32), (3, 8 << 32 | 1 << 16)]);
+    let plan = refuse(refuse(plan, 0, ENOENT).unwrap(), 1, ENOENT).unwrap();
+    assert_eq!(codes(&plan), [(8, 0x11), (8, 0x3)]);
+    assert!(refuse(plan, 0, ENOENT).is_err());
+    // sysfs does not list the common event for this one.
+    assert!(refuse(planned_on(BIG_LITTLE, "bus-cycles", sampling()), 0, ENOENT).is_err());
+}
+
+#[test]
+fn each_formula_shares_out_all_the_slots() {
+    let percents = |formula: TopdownFormula, counts: &[f64]| {
+        let shares = formula.shares(counts).into_iter();
+        Vec::from_iter(shares.map(|it| (100.0 * it.share).round() as u32))
+    };
+    let (skylake, zen) = (TopdownFormula::Skylake, TopdownFormula::Zen { width: 6 });
+    assert_eq!(
+        percents(skylake, &[400., 160., 180., 20., 80.]),
+        [40, 10, 20, 30]
+    );
+    assert_eq!(
+        percents(zen, &[100., 240., 300., 120., 150.]),
+        [40, 10, 20, 25, 5]
+    );
+    assert!(percents(zen, &[0.; 5]).is_empty() && percents(zen, &[1.; 4]).is_empty());
+}
