@@ -12,6 +12,7 @@ pub mod decide;
 pub mod hash_table;
 pub mod key;
 pub mod probe;
+pub mod python;
 pub mod raw;
 pub mod record;
 pub mod scope;

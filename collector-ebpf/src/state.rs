@@ -5,6 +5,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 use crate::aggregate::{AggregateTables, MAX_AGGREGATES};
 use crate::decide::FilterState;
 use crate::hash_table::HashTable;
+use crate::python::PythonWalk;
 use crate::raw::RawTracepoint;
 use crate::record;
 use crate::scope::{MAX_CGROUPS, MAX_COMM_PATTERNS};
@@ -82,6 +83,10 @@ shared! {
         pub inode_size: u32,
         pub inode_mtime_sec: u32,
         pub inode_mtime_nsec: u32,
+        /// The `fsbase` or the `tp_value` of its `thread`.
+        pub task_thread_pointer: u32,
+        pub task_start_time: u32,
+        pub task_exec_id: u32,
     }
 }
 
@@ -103,7 +108,6 @@ shared! {
         pub unwinds: u32,
         pub page_shift: u32,
         pub offsets: KernelOffsets,
-        pub padding: u32,
     }
 }
 
@@ -159,7 +163,9 @@ shared! {
         pub rings: [RingWakeup; MAX_CHANNELS],
         /// Always 0, which the verifier does not know.
         pub zero: u64,
-        pub padding: [u64; 4],
+        /// 1 while a program is sending a Python code object.
+        pub sends_code: u64,
+        pub padding: [u64; 3],
         /// For each nesting level: 1 from before a program reads [`ControlBlock::generation`] until it
         /// has counted the hit.
         pub busy: [u64; LEVELS],
@@ -212,7 +218,8 @@ shared! {
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct ScratchBuffer {
     pub unwind: UnwindState,
-    padding: [u8; size_of::<UnwindState>().wrapping_neg() % 128],
+    pub python: PythonWalk,
+    padding: [u8; (size_of::<UnwindState>() + size_of::<PythonWalk>()).wrapping_neg() % 128],
     pub filter_state: FilterState,
     pub aggregation: AggregationState,
     /// Laid out by [`crate::record`], with room to read a word at the last offset.

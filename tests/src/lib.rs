@@ -26,6 +26,7 @@ mod postgres;
 mod pprof;
 mod probed;
 mod profile;
+pub mod python;
 mod recorder;
 mod results;
 mod scratch;

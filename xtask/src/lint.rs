@@ -66,6 +66,7 @@ impl Check {
                     "--all-targets",
                     "--features=xtask/manuals,perfsieve-fuzz/program",
                     "--test=guest",
+                    "--test=pythons",
                 ])
                 .args(DENY)
                 .run(),

@@ -21,6 +21,7 @@ const INSTALLED: &[&str] = &[
     "gcc",
     "libc6-dev",
     "liblttng-ust-dev",
+    "libpython3.11",
     "linux-perf",
     "make",
     "mold",
@@ -81,6 +82,23 @@ pub fn fetch_oracles() -> Result<Vec<(&'static str, PathBuf)>> {
     apt::install(&["strace"])?;
     let sid = apt::unpack_sid("sid", &["linux-perf", "samply"], &["perf", "samply"])?;
     Ok(vec![("sid", sid), ("autofdo", unpacked("autofdo")?)])
+}
+
+/// The further interpreters that only the `pythons` suite needs.
+pub fn fetch_pythons() -> Result<Vec<(&'static str, PathBuf)>> {
+    let fetch = |(name, package)| Ok((name, conda::environment(name, &[package])?));
+    [
+        ("cpython-3.8", "python=3.8.20=*_cpython"),
+        ("cpython-3.10", "python=3.10.22=*_cpython"),
+        ("cpython-3.11", "python=3.11.17=*_cpython"),
+        ("cpython-3.12", "python=3.12.15=*_cpython"),
+        ("cpython-3.13", "python=3.13.16=*_cp313"),
+        ("cpython-3.14t", "python=3.14.7=*_cp314t"),
+        ("cpython-3.15", "python=3.15.1=*_cp315"),
+    ]
+    .into_iter()
+    .map(fetch)
+    .collect()
 }
 
 /// Links `tools` into `programs/tools`, where the tests look.

@@ -30,6 +30,8 @@ enum Suite {
     Install,
     /// Our files, read by the newest perf, samply and quipper. It runs only when named
     Oracles,
+    /// Python's frames in every version of CPython. It runs only when named
+    Pythons,
 }
 
 #[derive(clap::Args)]
@@ -81,6 +83,7 @@ pub fn run(options: Options) -> Result<()> {
         Suite::Host => Some("host"),
         Suite::Install => Some("install"),
         Suite::Oracles => Some("oracles"),
+        Suite::Pythons => Some("pythons"),
     });
     let names: Vec<_> = names.collect();
     if !names.is_empty() {
@@ -121,6 +124,9 @@ fn run_end_to_end(names: &[&str], options: &Options) -> Result<Vec<String>> {
     let mut tools = needs::fetch()?;
     if names.contains(&"oracles") {
         tools.extend(needs::fetch_oracles()?);
+    }
+    if names.contains(&"pythons") {
+        tools.extend(needs::fetch_pythons()?);
     }
     needs::link(tools, built.dir()?)?;
     workloads::build(Place::Host, built.dir()?)?;

@@ -17,6 +17,7 @@ mod hit;
 mod key;
 mod maps;
 mod probes;
+mod python;
 mod raw;
 mod sampling;
 mod scope;

@@ -4,6 +4,7 @@
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, HashOfMaps, RingBuf};
 use aya_ebpf::macros::btf_map;
 use collector_ebpf::probe::ArgumentLayout;
+use collector_ebpf::python::SENT_WAYS;
 use collector_ebpf::scope::{ExitedIds, MAX_TARGETS, PID_LIMIT};
 use collector_ebpf::segment::{MAX_OBJECT, SEGMENT_SIZE, SegmentAddress};
 use collector_ebpf::state::{ControlBlock, CpuState, LoadConstants};
@@ -60,6 +61,11 @@ pub static UNWIND_TABLES: HashOfMaps<
 > = HashOfMaps::new();
 #[btf_map]
 pub static UNWIND_CONTROL: Array<UnwindControl, 1, MMAPABLE> = Array::new();
+/// The hashes of the code objects that have gone through `PYTHON_CODE`.
+#[btf_map]
+pub static PYTHON_SENT: Array<[u64; SENT_WAYS], 1, MMAPABLE> = Array::new();
+#[btf_map]
+pub static PYTHON_CODE: RingBuf<u8, 1> = RingBuf::new();
 
 // What is in these belongs to one CPU, and no other CPU's program touches it.
 #[btf_map]

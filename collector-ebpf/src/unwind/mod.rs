@@ -132,6 +132,8 @@ shared! {
         /// The current frame's.
         pub rule: FrameRule,
         pub mapping: CodeMapping,
+        /// The mapping of the first CPython that the walk has met. Its size is 0 until then.
+        pub interpreter: CodeMapping,
         pub cached: [CodeMapping; CACHED_MAPPINGS],
         pub search: MappingSearch,
     }

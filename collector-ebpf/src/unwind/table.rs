@@ -7,6 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute_ref};
 
 use super::StackEnd;
 use super::step::register;
+use crate::python::PythonInterpreter;
 use crate::table::shared;
 
 pub const FANOUT: usize = 256;
@@ -31,7 +32,8 @@ shared! {
         pub used: u64,
         /// The index of the tree's root.
         pub root: u64,
-        pub spare: [u64; FANOUT - 2],
+        pub python: PythonInterpreter,
+        pub spare: [u64; FANOUT - 2 - size_of::<PythonInterpreter>() / 8],
     }
 }
 

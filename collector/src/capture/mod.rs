@@ -15,6 +15,7 @@ pub mod ledger;
 pub mod mapping_watcher;
 pub mod open_spans;
 mod precise_stacks;
+mod python_code;
 mod side_band_copy;
 pub mod tasks;
 pub mod unwind_tables;

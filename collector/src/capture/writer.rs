@@ -23,6 +23,7 @@ use super::ledger::WriterCounts;
 use super::lock;
 use super::mapping_watcher::MappingWatcher;
 use super::precise_stacks::DoubledStacks;
+use super::python_code;
 use super::side_band_copy::SideBandCopy;
 use super::tasks::TaskTracker;
 use super::unwind_tables::UnwindTables;
@@ -308,6 +309,9 @@ impl RecordWriter {
     fn take_declarations(&mut self) {
         let declared = std::mem::take(&mut *lock(&self.mailbox.declared));
         self.kernel_names.poll(&mut self.side_band);
+        if let Some(ring) = self.unwind_tables.python_code() {
+            python_code::take(ring, &self.mailbox.code_names);
+        }
         self.learn_ids(&declared.events, declared.time);
         self.undescribed
             .extend(declared.events.into_iter().map(|(_, event)| event));

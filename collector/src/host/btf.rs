@@ -52,10 +52,11 @@ pub fn offsets(sysfs: &Path) -> Result<KernelOffsets> {
     };
     // A kernel without cgroups has none of these, and no cgroup to ask for.
     let optional = |structure, member| btf.offset(structure, member).unwrap_or(0);
-    let compat = if cfg!(target_arch = "aarch64") {
-        "flags"
+    // `uw` starts with `tp_value`.
+    let (compat, pointer) = if cfg!(target_arch = "aarch64") {
+        ("flags", "uw")
     } else {
-        "status"
+        ("status", "fsbase")
     };
     // A `timespec64` until Linux 6.11.
     let old_mtime = || {
@@ -85,6 +86,9 @@ pub fn offsets(sysfs: &Path) -> Result<KernelOffsets> {
         inode_size: optional("inode", "i_size"),
         inode_mtime_sec: mtime_sec,
         inode_mtime_nsec: mtime_nsec,
+        task_thread_pointer: of("task_struct", "thread")? + optional("thread_struct", pointer),
+        task_start_time: of("task_struct", "start_time")?,
+        task_exec_id: of("task_struct", "self_exec_id")?,
         task_pid: of("task_struct", "pid")?,
         task_tgid: of("task_struct", "tgid")?,
         task_comm: of("task_struct", "comm")?,

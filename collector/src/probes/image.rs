@@ -123,6 +123,14 @@ impl<'a> ProbeElf<'a> {
         })
     }
 
+    /// The offset in the file and the size of the executable segment that loads `address`.
+    pub fn code_segment(&self, address: u64) -> Option<[u64; 2]> {
+        self.loads(elf::PF_X).find_map(|segment| {
+            let inside = address.checked_sub(segment.p_vaddr(LE))?;
+            (inside < segment.p_filesz(LE)).then(|| segment.file_range(LE).into())
+        })
+    }
+
     /// How many writable segments map the page of the file that holds `offset`.
     pub fn writable_views(&self, offset: u64) -> usize {
         let page = |offset: u64| offset / rustix::param::page_size() as u64;

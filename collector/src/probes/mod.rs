@@ -15,6 +15,7 @@ mod lttng;
 mod names;
 pub mod operand;
 mod process;
+pub mod python;
 mod select;
 mod usdt;
 

@@ -2,9 +2,10 @@
 
 use std::cell::OnceCell;
 use std::fs::File;
+use std::hash::BuildHasher;
 use std::sync::{Arc, Weak};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::demangle::{NameStyle, readable};
 use super::{ModuleId, SourceFrame, Symbol};
@@ -65,6 +66,8 @@ pub struct GeneratedSymbols {
     symbols: Vec<GeneratedSymbol>,
     /// Their indices, by module and start. Each file of a recording has its own copy of a name.
     indices: FxHashMap<(ModuleId, u64), Vec<u32>>,
+    /// The answers of `first_like`, by a hash of the function and the file.
+    firsts: FxHashMap<u64, Vec<Arc<CodeName>>>,
     /// The time of the sample in hand.
     now: u64,
     /// What has been looked up may have another name from this time on.
@@ -86,6 +89,7 @@ impl GeneratedSymbols {
             style,
             symbols: Vec::new(),
             indices: FxHashMap::default(),
+            firsts: FxHashMap::default(),
             now: 0,
             next_change: u64::MAX,
             next_expiry: 0,
@@ -178,6 +182,20 @@ impl GeneratedSymbols {
     pub fn find_unmapped(&mut self, pid: i32, address: u64) -> Option<Arc<CodeName>> {
         let has_names = !self.names.lock().is_empty();
         has_names.then(|| self.find(pid, address))?
+    }
+
+    /// The first name that was asked about with the function, the file and the lines of `name`.
+    pub fn first_like(&mut self, name: Arc<CodeName>) -> Arc<CodeName> {
+        let hash = FxBuildHasher.hash_one((&name.function, &name.file, name.lines.len()));
+        let known = self.firsts.entry(hash).or_default();
+        let is_like = |other: &&Arc<CodeName>| {
+            (&other.lines, &other.function, &other.file)
+                == (&name.lines, &name.function, &name.file)
+        };
+        known.iter().find(is_like).cloned().unwrap_or_else(|| {
+            known.push(Arc::clone(&name));
+            name
+        })
     }
 
     /// The index of the symbol that `name` is in `module`.

@@ -19,6 +19,7 @@ mod mapped;
 mod minidebuginfo;
 mod module;
 mod plt;
+pub mod python_lines;
 mod recent;
 mod recorded;
 mod running;

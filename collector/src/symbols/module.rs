@@ -1,7 +1,9 @@
 //! A module is one body of code with one set of symbols: a file, the kernel, a JIT's output.
 
 use std::cell::OnceCell;
+use std::ffi::OsStr;
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
@@ -150,6 +152,16 @@ impl Module {
     pub(super) fn of_jit(pid: i32) -> Self {
         let path = PathBuf::from(format!("/tmp/perf-{pid}.map"));
         Self::bare(&path, None).named(format!("[JIT] tid {pid}"))
+    }
+
+    /// The Python functions of one source file, which is never read.
+    pub(super) fn of_python(file: &[u8]) -> Self {
+        let file = Self::bare(OsStr::from_bytes(file).as_ref(), None);
+        Self {
+            path: format!("[python] {}", file.path),
+            name: format!("[python] {}", file.name),
+            ..file
+        }
     }
 
     /// With the symbols of its map as that is now. `advice` says how to get one.

@@ -35,6 +35,8 @@ pub fn is_anonymous(path: &[u8]) -> bool {
 pub enum ModuleKey {
     File(PathBuf, Option<BuildId>),
     Jit(i32),
+    /// A source file.
+    Python(Box<[u8]>),
 }
 
 /// The last mapping of a file that has no build id.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::Result;
+use collector_ebpf::python::FRAME_ADDRESSES;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::callers::Caller;
@@ -336,6 +337,9 @@ impl Symbolizer {
         }
         let Some(mapping) = self.tasks.mapping(pid, ip) else {
             let name = self.generated.find_unmapped(pid, ip)?;
+            if FRAME_ADDRESSES.contains(&ip) {
+                return Some(self.location_in_python(ip, name));
+            }
             let module = self.module_for(ModuleKey::File("[generated]".into(), None), None);
             return Some(self.location_named(module, ip, name));
         };
@@ -358,6 +362,16 @@ impl Symbolizer {
             module,
             symbol: Some(SymbolId(SymbolId::GENERATED | index)),
             ..CodeLocation::unknown(ip, false)
+        }
+    }
+
+    /// Each source file is a module, and each function one symbol, in however many processes it ran.
+    fn location_in_python(&mut self, ip: u64, name: Arc<CodeName>) -> CodeLocation {
+        let module = self.module_for(ModuleKey::Python(name.file.clone()), None);
+        let (offset, first) = (ip - name.addresses.start, self.generated.first_like(name));
+        CodeLocation {
+            address: first.addresses.start.wrapping_add(offset),
+            ..self.location_named(module, ip, first)
         }
     }
 
@@ -460,6 +474,7 @@ impl Symbolizer {
         let module = match origin {
             ModuleKey::File(ref path, id) => self.recorded.load(path, id, &self.options),
             ModuleKey::Jit(pid) => self.jit_module(pid),
+            ModuleKey::Python(ref file) => Module::of_python(file),
         };
         let module = self.add(match mapped {
             Some((pid, mapping)) => module.or_from_process(pid, mapping, &self.options),

@@ -22,6 +22,7 @@ mod precise_stacks;
 mod privileges;
 mod probe_links;
 mod prometheus;
+mod python;
 mod record;
 mod report;
 mod rules;

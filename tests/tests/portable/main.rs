@@ -25,6 +25,7 @@ mod overwriting;
 mod perf_files;
 mod perf_habits;
 mod probed_files;
+mod python;
 mod record;
 mod released;
 mod report;

@@ -14,7 +14,7 @@ fn filters(guest: Guest) -> [&'static str; 2] {
     match guest {
         Guest::Linux6_1 => [
             "aggregate::a_span_is_timed callers::a_probe control::filters::a_suffix function_returns::nested \
-             record::dynamic_fields sampling::samples_and_tracepoints spans::a_call_lasts \
+             python:: record::dynamic_fields sampling::samples_and_tracepoints spans::a_call_lasts \
              spans::match_pairs stat::tracepoint_counts storage::a_snapshot_triggered \
              record::counts_calls syscalls::socket_addresses unwinding::a_blocked unwinding::samples_and uprobes::entries usdt::arguments",
             "cpus:: hidden:: kprobes:: namespaces:: pods:: spans::",
@@ -32,7 +32,7 @@ fn filters(guest: Guest) -> [&'static str; 2] {
             "preemption::",
         ],
         Guest::Arm64 => [
-            "callers:: function_returns::nested spans::a_call_lasts usdt::arguments",
+            "callers:: python:: function_returns::nested spans::a_call_lasts usdt::arguments",
             "annotate:: counters:: vendor_events::",
         ],
     }

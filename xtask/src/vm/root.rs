@@ -23,6 +23,10 @@ const STOCK: &[(&str, &str)] = &[
     ("redis-tools", "usr/bin/redis-cli"),
 ];
 
+/// perf depends on Python, so the tree has it. This much of it runs a script with `-S`.
+const PYTHON: &str = "usr/bin/python3.11";
+const PYTHON_LIBRARY: [&str; 2] = ["usr/lib/python3.11/os.py", "usr/lib/python3.11/encodings"];
+
 /// The tree of Debian's programs for `arch`, with all their dependencies.
 pub fn debian(arch: Arch) -> Result<PathBuf> {
     apt::install(&["binutils", "cpio"])?;
@@ -46,7 +50,12 @@ pub struct Root {
 
 impl Root {
     pub fn new(arch: Arch) -> Result<Self> {
-        Self::with_programs(arch, STOCK.iter().map(|&(_, program)| program))
+        let programs = STOCK.iter().map(|&(_, program)| program);
+        let root = Self::with_programs(arch, programs.chain([PYTHON]))?;
+        for path in PYTHON_LIBRARY {
+            root.add(&root.debian.join(path), Path::new(path))?;
+        }
+        Ok(root)
     }
 
     /// One with only these of Debian's programs.

@@ -14,6 +14,7 @@ use zerocopy::{transmute, transmute_mut, transmute_ref};
 use self::mappings::VM_EXEC;
 use crate::helpers::{self, barrier, copy, increment, opaque, read_user, repeat};
 use crate::maps::{CPUS, UNWIND_CONTROL, UNWIND_TABLES, allocated, entry, setting, volatile};
+use crate::python;
 use crate::staged::{CALLCHAIN_LIMIT, StagedRecord, below};
 use crate::task::BtfPointer;
 
@@ -55,6 +56,10 @@ pub extern "C" fn unwind_user_stack(scratch: u32, offset: u32, first: u64, calle
         });
     }
     barrier();
+    if scratch.unwind.interpreter.size != 0 {
+        python::insert(scratch);
+    }
+    barrier();
     if scratch.unwind.frames != 0 {
         finish(scratch);
     }
@@ -77,14 +82,14 @@ fn start(scratch: &mut ScratchBuffer, first: u64, caller: u64) -> bool {
         state.registers.values[X86_CS] as u16 == X86_USER32_CS
     };
     state.registers.start(is_arm64());
-    state.searches = 0;
+    (state.searches, state.interpreter.size) = (0, 0);
     (state.cached.iter_mut()).for_each(|mapping| mapping.size = opaque(0));
     // A kernel thread that has borrowed an address space, and a worker of io_uring, have no address.
     if is_32_bit || state.registers.ip == 0 || mappings::address_space() == 0 {
         return false;
     }
     if caller != 0 {
-        push(
+        push_native(
             scratch,
             if first == 0 {
                 scratch.unwind.registers.ip
@@ -104,7 +109,14 @@ fn start(scratch: &mut ScratchBuffer, first: u64, caller: u64) -> bool {
 }
 
 #[inline(always)]
-fn push(scratch: &mut ScratchBuffer, address: u64) {
+fn push_native(scratch: &mut ScratchBuffer, address: u64) {
+    let stack_pointer = scratch.unwind.registers.values[usize::from(register::SP)];
+    (scratch.python.stacks).set_native(opaque(scratch.unwind.frames), address, stack_pointer);
+    push(scratch, address);
+}
+
+#[inline(always)]
+pub fn push(scratch: &mut ScratchBuffer, address: u64) {
     let next = below(scratch.unwind.next as usize, CALLCHAIN_LIMIT);
     StagedRecord::of(scratch).set(next, address);
     scratch.unwind.next += 8;
@@ -122,7 +134,7 @@ fn unwind_frame(scratch: &mut ScratchBuffer) {
     let registers = &scratch.unwind.registers;
     // A word that points to no code is no return address.
     if registers.end == 0 || scratch.unwind.frames == 0 {
-        push(scratch, registers.ip);
+        push_native(scratch, registers.ip);
     }
     let state = &mut scratch.unwind;
     if state.registers.end != 0 {
@@ -173,6 +185,10 @@ fn load_rule(state: &mut UnwindState) -> Option<()> {
         header.used = 1;
     }
     let offset = (state.registers.place()).wrapping_sub(state.mapping.file_start);
+    let [segment, size] = header.python.segment;
+    if offset.wrapping_sub(segment) < size && state.interpreter.size == 0 {
+        state.interpreter = state.mapping;
+    }
     let block = |index| -> Option<&TableBlock> { Some(transmute_ref!(table.get(index)?)) };
     let rule = find_rule(header, block, offset as u32, opaque)?;
     set_words(&mut state.rule, transmute!(*rule));

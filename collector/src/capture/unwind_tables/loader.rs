@@ -1,5 +1,6 @@
 //! The thread that opens mapped files, builds their unwind tables, and frees those that nothing maps.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::hash::RandomState;
 use std::os::unix::ffi::OsStrExt;
@@ -21,6 +22,7 @@ use crate::host::maps::MapsEntry;
 use crate::host::process::{self, Procfs};
 use crate::kernel::bpf::{LoadedTable, UnwindMaps};
 use crate::kernel::memory::release_free_heap;
+use crate::probes::python;
 use crate::symbols::{UnwindSource, UnwindTable, open_mapped, vdso, vdso_addresses};
 use crate::text::printable;
 
@@ -177,7 +179,7 @@ impl TableLoader {
             return Ok(());
         }
         self.has_built = true;
-        let data = ReadCache::new(file);
+        let data = ReadCache::new(&file);
         let source = UnwindSource::parse(&data);
         let identity = BuildIdentity(
             source
@@ -187,10 +189,15 @@ impl TableLoader {
         if !self.store.has_build(identity) {
             let built = source.map(|source| source.build(self.store.budget()));
             let table = built.unwrap_or_else(|| Ok(UnwindTable::by_frame_pointers()));
-            let table = table.unwrap_or_else(|error| {
+            let mut table = table.unwrap_or_else(|error| {
                 self.warn(&printable(path), &format!("{error:#}"));
                 UnwindTable::damaged()
             });
+            match python::find(&file) {
+                Some(Ok(interpreter)) => table.set_python(interpreter),
+                Some(Err(why)) => self.warn_once("no Python frames for", &printable(path), &why),
+                None => {}
+            }
             let size = LoadedTable::size(&table.blocks);
             if demand == Demand::Reached {
                 self.store.make_room(size);
@@ -210,8 +217,12 @@ impl TableLoader {
     }
 
     fn warn(&mut self, files: &str, why: &str) {
+        self.warn_once("stacks end at", files, &why);
+    }
+
+    fn warn_once(&mut self, what: &str, files: &str, why: &dyn Display) {
         if self.warned.len() < MOST_WARNINGS && self.warned.insert(files.into()) {
-            log::warn!("stacks end at {files}: {why}");
+            log::warn!("{what} {files}: {why}");
         }
     }
 

@@ -26,6 +26,7 @@ use super::lock;
 use crate::host::maps::MapsEntry;
 use crate::host::process::Procfs;
 use crate::kernel::bpf::{KernelCounts, LoadedBpf, UnwindMaps};
+use crate::kernel::ring::Ring;
 use crate::perfdata::{Inode, Record, wire};
 
 /// The default of `--unwind-memory`.
@@ -131,6 +132,11 @@ impl UnwindTables {
                 _ => {}
             }
         }
+    }
+
+    /// The ring of Python's code objects, if it holds any.
+    pub(super) fn python_code(&self) -> Option<&Ring> {
+        Some(&self.0.get()?.maps.python_code).filter(|ring| ring.used() > 0)
     }
 
     /// For a file that is about to be mapped.

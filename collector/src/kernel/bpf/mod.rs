@@ -25,6 +25,7 @@ use aya::maps::{Map, MapData};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use collector_ebpf::probe::{ArgumentLayout, MAX_LAYOUTS};
+use collector_ebpf::python::{CODE_RING_SIZE, SENT_BUCKETS};
 use collector_ebpf::scope::{EXITED_ENTRIES, PID_LIMIT, mode};
 use collector_ebpf::segment::MAX_SEGMENTS;
 use collector_ebpf::state::{ControlBlock, CpuState, KernelOffsets, LoadConstants};
@@ -99,7 +100,6 @@ impl LoadedBpf {
             aggregates: shape.aggregates.into(),
             unwinds: shape.unwinds.into(),
             page_shift: rustix::param::page_size().ilog2(),
-            padding: 0,
             scope: shape.scope,
             arm64: cfg!(target_arch = "aarch64").into(),
             syscall_id_at: shape.syscall_id_at,
@@ -117,7 +117,10 @@ impl LoadedBpf {
             1
         };
         let layouts = if shape.probes { MAX_LAYOUTS as u32 } else { 1 };
-        let files = if shape.unwinds { MAX_FILES as u32 } else { 1 };
+        let (files, sent, code_ring) = match shape.unwinds {
+            true => (MAX_FILES as u32, SENT_BUCKETS, CODE_RING_SIZE),
+            false => (1, 1, rustix::param::page_size() as u32),
+        };
         let log_level = match log::max_level() {
             LevelFilter::Debug | LevelFilter::Trace => u8::MAX,
             _ => 0,
@@ -131,6 +134,8 @@ impl LoadedBpf {
             .map_max_entries("EXITS", exits)
             .map_max_entries("LAYOUTS", layouts)
             .map_max_entries("UNWIND_TABLES", files)
+            .map_max_entries("PYTHON_SENT", sent)
+            .map_max_entries("PYTHON_CODE", code_ring)
             .map_max_entries("CPUS", cpus + 1)
             .map_max_entries("SEGMENTS", MAX_SEGMENTS)
             .map_max_entries("RINGS", cpus * MAX_CHANNELS as u32)

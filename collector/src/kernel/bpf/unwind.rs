@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use aya::maps::{Map, MapData};
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_ARRAY;
 use aya_obj::generated::{BPF_F_INNER_MAP, BPF_F_MMAPABLE};
+use collector_ebpf::python::CODE_RING_SIZE;
 use collector_ebpf::span::SAVED_STACK_SIZE;
 use collector_ebpf::unwind::table::{TableBlock, TableHeader};
 use collector_ebpf::unwind::{
@@ -19,12 +20,15 @@ use zerocopy::IntoBytes;
 
 use super::{LoadedBpf, data, syscall};
 use crate::kernel::memory::{MmapAccess, SharedMmap};
+use crate::kernel::ring::Ring;
 
 /// It can be used from any thread, but only one may ask for keys.
 pub struct UnwindMaps {
     tables: OwnedFd,
     control: SharedMmap,
     identify_file: OwnedFd,
+    /// The Python code objects that stacks have met.
+    pub python_code: Ring,
 }
 
 /// A table in the kernel. It is freed once this is dropped and no key leads to it.
@@ -53,6 +57,9 @@ impl LoadedBpf {
         let Some(Map::HashOfMaps(tables)) = self.ebpf.map("UNWIND_TABLES") else {
             bail!("the BPF object has no map of unwind tables");
         };
+        let Some(Map::RingBuf(code)) = self.ebpf.map("PYTHON_CODE") else {
+            bail!("the BPF object has no ring for Python's code");
+        };
         let control = data(&self.ebpf, "UNWIND_CONTROL")?.fd();
         Ok(UnwindMaps {
             tables: tables.fd().as_fd().try_clone_to_owned()?,
@@ -63,6 +70,7 @@ impl LoadedBpf {
                 MmapAccess::ReadWrite,
             )?,
             identify_file,
+            python_code: Ring::of_bpf(code.fd(), CODE_RING_SIZE as usize)?,
         })
     }
 }

@@ -10,13 +10,14 @@ use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use collector_ebpf::python::PythonInterpreter;
 use collector_ebpf::unwind::StackEnd;
 use collector_ebpf::unwind::table::{FrameRule, TableBlock, TableHeader};
 use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, LittleEndian};
 use gimli::{UnwindContext, UnwindSection};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Endianness, Object, ObjectSection, ReadRef, elf};
-use zerocopy::{FromZeros, transmute, transmute_ref};
+use zerocopy::{FromZeros, transmute, transmute_mut, transmute_ref};
 
 use self::cfi_rules::RowRule;
 use self::rows::TableRows;
@@ -59,6 +60,12 @@ impl UnwindTable {
         collector_ebpf::unwind::table::find_rule(transmute_ref!(block(0)?), block, offset, |word| {
             word
         })
+    }
+
+    /// Has the kernel add Python's frames to the stacks that pass through this file.
+    pub fn set_python(&mut self, interpreter: PythonInterpreter) {
+        let header: &mut TableHeader = transmute_mut!(&mut self.blocks[0]);
+        header.python = interpreter;
     }
 
     fn set_header(&mut self, header: TableHeader) {
