@@ -1,6 +1,6 @@
 // Calls getppid at the end of known call chains, in code without frame pointers.
 // It runs each argument as a step, or else each line of its input, which it answers with a line.
-// Steps: plain, callback, "deep N", large, signal, thread, fork, vdso, generated, "load PATH", unload
+// Steps: plain, callback, "deep N", large, signal, thread, fork, vdso, generated, stray, "load PATH", unload
 //
 // build: frames -fomit-frame-pointer -fno-optimize-sibling-calls -pthread
 // build: libframes_small.so -DLIBRARY=small_frame -DSIZE=16 -shared -fPIC -fomit-frame-pointer -fno-optimize-sibling-calls
@@ -139,14 +139,16 @@ FUNCTION static void read_clock(void)
 	sum += clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
 }
 
-// Calls `hit` from code that is in no file, and has a frame pointer.
-FUNCTION static void through_generated(void)
+// Calls `hit` from code that is in no file. Its frame pointer is its own, or else `frame`.
+// On arm64 only a caller's own frame record shows where its stack pointer was.
+FUNCTION __attribute__((optimize("no-omit-frame-pointer")))
+static void through_generated(int is_own, const long *frame)
 {
 #ifdef __aarch64__
 	// The frame is larger than its frame record, so the stack pointer cannot be guessed.
-	static const unsigned int code[] = { 0xa9bd7bfd, 0x910003fd, 0xd63f0000, 0xa8c37bfd, 0xd65f03c0 };
+	const unsigned int code[] = { 0xa9bd7bfd, is_own ? 0x910003fd : 0xaa0103fd, 0xd63f0000, 0xa8c37bfd, 0xd65f03c0 };
 #else
-	static const unsigned char code[] = { 0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3 };
+	const unsigned char code[] = { 0x55, 0x48, 0x89, is_own ? 0xe5 : 0xf5, 0xff, 0xd7, 0x5d, 0xc3 };
 #endif
 	char *copy = mmap(NULL, sizeof(code), PROT_READ | PROT_WRITE | PROT_EXEC,
 			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -155,7 +157,7 @@ FUNCTION static void through_generated(void)
 		exit(1);
 	memcpy(copy, code, sizeof(code));
 	__builtin___clear_cache(copy, copy + sizeof(code));
-	((void (*)(callback))copy)(hit);
+	((void (*)(callback, const long *))copy)(hit, frame);
 	sum++;
 }
 
@@ -193,13 +195,20 @@ FUNCTION static void step(const char *line)
 		{ "plain", hit },	   { "callback", sort },
 		{ "large", large },	   { "signal", take_signal },
 		{ "fork", in_child },	   { "thread", start_thread_and_join },
-		{ "vdso", read_clock },	   { "generated", through_generated },
-		{ "unload", unload },
+		{ "vdso", read_clock },	   { "unload", unload },
 	};
 
 	for (size_t i = 0; i < sizeof(steps) / sizeof(steps[0]); i++)
 		if (!strcmp(line, steps[i].name))
 			steps[i].run();
+	if (!strcmp(line, "generated"))
+		through_generated(1, NULL);
+	if (!strcmp(line, "stray")) {
+		const long zeroes[2] = { 0 };
+
+		through_generated(0, NULL);
+		through_generated(0, zeroes);
+	}
 	if (!strncmp(line, "deep ", 5))
 		recurse(atoi(line + 5));
 	if (!strncmp(line, "load ", 5))

@@ -41,7 +41,7 @@ pub enum StackEnd {
     UnsupportedCfi,
     /// A page of the stack is not resident.
     UnreadableStack,
-    /// A return address is in no executable mapping, or a frame pointer is misaligned.
+    /// A return address is in no executable mapping, or a frame pointer is misaligned or null.
     BadFrame,
     TooDeep,
 }

@@ -33,6 +33,8 @@ shared! {
         /// 1 if `ip` is a return address, and 0 if the frame was interrupted there.
         pub after_call: u64,
         pub ip: u64,
+        /// Not 0 if a frame record led to this frame.
+        pub by_frame_pointer: u64,
         /// The number of the [`StackEnd`], once the walk has ended.
         pub end: u64,
         /// A bit for each register that is known.
@@ -56,7 +58,7 @@ impl Registers {
             self.values[usize::from(register)] = value;
         }
         (self.ip, self.after_call, self.end) = (ip, 0, 0);
-        (self.known, self.saved) = (u64::MAX, 0);
+        (self.known, self.saved, self.by_frame_pointer) = (u64::MAX, 0, 0);
     }
 
     /// An address inside the instruction that the frame is at.
@@ -132,7 +134,9 @@ impl Registers {
             self.known &= !(u64::from(rule.flags & FrameRule::BY_FRAME_POINTER != 0) << SP);
         }
         self.after_call = (rule.flags & FrameRule::SIGNAL == 0).into();
-        if self.ip == 0 {
+        self.by_frame_pointer = (rule.flags & FrameRule::BY_FRAME_POINTER).into();
+        // Any other 0 is from a stray frame pointer, or a call of a null pointer: a frame in no code.
+        if self.ip == 0 && rule.flags & (FrameRule::BY_FRAME_POINTER | FrameRule::SIGNAL) == 0 {
             self.stop(StackEnd::Root);
         }
     }
@@ -155,9 +159,10 @@ impl Registers {
         let value = self.get(base, memory);
         self.values[usize::from(CFA)] = value.wrapping_add_signed(offset);
         if rule.flags & FrameRule::BY_FRAME_POINTER != 0 {
-            if value == 0 {
+            // A 0 ends a chain of frame records. With none before it, it is just what the register held.
+            if value == 0 && self.by_frame_pointer != 0 {
                 self.stop(StackEnd::Root);
-            } else if !value.is_multiple_of(8) {
+            } else if value == 0 || !value.is_multiple_of(8) {
                 self.stop(StackEnd::BadFrame);
             }
         }

@@ -1,7 +1,8 @@
 //! Memory that is shared with the kernel.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd};
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
@@ -15,6 +16,18 @@ pub fn release_free_heap() {
     unsafe {
         libc::malloc_trim(0)
     };
+}
+
+/// Writes what this process has at `addresses`. With file capabilities it may not open `/proc/self/mem`.
+pub fn write_own_memory(to: impl AsFd, addresses: Range<u64>) -> io::Result<()> {
+    let start = ptr::without_provenance(addresses.start as usize);
+    let size = addresses.end.saturating_sub(addresses.start) as usize;
+    // SAFETY: only the kernel reads there, and it gives `EFAULT` where nothing is mapped.
+    match usize::try_from(unsafe { libc::write(to.as_fd().as_raw_fd(), start, size) }) {
+        Ok(written) if written == size => Ok(()),
+        Ok(_) => Err(io::ErrorKind::WriteZero.into()),
+        Err(_) => Err(io::Error::last_os_error()),
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

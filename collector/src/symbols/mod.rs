@@ -10,6 +10,7 @@ mod data;
 mod demangle;
 mod elf;
 mod finder;
+mod frameless;
 mod generated;
 mod jit;
 mod kallsyms;

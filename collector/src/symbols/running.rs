@@ -1,15 +1,14 @@
 //! The two binaries that have no file: the running kernel and its vDSO.
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::host::maps::{self, MapsEntry};
+use crate::kernel::memory::write_own_memory;
 use crate::perfdata::BuildId;
 
 /// The names under which perf knows them.
@@ -48,11 +47,8 @@ pub fn vdso_addresses() -> Result<Range<u64>> {
 
 /// A copy of this process's vDSO, which every 64-bit process under this kernel shares.
 pub fn vdso() -> Result<File> {
-    let Range { start, end } = vdso_addresses()?;
-    let mut image = vec![0; end.saturating_sub(start) as usize];
-    File::open("/proc/self/mem")?.read_exact_at(&mut image, start)?;
-    let mut copy = File::from(memfd_create("vdso", MemfdFlags::CLOEXEC)?);
-    copy.write_all(&image)?;
+    let copy = File::from(memfd_create("vdso", MemfdFlags::CLOEXEC)?);
+    write_own_memory(&copy, vdso_addresses()?)?;
     Ok(copy)
 }
 

@@ -159,6 +159,28 @@ fn a_rust_program_is_unwound_alike() {
 }
 
 #[test]
+fn the_vdso_has_its_table_under_file_capabilities() {
+    let dir = Scratch::new();
+    dir.copy_workload("perfsieve");
+    dir.copy_program("frames", "frames");
+    // `security.capability`, revision 2: effective, with CAP_DAC_READ_SEARCH, CAP_PERFMON and CAP_BPF.
+    dir.write(
+        "setcap.py",
+        "import os, struct\n\
+         os.setxattr('perfsieve', 'security.capability', struct.pack('5I', 0x2000001, 4, 0, 0xc0, 0))",
+    );
+    dir.command("/usr/bin/python3.11 setcap.py").ok();
+    // `env` drops the capabilities that `setpriv` keeps, so the recorder gains them and is not dumpable.
+    dir.sh(
+        "chown 65534 .; setpriv --reuid 65534 --regid 65534 --clear-groups env ./perfsieve record -N \
+         -o perf.data --call-graph auto -e syscalls:sys_enter_clock_gettime --filter 'which_clock == 2' \
+         -- ./frames vdso",
+    )
+    .ok()
+    .says("1 whole, 0 truncated");
+}
+
+#[test]
 fn the_table_of_a_library_is_freed_once_nothing_maps_it() {
     let dir = Scratch::new();
     let load = |name| format!("load {}", program(name).display());

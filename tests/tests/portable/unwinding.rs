@@ -224,6 +224,30 @@ fn a_damaged_eh_frame_costs_only_its_files_stacks() {
 }
 
 #[test]
+fn a_file_with_damaged_section_headers_is_still_unwound_by_its_cfi() {
+    let dir = Scratch::new();
+    let mut bytes = std::fs::read(program("libframes_small.so")).unwrap();
+    // `e_shoff`, which the dynamic loader does not read.
+    bytes[40..44].fill(0x7f);
+    dir.write("damaged.so", bytes);
+    let mut steps = Steps::start(dir.command("frames"));
+    steps.step("load ./damaged.so");
+    let recorder = dir.recorder(&format!("{AUTO} -e {CALL} -p {}", steps.pid()));
+    steps.step("load ./damaged.so");
+    recorder.stop().ok().says("1 whole, 0 truncated");
+    assert_eq!(stacks(&dir), [under_main("libc hit ? ? through_library")]);
+}
+
+#[test]
+fn a_stray_frame_pointer_that_leads_to_zero_is_no_root() {
+    let dir = Scratch::new();
+    dir.perfsieve(&format!("{AUTO} -e {CALL} -- frames stray"))
+        .ok()
+        .says("0 whole, 2 truncated (2 bad_frame)");
+    assert_eq!(stacks(&dir), ["libc hit ? [truncated: bad_frame]"; 2]);
+}
+
+#[test]
 fn tables_stay_within_their_budget() {
     let dir = Scratch::new();
     let budget = "--unwind-memory 64K --summary sum.json";

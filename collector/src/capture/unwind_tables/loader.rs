@@ -26,8 +26,9 @@ use crate::probes::python;
 use crate::symbols::{UnwindSource, UnwindTable, open_mapped, vdso, vdso_addresses};
 use crate::text::printable;
 
-/// The least time between two searches for unused tables.
+/// The least time between two searches for unused tables, and the most.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 /// The next search waits this many times as long as the last took to read procfs.
 const SWEEP_BACKOFF: u32 = 2000;
 /// The most files that are named in warnings.
@@ -111,7 +112,8 @@ impl TableLoader {
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             if Instant::now() >= next_sweep {
-                next_sweep = Instant::now() + SWEEP_INTERVAL.max(self.sweep() * SWEEP_BACKOFF);
+                let wait = self.sweep() * SWEEP_BACKOFF;
+                next_sweep = Instant::now() + wait.clamp(SWEEP_INTERVAL, LONGEST_SWEEP_INTERVAL);
             }
         }
     }
@@ -228,19 +230,7 @@ impl TableLoader {
 
     /// Frees the tables of the files that no process in scope maps. Returns how long it read procfs.
     fn sweep(&mut self) -> Duration {
-        let start = Instant::now();
-        let known = Vec::from_iter(lock(&self.shared.processes).iter().copied());
-        let mut mapped = FxHashSet::default();
-        for pid in known {
-            match self.procfs.regions(pid, libc::PROT_EXEC) {
-                // overlayfs adds its own high bits to the number.
-                Ok(mappings) if !mappings.is_empty() => {
-                    mapped.extend(mappings.iter().map(|mapping| mapping.inode.number as u32));
-                }
-                _ => _ = lock(&self.shared.processes).remove(&pid),
-            }
-        }
-        let took = start.elapsed();
+        let (mapped, took) = self.shared.mapped_inodes(&self.procfs);
         (self.store).free_idle(SWEEP_INTERVAL, |inode| mapped.contains(&(inode as u32)));
         self.failed.clear();
         lock(&self.shared.queued).clear();

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::{self, Sender, SyncSender};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
@@ -58,6 +58,28 @@ struct SharedState {
     bytes: AtomicUsize,
     /// Whether the writer has yet to show the mappings that exist already.
     is_new: AtomicBool,
+}
+
+impl SharedState {
+    /// The inode numbers of the files that the processes map, and how long it took to read them. It
+    /// forgets those that have ended. Their number grows with the time since the last call, so they do
+    /// not count, or each wait would make the next one longer.
+    fn mapped_inodes(&self, procfs: &Procfs) -> (FxHashSet<u32>, Duration) {
+        let known = Vec::from_iter(lock(&self.processes).iter().copied());
+        let (mut mapped, mut took) = (FxHashSet::default(), Duration::ZERO);
+        for pid in known {
+            let start = Instant::now();
+            match procfs.regions(pid, libc::PROT_EXEC) {
+                Ok(mappings) if !mappings.is_empty() => {
+                    // overlayfs adds its own high bits to the number.
+                    mapped.extend(mappings.iter().map(|mapping| mapping.inode.number as u32));
+                    took += start.elapsed();
+                }
+                _ => _ = lock(&self.processes).remove(&pid),
+            }
+        }
+        (mapped, took)
+    }
 }
 
 struct RunningLoader {
@@ -119,6 +141,9 @@ impl UnwindTables {
         for record in wire::records(side_band).filter_map(Record::side_band) {
             match record {
                 Record::Fork(task) => _ = processes.insert(task.pid as u32),
+                Record::Exit(task) if task.pid == task.tid => {
+                    processes.remove(&(task.pid as u32));
+                }
                 Record::Mmap(mmap) if mmap.flags & libc::MAP_SHARED as u32 == 0 => {
                     let Some(inode) = mmap.inode.filter(|inode| inode.number != 0) else {
                         continue;
@@ -201,5 +226,23 @@ impl std::fmt::Display for StackCounts {
             self.tables,
             ByteSize(self.table_bytes as u64)
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use collector_ebpf::scope::PID_LIMIT;
+
+    use super::*;
+
+    #[test]
+    fn processes_that_have_ended_do_not_put_off_the_next_search_for_unused_tables() {
+        let (shared, procfs) = (SharedState::default(), Procfs("/proc".into()));
+        lock(&shared.processes).extend((PID_LIMIT as u32 + 1..).take(100));
+        assert_eq!(shared.mapped_inodes(&procfs), Default::default());
+
+        lock(&shared.processes).insert(std::process::id());
+        assert!(!shared.mapped_inodes(&procfs).0.is_empty());
+        assert_eq!(lock(&shared.processes).len(), 1);
     }
 }

@@ -1,17 +1,19 @@
 //! Finds the rules for an address of one module, in `.eh_frame` or else in `.debug_frame`.
 
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CieOrFde, DebugFrame, EhFrame, EndianSlice, LittleEndian, UnwindContext,
     UnwindExpression, UnwindSection, Vendor,
 };
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
 
 use super::expression::CfiExpression;
 use super::rules::{CfaRule, FrameKind, FrameRules, REGISTERS, RegisterRule};
 use crate::symbols::elf::{Elf, Machine};
+use crate::symbols::frameless;
 use crate::symbols::module::ModuleFiles;
 
 /// A stretch without CFI up to this long is taken for stubs, such as a PLT's, which have no frame.
@@ -159,15 +161,33 @@ pub struct ModuleCfi {
     eh_frame: CfiSection,
     /// It is read only for an address that `.eh_frame` lacks.
     debug_frame: OnceCell<CfiSection>,
+    /// Where arm64's vDSO, which has no CFI, has no frame either.
+    frameless: BTreeSet<u64>,
     context: UnwindContext<usize>,
+}
+
+/// Nothing, unless the file is as small as the vDSO.
+fn frameless_in(binary: &Elf) -> Option<BTreeSet<u64>> {
+    let found = binary.with(|parsed| {
+        let segment = (parsed.segments().next()).filter(|it| it.file_range().1 <= LONGEST_STUBS)?;
+        let functions = (parsed.dynamic_symbols())
+            .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.is_definition());
+        let (code, entries) = (segment.data().ok()?, functions.map(|it| it.address()));
+        Some(frameless::addresses(code, segment.address(), entries))
+    });
+    found.ok()?
 }
 
 impl ModuleCfi {
     pub fn new(machine: Machine, files: &ModuleFiles) -> Self {
         let eh_frame = CfiSection::read(&files.binary, SectionKind::EhFrame, machine);
+        let eh_frame = eh_frame.unwrap_or_default();
+        let is_bare = machine == Machine::Arm64 && eh_frame.index.is_empty();
+        let frameless = is_bare.then(|| frameless_in(&files.binary)).flatten();
         Self {
             machine,
-            eh_frame: eh_frame.unwrap_or_default(),
+            eh_frame,
+            frameless: frameless.unwrap_or_default(),
             debug_frame: OnceCell::new(),
             context: UnwindContext::new(),
         }
@@ -195,7 +215,11 @@ impl ModuleCfi {
         let (cfi, (addresses, offset)) = match found {
             Ok(found) => found,
             Err(_) if is_sigreturn() => return Some(FrameRules::of_sigreturn(machine)),
-            Err(..=LONGEST_STUBS) if interrupted => return Some(FrameRules::at_entry(machine)),
+            Err(gap)
+                if interrupted && (gap <= LONGEST_STUBS || self.frameless.contains(&address)) =>
+            {
+                return Some(FrameRules::at_entry(machine));
+            }
             Err(_) => return Some(FrameRules::by_frame_pointer(machine).clone()),
         };
         let (place, context) = ((*offset, address), &mut self.context);
@@ -233,6 +257,22 @@ mod tests {
     use super::*;
     use crate::perfdata::testing::seeded;
     use crate::symbols::running;
+
+    #[test]
+    fn a_leaf_of_arm64s_vdso_returns_by_its_link_register() {
+        let mut file = tempfile::tempfile().unwrap();
+        // ret; mov x29, sp; bl 0x100
+        let image = frameless::tests::library(&[0xd65f_03c0, 0x9100_03fd, 0x97ff_fffe]);
+        std::io::Write::write_all(&mut file, &image).unwrap();
+        let files = ModuleFiles {
+            debug: None,
+            bias: 0,
+            binary: Elf::from_anonymous(file).unwrap(),
+        };
+        let mut cfi = ModuleCfi::new(Machine::Arm64, &files);
+        let is_leaf = |address| (cfi.rules(address, true, &files).unwrap()).keeps_return_address();
+        assert_eq!([0x100, 0x104].map(is_leaf), [true, false]);
+    }
 
     proptest! {
         #![proptest_config(seeded())]

@@ -5,12 +5,13 @@ use std::ops::Range;
 use collector_ebpf::unwind::StackEnd;
 use collector_ebpf::unwind::table::FrameRule;
 use memchr::memmem;
-use object::{Object, ReadRef};
+use object::ReadRef;
 
 use super::cfi_rules::{at_entry, sigreturn};
 use super::rows::TableRows;
 use super::{CodeSegment, UnwindSource};
 use crate::symbols::elf::Machine;
+use crate::symbols::frameless::{self, INSTRUCTION_SIZE};
 
 /// A longer gap is taken to be code that has only frame pointers, such as Go's or V8's built-ins.
 const LONGEST_JUDGED: u64 = 16 << 10;
@@ -60,12 +61,12 @@ impl<'s, 'a, R: ReadRef<'a>> GapReader<'s, 'a, R> {
             return &[];
         }
         self.read += size;
-        (self.source.file.data().read_bytes_at(offset, size)).unwrap_or_default()
+        (self.source.file.data.read_bytes_at(offset, size)).unwrap_or_default()
     }
 
     pub fn add_gap(&mut self, segment: &CodeSegment, gap: Range<u64>, rows: &mut TableRows) {
         let (machine, start, size) = (
-            self.source.machine,
+            self.source.file.machine,
             segment.offset_of(gap.start),
             gap.end - gap.start,
         );
@@ -85,27 +86,40 @@ impl<'s, 'a, R: ReadRef<'a>> GapReader<'s, 'a, R> {
         if !is_padding {
             rows.push(start, rule);
         }
-        let entry = self.source.file.entry();
+        let entry = self.source.file.entry;
         if gap.contains(&entry) && entry != 0 && rule.end != 0 {
             rows.push(segment.offset_of(entry), FrameRule::ending(StackEnd::Root));
             if gap.end - entry > LONGEST_ENTRY {
                 rows.push(segment.offset_of(entry + LONGEST_ENTRY), rule);
             }
         }
+        let mut known = Vec::new();
+        if machine == Machine::Arm64 && gap == segment.addresses && size <= LONGEST_JUDGED {
+            let functions = self.source.file.exported_functions();
+            let found = frameless::addresses(code, gap.start, functions).into_iter();
+            let offsets = found.map(|address| segment.offset_of(address));
+            known.extend(offsets.map(|at| (at..at + INSTRUCTION_SIZE, at_entry(machine, 0))));
+        }
         let trampoline = sigreturn_code(machine);
         if let Some(at) = memmem::find(code, trampoline) {
             // Its address is a return address, so the byte before it is looked up.
             let at = start + at as u64;
-            rows.replace_from(at.saturating_sub(1), sigreturn(machine));
-            if at + (trampoline.len() as u64) < start + size {
-                rows.push(at + trampoline.len() as u64 + 1, rule);
+            let offsets = at.saturating_sub(1)..at + trampoline.len() as u64 + 1;
+            known.retain(|(other, _)| !(at..offsets.end - 1).contains(&other.start));
+            known.push((offsets, sigreturn(machine)));
+        }
+        known.sort_by_key(|(offsets, _)| offsets.start);
+        for (offsets, known) in known {
+            rows.replace_from(offsets.start, known);
+            if offsets.end <= start + size {
+                rows.push(offsets.end, rule);
             }
         }
     }
 
     /// A PLT without CFI, as lld and mold make it, and as every linker does on arm64.
     pub fn add_plt(&mut self, segment: &CodeSegment, plt: Range<u64>, rows: &mut TableRows) {
-        let (machine, start) = (self.source.machine, segment.offset_of(plt.start));
+        let (machine, start) = (self.source.file.machine, segment.offset_of(plt.start));
         let code = self.code(start, (plt.end - plt.start).min(4 * PLT_STUB));
         // The header, which calls the dynamic loader, starts by pushing something.
         let header = match (machine, code) {

@@ -2,6 +2,7 @@
 
 mod cfi_rules;
 mod gaps;
+mod headers;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -15,11 +16,12 @@ use collector_ebpf::unwind::StackEnd;
 use collector_ebpf::unwind::table::{FrameRule, TableBlock, TableHeader};
 use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, LittleEndian};
 use gimli::{UnwindContext, UnwindSection};
-use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{Endianness, Object, ObjectSection, ReadRef, elf};
+use object::read::elf::ProgramHeader;
+use object::{LittleEndian as LE, ReadRef, elf};
 use zerocopy::{FromZeros, transmute, transmute_mut, transmute_ref};
 
 use self::cfi_rules::RowRule;
+use self::headers::ElfHeaders;
 use self::rows::TableRows;
 use super::elf::Machine;
 
@@ -88,8 +90,7 @@ impl CodeSegment {
 
 /// An ELF file, of which only the headers have been read.
 pub struct UnwindSource<'a, R: ReadRef<'a>> {
-    file: ElfFile64<'a, Endianness, R>,
-    machine: Machine,
+    file: ElfHeaders<'a, R>,
     /// In the order of their offsets, all of which fit in 32 bits.
     code: Vec<CodeSegment>,
 }
@@ -103,48 +104,35 @@ struct CodeRange {
 impl<'a, R: ReadRef<'a>> UnwindSource<'a, R> {
     /// Gives `None` unless `data` is a 64-bit ELF file for x86-64 or arm64.
     pub fn parse(data: R) -> Option<Self> {
-        let file = ElfFile64::<Endianness, R>::parse(data).ok()?;
-        let machine = match file.architecture() {
-            object::Architecture::X86_64 => Machine::X86_64,
-            object::Architecture::Aarch64 => Machine::Arm64,
-            _ => return None,
-        };
-        let endian = file.endian();
-        let code = file.elf_program_headers().iter().filter_map(|header| {
-            let (start, (offset, size)) = (header.p_vaddr(endian), header.file_range(endian));
+        let file = ElfHeaders::parse(data)?;
+        let code = file.segments.iter().filter_map(|header| {
+            let (start, (offset, size)) = (header.p_vaddr(LE), header.file_range(LE));
             let addresses = start..start.checked_add(size)?;
-            let is_code =
-                header.p_type(endian) == elf::PT_LOAD && header.p_flags(endian) & elf::PF_X != 0;
+            let is_code = header.p_type(LE) == elf::PT_LOAD && header.p_flags(LE) & elf::PF_X != 0;
             (is_code && offset.checked_add(size)? < u32::MAX.into())
                 .then_some(CodeSegment { addresses, offset })
         });
         let mut code = Vec::from_iter(code.take(16));
         code.sort_by_key(|segment| segment.offset);
-        Some(Self {
-            file,
-            machine,
-            code,
-        })
+        Some(Self { file, code })
     }
 
     /// Equal for two copies of one build. The build id alone is whatever the file claims.
     pub fn identity(&self, hasher: &RandomState) -> u64 {
-        let build_id = self.file.build_id().ok();
-        hasher.hash_one((build_id, &self.code, self.eh_frame().ok()))
+        hasher.hash_one((self.file.notes(), &self.code, self.eh_frame().ok()))
     }
 
     /// The address and the bytes of `.eh_frame`, which are empty if there is none.
     fn eh_frame(&self) -> Result<(u64, &'a [u8])> {
-        let (address, (offset, size)) = match self.file.section_by_name(".eh_frame") {
-            Some(section) => (section.address(), section.file_range().unwrap_or_default()),
-            None => self.eh_frame_by_program_header().unwrap_or_default(),
-        };
+        let (address, (offset, size)) = (self.file.place_of(".eh_frame"))
+            .or_else(|| self.eh_frame_by_program_header())
+            .unwrap_or_default();
         ensure!(
             size <= LARGEST_EH_FRAME,
             "its .eh_frame is larger than {} MiB",
             LARGEST_EH_FRAME >> 20
         );
-        let bytes = self.file.data().read_bytes_at(offset, size).ok();
+        let bytes = self.file.data.read_bytes_at(offset, size).ok();
         Ok((
             address,
             bytes.context("its .eh_frame lies outside the file")?,
@@ -153,22 +141,17 @@ impl<'a, R: ReadRef<'a>> UnwindSource<'a, R> {
 
     /// For a file without section headers. The section reaches no further than its segment.
     fn eh_frame_by_program_header(&self) -> Option<(u64, (u64, u64))> {
-        let (endian, headers) = (self.file.endian(), self.file.elf_program_headers());
-        let index =
-            (headers.iter()).find(|header| header.p_type(endian) == elf::PT_GNU_EH_FRAME)?;
-        let bytes = self
-            .file
-            .data()
-            .read_bytes_at(index.p_offset(endian), 12)
-            .ok()?;
-        let bases = BaseAddresses::default().set_eh_frame_hdr(index.p_vaddr(endian));
+        let headers = self.file.segments;
+        let index = (headers.iter()).find(|header| header.p_type(LE) == elf::PT_GNU_EH_FRAME)?;
+        let bytes = self.file.data.read_bytes_at(index.p_offset(LE), 12).ok()?;
+        let bases = BaseAddresses::default().set_eh_frame_hdr(index.p_vaddr(LE));
         let parsed = EhFrameHdr::new(bytes, LittleEndian).parse(&bases, 8).ok()?;
         let address = parsed.eh_frame_ptr().direct().ok()?;
-        let mut loaded = (headers.iter()).filter(|header| header.p_type(endian) == elf::PT_LOAD);
+        let mut loaded = (headers.iter()).filter(|header| header.p_type(LE) == elf::PT_LOAD);
         loaded.find_map(|header| {
             let (skip, (offset, size)) = (
-                address.checked_sub(header.p_vaddr(endian))?,
-                header.file_range(endian),
+                address.checked_sub(header.p_vaddr(LE))?,
+                header.file_range(LE),
             );
             Some((
                 address,
@@ -182,7 +165,7 @@ impl<'a, R: ReadRef<'a>> UnwindSource<'a, R> {
         let (address, bytes) = self.eh_frame()?;
         let mut section = EhFrame::new(bytes, LittleEndian);
         section.set_address_size(8);
-        if self.machine == Machine::Arm64 {
+        if self.file.machine == Machine::Arm64 {
             section.set_vendor(gimli::Vendor::AArch64);
         }
         let bases = BaseAddresses::default().set_eh_frame(address);
@@ -255,14 +238,13 @@ impl<'a, R: ReadRef<'a>> UnwindSource<'a, R> {
             }
         }
         for name in [".plt", ".plt.sec", ".plt.got", ".iplt"] {
-            if let Some(plt) = self.file.section_by_name(name).filter(|plt| plt.size() > 0) {
-                let addresses = plt.address()..plt.address().saturating_add(plt.size());
-                if !(ranges.iter()).any(|range| addresses.contains(&range.addresses.start)) {
-                    ranges.push(CodeRange {
-                        addresses,
-                        fde: None,
-                    });
-                }
+            if let Some(addresses) = self.file.addresses_of(name)
+                && !(ranges.iter()).any(|range| addresses.contains(&range.addresses.start))
+            {
+                ranges.push(CodeRange {
+                    addresses,
+                    fde: None,
+                });
             }
         }
         ranges.sort_unstable_by_key(|range| range.addresses.start);
@@ -285,7 +267,7 @@ impl<'a, R: ReadRef<'a>> UnwindSource<'a, R> {
             if start < fde.initial_address() || start >= end {
                 continue;
             }
-            match cfi_rules::of_row(self.machine, section, fde.cie(), row) {
+            match cfi_rules::of_row(self.file.machine, section, fde.cie(), row) {
                 RowRule::One(rule) => rows.push(segment.offset_of(start), rule),
                 RowRule::LazyPlt { pushed_at } => {
                     gaps::add_lazy_plt(segment, start..end, pushed_at, rows);

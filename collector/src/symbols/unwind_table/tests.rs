@@ -34,12 +34,7 @@ proptest! {
 fn a_file_without_section_headers_gives_the_same_rules_where_it_has_cfi() {
     let mut bytes = std::fs::read("/bin/sh").unwrap();
     let source = UnwindSource::parse(&bytes[..]).unwrap();
-    let text = source
-        .file
-        .section_by_name(".text")
-        .unwrap()
-        .file_range()
-        .unwrap();
+    let (_, text) = source.file.place_of(".text").unwrap();
     let whole = source.build(usize::MAX >> 1).unwrap();
     // `e_shoff`, and then `e_shnum` and `e_shstrndx`.
     bytes[40..48].fill(0);
@@ -72,4 +67,31 @@ fn a_table_that_would_pass_the_budget_is_refused() {
         .err()
         .unwrap();
     assert!(error.to_string().contains("--unwind-memory"), "{error}");
+}
+
+#[test]
+fn arm64s_vdso_has_rules_for_its_leaves_its_frames_and_its_trampoline() {
+    let machine = Machine::Arm64;
+    let (leaf, signal) = (
+        cfi_rules::at_entry(machine, 0),
+        cfi_rules::sigreturn(machine),
+    );
+    let code = [
+        (0xd400_0001, leaf),                     // svc #0
+        (0xd65f_03c0, leaf),                     // ret
+        (0xd503_201f, FrameRule::FRAME_POINTER), // nop
+        (0xd280_1168, signal),                   // mov x8, #139
+        (0xd400_0001, signal),                   // svc #0
+        (0xa9b8_7bfd, leaf),                     // stp x29, x30, [sp, #-128]!
+        (0x9100_03fd, FrameRule::FRAME_POINTER), // mov x29, sp
+        (0x97ff_fff9, FrameRule::FRAME_POINTER), // bl 0x100
+        (0x97ff_fffd, FrameRule::FRAME_POINTER), // bl 0x114
+    ];
+    let file = crate::symbols::frameless::tests::library(&code.map(|(word, _)| word));
+    let table = (UnwindSource::parse(&file[..]).unwrap().build(1 << 20)).unwrap();
+    for (offset, (_, rule)) in (0x100..).step_by(4).zip(code) {
+        assert_eq!(table.rule(offset), Some(&rule), "{offset:#x}");
+    }
+    // A handler returns to the trampoline.
+    assert_eq!(table.rule(0x10c - 1), Some(&signal));
 }
