@@ -76,6 +76,9 @@ pub fn run(args: ExportArgs) -> Result<ExitCode> {
                 .into()
         ));
     }
+    if !args.labels.is_empty() && args.format != ExportFormat::Pprof {
+        bail!(UsageError("--labels is for --format pprof".into()));
+    }
     let base_time = args.base_time.as_ref().or(args.time.as_ref());
     let base = args.base.map(|base| profile::open(&[base], base_time));
     let base = base.transpose()?;

@@ -52,6 +52,12 @@ pub struct RecentProfile {
 
 impl RecordSink for RecentProfile {
     fn sample(&mut self, sample: &Sample) -> Result<()> {
+        // A view may look before `described` has brought a new event. Those between have no samples.
+        if sample.event >= self.events.len() {
+            let mut event = sample.desc.clone();
+            event.group = None;
+            self.events.resize(sample.event + 1, event);
+        }
         self.profile.sample(sample)?;
         let (only, symbols) = (&self.only, &mut self.profile.symbols);
         let is_wanted = only.is_in_view(sample)

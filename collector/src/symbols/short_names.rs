@@ -5,6 +5,15 @@ const OPERATORS: [&str; 11] = [
     "<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "->", "<", ">",
 ];
 
+fn is_name(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+/// Whether `text` ends in the keyword, and not in a name such as `join_operator`.
+fn ends_in_operator(text: &str) -> bool {
+    (text.strip_suffix("operator")).is_some_and(|before| !before.ends_with(is_name))
+}
+
 /// `std::vector::push_back` from `std::vector<int>::push_back`.
 ///
 /// Brackets that follow no name stay, as in Rust's `<T as Trait>::f` and Python's `<module>`. Those
@@ -14,9 +23,7 @@ pub fn shorten(name: &str, demangled: bool) -> String {
     while let Some(at) = rest.find('<') {
         short.push_str(&rest[..at]);
         rest = &rest[at..];
-        let is_name = |c: char| c.is_alphanumeric() || c == '_';
-        let before_operator = short.strip_suffix("operator");
-        if before_operator.is_some_and(|before| !before.ends_with(is_name)) {
+        if ends_in_operator(&short) {
             // In `operator<<int>`, the second bracket opens the arguments.
             let is_whole = |symbol: &&&str| {
                 (rest.strip_prefix(**symbol)).is_some_and(|after| !after.starts_with(is_name))
@@ -28,8 +35,9 @@ pub fn shorten(name: &str, demangled: bool) -> String {
         }
         let stem = short.trim_end_matches(|c: char| c.is_ascii_punctuation() || c == ' ');
         let is_turbofish = demangled && short.ends_with("::") && !rest.starts_with("<impl ");
-        let has_owner = short.ends_with(|c| is_name(c) || c == ']') || stem.ends_with("operator");
-        match arguments_len(rest).filter(|_| has_owner || is_turbofish) {
+        let has_owner = short.ends_with(|c| is_name(c) || c == ']') || ends_in_operator(stem);
+        let arguments = (has_owner || is_turbofish).then(|| arguments_len(rest));
+        match arguments.flatten() {
             Some(len) => {
                 short.truncate(short.trim_end_matches([':', ' ']).len());
                 rest = &rest[len..];

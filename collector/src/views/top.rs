@@ -107,3 +107,23 @@ fn print_tables(out: &mut impl Write, source: &mut ProfileSource, rows: usize) -
             print_table(out, &input, &table, options)
         })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::perfdata::{Attr, EventDesc, Metadata, Sample};
+    use crate::profile::RecordSink;
+
+    #[test]
+    fn an_interval_can_end_between_a_new_events_first_sample_and_its_description() {
+        let event = |name| EventDesc::new(name, Attr::new(0, 0), vec![1]);
+        let (first, late, options) = ([event("first")], event("late"), ReportOptions::default());
+        let source = ProfileSource::new(&Metadata::default(), &first, &options, Viewer::Tables);
+        let (mut source, mut text) = (source.unwrap(), Vec::new());
+        let sample = Sample::parse(&[0; 8], 2, &late).unwrap();
+        source.recent.sample(&sample).unwrap();
+        print_tables(&mut text, &mut source, 1).unwrap();
+        let text = String::from_utf8(text).unwrap();
+        assert_eq!(text.matches("of event 'late'").count(), 1, "{text}");
+    }
+}

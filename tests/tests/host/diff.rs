@@ -42,6 +42,8 @@ fn a_planted_regression_heads_the_table_of_two_differently_named_builds() {
     assert_eq!(own[0]["dsos"], json!(["build_new", "build_old"]));
     assert_eq!(changes(&rows(&dir, "new old"))[0], "parse -50.5");
     assert_eq!(rows(&dir, "old new --percent-limit 30").len(), 2);
+    let hidden = dir.perfsieve("diff old new --percent-limit 90").ok();
+    assert!(!hidden.stdout.contains("No significant"), "{hidden}");
 
     let children = rows(&dir, "old new --children");
     assert_eq!(changes(&children)[..2], ["load +50.5", "parse +50.5"]);
@@ -101,6 +103,7 @@ fn what_cannot_be_compared_is_named() {
         ("diff old both", 0, "only the new recording has samples of"),
         ("diff old both --children", 0, "record with -g"),
         ("export --format folded -i new --base old", 2, "flamegraph"),
+        ("export --format folded -i new --labels cpu", 2, "pprof"),
     ] {
         dir.perfsieve(args).fails(status).says(message);
     }
@@ -180,6 +183,8 @@ fn short_names_lose_their_template_arguments_in_every_view() {
         let short = dir.perfsieve(view).arg("--short-names").ok();
         assert!(!short.prints("shapes::Box::parse").stdout.contains("pair<"));
     }
+    let by_stack = format!("aggregate --short-names -e {CALL} --by stack -- ./app 1");
+    dir.perfsieve(&by_stack).ok().prints("shapes::Box::parse");
     dir.perfsieve("report -s sym")
         .ok()
         .prints("shapes::Box<std::pair<int, long> >::parse<char>");

@@ -133,7 +133,6 @@ impl Snapshot {
         let children = query.children && events.iter().any(has_stacks);
         let profile = &mut source.recent.profile;
         let mut input = ReportInput::new(profile, query.keys.clone(), children, options);
-        input.stacks.retain(|(stack, _)| stack.event < events.len());
         query.zooms.iter().for_each(|zoom| narrow(&mut input, zoom));
 
         let mut snapshot = Self {

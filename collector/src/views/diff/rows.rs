@@ -15,6 +15,8 @@ pub struct DiffTable {
     /// Whether periods are nanoseconds.
     pub of_spans: bool,
     pub totals: [SampleSum; 2],
+    /// Also of the rows that `--percent-limit` leaves out.
+    pub has_significant_change: bool,
     pub rows: Vec<DiffRow>,
 }
 
@@ -82,6 +84,7 @@ pub fn tables(sides: [EventProfile; 2], options: &DiffOptions) -> Result<Vec<Dif
             events: events.map(|event| printable(event.name.as_bytes()).into_owned()),
             of_spans: events.into_iter().all(is_span),
             totals,
+            has_significant_change: rows.clone().any(|row| row.share.is_significant()),
             rows: sorted(rows.filter(is_shown).collect()),
         }
     };

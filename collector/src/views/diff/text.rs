@@ -61,7 +61,7 @@ fn heading(out: &mut impl Write, table: &DiffTable, options: &DiffOptions) -> io
         out,
         "# Each function's share of its recording, {of}. ~ marks a change within sampling noise."
     )?;
-    if !table.rows.iter().any(|row| row.share.is_significant()) {
+    if !table.has_significant_change {
         writeln!(out, "# No significant change.")?;
     }
     writeln!(out, "#")
