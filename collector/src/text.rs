@@ -67,6 +67,14 @@ pub fn did_you_mean<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -
     suggest(&nearest(wrong, names))
 }
 
+/// As [`did_you_mean`], but if none is near it lists them all, as in `"; the keys are a, b"`.
+pub fn did_you_mean_or_list(wrong: &str, names: &[&str], introduction: &str) -> String {
+    match &nearest(wrong, names.iter().copied())[..] {
+        [] => format!("; {introduction} {}", names.join(", ")),
+        near => suggest(near),
+    }
+}
+
 /// Those of `names` that are near `wrong`, the nearest first.
 pub fn nearest<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let mut near: Vec<(usize, &str)> = names

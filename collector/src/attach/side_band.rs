@@ -39,13 +39,8 @@ fn dummy() -> Attr {
 
 /// Marks `attr` as the one that names and mappings come from.
 pub fn track(attr: &mut Attr) {
-    for flag in [
-        AttrFlag::Mmap,
-        AttrFlag::Mmap2,
-        AttrFlag::Comm,
-        AttrFlag::CommExec,
-        AttrFlag::Task,
-    ] {
+    use AttrFlag::{Comm, CommExec, Mmap, Mmap2, Task};
+    for flag in [Mmap, Mmap2, Comm, CommExec, Task] {
         attr.set(flag, true);
     }
 }

@@ -59,12 +59,8 @@ impl Targets {
             (procfs.check_namespace()).context("cannot look up the tasks of -p or -t")?;
         }
         let (mut processes, mut started) = (Vec::new(), Vec::new());
-        let tasks = scope
-            .pids
-            .iter()
-            .map(|&pid| (pid, true))
-            .chain(scope.tids.iter().map(|&tid| (tid, false)));
-        for (id, whole) in tasks {
+        let pids = scope.pids.iter().map(|&pid| (pid, true));
+        for (id, whole) in pids.chain(scope.tids.iter().map(|&tid| (tid, false))) {
             let what = if whole { "process" } else { "thread" };
             let missing = || {
                 format!(
@@ -207,29 +203,19 @@ impl Targets {
     }
 
     pub fn scope_targets(&self) -> Vec<ScopeTarget> {
-        let command = self
-            .command_pid
-            .filter(|_| self.scope.is_command())
-            .map(ScopeTarget::Held);
-        self.started
-            .iter()
-            .map(|&(target, _)| target)
-            .chain(command)
-            .collect()
+        let command = self.command_pid.filter(|_| self.scope.is_command());
+        let started = self.started.iter().map(|&(target, _)| target);
+        started.chain(command.map(ScopeTarget::Held)).collect()
     }
 
     /// Sets what a perf event needs to follow these targets. Not for one that carries a tracepoint
     /// program, which must never be inherited.
     pub fn configure(&self, attr: &mut Attr) {
-        attr.set(
-            AttrFlag::Inherit,
-            !self.scope.is_per_cpu() && self.scope.inherits(),
-        );
-        attr.set(
-            AttrFlag::Disabled,
-            self.scope.is_command() && self.held.is_some(),
-        );
-        attr.set(AttrFlag::EnableOnExec, attr.has(AttrFlag::Disabled));
+        let inherits = !self.scope.is_per_cpu() && self.scope.inherits();
+        let waits_for_exec = self.scope.is_command() && self.held.is_some();
+        attr.set(AttrFlag::Inherit, inherits);
+        attr.set(AttrFlag::Disabled, waits_for_exec);
+        attr.set(AttrFlag::EnableOnExec, waits_for_exec);
     }
 
     /// The `pid` arguments that `perf_event_open` needs to cover the targets.
@@ -242,14 +228,11 @@ impl Targets {
 
     /// The threads that perf events are opened on, unless they are opened on whole CPUs.
     pub fn threads(&self) -> BTreeSet<u32> {
-        let threads = self
-            .scope_targets()
-            .into_iter()
-            .flat_map(|target| match target {
-                ScopeTarget::Process(pid) => self.procfs.threads(pid),
-                ScopeTarget::Thread(tid) | ScopeTarget::Held(tid) => vec![tid],
-            });
-        threads.collect()
+        let threads = |target| match target {
+            ScopeTarget::Process(pid) => self.procfs.threads(pid),
+            ScopeTarget::Thread(tid) | ScopeTarget::Held(tid) => vec![tid],
+        };
+        self.scope_targets().into_iter().flat_map(threads).collect()
     }
 
     /// Whether every task that was named has ended, and no other kind of target can appear.

@@ -20,6 +20,7 @@ use crate::plan::attach_method::AttachMethod;
 use crate::plan::event::{Event, EventSource, SyscallSide};
 use crate::plan::recording::{RecordingPlan, RefusedEvent};
 use crate::plan::template;
+use crate::tracefmt::Format;
 
 /// An unwanted tracepoint stays attached for this long, so that turning it back on is quick.
 const LINGER: Duration = Duration::from_secs(2);
@@ -47,10 +48,7 @@ fn point(slot: EventSlot, event: &Event) -> Option<AttachPoint> {
 
 /// Any of the programs that fit an event records it alike. This is the quickest for its filters.
 fn program(event: &Event, others: OtherTasks, reach: u16) -> BpfProgram {
-    let size = event
-        .format
-        .as_ref()
-        .map_or(0, |format| format.fixed_size());
+    let size = event.format.as_deref().map_or(0, Format::fixed_size);
     let fits = |length: &usize| (usize::from(reach)..=size).contains(length);
     match others {
         OtherTasks::USUAL_SWITCH if size >= 64 => BpfProgram::ContextSwitch,
@@ -85,18 +83,11 @@ fn link(
 ) -> Result<Result<BpfLink, String>> {
     let (program, name) = match point {
         AttachPoint::Event(slot) => {
-            let others = event
-                .format
-                .as_deref()
-                .map(template::others)
-                .unwrap_or_default();
+            let others = event.format.as_deref().map(template::others);
+            let others = others.unwrap_or_default();
             let cookie = TracepointCookie::new(slot, others).0;
-            return link_classic(
-                context,
-                program(event, others, reach),
-                event.attr.config,
-                cookie,
-            );
+            let program = program(event, others, reach);
+            return link_classic(context, program, event.attr.config, cookie);
         }
         AttachPoint::Syscalls(SyscallSide::Enter) => {
             (BpfProgram::SyscallEnter, "raw_syscalls:sys_enter")

@@ -4,6 +4,7 @@ use crate::host::HostRoots;
 use crate::host::privilege::{PrivilegedAction, Privileges};
 
 /// Warns of the first such process only: under `-a` the cause is the same for hundreds.
+#[derive(Default)]
 pub struct AccessDeniedWarning {
     /// The cause and the fix, until they have been given.
     advice: Option<String>,

@@ -4,6 +4,7 @@ use collector_ebpf::table::EventSlot;
 use rustc_hash::FxHashMap;
 
 use crate::perfdata::wire;
+use crate::perfdata::wire::kind::{THROTTLE, UNTHROTTLE};
 
 /// The round in hand may have begun before the event was closed, so it takes the next one too.
 const ROUNDS_TO_DRAIN: u8 = 2;
@@ -20,11 +21,8 @@ pub struct KernelIds {
 impl KernelIds {
     /// `ids` replace those that the event has had.
     pub fn learn(&mut self, slot: EventSlot, ids: &[u64]) {
-        let ids: Vec<u64> = ids
-            .iter()
-            .copied()
-            .filter(|&id| id != slot.sample_id())
-            .collect();
+        let mut ids = ids.to_vec();
+        ids.retain(|&id| id != slot.sample_id());
         self.slots.extend(ids.iter().map(|&id| (id, slot)));
         let old = self.current.insert(slot, ids);
         self.replaced.extend(old.map(|old| (ROUNDS_TO_DRAIN, old)));
@@ -50,12 +48,7 @@ impl KernelIds {
 
 /// The throttle records of `batch`, with the id by which the file knows the event in `slot`.
 pub fn throttle_records(batch: &[u8], slot: EventSlot) -> Vec<u8> {
-    let is_wanted = |record: &&[u8]| {
-        matches!(
-            wire::kind_of(record),
-            wire::kind::THROTTLE | wire::kind::UNTHROTTLE
-        )
-    };
+    let is_wanted = |record: &&[u8]| matches!(wire::kind_of(record), THROTTLE | UNTHROTTLE);
     let mut records = Vec::new();
     for record in wire::records(batch).filter(is_wanted) {
         let start = records.len();

@@ -150,7 +150,7 @@ impl KernelNames {
                 false => (self.registered).insert(symbol.start, (symbol.len, symbol.kind, time)),
             };
         }
-        let origin = kernel_origin(time);
+        let origin = SampleIdTrailer::new(-1, 0, time);
         encode::ksymbol(out, &Ksymbol { origin, ..symbol });
     }
 }
@@ -166,30 +166,16 @@ fn ksymbols(side_band: &[u8]) -> impl Iterator<Item = Ksymbol<'_>> {
     })
 }
 
-fn kernel_origin(time: u64) -> SampleIdTrailer {
-    SampleIdTrailer {
-        pid: -1,
-        time,
-        ..SampleIdTrailer::default()
-    }
-}
-
 /// Appends the mappings of the kernel's image and modules.
 pub(super) fn write_outline(procfs: &Path, out: &mut BytesMut) {
     KernelCode::outline(procfs).inspect(|code| write_mappings(code, out));
 }
 
 fn write_mappings(code: &KernelCode, out: &mut BytesMut) {
+    let origin = SampleIdTrailer::new(-1, 0, 0);
     let mut map = |CodeRegion { addresses, name }: &CodeRegion, reference| {
         let (start, len) = (addresses.start, addresses.end - addresses.start);
-        encode::kernel_mmap(
-            out,
-            name.as_bytes(),
-            start,
-            len,
-            reference,
-            kernel_origin(0),
-        );
+        encode::kernel_mmap(out, name.as_bytes(), start, len, reference, origin);
     };
     map(&code.image, code.image.addresses.start);
     code.modules.iter().for_each(|module| map(module, 0));

@@ -78,11 +78,8 @@ impl MappingWatcher {
                 _ => {}
             }
         }
-        if let Some(wake) = state
-            .wake
-            .as_ref()
-            .filter(|_| !was_pending && !state.new_mappings.is_empty())
-        {
+        let has_news = !was_pending && !state.new_mappings.is_empty();
+        if has_news && let Some(wake) = &state.wake {
             wake();
         }
     }

@@ -100,10 +100,7 @@ impl OpenSpans {
         let first = [SpanTableId::FUNCTIONS, SpanTableId::SYSCALLS][look];
         self.release_abandoned(first, OFTEN);
         let active = lock(&self.state).active.clone();
-        for (&table, _) in active
-            .iter()
-            .filter(|&(_, &ends_with_owner)| !ends_with_owner)
-        {
+        for (table, _) in active.into_iter().filter(|&(_, owned)| !owned) {
             self.make_room(table);
         }
     }
@@ -125,10 +122,7 @@ impl OpenSpans {
         let before = ClockData::now().time.saturating_sub(age.as_nanos() as u64);
         let mut has_ended = BTreeMap::new();
         let active = lock(&self.state).active.clone();
-        for (&table, _) in active
-            .range(first..)
-            .filter(|&(_, &ends_with_owner)| ends_with_owner)
-        {
+        for (&table, _) in active.range(first..).filter(|&(_, &owned)| owned) {
             self.release(table, |span| {
                 // A task outside our PID namespace has the id 0, and cannot be looked up.
                 let look_up = || span.tid != 0 && self.procfs.has_ended(span.tid);
@@ -226,14 +220,10 @@ fn put_sample(
     let mut body = Vec::new();
     if event.has_stacks() {
         // Most spans take their stacks at their ends. Of those, only the site is known.
-        let site = [
-            if in_kernel {
-                record::CONTEXT_KERNEL
-            } else {
-                CONTEXT_USER
-            },
-            span.ip,
-        ];
+        let site = match in_kernel {
+            true => [record::CONTEXT_KERNEL, span.ip],
+            false => [CONTEXT_USER, span.ip],
+        };
         let frames = if callchain.is_empty() {
             site.as_bytes()
         } else {

@@ -15,7 +15,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::access_denied::AccessDeniedWarning;
 use super::is_due;
 use crate::host::HostRoots;
-use crate::host::maps::MapsEntry;
 use crate::host::process::{self, Procfs};
 use crate::kernel::bpf::TaskScopeMap;
 use crate::perfdata::{
@@ -35,15 +34,18 @@ const UNTIMED: u64 = 0;
 const MOST_ANCESTORS: usize = 64;
 
 /// Whose mappings the file needs.
+#[derive(Default)]
 pub enum MappingScope {
     /// The side band follows the targets alone. Any other task is the far end of a scheduler
     /// event, and needs only a name. It has the scope flags if new children join the targets.
     Targets(Option<Arc<TaskScopeMap>>),
+    #[default]
     Everyone,
     /// The side band has every task, and the scope flags say which are in scope.
     InScope(Arc<TaskScopeMap>),
 }
 
+#[derive(Default)]
 pub struct TaskTracker {
     procfs: Procfs,
     scope: MappingScope,
@@ -92,24 +94,9 @@ impl TaskTracker {
             procfs,
             scope,
             protection: if with_data { 0 } else { libc::PROT_EXEC },
-            named: FxHashMap::default(),
-            untracked: FxHashSet::default(),
-            mapped: FxHashSet::default(),
-            described: FxHashMap::default(),
-            hasher: RandomState::new(),
-            exited: Default::default(),
-            lost: 0,
-            overflows: 0,
-            has_gap: false,
-            is_deferred: false,
-            expects_lost: false,
-            newest: 0,
-            backdated: 0..0,
-            repeated: 0,
-            recovered: None,
             recovery_interval: RECOVERY_INTERVAL,
-            warned: None,
             access_denied: AccessDeniedWarning::new(roots),
+            ..Self::default()
         }
     }
 
@@ -279,7 +266,8 @@ impl TaskTracker {
             write_comm(&name, origin(pid, tid, time), out);
         }
         for region in regions {
-            write_mmap(&region, origin(pid, pid, time), out);
+            let (mmap, origin) = (region.to_mmap(pid), origin(pid, pid, time));
+            encode::mmap2(out, &Mmap { origin, ..mmap });
         }
     }
 
@@ -393,20 +381,6 @@ fn write_comm(name: &[u8], origin: SampleIdTrailer, out: &mut BytesMut) {
     encode::comm(out, &comm);
 }
 
-fn write_mmap(region: &MapsEntry, origin: SampleIdTrailer, out: &mut BytesMut) {
-    let mmap = Mmap {
-        origin,
-        ..region.to_mmap(origin.pid as u32)
-    };
-    encode::mmap2(out, &mmap);
-}
-
 fn origin(pid: u32, tid: u32, time: u64) -> SampleIdTrailer {
-    SampleIdTrailer {
-        pid: pid as i32,
-        tid: tid as i32,
-        time,
-        cpu: 0,
-        id: 0,
-    }
+    SampleIdTrailer::new(pid as i32, tid as i32, time)
 }

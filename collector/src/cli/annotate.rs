@@ -1,13 +1,13 @@
 //! `perfsieve annotate`.
 
-use std::io::{BufWriter, IsTerminal, stdout};
+use std::io::{BufWriter, stdout};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, ColorChoice};
 
 use super::input::{InputArgs, SymbolArgs};
-use super::report::{choice, percentage};
+use super::report::{choice, percentage, text_style};
 use crate::profile::TimeRequest;
 use crate::views::annotate::{self, AnnotateOptions, ColumnValue, PercentType};
 use crate::views::report::OutputStyle;
@@ -66,7 +66,6 @@ pub struct AnnotateArgs {
 }
 
 pub fn run(args: AnnotateArgs) -> Result<ExitCode> {
-    let suits_colour = stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let (reader, time) = args.input.open(args.time.as_ref())?;
     let options = AnnotateOptions {
         symbol: args.function.or(args.symbol),
@@ -84,8 +83,8 @@ pub fn run(args: AnnotateArgs) -> Result<ExitCode> {
         style: match args.stdio_color {
             _ if args.json => OutputStyle::Json,
             ColorChoice::Always => OutputStyle::Coloured,
-            ColorChoice::Auto if suits_colour => OutputStyle::Coloured,
-            _ => OutputStyle::Plain,
+            ColorChoice::Auto => text_style(),
+            ColorChoice::Never => OutputStyle::Plain,
         },
         symbols: args.symbols.options(),
     };

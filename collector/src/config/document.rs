@@ -7,7 +7,7 @@ use anyhow::{Error, Result, anyhow};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::text::{did_you_mean, printable};
+use crate::text::{did_you_mean_or_list, printable};
 
 /// The text of a file, and where it came from.
 pub struct TomlDocument<'a> {
@@ -35,12 +35,8 @@ pub struct TomlEntry<'a> {
 
 impl<'a> TomlDocument<'a> {
     fn line(&self, offset: usize) -> usize {
-        1 + self
-            .text
-            .bytes()
-            .take(offset)
-            .filter(|&byte| byte == b'\n')
-            .count()
+        let before = self.text.bytes().take(offset);
+        1 + before.filter(|&byte| byte == b'\n').count()
     }
 
     /// The location of something called `name` at byte `offset`.
@@ -56,17 +52,16 @@ impl<'a> TomlDocument<'a> {
     pub fn parse(&self) -> Result<DeTable<'a>> {
         DeTable::parse(self.text)
             .map(Spanned::into_inner)
-            .map_err(|error| {
-                let offset = error.span().map_or(0, |span| span.start);
-                let line = self
-                    .text
-                    .lines()
-                    .nth(self.line(offset) - 1)
-                    .unwrap_or_default()
-                    .trim();
-                self.location(offset, &line[..line.floor_char_boundary(60)])
-                    .fault(error.message())
-            })
+            .map_err(|error| self.syntax_error(&error))
+    }
+
+    /// It shows the start of the line in the place of a key.
+    fn syntax_error(&self, error: &toml::de::Error) -> Error {
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = self.text.lines().nth(self.line(offset) - 1);
+        let line = line.unwrap_or_default().trim();
+        let shown = &line[..line.floor_char_boundary(60)];
+        self.location(offset, shown).fault(error.message())
     }
 
     /// The entries of `table` in the file's order. `prefix` goes before their names in errors.
@@ -103,13 +98,8 @@ impl<'a> TomlEntry<'a> {
     /// The error for a key that is none of `known`.
     pub fn unknown<'k>(&self, known: impl IntoIterator<Item = &'k str>) -> Error {
         let known: Vec<&str> = known.into_iter().collect();
-        match did_you_mean(self.key, known.iter().copied()) {
-            near if near.is_empty() => self.location.fault(format_args!(
-                "unknown key; the keys here are {}",
-                known.join(", ")
-            )),
-            near => self.location.fault(format_args!("unknown key{near}")),
-        }
+        let hint = did_you_mean_or_list(self.key, &known, "the keys here are");
+        self.location.fault(format_args!("unknown key{hint}"))
     }
 
     pub fn table(&self) -> Result<&'a DeTable<'a>> {

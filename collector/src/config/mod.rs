@@ -11,6 +11,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Error, Result, ensure};
+use itertools::Itertools;
 use log::LevelFilter;
 
 pub use self::document::KeyLocation;
@@ -119,18 +120,15 @@ impl Config {
     }
 
     fn set_log(&mut self, entry: &TomlEntry) -> Result<()> {
+        let fault = |advice| entry.location.fault(advice);
         match entry.key {
             "format" => {
-                let unknown = |_| entry.location.fault("the formats are text and json");
+                let unknown = |_| fault("the formats are text and json");
                 self.log_format = entry.word()?.parse().map_err(unknown)?;
             }
             "level" => {
-                let level = entry.word()?.parse();
-                self.log_level = level.map_err(|_| {
-                    entry
-                        .location
-                        .fault("the levels are error, warn, info and debug")
-                })?;
+                let unknown = |_| fault("the levels are error, warn, info and debug");
+                self.log_level = entry.word()?.parse().map_err(unknown)?;
             }
             _ => return Err(entry.unknown(["format", "level"])),
         }
@@ -141,11 +139,8 @@ impl Config {
     pub fn options<O: Options>(&self, without: Option<&str>) -> Result<O> {
         let mut options = O::default();
         let mut keys = options.keys();
-        for given in self
-            .assignments
-            .iter()
-            .filter(|given| Some(given.key) != without)
-        {
+        keys.retain(|key| Some(key.name) != without);
+        for given in &self.assignments {
             for key in keys.iter_mut().filter(|key| key.name == given.key) {
                 let set = given.words.iter().try_for_each(|word| key.set(word));
                 set.map_err(|error| given.location.fault(error))?;
@@ -161,16 +156,11 @@ impl Config {
     /// The keys whose values differ between the two files.
     pub fn differences(&self, other: &Self) -> Vec<&'static str> {
         let [ours, theirs] = [self, other].map(|config| {
-            BTreeSet::from_iter(
-                config
-                    .assignments
-                    .iter()
-                    .map(|given| (given.key, &given.words)),
-            )
+            let given = config.assignments.iter();
+            BTreeSet::from_iter(given.map(|given| (given.key, &given.words)))
         });
-        let mut keys = Vec::from_iter(ours.symmetric_difference(&theirs).map(|&(key, _)| key));
-        keys.dedup();
-        keys
+        let differing = ours.symmetric_difference(&theirs);
+        differing.map(|&(key, _)| key).dedup().collect()
     }
 }
 
@@ -188,8 +178,7 @@ fn flags_as_keys<O: Options>(text: &str) -> String {
         let key = keys.iter().find(|key| arg.get_id() == key.flag_id)?;
         Some(word.replace(flag, key.name))
     };
-    let words = text
-        .split(' ')
-        .map(|word| rename(word).unwrap_or_else(|| word.to_owned()));
-    words.collect::<Vec<_>>().join(" ")
+    text.split(' ')
+        .map(|word| rename(word).unwrap_or_else(|| word.to_owned()))
+        .join(" ")
 }

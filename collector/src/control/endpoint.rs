@@ -47,24 +47,16 @@ impl FromStr for ControlEndpoint {
 
 #[cfg(test)]
 mod tests {
+    use super::ControlEndpoint::{Descriptor, Fifo, Socket};
     use super::*;
 
     #[test]
     fn each_form_parses() {
         let (control, ack) = ("c".into(), Some("a".into()));
-        assert_eq!(
-            "fifo:c,a".parse(),
-            Ok(ControlEndpoint::Fifo { control, ack })
-        );
+        assert_eq!("fifo:c,a".parse(), Ok(Fifo { control, ack }));
         let (control, ack) = (3, None);
-        assert_eq!(
-            "fd:3".parse(),
-            Ok(ControlEndpoint::Descriptor { control, ack })
-        );
-        assert_eq!(
-            "unix:a,b".parse(),
-            Ok(ControlEndpoint::Socket("a,b".into()))
-        );
+        assert_eq!("fd:3".parse(), Ok(Descriptor { control, ack }));
+        assert_eq!("unix:a,b".parse(), Ok(Socket("a,b".into())));
     }
 
     #[test]

@@ -65,6 +65,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::perfdata::testing::seeded;
 
     fn whole(text: &str) -> CommandLine {
         CommandLine::Whole(text.into())
@@ -86,7 +87,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::control::seeded())]
+        #![proptest_config(ProptestConfig { cases: 256, ..seeded() })]
 
         #[test]
         fn where_the_reads_fall_changes_nothing(text in "[ab \r\n\0]{0,40}", size in 1..8usize) {

@@ -9,7 +9,7 @@ use super::rule_words;
 use crate::plan::period::PeriodOrFreq;
 use crate::spec::rule::RuleId;
 use crate::spec::{parse_name, parse_patterns};
-use crate::text::did_you_mean;
+use crate::text::did_you_mean_or_list;
 use crate::views::evlist::EvlistDetail;
 
 /// Each command, its arguments and what it does.
@@ -102,11 +102,8 @@ fn command(verb: &str, arguments: &[&str]) -> Result<Command> {
             }
         }
         ("remove-rule", [id]) => {
-            let id = id
-                .parse()
-                .ok()
-                .context("a rule's id is a number, which `rules` shows")?;
-            Command::RemoveRule(RuleId(id))
+            let id = id.parse().ok().map(RuleId);
+            Command::RemoveRule(id.context("a rule's id is a number, which `rules` shows")?)
         }
         ("period", [name, period]) => Command::Period {
             name: parse_name(name)?,
@@ -145,13 +142,8 @@ fn misuse(verb: &str) -> anyhow::Error {
     }
     let verb = &verb[..verb.floor_char_boundary(40)];
     let names = COMMANDS.map(|(name, ..)| name);
-    match did_you_mean(verb, names) {
-        near if near.is_empty() => anyhow!(
-            "unknown command '{verb}'; the commands are {}",
-            names.join(", ")
-        ),
-        near => anyhow!("unknown command '{verb}'{near}"),
-    }
+    let hint = did_you_mean_or_list(verb, &names, "the commands are");
+    anyhow!("unknown command '{verb}'{hint}")
 }
 
 #[cfg(test)]
@@ -160,6 +152,7 @@ mod tests {
 
     use super::*;
     use crate::control::command::RuleSet;
+    use crate::perfdata::testing::seeded;
     use crate::spec::Pattern;
     use crate::spec::rule::{RuleText, TracingDomain};
 
@@ -181,18 +174,10 @@ mod tests {
     #[test]
     fn perfs_commands_parse() {
         assert_eq!(parse(b"ping").unwrap(), ParsedCommand::Ping);
-        assert_eq!(
-            run("enable"),
-            Command::Switch {
-                on: true,
-                name: None
-            }
-        );
+        let switch = |on, name| Command::Switch { on, name };
+        assert_eq!(run("enable"), switch(true, None));
         let name = Pattern::parse("sched:*").ok();
-        assert_eq!(
-            run("disable  'sched:*'"),
-            Command::Switch { on: false, name }
-        );
+        assert_eq!(run("disable  'sched:*'"), switch(false, name));
         assert_eq!(run("evlist -F"), Command::Evlist(EvlistDetail::Periods));
     }
 
@@ -267,7 +252,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::control::seeded())]
+        #![proptest_config(ProptestConfig { cases: 256, ..seeded() })]
 
         #[test]
         fn any_line_gives_an_order_or_a_harmless_error(

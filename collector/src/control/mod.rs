@@ -24,13 +24,3 @@ pub use framing::{CommandLine, LineFramer};
 pub use language::{ParsedCommand, help, parse as parse_line};
 pub use server::{ControlOptions, ControlServer};
 pub use signals::SighupAction;
-
-/// Property tests that are quick, and the same on every run.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(3),
-        failure_persistence: None,
-        ..Default::default()
-    }
-}

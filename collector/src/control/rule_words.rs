@@ -65,10 +65,7 @@ fn parse_words(
 
 /// Under `-u`, `provider:name` is what `-e` writes as `usdt:provider:name`.
 fn in_user_space(piece: &str) -> String {
-    let is_term = piece
-        .split('/')
-        .next()
-        .is_some_and(|head| head.contains('='));
+    let is_term = piece.chars().find(|c| "/=".contains(*c)) == Some('=');
     let is_whole = ["!", "usdt:", "uprobe:", "uretprobe:"]
         .iter()
         .any(|prefix| piece.starts_with(prefix));
@@ -150,12 +147,8 @@ pub fn enable_event(arguments: &[&str]) -> Result<Command> {
         EventListItem::Exclude(pattern) => Some(pattern.clone()),
         _ => None,
     };
-    let Some(mut patterns) = rule
-        .items
-        .iter()
-        .map(lone_exclusion)
-        .collect::<Option<Vec<_>>>()
-    else {
+    let exclusions: Option<Vec<_>> = rule.items.iter().map(lone_exclusion).collect();
+    let Some(mut patterns) = exclusions else {
         rule.items = rule.items.into_iter().map(in_kernel).collect();
         let rule = rule.into();
         return Ok(Command::EnableEvent { rule, lifetime });

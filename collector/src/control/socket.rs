@@ -30,14 +30,9 @@ pub struct ControlSocket {
     inode: Option<u64>,
 }
 
-fn new_socket() -> io::Result<OwnedFd> {
+fn new_socket() -> rustix::io::Result<OwnedFd> {
     let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
-    Ok(net::socket_with(
-        AddressFamily::UNIX,
-        SocketType::STREAM,
-        flags,
-        None,
-    )?)
+    net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)
 }
 
 /// Removes the socket that a dead process left at `location`, and nothing else.

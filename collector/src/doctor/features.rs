@@ -7,7 +7,7 @@ use collector_ebpf::raw::RawTracepoint;
 
 use super::{CheckStatus, Finding, HostFacts, required};
 use crate::host::kallsyms::{self, KallsymsLine};
-use crate::host::privilege::PrivilegedAction;
+use crate::host::privilege::PrivilegedAction::{self, *};
 use crate::host::process::Procfs;
 use crate::host::raw_tracepoints::RawSupport;
 use crate::host::tracefs::mount_points;
@@ -30,7 +30,7 @@ pub fn pmu(host: &HostFacts) -> Finding {
     let GenericEvent { kind, config } = GenericEvent::CYCLES;
     match open_idle(kind, config, 0, ANY, true) {
         Ok(_) => Finding::ok("hardware counters open"),
-        Err(error) => match host.refusal(PrivilegedAction::UserEvents, &error) {
+        Err(error) => match host.refusal(UserEvents, &error) {
             Some(obstacle) => Finding::blocked(CheckStatus::Warn, obstacle),
             None => Finding::warn(
                 "no hardware counters, so sampling falls back to cpu-clock",
@@ -40,38 +40,23 @@ pub fn pmu(host: &HostFacts) -> Finding {
     }
 }
 
-fn probes(host: &HostFacts, pmu: &str, need: PrivilegedAction, detail: &str) -> Finding {
-    if host
-        .sysfs
-        .join("bus/event_source/devices")
-        .join(pmu)
-        .exists()
-    {
-        return allowed(host, need, detail);
+/// `events` are the kinds that need the `pmu`.
+fn probes(host: &HostFacts, pmu: &str, need: PrivilegedAction, events: &str) -> Finding {
+    let devices = host.sysfs.join("bus/event_source/devices");
+    if devices.join(pmu).exists() {
+        return allowed(host, need, &format!("{events} events are available"));
     }
-    let fix = format!(
-        "run a kernel built with CONFIG_{}_EVENTS",
-        pmu.to_uppercase()
-    );
+    let option = pmu.to_uppercase();
+    let fix = format!("run a kernel built with CONFIG_{option}_EVENTS");
     Finding::warn(format!("the kernel has no {pmu} PMU"), fix)
 }
 
 pub fn uprobes(host: &HostFacts) -> Finding {
-    probes(
-        host,
-        "uprobe",
-        PrivilegedAction::Uprobes,
-        "usdt: and uprobe: events are available",
-    )
+    probes(host, "uprobe", Uprobes, "usdt: and uprobe:")
 }
 
 pub fn kprobes(host: &HostFacts) -> Finding {
-    probes(
-        host,
-        "kprobe",
-        PrivilegedAction::Kprobes,
-        "kprobe: events are available",
-    )
+    probes(host, "kprobe", Kprobes, "kprobe:")
 }
 
 pub fn kernel_symbols(host: &HostFacts) -> Finding {
@@ -87,11 +72,7 @@ pub fn kernel_symbols(host: &HostFacts) -> Finding {
     }
     let fix = match host.sysctl("kptr_restrict").as_deref() {
         Some("2") => "run `sysctl -w kernel.kptr_restrict=1`, and have CAP_SYSLOG".into(),
-        _ => {
-            host.privileges
-                .explain(PrivilegedAction::KernelAddresses)
-                .fix
-        }
+        _ => host.privileges.explain(KernelAddresses).fix,
     };
     Finding::warn(
         "kallsyms hides addresses, so kernel functions get no names",
@@ -102,7 +83,7 @@ pub fn kernel_symbols(host: &HostFacts) -> Finding {
 pub fn other_users(host: &HostFacts) -> Finding {
     allowed(
         host,
-        PrivilegedAction::OtherUsers,
+        OtherUsers,
         "the mappings and files of other users' processes can be read",
     )
 }

@@ -38,14 +38,8 @@ const DEFAULT_FREQUENCY: u64 = 4000;
 pub fn tracepoint_programs(host: &HostFacts) -> Finding {
     let count = |name| {
         let id = host.tracefs.as_ref().ok()?.format(name).ok()?.id;
-        let event = open_idle(
-            kind::TRACEPOINT,
-            id.into(),
-            ANY,
-            sched_getcpu() as i32,
-            false,
-        )
-        .ok()?;
+        let cpu = sched_getcpu() as i32;
+        let event = open_idle(kind::TRACEPOINT, id.into(), ANY, cpu, false).ok()?;
         Some((event.programs().ok()?, name))
     };
     let Some((most, name)) = COMMONLY_TRACED.into_iter().filter_map(count).max() else {

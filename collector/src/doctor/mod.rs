@@ -16,13 +16,15 @@ use crate::host::read_line;
 use crate::host::tracefs::Tracefs;
 
 /// How a check came out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum CheckStatus {
     Ok,
     /// Some feature is missing, but tracepoints can be recorded.
     Warn,
     /// `record` cannot work.
+    #[strum(to_string = "FAIL")]
     Fail,
 }
 
@@ -146,12 +148,7 @@ pub fn examine(tracefs: Option<&Path>, sysfs: &Path, procfs: &Path) -> DoctorRep
 impl fmt::Display for DoctorReport {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for NamedFinding { name, finding } in &self.checks {
-            let status = match finding.status {
-                CheckStatus::Ok => "ok",
-                CheckStatus::Warn => "warn",
-                CheckStatus::Fail => "FAIL",
-            };
-            writeln!(f, "{status:4}  {name:19}  {}", finding.detail)?;
+            writeln!(f, "{:4}  {name:19}  {}", finding.status, finding.detail)?;
             if let Some(fix) = &finding.fix {
                 writeln!(f, "{:27}fix: {fix}", "")?;
             }

@@ -46,24 +46,19 @@ pub fn btf(host: &HostFacts) -> Finding {
 
 pub fn capabilities(host: &HostFacts) -> Finding {
     let useful = Caps::BPF | Caps::PERFMON | Caps::SYS_ADMIN | Caps::SYS_PTRACE | Caps::SYSLOG;
+    let held = host.privileges.capabilities & useful;
     match host.privileges.lacking(PrivilegedAction::Programs) {
         Some(obstacle) => Finding::blocked(CheckStatus::Fail, obstacle),
-        None => Finding::ok(capability_names(
-            host.privileges.capabilities & useful,
-            ", ",
-        )),
+        None => Finding::ok(capability_names(held, ", ")),
     }
 }
 
 pub fn lockdown(host: &HostFacts) -> Finding {
-    match (
-        host.privileges.locked_down(PrivilegedAction::Programs),
-        &host.privileges.lockdown,
-    ) {
-        (Some(obstacle), _) => Finding::blocked(CheckStatus::Fail, obstacle),
-        (None, Some(mode)) => Finding::ok(mode),
-        (None, None) => Finding::ok("not reported: no lockdown, or securityfs is not mounted"),
+    if let Some(obstacle) = host.privileges.locked_down(PrivilegedAction::Programs) {
+        return Finding::blocked(CheckStatus::Fail, obstacle);
     }
+    let unknown = "not reported: no lockdown, or securityfs is not mounted";
+    Finding::ok(host.privileges.lockdown.as_deref().unwrap_or(unknown))
 }
 
 pub fn bpf(host: &HostFacts) -> Finding {

@@ -78,14 +78,9 @@ impl FromStr for CpuSet {
         let mut cpus = BTreeSet::new();
         for part in list.split(',') {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
-            match (cpu(first), cpu(last)) {
-                (Some(first), Some(last)) if first <= last => cpus.extend(first..=last),
-                _ => {
-                    return Err(format!(
-                        "{part:?} is not a CPU or a range; write a list like 0-3,5"
-                    ));
-                }
-            }
+            let range = cpu(first).zip(cpu(last)).map(|(first, last)| first..=last);
+            let fault = || format!("{part:?} is not a CPU or a range; write a list like 0-3,5");
+            cpus.extend(range.filter(|range| !range.is_empty()).ok_or_else(fault)?);
         }
         Ok(Self(cpus))
     }

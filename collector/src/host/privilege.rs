@@ -11,41 +11,36 @@ use rustix::thread::{CapabilitySet as Caps, capabilities};
 
 use super::pmu::PerfSysctls;
 
-/// Something that the kernel allows only to some.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Something that the kernel allows only to some. It displays as a message names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum PrivilegedAction {
     /// Loading eBPF programs and making their maps.
+    #[strum(to_string = "loading eBPF programs")]
     Programs,
     /// Opening an event on a process of our own user, for its user-space part alone.
+    #[strum(to_string = "opening perf events")]
     UserEvents,
     /// Opening an event on a whole CPU. Attaching to a tracepoint does so.
+    #[strum(to_string = "opening events on a whole CPU")]
     CpuEvents,
     /// Opening an event on the `uprobe` PMU, for USDT probes too.
+    #[strum(to_string = "placing a probe in a program")]
     Uprobes,
     /// Opening an event on the `kprobe` PMU.
+    #[strum(to_string = "placing a probe in the kernel")]
     Kprobes,
     /// Reading the mappings and files of another user's process.
+    #[strum(to_string = "looking into another user's process")]
     OtherUsers,
     /// Seeing the addresses in kallsyms.
+    #[strum(to_string = "reading kernel addresses")]
     KernelAddresses,
     /// Launching a command as another user.
+    #[strum(to_string = "running a command as another user")]
     SwitchUser,
 }
 
 impl PrivilegedAction {
-    fn activity(self) -> &'static str {
-        match self {
-            Self::Programs => "loading eBPF programs",
-            Self::UserEvents => "opening perf events",
-            Self::CpuEvents => "opening events on a whole CPU",
-            Self::Uprobes => "placing a probe in a program",
-            Self::Kprobes => "placing a probe in the kernel",
-            Self::OtherUsers => "looking into another user's process",
-            Self::KernelAddresses => "reading kernel addresses",
-            Self::SwitchUser => "running a command as another user",
-        }
-    }
-
     fn capabilities(self) -> Caps {
         match self {
             Self::Programs => Caps::BPF | Caps::PERFMON,
@@ -124,10 +119,7 @@ impl Privileges {
     /// Why the kernel has just refused `need` with `EPERM` or `EACCES`.
     pub fn explain(&self, need: PrivilegedAction) -> MissingPrivilege {
         self.obstacle(need).unwrap_or_else(|| MissingPrivilege {
-            cause: format!(
-                "the kernel refuses {}, though we have the privileges",
-                need.activity()
-            ),
+            cause: format!("the kernel refuses {need}, though we have the privileges"),
             fix: match self.seccomp {
                 true => {
                     "a seccomp filter is in force: allow bpf and perf_event_open in its profile"
@@ -150,10 +142,7 @@ impl Privileges {
         let reads_kernel = matches!(need, PrivilegedAction::Programs | PrivilegedAction::Kprobes);
         (reads_kernel && self.lockdown.as_deref() == Some("confidentiality")).then(|| {
             MissingPrivilege {
-                cause: format!(
-                    "kernel lockdown is at confidentiality, which forbids {}",
-                    need.activity()
-                ),
+                cause: format!("kernel lockdown is at confidentiality, which forbids {need}"),
                 fix: "boot with lockdown=integrity".into(),
             }
         })
@@ -175,8 +164,7 @@ impl Privileges {
             false => format!("run with sudo, or grant CAP_PERFMON and run `{lower}` on the host"),
         };
         let cause = format!(
-            "kernel.perf_event_paranoid is {level}, at which Debian's kernels keep {} to CAP_SYS_ADMIN",
-            need.activity()
+            "kernel.perf_event_paranoid is {level}, at which Debian's kernels keep {need} to CAP_SYS_ADMIN"
         );
         Some(MissingPrivilege { cause, fix })
     }
@@ -201,7 +189,7 @@ impl Privileges {
             return None;
         }
         let names = capability_names(missing, " and ");
-        let mut cause = format!("{} needs {names}", need.activity());
+        let mut cause = format!("{need} needs {names}");
         let mut fix = format!("run with sudo, or grant {names}");
         if self.in_user_namespace {
             cause += " on the host, and we are in a user namespace";
@@ -217,6 +205,7 @@ impl Privileges {
 
 #[cfg(test)]
 mod tests {
+    use super::PrivilegedAction::{CpuEvents, Programs, UserEvents};
     use super::*;
 
     fn holding(capabilities: Caps, paranoid: i32) -> Privileges {
@@ -237,61 +226,31 @@ mod tests {
 
     #[test]
     fn only_what_is_missing_is_named() {
-        says(
-            &holding(Caps::empty(), 2),
-            PrivilegedAction::Programs,
-            "needs CAP_BPF and CAP_PERFMON;",
-        );
-        says(
-            &holding(Caps::PERFMON, 2),
-            PrivilegedAction::Programs,
-            "needs CAP_BPF;",
-        );
-        says(
-            &holding(Caps::empty(), 2),
-            PrivilegedAction::CpuEvents,
-            "paranoid=0",
-        );
-        assert_eq!(
-            holding(Caps::SYS_ADMIN, 3).obstacle(PrivilegedAction::Programs),
-            None
-        );
-        assert_eq!(
-            holding(Caps::empty(), 2).obstacle(PrivilegedAction::UserEvents),
-            None
-        );
-        assert_eq!(
-            holding(Caps::PERFMON, 2).obstacle(PrivilegedAction::CpuEvents),
-            None
-        );
+        let [none, perfmon] = [Caps::empty(), Caps::PERFMON].map(|held| holding(held, 2));
+        says(&none, Programs, "needs CAP_BPF and CAP_PERFMON;");
+        says(&perfmon, Programs, "needs CAP_BPF;");
+        says(&none, CpuEvents, "paranoid=0");
+        assert_eq!(holding(Caps::SYS_ADMIN, 3).obstacle(Programs), None);
+        assert_eq!(none.obstacle(UserEvents), None);
+        assert_eq!(perfmon.obstacle(CpuEvents), None);
     }
 
     #[test]
     fn level_three_is_blamed_in_spite_of_perfmon() {
-        says(
-            &holding(Caps::PERFMON, 3),
-            PrivilegedAction::CpuEvents,
-            "paranoid=2` on the host, or grant CAP_SYS_ADMIN",
-        );
-        assert_eq!(
-            holding(Caps::SYS_ADMIN, 3).obstacle(PrivilegedAction::CpuEvents),
-            None
-        );
+        let fix = "paranoid=2` on the host, or grant CAP_SYS_ADMIN";
+        says(&holding(Caps::PERFMON, 3), CpuEvents, fix);
+        assert_eq!(holding(Caps::SYS_ADMIN, 3).obstacle(CpuEvents), None);
     }
 
     #[test]
     fn with_every_capability_the_cause_lies_elsewhere() {
         let mut root = holding(Caps::all(), 2);
-        says(&root, PrivilegedAction::Programs, "SELinux");
+        says(&root, Programs, "SELinux");
         root.seccomp = true;
-        says(&root, PrivilegedAction::Programs, "seccomp");
+        says(&root, Programs, "seccomp");
         root.in_user_namespace = true;
-        says(
-            &root,
-            PrivilegedAction::Programs,
-            "outside the user namespace",
-        );
+        says(&root, Programs, "outside the user namespace");
         root.lockdown = Some("confidentiality".into());
-        says(&root, PrivilegedAction::Programs, "lockdown=integrity");
+        says(&root, Programs, "lockdown=integrity");
     }
 }

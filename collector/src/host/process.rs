@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
@@ -14,7 +14,7 @@ use super::maps::{self, MapsEntry};
 /// The inode of the host's PID namespace, which the kernel fixes.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Procfs(pub PathBuf);
 
 /// Whether a thread, if only a zombie, has this id in our PID namespace. It needs no descriptor.
@@ -151,11 +151,9 @@ impl Procfs {
 
     /// The word at `address` in a thread's memory.
     pub fn read_word(&self, tid: u32, address: u64) -> Option<u64> {
-        let (memory, mut word) = (
-            fs::File::open(self.0.join(format!("{tid}/mem"))).ok()?,
-            [0; 8],
-        );
-        std::os::unix::fs::FileExt::read_exact_at(&memory, &mut word, address).ok()?;
+        let memory = fs::File::open(self.0.join(format!("{tid}/mem"))).ok()?;
+        let mut word = [0; 8];
+        memory.read_exact_at(&mut word, address).ok()?;
         Some(u64::from_ne_bytes(word))
     }
 

@@ -24,14 +24,8 @@ pub fn name_of_call(function: &str) -> &str {
 /// The number of the call that the kernel's `function` serves, if we know it. An unknown one is
 /// newer than we are, and is attached like any other tracepoint.
 pub fn number(function: &str) -> Option<u16> {
-    let call = FUNCTIONS
-        .iter()
-        .find(|(name, _)| *name == function)
-        .map(|&(_, call)| call);
+    let renamed = FUNCTIONS.iter().find(|(name, _)| *name == function);
     let known = |name: &str| name.parse::<Sysno>().ok();
-    known(function)
-        .or_else(|| known(call?))?
-        .id()
-        .try_into()
-        .ok()
+    let call = known(function).or_else(|| known(renamed?.1))?;
+    call.id().try_into().ok()
 }

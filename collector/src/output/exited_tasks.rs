@@ -4,13 +4,10 @@
 //! with every task that might: a busy host ends thousands a second, each with all its mappings. So
 //! it gets only those that its samples mention.
 
-use std::mem::offset_of;
-
 use bytes::BytesMut;
-use collector_ebpf::record::SampleHead;
 
 use crate::perfdata::wire::{self, kind};
-use crate::perfdata::{Comm, ForkExitRecord, Record, Tasks};
+use crate::perfdata::{Comm, ForkExitRecord, Record, SampleIdTrailer, Tasks};
 
 #[derive(Default)]
 pub struct ExitedTasks {
@@ -34,7 +31,9 @@ impl ExitedTasks {
         for record in wire::records(records) {
             match wire::kind_of(record) {
                 kind::SAMPLE => {
-                    if let Some((tid, time)) = tid_and_time(record) {
+                    if let Some(SampleIdTrailer { tid, time, .. }) =
+                        SampleIdTrailer::of_sample(record)
+                    {
                         self.tasks.replay_thread(tid, &mut out);
                         latest = time;
                     }
@@ -56,12 +55,4 @@ impl ExitedTasks {
         }
         out
     }
-}
-
-fn tid_and_time(sample: &[u8]) -> Option<(i32, u64)> {
-    let tid = sample.get(offset_of!(SampleHead, tid)..)?.first_chunk()?;
-    let time = sample
-        .get(offset_of!(SampleHead, time_ns)..)?
-        .first_chunk()?;
-    Some((i32::from_ne_bytes(*tid), u64::from_ne_bytes(*time)))
 }

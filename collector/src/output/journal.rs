@@ -1,16 +1,13 @@
 //! Remembers `PERF_RECORD_COMM`, `MMAP2`, `FORK`, `KSYMBOL` and `CGROUP`, so that a file that
 //! starts in mid-recording can be read alone.
 
-use std::mem::offset_of;
-
 use bytes::{BufMut, BytesMut};
-use collector_ebpf::record::SampleHead;
 use rustc_hash::FxHashSet;
 
 use super::exited_tasks::ExitedTasks;
 use crate::host::process;
 use crate::perfdata::wire::{self, kind};
-use crate::perfdata::{ClockData, Comm, ForkExitRecord, Record, Tasks};
+use crate::perfdata::{ClockData, Comm, ForkExitRecord, Record, SampleIdTrailer, Tasks};
 
 /// How long after its EXIT record a task may still have samples, in nanoseconds.
 const EXIT_GRACE: u64 = 1_000_000_000;
@@ -64,9 +61,8 @@ impl TaskJournal {
                 _ => {}
             }
         }
-        let time = last_sample.get(offset_of!(SampleHead, time_ns)..);
-        if let Some(&time) = time.and_then(<[u8]>::first_chunk) {
-            self.forget_lost_exits(u64::from_ne_bytes(time));
+        if let Some(sample) = SampleIdTrailer::of_sample(last_sample) {
+            self.forget_lost_exits(sample.time);
         }
     }
 
@@ -138,31 +134,21 @@ impl TaskJournal {
 mod tests {
     use super::*;
     use crate::perfdata::encode;
-
-    fn sample_at(time: u64) -> Vec<u8> {
-        let mut sample = wire::header(kind::SAMPLE, 0, size_of::<SampleHead>() as u16).to_vec();
-        sample.resize(size_of::<SampleHead>(), 0);
-        sample[offset_of!(SampleHead, time_ns)..][..8].copy_from_slice(&time.to_ne_bytes());
-        sample
-    }
+    use crate::perfdata::testing::{exec, hit};
 
     #[test]
     fn tasks_that_end_unseen_are_forgotten_once_no_sample_can_be_theirs() {
         let (mut journal, mut names) = (TaskJournal::default(), BytesMut::new());
         let (ours, impossible) = (std::process::id() as i32, 1 << 23);
         for tid in (impossible..).take(MIN_NEW_TASKS).chain([ours]) {
-            let (pid, name) = (tid, &b"task"[..]);
-            encode::comm(
-                &mut names,
-                &Comm {
-                    pid,
-                    tid,
-                    name,
-                    ..Comm::default()
-                },
-            );
+            encode::comm(&mut names, &exec(tid, "task", 0));
         }
         journal.observe(&names);
+        let sample_at = |time| {
+            let mut sample = BytesMut::new();
+            hit(&mut sample, 1, time, 0);
+            sample
+        };
         journal.observe(&sample_at(1));
         journal.observe(&sample_at(2));
         assert_eq!(journal.tasks.running().count(), MIN_NEW_TASKS + 1);

@@ -66,13 +66,8 @@ impl RecordingFile {
     /// that it has no room or no event for are added up under the first event.
     pub fn finish(&mut self, losses: &[(u64, u64)]) -> std::io::Result<()> {
         let (mut records, mut rest, time) = (BytesMut::new(), 0, ClockData::now().time);
-        let origin = |id| SampleIdTrailer {
-            pid: -1,
-            tid: -1,
-            time,
-            cpu: 0,
-            id,
-        };
+        let nobody = SampleIdTrailer::new(-1, -1, time);
+        let origin = |id| SampleIdTrailer { id, ..nobody };
         let events = &self.writer.description().events;
         for &(id, count) in losses {
             let fits = records.len() + 2 * LOST_LEN <= FileWriter::LAST_ROOM;

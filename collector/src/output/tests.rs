@@ -11,9 +11,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::perfdata::attr::kind;
 use crate::perfdata::testing::*;
-use crate::perfdata::{
-    Comm, ForkExitRecord, Mmap, Reader, Record, SampleIdTrailer, Tasks, encode, wire,
-};
+use crate::perfdata::{Reader, Record, Tasks, encode, wire};
 
 fn options(dir: &TempDir) -> OutputOptions {
     OutputOptions {
@@ -46,53 +44,13 @@ fn tick_until(output: &mut dyn Output, done: impl Fn(&OutputMonitor) -> bool) {
 
 /// The sampled task forks, and then execs `app`. Another ring delivers the exec first.
 fn introduce(output: &mut dyn Output) {
-    let (pid, tid, mut records) = (PID, PID, BytesMut::new());
-    let at = |time| SampleIdTrailer {
-        time,
-        ..SampleIdTrailer::default()
-    };
-    encode::kernel_mmap(
-        &mut records,
-        b"[kernel.kallsyms]_text",
-        1 << 63,
-        9,
-        1 << 63,
-        at(0),
-    );
-    let (name, exec, origin) = (&b"app"[..], true, at(2));
-    encode::comm(
-        &mut records,
-        &Comm {
-            pid,
-            tid,
-            name,
-            exec,
-            origin,
-        },
-    );
-    let (path, len, origin) = (&b"/app"[..], 1 << 30, at(3));
-    encode::mmap2(
-        &mut records,
-        &Mmap {
-            pid,
-            tid,
-            len,
-            path,
-            origin,
-            ..Mmap::default()
-        },
-    );
+    let (mut records, kernel) = (BytesMut::new(), b"[kernel.kallsyms]_text");
+    encode::kernel_mmap(&mut records, kernel, 1 << 63, 9, 1 << 63, at(0));
+    encode::comm(&mut records, &exec(PID, "app", 2));
+    encode::mmap2(&mut records, &mmap(PID, 0, 1 << 30, "/app", 3));
     output.write(&records.split()).unwrap();
     output.end_round();
-    encode::fork(
-        &mut records,
-        &ForkExitRecord {
-            pid,
-            tid,
-            origin: at(1),
-            ..ForkExitRecord::default()
-        },
-    );
+    encode::fork(&mut records, &child(PID, 1));
     output.write(&records).unwrap();
 }
 
@@ -114,27 +72,8 @@ fn assert_stands_alone(path: &Path) {
 fn bury(output: &mut dyn Output) {
     let mut records = BytesMut::new();
     for pid in (PID + 1..).take(1000).chain([PID]) {
-        let at = |time| SampleIdTrailer {
-            time,
-            ..SampleIdTrailer::default()
-        };
-        let mmap = Mmap {
-            pid,
-            tid: pid,
-            start: 1 << 40,
-            len: 1,
-            path: b"/library",
-            origin: at(4),
-            ..Mmap::default()
-        };
-        encode::mmap2(&mut records, &mmap);
-        let exit = ForkExitRecord {
-            pid,
-            tid: pid,
-            origin: at(5),
-            ..ForkExitRecord::default()
-        };
-        encode::exit(&mut records, &exit);
+        encode::mmap2(&mut records, &mmap(pid, 1 << 40, 1, "/library", 4));
+        encode::exit(&mut records, &child(pid, 5));
     }
     output.write(&records).unwrap();
     for round in 10..13 {
@@ -351,14 +290,8 @@ fn a_snapshot_is_the_newest_window_with_the_names_that_left_it() {
 
     output.trigger();
     assert!(output.snapshot(SnapshotCause::Trigger).is_err());
-    let newer = [(); 2].map(|()| {
-        output
-            .snapshot(SnapshotCause::Request)
-            .unwrap()
-            .write()
-            .unwrap()
-    });
-    assert_eq!(listing(dir.path()), newer);
+    let newer = [SnapshotCause::Request; 2].map(|cause| output.snapshot(cause).unwrap().write());
+    assert_eq!(listing(dir.path()), newer.map(Result::unwrap));
 }
 
 #[test]

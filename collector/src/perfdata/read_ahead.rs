@@ -12,10 +12,12 @@ use super::splitter::BeforeWait;
 const LEAD: usize = 8;
 const STACK_SIZE: usize = 256 << 10;
 
+#[derive(Default)]
 pub(super) enum BatchSource {
     /// At the start, and throughout for a pipe: its reader must know when a read may wait.
     Here(Box<RecordScanner>),
     Ahead(ReadAhead),
+    #[default]
     Spent,
 }
 

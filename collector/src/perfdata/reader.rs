@@ -35,9 +35,10 @@ pub(super) struct GroupReadValue {
 }
 
 /// A recording being read. Damage ends it early with a warning, which it logs at the end.
+#[derive(Default)]
 pub struct Reader {
     name: String,
-    layout: FileLayout,
+    is_pipe: bool,
     data_len: Option<u64>,
     truncated: bool,
     flawed: DamagedFile,
@@ -109,11 +110,8 @@ impl Reader {
 
     /// The names of generated code in all of `file`, which another reader may be in the middle of.
     pub fn code_names_in(file: &File) -> Result<CodeNames> {
-        let (mut reader, names) = (
-            Self::open(&fd_path(file))?.unordered(),
-            CodeNames::default(),
-        );
-        reader.warned = true;
+        let mut reader = Self::open(&fd_path(file))?.unordered().without_logging();
+        let names = CodeNames::default();
         loop {
             while reader.take() {
                 let bytes = &reader.batch.bytes[reader.current.1.clone()];
@@ -148,15 +146,10 @@ impl Reader {
         identify(&mut file)?;
         let (loaded, first) = load(file)?;
         let merged = MergedFiles::open(path, first, loaded.catalog.clone())?;
-        Ok(Self {
-            flawed: merged.flawed.clone(),
-            ..Self::seekable(
-                name,
-                loaded,
-                RecordSplitter::new(Box::new(merged), false),
-                None,
-            )
-        })
+        let flawed = merged.flawed.clone();
+        let frames = RecordSplitter::new(Box::new(merged), false);
+        let reader = Self::seekable(name, loaded, frames, None);
+        Ok(Self { flawed, ..reader })
     }
 
     fn seekable(
@@ -170,7 +163,9 @@ impl Reader {
             catalog: loaded.catalog,
             truncated: loaded.truncated,
             supply: BatchSource::Here(Box::new(scanner)),
-            ..Self::new(name, FileLayout::Seekable, data_len)
+            name,
+            data_len,
+            ..Self::default()
         }
     }
 
@@ -179,11 +174,14 @@ impl Reader {
             bail!("it is a file's layout, which a pipe cannot carry; name the file with -i");
         }
         let data_len = len.map(|len| len.saturating_sub(PIPE_HEADER_LEN as u64));
-        let mut scanner = RecordScanner::new(
-            RecordSplitter::new(source, len.is_none()),
-            FileEvents::default(),
-        );
-        let mut reader = Self::new(name, FileLayout::Pipe, data_len);
+        let frames = RecordSplitter::new(source, len.is_none());
+        let mut scanner = RecordScanner::new(frames, FileEvents::default());
+        let mut reader = Self {
+            name,
+            is_pipe: true,
+            data_len,
+            ..Self::default()
+        };
         let mut more = true;
         while more {
             more = scanner.opening(&mut reader.batch)?;
@@ -198,29 +196,6 @@ impl Reader {
             "it ends before it describes any event"
         );
         Ok(reader)
-    }
-
-    fn new(name: String, layout: FileLayout, data_len: Option<u64>) -> Self {
-        Self {
-            name,
-            layout,
-            data_len,
-            truncated: false,
-            flawed: DamagedFile::default(),
-            catalog: FileEvents::default(),
-            supply: BatchSource::Spent,
-            batch: RecordBatch::default(),
-            taken: 0,
-            current: (BatchEntry::SideBand, 0..0),
-            warned: false,
-            shares: Vec::new(),
-            share: None,
-            many: None,
-            totals: FxHashMap::default(),
-            losses: LossTotals::default(),
-            malformed: 0,
-            orphans: 0,
-        }
     }
 
     /// Gives records in the order of the file, which is faster and holds nothing back. A sample may
@@ -257,7 +232,7 @@ impl Reader {
     }
 
     pub fn is_pipe(&self) -> bool {
-        self.layout == FileLayout::Pipe
+        self.is_pipe
     }
 
     pub fn losses(&self) -> LossTotals {
@@ -360,10 +335,8 @@ impl Reader {
     /// The record that [`Reader::step`] has moved to. Ask for it once.
     #[inline(always)]
     pub(super) fn record(&mut self) -> Option<Record<'_>> {
-        let (bytes, events) = (
-            &self.batch.bytes[self.current.1.clone()],
-            &self.catalog.events,
-        );
+        let bytes = &self.batch.bytes[self.current.1.clone()];
+        let events = &self.catalog.events;
         let BatchEntry::Sample(event) = self.current.0 else {
             return side_band(&self.catalog, bytes);
         };
@@ -372,12 +345,9 @@ impl Reader {
             let (kind, origin) = (kind::SAMPLE, record::SampleIdTrailer::default());
             return Some(Record::Other { kind, origin });
         };
-        if let Some(GroupReadValue {
-            event, id, period, ..
-        }) = self.share
-        {
-            (sample.event, sample.desc) = (event, &events[event]);
-            (sample.id, sample.period) = (id, period);
+        if let Some(share) = &self.share {
+            (sample.event, sample.desc) = (share.event, &events[share.event]);
+            (sample.id, sample.period) = (share.id, share.period);
         }
         Some(Record::Sample(sample))
     }
@@ -494,7 +464,8 @@ impl Reader {
         Self {
             catalog,
             many: Some(Box::new(merger)),
-            ..Self::new(name, FileLayout::Seekable, None)
+            name,
+            ..Self::default()
         }
     }
 

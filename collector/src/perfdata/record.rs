@@ -1,5 +1,7 @@
 //! Records as readers see them, and the parsing of all but samples.
 
+use zerocopy::FromBytes;
+
 use super::attr::sample as field;
 use super::cursor::ByteCursor;
 use super::wire::{self, kind, misc};
@@ -76,6 +78,29 @@ pub struct SampleIdTrailer {
     pub cpu: u32,
     /// 0 stands for the first event.
     pub id: u64,
+}
+
+impl SampleIdTrailer {
+    /// For a record that we make up. It is of the first event, on CPU 0.
+    pub fn new(pid: i32, tid: i32, time: u64) -> Self {
+        Self {
+            pid,
+            tid,
+            time,
+            ..Self::default()
+        }
+    }
+
+    /// The same facts of a sample of ours. All our events start their samples alike.
+    #[inline]
+    pub fn of_sample(record: &[u8]) -> Option<Self> {
+        let ([_header, id, _ip, task, time, cpu], _) = <[u64; 6]>::read_from_prefix(record).ok()?;
+        let (cpu, of) = (
+            cpu as u32,
+            Self::new(task as i32, (task >> 32) as i32, time),
+        );
+        Some(Self { id, cpu, ..of })
+    }
 }
 
 /// `PERF_RECORD_COMM`: a task was renamed, or called `exec`.

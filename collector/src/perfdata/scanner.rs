@@ -17,10 +17,11 @@ const MAX_SPLIT_LEN: usize = 16 << 20;
 const SIDE_BAND: u32 = u32::MAX;
 
 /// What an entry of a batch holds.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum BatchEntry {
     /// Of the event with this index.
     Sample(u32),
+    #[default]
     SideBand,
     /// A record that describes the recording rather than what happened.
     Description,

@@ -223,15 +223,8 @@ impl Tasks {
     pub fn replay(&self, out: &mut BytesMut) -> Self {
         let origin = SampleIdTrailer::default();
         for mapping in self.kernel_mappings() {
-            let (name, len) = (mapping.file.path.as_os_str(), mapping.end - mapping.start);
-            encode::kernel_mmap(
-                out,
-                name.as_bytes(),
-                mapping.start,
-                len,
-                mapping.pgoff,
-                origin,
-            );
+            let (name, start) = (mapping.file.path.as_os_str().as_bytes(), mapping.start);
+            encode::kernel_mmap(out, name, start, mapping.end - start, mapping.pgoff, origin);
         }
         self.ksymbols.replay(out);
         self.cgroups.replay(out);

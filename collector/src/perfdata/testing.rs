@@ -9,8 +9,8 @@ use super::attr::{kind, sample};
 use super::encode::framed;
 use super::wire::{self, misc};
 use super::{
-    Attr, AttrFlag, EventDesc, FileDescription, FormatText, Metadata, Reader, Record,
-    TracingHeaders,
+    Attr, AttrFlag, Comm, EventDesc, FileDescription, ForkExitRecord, FormatText, Metadata, Mmap,
+    Reader, Record, SampleIdTrailer, TracingHeaders,
 };
 
 pub const PID: i32 = 7;
@@ -83,6 +83,47 @@ pub fn hits(id: u64, numbers: std::ops::Range<u64>) -> BytesMut {
     let mut out = BytesMut::new();
     numbers.for_each(|n| hit(&mut out, id, n, n));
     out
+}
+
+/// The trailer of a record of this time.
+pub fn at(time: u64) -> SampleIdTrailer {
+    SampleIdTrailer::new(0, 0, time)
+}
+
+pub fn exec(pid: i32, name: &str, time: u64) -> Comm<'_> {
+    Comm {
+        pid,
+        tid: pid,
+        name: name.as_bytes(),
+        exec: true,
+        origin: at(time),
+    }
+}
+
+/// A mapping whose offset in the file is its address.
+pub fn mmap(pid: i32, start: u64, len: u64, path: &str, time: u64) -> Mmap<'_> {
+    Mmap {
+        pid,
+        tid: pid,
+        start,
+        len,
+        pgoff: start,
+        path: path.as_bytes(),
+        origin: at(time),
+        ..Mmap::default()
+    }
+}
+
+/// The start or the end of a child of process 1.
+pub fn child(pid: i32, time: u64) -> ForkExitRecord {
+    ForkExitRecord {
+        pid,
+        tid: pid,
+        ppid: 1,
+        ptid: 1,
+        synthesized: false,
+        origin: at(time),
+    }
 }
 
 /// The numbers of the samples that are left in `reader`.

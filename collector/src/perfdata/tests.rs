@@ -256,11 +256,7 @@ fn a_group_read_becomes_a_sample_for_each_counter_that_changed() {
 
 #[test]
 fn a_loss_that_perf_repeats_in_its_summary_counts_once() {
-    let at = |time| SampleIdTrailer {
-        time,
-        id: 1,
-        ..SampleIdTrailer::default()
-    };
+    let at = |time| SampleIdTrailer { id: 1, ..at(time) };
     let mut records = BytesMut::new();
     encode::lost(&mut records, 5, at(1));
     encode::lost_samples(&mut records, 2, at(2));
@@ -270,46 +266,23 @@ fn a_loss_that_perf_repeats_in_its_summary_counts_once() {
     assert_eq!(reader.losses().total(), 7);
 }
 
-fn mmap(pid: i32, start: u64, len: u64, path: &str) -> Record<'_> {
-    Record::Mmap(Mmap {
-        pid,
-        tid: pid,
-        start,
-        len,
-        pgoff: start,
-        path: path.as_bytes(),
-        ..Mmap::default()
-    })
-}
-
-fn child(pid: i32) -> ForkExitRecord {
-    ForkExitRecord {
-        pid,
-        tid: pid,
-        ppid: 1,
-        ptid: 1,
-        ..ForkExitRecord::default()
-    }
+fn mapped(start: u64, len: u64, path: &str) -> Record<'_> {
+    Record::Mmap(mmap(1, start, len, path, 0))
 }
 
 #[test]
 fn a_child_inherits_a_copy_and_is_forgotten_long_after_its_exit() {
     let mut tasks = Tasks::default();
-    tasks.observe(&Record::Comm(Comm {
-        pid: 1,
-        tid: 1,
-        name: b"sh",
-        ..Comm::default()
-    }));
-    tasks.observe(&mmap(1, 10, 10, "/bin/sh"));
-    tasks.observe(&Record::Fork(child(2)));
-    tasks.observe(&mmap(1, 30, 10, "/later"));
-    tasks.observe(&Record::Exit(child(2)));
+    tasks.observe(&Record::Comm(exec(1, "sh", 0)));
+    tasks.observe(&mapped(10, 10, "/bin/sh"));
+    tasks.observe(&Record::Fork(child(2, 0)));
+    tasks.observe(&mapped(30, 10, "/later"));
+    tasks.observe(&Record::Exit(child(2, 0)));
     assert_eq!(tasks.name(2), "sh");
     assert!(tasks.mapping(2, 15).is_some() && tasks.mapping(2, 35).is_none());
     for pid in 3..5000 {
-        tasks.observe(&Record::Fork(child(pid)));
-        tasks.observe(&Record::Exit(child(pid)));
+        tasks.observe(&Record::Fork(child(pid, 0)));
+        tasks.observe(&Record::Exit(child(pid, 0)));
     }
     assert_eq!(tasks.name(2), ":2");
     assert!(tasks.mapping(2, 15).is_none() && tasks.mapping(1, 15).is_some());
@@ -318,16 +291,9 @@ fn a_child_inherits_a_copy_and_is_forgotten_long_after_its_exit() {
 /// A file and a pipe with a little of everything.
 fn varied_recordings() -> [Vec<u8>; 2] {
     let mut records = hits(1, 1..4);
-    encode::fork(&mut records, &child(2));
+    encode::fork(&mut records, &child(2, 0));
     encode::comm(&mut records, &Comm::default());
-    encode::kernel_mmap(
-        &mut records,
-        b"[kernel]",
-        1,
-        2,
-        3,
-        SampleIdTrailer::default(),
-    );
+    encode::kernel_mmap(&mut records, b"[kernel]", 1, 2, 3, at(0));
     records.put_slice(RecordCompressor::new(1).unwrap().pack(&hits(1, 4..9)));
     let (_dir, path, mut writer) = create(description(vec![tracepoint(1)]));
     writer.append(&records).unwrap();
@@ -368,7 +334,7 @@ proptest! {
     fn an_address_belongs_to_the_last_mapping_over_it(spans in prop::collection::vec((0..40u64, 0..20u64), 0..12)) {
         let mut tasks = Tasks::default();
         for (index, &(start, len)) in spans.iter().enumerate() {
-            tasks.observe(&mmap(1, start, len, &index.to_string()));
+            tasks.observe(&mapped( start, len, &index.to_string()));
         }
         for address in 0..60 {
             let last = spans.iter().rposition(|&(start, len)| (start..start + len).contains(&address));

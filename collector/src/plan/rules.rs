@@ -8,7 +8,7 @@ mod expiry;
 use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
-use super::event::{Event, EventCatalog};
+use super::event::{Event, EventCatalog, EventDefaults, SampleDetails};
 use super::period::PeriodOrFreq;
 use super::rule::{Rule, RuleOrigin, normalize};
 use crate::spec::rule::{RuleId, RuleRequest, TracingDomain};
@@ -58,6 +58,26 @@ impl Rules {
 
     pub fn take_warnings(&mut self) -> Vec<String> {
         std::mem::take(&mut self.warnings)
+    }
+
+    /// A warning for each of the flags behind `defaults` that some of the events do not heed.
+    pub fn unheeded_flags(&self, defaults: &EventDefaults) -> Vec<&'static str> {
+        // Spans are left out, so that `-F 99 --off-cpu` draws no warning.
+        let mut events = self
+            .iter()
+            .flat_map(Rule::admitted)
+            .map(|(it, _)| &it.event);
+        let has_tracepoint = events.any(|event| event.format.is_some() && event.span.is_none());
+        let mut warnings = Vec::new();
+        if has_tracepoint && defaults.frequency.is_some() {
+            warnings
+                .push("-F does not apply to tracepoints and probes; -c, period=N and rate=N do");
+        }
+        if has_tracepoint && defaults.details != SampleDetails::default() {
+            warnings
+                .push("-b, -j, -d and -W apply to sampling events, not to tracepoints and probes");
+        }
+        warnings
     }
 
     pub fn is_switched_on(&self, event: &Event) -> bool {

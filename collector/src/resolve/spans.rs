@@ -205,14 +205,8 @@ impl SpanCatalog {
             loglevel: None,
             ..rule.clone()
         };
-        let end = match &sites(
-            &until.end,
-            &until.end.kind,
-            &until.end.terms.strings,
-            &every_level,
-            host,
-        )?[..]
-        {
+        let EventSpec { kind, terms, .. } = &until.end;
+        let end = match &sites(&until.end, kind, &terms.strings, &every_level, host)?[..] {
             // A probe that is in no file yet.
             [] => return Ok(Vec::new()),
             [end] => end.clone(),
@@ -233,18 +227,10 @@ impl SpanCatalog {
                 .map(|name| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
             let name = own.unwrap_or_else(|| format.name.clone());
             let flags = by_thread | SpanPairing::SAVES_STACK;
-            let pairing = spans::pairing(&begin, &end, &until.fields, flags)?.into();
+            let kind = paired([begin, end.clone()], &until.fields, flags)?;
             let format =
                 span_formats::of_pair(&name, self.id(&format!("span:{name}"))?, &format, false)?;
-            let end = end.clone();
-            Ok((
-                format,
-                SpanKind::Pair {
-                    begin,
-                    end,
-                    pairing,
-                },
-            ))
+            Ok((format, kind))
         };
         begins.into_iter().map(&mut pair).collect()
     }
@@ -309,35 +295,30 @@ fn sites(
         },
         modifiers: Default::default(),
     };
-    Ok(host
-        .events(&bare, rule)?
-        .into_iter()
-        .map(|found| found.event)
-        .collect())
+    let found = host.events(&bare, rule)?;
+    Ok(found.into_iter().map(|found| found.event).collect())
 }
 
 /// A mutex begins to wait twice, first spinning and then asleep, and ends once.
 fn lock(id: u16, host: &mut HostCatalog) -> Result<(Format, SpanKind)> {
     let mut site = |name| {
-        let event = Event::with_format(
-            host.format(name)?,
-            EventSource::Tracepoint,
-            1,
-            CallGraph::None,
-        );
+        let format = host.format(name)?;
+        let event = Event::with_format(format, EventSource::Tracepoint, 1, CallGraph::None);
         anyhow::Ok(Arc::new(event))
     };
     let (begin, end) = (site("lock:contention_begin")?, site("lock:contention_end")?);
     let fields = [("lock_addr".to_owned(), "lock_addr".to_owned())];
     let flags = SpanPairing::BY_THREAD | SpanPairing::CONTINUES;
-    let pairing = spans::pairing(&begin, &end, &fields, flags)?.into();
+    let kind = paired([begin, end], &fields, flags)?;
     let format = span_formats::of_pair("lock", id, &*host.format("lock:contention_begin")?, false)?;
-    Ok((
-        format,
-        SpanKind::Pair {
-            begin,
-            end,
-            pairing,
-        },
-    ))
+    Ok((format, kind))
+}
+
+fn paired([begin, end]: [Arc<Event>; 2], by: &[(String, String)], flags: u16) -> Result<SpanKind> {
+    let pairing = spans::pairing(&begin, &end, by, flags)?.into();
+    Ok(SpanKind::Pair {
+        begin,
+        end,
+        pairing,
+    })
 }

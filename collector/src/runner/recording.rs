@@ -141,13 +141,9 @@ impl Recording {
 
     /// Does what is due by the clock.
     fn tick(&mut self) {
-        if let Err(error) = self.sources.tick(&self.drain) {
-            log::warn!("{error:#}");
-        }
+        warn_on_error(self.sources.tick(&self.drain));
         let context = &mut self.sources.context;
-        if let Err(error) = (context.aggregates).tick(&self.plan, &mut context.bpf, &self.drain) {
-            log::warn!("{error:#}");
-        }
+        warn_on_error((context.aggregates).tick(&self.plan, &mut context.bpf, &self.drain));
         let triggers = self.sources.context.bpf.counts().triggers();
         if std::mem::replace(&mut self.triggers_seen, triggers) != triggers {
             let job = self.snapshot_job(SnapshotCause::Trigger);
@@ -202,11 +198,7 @@ impl Recording {
         self.status_line = None;
         let last_plan = self.plan.clone();
         let switch_off = |rules: &mut Rules, _: &mut _| Ok(rules.switch_all(false));
-        if let Err(error) =
-            (self.sources.transaction()).change(&mut self.plan, &self.drain, switch_off)
-        {
-            log::warn!("{error:#}");
-        }
+        warn_on_error((self.sources.transaction()).change(&mut self.plan, &self.drain, switch_off));
         // No span can be recorded from now on, so none is both finished and unfinished.
         let unfinished = self.sources.context.open_spans.unfinished(&last_plan);
         self.stopping.store(true, SeqCst);
@@ -214,16 +206,13 @@ impl Recording {
         self.tick();
         self.output_jobs.finish();
         self.drain.stop();
-        (self.drain.writer()).with(|writer| writer.write_unfinished(&unfinished));
-        let losses = self.sources.perf_ring_losses();
-        self.drain
-            .writer()
-            .with(|writer| writer.owe_native_losses(&losses));
-        let output = self.drain.writer().with(RecordWriter::finish);
+        let output = self.drain.writer().with(|writer| {
+            writer.write_unfinished(&unfinished);
+            writer.owe_native_losses(&self.sources.perf_ring_losses());
+            writer.finish()
+        });
         // Only now does the build-id cache have all the files that stacks fall in.
-        if let Err(error) = self.collect_aggregates() {
-            log::warn!("{error:#}");
-        }
+        warn_on_error(self.collect_aggregates());
         let rules = self.sources.context.aggregates.unreported();
         let outcome = RunOutcome {
             output,
@@ -247,6 +236,13 @@ impl Recording {
     }
 }
 
+/// For a failure that the recording goes on after.
+fn warn_on_error<T>(result: Result<T>) {
+    if let Err(error) = result {
+        log::warn!("{error:#}");
+    }
+}
+
 impl LiveRun for Recording {
     fn dispatch(&mut self, request: Request) {
         self.apply(request);
@@ -267,10 +263,8 @@ impl LiveRun for Recording {
 
     fn advance(&mut self) -> Result<ControlFlow<()>> {
         self.sources.poll(&mut self.plan, &self.drain);
-        if let Some(intervals) = self
-            .intervals
-            .as_mut()
-            .filter(|it| it.remaining().is_zero())
+        if let Some(intervals) = &mut self.intervals
+            && intervals.remaining().is_zero()
         {
             let context = &mut self.sources.context;
             (context.aggregates).collect(&self.plan, &mut context.bpf, &self.drain)?;

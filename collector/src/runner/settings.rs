@@ -9,10 +9,10 @@ use crate::capture::build_ids::BuildIdMode;
 use crate::control::{self, SighupAction};
 use crate::host::HostRoots;
 use crate::output::OutputOptions;
-use crate::plan::event::{EventCatalog, EventDefaults, SampleDetails};
+use crate::plan::event::{EventCatalog, EventDefaults};
 use crate::plan::recording::{NewEventPolicy, RecordingPlan};
 use crate::plan::ring_size::RingSize;
-use crate::plan::rule::{Rule, RuleOrigin};
+use crate::plan::rule::RuleOrigin;
 use crate::plan::rules::Rules;
 use crate::plan::scope::Scope;
 use crate::resolve::catalog::HostCatalog;
@@ -71,17 +71,8 @@ impl Settings {
         rules.only_aggregates = matches!(self.destination, Destination::Aggregates(_));
         rules.replace(RuleOrigin::Start, &self.rules, catalog)?;
         rules.replace(RuleOrigin::Trigger, &self.triggers, catalog)?;
-        // Spans are left out, so that `-F 99 --off-cpu` draws no warning.
-        let is_tracepoint = |rule: &Rule| {
-            rule.admitted().any(|(candidate, _)| {
-                candidate.event.format.is_some() && candidate.event.span.is_none()
-            })
-        };
-        if self.defaults.frequency.is_some() && rules.iter().any(is_tracepoint) {
-            log::warn!("-F does not apply to tracepoints and probes; -c, period=N and rate=N do");
-        }
-        if self.defaults.details != SampleDetails::default() && rules.iter().any(is_tracepoint) {
-            log::warn!("-b, -j, -d and -W apply to sampling events, not to tracepoints and probes");
+        for warning in rules.unheeded_flags(&self.defaults) {
+            log::warn!("{warning}");
         }
         if self.rules.is_empty() {
             match self.control.endpoints.is_empty() {

@@ -32,12 +32,8 @@ impl SafePath {
                     "it was replaced while it was being opened"
                 );
                 let flags = flags | OFlags::APPEND;
-                Ok(Some(fs::openat(
-                    &self.dir,
-                    &self.name,
-                    flags,
-                    Mode::empty(),
-                )?))
+                let stream = fs::openat(&self.dir, &self.name, flags, Mode::empty())?;
+                Ok(Some(stream))
             }
             FileType::Fifo if self.is_shared() && !is_trusted(stat.st_uid) => bail!(
                 "it is a FIFO of user {} in a shared directory; choose another path",

@@ -31,18 +31,10 @@ const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// The user and group who ran sudo.
 fn sudo_user() -> Option<(Uid, Gid)> {
-    let id = |name| {
-        std::env::var(name)
-            .ok()?
-            .parse()
-            .ok()
-            .filter(|&id| id != u32::MAX)
-    };
-    let invoker = (
-        Uid::from_raw(id("SUDO_UID")?),
-        Gid::from_raw(id("SUDO_GID")?),
-    );
-    geteuid().is_root().then_some(invoker)
+    let number = |name| std::env::var(name).ok()?.parse().ok();
+    let id = |name| number(name).filter(|&id| id != u32::MAX);
+    let (uid, gid) = (id("SUDO_UID")?, id("SUDO_GID")?);
+    (geteuid().is_root()).then(|| (Uid::from_raw(uid), Gid::from_raw(gid)))
 }
 
 /// Whether `user` is root, our own user or the user who ran sudo.

@@ -120,16 +120,15 @@ pub fn parse(text: &str) -> Result<FilterExpr, SyntaxError> {
         tests: 0,
     };
     let expr = parser.any(0)?;
-    match parser.cursor.peek() {
-        None => Ok(expr),
-        Some(')') => Err(parser.cursor.error("this ')' closes nothing")),
-        Some(_) if starts_with_unit(parser.cursor.rest()) => Err(parser
-            .cursor
-            .error("a unit follows its number with no space, as in 10ms")),
-        Some(_) => Err(parser
-            .cursor
-            .error("expected '&&', '||' or the end of the filter")),
-    }
+    let cursor = parser.cursor;
+    Err(cursor.error(match cursor.peek() {
+        None => return Ok(expr),
+        Some(')') => "this ')' closes nothing",
+        _ if starts_with_unit(cursor.rest()) => {
+            "a unit follows its number with no space, as in 10ms"
+        }
+        _ => "expected '&&', '||' or the end of the filter",
+    }))
 }
 
 struct FilterParser<'a> {

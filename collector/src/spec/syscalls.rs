@@ -3,7 +3,6 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::aggregation::AggregationText;
 use super::filter::{self, number_of_word};
 use super::rule::{RuleRequest, RuleText};
 use super::{Pattern, SyntaxError};
@@ -55,12 +54,8 @@ impl CallSelection {
             .filter(|call| has(&wanted, *call) && !has(&unwanted, *call))
             .map(|call| format!("syscalls:sys_enter_{call}"));
         let exits = Vec::from_iter(exits).join(",");
-        let mut tested = rules[0]
-            .filter
-            .iter()
-            .flat_map(|filter| filter.expr.fields());
-        let is_testable = tested.all(|field| EXIT_FIELDS.contains(&field));
-        drop(tested);
+        let exit_has = |field: &&str| EXIT_FIELDS.contains(field);
+        let is_testable = (rules[0].filter.iter()).all(|it| it.expr.fields().iter().all(exit_has));
         if !exits.is_empty() && is_testable {
             let entries = RuleText {
                 filter: spans.filter,
@@ -73,23 +68,11 @@ impl CallSelection {
 
     /// The rule that times each call, and the one that counts its failures by errno.
     pub fn summary_rules(&self) -> Result<Vec<RuleRequest>> {
-        let duration = || Some("duration".to_owned());
-        let calls = RuleText {
-            aggregation: AggregationText {
-                by: vec!["event".into()],
-                hist: duration(),
-                ..AggregationText::default()
-            },
-            ..self.rule(None)?
-        };
-        let failures = RuleText {
-            aggregation: AggregationText {
-                by: vec!["event,ret".into()],
-                sum: duration(),
-                ..AggregationText::default()
-            },
-            ..self.rule(Some(failed()))?
-        };
+        let (mut calls, mut failures) = (self.rule(None)?, self.rule(Some(failed()))?);
+        calls.aggregation.by.push("event".into());
+        calls.aggregation.hist = Some("duration".into());
+        failures.aggregation.by.push("event,ret".into());
+        failures.aggregation.sum = Some("duration".into());
         Ok(vec![calls.parse()?, failures.parse()?])
     }
 
@@ -132,12 +115,10 @@ impl CallSelection {
                          `perfsieve trace` takes other events"
                     )
                 );
-                let patterns = if is_negated {
-                    &mut unwanted
-                } else {
-                    &mut wanted
-                };
-                patterns.push(Pattern::parse(name)?);
+                match is_negated {
+                    true => unwanted.push(Pattern::parse(name)?),
+                    false => wanted.push(Pattern::parse(name)?),
+                }
                 at += item.len() + 1;
             }
         }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use super::SyntaxError;
 use super::cursor::{ParseResult, TextCursor, number};
-use crate::text::did_you_mean;
+use crate::text::did_you_mean_or_list;
 
 /// How stacks are taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -139,10 +139,7 @@ impl Terms {
     fn add(&mut self, term: PmuTerm, accepts: AcceptedTerms) -> Result<(), String> {
         let (name, known) = (term.name.as_str(), accepts.names());
         if !known.contains(&name) && accepts != AcceptedTerms::Anything {
-            let hint = match did_you_mean(name, known.iter().copied()) {
-                near if near.is_empty() => format!("; its terms are {}", known.join(", ")),
-                near => near,
-            };
+            let hint = did_you_mean_or_list(name, &known, "its terms are");
             return Err(format!("unknown term '{name}'{hint}"));
         }
         match name {

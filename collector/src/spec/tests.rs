@@ -1,16 +1,14 @@
+use itertools::{Itertools, repeat_n};
+
 use super::{EventListItem, Pattern, filter, parse_events, split_list};
 
 /// Every sequence of up to `most` of the `words`.
 fn sequences(words: &[&str], most: usize) -> Vec<String> {
-    let mut all = vec![String::new()];
-    for shorter in (most > 0)
-        .then(|| sequences(words, most - 1))
-        .iter()
-        .flatten()
-    {
-        all.extend(words.iter().map(|word| format!("{shorter}{word}")));
-    }
-    all
+    let of_length = |length| repeat_n(words.iter().copied(), length).multi_cartesian_product();
+    (0..=most)
+        .flat_map(of_length)
+        .map(|it| it.concat())
+        .collect()
 }
 
 #[test]

@@ -39,18 +39,11 @@ pub enum CacheableCode {
 impl CacheableCode {
     /// The running kernel and its vDSO, if they have build ids.
     pub fn of_this_kernel(procfs: &Path, sysfs: &Path) -> impl Iterator<Item = Self> + use<> {
-        let vdso = running::vdso().ok().and_then(|file| {
-            let (path, id) = (VDSO.into(), build_id_of(&file)?);
-            Some(Self::Vdso(OpenMappedFile {
-                file,
-                path,
-                id,
-                debug: None,
-            }))
-        });
+        let vdso = running::vdso().ok();
+        let vdso = vdso.and_then(|file| OpenMappedFile::new(file, VDSO.as_ref()));
         let kallsyms = procfs.join("kallsyms");
         let kernel = running::kernel_build_id(sysfs).map(|id| Self::Kernel { id, kallsyms });
-        vdso.into_iter().chain(kernel)
+        vdso.map(Self::Vdso).into_iter().chain(kernel)
     }
 
     /// Its path and build id in a recording.
@@ -74,15 +67,8 @@ impl BinaryArchiver {
     pub fn keep(&mut self, code: &CacheableCode) {
         let (path, id) = code.name();
         let kept = match code {
-            CacheableCode::File(binary) => self
-                .copy(binary, &binary.file, CachedFileKind::Elf)
-                .and_then(|()| {
-                    let mut debug = binary.debug.iter();
-                    let kept =
-                        debug.try_for_each(|file| self.copy(binary, file, CachedFileKind::Debug));
-                    kept.context("its debug file")
-                }),
-            CacheableCode::Vdso(binary) => self.copy(binary, &binary.file, CachedFileKind::Vdso),
+            CacheableCode::File(binary) => self.copy(binary, CachedFileKind::Elf),
+            CacheableCode::Vdso(binary) => self.copy(binary, CachedFileKind::Vdso),
             CacheableCode::Kernel { kallsyms, .. } => self.list(kallsyms, id),
         };
         if let Err(error) = kept {
@@ -91,12 +77,14 @@ impl BinaryArchiver {
         }
     }
 
-    fn copy(
-        &mut self,
-        OpenMappedFile { path, id, .. }: &OpenMappedFile,
-        file: &File,
-        kind: CachedFileKind,
-    ) -> Result<()> {
+    fn copy(&mut self, binary: &OpenMappedFile, kind: CachedFileKind) -> Result<()> {
+        self.store(binary, &binary.file, kind)?;
+        let debug = |file| self.store(binary, file, CachedFileKind::Debug);
+        (binary.debug.iter().try_for_each(debug)).context("its debug file")
+    }
+
+    fn store(&mut self, binary: &OpenMappedFile, file: &File, kind: CachedFileKind) -> Result<()> {
+        let OpenMappedFile { path, id, .. } = binary;
         if self.0.has(id, kind) {
             return Ok(());
         }
@@ -108,7 +96,8 @@ impl BinaryArchiver {
     }
 
     fn list(&mut self, kallsyms: &Path, id: BuildId) -> Result<()> {
-        if self.0.has(&id, CachedFileKind::Kallsyms) {
+        let kind = CachedFileKind::Kallsyms;
+        if self.0.has(&id, kind) {
             return Ok(());
         }
         let text = std::fs::read(kallsyms)?;
@@ -117,13 +106,7 @@ impl BinaryArchiver {
             return Ok(());
         }
         let size = text.len() as u64;
-        (self.0).store(
-            KERNEL.as_ref(),
-            &id,
-            CachedFileKind::Kallsyms,
-            &text[..],
-            size,
-        )
+        self.0.store(KERNEL.as_ref(), &id, kind, &text[..], size)
     }
 }
 

@@ -24,23 +24,14 @@ const MAX_SYMLINKS: u32 = 8;
 /// The cache leaves this much of its disk free, for the recording itself.
 const RESERVE: u64 = 256 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// In lower case, it is the name of the file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::AsRefStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum CachedFileKind {
     Elf,
     Debug,
     Vdso,
     Kallsyms,
-}
-
-impl CachedFileKind {
-    fn file_name(self) -> &'static str {
-        match self {
-            Self::Elf => "elf",
-            Self::Debug => "debug",
-            Self::Vdso => "vdso",
-            Self::Kallsyms => "kallsyms",
-        }
-    }
 }
 
 /// Where perf has its cache.
@@ -56,7 +47,7 @@ pub fn link(root: &Path, id: &BuildId) -> PathBuf {
 }
 
 pub fn entry(root: &Path, id: &BuildId, kind: CachedFileKind) -> PathBuf {
-    link(root, id).join(kind.file_name())
+    link(root, id).join(kind.as_ref())
 }
 
 /// Opens or creates the root of a cache, which must be this user's.
@@ -103,7 +94,7 @@ impl BuildIdCacheWriter {
             _ => plain_names(path).join(id.to_string()),
         };
         let dir = self.descend(&home)?;
-        put_file(&dir, kind.file_name(), |file| {
+        put_file(&dir, kind.as_ref(), |file| {
             let copied = io::copy(&mut content.take(size), file)?;
             ensure!(copied == size, "it shrank while being copied");
             Ok(())
@@ -173,11 +164,8 @@ pub fn walk(mut dir: OwnedFd, path: &Path, links: u32) -> Result<OwnedFd> {
             crate::text::printable(name.as_bytes())
         );
         let target = fs::readlinkat(&next, "", Vec::new())?;
-        dir = walk(
-            dir,
-            OsStr::from_bytes(target.as_bytes()).as_ref(),
-            links - 1,
-        )?;
+        let target = OsStr::from_bytes(target.as_bytes());
+        dir = walk(dir, target.as_ref(), links - 1)?;
     }
     Ok(dir)
 }
@@ -216,13 +204,8 @@ mod tests {
     }
 
     fn store(root: &Path, budget: u64, path: &str) -> Result<()> {
-        BuildIdCacheWriter::open(root, budget)?.store(
-            path.as_ref(),
-            &id(),
-            CachedFileKind::Elf,
-            &b"code"[..],
-            4,
-        )
+        let mut cache = BuildIdCacheWriter::open(root, budget)?;
+        cache.store(path.as_ref(), &id(), CachedFileKind::Elf, &b"code"[..], 4)
     }
 
     #[test]
@@ -233,11 +216,8 @@ mod tests {
         assert!(root.join("bin/x/abcdef/elf").is_file());
         let copy = std::fs::read(root.join(".build-id/ab/cdef/elf")).unwrap();
         assert_eq!(copy, b"code");
-        assert!(
-            BuildIdCacheWriter::open(&root, 0)
-                .unwrap()
-                .has(&id(), CachedFileKind::Elf)
-        );
+        let cache = BuildIdCacheWriter::open(&root, 0).unwrap();
+        assert!(cache.has(&id(), CachedFileKind::Elf));
     }
 
     #[test]

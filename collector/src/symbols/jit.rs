@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::elf::open_regular;
-use super::table::{SymbolBinding, SymbolExtent, SymbolTableBuilder};
+use super::table::{SymbolExtent, SymbolTableBuilder};
 
 /// The most that is read of a map.
 const LONGEST: u64 = 1 << 30;
@@ -47,12 +47,7 @@ fn parse(text: &[u8]) -> SymbolTableBuilder {
     }
     let mut builder = SymbolTableBuilder::default();
     for (start, (end, name)) in live {
-        builder.add(
-            name,
-            start,
-            SymbolExtent::Sized(end - start),
-            SymbolBinding::Global,
-        );
+        builder.add_global(name, start, SymbolExtent::Sized(end - start));
     }
     builder
 }

@@ -38,10 +38,8 @@ pub(super) fn written_since(file: &std::fs::Metadata, then: SystemTime) -> bool 
 
 /// The file that `mmap` mapped at the time `when`, if it is still the same.
 pub fn open_mapped(procfs: &Path, mmap: &Mmap, when: SystemTime) -> Option<File> {
-    let (path, inode) = (
-        Path::new(std::ffi::OsStr::from_bytes(mmap.path)),
-        mmap.inode?,
-    );
+    let path = Path::new(std::ffi::OsStr::from_bytes(mmap.path));
+    let inode = mmap.inode?;
     let process = live_directory(procfs, mmap.pid as u32);
     let (start, end) = (mmap.start, mmap.start.saturating_add(mmap.len));
     // The first needs privilege, the first three a process that still lives.
@@ -129,10 +127,8 @@ mod tests {
             let mmap = Mmap {
                 path: path.as_os_str().as_bytes(),
                 inode: Some(Inode {
-                    major: 0,
-                    minor: 0,
                     number,
-                    generation: 0,
+                    ..Inode::default()
                 }),
                 ..Mmap::default()
             };

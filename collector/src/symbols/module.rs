@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 
 use super::elf::{self, Elf, Machine};
 use super::finder::{FileProblem, ModuleProblem, SymbolOptions};
-use super::table::{SymbolBinding, SymbolExtent, SymbolTable, SymbolTableBuilder};
+use super::table::{SymbolExtent, SymbolTable, SymbolTableBuilder};
 use super::{jit, minidebuginfo, plt};
 use crate::perfdata::{BuildId, GeneratedFunction};
 use crate::text::printable;
@@ -186,16 +186,9 @@ impl Module {
 
     /// A function that the kernel generated. As in perf, it is a module of the same name.
     pub(super) fn of_ksymbol(function: &GeneratedFunction, options: &SymbolOptions) -> Self {
-        let (mut symbols, extent) = (
-            SymbolTableBuilder::default(),
-            SymbolExtent::Sized(function.len.into()),
-        );
-        symbols.add(
-            &function.name,
-            function.start,
-            extent,
-            SymbolBinding::Global,
-        );
+        let mut symbols = SymbolTableBuilder::default();
+        let extent = SymbolExtent::Sized(function.len.into());
+        symbols.add_global(&function.name, function.start, extent);
         let name = printable(&function.name);
         Self::bare(Path::new(&*name), None).with_symbols(Ok(symbols), options)
     }
@@ -279,18 +272,13 @@ mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
     use proptest::sample::Index;
-    use proptest::test_runner::RngSeed;
 
     use super::super::running;
     use super::*;
+    use crate::perfdata::testing::seeded;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 200,
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(ProptestConfig { cases: 200, ..seeded() })]
 
         #[test]
         fn a_damaged_file_gives_no_panic(damage in vec(any::<(Index, u8)>(), 1..300)) {

@@ -7,7 +7,7 @@ use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationT
 use rustc_hash::FxHashMap;
 
 use super::elf::{Machine, ParsedElf};
-use super::table::{SymbolBinding, SymbolExtent, SymbolTableBuilder};
+use super::table::{SymbolExtent, SymbolTableBuilder};
 
 const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 const STUB_SIZE: u64 = 16;
@@ -38,12 +38,7 @@ pub fn add_stubs(parsed: &ParsedElf, machine: Machine, builder: &mut SymbolTable
         for stub in stubs {
             if let Some(name) = name_of(stub.slot) {
                 let limit = end.min(stub.address.saturating_add(STUB_SIZE));
-                builder.add(
-                    &name,
-                    stub.address,
-                    SymbolExtent::Until(limit),
-                    SymbolBinding::Global,
-                );
+                builder.add_global(&name, stub.address, SymbolExtent::Until(limit));
             }
         }
     }

@@ -135,19 +135,14 @@ impl RecordedModules {
 
     /// Without a build id, only its inode and its time tell that a file is not the recorded one.
     fn unchanged(&self, elf: Elf) -> Result<Elf, FileProblem> {
-        let new_mapping = self.new_mappings.get(elf.path().as_os_str().as_bytes());
-        let changed = new_mapping
-            .zip(elf.path().metadata().ok())
-            .is_some_and(|(then, now)| {
-                then.inode.is_some_and(|inode| !is_inode(&now, inode))
-                    || !is_injected(elf.path())
-                        && then.when.is_some_and(|when| written_since(&now, when))
-            });
-        if changed {
-            Err(FileProblem::Changed)
-        } else {
-            Ok(elf)
+        let then = self.new_mappings.get(elf.path().as_os_str().as_bytes());
+        if let Some((then, now)) = then.zip(elf.path().metadata().ok())
+            && (then.inode.is_some_and(|inode| !is_inode(&now, inode))
+                || !is_injected(elf.path()) && then.when.is_some_and(|at| written_since(&now, at)))
+        {
+            return Err(FileProblem::Changed);
         }
+        Ok(elf)
     }
 }
 

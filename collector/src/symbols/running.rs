@@ -5,6 +5,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use object::LittleEndian as LE;
+use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
+use object::read::elf::NoteIterator;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::host::maps::{self, MapsEntry};
@@ -24,17 +27,11 @@ pub fn module_build_id(sysfs: &Path, module: &str) -> Option<BuildId> {
     noted_build_id(&fs::read(notes).ok()?)
 }
 
-fn noted_build_id(mut notes: &[u8]) -> Option<BuildId> {
-    loop {
-        let (header, rest) = notes.split_at_checked(12)?;
-        let word = |index: usize| u32::from_ne_bytes(header.as_chunks().0[index]);
-        let (name_size, size) = (word(0) as usize, word(1) as usize);
-        let (name, rest) = rest.split_at_checked(name_size.next_multiple_of(4))?;
-        if name == b"GNU\0" && word(2) == object::elf::NT_GNU_BUILD_ID {
-            return rest.get(..size).map(BuildId::new);
-        }
-        notes = rest.get(size.next_multiple_of(4)..)?;
-    }
+fn noted_build_id(notes: &[u8]) -> Option<BuildId> {
+    let notes = NoteIterator::<FileHeader64<LE>>::new(LE, 4, notes).ok()?;
+    let mut gnu = notes.flatten().filter(|note| note.name() == ELF_NOTE_GNU);
+    let note = gnu.find(|note| note.n_type(LE) == NT_GNU_BUILD_ID)?;
+    Some(BuildId::new(note.desc()))
 }
 
 /// Where this process has its vDSO.

@@ -515,16 +515,8 @@ mod tests {
     use crate::perfdata::{Ksymbol, Mmap};
 
     fn map(symbolizer: &mut Symbolizer, path: &str, start: u64, kernel: bool) {
-        symbolizer.observe(&Record::Mmap(Mmap {
-            pid: 7,
-            tid: 7,
-            start,
-            len: 0x1000,
-            pgoff: start,
-            kernel,
-            path: path.as_bytes(),
-            ..Mmap::default()
-        }));
+        let mmap = crate::perfdata::testing::mmap(7, start, 0x1000, path, 0);
+        symbolizer.observe(&Record::Mmap(Mmap { kernel, ..mmap }));
     }
 
     fn names(symbolizer: &mut Symbolizer, kernel: bool, ip: u64) -> String {
@@ -535,14 +527,8 @@ mod tests {
 
     #[test]
     fn a_moved_kernel_and_its_modules_are_named() {
-        let list = tempfile::NamedTempFile::new().unwrap();
         let text = "1000 T _text\n1100 T schedule\n9000 t nat_in\t[nf_nat]\n";
-        std::fs::write(&list, text).unwrap();
-        let options = SymbolOptions {
-            kallsyms: Some(list.path().into()),
-            ..SymbolOptions::default()
-        };
-        let mut symbolizer = Symbolizer::new(options, &Metadata::default());
+        let (mut symbolizer, _file) = with_unread_kallsyms(text);
         map(&mut symbolizer, "[kernel.kallsyms]_text", 0x5000, true);
         map(&mut symbolizer, "/lib/modules/x/nf-nat.ko.xz", 0x9000, true);
         assert_eq!(names(&mut symbolizer, true, 0x9004), "[nf_nat] nat_in");
@@ -597,15 +583,18 @@ mod tests {
         assert_eq!(caller(0x1004, 0x1300), "ret_from_fork");
     }
 
-    /// With the kernel's list already read.
-    fn with_kallsyms(text: &str) -> Symbolizer {
+    fn with_unread_kallsyms(text: &str) -> (Symbolizer, tempfile::NamedTempFile) {
         let list = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&list, text).unwrap();
         let options = SymbolOptions {
             kallsyms: Some(list.path().into()),
             ..SymbolOptions::default()
         };
-        let mut symbolizer = Symbolizer::new(options, &Metadata::default());
+        (Symbolizer::new(options, &Metadata::default()), list)
+    }
+
+    fn with_kallsyms(text: &str) -> Symbolizer {
+        let (mut symbolizer, _file) = with_unread_kallsyms(text);
         symbolizer.kernel_image();
         symbolizer
     }

@@ -48,6 +48,11 @@ impl SymbolTableBuilder {
         });
     }
 
+    /// For code that has no binding of its own.
+    pub fn add_global(&mut self, name: &[u8], start: u64, extent: SymbolExtent) {
+        self.add(name, start, extent, SymbolBinding::Global);
+    }
+
     /// Lets no symbol without a size reach past one of `bounds`, which are sorted.
     pub fn end_at(&mut self, bounds: &[u64]) {
         for UnsortedSymbol { start, extent, .. } in &mut self.candidates {

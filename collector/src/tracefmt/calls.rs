@@ -29,11 +29,10 @@ impl PrintFmtParser<'_> {
             )),
             "__print_hex" => ExprValue::Text(self.hex(b" ")?),
             "__print_hex_str" => ExprValue::Text(self.hex(b"")?),
-            "__print_array" => ExprValue::Text(StringExpr::Array {
-                data: self.expression()?.array()?,
-                count: self.argument()?.number()?,
-                element: self.element()?,
-            }),
+            "__print_array" => {
+                let (data, count) = self.field_and_count()?;
+                ExprValue::Text(StringExpr::Array(data, count, self.element()?))
+            }
             "__print_dynamic_array" => {
                 let data = self.field()?.clone();
                 ExprValue::Text(whole_array(data, self.element()?))
@@ -70,11 +69,8 @@ impl PrintFmtParser<'_> {
     fn flags(&mut self) -> Result<StringExpr> {
         let value = self.expression()?.number()?;
         self.expect(",")?;
-        Ok(StringExpr::Flags {
-            value,
-            separator: literal(&self.string()?),
-            names: self.names()?,
-        })
+        let separator = literal(&self.string()?);
+        Ok(StringExpr::Flags(value, separator, self.names()?))
     }
 
     /// A list of `{VALUE, "NAME"}`. Entries that end it, or that depend on an enumerator which the
@@ -99,11 +95,12 @@ impl PrintFmtParser<'_> {
     }
 
     fn hex(&mut self, separator: &'static [u8]) -> Result<StringExpr> {
-        Ok(StringExpr::Hex {
-            data: self.expression()?.array()?,
-            len: self.argument()?.number()?,
-            separator,
-        })
+        let (data, len) = self.field_and_count()?;
+        Ok(StringExpr::Hex(data, len, separator))
+    }
+
+    fn field_and_count(&mut self) -> Result<(Field, IntegerExpr)> {
+        Ok((self.expression()?.array()?, self.argument()?.number()?))
     }
 
     /// The argument that gives the size of an array's elements.
@@ -136,15 +133,7 @@ impl PrintFmtParser<'_> {
 fn whole_array(data: Field, element: IntegerType) -> StringExpr {
     let len = IntegerExpr::length(data.clone());
     match element.size {
-        1 => StringExpr::Hex {
-            data,
-            len,
-            separator: b" ",
-        },
-        _ => StringExpr::Array {
-            data,
-            count: len,
-            element,
-        },
+        1 => StringExpr::Hex(data, len, b" "),
+        _ => StringExpr::Array(data, len, element),
     }
 }

@@ -1,6 +1,7 @@
 //! Compiles the C expressions of a print format.
 
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 
 use super::ctype::IntegerType;
 use super::lexer::{CToken, tokenize};
@@ -203,16 +204,12 @@ impl<'a> PrintFmtParser<'a> {
             self.expect("->")?;
             return Ok(array(self.field()?));
         }
-        let operand = self.nested(Self::unary)?;
+        let (operand, int) = (self.nested(Self::unary)?, IntegerExpr::int);
         Ok(ExprValue::Number(match mark {
-            "*" => return operand.index(IntegerExpr::int(0)),
-            "!" => operand
-                .number()?
-                .binary(BinaryOp::Equal, IntegerExpr::int(0)),
-            "~" => operand
-                .number()?
-                .binary(BinaryOp::BitXor, IntegerExpr::int(-1)),
-            "-" => IntegerExpr::int(0).binary(BinaryOp::Subtract, operand.number()?),
+            "*" => return operand.index(int(0)),
+            "!" => operand.number()?.binary(BinaryOp::Equal, int(0)),
+            "~" => operand.number()?.binary(BinaryOp::BitXor, int(-1)),
+            "-" => int(0).binary(BinaryOp::Subtract, operand.number()?),
             _ => operand.number()?,
         }))
     }
@@ -323,10 +320,7 @@ fn cast(value: ExprValue, kind: CastType) -> ExprValue {
 /// A format's own text, made safe as a file may hold anything. Tabs stay, and line breaks become
 /// spaces, so that an event takes one line.
 pub fn literal(bytes: &[u8]) -> ShortText {
-    let one_line: Vec<u8> = bytes
-        .iter()
-        .map(|&byte| if byte == b'\n' { b' ' } else { byte })
-        .collect();
-    let columns: Vec<_> = one_line.split(|&b| b == b'\t').map(printable).collect();
-    ShortText::new(columns.join("\t").as_bytes())
+    let column = |text: &[u8]| text.split(|&b| b == b'\n').map(printable).join(" ");
+    let line = bytes.split(|&b| b == b'\t').map(column).join("\t");
+    ShortText::new(line.as_bytes())
 }

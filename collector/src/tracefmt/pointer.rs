@@ -13,10 +13,8 @@ use super::{Field, KernelAddresses, put};
 #[derive(Clone, Debug)]
 pub enum PointerFormat {
     Plain(IntegerExpr),
-    Symbol {
-        address: IntegerExpr,
-        offset: bool,
-    },
+    /// An address, and whether its offset in the function is shown.
+    Symbol(IntegerExpr, bool),
     /// What a field holds, shown in some notation.
     Data(Field, AddressNotation),
 }
@@ -34,9 +32,8 @@ pub enum AddressNotation {
         little_endian: bool,
         upper: bool,
     },
-    Bytes {
-        separator: &'static [u8],
-    },
+    /// In hexadecimal, with this between them.
+    Bytes(&'static [u8]),
     Bitmap,
     BitList,
 }
@@ -54,10 +51,9 @@ impl PointerFormat {
     pub fn compile(extension: &[u8], value: ExprValue) -> Result<Self> {
         Ok(match extension {
             [] | [b'x' | b'K' | b'e', ..] => Self::Plain(value.number()?),
-            [letter @ (b's' | b'f' | b'S' | b'F' | b'B'), ..] => Self::Symbol {
-                address: value.number()?,
-                offset: letter.is_ascii_uppercase(),
-            },
+            [letter @ (b's' | b'f' | b'S' | b'F' | b'B'), ..] => {
+                Self::Symbol(value.number()?, letter.is_ascii_uppercase())
+            }
             _ => Self::Data(value.array()?, AddressNotation::parse(extension)?),
         })
     }
@@ -75,14 +71,14 @@ impl PointerFormat {
                 0 => out.extend_from_slice(b"(nil)"),
                 address => put::address(out, address),
             },
-            Self::Symbol { address, offset } => {
+            Self::Symbol(address, with_offset) => {
                 let address = address.eval(record)?;
                 let Some((name, into)) = kernel.symbol(address) else {
                     put::address(out, address);
                     return Some(());
                 };
                 out.extend_from_slice(name.as_bytes());
-                if *offset {
+                if *with_offset {
                     out.push(b'+');
                     put::address(out, into);
                 }
@@ -118,14 +114,12 @@ impl AddressNotation {
                 little_endian: has(b"lL"),
                 upper: has(b"BL"),
             },
-            [b'h', flags @ ..] => Self::Bytes {
-                separator: match flags {
-                    b"C" => b":",
-                    b"D" => b"-",
-                    b"N" => b"",
-                    _ => b" ",
-                },
-            },
+            [b'h', flags @ ..] => Self::Bytes(match flags {
+                b"C" => b":",
+                b"D" => b"-",
+                b"N" => b"",
+                _ => b" ",
+            }),
             b"b" => Self::Bitmap,
             b"bl" => Self::BitList,
             _ => bail!("it uses %p{}", extension.escape_ascii()),
@@ -145,7 +139,7 @@ impl AddressNotation {
                 little_endian,
                 upper,
             } => uuid(out, *bytes.first_chunk()?, little_endian, upper),
-            Self::Bytes { separator } => {
+            Self::Bytes(separator) => {
                 put::hex_bytes(out, at_most(bytes, width as u64), separator);
             }
             Self::Bitmap => bitmask(out, at_most(bytes, width.div_ceil(8) as u64)),
@@ -207,17 +201,13 @@ impl IpNotation {
 
 fn uuid(out: &mut Vec<u8>, mut bytes: [u8; 16], little_endian: bool, upper: bool) {
     let start = out.len();
-    put::joined(
-        out,
-        [0..4, 4..6, 6..8, 8..10, 10..16],
-        b"-",
-        |out, group| {
-            if little_endian && group.end <= 8 {
-                bytes[group.clone()].reverse();
-            }
-            put::hex_bytes(out, &bytes[group], b"");
-        },
-    );
+    let groups = [0..4, 4..6, 6..8, 8..10, 10..16];
+    put::joined(out, groups, b"-", |out, group| {
+        if little_endian && group.end <= 8 {
+            bytes[group.clone()].reverse();
+        }
+        put::hex_bytes(out, &bytes[group], b"");
+    });
     if upper {
         out[start..].make_ascii_uppercase();
     }

@@ -17,22 +17,13 @@ pub enum StringExpr {
     /// The address of one of the kernel's constant strings.
     Pointer(IntegerExpr),
     Choice(IntegerExpr, Box<[StringExpr; 2]>),
-    Flags {
-        value: IntegerExpr,
-        separator: ShortText,
-        names: FlagNames,
-    },
+    /// A value, what goes between its flags, and their names.
+    Flags(IntegerExpr, ShortText, FlagNames),
     Symbolic(IntegerExpr, FlagNames),
-    Hex {
-        data: Field,
-        len: IntegerExpr,
-        separator: &'static [u8],
-    },
-    Array {
-        data: Field,
-        count: IntegerExpr,
-        element: IntegerType,
-    },
+    /// So many bytes of a field, and what goes between them.
+    Hex(Field, IntegerExpr, &'static [u8]),
+    /// So many elements of a field, of this type.
+    Array(Field, IntegerExpr, IntegerType),
     Bitmask(Field),
 }
 
@@ -66,16 +57,10 @@ impl StringExpr {
                 let text = &texts[usize::from(condition.eval(record)? == 0)];
                 return text.put(out, record, kernel, limit);
             }
-            Self::Flags {
-                value,
-                separator,
-                names,
-            } => flags(
-                out,
-                value.eval(record)? & value.kind.mask(),
-                separator,
-                names,
-            ),
+            Self::Flags(value, separator, names) => {
+                let bits = value.eval(record)? & value.kind.mask();
+                flags(out, bits, separator, names);
+            }
             Self::Symbolic(value, names) => {
                 let (value, mask) = (value.eval(record)?, value.kind.mask());
                 let mut names = names.iter();
@@ -84,20 +69,11 @@ impl StringExpr {
                     None => put::address(out, value & mask),
                 }
             }
-            Self::Hex {
-                data,
-                len,
-                separator,
-            } => put::hex_bytes(
-                out,
-                at_most(data.bytes(record)?, len.eval(record)?),
-                separator,
-            ),
-            Self::Array {
-                data,
-                count,
-                element,
-            } => {
+            Self::Hex(data, len, separator) => {
+                let bytes = at_most(data.bytes(record)?, len.eval(record)?);
+                put::hex_bytes(out, bytes, separator);
+            }
+            Self::Array(data, count, element) => {
                 let len = count.eval(record)?.saturating_mul(element.size as u64);
                 let elements = element.elements(at_most(data.bytes(record)?, len));
                 put::joined(out, elements, b" ", |out, n| put::decimal(out, n, 1));

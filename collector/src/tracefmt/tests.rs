@@ -49,6 +49,10 @@ fn printer(print_fmt: &str) -> TracepointPrinter {
     TracepointPrinter::new(&Format::parse("test", &format!("{FIELDS}{print_fmt}")).unwrap())
 }
 
+fn fallback_reason(print_fmt: &str) -> String {
+    printer(print_fmt).fallback_reason().unwrap().to_owned()
+}
+
 fn print(print_fmt: &str, record: &[u8]) -> String {
     let mut kernel = FakeKernel(ConstantStrings::parse("0x100001010 : \"Start\\n\"\n"));
     let mut out = Vec::new();
@@ -178,12 +182,7 @@ fn pointers_have_the_kernels_notations() {
 #[test]
 fn what_cannot_be_evaluated_prints_as_fields() {
     let call = r#""%u", jiffies_to_msecs(REC->n)"#;
-    assert!(
-        printer(call)
-            .fallback_reason()
-            .unwrap()
-            .contains("jiffies_to_msecs")
-    );
+    assert!(fallback_reason(call).contains("jiffies_to_msecs"));
     let text = print(call, &record(b"sh\0"));
     assert!(text.starts_with("delta=-2 n=13 at=0x100001010 ip=[2,0,"));
     assert!(text.contains(" pair=[7,256] name=sh "));
@@ -203,12 +202,7 @@ fn oversized_formats_are_refused() {
         format!("\"{}\"{}", "%d".repeat(1000), ",1".repeat(1000)),
         "\"%99999999999999999999999d\", 1".to_owned(),
     ] {
-        assert!(
-            printer(&print_fmt)
-                .fallback_reason()
-                .unwrap()
-                .contains("limit")
-        );
+        assert!(fallback_reason(&print_fmt).contains("limit"));
     }
 }
 

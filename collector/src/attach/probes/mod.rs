@@ -71,11 +71,8 @@ impl Probes {
             true => UprobeLinkSharing::Event,
             false => UprobeLinkSharing::File,
         };
-        let (targets, roots, catalog) = (
-            &context.targets,
-            &context.roots,
-            &mut context.catalog.probes,
-        );
+        let (targets, roots) = (&context.targets, &context.roots);
+        let catalog = &mut context.catalog.probes;
         let scope = targets.scope.clone();
         let command = targets.command_pid.filter(|_| scope.is_command());
         let named: Vec<u32> = targets.processes().iter().copied().chain(command).collect();
@@ -157,11 +154,7 @@ impl Probes {
         is_searching: bool,
     ) -> impl Iterator<Item = MappedProbeFile> + use<> {
         let (new_mappings, overflowed) = self.members.mapping_watcher.take();
-        let unseen_processes = if is_searching {
-            self.unseen_processes(overflowed)
-        } else {
-            Vec::new()
-        };
+        let unseen = is_searching.then(|| self.unseen_processes(overflowed));
         let (opener, members) = (Arc::clone(&self.members), Arc::clone(&self.members));
         let heard = new_mappings.into_iter().filter_map(move |new_mapping| {
             let file = opener.open(&new_mapping)?;
@@ -171,7 +164,7 @@ impl Probes {
                 time_ns: Some(new_mapping.time_ns),
             })
         });
-        heard.chain(unseen_processes.into_iter().flat_map(move |pid| {
+        heard.chain(unseen.into_iter().flatten().flat_map(move |pid| {
             let files = ProbedProcess::new(&members.procfs.0, pid).files();
             let time_ns = None;
             (files.into_iter().flatten()).map(move |file| MappedProbeFile { file, pid, time_ns })
@@ -186,18 +179,13 @@ impl Probes {
         if !all && !self.last_scan.as_ref().is_none_or(is_due) {
             return Vec::new();
         }
-        let known = self
-            .last_scan
-            .take()
-            .filter(|_| !all)
-            .map(|(known, _)| known);
         let members = self.members.list();
-        let unseen_processes = members
-            .difference(&known.unwrap_or_default())
-            .copied()
-            .collect();
+        let unseen = match self.last_scan.take() {
+            Some((known, _)) if !all => &members - &known,
+            _ => members.clone(),
+        };
         self.last_scan = Some((members, Instant::now()));
-        unseen_processes
+        unseen.into_iter().collect()
     }
 }
 
@@ -295,23 +283,15 @@ impl SourceKind for Probes {
 }
 
 impl ScopeMembers {
-    fn open(
-        &self,
-        NewMapping {
-            pid, range, path, ..
-        }: &NewMapping,
-    ) -> Option<ProbedFile> {
-        if !self.has(*pid) {
+    fn open(&self, new: &NewMapping) -> Option<ProbedFile> {
+        if !self.has(new.pid) {
             return None;
         }
-        let file = ProbedProcess::new(&self.procfs.0, *pid).mapped_file(range, path);
-        // A command's program that has ended already may well be run again.
-        let again = || {
-            self.scope
-                .is_command()
-                .then(|| ProbedFile::open(path).ok())?
-        };
-        file.ok().or_else(again)
+        match ProbedProcess::new(&self.procfs.0, new.pid).mapped_file(&new.range, &new.path) {
+            // A command's program that has ended already may well be run again.
+            Err(_) if self.scope.is_command() => ProbedFile::open(&new.path).ok(),
+            file => file.ok(),
+        }
     }
 
     /// Whether a process that the side band mentions is in scope.
@@ -322,12 +302,8 @@ impl ScopeMembers {
     fn list(&self) -> BTreeSet<u32> {
         let mut members = BTreeSet::from_iter(self.named.iter().copied());
         if self.scope.is_per_cpu() {
-            members.extend(
-                self.procfs
-                    .processes()
-                    .into_iter()
-                    .filter(|&pid| self.has(pid)),
-            );
+            let all = self.procfs.processes().into_iter();
+            members.extend(all.filter(|&pid| self.has(pid)));
         } else if self.scope.inherits() {
             members.extend(self.mapping_watcher.children());
             members.extend(self.children_in_procfs(&members));

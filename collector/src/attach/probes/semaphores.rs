@@ -86,11 +86,8 @@ impl Semaphores {
     /// Holds the command `pid` at its entry point, if one of its `files` needs that. The first of
     /// them is its program. Call it before the command is released.
     pub fn hold_command(&mut self, pid: u32, files: &[PathBuf], sysfs: &Path) -> Result<()> {
-        if !self
-            .files
-            .values()
-            .any(|guarded| files.iter().any(|path| path == guarded.file.path()))
-        {
+        let mut guarded = self.files.values().map(|guarded| guarded.file.path());
+        if !guarded.any(|path| files.iter().any(|own| own == path)) {
             return Ok(());
         }
         let program = ProbedFile::open(&files[0])?;
@@ -106,10 +103,7 @@ impl Semaphores {
 
     /// Hears that the process `pid` mapped `file` at `time_ns`.
     pub fn note(&mut self, pid: u32, file: InodeId, time_ns: u64) {
-        let is_held = self
-            .hold
-            .as_ref()
-            .is_some_and(|hold| hold.pid.as_raw_pid() == pid as i32);
+        let is_held = matches!(&self.hold, Some(hold) if hold.pid.as_raw_pid() == pid as i32);
         if self.files.contains_key(&file) && !is_held {
             self.pending.insert((pid, file), (time_ns, Instant::now()));
         }

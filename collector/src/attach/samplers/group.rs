@@ -10,6 +10,7 @@ use super::member::{GroupMember, MemberSetting};
 use super::totals::KernelTotals;
 use crate::attach::groups::{self, GroupInstance};
 use crate::capture::drain::CpuRing;
+use crate::kernel::event::PerfEvent;
 use crate::plan::counters::CounterGroup;
 use crate::plan::period::PeriodOrFreq;
 use crate::plan::recording::RecordingPlan;
@@ -26,6 +27,11 @@ pub struct OpenGroup {
 impl OpenGroup {
     pub fn leader(&self) -> EventSlot {
         self.members[0].slot
+    }
+
+    /// The descriptors of the member at `position`.
+    pub fn events(&self, position: usize) -> impl Iterator<Item = &PerfEvent> {
+        self.instances.iter().map(move |it| &it.events[position])
     }
 
     pub fn member(&self, slot: EventSlot) -> Option<&GroupMember> {
@@ -111,12 +117,7 @@ impl OpenGroup {
 /// Closes groups that are stopped. A tracepoint's last event waits for RCU grace periods, so a
 /// thread closes those.
 pub fn close(mut groups: Vec<OpenGroup>) {
-    groups.retain(|open| {
-        open.group
-            .members
-            .iter()
-            .any(|counter| counter.format().is_some())
-    });
+    groups.retain(|open| open.group.members.iter().any(|it| it.format().is_some()));
     if !groups.is_empty() {
         let thread = std::thread::Builder::new().name("perfsieve-close".into());
         // If it cannot start, they are dropped here.

@@ -11,8 +11,9 @@ use super::group::OpenGroup;
 use super::totals::KernelTotals;
 use crate::attach::groups::{self, GroupInstance, PerfTargets};
 use crate::kernel::bpf::LoadedBpf;
+use crate::perfdata::Attr;
+use crate::perfdata::AttrFlag::{Disabled, EnableOnExec, ExcludeKernel, ExcludeUser, Inherit};
 use crate::perfdata::attr::{read, sample};
-use crate::perfdata::{Attr, AttrFlag};
 use crate::plan::counters::{self, CounterGroup, CounterRole};
 use crate::plan::event::Event;
 use crate::plan::native_filter;
@@ -73,8 +74,7 @@ impl GroupMember {
             ids: Vec::new(),
             program: None,
             hit_counters: Vec::new(),
-            running: !counter.attr.has(AttrFlag::Disabled)
-                || counter.attr.has(AttrFlag::EnableOnExec),
+            running: !counter.attr.has(Disabled) || counter.attr.has(EnableOnExec),
             filter: None,
             period: match counter.freq() {
                 0 => PeriodOrFreq::Period(counter.period()),
@@ -86,10 +86,7 @@ impl GroupMember {
     pub fn attach(&mut self, open: &OpenGroup, number: usize, bpf: &mut LoadedBpf) -> Result<()> {
         let program = bpf.assign_sampler(number, self.slot)?;
         let program = bpf.program(program)?;
-        let attached = open
-            .instances
-            .iter()
-            .try_for_each(|instance| instance.events[self.position].set_program(program));
+        let attached = (open.events(self.position)).try_for_each(|it| it.set_program(program));
         let name = &open.group.members[self.position].name;
         ensure!(
             attached.is_ok(),
@@ -120,18 +117,12 @@ impl GroupMember {
         }
         let mut hit_counter = counter.clone();
         hit_counter.attr = Attr::new(counter.attr.kind, counter.attr.config);
-        for flag in [
-            AttrFlag::Inherit,
-            AttrFlag::ExcludeUser,
-            AttrFlag::ExcludeKernel,
-        ] {
+        for flag in [Inherit, ExcludeUser, ExcludeKernel] {
             hit_counter.attr.set(flag, counter.attr.has(flag));
         }
-        hit_counter.attr.set(AttrFlag::Disabled, true);
-        let leader = &open.group.leader().attr;
-        hit_counter
-            .attr
-            .set(AttrFlag::EnableOnExec, leader.has(AttrFlag::EnableOnExec));
+        let starts_at_exec = open.group.leader().attr.has(EnableOnExec);
+        hit_counter.attr.set(Disabled, true);
+        hit_counter.attr.set(EnableOnExec, starts_at_exec);
         hit_counter.cpus = open.group.cpus();
         let group = CounterGroup {
             name: None,
@@ -142,7 +133,7 @@ impl GroupMember {
             .iter()
             .try_for_each(|scope| groups::set_filter(&group, &self.hit_counters, 0, scope))?;
         // A member runs once its leader does, and its hit counter would not.
-        self.running &= self.position == 0 || leader.has(AttrFlag::EnableOnExec);
+        self.running &= self.position == 0 || starts_at_exec;
         if !self.running {
             groups::switch(&open.instances, self.position, false)?;
         }
@@ -201,7 +192,7 @@ impl GroupMember {
                 groups::set_period(&copies, self.position, period).is_ok(),
                 "the PMU of {name} does not take the period {period}"
             );
-            if counter.attr.has(AttrFlag::Inherit) {
+            if counter.attr.has(Inherit) {
                 plan.warn(format!(
                     "threads and children that have inherited {name} already keep its old period"
                 ));
@@ -270,11 +261,8 @@ fn is_weighted(counter: &counters::Counter) -> bool {
 /// One of the `words` that reading an event gives. A pinned event that lost the PMU gives none.
 fn word(instance: &GroupInstance, position: usize, index: usize, words: usize) -> u64 {
     let mut words = vec![0; words];
-    instance.events[position]
-        .read(&mut words)
-        .ok()
-        .and_then(|words| words.get(index).copied())
-        .unwrap_or(0)
+    let read = instance.events[position].read(&mut words);
+    read.unwrap_or_default().get(index).copied().unwrap_or(0)
 }
 
 /// The filters of the rules that admit a tracepoint, as one. The outer `None` is for no such rule.
@@ -293,12 +281,8 @@ fn filter_of(name: &str, plan: &RecordingPlan) -> Result<Option<Option<String>>>
         }
     }
     let any = !filters.is_empty();
-    Ok(any.then(|| {
-        filters
-            .into_iter()
-            .collect::<Option<Vec<_>>>()
-            .map(|all| all.join(" || "))
-    }))
+    let all: Option<Vec<String>> = filters.into_iter().collect();
+    Ok(any.then(|| all.map(|all| all.join(" || "))))
 }
 
 fn check_period(counter: &counters::Counter, transport: SampleTransport) -> Result<()> {

@@ -173,10 +173,12 @@ impl Samplers {
         context: &mut AttachContext,
     ) -> Result<()> {
         let is_streaming = plan.growth == NewEventPolicy::Closed;
-        if let Some(native) = wanted
-            .counters()
-            .find(|c| is_streaming && SampleTransport::of(&c.attr) != SampleTransport::BpfRing)
-        {
+        let first = |is: fn(SampleTransport) -> bool| {
+            wanted
+                .counters()
+                .find(|counter| is(SampleTransport::of(&counter.attr)))
+        };
+        if is_streaming && let Some(native) = first(|by| by != SampleTransport::BpfRing) {
             bail!(
                 "a stream cannot gain the event {}; record to a file, or start with it switched off",
                 native.name
@@ -184,10 +186,7 @@ impl Samplers {
         }
         let (bpf, targets, roots) = (&mut context.bpf, &context.targets, &context.roots);
         let task_scope = Some(&**bpf.task_scope());
-        let watched = match wanted
-            .counters()
-            .find(|counter| SampleTransport::of(&counter.attr) == SampleTransport::PerfRing)
-        {
+        let watched = match first(|by| by == SampleTransport::PerfRing) {
             Some(native) => watched::exactly(targets, roots, task_scope)
                 .with_context(|| format!("cannot open {}", native.name))?,
             None => watched::at_least(targets, roots, task_scope),
@@ -219,10 +218,7 @@ impl Samplers {
                 let rings = self.rings.connect(&open.instances, &member, attr, plan)?;
                 open.rings.extend(rings);
                 if member.transport != SampleTransport::BpfRing {
-                    let ids = open
-                        .instances
-                        .iter()
-                        .map(|instance| instance.events[position].id());
+                    let ids = open.events(position).map(|event| event.id());
                     member.ids = ids.collect::<Result<_, _>>()?;
                 }
                 open.members.push(member);

@@ -18,20 +18,12 @@ use crate::symbols::elf::{Elf, build_id_of, same_build};
 /// How long an empty file in the cache says that no server has it, unless `cache_miss_s` differs.
 const CACHE_MISS_SECONDS: u64 = 600;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// In lower case, it is its name in both a URL and the cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::AsRefStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Artifact {
     Debuginfo,
     Executable,
-}
-
-impl Artifact {
-    /// Its name in both a URL and the cache.
-    fn name(self) -> &'static str {
-        match self {
-            Self::Debuginfo => "debuginfo",
-            Self::Executable => "executable",
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -83,14 +75,14 @@ impl Debuginfod {
 
     /// The `artifact` of the build `id`, which messages call `name`. A failure is a warning.
     pub(super) fn find(&self, artifact: Artifact, id: &BuildId, name: &Path) -> Option<Elf> {
-        let path = self.cache.join(id.to_string()).join(artifact.name());
+        let path = self.cache.join(id.to_string()).join(artifact.as_ref());
         let cached = || checked(Elf::open(&path), Some(id)).ok();
         cached().or_else(|| {
             if !self.online || self.is_recent_miss(&path) {
                 return None;
             }
             let name = crate::text::printable(name.as_os_str().as_encoded_bytes());
-            let what = format!("the {} of {name}", artifact.name());
+            let what = format!("the {} of {name}", artifact.as_ref());
             if let Err(error) = self.fetch(artifact, id, &what) {
                 let cache = self.cache.display();
                 log::warn!(
@@ -125,8 +117,8 @@ impl Debuginfod {
         let limits = DownloadLimits::from_env();
         for server in servers {
             let root = server.trim_end_matches('/').trim_end_matches("/buildid");
-            let url = format!("{root}/buildid/{id}/{}", artifact.name());
-            let stored = cache::put_file(&dir, artifact.name(), |file| {
+            let url = format!("{root}/buildid/{id}/{}", artifact.as_ref());
+            let stored = cache::put_file(&dir, artifact.as_ref(), |file| {
                 download::get(&url, what, &limits, file)?;
                 let sent = build_id_of(file).context("it sent a file without a build id")?;
                 ensure!(same_build(&sent, id), "it sent build id {sent}, not {id}");
@@ -148,7 +140,7 @@ impl Debuginfod {
             log::warn!("cannot fetch {what} from {server}: {error:#}{then}");
         }
         if all_lack_it {
-            cache::put_file(&dir, artifact.name(), |_| Ok(()))?;
+            cache::put_file(&dir, artifact.as_ref(), |_| Ok(()))?;
         }
         Ok(())
     }

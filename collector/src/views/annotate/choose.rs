@@ -66,16 +66,11 @@ pub fn functions(
 
 /// The `candidates` that some of `events` fell in, ordered by the first event and then the next.
 fn ranked(hits: &SampledFunctions, candidates: &[SymbolId], events: &[usize]) -> Vec<SymbolId> {
-    let totals = |id| {
-        events
-            .iter()
-            .map(move |&event| hits.histogram(id, event).total)
-    };
+    let total = |id, event| hits.histogram(id, event).total;
     let mut ranked = candidates.to_vec();
-    ranked.retain(|&id| totals(id).any(|total| total.samples > 0));
-    ranked.sort_by_cached_key(|&id| {
-        Reverse(totals(id).map(|total| total.period).collect::<Vec<_>>())
-    });
+    ranked.retain(|&id| events.iter().any(|&event| total(id, event).samples > 0));
+    let periods = |id| Vec::from_iter(events.iter().map(|&event| total(id, event).period));
+    ranked.sort_by_cached_key(|&id| Reverse(periods(id)));
     ranked
 }
 
@@ -123,12 +118,9 @@ fn nothing_to_show(
     options: &AnnotateOptions,
 ) -> Error {
     let symbols = &hits.profile.symbols;
-    let problems = modules
-        .iter()
-        .filter_map(|&id| symbols.module(id).problem());
-    let problems: String = problems
-        .map(|problem| format!("\n  not searched: {problem}"))
-        .collect();
+    let problem = |&id: &ModuleId| symbols.module(id).problem();
+    let line = |problem| format!("\n  not searched: {problem}");
+    let problems: String = modules.iter().filter_map(problem).map(line).collect();
     let Some(wanted) = &options.symbol else {
         return anyhow!("no sample is in a function with a name{problems}");
     };

@@ -138,32 +138,28 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
+    use super::BranchTarget::{Code, Data};
     use super::*;
 
-    fn lines(machine: Machine, code: &[u8], start: u64) -> Vec<(String, Option<BranchTarget>)> {
-        let line = |i: Instruction| (format!("{:x}: {}", i.address, i.text), i.target);
-        disassemble(machine, code, start)
-            .into_iter()
-            .map(line)
-            .collect()
+    #[track_caller]
+    fn check(found: Vec<Instruction>, expected: &[(&str, Option<BranchTarget>)]) {
+        let line = |i: &Instruction| (format!("{:x}: {}", i.address, i.text), i.target);
+        let owned = |&(text, target): &(&str, _)| (text.to_owned(), target);
+        itertools::assert_equal(found.iter().map(line), expected.iter().map(owned));
     }
 
     #[test]
     fn x86_is_in_att_syntax_with_targets_and_survives_bad_bytes() {
         let code = b"\x48\x8b\x0d\x51\x2e\0\0\x48\xf7\xf1\x75\xf4\x06\xe8\x10\0\0\0\x48";
         let expected = [
-            (
-                "11c8: mov    0x2e51(%rip),%rcx",
-                Some(BranchTarget::Data(0x4020)),
-            ),
+            ("11c8: mov    0x2e51(%rip),%rcx", Some(Data(0x4020))),
             ("11cf: div    %rcx", None),
-            ("11d2: jne    11c8", Some(BranchTarget::Code(0x11c8))),
+            ("11d2: jne    11c8", Some(Code(0x11c8))),
             ("11d4: .byte  0x06", None),
-            ("11d5: call   11ea", Some(BranchTarget::Code(0x11ea))),
+            ("11d5: call   11ea", Some(Code(0x11ea))),
             ("11da: .byte  0x48", None),
         ];
-        let expected = expected.map(|(text, target)| (text.to_owned(), target));
-        assert_eq!(lines(Machine::X86_64, code, 0x11c8), expected);
+        check(disassemble(Machine::X86_64, code, 0x11c8), &expected);
     }
 
     #[test]
@@ -177,14 +173,13 @@ mod tests {
         ];
         let expected = [
             ("1234: udiv   x0, x1, x2", None),
-            ("1238: bl     1230", Some(BranchTarget::Code(0x1230))),
-            ("123c: b.ne   1244", Some(BranchTarget::Code(0x1244))),
+            ("1238: bl     1230", Some(Code(0x1230))),
+            ("123c: b.ne   1244", Some(Code(0x1244))),
             ("1240: adrp   x0, 2000", None),
             ("1244: .inst  0xffffffff", None),
         ];
-        let expected = expected.map(|(text, target)| (text.to_owned(), target));
-        let code = words.map(u32::to_le_bytes);
-        assert_eq!(lines(Machine::Arm64, code.as_flattened(), 0x1234), expected);
+        let code = words.map(u32::to_le_bytes).concat();
+        check(disassemble(Machine::Arm64, &code, 0x1234), &expected);
     }
 
     proptest! {

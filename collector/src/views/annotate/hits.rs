@@ -1,5 +1,7 @@
 //! A profile's samples by function, event and instruction.
 
+use std::sync::LazyLock;
+
 use anyhow::Result;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -78,13 +80,7 @@ impl SampledFunctions {
     }
 
     pub fn histogram(&self, symbol: SymbolId, event: usize) -> &AddressHistogram {
-        static NONE: AddressHistogram = AddressHistogram {
-            total: Weight {
-                samples: 0,
-                period: 0,
-            },
-            by_address: Vec::new(),
-        };
+        static NONE: LazyLock<AddressHistogram> = LazyLock::new(AddressHistogram::default);
         self.histograms.get(&(symbol, event)).unwrap_or(&NONE)
     }
 

@@ -15,7 +15,7 @@ pub fn print(
     lost: u64,
     options: &AnnotateOptions,
 ) -> io::Result<()> {
-    let percent_type = options.percent_type.label();
+    let percent_type = options.percent_type;
     write!(
         out,
         r#"{{"lost":{lost},"percent_type":"{percent_type}","symbols":["#

@@ -31,6 +31,7 @@ pub struct EventColumn {
 }
 
 /// An instruction.
+#[derive(Default)]
 pub struct InstructionRow {
     pub address: u64,
     pub text: String,
@@ -127,11 +128,7 @@ impl<'a> ListingBuilder<'a> {
     }
 
     fn row(&self, instruction: Instruction, module: ModuleId) -> InstructionRow {
-        let Instruction {
-            address,
-            mut text,
-            target,
-        } = instruction;
+        let (mut text, target) = (instruction.text, instruction.target);
         if let Some(BranchTarget::Data(to)) = target {
             text += &format!("        # {to:x}");
         }
@@ -141,12 +138,10 @@ impl<'a> ListingBuilder<'a> {
             text += &format!(" <{name}>");
         }
         InstructionRow {
-            address,
+            address: instruction.address,
             text,
             target,
-            line: None,
-            source: Vec::new(),
-            weights: Vec::new(),
+            ..InstructionRow::default()
         }
     }
 
@@ -167,7 +162,7 @@ impl<'a> ListingBuilder<'a> {
         for row in &mut *rows {
             row.line = symbols.source_line(module, row.address);
         }
-        sources.start_listing(rows.iter().filter_map(|row| row.line.as_ref()), symbols);
+        sources.start_listing(rows.iter().flat_map(|row| &row.line).collect(), symbols);
         let mut previous = None;
         for row in rows {
             if let Some(line) = row.line.as_ref().filter(|&line| Some(line) != previous) {

@@ -50,27 +50,20 @@ pub enum ColumnValue {
 }
 
 /// What a percentage is a share of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, strum::Display)]
 pub enum PercentType {
     /// The function's events
+    #[strum(to_string = "local period")]
     LocalPeriod,
     /// The function's samples
+    #[strum(to_string = "local hits")]
     LocalHits,
     /// All events
+    #[strum(to_string = "global period")]
     GlobalPeriod,
     /// All samples
+    #[strum(to_string = "global hits")]
     GlobalHits,
-}
-
-impl PercentType {
-    fn label(self) -> &'static str {
-        match self {
-            Self::LocalPeriod => "local period",
-            Self::LocalHits => "local hits",
-            Self::GlobalPeriod => "global period",
-            Self::GlobalHits => "global hits",
-        }
-    }
 }
 
 /// Reads the whole recording and prints its listings.

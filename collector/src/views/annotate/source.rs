@@ -34,20 +34,13 @@ pub struct SourceFiles(FxHashMap<String, SourceFile>);
 
 impl SourceFiles {
     /// Begins a listing in which these lines have code.
-    pub fn start_listing<'a>(
-        &mut self,
-        lines: impl Iterator<Item = &'a SourceLine>,
-        symbols: &Symbolizer,
-    ) {
+    pub fn start_listing(&mut self, lines: Vec<&SourceLine>, symbols: &Symbolizer) {
         self.0.values_mut().for_each(|file| file.placed.clear());
         for at in lines {
             let read =
                 || SourceFile::new(&read(&symbols.source_path(&at.file)).unwrap_or_default());
-            self.0
-                .entry(at.file.clone())
-                .or_insert_with(read)
-                .placed
-                .insert(at.line);
+            let file = self.0.entry(at.file.clone()).or_insert_with(read);
+            file.placed.insert(at.line);
         }
     }
 

@@ -29,6 +29,7 @@ struct ListingPrinter<'a> {
     options: &'a AnnotateOptions,
     /// Of one column, with the space before it.
     width: usize,
+    address_width: usize,
 }
 
 impl<'a> ListingPrinter<'a> {
@@ -40,30 +41,23 @@ impl<'a> ListingPrinter<'a> {
             ColumnValue::Period => (12, weights.map(|weight| weight.period).max()),
         };
         let width = least.max(largest.unwrap_or(0).to_string().len() + 1);
+        let last = listing.rows.last().map_or(0, |row| row.address);
         Self {
             listing,
             options,
             width,
+            address_width: format!("{last:x}").len(),
         }
     }
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
-        let Listing {
-            columns,
-            rows,
-            start,
-            symbol,
-            ..
-        } = self.listing;
-        let margin = " ".repeat(self.width * columns.len());
+        let Listing { start, symbol, .. } = self.listing;
+        let margin = " ".repeat(self.width * self.listing.columns.len());
         let header = self.header(margin.len());
         writeln!(out, "{header}\n{}", "-".repeat(header.chars().count()))?;
         writeln!(out, "{margin} :\n{margin} :      {start:016x} <{symbol}>:")?;
-        let address_width = rows
-            .last()
-            .map_or(0, |row| format!("{:x}", row.address).len());
         let mut file = None;
-        for row in rows {
+        for row in &self.listing.rows {
             if let Some(line) = row.line.as_ref().filter(|_| !row.source.is_empty())
                 && file.replace(&line.file) != Some(&line.file)
             {
@@ -73,13 +67,13 @@ impl<'a> ListingPrinter<'a> {
                 let (on, off) = self.paint(Some(SOURCE_COLOUR));
                 writeln!(out, "{margin} : {on}{:<4} {}{off}", line.number, line.text)?;
             }
-            self.instruction(out, row, address_width)?;
+            self.instruction(out, row)?;
         }
         Ok(())
     }
 
     fn header(&self, margin: usize) -> String {
-        let percent = self.options.percent_type.label();
+        let percent = self.options.percent_type;
         let events = match &self.listing.columns[..] {
             [only] => format!(
                 "{} ({} samples, percent: {percent})",
@@ -96,13 +90,8 @@ impl<'a> ListingPrinter<'a> {
         format!(" {figure:<margin$}|\tSource code & Disassembly of {dso} for {events}")
     }
 
-    fn instruction(
-        &self,
-        out: &mut impl Write,
-        row: &InstructionRow,
-        address_width: usize,
-    ) -> io::Result<()> {
-        let width = self.width;
+    fn instruction(&self, out: &mut impl Write, row: &InstructionRow) -> io::Result<()> {
+        let (width, address_width) = (self.width, self.address_width);
         let mut hottest = 0.0_f64;
         let percents = self.listing.percents(row, self.options.percent_type);
         for (percent, weight) in percents.zip(&row.weights) {

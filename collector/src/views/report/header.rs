@@ -1,6 +1,7 @@
 //! `--header`: where and how a recording was made.
 
 use std::io::{self, Write};
+use std::num::NonZeroU32;
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
@@ -23,13 +24,7 @@ fn rate(event: &EventDesc) -> (&'static str, u64) {
 /// With perf's labels. What the file does not state is left out.
 pub fn text(out: &mut impl Write, reader: &Reader) -> io::Result<()> {
     let host = reader.metadata();
-    let count = |cpus: u32| {
-        if cpus == 0 {
-            String::new()
-        } else {
-            cpus.to_string()
-        }
-    };
+    let count = |cpus| NonZeroU32::new(cpus).map_or(String::new(), |cpus| cpus.to_string());
     let pmus = host
         .pmus
         .iter()

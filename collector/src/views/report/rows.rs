@@ -22,6 +22,7 @@ pub struct ReportTable<'a> {
     pub rows: Vec<ReportRow<'a>>,
 }
 
+#[derive(Default)]
 pub struct ReportRow<'a> {
     /// One for each sort key.
     pub cells: Box<[KeyValueId]>,
@@ -194,10 +195,7 @@ impl<'a> TableBuilder<'a> {
                 cells: self.key[..].into(),
                 own: vec![Weight::default(); self.columns],
                 children: vec![0; self.columns],
-                unfinished: 0,
-                mispredicted: 0,
-                paths: Vec::new(),
-                last: None,
+                ..ReportRow::default()
             });
             self.rows.len() - 1
         });
@@ -205,9 +203,7 @@ impl<'a> TableBuilder<'a> {
     }
 
     fn sorted(self, totals: &[(usize, Weight)], options: &ReportOptions) -> Vec<ReportRow<'a>> {
-        let Self {
-            input, mut rows, ..
-        } = self;
+        let (input, mut rows) = (self.input, self.rows);
         rows.retain(|row| {
             let mut shares = row.children.iter().zip(totals);
             shares
@@ -215,14 +211,14 @@ impl<'a> TableBuilder<'a> {
         });
         // Of two rows as heavy, the caller comes first. Which has the longer paths depends on
         // the end that they are drawn from.
+        let sign = match options.graph.order {
+            _ if !input.children => 0,
+            Some(StackOrder::Callee) => 1,
+            _ => -1,
+        };
         let height = |row: &ReportRow| {
             let longest = row.paths.iter().map(|path| path.frames.len()).max();
-            let longest = longest.filter(|_| input.children).unwrap_or(0) as isize;
-            if options.graph.order == Some(StackOrder::Callee) {
-                longest
-            } else {
-                -longest
-            }
+            sign * longest.unwrap_or(0) as isize
         };
         let mut rows: Vec<(isize, ReportRow)> =
             rows.into_iter().map(|row| (height(&row), row)).collect();

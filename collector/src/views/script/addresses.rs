@@ -3,7 +3,7 @@
 use super::branch_memory::MemoryPrinter;
 use super::columns::{ScriptField, ScriptFields};
 use super::events::EventStyle;
-use crate::perfdata::Sample;
+use crate::perfdata::{Metadata, Sample};
 use crate::symbols::{CodeLocation, SourceFrame, Symbolizer};
 use crate::tracefmt::{ConstantStrings, KernelAddresses, put};
 
@@ -37,11 +37,11 @@ impl KernelAddresses for AddressPrinter {
 }
 
 impl AddressPrinter {
-    pub fn new(symbols: Symbolizer, printk_formats: &str, max_stack: usize) -> Self {
+    pub fn new(symbols: Symbolizer, metadata: &Metadata, max_stack: usize) -> Self {
         Self {
             symbols,
             memory: MemoryPrinter::default(),
-            strings: ConstantStrings::parse(printk_formats),
+            strings: ConstantStrings::parse(&metadata.tracing.printk_formats),
             max_stack,
             stack: Vec::new(),
         }

@@ -3,12 +3,14 @@
 use std::str::FromStr;
 
 use anyhow::{Error, Result, bail, ensure};
+use strum::IntoEnumIterator;
 
 use crate::perfdata::EventDesc;
 use crate::perfdata::attr::{kind, sample};
 use crate::text::{did_you_mean, printable};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum ScriptField {
     Comm,
     Pid,
@@ -35,30 +37,23 @@ pub enum ScriptField {
 
 use ScriptField::*;
 
-/// Each column's name, and the bits of `sample_type` of which an event needs one to have it.
-const COLUMNS: [(&str, ScriptField, u64); 21] = [
-    ("comm", Comm, 0),
-    ("pid", Pid, sample::TID),
-    ("tid", Tid, sample::TID),
-    ("cpu", Cpu, sample::CPU),
-    ("tod", Tod, sample::TIME),
-    ("time", Time, sample::TIME),
-    ("period", Period, 0),
-    ("event", Event, 0),
-    ("trace", Trace, 0),
-    ("addr", Addr, sample::ADDR),
-    ("data_src", DataSrc, sample::DATA_SRC),
-    ("weight", Weight, sample::WEIGHT | sample::WEIGHT_STRUCT),
-    ("ins_lat", InsLat, sample::WEIGHT_STRUCT),
-    ("retire_lat", RetireLat, sample::WEIGHT_STRUCT),
-    ("ip", Ip, sample::IP),
-    ("sym", Sym, 0),
-    ("symoff", Symoff, 0),
-    ("dso", Dso, 0),
-    ("srcline", Srcline, 0),
-    ("brstack", Brstack, sample::BRANCH_STACK),
-    ("brstacksym", Brstacksym, sample::BRANCH_STACK),
-];
+impl ScriptField {
+    /// The bits of `sample_type` of which an event needs one to have it.
+    fn needs(self) -> u64 {
+        match self {
+            Comm | Period | Event | Trace | Sym | Symoff | Dso | Srcline => 0,
+            Pid | Tid => sample::TID,
+            Cpu => sample::CPU,
+            Tod | Time => sample::TIME,
+            Addr => sample::ADDR,
+            DataSrc => sample::DATA_SRC,
+            Weight => sample::WEIGHT | sample::WEIGHT_STRUCT,
+            InsLat | RetireLat => sample::WEIGHT_STRUCT,
+            Ip => sample::IP,
+            Brstack | Brstacksym => sample::BRANCH_STACK,
+        }
+    }
+}
 
 const MEMORY: [ScriptField; 5] = [Addr, DataSrc, Weight, InsLat, RetireLat];
 
@@ -129,7 +124,8 @@ impl ScriptFields {
                 asked.set(column, on);
             }
         }
-        for (name, column, needs) in COLUMNS {
+        for column in ScriptField::iter() {
+            let (name, needs): (&str, _) = (column.into(), column.needs());
             if needs != 0 && attr.sample_type & needs == 0 {
                 ensure!(
                     !asked.has(column) || needs & optional != 0,
@@ -156,7 +152,7 @@ impl FromStr for FieldsOption {
 
     fn from_str(text: &str) -> Result<Self> {
         let (kind, list) = match text.split_once(':') {
-            Some((name, list)) => (Some(look_up("kind of event", name, KINDS)?), list),
+            Some((name, list)) => (Some(look_up("kind of event", name, &KINDS)?), list),
             None => (None, text),
         };
         let words: Vec<&str> = list.split(',').filter(|word| !word.is_empty()).collect();
@@ -167,9 +163,9 @@ impl FromStr for FieldsOption {
             "either every field has a + or a -, or none has"
         );
         let change = |word: &&str| {
-            let known = COLUMNS.map(|(name, column, _)| (name, column));
+            let known = Vec::from_iter(ScriptField::iter().map(|field| (field.into(), field)));
             let name = word.strip_prefix(['+', '-']).unwrap_or(word);
-            Ok((look_up("field", name, known)?, !word.starts_with('-')))
+            Ok((look_up("field", name, &known)?, !word.starts_with('-')))
         };
         Ok(Self {
             kind,
@@ -179,11 +175,11 @@ impl FromStr for FieldsOption {
     }
 }
 
-fn look_up<T: Copy, const N: usize>(what: &str, name: &str, known: [(&str, T); N]) -> Result<T> {
+fn look_up<T: Copy>(what: &str, name: &str, known: &[(&str, T)]) -> Result<T> {
     if let Some((_, found)) = known.iter().find(|(known, _)| *known == name) {
         return Ok(*found);
     }
-    let names = known.map(|(name, _)| name);
+    let names = Vec::from_iter(known.iter().map(|&(name, _)| name));
     let (all, near) = (names.join(", "), did_you_mean(name, names));
     bail!("no {what} is named `{name}` (there are {all}){near}")
 }

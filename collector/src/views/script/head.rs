@@ -31,16 +31,12 @@ impl TaskKey {
             put::align_right(out, start, if self.bare_name { 0 } else { 16 });
             out.push(b' ');
         }
-        if has(ScriptField::Pid) || has(ScriptField::Tid) {
-            let first = if has(ScriptField::Pid) {
-                self.pid
-            } else {
-                self.tid
-            };
+        let (pid, tid) = (has(ScriptField::Pid), has(ScriptField::Tid));
+        if pid || tid {
             let start = out.len();
-            put::signed(out, first.into());
+            put::signed(out, if pid { self.pid } else { self.tid }.into());
             put::align_right(out, start, 5);
-            if has(ScriptField::Pid) && has(ScriptField::Tid) {
+            if pid && tid {
                 out.push(b'/');
                 let start = out.len();
                 put::signed(out, self.tid.into());
@@ -91,25 +87,32 @@ pub enum TimeOrigin {
     PreviousLine,
 }
 
-/// Prints times. The text up to the decimal point is made once a second.
 pub struct TimePrinter {
-    nanoseconds: bool,
     epoch: TimeOrigin,
     zero: Option<u64>,
     pub wall: Option<ClockData>,
-    second: Option<(u64, ShortText)>,
-    wall_second: Option<(u64, ShortText)>,
+    time: TimeColumn,
+    time_of_day: TimeColumn,
+}
+
+/// Prints times. The text up to the decimal point is made once a second.
+struct TimeColumn {
+    nanoseconds: bool,
+    last: Option<(u64, ShortText)>,
 }
 
 impl TimePrinter {
     pub fn new(options: &ScriptOptions, wall: Option<ClockData>) -> Self {
-        Self {
+        let column = || TimeColumn {
             nanoseconds: options.nanoseconds,
+            last: None,
+        };
+        Self {
             epoch: options.epoch,
             zero: (options.epoch == TimeOrigin::Boot).then_some(0),
             wall,
-            second: None,
-            wall_second: None,
+            time: column(),
+            time_of_day: column(),
         }
     }
 
@@ -121,14 +124,7 @@ impl TimePrinter {
                     "the recording has no wall-clock time for `tod`: perf saves it only with `-k mono`"
                 );
             };
-            let last = &mut self.wall_second;
-            stamp(
-                out,
-                last,
-                wall.wall_ns(time),
-                self.nanoseconds,
-                local_time::local,
-            );
+            (self.time_of_day).put(out, wall.wall_ns(time), local_time::local);
             out.push(b' ');
         }
         if columns.has(ScriptField::Time) {
@@ -136,30 +132,25 @@ impl TimePrinter {
             if self.epoch == TimeOrigin::PreviousLine {
                 self.zero = Some(time);
             }
-            let whole = |seconds| format!("{seconds:5}");
-            stamp(out, &mut self.second, since, self.nanoseconds, whole);
+            self.time.put(out, since, |seconds| format!("{seconds:5}"));
             out.extend_from_slice(b": ");
         }
         Ok(())
     }
 }
 
-#[inline]
-fn stamp(
-    out: &mut Vec<u8>,
-    last: &mut Option<(u64, ShortText)>,
-    time: u64,
-    nanoseconds: bool,
-    whole: impl FnOnce(u64) -> String,
-) {
-    let (seconds, fraction) = (time / SECOND, time % SECOND);
-    let (_, text) = match last {
-        Some(last) if last.0 == seconds => last,
-        _ => last.insert((seconds, ShortText::new((whole(seconds) + ".").as_bytes()))),
-    };
-    text.put(out);
-    match nanoseconds {
-        true => put::decimal(out, fraction, 9),
-        false => put::decimal(out, fraction / 1000, 6),
+impl TimeColumn {
+    #[inline]
+    fn put(&mut self, out: &mut Vec<u8>, time: u64, whole: impl FnOnce(u64) -> String) {
+        let (seconds, fraction) = (time / SECOND, time % SECOND);
+        let (_, text) = match &mut self.last {
+            Some(last) if last.0 == seconds => last,
+            last => last.insert((seconds, ShortText::new((whole(seconds) + ".").as_bytes()))),
+        };
+        text.put(out);
+        match self.nanoseconds {
+            true => put::decimal(out, fraction, 9),
+            false => put::decimal(out, fraction / 1000, 6),
+        }
     }
 }

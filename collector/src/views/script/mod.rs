@@ -60,13 +60,10 @@ pub fn print(mut reader: Reader, mut output: impl Write, options: &ScriptOptions
     let mut script = ScriptPrinter::new(&reader, &mut output, options)?;
     let read = feed(&mut reader, &mut script);
     let written = script.idle().context(WRITE_FAILED);
-    if let Err(error) = read.and(written) {
-        let kind = error.downcast_ref().map(io::Error::kind);
-        return if kind == Some(io::ErrorKind::BrokenPipe) {
-            Ok(())
-        } else {
-            Err(error)
-        };
+    let kind = |error: &anyhow::Error| error.downcast_ref().map(io::Error::kind);
+    match read.and(written) {
+        Err(error) if kind(&error) == Some(io::ErrorKind::BrokenPipe) => return Ok(()),
+        result => result?,
     }
     let lost = reader.losses().total();
     if lost > 0 {
@@ -130,11 +127,7 @@ impl<'a> ScriptPrinter<'a> {
             output,
             styles: EventStyles::new(events, options)?,
             note_columns: first.and_then(Result::ok).unwrap_or_default(),
-            addresses: AddressPrinter::new(
-                symbols,
-                &metadata.tracing.printk_formats,
-                options.max_stack,
-            ),
+            addresses: AddressPrinter::new(symbols, metadata, options.max_stack),
             recent: TaskTextCache::new(),
             clock: TimePrinter::new(options, metadata.clock),
             text,
@@ -199,10 +192,8 @@ impl<'a> ScriptPrinter<'a> {
             out.push(b' ');
         }
         out.extend_from_slice(&style.label);
-        if let Some(printer) = style
-            .printer
-            .as_ref()
-            .filter(|_| columns.has(ScriptField::Trace))
+        if columns.has(ScriptField::Trace)
+            && let Some(printer) = &style.printer
         {
             printer.print(sample.raw, addresses, out);
         }

@@ -52,16 +52,12 @@ impl CpuTracks {
                 self.undrawn += 1;
                 // A slice of no length, so that the state in which the task leaves is kept.
                 if switch.prev.tid != 0 {
-                    let (prev, next) = (SchedTask::default(), switch.prev.clone());
-                    trace.switch(
-                        number,
-                        &ContextSwitch {
-                            time: switch.time,
-                            prev,
-                            prev_state: 0,
-                            next,
-                        },
-                    );
+                    let from_idle = ContextSwitch {
+                        time: switch.time,
+                        next: switch.prev.clone(),
+                        ..ContextSwitch::default()
+                    };
+                    trace.switch(number, &from_idle);
                 }
             }
         }

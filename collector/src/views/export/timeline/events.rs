@@ -15,19 +15,14 @@ const MAX_ARRAY_BYTES: usize = 256;
 pub enum TimelineRole {
     Instant,
     Switch,
-    Enter(SyscallName),
-    Exit(SyscallName),
+    /// With no call, the field `id` has its number.
+    Enter(Option<SyscallId>),
+    Exit(Option<SyscallId>),
     /// A slice that ends at the sample's time.
     Span {
         track_name: String,
         unfinished_label: InternedName,
     },
-}
-
-pub enum SyscallName {
-    Named(SyscallId),
-    /// The field `id` has its number.
-    Numbered,
 }
 
 pub struct TimelineEvent {
@@ -48,14 +43,12 @@ impl TimelineEvent {
                 .inspect_err(|error| log::warn!("the fields of {name} are left out: {error:#}"))
                 .ok()
         });
-        let role = format.as_ref().map_or(TimelineRole::Instant, |format| {
-            role(format, raw_spans, trace)
-        });
+        let role = format.as_ref().map(|it| role(it, raw_spans, trace));
         let fields = format.iter().flat_map(Format::own_fields);
         let keys = fields.map(|field| trace.key(&field.name)).collect();
         Self {
             label: trace.label(&name),
-            role,
+            role: role.unwrap_or(TimelineRole::Instant),
             format,
             keys,
         }
@@ -76,19 +69,17 @@ impl TimelineEvent {
         }
     }
 
+    fn field(&self, name: &str) -> Option<&Field> {
+        self.format.as_ref()?.field(name)
+    }
+
     pub fn integer(&self, name: &str, raw: &[u8]) -> Option<i64> {
-        Some(
-            self.format
-                .as_ref()?
-                .field(name)?
-                .integer(raw)?
-                .cast_signed(),
-        )
+        self.field(name)?.integer(raw).map(u64::cast_signed)
     }
 
     pub fn switch(&self, sample: &Sample) -> Option<ContextSwitch> {
         let runner = |[name, tid, priority]: [&str; 3]| {
-            let name = self.format.as_ref()?.field(name)?;
+            let name = self.field(name)?;
             Some(SchedTask {
                 name: text(name, name.bytes(sample.raw)?),
                 tid: self.integer(tid, sample.raw)?,
@@ -105,11 +96,7 @@ impl TimelineEvent {
 }
 
 fn role(format: &Format, raw_spans: bool, trace: &mut PerfettoTrace) -> TimelineRole {
-    let mut named = |prefix| {
-        Some(SyscallName::Named(SyscallId(
-            trace.label(format.name.strip_prefix(prefix)?),
-        )))
-    };
+    let mut named = |prefix| Some(SyscallId(trace.label(format.name.strip_prefix(prefix)?)));
     match (format.system.as_str(), format.name.as_str()) {
         (SPAN_SYSTEM, name) => {
             let full_name = printable(format.full_name().as_bytes()).into_owned();
@@ -122,11 +109,11 @@ fn role(format: &Format, raw_spans: bool, trace: &mut PerfettoTrace) -> Timeline
             }
         }
         ("sched", "sched_switch") => TimelineRole::Switch,
-        ("raw_syscalls", "sys_enter") if raw_spans => TimelineRole::Enter(SyscallName::Numbered),
-        ("raw_syscalls", "sys_exit") if raw_spans => TimelineRole::Exit(SyscallName::Numbered),
+        ("raw_syscalls", "sys_enter") if raw_spans => TimelineRole::Enter(None),
+        ("raw_syscalls", "sys_exit") if raw_spans => TimelineRole::Exit(None),
         ("syscalls", _) => match (named("sys_enter_"), named("sys_exit_")) {
-            (Some(callee), _) => TimelineRole::Enter(callee),
-            (_, Some(callee)) => TimelineRole::Exit(callee),
+            (Some(call), _) => TimelineRole::Enter(Some(call)),
+            (_, Some(call)) => TimelineRole::Exit(Some(call)),
             _ => TimelineRole::Instant,
         },
         _ => TimelineRole::Instant,

@@ -85,11 +85,7 @@ mod tests {
     fn gap(samples: &[u64], tid: i32, time: u64) -> Range<u64> {
         let mut silences = CpuSilences::default();
         samples.iter().for_each(|ms| silences.saw(ms * MS));
-        let gap = silences.gap(&SampleIdTrailer {
-            tid,
-            time: time * MS,
-            ..SampleIdTrailer::default()
-        });
+        let gap = silences.gap(&SampleIdTrailer::new(0, tid, time * MS));
         gap.start / MS..gap.end / MS
     }
 

@@ -22,7 +22,7 @@ use crate::profile::{RecordSink, SampleSelection, feed};
 use crate::symbols::{CodeLocation, Symbolizer};
 use crate::text::printable;
 use cpus::CpuTracks;
-use events::{SyscallName, TimelineEvent, TimelineRole};
+use events::{TimelineEvent, TimelineRole};
 use gaps::LossIntervals;
 use perfetto::{ArgumentValue, EventArguments, PerfettoTrace};
 use threads::{SyscallId, ThreadEvent, ThreadTracks};
@@ -49,6 +49,8 @@ struct Timeline<'a> {
     cpus: CpuTracks,
     gaps: LossIntervals,
     threads: ThreadTracks,
+    /// How many times events were lost so far.
+    losses: u64,
     stack: Vec<CodeLocation>,
     raw_spans: bool,
     /// Whether the recording's system call numbers are those of this machine.
@@ -92,6 +94,7 @@ impl<'a> Timeline<'a> {
             cpus: CpuTracks::default(),
             gaps: LossIntervals::default(),
             threads: ThreadTracks::default(),
+            losses: 0,
             stack: Vec::new(),
             raw_spans,
             native: reader.metadata().arch == std::env::consts::ARCH,
@@ -117,20 +120,11 @@ impl<'a> Timeline<'a> {
             return;
         }
         self.is_empty = false;
-        let Self {
-            trace,
-            threads,
-            symbols,
-            ..
-        } = self;
+        let (trace, symbols) = (&mut self.trace, &mut self.symbols);
         let event = self.events.entry(sample.event);
         let event = event.or_insert_with(|| TimelineEvent::new(sample.desc, self.raw_spans, trace));
-        threads.name(
-            trace,
-            sample.pid,
-            sample.tid,
-            &symbols.tasks().name(sample.tid),
-        );
+        let name = symbols.tasks().name(sample.tid);
+        let thread = self.threads.of(trace, sample, &name);
         let has_stack = !sample.callchain.is_empty() || !sample.stack.is_empty();
         if let (TimelineRole::Switch, Some(cpu)) = (&event.role, sample.cpu)
             && let Some(switch) = event.switch(sample)
@@ -158,6 +152,7 @@ impl<'a> Timeline<'a> {
             time: sample.time,
             label: event.label,
             arguments,
+            losses: self.losses,
         };
         if let TimelineRole::Span {
             track_name,
@@ -169,18 +164,16 @@ impl<'a> Timeline<'a> {
                 mark.label = *unfinished_label;
             }
             let start = sample.time.saturating_sub(duration.cast_unsigned());
-            return threads.span(trace, sample.tid, track_name, start, &mark);
+            return thread.span(trace, track_name, start, &mark);
         }
         let (TimelineRole::Enter(callee) | TimelineRole::Exit(callee)) = &event.role else {
-            return threads.instant(trace, sample.tid, &mark);
+            return thread.instant(trace, &mark);
         };
-        let call = match callee {
-            SyscallName::Named(call) => *call,
-            SyscallName::Numbered => call(event.integer("id", sample.raw), self.native, trace),
-        };
+        let numbered = || call(event.integer("id", sample.raw), self.native, trace);
+        let call = callee.unwrap_or_else(numbered);
         match event.role {
-            TimelineRole::Enter(_) => threads.enter(trace, sample.tid, call, mark),
-            _ => threads.exit(trace, sample.tid, call, mark),
+            TimelineRole::Enter(_) => thread.enter(trace, call, mark),
+            _ => thread.exit(trace, call, mark),
         }
     }
 
@@ -197,7 +190,7 @@ impl<'a> Timeline<'a> {
                 ArgumentValue::Text(&printable(event.name.as_bytes())),
             );
         }
-        self.threads.losses += 1;
+        self.losses += 1;
         let has_cpu = event.is_some_and(|event| event.attr.sample_type & sample::CPU != 0);
         let cpu = has_cpu.then_some(lost.origin.cpu);
         self.cpus.end_slices(&mut self.trace, cpu);

@@ -126,7 +126,7 @@ pub struct SchedTask {
     pub priority: i64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ContextSwitch {
     pub time: u64,
     pub prev: SchedTask,
