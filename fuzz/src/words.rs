@@ -12,7 +12,9 @@ use perfsieve::plan::recording::{self, NewEventPolicy};
 use perfsieve::plan::rules::Rules;
 use perfsieve::probes::{Arch, operand as operands};
 use perfsieve::spec::rule::{RuleRequest, RuleText};
-use perfsieve::spec::{EventListItem, Pattern, filter as filters, parse_name, parse_patterns};
+use perfsieve::spec::{
+    CallGraph, EventListItem, Pattern, filter as filters, parse_name, parse_patterns,
+};
 use perfsieve::tracefmt::Format;
 
 use crate::format::FIELDS;
@@ -37,7 +39,12 @@ impl EventCatalog for Host {
             bail!("it has no groups");
         };
         let period = EventDefaults::default().period_of(spec);
-        let event = Event::with_format(DEMO.clone(), EventSource::Tracepoint, period, false);
+        let event = Event::with_format(
+            DEMO.clone(),
+            EventSource::Tracepoint,
+            period,
+            CallGraph::None,
+        );
         Ok(vec![MatchedEvent {
             event: event.into(),
             period,

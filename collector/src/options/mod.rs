@@ -215,7 +215,7 @@ impl RecordOptions {
             Some(CallGraph::Auto) => "auto",
             _ => "fp",
         };
-        let rule = || RuleText::of(&format!("span:offcpu/call-graph={method},period=1/")).parse();
+        let rule = || RuleText::of(format!("span:offcpu/call-graph={method},period=1/")).parse();
         self.off_cpu.then(rule).transpose()
     }
 

@@ -44,6 +44,7 @@ fn file((description, records): (FileDescription, BytesMut)) -> Vec<u8> {
 
 fn describe(events: Vec<EventDesc>) -> FileDescription {
     let metadata = Metadata {
+        code_names: Default::default(),
         hostname: NAME.into(),
         os_release: NAME.into(),
         version: NAME.into(),
