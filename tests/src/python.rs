@@ -185,7 +185,7 @@ fn assert_is_interleaved(event: &ScriptEvent) {
 pub fn tells_code_at_one_address_apart(python: &Path) {
     let events =
         Scratch::new().record_python_step(python, &format!("-e {CALL}"), "short_lived(60)");
-    let made = (0..60usize).map(|index| PythonFrame {
+    let made = (0..60u64).map(|index| PythonFrame {
         function: format!("made_{:03}", (index + 1) / 3),
         file: format!("<{:03}>", index.div_ceil(3)),
         line: 2 + index / 3 % 2,
