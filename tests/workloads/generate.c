@@ -5,12 +5,14 @@
 //   load SLOT 0 NAME        the same for one slot, in a jitdump that is flushed only at the end
 //   move FROM TO            says in the jitdump that a function has moved
 //   run FIRST COUNT         calls these slots
+//   fork FIRST COUNT        has a child call them
 
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -106,6 +108,15 @@ static void run(long first, long count)
 	}
 }
 
+static void run_in_child(long first, long count)
+{
+	if (fork() == 0) {
+		run(first, count);
+		_exit(0);
+	}
+	wait(NULL);
+}
+
 int main(void)
 {
 #ifdef __aarch64__
@@ -133,6 +144,8 @@ int main(void)
 			load(first, name);
 		else if (!strcmp(verb, "move"))
 			move(first, second);
+		else if (!strcmp(verb, "fork"))
+			run_in_child(first, second);
 		else
 			run(first, second);
 		(void)puts("done");

@@ -4,8 +4,9 @@ use bytes::BytesMut;
 use collector_ebpf::python::{CODE_SPAN, CodePart, CodeRecord, FRAME_ADDRESSES};
 use zerocopy::FromBytes;
 
+use crate::kernel::bpf::UnwindMaps;
 use crate::kernel::ring::{DrainProgress, Ring};
-use crate::perfdata::{CodeName, CodeNames, CodeOwner, LineEntry};
+use crate::perfdata::{ClockData, CodeName, CodeNames, CodeOwner, LineEntry};
 use crate::symbols::python_lines;
 
 /// Adds all that `ring` holds to `names`. A code object is sent before any stack that has it.
@@ -21,6 +22,15 @@ pub(super) fn take(ring: &Ring, names: &CodeNames) {
         if progress != DrainProgress::Some {
             return;
         }
+    }
+}
+
+/// Nothing tells us when a code object is freed, so a process that keeps compiling would use up the
+/// room for names. Before then its names are ended, and those that are in use come again.
+pub(super) fn make_room(maps: &UnwindMaps, names: &CodeNames) {
+    if names.lock().shed(FRAME_ADDRESSES, ClockData::now().time) {
+        maps.resend_python_code();
+        log::debug!("the names of Python's functions are collected anew");
     }
 }
 

@@ -378,6 +378,9 @@ impl RecordWriter {
             self.names.age();
             let exists = |pid| process::exists(pid as u32);
             (self.mailbox.code_names.lock()).expire(ClockData::now().time, exists);
+            if let Some(maps) = self.unwind_tables.maps() {
+                python_code::make_room(maps, &self.mailbox.code_names);
+            }
         }
         self.mailbox.jit.hurry_if_missed();
         self.output.tick();

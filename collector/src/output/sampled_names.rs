@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::mem::offset_of;
+use std::ops::RangeInclusive;
 
 use bytes::BytesMut;
 use collector_ebpf::record::SampleHead;
@@ -12,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::perfdata::wire::{self, kind};
 use crate::perfdata::{
-    CodeNameTable, CodeNames, CodeOwner, EventDesc, NameSerial, Sample, UnalignedWords,
+    CodeName, CodeNameTable, CodeNames, CodeOwner, EventDesc, NameSerial, Sample, UnalignedWords,
 };
 
 /// Samples come from many rings, so the next may be older by this many nanoseconds.
@@ -38,6 +39,11 @@ pub(super) struct SampledNames {
     unchecked: NameSerial,
     /// The index of each id's event.
     events: FxHashMap<u64, usize>,
+}
+
+/// The keys of the mentions that may need `name`, in any process.
+fn mentions_of(name: &CodeName) -> RangeInclusive<(u64, i32)> {
+    (name.addresses.start, i32::MIN)..=(name.addresses.end, i32::MAX)
 }
 
 impl SampledNames {
@@ -84,6 +90,7 @@ impl SampledNames {
                 for ((address, pid), mention) in &mut new {
                     // A return address is named after the byte before it.
                     let around = address.saturating_sub(1)..address.saturating_add(1);
+                    around.clone().for_each(|at| table.inherit(*pid, at));
                     for timed in table.versions(*pid, around, from) {
                         mention.is_named |= timed.name.addresses.contains(address);
                         if self.written.insert(timed.serial) {
@@ -171,15 +178,26 @@ impl SampledNames {
         }
     }
 
+    /// Gives forked children those of their parents' new names that their samples have lacked.
+    fn inherit_late(&self, table: &mut CodeNameTable) {
+        let names = table.added_from(self.unchecked);
+        let mentions = names.flat_map(|timed| self.mentions.range(mentions_of(&timed.name)));
+        let unnamed = mentions.filter_map(|(&key, mention)| (!mention.is_named).then_some(key));
+        for (address, pid) in Vec::from_iter(unnamed) {
+            table.inherit(pid, address.saturating_sub(1));
+            table.inherit(pid, address);
+        }
+    }
+
     /// The names that have become known since the last call, and that earlier samples need.
     pub fn late(&mut self) -> BytesMut {
-        let (table, mut out) = (self.names.lock(), BytesMut::new());
+        let (mut table, mut out) = (self.names.lock(), BytesMut::new());
+        self.inherit_late(&mut table);
         let first = std::mem::replace(&mut self.unchecked, table.next_serial());
         let mut outdated = Vec::new();
         for timed in table.added_from(first) {
             let name = &*timed.name;
-            let within = (name.addresses.start, i32::MIN)..=(name.addresses.end, i32::MAX);
-            for (&(address, pid), mention) in self.mentions.range_mut(within) {
+            for (&(address, pid), mention) in self.mentions.range_mut(mentions_of(name)) {
                 if ![CodeOwner::Process(pid), CodeOwner::All].contains(&name.owner) {
                     continue;
                 }
@@ -204,8 +222,8 @@ impl SampledNames {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::perfdata::Record;
     use crate::perfdata::testing::{HIT_LEN, PID, hit, tracepoint};
-    use crate::perfdata::{CodeName, Record};
 
     const SECOND: u64 = DISORDER;
 
@@ -268,6 +286,17 @@ mod tests {
         it.name(0x400, 6, "D");
         assert_eq!(functions(&it.1.late()), "AC");
         assert_eq!(it.sample(&[0x204], 9, 999).0, "B");
+    }
+
+    #[test]
+    fn a_child_gets_its_parents_names_also_when_they_come_late() {
+        let (mut it, parent) = (Recorder::new(), CodeOwner::Process(PID + 1));
+        it.0.add_region(parent, 0x100..0x900);
+        assert!(it.0.lock().fork(PID + 1, PID, 2 * SECOND));
+        it.0.add(CodeName::new(parent, 0x100..0x110, SECOND, b"a"));
+        assert_eq!(it.sample(&[0x104, 0x204], 3, 999).0, "a");
+        it.0.add(CodeName::new(parent, 0x200..0x210, SECOND, b"b"));
+        assert_eq!(functions(&it.1.late()), "b");
     }
 
     #[test]

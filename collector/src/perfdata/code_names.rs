@@ -8,7 +8,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{CodeName, CodeOwner, Record};
 
@@ -21,6 +21,10 @@ const OVERHEAD: usize = 256;
 const GRACE: u64 = 10_000_000_000;
 /// More regions than this are taken as one.
 const MOST_REGIONS: usize = 1024;
+/// The least time between two sheddings, in nanoseconds.
+const SHEDDING_INTERVAL: u64 = 3 * GRACE;
+/// An owner with less keeps its names even when all together are short of room.
+const LEAST_SHED: usize = 1 << 20;
 
 /// Where the names of a recording's generated code are, beside the records that have been read.
 #[derive(Clone, Debug, Default)]
@@ -127,6 +131,10 @@ struct OwnedNames {
     bytes: usize,
     /// When its process was found to be gone.
     gone: Option<u64>,
+    /// It was added to since the last expiry. A name can come before the record of its process's start.
+    is_fresh: bool,
+    /// The process whose code it started with, and the time of the `fork`.
+    forked: Option<(i32, u64)>,
 }
 
 #[derive(Debug, Default)]
@@ -141,6 +149,7 @@ pub struct CodeNameTable {
     bytes: usize,
     has_budget: bool,
     has_warned: bool,
+    next_shedding: u64,
     /// The time of the oldest sample that a flight recorder may hold.
     pub held_since: Option<u64>,
     /// Whether an output has met an address without a name since this was cleared.
@@ -162,13 +171,18 @@ impl CodeNameTable {
     pub fn observe(&mut self, record: &Record) {
         match record {
             Record::CodeName(record) => _ = record.decode().map(|name| self.add(name)),
-            Record::Comm(comm) if comm.exec => {
-                self.end(CodeOwner::Process(comm.pid), comm.origin.time);
-            }
+            Record::Comm(comm) if comm.exec => self.restart(comm.pid, comm.origin.time),
             Record::Fork(task) if task.pid != task.ppid && !task.synthesized => {
-                self.end(CodeOwner::Process(task.pid), task.origin.time);
+                self.restart(task.pid, task.origin.time);
             }
             _ => {}
+        }
+    }
+
+    fn restart(&mut self, pid: i32, time: u64) {
+        self.end(CodeOwner::Process(pid), time);
+        if let Some(owned) = self.owners.get_mut(&CodeOwner::Process(pid)) {
+            owned.forked.take_if(|&mut (_, forked)| forked < time);
         }
     }
 
@@ -234,13 +248,17 @@ impl CodeNameTable {
             self.bytes += OVERHEAD;
             OwnedNames::default()
         });
-        owned.gone = None;
+        (owned.gone, owned.is_fresh) = (None, true);
         owned
     }
 
     /// Ends at `time` the names that `owner` had before it.
     pub fn end(&mut self, owner: CodeOwner, time: u64) {
-        let all = self.overlapping(owner, 0..u64::MAX);
+        self.end_within(owner, 0..u64::MAX, time);
+    }
+
+    fn end_within(&mut self, owner: CodeOwner, addresses: Range<u64>, time: u64) {
+        let all = self.overlapping(owner, addresses);
         let older = all.filter(|old| old.confirmed < time && old.until > time);
         for serial in Vec::from_iter(older.map(|old| old.serial)) {
             self.end_name(serial, time);
@@ -274,9 +292,16 @@ impl CodeNameTable {
     pub fn expire(&mut self, now: u64, exists: impl Fn(i32) -> bool) {
         let mut gone = Vec::new();
         let mut is_filling = self.bytes > BUDGET / 2;
+        // A daemon runs on in the code of a parent that has exited.
+        let running = self.owners.values().filter(|owned| owned.gone.is_none());
+        let parents = FxHashSet::from_iter(running.filter_map(|owned| Some(owned.forked?.0)));
+        let is_over = |pid| !parents.contains(&pid) && !exists(pid);
         for (&owner, owned) in &mut self.owners {
             is_filling |= owned.bytes > OWNER_BUDGET / 2;
-            if owned.gone.is_none() && matches!(owner, CodeOwner::Process(pid) if !exists(pid)) {
+            if !std::mem::take(&mut owned.is_fresh)
+                && owned.gone.is_none()
+                && matches!(owner, CodeOwner::Process(pid) if is_over(pid))
+            {
                 owned.gone = Some(now);
                 gone.push(owner);
             }
@@ -295,6 +320,26 @@ impl CodeNameTable {
         (self.owners)
             .retain(|_, it| !it.index.is_empty() || it.gone.is_none_or(|gone| gone >= horizon));
         self.bytes -= OVERHEAD * (before - self.owners.len());
+    }
+
+    /// Ends at `now` the names within `addresses` of the owners that will soon have no room. If it says
+    /// true, the caller must have those that are still in use added again.
+    pub fn shed(&mut self, addresses: Range<u64>, now: u64) -> bool {
+        let is_crowded = self.bytes > BUDGET / 4 * 3;
+        let most = match is_crowded {
+            true => LEAST_SHED,
+            false => OWNER_BUDGET / 4 * 3,
+        };
+        let large = self.owners.iter().filter(|(_, owned)| owned.bytes > most);
+        let large = Vec::from_iter(large.map(|(&owner, _)| owner));
+        if now < self.next_shedding || !is_crowded && large.is_empty() {
+            return false;
+        }
+        self.next_shedding = now + SHEDDING_INTERVAL;
+        for owner in large {
+            self.end_within(owner, addresses.clone(), now);
+        }
+        true
     }
 
     fn overlapping(&self, owner: CodeOwner, of: Range<u64>) -> impl Iterator<Item = &TimedName> {
@@ -329,8 +374,11 @@ impl CodeNameTable {
         versions.min_by_key(|timed| timed.name.since)
     }
 
+    /// Whether `pid` has names, or can inherit some.
     pub fn has_names(&self, pid: i32) -> bool {
-        (self.owners.get(&CodeOwner::Process(pid))).is_some_and(|owned| !owned.index.is_empty())
+        let owned = |pid| self.owners.get(&CodeOwner::Process(pid));
+        let has_own = |pid| owned(pid).is_some_and(|owned| !owned.index.is_empty());
+        has_own(pid) || self.ancestors(pid).any(|(parent, _)| has_own(parent))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -352,15 +400,47 @@ impl CodeNameTable {
         (!regions.0.is_empty()).then_some(regions)
     }
 
-    /// Gives `child` the regions of `parent`, and tells whether there are any.
-    pub fn inherit_regions(&mut self, parent: i32, child: i32) -> bool {
+    /// Has `child` start at `time` with the code of `parent`, and tells whether there is any.
+    pub fn fork(&mut self, parent: i32, child: i32, time: u64) -> bool {
         let Some(inherited) = self.regions(CodeOwner::Process(parent)).cloned() else {
             return false;
         };
-        let regions = &mut self.owner(CodeOwner::Process(child)).regions;
-        let own = std::mem::replace(regions, inherited);
-        own.0.iter().for_each(|region| regions.add(region.clone()));
+        let owned = self.owner(CodeOwner::Process(child));
+        owned.forked = Some((parent, time));
+        let own = std::mem::replace(&mut owned.regions, inherited);
+        (own.0.iter()).for_each(|region| owned.regions.add(region.clone()));
         true
+    }
+
+    /// The parent of `pid`, its parent and so on, each with the time at which it forked the one before.
+    fn ancestors(&self, pid: i32) -> impl Iterator<Item = (i32, u64)> {
+        let forked = |pid| self.owners.get(&CodeOwner::Process(pid))?.forked;
+        // A later start is that of another process with the parent's id.
+        std::iter::successors(forked(pid), move |&(parent, time)| {
+            forked(parent).filter(|&(_, earlier)| earlier < time)
+        })
+    }
+
+    /// Gives `pid` the name that `address` had in its parent at the `fork`. Names are copied only as
+    /// samples need them, since most children call `exec` at once.
+    pub fn inherit(&mut self, pid: i32, address: u64) {
+        let Some((_, since)) = self.ancestors(pid).next() else {
+            return;
+        };
+        let inherited = self.ancestors(pid).find_map(|(parent, time)| {
+            (self.find(parent, address, time)).filter(|timed| timed.name.since <= time)
+        });
+        let owner = CodeOwner::Process(pid);
+        let is_wanted = |name: &&CodeName| {
+            (self.overlapping(owner, name.addresses.clone())).all(|own| own.name.since > since)
+        };
+        if let Some(name) = inherited.map(|timed| &*timed.name).filter(is_wanted) {
+            self.add(CodeName {
+                owner,
+                since,
+                ..name.clone()
+            });
+        }
     }
 }
 
@@ -370,7 +450,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::perfdata::testing::seeded;
+    use crate::perfdata::testing::{exec, seeded};
 
     const OWNER: CodeOwner = CodeOwner::Process(7);
 
@@ -444,6 +524,63 @@ mod tests {
         table.held_since = None;
         table.expire(2000 * second, |_| false);
         assert!(table.is_empty() && table.ended.is_empty() && table.bytes == 0);
+    }
+
+    #[test]
+    fn a_name_that_precedes_the_start_of_its_process_is_kept() {
+        let mut table = CodeNameTable::default();
+        table.add(CodeName::new(OWNER, 0..8, 10, b"early"));
+        table.expire(9, |_| false);
+        table.expire(9 + GRACE, |_| true);
+        assert!(table.find(7, 0, 5 * GRACE).is_some());
+    }
+
+    #[test]
+    fn descendants_inherit_the_names_of_the_time_of_the_fork_until_they_call_exec() {
+        let names = CodeNames::default();
+        let inherited = |pid, address, time| {
+            names.lock().inherit(pid, address);
+            String::from_utf8(name_at(&names, pid, address, time).unwrap_or_default()).unwrap()
+        };
+        names.add_region(OWNER, 0..64);
+        for start in [0, 8, 16, 24] {
+            names.add(CodeName::new(OWNER, start..start + 8, 10, b"old"));
+        }
+        assert!(names.lock().fork(7, 8, 20) && names.lock().fork(8, 9, 40));
+        names.add(CodeName::new(OWNER, 0..8, 30, b"new"));
+        names.add(CodeName::new(OWNER, 32..40, 30, b"new"));
+        names.add(CodeName::new(CodeOwner::Process(8), 8..16, 30, b"own"));
+        assert!(names.lock().has_names(9));
+        assert_eq!(
+            [0, 8, 32].map(|at| inherited(9, at, 50)),
+            ["old", "own", ""]
+        );
+        assert_eq!([25, 50].map(|time| inherited(8, 8, time)), ["old", "own"]);
+
+        (1..9).for_each(|n| names.lock().expire(n * GRACE, |pid| pid == 9));
+        assert_eq!(inherited(9, 16, 9 * GRACE), "old");
+        names
+            .lock()
+            .observe(&Record::Comm(exec(9, "sh", 10 * GRACE)));
+        assert_eq!([16, 24].map(|at| inherited(9, at, 10 * GRACE)), ["", ""]);
+        (11..19).for_each(|n| names.lock().expire(n * GRACE, |_| false));
+        assert!(names.lock().is_empty());
+    }
+
+    #[test]
+    fn a_process_that_compiles_without_end_never_runs_out_of_room_for_names_that_are_shed() {
+        let (mut table, long) = (CodeNameTable::default(), [b'x'; CodeName::LONGEST]);
+        table.has_budget = true;
+        table.add(CodeName::new(OWNER, 0..1, 1, b"kept"));
+        for n in 1..20_000 {
+            let now = n * GRACE / 500;
+            assert!(table.add(CodeName::new(OWNER, n..n + 1, now, &long)));
+            if n % 50 == 0 {
+                table.expire(now, |_| true);
+                table.shed(1..u64::MAX, now);
+            }
+        }
+        assert!(table.find(7, 0, 100 * GRACE).is_some());
     }
 
     #[test]

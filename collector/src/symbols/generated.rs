@@ -162,6 +162,9 @@ impl GeneratedSymbols {
     /// The name that `address` has now.
     pub fn find(&mut self, pid: i32, address: u64) -> Option<Arc<CodeName>> {
         let now = self.now;
+        if self.is_recorders() {
+            self.names.lock().inherit(pid, address);
+        }
         let files = (self.files.iter()).filter_map(|file| Some((file.names()?, file.shift)));
         let mut in_files = files.filter_map(|names| find_in(names, (pid, address), now));
         // Where two files overlap the earlier counts, since the later one's name may be yet to come.
@@ -224,6 +227,7 @@ impl GeneratedSymbols {
     pub fn forget_symbols(&mut self) {
         self.symbols.clear();
         self.indices.clear();
+        self.firsts.clear();
     }
 
     pub fn symbol(&self, index: u32) -> Symbol<'_> {

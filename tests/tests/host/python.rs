@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use perfsieve_tests::python::{self, conda};
-use perfsieve_tests::{CALL, Scratch, ScriptEvent, program};
+use perfsieve_tests::{CALL, Scratch, ScriptEvent, program, wait_until};
 use serde_json::Value;
 
 const DEBIAN: &str = "/usr/bin/python3.11";
@@ -134,6 +134,25 @@ fn a_stack_that_is_too_deep_keeps_its_inner_frames_and_is_marked() {
             .is_some_and(|name| name.contains("deep")),
         "{last}"
     );
+}
+
+#[test]
+fn names_that_were_dropped_for_room_come_again() {
+    let dir = Scratch::new();
+    let mut steps = dir.python_steps(Path::new(DEBIAN));
+    let flags = "-v --call-graph auto -N --overwrite --window 64K";
+    let mut recorder = dir.recorder(&format!("record -e {CALL} {flags} -p {}", steps.pid()));
+    wait_until("the names to fill their room", || {
+        steps.step("calls(1); large_tables(30)");
+        recorder.process.stderr().contains("collected anew")
+    });
+    // These push the large ones out of the window, and a snapshot empties the ring of code objects.
+    steps.step("calls(500)");
+    recorder.ok("snapshot");
+    steps.step("calls(1)");
+    recorder.stop().ok();
+    let events = dir.events_with_lines("perf.data");
+    assert_eq!(functions(&events).last().expect("a sample"), CALLS);
 }
 
 #[test]

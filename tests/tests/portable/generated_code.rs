@@ -94,6 +94,19 @@ fn each_rotated_file_and_snapshot_has_the_names_of_its_time() {
 }
 
 #[test]
+fn a_forked_child_has_the_names_that_its_parent_had() {
+    let dir = Scratch::new();
+    let (mut jit, mut recorder) = record(&dir, "");
+    jit.step("name 0 2 old");
+    recorder.ok("rotate");
+    jit.step("name 2 1 unread");
+    jit.step("fork 0 3");
+    recorder.stop().ok();
+    jit.finish();
+    assert_eq!(functions(&dir, "perf.data"), "old0 old1 unread0");
+}
+
+#[test]
 fn names_count_against_the_limits_of_size() {
     const NAME: &str = "a_function_whose_name_is_much_longer_than_a_sample_of_it";
     let size = |dir: &Scratch, file: &str| dir.path(file).metadata().unwrap().len();

@@ -91,6 +91,8 @@ impl GrowingFile {
             }
             let taken = self.parser.take(chunk, is_last && !has_more, names)?;
             self.offset += taken;
+            // A jitdump that was made large in advance has only zeroes from here on.
+            let has_more = has_more && taken > 0;
             self.seen = (!has_more).then_some(state);
             if has_more {
                 return Ok(true);
@@ -145,6 +147,17 @@ mod tests {
         assert!(name(0x300, last).is_some());
         assert_eq!(name(0x200, early).unwrap(), b"second");
         assert_eq!(name(0x200, last).unwrap(), b"last");
+    }
+
+    #[test]
+    fn a_jitdump_is_read_only_as_far_as_its_records_go() {
+        let (mut dump, names) = (tempfile::tempfile().unwrap(), CodeNames::default());
+        dump.write_all(b"DTiJ\x01\0\0\0\x28").unwrap();
+        dump.set_len(4 * CHUNK).unwrap();
+        let mut file = GrowingFile::new(dump, NameFormat::JitDump, 7, 1);
+        for is_last in [false, true] {
+            assert!((0..2).any(|_| !file.read(&names, is_last).unwrap()));
+        }
     }
 
     #[test]

@@ -21,7 +21,9 @@ use self::process_files::ProcessFiles;
 use super::lock;
 use crate::host::process::{self, Procfs};
 use crate::perfdata::attr::sample;
-use crate::perfdata::{ClockData, CodeNames, CodeOwner, EventDesc, Mmap, Record, wire};
+use crate::perfdata::{
+    ClockData, CodeNames, CodeOwner, EventDesc, ForkExitRecord, Mmap, Record, wire,
+};
 use crate::symbols::is_anonymous;
 
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -40,6 +42,8 @@ const MOST_PROCESSES: usize = 1024;
 struct JitProcess {
     /// When we learned of it, which also tells it from an earlier one with its id.
     noticed: u64,
+    /// The time of its first mapping, if that is known.
+    since: Option<u64>,
     /// The time of its newest mapping.
     mapped: u64,
     /// The jitdump that it has mapped, as that format requires.
@@ -104,9 +108,7 @@ impl JitFollower {
                 Record::Comm(comm) if comm.exec => self.restarted(comm.pid, &record),
                 Record::Fork(task) if task.pid != task.ppid => {
                     self.restarted(task.pid, &record);
-                    if (self.shared.names.lock()).inherit_regions(task.ppid, task.pid) {
-                        self.follow(task.pid, record.time(), None);
-                    }
+                    self.forked(task);
                 }
                 _ => {}
             }
@@ -114,14 +116,31 @@ impl JitFollower {
     }
 
     fn mapped(&self, mmap: &Mmap) {
+        let since = Some(mmap.origin.time).filter(|&time| time != 0);
         let name = mmap.path.rsplit(|&byte| byte == b'/').next();
         if name.is_some_and(|name| name.starts_with(b"jit-") && name.ends_with(b".dump")) {
             let path = OsStr::from_bytes(mmap.path).into();
-            self.follow(mmap.pid, mmap.origin.time, Some(path));
+            self.follow(mmap.pid, mmap.origin.time, since, Some(path));
         } else if is_anonymous(mmap.path) {
             let region = mmap.start..mmap.start.saturating_add(mmap.len);
             (self.shared.names).add_region(CodeOwner::Process(mmap.pid), region);
-            self.follow(mmap.pid, mmap.origin.time, None);
+            self.follow(mmap.pid, mmap.origin.time, since, None);
+        }
+    }
+
+    fn forked(&self, task: &ForkExitRecord) {
+        let (Shared { names, state, .. }, parent) = (&*self.shared, task.ppid);
+        // One that was running already has mappings of its own.
+        if task.synthesized || names.lock().regions(CodeOwner::Process(parent)).is_none() {
+            return;
+        }
+        // Python's frames make a region too, and regions outlast an `exec`.
+        let is_followed = lock(state).processes.contains_key(&(parent as u32));
+        if (is_followed || !process::exists(parent as u32))
+            && names.lock().fork(parent, task.pid, task.origin.time)
+        {
+            // Another CPU's ring may have given its `exec` already, which ends all earlier names.
+            self.follow(task.pid, task.origin.time, None, None);
         }
     }
 
@@ -130,12 +149,14 @@ impl JitFollower {
         self.shared.names.lock().observe(record);
         let processes = &mut lock(&self.shared.state).processes;
         // Another CPU's ring may have given the new program's mappings first.
-        if (processes.get(&(pid as u32))).is_some_and(|known| known.mapped < record.time()) {
-            processes.remove(&(pid as u32));
+        match processes.get_mut(&(pid as u32)) {
+            Some(known) if known.mapped < record.time() => _ = processes.remove(&(pid as u32)),
+            Some(known) => known.since = known.since.map(|since| since.max(record.time())),
+            None => {}
         }
     }
 
-    fn follow(&self, pid: i32, time: u64, dump: Option<PathBuf>) {
+    fn follow(&self, pid: i32, time: u64, since: Option<u64>, dump: Option<PathBuf>) {
         let state = &mut *lock(&self.shared.state);
         let is_new = !state.processes.contains_key(&(pid as u32));
         if is_new && state.processes.len() == MOST_PROCESSES {
@@ -146,6 +167,7 @@ impl JitFollower {
         }
         let process = state.processes.entry(pid as u32).or_insert(JitProcess {
             noticed: ClockData::now().time,
+            since,
             mapped: time,
             dump: None,
         });
@@ -246,16 +268,11 @@ impl Shared {
         processes: &FxHashMap<u32, JitProcess>,
         is_last: bool,
     ) -> (bool, Vec<(u32, u64)>) {
-        for (
-            &pid,
-            &JitProcess {
-                noticed, ref dump, ..
-            },
-        ) in processes
-        {
-            let new = || ProcessFiles::new(&self.procfs, pid, noticed, self.began);
-            let files = files.entry((pid, noticed)).or_insert_with(new);
-            dump.iter().for_each(|path| files.use_dump(path));
+        for (&pid, process) in processes {
+            let since = process.since.unwrap_or(process.noticed);
+            let new = || ProcessFiles::new(&self.procfs, pid, since, self.began);
+            let files = files.entry((pid, process.noticed)).or_insert_with(new);
+            process.dump.iter().for_each(|path| files.use_dump(path));
         }
         let (mut is_behind, mut gone) = (false, Vec::new());
         files.retain(|&(pid, noticed), files| {
@@ -267,5 +284,26 @@ impl Shared {
             runs || has_more
         });
         (is_behind, gone)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use collector_ebpf::python::FRAME_ADDRESSES;
+
+    use super::*;
+    use crate::perfdata::testing::child;
+
+    #[test]
+    fn the_children_of_an_interpreter_that_generates_no_code_are_not_followed() {
+        let (names, ppid) = (CodeNames::default(), std::process::id().cast_signed());
+        names.add_region(CodeOwner::Process(ppid), FRAME_ADDRESSES);
+        let follower = JitFollower::new(names.clone(), Procfs("/proc".into()));
+        follower.forked(&ForkExitRecord {
+            ppid,
+            ..child(i32::MAX, 1)
+        });
+        assert!(names.lock().regions(CodeOwner::Process(i32::MAX)).is_none());
+        assert!(!lock(&follower.shared.state).has_thread);
     }
 }

@@ -35,7 +35,7 @@ pub struct ProcessFiles {
     /// An older file is that of an earlier process with its id.
     started: SystemTime,
     /// The times from which the first lines of a map hold, and before which no name does.
-    noticed: u64,
+    since: u64,
     began: u64,
     path: PathBuf,
     /// It is held, since a runtime may write its map just as its container ends.
@@ -46,7 +46,7 @@ pub struct ProcessFiles {
 }
 
 impl ProcessFiles {
-    pub fn new(procfs: &Procfs, pid: u32, noticed: u64, began: ClockData) -> Self {
+    pub fn new(procfs: &Procfs, pid: u32, since: u64, began: ClockData) -> Self {
         let own_pid = (procfs.status(pid, "NSpid"))
             .and_then(|ids| ids.split_whitespace().next_back()?.parse().ok())
             .unwrap_or(pid);
@@ -57,7 +57,7 @@ impl ProcessFiles {
             has_our_pid: own_pid == pid,
             users: Vec::new(),
             started: started.unwrap_or(UNIX_EPOCH + Duration::from_nanos(began.wall)),
-            noticed,
+            since,
             began: began.time,
             path: PathBuf::new(),
             directory: None,
@@ -139,7 +139,7 @@ impl ProcessFiles {
             Some(old) => old.replace(file),
             None => {
                 let since = match self.format {
-                    NameFormat::PerfMap => self.noticed,
+                    NameFormat::PerfMap => self.since,
                     NameFormat::JitDump => self.began,
                 };
                 self.file = Some(GrowingFile::new(file, self.format, self.pid as i32, since));

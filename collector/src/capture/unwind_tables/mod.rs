@@ -164,6 +164,11 @@ impl UnwindTables {
         Some(&self.0.get()?.maps.python_code).filter(|ring| ring.used() > 0)
     }
 
+    /// Nothing, until an event has `--call-graph auto`.
+    pub(super) fn maps(&self) -> Option<&UnwindMaps> {
+        Some(&self.0.get()?.maps)
+    }
+
     /// For a file that is about to be mapped.
     pub fn preload(&self, file: File, path: PathBuf) {
         self.send(TableJob::File(file, path));

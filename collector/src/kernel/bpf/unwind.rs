@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use aya::maps::{Map, MapData};
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_ARRAY;
 use aya_obj::generated::{BPF_F_INNER_MAP, BPF_F_MMAPABLE};
-use collector_ebpf::python::CODE_RING_SIZE;
+use collector_ebpf::python::{CODE_RING_SIZE, SENT_BUCKETS, SENT_WAYS};
 use collector_ebpf::span::SAVED_STACK_SIZE;
 use collector_ebpf::unwind::table::{TableBlock, TableHeader};
 use collector_ebpf::unwind::{
@@ -22,6 +22,8 @@ use super::{LoadedBpf, data, syscall};
 use crate::kernel::memory::{MmapAccess, SharedMmap};
 use crate::kernel::ring::Ring;
 
+const PYTHON_SENT_SIZE: usize = SENT_BUCKETS as usize * size_of::<[u64; SENT_WAYS]>();
+
 /// It can be used from any thread, but only one may ask for keys.
 pub struct UnwindMaps {
     tables: OwnedFd,
@@ -29,6 +31,7 @@ pub struct UnwindMaps {
     identify_file: OwnedFd,
     /// The Python code objects that stacks have met.
     pub python_code: Ring,
+    python_sent: SharedMmap,
 }
 
 /// A table in the kernel. It is freed once this is dropped and no key leads to it.
@@ -61,6 +64,7 @@ impl LoadedBpf {
             bail!("the BPF object has no ring for Python's code");
         };
         let control = data(&self.ebpf, "UNWIND_CONTROL")?.fd();
+        let sent = data(&self.ebpf, "PYTHON_SENT")?.fd();
         Ok(UnwindMaps {
             tables: tables.fd().as_fd().try_clone_to_owned()?,
             control: SharedMmap::new(
@@ -71,6 +75,7 @@ impl LoadedBpf {
             )?,
             identify_file,
             python_code: Ring::of_bpf(code.fd(), CODE_RING_SIZE as usize)?,
+            python_sent: SharedMmap::new(sent, 0, PYTHON_SENT_SIZE, MmapAccess::ReadWrite)?,
         })
     }
 }
@@ -107,6 +112,13 @@ impl UnwindMaps {
     /// It waits likewise.
     pub fn withdraw(&self, key: FileKey) -> io::Result<()> {
         syscall::remove_inner_map(self.tables.as_fd(), &key)
+    }
+
+    /// Has the programs send each code object again when they next meet it.
+    pub fn resend_python_code(&self) {
+        for offset in (0..PYTHON_SENT_SIZE).step_by(size_of::<u64>()) {
+            self.python_sent.u64(offset).store(0, Relaxed);
+        }
     }
 
     fn requests(&self) -> impl Iterator<Item = usize> {
