@@ -141,8 +141,11 @@ impl FileSet {
     /// The records' time at `wall`, by the clock of the file that was being written then.
     pub fn time_at(&self, wall: u64) -> Option<u64> {
         let dated = (self.files.iter()).filter_map(|file| Some((file, file.clock?)));
-        let distance = |file: &SurveyedFile| (file.wall > wall, file.wall.abs_diff(wall));
-        let (file, clock) = dated.min_by_key(|(file, _)| distance(file))?;
+        let (file, clock) = dated.min_by_key(|(file, clock)| {
+            // A file may have begun long before its first sample.
+            let began = file.wall.min(clock.wall);
+            (began > wall, began.abs_diff(wall))
+        })?;
         let time = clock.time.wrapping_add(file.shift);
         Some(ClockData { time, ..clock }.time_at(wall))
     }

@@ -141,6 +141,22 @@ fn names_spare_the_opening_of_files_outside_the_wanted_times() {
 }
 
 #[test]
+fn a_time_before_a_files_first_sample_is_read_by_that_files_clock() {
+    let dir = tempfile::tempdir().unwrap();
+    // The wall clock was set ahead by 10 s in between.
+    for (name, began, wall) in [("a", 0, 0), ("b", 100, 110)] {
+        let mut described = described(&[1], MIDNIGHT + wall * SECOND);
+        described.metadata.clock.as_mut().unwrap().time = began * SECOND;
+        let time = (began + 30) * SECOND;
+        write(&dir.path().join(name), described, &hits(1, time..time + 1));
+    }
+    let mut files = FileSet::list(&[dir.path().into()]).unwrap();
+    files.survey(0..=u64::MAX).unwrap();
+    assert_eq!(files.time_at(MIDNIGHT + 50 * SECOND), Some(50 * SECOND));
+    assert_eq!(files.time_at(MIDNIGHT + 135 * SECOND), Some(125 * SECOND));
+}
+
+#[test]
 fn a_counter_that_is_read_with_its_samples_counts_on_from_the_file_before() {
     let dir = tempfile::tempdir().unwrap();
     for (name, totals) in [("a", [10, 25]), ("b", [45, 50])] {
