@@ -62,7 +62,7 @@ impl fmt::Display for CountPlace {
         match self {
             Self::All => Ok(()),
             Self::Cpu(cpu) => write!(f, "CPU{cpu}"),
-            Self::Core(CoreId { socket, die, core }) => write!(f, "S{socket}-D{die}-C{core}"),
+            Self::Core(core) => write!(f, "{core}"),
             Self::Socket(socket) => write!(f, "S{socket}"),
             Self::Thread { tid, comm } => write!(f, "{comm}-{tid}"),
         }
@@ -84,24 +84,23 @@ impl CountPlaces {
             _ => CpuSet::online(&roots.sysfs)?.iter().collect(),
         };
         let procfs = Procfs(roots.procfs.clone());
-        let place = |id| {
-            anyhow::Ok(match split {
-                CountSplit::None => CountPlace::All,
-                CountSplit::PerCpu => CountPlace::Cpu(id),
-                CountSplit::PerCore => CountPlace::Core(CoreId::of_cpu(&roots.sysfs, id)?),
-                CountSplit::PerSocket => {
-                    CountPlace::Socket(CoreId::of_cpu(&roots.sysfs, id)?.socket)
-                }
-                CountSplit::PerThread => CountPlace::Thread {
-                    tid: id,
-                    comm: printable(&procfs.comm(id).unwrap_or_default()).into(),
-                },
-            })
+        let cores = match split {
+            CountSplit::PerCore | CountSplit::PerSocket => CoreId::of_cpus(&roots.sysfs, &ids)?,
+            _ => BTreeMap::new(),
         };
-        let by_id = ids.into_iter().map(|id| Ok((id, place(id)?)));
+        let place = |id| match split {
+            CountSplit::None => CountPlace::All,
+            CountSplit::PerCpu => CountPlace::Cpu(id),
+            CountSplit::PerCore => CountPlace::Core(cores[&id]),
+            CountSplit::PerSocket => CountPlace::Socket(cores[&id].socket),
+            CountSplit::PerThread => CountPlace::Thread {
+                tid: id,
+                comm: printable(&procfs.comm(id).unwrap_or_default()).into(),
+            },
+        };
         Ok(Self {
             split,
-            by_id: by_id.collect::<Result<_>>()?,
+            by_id: ids.into_iter().map(|id| (id, place(id))).collect(),
         })
     }
 

@@ -75,6 +75,7 @@ fn a_sample_of_each_cpu_is_encoded_as_perf_encodes_it() {
             ("L1D.REPLACEMENT", 0x151, 0),
             ("cpu_clk_unhalted.thread", 0x3c, 0),
             ("exe.amx_busy", 0x2b7, 0),
+            ("l2_rqsts.miss", 0x3f24, 0),
             ("rs.empty_count", 0x184_07a5, 0),
             ("mem_trans_retired.load_latency_gt_128", 0x1cd, 128),
             ("ocr.demand_data_rd.l3_hit.snoop_hitm", 0x12a, 0x10_003c_0001),
@@ -158,6 +159,9 @@ fn list_shows_them_with_their_terms() {
     let event = &run(SAPPHIRE, "list l1d.*").ok().json()[0];
     assert_eq!(event["terms"], "event=0x51,umask=0x1");
     assert!(event["description"].as_str().unwrap().contains("L1"));
+    // It is a copy of another event, with another unit mask.
+    let event = &run(ZEN_4, "list de_src_op_disp.a*").ok().json()[0];
+    assert_eq!(event["description"], "Ops dispatched from any source");
 }
 
 #[test]
@@ -342,4 +346,22 @@ fn topdown_counts_what_each_pmu_has() {
             .exited(1)
             .says(message);
     }
+}
+
+#[test]
+fn topdown_of_whole_cores_takes_no_half_of_one() {
+    let stat = |cpus| {
+        let dir = Scratch::new();
+        for cpu in [0, 2] {
+            let topology = format!("{}/devices/system/cpu/cpu{cpu}/topology", SKYLAKE.0);
+            dir.write(&format!("{topology}/thread_siblings_list"), "0,2");
+        }
+        run_in(
+            &dir,
+            SKYLAKE,
+            &format!("stat --dry-run --topdown -C {cpus}"),
+        )
+    };
+    stat("0").exited(1).says("whole cores; add 2 to -C");
+    stat("0,2").ok();
 }

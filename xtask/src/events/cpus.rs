@@ -51,7 +51,7 @@ pub const CPUS: &[Cpu] = &[
     cpu(Intel, ["gnr", "Intel Granite Rapids", "GenuineIntel-6-A[DE]", "GenuineIntel-6-AD-1"]),
     cpu(Amd, ["amd64_fam17h_zen2", "AMD Zen 2", "AuthenticAMD-23-[3-9A-F].", "AuthenticAMD-23-31-0"]),
     cpu(Amd, ["amd64_fam19h_zen3", "AMD Zen 3", "AuthenticAMD-25-[2-5]?[0-9A-F]", "AuthenticAMD-25-1-1"]),
-    cpu(Amd, ["amd64_fam19h_zen4", "AMD Zen 4", "AuthenticAMD-25-[167A][0-9A-F]", "AuthenticAMD-25-11-1"]),
+    cpu(Amd, ["amd64_fam19h_zen4", "AMD Zen 4", "AuthenticAMD-25-[16-9A][0-9A-F]", "AuthenticAMD-25-11-1"]),
     cpu(Amd, ["amd64_fam1ah_zen5", "AMD Zen 5", "AuthenticAMD-26-[12467]?[0-9A-F]", "AuthenticAMD-26-2-1"]),
     cpu(Arm, ["arm_ac72", "Arm Cortex-A72", "0x00000000410fd080", "0x00000000410fd083"]),
     cpu(Arm, ["arm_n1", "Arm Neoverse N1", "0x00000000410fd0c0", "0x00000000413fd0c1"]),

@@ -154,19 +154,23 @@ fn table_of(cpu: &Cpu, all: &[LibpfmEvent]) -> BTreeMap<String, Entry> {
 fn amend(cpu: &Cpu, table: &mut BTreeMap<String, Entry>) -> Result<()> {
     let lines = include_str!("amendments.txt").lines();
     for line in lines.filter(|line| !line.is_empty() && !line.starts_with('#')) {
-        let words: Vec<&str> = line.split_whitespace().collect();
+        let (change, description) = line.split_once(" -- ").unzip();
+        let words: Vec<&str> = change.unwrap_or(line).split_whitespace().collect();
         let stale = || format!("{} does not have what this amends: {line}", cpu.pmu);
-        match words[..] {
-            [pmus, ..] if pmus.split(',').all(|pmu| pmu != cpu.pmu) => {}
-            [_, "drop", name] => drop(table.remove(name).with_context(stale)?),
-            [_, "set", name, term] => set(table.get_mut(name).with_context(stale)?, term)?,
-            [_, "copy", from, name, ref terms @ ..] => {
-                let mut entry = table.get(from).with_context(stale)?.clone();
-                terms.iter().try_for_each(|term| set(&mut entry, term))?;
-                table.insert(name.to_owned(), entry);
+        let (from, name, terms) = match words[..] {
+            [pmus, ..] if pmus.split(',').all(|pmu| pmu != cpu.pmu) => continue,
+            [_, "drop", name] => {
+                table.remove(name).with_context(stale)?;
+                continue;
             }
+            [_, "set", name, ref terms @ ..] => (name, name, terms),
+            [_, "copy", from, name, ref terms @ ..] => (from, name, terms),
             _ => bail!("cannot read the amendment: {line}"),
-        }
+        };
+        let mut entry = table.get(from).with_context(stale)?.clone();
+        terms.iter().try_for_each(|term| set(&mut entry, term))?;
+        entry.description = description.map_or(entry.description, str::to_owned);
+        table.insert(name.to_owned(), entry);
     }
     Ok(())
 }

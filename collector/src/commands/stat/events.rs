@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use crate::attach::count_places::CountSplit;
 use crate::host::pmu::{PerfSysctls, PmuKind, Pmus};
+use crate::host::topology::missing_siblings;
 use crate::options::StatOptions;
 use crate::plan::counters::{self, CounterPlan, TopdownEvents};
 use crate::plan::rule::normalize;
@@ -43,11 +44,17 @@ fn topdown(options: &StatOptions, pmus: &Pmus) -> Result<Vec<TopdownEvents>> {
     }
     let scope = &options.scope;
     let all = TopdownEvents::of_host(pmus, options.topdown_level(), scope.cpus.as_ref())?;
-    let sees_whole_cores = scope.is_everything() && options.split() != CountSplit::PerCpu;
-    ensure!(
-        sees_whole_cores || all.iter().all(|events| !events.needs_whole_cores),
-        "with SMT on, this CPU has topdown only for whole cores; use -a, with --per-core or --per-socket if you like"
-    );
+    if all.iter().any(|events| events.needs_whole_cores) {
+        const WHY: &str = "with SMT on, this CPU has topdown only for whole cores";
+        ensure!(
+            scope.is_everything() && options.split() != CountSplit::PerCpu,
+            "{WHY}; use -a, with --per-core or --per-socket if you like"
+        );
+        let cpus = scope.cpus.as_ref();
+        if let Some(missing) = cpus.and_then(|cpus| missing_siblings(&options.roots.sysfs, cpus)) {
+            bail!("{WHY}; add {missing} to -C");
+        }
+    }
     Ok(all)
 }
 

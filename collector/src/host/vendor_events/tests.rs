@@ -18,6 +18,7 @@ fn a_cpu_id_finds_its_table() {
         ("AuthenticAMD-23-1-2", None),
         ("AuthenticAMD-25-1-1", Some("AMD Zen 3")),
         ("AuthenticAMD-25-11-1", Some("AMD Zen 4")),
+        ("AuthenticAMD-25-90-1", Some("AMD Zen 4")),
         ("AuthenticAMD-25-A0-2", Some("AMD Zen 4")),
         ("AuthenticAMD-26-11-0", Some("AMD Zen 5")),
         ("AuthenticAMD-26-50-0", None),
@@ -43,6 +44,26 @@ fn every_built_in_event_can_be_written_and_they_are_small() {
         };
         assert!(GenericEvent::named(name).is_none(), "{line}");
         assert_eq!(event.kind, EventKind::Named(name.into()));
+    }
+}
+
+/// perf has none of these names, so no comparison with it covers them.
+#[test]
+fn skylakes_offcore_events_count_what_they_name() {
+    const ANY_RESPONSE: u64 = 1 << 16;
+    for id in ["GenuineIntel-6-55-4", "GenuineIntel-6-55-7"] {
+        let (_, events) = builtin::table(&CpuId(id.into())).unwrap().unwrap();
+        let filter = |name: &str| {
+            let mut terms = events[name].terms.as_ref().unwrap().split(',');
+            let digits = terms.find_map(|term| term.strip_prefix("offcore_rsp=0x"))?;
+            Some(u64::from_str_radix(digits, 16).unwrap())
+        };
+        assert_eq!(filter("offcore_response_0.l3_miss"), Some(0x3f_bc00_85b7));
+        // The CPU ignores the supplier and snoop bits above that one.
+        for name in events.keys() {
+            let bits = filter(name).unwrap_or(0);
+            assert!(bits & ANY_RESPONSE == 0 || bits >> 17 == 0, "{name}");
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Adds branch stacks, LBR call stacks, data addresses and weights to a sampling event's attribute.
 
-use libc::{EINVAL, EOPNOTSUPP};
+use libc::{EINVAL, ENODATA, EOPNOTSUPP};
 
 use super::{Counter, CounterPlan};
 use crate::perfdata::attr::{branch, kind, sample};
@@ -73,10 +73,13 @@ pub(super) fn fit_to_read_member(attr: &mut Attr) {
     }
 }
 
-/// What a refusal means, if the event's branch stack is its likely cause.
+/// What a refusal means, if the event's branch stack or data source is its likely cause.
 pub(super) fn refusal_cause(attr: &Attr, errno: i32) -> Option<&'static str> {
     let is_call_stack = attr.branch_sample_type & branch::CALL_STACK != 0;
     match errno {
+        ENODATA if attr.sample_type & sample::DATA_SRC != 0 => Some(
+            "this CPU gives a load's data source only in a group after mem-loads-aux; write -e '{mem-loads-aux,cpu/mem-loads,ldlat=30/}:P'",
+        ),
         _ if attr.sample_type & sample::BRANCH_STACK == 0 => None,
         EOPNOTSUPP | EINVAL if is_call_stack => Some(
             "LBR call stacks need a hardware event on an Intel CPU, and few virtual machines have them; use --call-graph dwarf, or fp",

@@ -212,6 +212,9 @@ impl CounterPlan {
             ENOENT if is_hardware && counter.pmu.is_none() => {
                 "this machine has no hardware PMU, as is usual in a virtual machine; cpu-clock needs none"
             }
+            ENOENT if counter.uses_ibs && attr.precise_ip() > 0 => {
+                "on AMD precise samples come from IBS, which samples only cycles and ex_ret_ops; drop the p, or use P"
+            }
             EOPNOTSUPP if attr.precise_ip() > 0 => {
                 "its PMU is not that precise; drop a p, or use P"
             }
@@ -249,12 +252,14 @@ fn invalid_cause(group: &CounterGroup, member: usize) -> String {
         "only a group's leader can have the modifiers D and e"
     } else if attr.kind == kind::BREAKPOINT {
         "this CPU cannot watch that: align the address to a length of 1, 2, 4 or 8, and on x86 use rw for reads"
+    } else if (counter.pmu.as_ref()).is_some_and(|pmu| pmu.starts_with("ibs_")) {
+        "IBS can only sample, takes none of the modifiers G, H and I, and takes u and k only beside the term swfilt; older kernels need a period that is a multiple of 16, and before Linux 6.2 -a or -C"
     } else if is_foreign && attr.sample_period != 0 {
         "its PMU can count but not sample; use stat, or read it in a :S group"
     } else if is_foreign && !counter.modifiers.is_empty() && member == 0 {
         "its PMU does not take these modifiers"
     } else if counter.uses_ibs && attr.precise_ip() > 0 {
-        "on AMD precise samples come from IBS, which takes at most pp and none of the modifiers u, k, h, G, H and I, and before Linux 6.2 needs -a or -C; drop the p, or use P"
+        "on AMD precise samples come from IBS, which takes at most pp and none of the modifiers u, k, h, G, H and I; older kernels need a period that is a multiple of 16, and before Linux 6.2 -a or -C; drop the p, or use P"
     } else if member > 0 {
         return format!(
             "it does not fit in {group}: the PMU has too few counters, or the events need different PMUs; split the group, or add :W to have it split"

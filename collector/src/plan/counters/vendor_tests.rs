@@ -1,12 +1,13 @@
 //! What differs from one vendor's PMU to another's: refusals, and the topdown formulas.
 
-use libc::{EINVAL, ENOENT};
+use libc::{EINVAL, ENODATA, ENOENT};
 
 use super::tests::{planned_on, refuse, sampling};
 use super::topdown::TopdownFormula;
 use super::*;
 
 const AMD: &str = include_str!("../../../../tests/fixtures/sysfs/amd-zen.txt");
+const SAPPHIRE: &str = include_str!("../../../../tests/fixtures/sysfs/intel-sapphire-rapids.txt");
 const BIG_LITTLE: &str = include_str!("../../../../tests/fixtures/sysfs/arm-big-little.txt");
 
 #[test]
@@ -20,6 +21,37 @@ fn guests_are_left_out_again_once_ibs_has_refused() {
     }
     let error = refuse(planned_on(AMD, "cycles:pu", sampling()), 0, EINVAL).unwrap_err();
     assert!(error.to_string().contains("IBS"), "{error}");
+}
+
+#[test]
+fn a_refusal_by_ibs_names_it() {
+    for (event, errno, cause) in [
+        ("rc3:p", ENOENT, "IBS, which samples only cycles"),
+        ("ibs_op//u", EINVAL, "only beside the term swfilt"),
+        ("cycles/period=100003/p", EINVAL, "a multiple of 16"),
+    ] {
+        let error = refuse(planned_on(AMD, event, sampling()), 0, errno).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_load_without_its_auxiliary_event_is_told_the_group_to_write() {
+    let events = "bus/event_source/devices/cpu/events";
+    let sysfs = format!(
+        "{SAPPHIRE}{events}/mem-loads event=0xcd,umask=0x1,ldlat=3\n{events}/mem-loads-aux event=0x03,umask=0x82"
+    );
+    let mut options = sampling();
+    options.sampling.as_mut().unwrap().details.data = true;
+    let alone = planned_on(&sysfs, "cpu/mem-loads/pp", options.clone());
+    let error = refuse(alone, 0, ENODATA).unwrap_err().to_string();
+    let advised = error.rsplit('\'').nth(1).unwrap();
+    let plan = planned_on(&sysfs, advised, options);
+    let members = plan.groups[0].members.iter();
+    assert_eq!(
+        Vec::from_iter(members.map(|counter| (counter.attr.config, counter.attr.precise_ip()))),
+        [(0x8203, 3), (0x1cd, 3)]
+    );
 }
 
 #[test]
