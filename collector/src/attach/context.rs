@@ -51,18 +51,15 @@ pub struct AttachContext {
     pub mapping_watcher: MappingWatcher,
     pub open_spans: Arc<OpenSpans>,
     pub unwind_tables: UnwindTables,
-    unwind_budget: u64,
     /// Whether the run starts with `--call-graph auto`, on tasks that are few enough to hear of at once.
     pub(super) unwinds_early: bool,
     /// Whether the CPUs that `-C` leaves out need buffers too, to take out the spans that end there.
     pub(super) spans_can_end_anywhere: bool,
     /// The events that the output has been told of.
     pub declared: Vec<EventDesc>,
-    pub(super) roots: HostRoots,
-    pub(super) can_change: bool,
+    pub(super) options: AttachOptions,
     pub(super) refusals: KernelErrorExplainer,
     pub(super) side_band: Vec<PerfEvent>,
-    pub(super) bpf_names: bool,
     pub(super) samples_cgroups: bool,
     cgroup_names: SharedCgroupNames,
     pub(super) ring_size: usize,
@@ -82,7 +79,7 @@ pub struct AttachContext {
 impl AttachContext {
     /// Loads the programs and starts to follow the targets.
     pub fn load(
-        options: &AttachOptions,
+        options: AttachOptions,
         plan: &RecordingPlan,
         mut catalog: HostCatalog,
         mut targets: Targets,
@@ -98,7 +95,7 @@ impl AttachContext {
         );
 
         refusals.check(PrivilegedAction::Programs)?;
-        let mut bpf = LoadedBpf::load(&load_options(options, scope, plan, &mut catalog)?)?;
+        let mut bpf = LoadedBpf::load(&load_options(&options, scope, plan, &mut catalog)?)?;
         if let Some(cpus) = &scope.cpus {
             bpf.counts().choose_cpus(|cpu| cpus.contains(cpu));
         }
@@ -123,7 +120,6 @@ impl AttachContext {
         Ok(Self {
             open_spans: Arc::new(OpenSpans::new(Arc::clone(bpf.span_tables()), procfs)),
             unwind_tables: UnwindTables::default(),
-            unwind_budget: options.unwind_budget,
             unwinds_early: !scope.is_per_cpu() && plan.rules.iter().any(Rule::unwinds),
             spans_can_end_anywhere: false,
             bpf,
@@ -134,11 +130,8 @@ impl AttachContext {
             targets,
             mapping_watcher: MappingWatcher::default(),
             declared: Vec::new(),
-            roots: roots.clone(),
-            can_change: options.can_change,
             refusals,
             side_band: Vec::new(),
-            bpf_names: options.bpf_names,
             ring_size: ring_size::choose(options.ring_size, memory, chosen.len()),
             new_rings: Vec::new(),
             needs: PerCpuNeeds::default(),
@@ -146,6 +139,7 @@ impl AttachContext {
             ever_online: online.clone(),
             online,
             channels: Vec::new(),
+            options,
         })
     }
 
@@ -203,8 +197,8 @@ impl AttachContext {
 
     /// Starts to build unwind tables, first those of the command if that has yet to run.
     fn start_unwinding(&mut self) -> Result<()> {
-        let procfs = Procfs(self.roots.procfs.clone());
-        (self.unwind_tables).start(&mut self.bpf, procfs, self.unwind_budget)?;
+        let procfs = Procfs(self.options.roots.procfs.clone());
+        (self.unwind_tables).start(&mut self.bpf, procfs, self.options.unwind_budget)?;
         if let Some((_, command)) = self
             .targets
             .held
@@ -265,7 +259,7 @@ impl AttachContext {
     /// The CPUs that have come online since the last call, and lack our perf events.
     pub(super) fn newly_online(&mut self) -> Option<CpuSet> {
         // It can fail for want of a descriptor, and the next look will do.
-        let online = CpuSet::online(&self.roots.sysfs).ok()?;
+        let online = CpuSet::online(&self.options.roots.sysfs).ok()?;
         // A CPU that goes offline loses its own perf events, but not those of tasks.
         let bare = online.without(if self.targets.scope.is_per_cpu() {
             &self.online

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use anyhow::{Context, Result};
+use perf_event_open_sys::bindings::PERF_COUNT_SW_DUMMY;
 
 use super::context::AttachContext;
 use crate::capture::drain::{CpuRing, RingKind};
@@ -18,8 +19,6 @@ use crate::perfdata::{Attr, AttrFlag};
 use crate::plan::event::set_clock;
 use crate::plan::ring_size;
 
-const PERF_COUNT_SW_DUMMY: u64 = 9;
-
 /// The event that counts nothing and reports the rest. A file with no other event has this one.
 pub fn attr() -> Attr {
     let mut attr = dummy();
@@ -28,7 +27,7 @@ pub fn attr() -> Attr {
 }
 
 fn dummy() -> Attr {
-    let mut attr = Attr::new(kind::SOFTWARE, PERF_COUNT_SW_DUMMY);
+    let mut attr = Attr::new(kind::SOFTWARE, PERF_COUNT_SW_DUMMY.into());
     attr.sample_period = 1;
     attr.sample_type = sample::COMMON;
     set_clock(&mut attr);
@@ -76,7 +75,7 @@ fn open_with_size(
     targets.configure(&mut attr);
     attr.set(
         AttrFlag::Ksymbol,
-        context.bpf_names && targets.scope.is_per_cpu(),
+        context.options.bpf_names && targets.scope.is_per_cpu(),
     );
 
     let mut events = Vec::new();
@@ -114,7 +113,7 @@ fn open_with_size(
             events.push(event);
         }
     }
-    if context.bpf_names && !attr.has(AttrFlag::Ksymbol) {
+    if context.options.bpf_names && !attr.has(AttrFlag::Ksymbol) {
         let followers: Result<Vec<_>> = rings.values().map(follow_ksymbols).collect();
         match followers {
             Ok(followers) => events.extend(followers),

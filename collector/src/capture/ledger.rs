@@ -171,17 +171,10 @@ impl Ledger {
         })
     }
 
-    /// A table of the events that had a hit, and their total.
-    pub fn table(&self) -> String {
-        self.table_of(true)
-    }
-
-    /// The same without the rows of single events, if there are several.
-    pub fn total_table(&self) -> String {
-        self.table_of(self.events.len() == 1)
-    }
-
-    fn table_of(&self, has_events: bool) -> String {
+    /// A table of the events that had a hit, and their total. If there are several, `only_total`
+    /// leaves out their rows.
+    pub fn table(&self, only_total: bool) -> String {
+        let has_events = !only_total || self.events.len() == 1;
         let total = self.total();
         let hits = |row: &LedgerRow| row.hits().map(|(_, count)| count).sum::<u64>();
         let headings = total.hits().map(|(heading, _)| heading.len());

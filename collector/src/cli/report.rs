@@ -8,11 +8,10 @@ use clap::Args;
 
 use super::input::{InputArgs, SymbolArgs};
 use crate::host::cpus::CpuSet;
-use crate::profile::{ProfileUnit, TimeRequest};
+use crate::profile::{ProfileUnit, SampleSelection, TimeRequest};
 use crate::views::browser;
 use crate::views::report::{
-    self, GraphOptions, HeaderMode, OutputStyle, ReportColumns, ReportOptions, RowFilter, SortKey,
-    StackOrder,
+    self, GraphOptions, HeaderMode, OutputStyle, ReportColumns, ReportOptions, SortKey, StackOrder,
 };
 
 #[derive(Args, Debug)]
@@ -175,16 +174,17 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
         no_children: args.no_children,
         graph,
         inline: choice(args.inline, args.no_inline),
-        time,
-        cpus: args.cpu,
         hide_unresolved: args.hide_unresolved,
-        only: RowFilter {
+        only: SampleSelection {
+            events: Vec::new(),
+            time,
+            cpus: args.cpu,
             pids: args.pid,
             tids: args.tid,
             comms: args.comms,
-            dsos: args.dsos,
-            symbols: args.functions,
         },
+        dsos: args.dsos,
+        functions: args.functions,
         header: match (args.header_only, args.header) {
             (true, _) => HeaderMode::Alone,
             (_, true) => HeaderMode::With,

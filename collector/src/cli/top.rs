@@ -11,7 +11,7 @@ use super::report::{TableArgs, choice, text_style};
 use crate::commands::top;
 use crate::options::{CommonOptions, RuleArgs};
 use crate::views::browser;
-use crate::views::report::{ReportOptions, RowFilter, SortKey};
+use crate::views::report::{ReportOptions, SortKey};
 use crate::views::top::{TopDisplay, TopOptions};
 
 #[derive(Args, Debug)]
@@ -70,11 +70,8 @@ pub fn run(args: TopArgs) -> Result<ExitCode> {
             sort: args.sort,
             group: choice(args.group, false),
             no_children: args.no_children,
-            only: RowFilter {
-                dsos: args.dsos,
-                symbols: args.functions,
-                ..RowFilter::default()
-            },
+            dsos: args.dsos,
+            functions: args.functions,
             style: text_style(),
             symbols: args.symbols.options(),
             ..args.table.options()

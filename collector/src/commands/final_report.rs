@@ -67,10 +67,9 @@ impl FinalReport {
         if !outcome.aggregates.rules.is_empty() {
             log::info!("{}", outcome.aggregates.text());
         }
-        match self.detail == LedgerDetail::Total && !log::log_enabled!(log::Level::Debug) {
-            true => log::info!("{}", ledger.total_table()),
-            false => log::info!("{}", ledger.table()),
-        }
+        let only_total =
+            self.detail == LedgerDetail::Total && !log::log_enabled!(log::Level::Debug);
+        log::info!("{}", ledger.table(only_total));
         stacks.iter().for_each(|stacks| log::info!("{stacks}"));
         ledger
             .throttling()

@@ -4,8 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::iter::Sum;
 
+use itertools::Itertools;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
+use prometheus_client::encoding::{
+    DescriptorEncoder, EncodeCounterValue, EncodeGaugeValue, EncodeMetric, text,
+};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
@@ -21,27 +25,26 @@ use crate::capture::unwind_tables::StackCounts;
 type Labels = Vec<(&'static str, String)>;
 
 /// Writes one metric. Samples with equal labels are added up, since a scrape may not repeat a series.
-fn family<V: Sum, M: EncodeMetric>(
+fn family<V: Sum + EncodeCounterValue + EncodeGaugeValue>(
     encoder: &mut DescriptorEncoder,
-    (name, help): (&str, &str),
-    metric: fn(V) -> M,
+    kind: MetricType,
+    name: &str,
+    help: &str,
     samples: impl IntoIterator<Item = (Labels, V)>,
 ) -> fmt::Result {
-    let mut series: BTreeMap<Labels, Vec<V>> = BTreeMap::new();
-    for (labels, value) in samples {
-        series.entry(labels).or_default().push(value);
-    }
-    let series: Vec<(Labels, M)> = series
-        .into_iter()
-        .map(|(labels, values)| (labels, metric(values.into_iter().sum())))
-        .collect();
-    let Some((_, first)) = series.first() else {
+    let series = BTreeMap::from_iter(samples.into_iter().into_group_map());
+    if series.is_empty() {
         return Ok(());
-    };
-    let mut encoder = encoder.encode_descriptor(name, help, None, first.metric_type())?;
-    series
-        .iter()
-        .try_for_each(|(labels, metric)| metric.encode(encoder.encode_family(labels)?))
+    }
+    let mut encoder = encoder.encode_descriptor(name, help, None, kind)?;
+    series.into_iter().try_for_each(|(labels, values)| {
+        let out = encoder.encode_family(&labels)?;
+        let total: V = values.into_iter().sum();
+        match kind {
+            Gauge => ConstGauge::new(total).encode(out),
+            _ => ConstCounter::new(total).encode(out),
+        }
+    })
 }
 
 fn unlabelled<V>(value: Option<V>) -> Option<(Labels, V)> {
@@ -62,16 +65,12 @@ fn resident_bytes() -> Option<u64> {
 fn own_cost(out: &mut DescriptorEncoder) -> fmt::Result {
     let cpu = clock_gettime(ClockId::ProcessCPUTime);
     let cpu = cpu.tv_sec as f64 + seconds(cpu.tv_nsec as u64);
-    let name = (
-        "process_cpu_seconds",
-        "CPU time of the collector, without its eBPF programs",
-    );
-    family(out, name, ConstCounter::new, unlabelled(Some(cpu)))?;
-    let name = (
-        "process_resident_memory_bytes",
-        "Resident memory of the collector",
-    );
-    family(out, name, ConstGauge::new, unlabelled(resident_bytes()))
+    let name = "process_cpu_seconds";
+    let help = "CPU time of the collector, without its eBPF programs";
+    family(out, Counter, name, help, unlabelled(Some(cpu)))?;
+    let name = "process_resident_memory_bytes";
+    let help = "Resident memory of the collector";
+    family(out, Gauge, name, help, unlabelled(resident_bytes()))
 }
 
 /// The page for `/metrics`.
@@ -84,52 +83,35 @@ pub fn render(status: RunStatus) -> anyhow::Result<String> {
 }
 
 fn ledger(out: &mut DescriptorEncoder, ledger: &Ledger) -> fmt::Result {
-    let each = |figure: fn(&LedgerRow) -> u64| {
-        let rows = ledger.events.iter();
-        rows.map(move |row| (vec![("event", row.name.clone())], figure(row)))
-    };
-    let name = ("perfsieve_events_kept", "Hits that reached the output");
-    family(out, name, ConstCounter::new, each(|row| row.kept))?;
-    let name = (
-        "perfsieve_events_filtered",
-        "Hits that a filter, period or rate rejected",
-    );
-    family(out, name, ConstCounter::new, each(|row| row.filtered))?;
-    let name = (
-        "perfsieve_events_lost",
-        "Hits that were admitted and then dropped",
-    );
-    family(out, name, ConstCounter::new, each(|row| row.lost))?;
-    let name = (
-        "perfsieve_events_pending",
-        "Hits on their way to the output",
-    );
-    let pending = each(|row| row.pending.unwrap_or(0));
-    family(out, name, ConstGauge::new, pending)?;
-    let some = |figure: fn(&LedgerRow) -> Option<u64>| {
+    let each = |figure: fn(&LedgerRow) -> Option<u64>| {
         let rows = ledger.events.iter();
         rows.filter_map(move |row| Some((vec![("event", row.name.clone())], figure(row)?)))
     };
-    let name = (
-        "perfsieve_events_aggregated",
-        "Hits that were aggregated and not recorded",
-    );
-    family(out, name, ConstCounter::new, some(|row| row.aggregated))?;
-    let name = (
-        "perfsieve_events_open",
-        "Spans that have begun and not ended",
-    );
-    family(out, name, ConstGauge::new, some(|row| row.open))?;
-    let name = (
-        "perfsieve_events_unpaired",
-        "Beginnings of spans with no end, and ends with no beginning",
-    );
-    family(out, name, ConstCounter::new, some(|row| row.unpaired))?;
-    let name = (
-        "perfsieve_events_missed",
-        "Hits for which the kernel skipped our programs",
-    );
-    family(out, name, ConstCounter::new, unlabelled(ledger.missed))
+    let name = "perfsieve_events_kept";
+    let help = "Hits that reached the output";
+    family(out, Counter, name, help, each(|row| Some(row.kept)))?;
+    let name = "perfsieve_events_filtered";
+    let help = "Hits that a filter, period or rate rejected";
+    family(out, Counter, name, help, each(|row| Some(row.filtered)))?;
+    let name = "perfsieve_events_lost";
+    let help = "Hits that were admitted and then dropped";
+    family(out, Counter, name, help, each(|row| Some(row.lost)))?;
+    let name = "perfsieve_events_pending";
+    let help = "Hits on their way to the output";
+    let pending = each(|row| Some(row.pending.unwrap_or(0)));
+    family(out, Gauge, name, help, pending)?;
+    let name = "perfsieve_events_aggregated";
+    let help = "Hits that were aggregated and not recorded";
+    family(out, Counter, name, help, each(|row| row.aggregated))?;
+    let name = "perfsieve_events_open";
+    let help = "Spans that have begun and not ended";
+    family(out, Gauge, name, help, each(|row| row.open))?;
+    let name = "perfsieve_events_unpaired";
+    let help = "Beginnings of spans with no end, and ends with no beginning";
+    family(out, Counter, name, help, each(|row| row.unpaired))?;
+    let name = "perfsieve_events_missed";
+    let help = "Hits for which the kernel skipped our programs";
+    family(out, Counter, name, help, unlabelled(ledger.missed))
 }
 
 fn rings(out: &mut DescriptorEncoder, rings: &[RingUsage]) -> fmt::Result {
@@ -139,43 +121,36 @@ fn rings(out: &mut DescriptorEncoder, rings: &[RingUsage]) -> fmt::Result {
             (vec![("channel", channel), ("cpu", cpu)], figure(ring))
         })
     };
-    let name = ("perfsieve_ring_size_bytes", "Capacity of a ring");
-    family(out, name, ConstGauge::new, each(|ring| ring.size))?;
-    let name = ("perfsieve_ring_used_bytes", "Bytes that wait in a ring");
-    family(out, name, ConstGauge::new, each(|ring| ring.used))
+    let name = "perfsieve_ring_size_bytes";
+    let help = "Capacity of a ring";
+    family(out, Gauge, name, help, each(|ring| ring.size))?;
+    let name = "perfsieve_ring_used_bytes";
+    let help = "Bytes that wait in a ring";
+    family(out, Gauge, name, help, each(|ring| ring.used))
 }
 
 fn stacks(out: &mut DescriptorEncoder, counts: &StackCounts) -> fmt::Result {
-    let name = (
-        "perfsieve_stacks_whole",
-        "User stacks that were unwound to their root",
-    );
-    family(out, name, ConstCounter::new, unlabelled(Some(counts.whole)))?;
-    let name = ("perfsieve_stacks_truncated", "User stacks that ended early");
+    let name = "perfsieve_stacks_whole";
+    let help = "User stacks that were unwound to their root";
+    family(out, Counter, name, help, unlabelled(Some(counts.whole)))?;
+    let name = "perfsieve_stacks_truncated";
+    let help = "User stacks that ended early";
     let causes =
         (counts.truncated.iter()).map(|(&cause, &count)| (vec![("cause", cause.into())], count));
-    family(out, name, ConstCounter::new, causes)?;
-    let name = (
-        "perfsieve_unwind_table_bytes",
-        "Memory of the unwind tables",
-    );
-    family(
-        out,
-        name,
-        ConstGauge::new,
-        unlabelled(Some(counts.table_bytes as u64)),
-    )
+    family(out, Counter, name, help, causes)?;
+    let name = "perfsieve_unwind_table_bytes";
+    let help = "Memory of the unwind tables";
+    let bytes = Some(counts.table_bytes as u64);
+    family(out, Gauge, name, help, unlabelled(bytes))
 }
 
 fn named_rules(out: &mut DescriptorEncoder, rules: &Aggregates) -> fmt::Result {
     let named = || (rules.iter()).filter_map(|rule| Some((rule.layout.name.as_ref()?, rule)));
     named().try_for_each(|(name, rule)| rule_metrics::encode(out, name, rule))?;
-    let name = (
-        "perfsieve_aggregate_overflow",
-        "Hits that a rule's metric lacks, as their keys did not fit",
-    );
+    let name = "perfsieve_aggregate_overflow";
+    let help = "Hits that a rule's metric lacks, as their keys did not fit";
     let overflow = named().map(|(name, rule)| (vec![("name", name.clone())], rule.overflow));
-    family(out, name, ConstCounter::new, overflow)
+    family(out, Counter, name, help, overflow)
 }
 
 fn counters(out: &mut DescriptorEncoder, rows: &[CountRow]) -> fmt::Result {
@@ -191,23 +166,17 @@ fn counters(out: &mut DescriptorEncoder, rows: &[CountRow]) -> fmt::Result {
             Some((labels, figure(row)?))
         })
     };
-    let name = (
-        "perfsieve_counter",
-        "A counter's total, scaled for multiplexing",
-    );
-    family(out, name, ConstCounter::new, each(CountRow::value))?;
-    let name = (
-        "perfsieve_counter_enabled_seconds",
-        "Time for which a counter was on",
-    );
+    let name = "perfsieve_counter";
+    let help = "A counter's total, scaled for multiplexing";
+    family(out, Counter, name, help, each(CountRow::value))?;
+    let name = "perfsieve_counter_enabled_seconds";
+    let help = "Time for which a counter was on";
     let enabled = each(|row| Some(seconds(row.reading.enabled)));
-    family(out, name, ConstCounter::new, enabled)?;
-    let name = (
-        "perfsieve_counter_running_seconds",
-        "Time for which a counter had the PMU",
-    );
+    family(out, Counter, name, help, enabled)?;
+    let name = "perfsieve_counter_running_seconds";
+    let help = "Time for which a counter had the PMU";
     let running = each(|row| Some(seconds(row.reading.running)));
-    family(out, name, ConstCounter::new, running)
+    family(out, Counter, name, help, running)
 }
 
 impl Collector for RunStatus {
@@ -221,12 +190,10 @@ impl Collector for RunStatus {
             }
             Self::Counting { counters: totals } => counters(&mut out, &totals.rows)?,
         }
-        let name = (
-            "perfsieve_output_failing",
-            "1 while the output cannot be written",
-        );
+        let name = "perfsieve_output_failing";
+        let help = "1 while the output cannot be written";
         let failing = u64::from(self.output_error().is_some());
-        family(&mut out, name, ConstGauge::new, unlabelled(Some(failing)))?;
+        family(&mut out, Gauge, name, help, unlabelled(Some(failing)))?;
         own_cost(&mut out)
     }
 }

@@ -56,8 +56,8 @@ impl RunStatus {
     pub fn text(&self) -> String {
         match self {
             Self::Recording(RecordingStatus { ledger, stacks, .. }) => {
-                let table =
-                    (stacks.iter()).fold(ledger.table(), |text, line| format!("{text}\n{line}"));
+                let table = ledger.table(false);
+                let table = (stacks.iter()).fold(table, |text, line| format!("{text}\n{line}"));
                 let error = self.output_error().map(str::to_owned);
                 let warnings = error.into_iter().chain(ledger.throttling());
                 warnings.fold(table, |text, line| text + "\nwarning: " + &line)

@@ -60,10 +60,6 @@ impl PrivilegedAction {
             _ => None,
         }
     }
-
-    fn opens_events(self) -> bool {
-        self.open_to_all_at().is_some() || matches!(self, Self::Uprobes | Self::Kprobes)
-    }
 }
 
 /// Why something is refused, and what to do about it.
@@ -152,10 +148,8 @@ impl Privileges {
     fn too_paranoid(&self, need: PrivilegedAction) -> Option<MissingPrivilege> {
         let level = self.paranoid.filter(|&level| level > 2)?;
         let held = self.held(need);
-        if !need.opens_events()
-            || need == PrivilegedAction::Uprobes
-            || held.contains(Caps::SYS_ADMIN)
-        {
+        let is_barred = need.open_to_all_at().is_some() || need == PrivilegedAction::Kprobes;
+        if !is_barred || held.contains(Caps::SYS_ADMIN) {
             return None;
         }
         let lower = "sysctl -w kernel.perf_event_paranoid=2";

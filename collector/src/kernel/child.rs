@@ -266,12 +266,6 @@ impl AsFd for RunningCommand {
     }
 }
 
-impl AsRawFd for RunningCommand {
-    fn as_raw_fd(&self) -> RawFd {
-        self.pidfd.as_raw_fd()
-    }
-}
-
 /// A command's status as a shell gives it: its code, or 128 plus the signal that ended it.
 pub fn exit_code(status: ExitStatus) -> ExitCode {
     let code = status.code().or(status.signal().map(|signal| 128 + signal));

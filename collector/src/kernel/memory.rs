@@ -75,7 +75,7 @@ impl SharedMmap {
         self.start.addr().get() as u64
     }
 
-    fn pointer<T>(&self, offset: usize, count: usize) -> *mut T {
+    pub(super) fn pointer<T>(&self, offset: usize, count: usize) -> *mut T {
         assert!(offset.is_multiple_of(align_of::<T>()));
         assert!(offset + count * size_of::<T>() <= self.length);
         self.start.as_ptr().wrapping_add(offset).cast()

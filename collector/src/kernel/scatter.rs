@@ -3,65 +3,40 @@
 //! No call writes to two offsets. But `preadv` scatters into memory, and that memory can be a shared
 //! mapping of the file. Only the kernel touches it, so a truncated file gives an error, not SIGBUS.
 
-use std::ffi::c_void;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
+use rustix::mm::{Advice, madvise};
 
-/// A writable, shared mapping of the pages that hold a range of a file.
-struct MappedFileRange {
-    pages: *mut c_void,
-    len: usize,
-    range: libc::iovec,
-}
+use super::memory::{MmapAccess, SharedMmap};
 
-impl MappedFileRange {
-    fn of(file: &File, range: &Range<u64>) -> io::Result<Self> {
-        let lead = range.start % rustix::param::page_size() as u64;
-        let (start, access) = (range.start - lead, ProtFlags::READ | ProtFlags::WRITE);
-        let len = (range.end - start) as usize;
-        // SAFETY: the kernel picks an unused address, and no reference to it is ever made.
-        let pages = unsafe {
-            mmap(
-                std::ptr::null_mut(),
-                len,
-                access,
-                MapFlags::SHARED,
-                file,
-                start,
-            )?
-        };
-        let range = libc::iovec {
-            iov_base: pages.wrapping_byte_add(lead as usize),
-            iov_len: len - lead as usize,
-        };
-        let window = Self { pages, len, range };
-        // A page fault can fail or be killed, so the faults are taken before anything changes.
-        // SAFETY: the pages are ours, and their contents stay as they are.
-        unsafe { madvise(pages, len, Advice::LinuxPopulateWrite)? };
-        Ok(window)
-    }
-}
-
-impl Drop for MappedFileRange {
-    fn drop(&mut self) {
-        // SAFETY: `of` mapped exactly this, and nothing refers to it any more.
-        let _ = unsafe { munmap(self.pages, self.len) };
-    }
+/// Maps the pages that hold `range` of `file` for writing, and says where the range is in them.
+fn map(file: &File, range: &Range<u64>) -> io::Result<(SharedMmap, libc::iovec)> {
+    let lead = range.start as usize % rustix::param::page_size();
+    let (start, len) = (
+        range.start as usize - lead,
+        (range.end - range.start) as usize,
+    );
+    let pages = SharedMmap::new(file, start, lead + len, MmapAccess::ReadWrite)?;
+    let first = pages.pointer::<u8>(0, lead + len);
+    // A page fault can fail or be killed, so the faults are taken before anything changes.
+    // SAFETY: the pages are ours, and their contents stay as they are.
+    unsafe { madvise(first.cast(), lead + len, Advice::LinuxPopulateWrite)? };
+    let range = libc::iovec {
+        iov_base: first.wrapping_add(lead).cast(),
+        iov_len: len,
+    };
+    Ok((pages, range))
 }
 
 /// Fills `targets`, in order, with the bytes of `file` that start at `source`.
 ///
 /// It fails where the file cannot be mapped for writing, as on some FUSE file systems.
 pub fn copy_within(file: &File, source: u64, targets: [Range<u64>; 2]) -> io::Result<()> {
-    let windows = [
-        MappedFileRange::of(file, &targets[0])?,
-        MappedFileRange::of(file, &targets[1])?,
-    ];
-    let ranges = [windows[0].range, windows[1].range];
+    let windows = [map(file, &targets[0])?, map(file, &targets[1])?];
+    let ranges = windows.each_ref().map(|&(_, range)| range);
     // SAFETY: both ranges lie in mappings that outlive the call and that Rust never reads.
     let copied =
         unsafe { libc::preadv(file.as_raw_fd(), ranges.as_ptr(), 2, source as libc::off_t) };

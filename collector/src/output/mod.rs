@@ -37,9 +37,7 @@ pub use self::options::{FlightWindow, OutputOptions, SwitchOutput, parse_size};
 use self::pipe::{PipeOutput, StreamReader};
 pub use self::tap::{TapStream, TappedOutput, Taps};
 pub use crate::perfdata::ShortWrite;
-use crate::perfdata::{
-    BuildIdEntry, CodeNames, EventDesc, FileDescription, Metadata, RecordCompressor,
-};
+use crate::perfdata::{BuildIdEntry, CodeNames, EventDesc, FileDescription, RecordCompressor};
 use crate::safe_path::SafePath;
 
 /// Why a snapshot is wanted.
@@ -103,16 +101,11 @@ pub trait Output: Send {
 /// Opens the output that `options` describe. A FIFO is waited for until it has a reader.
 pub fn open(
     options: &OutputOptions,
-    metadata: Metadata,
-    events: Vec<EventDesc>,
+    mut description: FileDescription,
     stop: Arc<AtomicBool>,
 ) -> Result<Box<dyn Output>> {
     options.check()?;
-    let description = FileDescription {
-        metadata,
-        events,
-        compression: options.compression,
-    };
+    description.compression = options.compression;
     open_described(options, description, stop).with_context(|| match options.is_stdout() {
         true => "cannot record to standard output".into(),
         false => format!("cannot record to {}", options.path.display()),
@@ -151,15 +144,9 @@ fn open_described(
 /// Opens a pipe to a [`Reader`](crate::perfdata::Reader) of our own, which lets it gain events.
 pub fn open_growable(
     pipe: OwnedFd,
-    metadata: Metadata,
-    events: Vec<EventDesc>,
+    description: FileDescription,
     stop: Arc<AtomicBool>,
 ) -> Result<Box<dyn Output>> {
-    let description = FileDescription {
-        metadata,
-        events,
-        compression: None,
-    };
     let pipe = PipeOutput::new(pipe, &description, StreamReader::Ourselves, None, stop)?;
     Ok(Box::new(pipe))
 }

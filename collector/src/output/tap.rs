@@ -18,8 +18,7 @@ use super::sampled_names::SampledNames;
 use super::{Output, OutputMonitor, ShortWrite, Snapshot, SnapshotCause};
 use crate::perfdata::wire::{self, kind};
 use crate::perfdata::{
-    BuildIdEntry, ClockData, CodeNames, EventDesc, FileDescription, Metadata, UnalignedWords,
-    stream,
+    BuildIdEntry, ClockData, CodeNames, EventDesc, FileDescription, UnalignedWords, stream,
 };
 
 /// The most bytes that wait for one reader.
@@ -153,19 +152,10 @@ pub struct TappedOutput {
 
 impl TappedOutput {
     /// `metadata` and `events` are those that `inner` was opened with.
-    pub fn new(
-        inner: Box<dyn Output>,
-        metadata: Metadata,
-        events: Vec<EventDesc>,
-        taps: Taps,
-    ) -> Self {
+    pub fn new(inner: Box<dyn Output>, description: FileDescription, taps: Taps) -> Self {
         Self {
             inner,
-            description: FileDescription {
-                metadata,
-                events,
-                compression: None,
-            },
+            description,
             journal: TaskJournal::default(),
             code_names: CodeNames::default(),
             waiting: taps,

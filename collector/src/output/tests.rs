@@ -21,7 +21,7 @@ fn options(dir: &TempDir) -> OutputOptions {
 }
 
 fn start(options: &OutputOptions) -> Box<dyn Output> {
-    open(options, metadata(), vec![tracepoint(1)], Arc::default()).unwrap()
+    open(options, description(vec![tracepoint(1)]), Arc::default()).unwrap()
 }
 
 fn listing(dir: &Path) -> Vec<PathBuf> {
@@ -122,7 +122,7 @@ fn a_recording_of_only_a_dummy_event_opens_and_can_gain_a_tracepoint() {
     let mut dummy = EventDesc::new("dummy:u", tracepoint(9).attr, vec![9]);
     dummy.attr.kind = kind::SOFTWARE;
     let options = options(&dir);
-    let mut output = open(&options, metadata(), vec![dummy], Arc::default()).unwrap();
+    let mut output = open(&options, description(vec![dummy]), Arc::default()).unwrap();
     assert_eq!(read_with_both(&options.path), [0; 0]);
     output.add_events(&[tracepoint(1)]).unwrap();
     output.write(&hits(1, 1..3)).unwrap();
@@ -205,7 +205,7 @@ fn max_size_ends_the_output_at_a_whole_record() {
 fn a_file_ends_with_the_losses_of_any_number_of_events() {
     let dir = TempDir::new().unwrap();
     let events = (2..20).map(tracepoint).collect();
-    let mut output = open(&options(&dir), metadata(), events, Arc::default()).unwrap();
+    let mut output = open(&options(&dir), description(events), Arc::default()).unwrap();
     output.write(&hits(2, 1..3)).unwrap();
     output.end_with_losses((1..=20).map(|id| (id, 5)).collect());
     let path = output.finish().unwrap().unwrap();
@@ -313,7 +313,7 @@ fn a_timed_window_drops_what_is_older() {
 fn a_stop_gives_up_on_a_frozen_reader_and_says_what_got_out() {
     let (source, sink) = io::pipe().unwrap();
     let stop = Arc::new(AtomicBool::new(true));
-    let mut output = open_growable(sink.into(), metadata(), vec![tracepoint(1)], stop).unwrap();
+    let mut output = open_growable(sink.into(), description(vec![tracepoint(1)]), stop).unwrap();
     let records = hits(1, 1..20_000);
     let short = output.write(&records).unwrap_err();
     assert_eq!(output.monitor().ended(), Some(OutputEnd::Failed));
@@ -327,7 +327,7 @@ fn a_stop_gives_up_on_a_frozen_reader_and_says_what_got_out() {
 fn a_closed_pipe_is_noticed_while_idle_and_is_no_fault() {
     let (source, sink) = io::pipe().unwrap();
     let events = vec![tracepoint(1)];
-    let mut output = open_growable(sink.into(), metadata(), events, Arc::default()).unwrap();
+    let mut output = open_growable(sink.into(), description(events), Arc::default()).unwrap();
     drop(source);
     tick_until(&mut *output, |m| m.ended() == Some(OutputEnd::Closed));
     assert_eq!(output.write(&hits(1, 1..2)).unwrap_err().written, 0);

@@ -141,12 +141,9 @@ impl RecordingPlan {
     /// Whether a recording rule's filter keeps the hit of `event` that is in `staged`.
     pub fn records_hit(&self, event: &Event, staged: &[u8]) -> bool {
         let records = |rule: &&Rule| rule.on && rule.request.action == HitAction::Record;
-        let passes = |rule: &Rule| {
-            let named = rule
-                .named
-                .iter()
-                .find(|named| named.event().name == event.name);
-            named.is_some_and(|named| matches!(rule.verdict(named), RuleVerdict::Admitted(filter) if filter.holds(staged)))
+        let passes = |rule: &Rule| match rule.verdict_on(&event.name) {
+            Some(RuleVerdict::Admitted(filter)) => filter.holds(staged),
+            _ => false,
         };
         self.records(&event.name) && self.rules.iter().filter(records).any(passes)
     }
@@ -320,11 +317,9 @@ impl RecordingPlan {
         }
         for rule in rules.iter().filter(|rule| rule.on) {
             if self.growth == NewEventPolicy::DeclaringAll {
-                rule.named
-                    .iter()
-                    .try_for_each(|named| self.place(named.event()).map(drop))?;
+                (rule.events()).try_for_each(|event| self.place(event).map(drop))?;
             }
-            for (candidate, _) in rule.admitted() {
+            for candidate in rule.admitted() {
                 let placed = self.place(&candidate.event)?;
                 let name = &placed.event.name;
                 ensure!(
@@ -462,13 +457,8 @@ impl RecordingPlan {
                 .is_some_and(|slot| self.events[slot.index()].state == EventState::Refused)
         };
         for rule in self.rules.iter().filter(|rule| rule.on) {
-            let has_nothing = rule
-                .admitted()
-                .all(|(candidate, _)| is_refused(&candidate.event));
-            for (candidate, _) in rule
-                .admitted()
-                .filter(|(candidate, _)| candidate.by_name || has_nothing)
-            {
+            let has_nothing = rule.admitted().all(|it| is_refused(&it.event));
+            for candidate in rule.admitted().filter(|it| it.by_name || has_nothing) {
                 let name = &candidate.event.name;
                 if let Some(cause) = causes.get(name.as_str()) {
                     bail!("cannot record {name}: {cause}");

@@ -101,7 +101,7 @@ impl Rule {
 
     /// Forgets its periods, but for those that its events have `in_kernel`. Says whether any changed.
     pub fn reset_periods(&mut self, in_kernel: &FxHashMap<String, PeriodOrFreq>) -> bool {
-        let names = self.named.iter().map(|named| &named.event().name);
+        let names = self.events().map(|event| &event.name);
         let kept = names.filter_map(|name| Some((name.clone(), *in_kernel.get(name)?)));
         let old = std::mem::replace(&mut self.periods, kept.collect());
         old != self.periods
@@ -133,9 +133,20 @@ impl Rule {
         }
     }
 
-    /// The events that it admits while it is on, each with its filter.
-    pub fn admitted(&self) -> impl Iterator<Item = (&MatchedEvent, &BoundFilter)> {
-        (self.bindings()).map(|(candidate, filter, _)| (candidate, filter))
+    /// What it makes of the event called `name`, if it names that.
+    pub fn verdict_on(&self, name: &str) -> Option<RuleVerdict<'_>> {
+        let named = self.named.iter().find(|named| named.event().name == name);
+        named.map(|named| self.verdict(named))
+    }
+
+    /// The events that it names, admitted or not.
+    pub fn events(&self) -> impl Iterator<Item = &Arc<Event>> {
+        self.named.iter().map(RuleMatch::event)
+    }
+
+    /// The events that it admits while it is on.
+    pub fn admitted(&self) -> impl Iterator<Item = &MatchedEvent> {
+        self.bindings().map(|(candidate, ..)| candidate)
     }
 
     /// The events that it admits, each with its filter and its aggregation, if it has one.
@@ -152,9 +163,7 @@ impl Rule {
     }
 
     pub fn names_any(&self, pattern: &Pattern) -> bool {
-        self.named
-            .iter()
-            .any(|named| named.event().is_matched_by(pattern))
+        self.events().any(|event| event.is_matched_by(pattern))
     }
 
     /// The entries of its event list that name probes.
@@ -169,8 +178,7 @@ impl Rule {
 
     /// Whether any of its events has `--call-graph auto`.
     pub fn unwinds(&self) -> bool {
-        self.admitted()
-            .any(|(candidate, _)| candidate.event.unwinds)
+        self.admitted().any(|candidate| candidate.event.unwinds)
     }
 
     pub fn names_probes(&self) -> bool {

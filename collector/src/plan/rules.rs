@@ -63,10 +63,7 @@ impl Rules {
     /// A warning for each of the flags behind `defaults` that some of the events do not heed.
     pub fn unheeded_flags(&self, defaults: &EventDefaults) -> Vec<&'static str> {
         // Spans are left out, so that `-F 99 --off-cpu` draws no warning.
-        let mut events = self
-            .iter()
-            .flat_map(Rule::admitted)
-            .map(|(it, _)| &it.event);
+        let mut events = self.iter().flat_map(Rule::admitted).map(|it| &it.event);
         let has_tracepoint = events.any(|event| event.format.is_some() && event.span.is_none());
         let mut warnings = Vec::new();
         if has_tracepoint && defaults.frequency.is_some() {
@@ -205,7 +202,7 @@ impl Rules {
             if holders.any(|rule| rule.named.is_empty() || rule.names_any(pattern)) {
                 continue;
             }
-            let names = rules().flat_map(|rule| rule.named.iter().map(|n| n.event().name.as_str()));
+            let names = rules().flat_map(Rule::events).map(|e| e.name.as_str());
             let near = did_you_mean(pattern.as_str(), names);
             let warning = format!("the exclusion '{pattern}' matches no event of its rule{near}");
             if !self.warnings.contains(&warning) {

@@ -148,21 +148,27 @@ impl HostCatalog {
         names.iter().map(|name| self.format(name)).collect()
     }
 
+    /// Plans an item that the counters' planner takes. Exclusions and filters are left to its rule.
     fn find_sampled(
         &mut self,
         item: &EventListItem,
         rule: &RuleRequest,
         pmus: &Pmus,
     ) -> Result<Vec<MatchedEvent>> {
+        ensure!(
+            rule.loglevel.is_none(),
+            "sampling events and groups have no log level; it applies to usdt: events"
+        );
+        let bare = RuleRequest {
+            items: vec![item.clone()],
+            exclusions: Vec::new(),
+            filter: None,
+            ..rule.clone()
+        };
         let options = self.sampled.options.clone();
         let events = RefCell::new(&mut *self);
-        let plan = SamplingCatalog::resolve(
-            item,
-            rule,
-            pmus,
-            &|pattern| events.borrow_mut().formats(pattern),
-            options,
-        )?;
+        let tracepoints = |pattern: &Pattern| events.borrow_mut().formats(pattern);
+        let plan = CounterPlan::new(&[bare], pmus, &tracepoints, options)?;
         if !self.probes.only_lists {
             plan.check_topdown()?;
         }

@@ -268,12 +268,7 @@ pub fn select(
             places.push(found);
         }
     }
-    let admitted = || {
-        rules
-            .iter()
-            .flat_map(Rule::admitted)
-            .map(|(it, _)| &it.event)
-    };
+    let admitted = || rules.iter().flat_map(Rule::admitted).map(|it| &it.event);
     let is_counter = |event: &Arc<Event>| event.source == EventSource::Sampling;
     let pmus = match admitted().any(is_counter) {
         true => catalog.events.pmus()?,

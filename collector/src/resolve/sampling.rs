@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use crate::host::pmu::{PerfSysctls, Pmus};
+use crate::host::pmu::PerfSysctls;
 use crate::perfdata::Attr;
 use crate::perfdata::attr::sample;
-use crate::plan::counters::{Counter, CounterGroup, CounterOptions, CounterPlan, TracepointLookup};
+use crate::plan::counters::{Counter, CounterGroup, CounterOptions, CounterPlan};
 use crate::plan::event::{Event, EventDefaults, EventSource, MatchedEvent};
 use crate::plan::recording::RecordingPlan;
 use crate::plan::scope::Scope;
@@ -83,27 +83,6 @@ impl SamplingCatalog {
             let mut names = known.events.iter().map(|event| event.name.as_str());
             names.any(|name| is_placed(name) || named.contains(name))
         });
-    }
-
-    /// Plans an item that [`CounterOptions::takes`]. Exclusions and filters are left to its rule.
-    pub fn resolve(
-        item: &EventListItem,
-        rule: &RuleRequest,
-        pmus: &Pmus,
-        tracepoints: TracepointLookup,
-        options: CounterOptions,
-    ) -> Result<CounterPlan> {
-        ensure!(
-            rule.loglevel.is_none(),
-            "sampling events and groups have no log level; it applies to usdt: events"
-        );
-        let bare = RuleRequest {
-            items: vec![item.clone()],
-            exclusions: Vec::new(),
-            filter: None,
-            ..rule.clone()
-        };
-        CounterPlan::new(&[bare], pmus, tracepoints, options)
     }
 
     /// The events of an item's plan.

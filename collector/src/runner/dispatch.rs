@@ -167,7 +167,7 @@ fn add_rule(
         message += &format!(": {}", explain::summary(rule));
         let mut admitted = rule.admitted().peekable();
         if admitted.peek().is_some()
-            && !admitted.any(|(candidate, _)| rules.is_switched_on(&candidate.event))
+            && !admitted.any(|candidate| rules.is_switched_on(&candidate.event))
         {
             message += "; its events are switched off until `enable`";
         }

@@ -66,7 +66,7 @@ impl ProfileJobs {
             "{MAX_PROFILES} profiles are being taken already; try again later"
         );
         let rules = (plan.rules.iter()).filter(|rule| rule.on && rule.layout.is_none());
-        let events = rules.flat_map(|rule| rule.admitted().map(|(matched, _)| &matched.event));
+        let events = rules.flat_map(|rule| rule.admitted().map(|matched| &matched.event));
         let sampling = events.filter(|event| {
             event.source == EventSource::Sampling
                 && event.format.is_none()

@@ -28,6 +28,7 @@ use crate::control::command::Request;
 use crate::control::status::{RecordingStatus, RingUsage, RunStatus};
 use crate::kernel::teardown;
 use crate::output::{self, Discard, OutputMonitor, SnapshotCause, TappedOutput};
+use crate::perfdata::FileDescription;
 use crate::plan::recording::{NewEventPolicy, RecordingPlan};
 use crate::plan::rules::Rules;
 use crate::views::aggregate::AggregateReport;
@@ -70,24 +71,27 @@ impl Recording {
 
         let events = sources.transaction().declare(&plan, 0);
         let context = &mut sources.context;
-        let metadata = description::metadata(&settings.roots, &mut context.catalog, &plan)?;
-        let (opening, stop) = (description::opening(&events), Arc::clone(&stopping));
+        let opening = FileDescription {
+            metadata: description::metadata(&settings.roots, &mut context.catalog, &plan)?,
+            events: description::opening(&events),
+            compression: None,
+        };
+        let stop = Arc::clone(&stopping);
         let printed = matches!(settings.destination, Destination::Printer(_));
         let mut intervals = None;
         let profile_jobs = (settings.control.pprof).map(|_| ProfileJobs::new(&settings.build_ids));
-        let tapped = (profile_jobs.as_ref())
-            .map(|jobs| (metadata.clone(), opening.clone(), jobs.taps.clone()));
+        let tapped = (profile_jobs.as_ref()).map(|jobs| (opening.clone(), jobs.taps.clone()));
         let mut output = match settings.destination {
-            Destination::Output(options) => output::open(&options, metadata, opening, stop)?,
-            Destination::Printer(pipe) => output::open_growable(pipe, metadata, opening, stop)?,
+            Destination::Output(options) => output::open(&options, opening, stop)?,
+            Destination::Printer(pipe) => output::open_growable(pipe, opening, stop)?,
             Destination::Nowhere => Box::new(Discard),
             Destination::Aggregates(given) => {
                 intervals = given;
                 Box::new(Discard)
             }
         };
-        if let Some((metadata, events, taps)) = tapped {
-            output = Box::new(TappedOutput::new(output, metadata, events, taps));
+        if let Some((opening, taps)) = tapped {
+            output = Box::new(TappedOutput::new(output, opening, taps));
         }
         plan.growth = if output.can_add_events() {
             NewEventPolicy::Free

@@ -44,7 +44,7 @@ pub fn run(
         bpf_names: settings.bpf_names,
         unwind_budget: settings.unwind_budget,
     };
-    let context = AttachContext::load(&options, &plan, events, targets, refusals)?;
+    let context = AttachContext::load(options, &plan, events, targets, refusals)?;
     let waker = runner.commands.waker();
     context.mapping_watcher.on_new_mapping(move || waker.wake());
     let mut sources = AttachedSources::new(context, &plan)?;

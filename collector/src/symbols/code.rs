@@ -56,13 +56,7 @@ impl FileCode {
                 .debug_file(path, &binary)
                 .filter(|elf| elf.has_symtab)
         });
-        let mini = || {
-            let mini = minidebuginfo::open(&binary).inspect_err(|error| {
-                let path = printable(path.as_os_str().as_encoded_bytes());
-                log::warn!("cannot read the .gnu_debugdata of {path}: {error:#}");
-            });
-            mini.ok().flatten()
-        };
+        let mini = || minidebuginfo::open(&binary, &printable(path.as_os_str().as_encoded_bytes()));
         if let Some(stripped) = debug.or_else(mini) {
             stripped.with(|parsed| code.add_symbols(parsed))?;
         }

@@ -15,8 +15,14 @@ use super::elf::Elf;
 /// Several times the symbols of a web browser.
 const MAX_SIZE: u64 = 512 << 20;
 
-/// The file inside `binary`, if it has one.
-pub fn open(binary: &Elf) -> Result<Option<Elf>> {
+/// The file inside `binary`, if it has one that can be read. Its users know `binary` as `path`.
+pub fn open(binary: &Elf, path: &str) -> Option<Elf> {
+    unpack(binary)
+        .inspect_err(|error| log::warn!("cannot read the .gnu_debugdata of {path}: {error:#}"))
+        .ok()?
+}
+
+fn unpack(binary: &Elf) -> Result<Option<Elf>> {
     let packed = binary.with(|parsed| {
         let section = parsed.section_by_name(".gnu_debugdata")?;
         Some(section.data().map(<[u8]>::to_vec))

@@ -42,15 +42,11 @@ impl ModuleFiles {
         if let Some(debug) = &self.debug {
             debug.with(|parsed| elf::add_symbols(parsed, &mut builder))?;
         }
-        if !self.binary.has_symtab && !self.debug.as_ref().is_some_and(|elf| elf.has_symtab) {
-            match minidebuginfo::open(&self.binary) {
-                Ok(Some(mini)) => mini.with(|parsed| elf::add_symbols(parsed, &mut builder))?,
-                Ok(None) => {}
-                Err(error) => {
-                    let path = text(self.binary.path());
-                    log::warn!("cannot read the .gnu_debugdata of {path}: {error:#}");
-                }
-            }
+        if !self.binary.has_symtab
+            && !self.debug.as_ref().is_some_and(|elf| elf.has_symtab)
+            && let Some(mini) = minidebuginfo::open(&self.binary, &text(self.binary.path()))
+        {
+            mini.with(|parsed| elf::add_symbols(parsed, &mut builder))?;
         }
         self.binary.with(|parsed| {
             elf::add_symbols(parsed, &mut builder);

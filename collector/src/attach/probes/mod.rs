@@ -67,11 +67,11 @@ struct MappedProbeFile {
 
 impl Probes {
     pub fn new(context: &mut AttachContext) -> Self {
-        let sharing = match context.can_change {
+        let sharing = match context.options.can_change {
             true => UprobeLinkSharing::Event,
             false => UprobeLinkSharing::File,
         };
-        let (targets, roots) = (&context.targets, &context.roots);
+        let (targets, roots) = (&context.targets, &context.options.roots);
         let catalog = &mut context.catalog.probes;
         let scope = targets.scope.clone();
         let command = targets.command_pid.filter(|_| scope.is_command());
@@ -252,7 +252,7 @@ impl SourceKind for Probes {
     fn before_exec(&mut self, pid: u32, context: &AttachContext) -> Result<()> {
         let files = context.catalog.probes.files().command_files();
         self.semaphores
-            .hold_command(pid, files, &context.roots.sysfs)
+            .hold_command(pid, files, &context.options.roots.sysfs)
     }
 
     fn poll(

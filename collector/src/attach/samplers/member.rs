@@ -269,7 +269,7 @@ fn word(instance: &GroupInstance, position: usize, index: usize, words: usize) -
 fn filter_of(name: &str, plan: &RecordingPlan) -> Result<Option<Option<String>>> {
     let mut filters = Vec::new();
     for rule in plan.rules.iter().filter(|rule| rule.on) {
-        if let Some((candidate, _)) = rule.admitted().find(|(c, _)| c.event.name == name) {
+        if let Some(candidate) = rule.admitted().find(|c| c.event.name == name) {
             ensure!(
                 rule.origin != RuleOrigin::Trigger,
                 "a trigger needs the eBPF program, which groups, DWARF stacks and --attach task do not use; write {name}/call-graph=no/, or use --attach auto"

@@ -31,7 +31,7 @@ impl Samplers {
             .filter(|group| is_wanted(group, plan))
             .map(|group| (group.clone(), None))
             .collect();
-        let max_freq = || PerfSysctls::load(&context.roots.procfs).max_sample_rate;
+        let max_freq = || PerfSysctls::load(&context.options.roots.procfs).max_sample_rate;
         let mut replaced = Vec::new();
         for open in self.after_change() {
             replaced.extend((open.with_new_periods(plan, max_freq)?).map(|it| (open.leader(), it)));
@@ -184,7 +184,7 @@ impl Samplers {
                 native.name
             );
         }
-        let (bpf, targets, roots) = (&mut context.bpf, &context.targets, &context.roots);
+        let (bpf, targets, roots) = (&mut context.bpf, &context.targets, &context.options.roots);
         let task_scope = Some(&**bpf.task_scope());
         let watched = match first(|by| by == SampleTransport::PerfRing) {
             Some(native) => watched::exactly(targets, roots, task_scope)

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{Counter, CounterGroup, CounterPlan};
@@ -9,15 +10,10 @@ use super::{Counter, CounterGroup, CounterPlan};
 /// In the syntax of `-e`.
 impl fmt::Display for CounterGroup {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let names: Vec<&str> = self.members.iter().map(|c| c.name.as_str()).collect();
-        match &names[..] {
-            [only] => f.write_str(only),
-            _ => write!(
-                f,
-                "{}{{{}}}",
-                self.name.as_deref().unwrap_or(""),
-                names.join(",")
-            ),
+        let name = self.name.as_deref().unwrap_or("");
+        match &self.members[..] {
+            [only] => f.write_str(&only.name),
+            members => write!(f, "{name}{{{}}}", members.iter().map(|c| &c.name).join(",")),
         }
     }
 }

@@ -2,10 +2,12 @@
 
 use std::fs;
 
+use itertools::Itertools;
 use libc::{EACCES, EINVAL, ENOENT, EOPNOTSUPP};
 use proptest::prelude::*;
 
 use super::*;
+use crate::perfdata::testing::seeded;
 use crate::spec::rule::RuleText;
 
 const INTEL: &str = include_str!("../../../../tests/fixtures/sysfs/intel-client.txt");
@@ -50,22 +52,18 @@ pub fn refuse(plan: CounterPlan, member: usize, errno: i32) -> Result<CounterPla
     })
 }
 
+/// What `stat` plans once the kernel has refused the second member of `group`.
+fn replanned(group: &str, errno: i32) -> CounterPlan {
+    refuse(planned(group, CounterOptions::default()), 1, errno).unwrap()
+}
+
 fn shown(plan: &CounterPlan) -> String {
-    plan.groups
-        .iter()
-        .map(CounterGroup::to_string)
-        .collect::<Vec<_>>()
-        .join(",")
+    plan.groups.iter().join(",")
 }
 
 #[test]
 fn a_refused_weak_group_is_planned_again_as_single_events() {
-    let plan = refuse(
-        planned("{instructions,cycles}:W", CounterOptions::default()),
-        1,
-        EINVAL,
-    )
-    .unwrap();
+    let plan = replanned("{instructions,cycles}:W", EINVAL);
     assert_eq!(shown(&plan), "instructions,cycles");
     assert!(
         plan.counters()
@@ -83,10 +81,7 @@ fn a_split_keeps_topdown_under_slots_and_no_group_of_one() {
         ),
         ("named{slots,cycles}:W", "slots,cycles"),
     ] {
-        assert_eq!(
-            shown(&refuse(planned(events, CounterOptions::default()), 1, EINVAL).unwrap()),
-            split
-        );
+        assert_eq!(shown(&replanned(events, EINVAL)), split);
     }
 }
 
@@ -122,12 +117,7 @@ fn precision_is_lowered_for_p_alone() {
 
 #[test]
 fn stat_goes_on_without_a_member_that_the_pmu_lacks() {
-    let plan = refuse(
-        planned("{cycles,bus-cycles,branches}", CounterOptions::default()),
-        1,
-        ENOENT,
-    )
-    .unwrap();
+    let plan = replanned("{cycles,bus-cycles,branches}", ENOENT);
     assert_eq!(shown(&plan), "{cycles,branches},bus-cycles");
     assert!(plan.groups[0].opens() && !plan.groups[1].opens());
 }
@@ -176,11 +166,7 @@ fn a_wildcard_names_each_instance_and_adds_them_up() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(4),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig { cases: 256, ..seeded() })]
 
     /// Whatever the kernel says, replanning ends, in words; and it neither loses an event, nor a
     /// period, nor the leader of a topdown event.

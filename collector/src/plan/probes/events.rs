@@ -160,8 +160,8 @@ impl ProbeFormats {
         // What a change that failed asked for is forgotten.
         let mut old = std::mem::take(&mut self.drafts);
         let rules = plan.rules.iter().filter(|rule| rule.names_probes());
-        let named = rules.flat_map(|rule| rule.named.iter());
-        for format in named.filter_map(|named| named.event().format.as_ref()) {
+        let named = rules.flat_map(|rule| rule.events());
+        for format in named.filter_map(|event| event.format.as_ref()) {
             if let Some((event, mut draft)) = old.remove_entry(&format.full_name())
                 && !self.fixed.contains_key(&event)
             {

@@ -90,9 +90,7 @@ pub fn breakpoints<'a>(
     {
         // By the event of a probe: the slots that its hits are for, each with its format and role.
         let mut users = HashMap::<String, Vec<_>>::new();
-        for slot in
-            (rule.admitted()).filter_map(|(candidate, _)| plan.slot_of(&candidate.event.name))
-        {
+        for slot in (rule.admitted()).filter_map(|it| plan.slot_of(&it.event.name)) {
             let (_, placed) = placed[slot.index()];
             let sites = placed.event.span.as_ref().and_then(|kind| kind.sites());
             let events = match sites.zip(plan.span_table(slot)) {

@@ -9,13 +9,12 @@ use rustc_hash::FxHashSet;
 use super::Rules;
 use crate::plan::event::{Event, EventSource};
 use crate::plan::period::PeriodOrFreq;
-use crate::plan::rule::RuleVerdict;
+use crate::plan::rule::{Rule, RuleVerdict};
 use crate::spec::Pattern;
 
 impl Rules {
     fn events(&self) -> impl Iterator<Item = &Arc<Event>> {
-        self.iter()
-            .flat_map(|rule| rule.named.iter().map(|named| named.event()))
+        self.iter().flat_map(Rule::events)
     }
 
     /// The events that are opened as perf opens them, whether or not a rule is on and admits them.
@@ -58,10 +57,8 @@ impl Rules {
 
     fn warn_of_unadmitted(&mut self, events: &[Arc<Event>]) {
         let admitted: FxHashSet<&str> = (self.rules.iter().filter(|rule| rule.on))
-            .flat_map(|rule| {
-                rule.admitted()
-                    .map(|(candidate, _)| candidate.event.name.as_str())
-            })
+            .flat_map(Rule::admitted)
+            .map(|candidate| candidate.event.name.as_str())
             .collect();
         let mut left = events
             .iter()
@@ -70,11 +67,7 @@ impl Rules {
             return;
         };
         let cause = self.iter().find_map(|rule| {
-            let named = rule
-                .named
-                .iter()
-                .find(|named| named.event().name == first.name)?;
-            Some(match rule.verdict(named) {
+            Some(match rule.verdict_on(&first.name)? {
                 RuleVerdict::Admitted(_) => format!("its rule {} is off", rule.id),
                 RuleVerdict::Excluded(pattern) => {
                     format!("it stays excluded from rule {} by '{pattern}'", rule.id)

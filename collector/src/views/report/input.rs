@@ -4,7 +4,7 @@ use super::ReportOptions;
 use super::graph::{GraphKind, StackOrder};
 use crate::profile::{
     FrameDetail, FrameId, Function, FunctionName, KeyValue, KeyValueId, Profile, ProfileOptions,
-    SampleSelection, SortKey, Stack, StacksKept, admits, source_line,
+    SortKey, Stack, StacksKept, admits, source_line,
 };
 
 fn shows_source(keys: &[SortKey]) -> bool {
@@ -12,18 +12,10 @@ fn shows_source(keys: &[SortKey]) -> bool {
 }
 
 pub fn profile_options(keys: &[SortKey], stacks: bool, options: &ReportOptions) -> ProfileOptions {
-    let only = options.only.clone();
-    let restricted = !(only.dsos.is_empty() && only.symbols.is_empty());
+    let restricted = !(options.dsos.is_empty() && options.functions.is_empty());
     ProfileOptions {
         unit: options.unit,
-        only: SampleSelection {
-            events: Vec::new(),
-            time: options.time.clone(),
-            cpus: options.cpus.clone(),
-            pids: only.pids,
-            tids: only.tids,
-            comms: only.comms,
-        },
+        only: options.only.clone(),
         hide_unresolved: options.hide_unresolved,
         labels: keys.iter().filter(|k| !k.is_of_code()).cloned().collect(),
         leaf: restricted || keys.iter().any(SortKey::is_of_code),
@@ -77,15 +69,15 @@ impl FrameValues {
             true => source_line(source, within, module.name(), offset),
             false => String::new(),
         };
-        let (only, values) = (&options.only, &mut profile.values);
+        let (dsos, values) = (&options.dsos, &mut profile.values);
         Self {
             function: values.intern(KeyValue::Function(function)),
             dso: values.text(module.name().as_bytes()),
             line: values.text(line.as_bytes()),
             file: values.text(file.unwrap_or_default().as_bytes()),
             kernel: frame.kernel,
-            admitted: (admits(&only.dsos, module.name()) || admits(&only.dsos, module.path()))
-                && admits(&only.symbols, name.unwrap_or_default()),
+            admitted: (admits(dsos, module.name()) || admits(dsos, module.path()))
+                && admits(&options.functions, name.unwrap_or_default()),
         }
     }
 

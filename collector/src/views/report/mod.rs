@@ -23,10 +23,11 @@ pub(super) use input::{FrameValues, ReportInput, profile_options};
 pub(super) use rows::{ReportRow, ReportTable, tables};
 pub(super) use text::{duration, print_table};
 
-use crate::host::cpus::CpuSet;
 use crate::perfdata::attr::sample;
 use crate::perfdata::{EventDesc, Reader};
-use crate::profile::{Profile, ProfileUnit, TimeWindow, check_keys, has_stacks, is_dummy, is_span};
+use crate::profile::{
+    Profile, ProfileUnit, SampleSelection, check_keys, has_stacks, is_dummy, is_span,
+};
 use crate::symbols;
 use crate::text::harmless_json;
 
@@ -43,11 +44,12 @@ pub struct ReportOptions {
     /// By default only unwound stacks show inlined calls, as in perf.
     pub inline: Option<bool>,
     pub max_stack: Option<usize>,
-    pub time: Option<TimeWindow>,
-    pub cpus: Option<CpuSet>,
     /// Samples in no known function do not count.
     pub hide_unresolved: bool,
-    pub only: RowFilter,
+    /// Its lists of tasks, like the next two, leave the percentages those of the whole.
+    pub only: SampleSelection,
+    pub dsos: Vec<String>,
+    pub functions: Vec<String>,
     /// Rows below this percentage are left out.
     pub percent_limit: f64,
     pub show_samples: bool,
@@ -55,16 +57,6 @@ pub struct ReportOptions {
     pub header: HeaderMode,
     pub style: OutputStyle,
     pub symbols: symbols::SymbolOptions,
-}
-
-/// The names that a row may have; an empty list admits all. Percentages stay those of the whole.
-#[derive(Clone, Debug, Default)]
-pub struct RowFilter {
-    pub pids: Vec<i32>,
-    pub tids: Vec<i32>,
-    pub comms: Vec<String>,
-    pub dsos: Vec<String>,
-    pub symbols: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -154,7 +146,7 @@ fn warn_of_gaps(
     if tables.is_empty() && !input.profile.is_empty() {
         log::warn!("no event that has samples has the fields to sort by");
     } else if tables.is_empty() {
-        match options.time.is_some() || options.cpus.is_some() {
+        match options.only.time.is_some() || options.only.cpus.is_some() {
             _ if options.hide_unresolved => log::warn!("no sample in view has a named function"),
             true => log::warn!("no sample is within --time and --cpu"),
             false => log::warn!("the recording has no samples"),
@@ -165,7 +157,7 @@ fn warn_of_gaps(
              must be whole, as a report without these flags shows them"
         );
     }
-    let by_cpu = options.cpus.is_some() || input.keys.contains(&SortKey::Cpu);
+    let by_cpu = options.only.cpus.is_some() || input.keys.contains(&SortKey::Cpu);
     let mut events = reader.events().iter();
     if by_cpu && events.any(|event| event.attr.sample_type & sample::CPU == 0) {
         log::warn!("the samples do not name their CPU; perf records it with --sample-cpu");

@@ -80,8 +80,8 @@ pub fn tables<'a>(
             return None;
         }
         let of_spans = members.iter().all(|&event| is_span(&events[event]));
-        let only = &options.only;
-        let by_default = options.sort.is_empty() && only.dsos.is_empty() && only.symbols.is_empty();
+        let by_default =
+            options.sort.is_empty() && options.dsos.is_empty() && options.functions.is_empty();
         let mut rows = TableBuilder::new(input, members.len(), of_spans && by_default);
         for (column, &event) in members.iter().enumerate() {
             by_event[event]
