@@ -26,8 +26,9 @@ const PATTERNS: [&str; 6] = [
 ];
 /// The sampling rules that come and go: one for each way in which samples travel.
 /// The group is not inherited, since perf 6.1 cannot tell apart the counts of its copies.
-const SAMPLERS: [&str; 4] = [
+const SAMPLERS: [&str; 5] = [
     "cpu-clock/period=2000000,name=clock/",
+    "cpu-clock/period=3000000,call-graph=auto,name=unwound/",
     "task-clock/period=5000000,call-graph=dwarf,name=dwarf/",
     "{page-faults/period=50,no-inherit,name=leader/,minor-faults/no-inherit,name=member/}:S",
     "syscalls:sys_enter_exit_group/call-graph=dwarf/",
@@ -171,8 +172,8 @@ impl Soak {
         }
         match self.rng.usize(..16) {
             index if index < SAMPLERS.len() => self.toggle_sampler(index),
-            4 => self.use_library(),
-            5 => self.fork(20),
+            5 => self.use_library(),
+            6 => self.fork(20),
             _ => {}
         }
         let (calls, children) = (self.rng.u64(..200), self.rng.u64(..12));
