@@ -12,7 +12,7 @@ use crate::spec::rule::RuleText;
 
 const INTEL: &str = include_str!("../../../../tests/fixtures/sysfs/intel-client.txt");
 
-fn pmus(list: &str) -> Pmus {
+pub fn pmus(list: &str) -> Pmus {
     let root = tempfile::tempdir().unwrap();
     for (path, text) in list.lines().skip(1).filter_map(|line| line.split_once(' ')) {
         let path = root.path().join(path);

@@ -2,13 +2,35 @@
 
 use libc::{EINVAL, ENODATA, ENOENT};
 
-use super::tests::{planned_on, refuse, sampling};
+use super::tests::{planned_on, pmus, refuse, sampling};
 use super::topdown::TopdownFormula;
 use super::*;
+use crate::host::HostRoots;
+use crate::host::vendor_events::VendorEvents;
+use crate::spec::rule::RuleText;
 
 const AMD: &str = include_str!("../../../../tests/fixtures/sysfs/amd-zen.txt");
 const SAPPHIRE: &str = include_str!("../../../../tests/fixtures/sysfs/intel-sapphire-rapids.txt");
 const BIG_LITTLE: &str = include_str!("../../../../tests/fixtures/sysfs/arm-big-little.txt");
+
+/// These tables cannot be read, so a plan that reads them fails.
+#[test]
+fn only_a_vendors_name_has_the_tables_read() {
+    let roots = HostRoots {
+        event_dirs: vec!["/dev/null".into()],
+        ..HostRoots::default()
+    };
+    let mut pmus = pmus(SAPPHIRE);
+    pmus.vendor = VendorEvents::of_host(&roots).into();
+    let plan = |events: &str| {
+        let request = RuleText::of(events).parse().unwrap();
+        let options = CounterOptions::default();
+        CounterPlan::new(&[request], &pmus, &|_| Ok(Vec::new()), options).map(drop)
+    };
+    plan("cs,cycles:u,r151,cpu/event=0x51,edge/,cpu/cycles/,slots,duration_time").unwrap();
+    let error = format!("{:#}", plan("l1d.replacement").unwrap_err());
+    assert!(error.contains("cannot list the events"), "{error}");
+}
 
 #[test]
 fn guests_are_left_out_again_once_ibs_has_refused() {
