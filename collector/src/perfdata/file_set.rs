@@ -157,7 +157,16 @@ impl FileSet {
             true => self.files.retain(is_wanted),
             false => self.files.truncate(1),
         }
-        let mut first = Reader::open(&self.files[0].path)?;
+        // A disk budget may have had the oldest file deleted since it was surveyed.
+        let mut first = loop {
+            match Reader::open(&self.files[0].path) {
+                Err(error) if self.files[0].optional && self.files.len() > 1 => {
+                    self.warnings.push(format!("{error:#}; it is skipped"));
+                    self.files.remove(0);
+                }
+                opened => break opened?,
+            }
+        };
         if self.files.len() == 1 && self.files[0].shift == 0 && self.warnings.is_empty() {
             return Ok(first);
         }

@@ -141,6 +141,27 @@ fn names_spare_the_opening_of_files_outside_the_wanted_times() {
 }
 
 #[test]
+fn files_that_are_deleted_after_the_survey_are_skipped() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = |time: u64| dir.path().join(time.to_string());
+    for time in 1..5 {
+        write(
+            &path(time),
+            described(&[1], MIDNIGHT),
+            &hits(1, time..time + 1),
+        );
+    }
+    let mut files = FileSet::list(&[dir.path().into()]).unwrap();
+    files.survey(0..=u64::MAX).unwrap();
+    for time in [1, 3] {
+        std::fs::remove_file(path(time)).unwrap();
+    }
+    let mut reader = files.open(|_| true).unwrap();
+    assert_eq!(numbers(&mut reader), [2, 4]);
+    assert_eq!(reader.warnings().len(), 2);
+}
+
+#[test]
 fn a_time_before_a_files_first_sample_is_read_by_that_files_clock() {
     let dir = tempfile::tempdir().unwrap();
     // The wall clock was set ahead by 10 s in between.

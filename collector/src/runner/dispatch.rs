@@ -19,6 +19,9 @@ use crate::spec::rule::{RuleId, RuleRequest};
 use crate::views::aggregate::{self, RulesJson};
 use crate::views::evlist::{self, EvlistDetail};
 
+/// How long a rule that could not expire waits for another try.
+const EXPIRY_RETRY: Duration = Duration::from_secs(10);
+
 impl Recording {
     pub(super) fn apply(&mut self, Request { command, responder }: Request) {
         let reply = match command {
@@ -79,16 +82,21 @@ impl Recording {
         responder.send(reply);
     }
 
-    /// Switches off the rules whose `--for` has run out.
+    /// Switches off the rules whose `--for` has run out. Each is a change of its own, so that one
+    /// that is refused holds up no other.
     pub(super) fn expire_rules(&mut self) {
         let now = Instant::now();
-        if self.plan.rules.next_expiry().is_none_or(|time| time > now) {
-            return;
-        }
-        let reply = self.edit(|rules, _| Ok(Reply::ok(list(&rules.expire(now)) + " expired")));
-        match reply.ok {
-            true => log::info!("{}", reply.message),
-            false => log::warn!("a rule cannot expire yet: {}", reply.message),
+        for id in self.plan.rules.due_to_expire(now) {
+            let reply = self.edit(|rules, _| {
+                rules.expire(id);
+                Ok(Reply::ok(format!("Rule {id} expired")))
+            });
+            if reply.ok {
+                log::info!("{}", reply.message);
+            } else {
+                log::warn!("rule {id} cannot expire yet: {}", reply.message);
+                self.plan.rules.set_expiry(id, Some(now + EXPIRY_RETRY));
+            }
         }
     }
 

@@ -101,6 +101,11 @@ fn a_service_without_output_writes_nothing_and_profiles_a_rule_added_later() {
     assert!(service.address.starts_with("127.0.0.1:"));
     service.recorder.ok("enable-event cpu-clock/freq=999/");
     service.fetch(&dir);
+    service.recorder.ok("freq cpu-clock 500");
+    service.fetch(&dir);
+    dir.pprof("-raw profile.gz")
+        .ok()
+        .prints("Period: 2000000\n");
     assert_eq!(service.recorder.send("rotate")["ok"], false);
     assert_eq!(service.recorder.ok("status")["bytes"], 0);
     service.recorder.stop().ok();

@@ -13,7 +13,6 @@ use crate::host::pmu::PerfSysctls;
 use crate::kernel::bpf::LoadedBpf;
 use crate::plan::counters::{self, CounterGroup};
 use crate::plan::event::EventSource;
-use crate::plan::period::PeriodOrFreq;
 use crate::plan::recording::{NewEventPolicy, RecordingPlan, RefusedEvent};
 use crate::plan::template;
 use crate::plan::transport::SampleTransport;
@@ -27,10 +26,10 @@ impl Samplers {
         self.change.closing = self.unneeded(plan);
         let refused = self.open_new(plan, context)?;
 
-        let mut again: Vec<(CounterGroup, Option<PeriodOrFreq>)> = (self.closed.iter())
-            .filter(|group| is_wanted(group, plan))
-            .map(|group| (group.clone(), None))
-            .collect();
+        let closed = self.closed.iter().filter(|group| is_wanted(group, plan));
+        for group in &Vec::from_iter(closed.cloned()) {
+            self.reopen(group, plan, context)?;
+        }
         let max_freq = || PerfSysctls::load(&context.options.roots.procfs).max_sample_rate;
         let mut replaced = Vec::new();
         for open in self.after_change() {
@@ -39,17 +38,9 @@ impl Samplers {
         for (leader, (group, period)) in replaced {
             self.change.opened.retain(|open| open.leader() != leader);
             self.change.closing.push(leader);
-            again.push((group, Some(period)));
-        }
-        for (group, new_period) in again {
-            let mut wanted = context.catalog.sampled.plan([&group], |_| true);
-            wanted.set_enable_on_exec(false);
-            let opened = self.open(wanted, plan, context);
-            opened.map_err(|error| match new_period {
-                // The event's name may have its first period in it.
-                Some(period) => error.context(format!("cannot set the {period}")),
-                None => error,
-            })?;
+            // The event's name may have its first period in it.
+            (self.reopen(&group, plan, context))
+                .with_context(|| format!("cannot set the {period}"))?;
         }
 
         self.change.settings = (self.after_change())
@@ -58,6 +49,17 @@ impl Samplers {
         self.warn_of_hidden_samples(plan, &context.bpf);
         self.warn_of_other_tasks(plan, &context.targets);
         Ok(refused)
+    }
+
+    fn reopen(
+        &mut self,
+        group: &CounterGroup,
+        plan: &mut RecordingPlan,
+        context: &mut AttachContext,
+    ) -> Result<()> {
+        let mut wanted = context.catalog.sampled.plan([group], |_| true);
+        wanted.set_enable_on_exec(false);
+        self.open(wanted, plan, context)
     }
 
     /// The leaders of the groups to close. One with the kernel's ids stays while any rule names it,

@@ -26,25 +26,27 @@ impl Rules {
             self.warnings.push(format!(
                 "rule {id} has been on since the start, so --for does not end it; disable-event does"
             ));
-        } else if let Some(rule) = self.rules.iter_mut().find(|rule| rule.id == id) {
-            rule.expires = expires;
+        } else {
+            self.set_expiry(id, expires);
         }
         Ok((id, outcome))
     }
 
-    pub fn next_expiry(&self) -> Option<Instant> {
-        self.iter().filter_map(|rule| rule.expires).min()
+    /// The rules whose time is up at `now`.
+    pub fn due_to_expire(&self, now: Instant) -> Vec<RuleId> {
+        let due = (self.iter()).filter(|rule| rule.expires.is_some_and(|time| time <= now));
+        due.map(|rule| rule.id).collect()
     }
 
-    /// Switches off the rules whose time is up at `now`, and returns them.
-    pub fn expire(&mut self, now: Instant) -> Vec<RuleId> {
-        let mut expired = Vec::new();
-        for rule in &mut self.rules {
-            if rule.expires.take_if(|time| *time <= now).is_some() {
-                rule.on = false;
-                expired.push(rule.id);
-            }
+    pub fn expire(&mut self, id: RuleId) {
+        if let Some(rule) = self.rules.iter_mut().find(|rule| rule.id == id) {
+            (rule.on, rule.expires) = (false, None);
         }
-        expired
+    }
+
+    pub fn set_expiry(&mut self, id: RuleId, expires: Option<Instant>) {
+        if let Some(rule) = self.rules.iter_mut().find(|rule| rule.id == id) {
+            rule.expires = expires;
+        }
     }
 }

@@ -52,6 +52,43 @@ fn a_rule_from_the_start_does_not_expire_unless_it_was_off() {
 }
 
 #[test]
+fn a_rule_that_cannot_expire_holds_up_no_other() {
+    let dir = Scratch::new();
+    let (_steps, mut recorder) = recording(&dir, &format!("-N --attach task -e {FORK}"));
+    // Without rule 2 the kernel's filter would have to change.
+    for rest in ["--for 1h", "--filter 'common_pid == 1'", "--for 1ms"] {
+        recorder.ok(&format!("enable-event {CALL} {rest}"));
+    }
+    recorder.process.wait_for_stderr("rule 2 cannot expire yet");
+    recorder.ok("enable-event sched:sched_process_exit --for 1ms");
+    recorder.process.wait_for_stderr("Rule 4 expired");
+    assert!(rule(&mut recorder, 1)["expires_in_ms"].is_u64());
+}
+
+#[test]
+fn an_event_that_was_closed_comes_back_with_its_new_frequency() {
+    let dir = Scratch::new();
+    let event = "cpu-clock/freq=500,call-graph=dwarf/";
+    let (mut steps, mut recorder) = recording(&dir, &format!("-N -e {event}"));
+    let enter = format!("enable-event {event}");
+    for command in [
+        "remove-rule 1",
+        "disable",
+        &enter,
+        "freq cpu-clock 250",
+        "enable",
+    ] {
+        recorder.ok(command);
+    }
+    wait_until("a sample at the new frequency", || {
+        steps.step("spin 20");
+        let file = recorder.ok("rotate")["path"].take();
+        let script = format!("script -F period -i {}", file.as_str().unwrap());
+        dir.perfsieve(&script).ok().stdout.contains("4000000")
+    });
+}
+
+#[test]
 fn a_new_frequency_shows_in_the_periods_of_the_samples() {
     for event in [
         "cpu-clock/freq=500/",

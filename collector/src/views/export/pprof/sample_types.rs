@@ -3,7 +3,7 @@
 use super::proto::{StringTable, ValueType};
 use crate::perfdata::attr::kind;
 use crate::perfdata::{AttrFlag, EventDesc};
-use crate::profile::is_span;
+use crate::profile::{Weight, is_span};
 use crate::text::printable;
 
 const SECOND: u64 = 1_000_000_000;
@@ -48,12 +48,14 @@ pub fn of(events: &[&EventDesc], strings: &mut StringTable) -> Vec<[ValueType; 2
     events.iter().map(pair).collect()
 }
 
-/// What each sample stands for, or 0 if that varies.
-pub fn period(event: &EventDesc) -> u64 {
+/// What each sample stands for, or 0 if that varies with each. A server multiplies it by the number
+/// of samples, and `freq` and `period` change it during a run, so it is their mean if there are any.
+pub fn period(event: &EventDesc, total: Weight) -> u64 {
     let rate = event.attr.sample_period;
-    match event.attr.has(AttrFlag::Freq) {
+    let stated = match event.attr.has(AttrFlag::Freq) {
         true if is_clock(event) => SECOND.checked_div(rate).unwrap_or(0),
         false if !is_span(event) && !is_off_cpu(event) => rate,
-        _ => 0,
-    }
+        _ => return 0,
+    };
+    total.period.checked_div(total.samples).unwrap_or(stated)
 }

@@ -122,7 +122,9 @@ impl<'a> PprofWriter<'a> {
             time_nanos: int64(options.start_ns),
             duration_nanos: int64(options.duration_ns),
             period_type: types.get(main).map(|&[_, weight]| weight),
-            period: (described.get(main)).map_or(0, |event| int64(sample_types::period(event))),
+            period: (self.events.get(main)).map_or(0, |&event| {
+                int64(sample_types::period(&events[event], profile.total(event)))
+            }),
             default_sample_type: (types.get(main))
                 .map_or(0, |pair| pair[usize::from(!options.by_samples)].name),
             sample_type: types.into_flattened(),
