@@ -111,6 +111,8 @@ static void run(long first, long count)
 static void run_in_child(long first, long count)
 {
 	if (fork() == 0) {
+		// Some arm64 CPUs fault at a child's first use of a page, and that must be no slot's fault.
+		(void)*(volatile char *)address(first);
 		run(first, count);
 		_exit(0);
 	}

@@ -149,6 +149,8 @@ pub struct CodeNameTable {
     bytes: usize,
     has_budget: bool,
     has_warned: bool,
+    /// Whether a name has found no room since the last shedding.
+    has_refused: bool,
     next_shedding: u64,
     /// The time of the oldest sample that a flight recorder may hold.
     pub held_since: Option<u64>,
@@ -232,6 +234,7 @@ impl CodeNameTable {
     fn has_room(&mut self, owner: CodeOwner, size: usize) -> bool {
         let owned = self.owners.get(&owner).map_or(0, |owned| owned.bytes);
         let fits = !self.has_budget || owned + size <= OWNER_BUDGET && self.bytes + size <= BUDGET;
+        self.has_refused |= !fits;
         if !fits && !std::mem::replace(&mut self.has_warned, true) {
             log::warn!(
                 "some generated code stays unnamed: its names may take {} MiB for a process, and \
@@ -323,7 +326,7 @@ impl CodeNameTable {
     }
 
     /// Ends at `now` the names within `addresses` of the owners that will soon have no room. If it says
-    /// true, the caller must have those that are still in use added again.
+    /// true, the caller must have those that are still in use added again, since they ended or were refused.
     pub fn shed(&mut self, addresses: Range<u64>, now: u64) -> bool {
         let is_crowded = self.bytes > BUDGET / 4 * 3;
         let most = match is_crowded {
@@ -332,10 +335,10 @@ impl CodeNameTable {
         };
         let large = self.owners.iter().filter(|(_, owned)| owned.bytes > most);
         let large = Vec::from_iter(large.map(|(&owner, _)| owner));
-        if now < self.next_shedding || !is_crowded && large.is_empty() {
+        if now < self.next_shedding || !is_crowded && large.is_empty() && !self.has_refused {
             return false;
         }
-        self.next_shedding = now + SHEDDING_INTERVAL;
+        (self.next_shedding, self.has_refused) = (now + SHEDDING_INTERVAL, false);
         for owner in large {
             self.end_within(owner, addresses.clone(), now);
         }
@@ -581,6 +584,19 @@ mod tests {
             }
         }
         assert!(table.find(7, 0, 100 * GRACE).is_some());
+    }
+
+    #[test]
+    fn names_that_are_refused_before_the_shed_ones_are_freed_are_asked_for_again() {
+        let (names, long) = (CodeNames::for_recorder(), [b'x'; CodeName::LONGEST]);
+        let table = &mut *names.lock();
+        assert!(!(0..10_000).all(|n| table.add(CodeName::new(OWNER, n..n + 1, 1, &long))));
+        assert!(table.shed(0..u64::MAX, 2));
+        assert!(!table.add(CodeName::new(OWNER, 0..1, 3, &long)));
+        (1..3).for_each(|n| table.expire(n * SHEDDING_INTERVAL, |_| true));
+        assert!(table.names.is_empty());
+        assert!(table.shed(0..u64::MAX, 2 * SHEDDING_INTERVAL));
+        assert!(!table.shed(0..u64::MAX, 4 * SHEDDING_INTERVAL));
     }
 
     #[test]

@@ -130,6 +130,13 @@ fn every_configuration_bounds_its_disk_and_the_sidecars_fits_its_volume() {
 }
 
 #[test]
+fn every_service_unwinds_its_profile_in_the_kernel() {
+    for name in MANIFESTS.into_iter().chain(["serve.toml"]) {
+        assert!(text(name).contains(",call-graph=auto/"), "{name}");
+    }
+}
+
+#[test]
 fn the_daemonset_is_not_confined_to_the_processes_of_its_apparmor_profile() {
     assert!(text("daemonset.yaml").contains("appArmorProfile: {type: Unconfined}"));
 }

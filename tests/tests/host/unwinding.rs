@@ -1,6 +1,6 @@
 //! The unwinder in the kernel: against the offline one at every instruction of real code, and over time.
 
-use perfsieve_tests::{CALL, Scratch, Steps, program, wait_until};
+use perfsieve_tests::{CALL, Scratch, Steps, program, tool, wait_until};
 
 const STEPS: usize = 1500;
 
@@ -22,6 +22,22 @@ __attribute__((noinline)) static void realigned(int size) {
     snprintf(text, sizeof(text), "%d", size);
     sum += strlen(strcpy(copy, text));
 }
+// Two frames of the forms that OpenSSL's assembly has: the CFA is in rbx, in rax, in memory and in rsi.
+void by_rbx(void);
+#ifdef __x86_64__
+__asm__(".text\n by_rbx: .cfi_startproc\n"
+    "push %rbx\n .cfi_def_cfa_offset 16\n .cfi_offset rbx, -16\n"
+    "mov %rsp, %rbx\n .cfi_def_cfa_register rbx\n and $-64, %rsp\n call by_memory\n"
+    "mov %rbx, %rsp\n .cfi_def_cfa_register rsp\n pop %rbx\n .cfi_def_cfa_offset 8\n .cfi_restore rbx\n"
+    "ret\n .cfi_endproc\n"
+    "by_memory: .cfi_startproc\n mov %rsp, %rax\n .cfi_def_cfa_register rax\n"
+    "push %rbx\n .cfi_offset rbx, -16\n and $-64, %rsp\n push %rax\n push %rax\n"
+    ".cfi_escape 0x0f, 5, 0x77, 8, 0x06, 0x23, 8\n xor %ebx, %ebx\n call getpid@PLT\n"
+    "mov 8(%rsp), %rsi\n .cfi_def_cfa rsi, 8\n mov -8(%rsi), %rbx\n .cfi_restore rbx\n"
+    "mov %rsi, %rsp\n .cfi_def_cfa_register rsp\n ret\n .cfi_endproc\n");
+#else
+void by_rbx(void) {}
+#endif
 int main(void) {
     int numbers[] = {3, 1, 2};
     struct timespec now;
@@ -30,7 +46,9 @@ int main(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     qsort(numbers, 1, sizeof(int), compare);
     realigned(64);
+    getpid();
     for (getppid();; sum += labs(atol("1"))) {
+        by_rbx();
         raise(SIGUSR1);
         clock_gettime(CLOCK_MONOTONIC, &now);
         qsort(numbers, 3, sizeof(int), compare);
@@ -69,6 +87,16 @@ fn main() {
         black_box((seen, std::os::unix::process::parent_id()));
     }
 }
+"#;
+
+const GO: &str = r#"
+package main
+import "syscall"
+//go:noinline
+func inner() int { return syscall.Getppid() + 1 }
+//go:noinline
+func outer() int { return inner() + 1 }
+func main() { outer() }
 "#;
 
 /// The addresses of each sample's user frames. The offline unwinder gives a caller's within its call.
@@ -156,6 +184,24 @@ fn a_cpp_program_is_unwound_alike() {
 #[test]
 fn a_rust_program_is_unwound_alike() {
     compare(("app.rs", RUST), "rustc -O");
+}
+
+#[test]
+fn a_go_program_is_unwound_by_its_frame_pointers() {
+    let dir = Scratch::new();
+    dir.write("app.go", GO);
+    let root = tool("golang-1.19-go").join("usr/lib/go-1.19");
+    (dir.program(root.join("bin/go")).args(["build", "app.go"]))
+        .env("GOROOT", &root)
+        .env("GOCACHE", dir.path("cache"))
+        .env("CGO_ENABLED", "0")
+        .ok();
+    dir.perfsieve(&format!("record -N --call-graph auto -e {CALL} -- ./app"))
+        .ok()
+        .says("1 whole, 0 truncated");
+    dir.perfsieve("export --format folded")
+        .ok()
+        .prints(";runtime.main;main.main;main.outer;");
 }
 
 #[test]
