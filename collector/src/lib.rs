@@ -27,5 +27,6 @@ pub mod spec;
 pub mod stderr;
 pub mod symbols;
 pub mod text;
+pub mod threads;
 pub mod tracefmt;
 pub mod views;

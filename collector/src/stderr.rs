@@ -3,13 +3,15 @@
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, Mode, OFlags, fstat, open};
 use rustix::io::Errno;
 use tokio::sync::Notify;
+
+use crate::threads::lock;
 
 /// Once this many bytes wait for the reader, further messages are dropped.
 const MAX_BACKLOG: usize = 1 << 20;
@@ -31,10 +33,6 @@ struct StderrBacklog {
 /// `None` while writes may block.
 static BACKLOG: Mutex<Option<StderrBacklog>> = Mutex::new(None);
 static HAS_BACKLOG: Notify = Notify::const_new();
-
-fn backlog() -> MutexGuard<'static, Option<StderrBacklog>> {
-    BACKLOG.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// `O_NONBLOCK` would affect all processes that share our standard error, so a pipe or terminal is
 /// opened anew. Where that fails, we rely on a `poll` before each write.
@@ -74,10 +72,6 @@ impl StderrBacklog {
 /// The last messages, and the number of all, while they are held.
 static HELD: Mutex<Option<(VecDeque<String>, u64)>> = Mutex::new(None);
 
-fn held() -> MutexGuard<'static, Option<(VecDeque<String>, u64)>> {
-    HELD.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Keeps messages off a terminal that is being drawn on. Dropping it writes the last of them.
 pub struct HeldMessages(());
 
@@ -85,17 +79,17 @@ impl HeldMessages {
     const MOST: usize = 200;
 
     pub fn hold() -> Self {
-        *held() = Some(Default::default());
+        *lock(&HELD) = Some(Default::default());
         Self(())
     }
 
     /// How many there have been.
     pub fn count() -> u64 {
-        held().as_ref().map_or(0, |&(_, count)| count)
+        lock(&HELD).as_ref().map_or(0, |&(_, count)| count)
     }
 
     pub fn text() -> String {
-        let held = held();
+        let held = lock(&HELD);
         let messages = held.iter().flat_map(|(last, _)| last);
         messages.map(String::as_str).collect()
     }
@@ -103,7 +97,7 @@ impl HeldMessages {
 
 impl Drop for HeldMessages {
     fn drop(&mut self) {
-        let (last, count) = held().take().unwrap_or_default();
+        let (last, count) = lock(&HELD).take().unwrap_or_default();
         // A file has had them already.
         if io::IsTerminal::is_terminal(&io::stderr()) {
             if let dropped @ 1.. = count - last.len() as u64 {
@@ -117,7 +111,7 @@ impl Drop for HeldMessages {
 
 /// Writes one message, at once if there is room for it.
 pub fn write(message: &str) -> io::Result<()> {
-    if let Some((last, count)) = held().as_mut() {
+    if let Some((last, count)) = lock(&HELD).as_mut() {
         last.drain(..last.len().saturating_sub(HeldMessages::MOST - 1));
         last.push_back(message.into());
         *count += 1;
@@ -125,7 +119,7 @@ pub fn write(message: &str) -> io::Result<()> {
             return Ok(());
         }
     }
-    let mut guard = backlog();
+    let mut guard = lock(&BACKLOG);
     let Some(backlog) = guard.as_mut() else {
         drop(guard);
         return io::stderr().write_all(message.as_bytes());
@@ -146,7 +140,7 @@ pub fn write(message: &str) -> io::Result<()> {
 
 /// Writes what is waiting, and then says what was dropped. Says whether it got that far.
 fn flush_backlog(timeout: &Timespec) -> bool {
-    let dropped = match backlog().as_mut() {
+    let dropped = match lock(&BACKLOG).as_mut() {
         Some(backlog) => match backlog.send(timeout) {
             true => std::mem::take(&mut backlog.dropped),
             false => return false,
@@ -161,7 +155,7 @@ fn flush_backlog(timeout: &Timespec) -> bool {
 
 /// From now on no write blocks. The task that it returns sends what had to wait.
 pub fn stop_blocking() -> impl Future<Output = ()> {
-    if let (unset @ None, Ok(fd)) = (&mut *backlog(), reopen()) {
+    if let (unset @ None, Ok(fd)) = (&mut *lock(&BACKLOG), reopen()) {
         *unset = Some(StderrBacklog {
             fd,
             waiting: VecDeque::new(),

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::capture::lock;
 use crate::kernel::bpf::BpfLink;
+use crate::threads::{self, lock};
 
 /// The lock is held while the link closes, so a program is never in one place twice.
 type SharedLink = Arc<Mutex<LinkState>>;
@@ -118,8 +118,7 @@ impl<K: Ord + Clone> LinkTable<K> {
 
 fn start_closer() -> Sender<SharedLink> {
     let (sender, idle) = mpsc::channel::<SharedLink>();
-    let thread = std::thread::Builder::new().name("perfsieve-close".into());
-    let _ = thread.spawn(move || {
+    let _ = threads::spawn("perfsieve-close", move || {
         for attachment in idle {
             let mut state = lock(&attachment);
             if !state.wanted {

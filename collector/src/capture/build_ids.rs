@@ -24,6 +24,7 @@ use crate::perfdata::attr::sample;
 use crate::perfdata::wire::{self, kind, misc};
 use crate::perfdata::{BuildId, BuildIdEntry, ClockData, EventDesc, Mmap, Record, encode};
 use crate::symbols::{BinaryArchiver, CacheLocation, CacheableCode, OpenMappedFile, open_mapped};
+use crate::threads;
 
 /// The most files that wait, open, to be copied.
 const QUEUE: usize = 512;
@@ -229,9 +230,7 @@ impl CacheThread {
             }
             drop(alive);
         };
-        std::thread::Builder::new()
-            .name("build-ids".into())
-            .spawn(copy)?;
+        threads::spawn("build-ids", copy)?;
         Ok(Self {
             queue,
             queued: FxHashSet::default(),

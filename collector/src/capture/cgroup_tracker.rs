@@ -6,9 +6,9 @@ use bytes::BytesMut;
 use rustc_hash::FxHashMap;
 
 use super::cgroup_names::SharedCgroupNames;
-use super::lock;
 use crate::perfdata::wire::{self, kind};
 use crate::perfdata::{CgroupName, Record};
+use crate::threads::lock;
 
 #[derive(Default)]
 struct DescribedCgroup {

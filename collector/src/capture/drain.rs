@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -16,10 +16,11 @@ use collector_ebpf::table::EventSlot;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 
+use super::jit;
 use super::kernel_ids::throttle_records;
 use super::writer::{RecordWriter, WriterMailbox};
-use super::{jit, lock};
 use crate::kernel::ring::{DrainProgress, Ring};
+use crate::threads::{self, lock};
 
 /// Small enough to be still in the cache when the kernel copies it to the output.
 const BATCH: usize = 256 << 10;
@@ -125,10 +126,8 @@ impl Drain {
         };
         for index in 0..count {
             let shared = Arc::clone(&drain.shared);
-            let thread = thread::Builder::new().name("perfsieve-drain".into());
             drain.threads.push(
-                thread
-                    .spawn(move || shared.work(index))
+                threads::spawn("perfsieve-drain", move || shared.work(index))
                     .context("cannot start a thread")?,
             );
         }

@@ -7,7 +7,6 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
@@ -17,6 +16,7 @@ use super::kernel_survey::{KernelSurvey, KernelSurveyor};
 use crate::host::kernel_code::{CodeRegion, KernelCode};
 use crate::perfdata::wire::{self, kind};
 use crate::perfdata::{ClockData, Ksymbol, Record, SampleIdTrailer, encode};
+use crate::threads;
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -68,8 +68,7 @@ impl KernelNames {
             }
             SurveyState::Due if is_due(&mut self.last_started, SURVEY_INTERVAL) => {
                 let surveyor = Arc::clone(&self.surveyor);
-                let thread = thread::Builder::new().name("perfsieve-ksyms".into());
-                if thread.spawn(move || surveyor.survey()).is_ok() {
+                if threads::spawn("perfsieve-ksyms", move || surveyor.survey()).is_ok() {
                     self.state = SurveyState::Awaited(Vec::new());
                 }
             }

@@ -6,12 +6,12 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::lock;
 use crate::host::btf;
 use crate::host::kernel_code::{CodeRegion, KernelCode};
 use crate::kernel::bpf::{jited_functions, loaded_btf};
 use crate::perfdata::attr::sample;
 use crate::perfdata::{AttrFlag, ClockData, EventDesc};
+use crate::threads::lock;
 
 pub struct KernelSurvey {
     /// It shows every change before this time, and perhaps some later ones.

@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use collector_ebpf::table::{EventSlot, MAX_EVENTS};
 use serde::Serialize;
 
-use super::lock;
 use crate::kernel::bpf::KernelCounts;
 use crate::plan::recording::{EventState, RecordingPlan};
+use crate::threads::lock;
 
 /// What became of the samples that were taken from the rings. The writer counts; anyone may read.
 pub struct WriterCounts {

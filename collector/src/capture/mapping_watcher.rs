@@ -7,9 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use super::lock;
 use crate::host::process;
 use crate::perfdata::{Record, wire};
+use crate::threads::lock;
 
 /// With more than this waiting, the processes' maps are read instead.
 const MAX_NEW_MAPPINGS: usize = 1024;

@@ -21,13 +21,7 @@ pub mod tasks;
 pub mod unwind_tables;
 pub mod writer;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-
-/// Locks `mutex` even if a thread has panicked with it, so that the file is still completed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Whether `interval` has passed since `last`, which it then sets to now.
 pub(crate) fn is_due(last: &mut Option<Instant>, interval: Duration) -> bool {

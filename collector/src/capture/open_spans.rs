@@ -12,12 +12,12 @@ use collector_ebpf::span::{OpenSpan, SpanTableId, UNFINISHED_AFTER};
 use collector_ebpf::table::EventSlot;
 use zerocopy::IntoBytes;
 
-use super::lock;
 use crate::host::process::Procfs;
 use crate::kernel::bpf::{SpanTables, UnfinishedSpan};
 use crate::perfdata::ClockData;
 use crate::plan::event::Event;
 use crate::plan::recording::RecordingPlan;
+use crate::threads::lock;
 
 /// How often the owners of old spans are looked up in procfs. A function or a pair of events is left
 /// open by any thread that exits inside it, and the others only by a task that leaves the scope.

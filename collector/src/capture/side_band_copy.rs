@@ -5,7 +5,7 @@
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::lock;
+use crate::threads::lock;
 
 /// The longest wait for a drain that a stalled output may be holding up.
 const PATIENCE: Duration = Duration::from_millis(500);

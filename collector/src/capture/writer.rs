@@ -20,7 +20,6 @@ use super::kernel_ids::KernelIds;
 use super::kernel_names::{self, KernelNames};
 use super::kernel_survey::KernelSurveyor;
 use super::ledger::WriterCounts;
-use super::lock;
 use super::mapping_watcher::MappingWatcher;
 use super::precise_stacks::DoubledStacks;
 use super::python_code;
@@ -34,6 +33,7 @@ use crate::perfdata::attr::sample;
 use crate::perfdata::{
     Attr, ClockData, CodeNames, EventDesc, Record, SampleIdTrailer, UnalignedWords, encode, wire,
 };
+use crate::threads::lock;
 
 /// A hit takes its time before it takes its place in the ring. `FINISHED_ROUND` records are at
 /// least this far apart, so that a hit delayed in between is still in the rounds that a reader sorts.

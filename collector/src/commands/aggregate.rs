@@ -3,7 +3,6 @@
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 use std::sync::mpsc;
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -15,6 +14,7 @@ use crate::runner::intervals::Intervals;
 use crate::runner::{self, Destination};
 use crate::spec::rule::RuleRequest;
 use crate::text::UsageError;
+use crate::threads;
 use crate::views::aggregate::AggregateReport;
 
 /// Runs `rules`, and prints what `render` makes of each `interval`, or else of the whole run.
@@ -56,8 +56,7 @@ pub fn run(
     };
     let mut printer = None;
     let mut outcome = runner::run(settings, |_| {
-        let thread = thread::Builder::new().name("perfsieve-print".into());
-        printer = Some(thread.spawn(print)?);
+        printer = Some(threads::spawn("perfsieve-print", print)?);
         Ok(())
     })?;
     // The printer may be waiting for a reader that never reads.

@@ -1,7 +1,7 @@
 //! `perfsieve top`: a recording whose output is a live profile.
 
+use std::io;
 use std::process::ExitCode;
-use std::{io, thread};
 
 use anyhow::{Result, anyhow};
 use tokio::sync::oneshot;
@@ -14,6 +14,7 @@ use crate::kernel::child;
 use crate::options::CommonOptions;
 use crate::runner::{self, Destination, Settings};
 use crate::spec::rule::RuleRequest;
+use crate::threads;
 use crate::views::browser::CloseRequest;
 use crate::views::top::{self, TopDisplay, TopOptions};
 
@@ -49,8 +50,7 @@ pub fn run(
             let _ = ended.await;
             commands.call(Command::Stop).await;
         });
-        let thread = thread::Builder::new().name("perfsieve-print".into());
-        view = Some(thread.spawn(move || {
+        view = Some(threads::spawn("perfsieve-print", move || {
             let _until_it_ends = is_shown;
             top::show(records, options, &close)
         })?);

@@ -1,7 +1,7 @@
 //! `perfsieve trace`: a recording whose output is the printer of `script`.
 
+use std::io;
 use std::process::ExitCode;
-use std::{io, thread};
 
 use anyhow::{Result, anyhow};
 
@@ -12,6 +12,7 @@ use crate::options::CommonOptions;
 use crate::perfdata::Reader;
 use crate::runner::{self, Destination, Settings};
 use crate::spec::rule::RuleRequest;
+use crate::threads;
 use crate::views::script::{self, ScriptOptions};
 
 pub fn run(
@@ -38,11 +39,7 @@ pub fn run(
     let print = move || script::print(Reader::from_stream(records)?, io::stdout().lock(), &options);
     let mut printer = None;
     let outcome = runner::run(settings, |_| {
-        printer = Some(
-            thread::Builder::new()
-                .name("perfsieve-print".into())
-                .spawn(print)?,
-        );
+        printer = Some(threads::spawn("perfsieve-print", print)?);
         Ok(())
     })?;
     // The printer may be waiting for a reader that never reads.

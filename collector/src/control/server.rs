@@ -19,6 +19,7 @@ use super::socket::ControlSocket;
 use super::{ControlEndpoint, StartDelay, pprof};
 use crate::config::{Defaulted, options};
 use crate::kernel::latency;
+use crate::threads;
 
 /// How long clients have to take their last replies once the run has ended.
 const LAST_REPLIES_GRACE: Duration = Duration::from_secs(1);
@@ -143,8 +144,7 @@ impl ControlServer {
             router.closing().await;
             let _ = tokio::time::timeout(LAST_REPLIES_GRACE, transports.join_all()).await;
         };
-        let thread = thread::Builder::new().name("control".into());
-        let thread = thread.spawn(move || {
+        let thread = threads::spawn("control", move || {
             latency::prefer_short_slices();
             runtime.block_on(serve)
         });

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -18,6 +18,7 @@ use super::{
 };
 use crate::perfdata::{BuildIdEntry, ClockData, CodeNames, EventDesc, FileDescription, wire};
 use crate::safe_path::{PRIVATE, SafePath, TemporaryFile};
+use crate::threads::lock;
 
 /// The window is dropped a chunk at a time, and snapshots share its chunks.
 const MAX_CHUNK_LEN: u64 = 64 << 10;
@@ -80,7 +81,7 @@ impl Snapshot {
         let store = self.store.clone();
         let written = SafePath::resolve(&store.path).and_then(|location| {
             let draft = self.draft(&location)?;
-            let mut rotated = store.rotated.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut rotated = lock(&store.rotated);
             Ok(rotated.keep(&location, &draft.name)?)
         });
         let name = store.path.display();

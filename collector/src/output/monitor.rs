@@ -1,7 +1,9 @@
 //! The state of an output, for those who must not wait for it.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use crate::threads::lock;
 
 /// Why an output takes no more records, for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,16 +35,12 @@ impl OutputMonitor {
 
     /// What is wrong at the moment.
     pub fn fault(&self) -> Option<String> {
-        self.lock().clone()
+        lock(&self.0.fault).clone()
     }
 
     /// Once this is set, the recording should stop.
     pub fn ended(&self) -> Option<OutputEnd> {
         self.0.ending.get().copied()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Option<String>> {
-        self.0.fault.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn count(&self, bytes: u64) {
@@ -56,14 +54,14 @@ impl OutputMonitor {
 
     /// Logs `fault`, unless it is the present one.
     pub(super) fn fail(&self, fault: String) {
-        let previous = self.lock().replace(fault.clone());
+        let previous = lock(&self.0.fault).replace(fault.clone());
         if previous.as_ref() != Some(&fault) {
             log::warn!("{fault}");
         }
     }
 
     pub(super) fn recover(&self) {
-        let previous = self.lock().take();
+        let previous = lock(&self.0.fault).take();
         if previous.is_some() {
             log::info!("the output has recovered");
         }

@@ -7,7 +7,7 @@ use std::io::{self, Cursor, Read};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 
 use anyhow::Result;
 use rustc_hash::FxHashSet;
@@ -20,6 +20,7 @@ use crate::perfdata::wire::{self, kind};
 use crate::perfdata::{
     BuildIdEntry, ClockData, CodeNames, EventDesc, FileDescription, UnalignedWords, stream,
 };
+use crate::threads::lock;
 
 /// The most bytes that wait for one reader.
 const MOST_QUEUED: usize = 32 << 20;
@@ -57,7 +58,7 @@ impl Taps {
         let (sender, chunks) = mpsc::channel();
         let queued = Arc::<AtomicUsize>::default();
         // The output takes this lock before each write, so it has written no later sample yet.
-        let mut waiting = self.lock();
+        let mut waiting = lock(&self.0);
         let start = ClockData::now();
         waiting.push(Tap {
             events,
@@ -75,10 +76,6 @@ impl Taps {
             current: Cursor::default(),
         };
         (stream, start)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Vec<Tap>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -151,7 +148,7 @@ pub struct TappedOutput {
 }
 
 impl TappedOutput {
-    /// `metadata` and `events` are those that `inner` was opened with.
+    /// `description` is the one that `inner` was opened with.
     pub fn new(inner: Box<dyn Output>, description: FileDescription, taps: Taps) -> Self {
         Self {
             inner,
@@ -164,7 +161,7 @@ impl TappedOutput {
     }
 
     fn start_waiting(&mut self) {
-        let waiting = std::mem::take(&mut *self.waiting.lock());
+        let waiting = std::mem::take(&mut *lock(&self.waiting.0));
         for mut tap in waiting {
             let description = FileDescription {
                 metadata: self.description.metadata.clone(),

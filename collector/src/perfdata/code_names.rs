@@ -6,11 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{CodeName, CodeOwner, Record};
+use crate::threads::lock;
 
 /// The most memory that a recorder gives to the names of one owner, and to all.
 const OWNER_BUDGET: usize = 32 << 20;
@@ -57,7 +58,7 @@ impl CodeNames {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, CodeNameTable> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// See [`CodeNameTable::add`].

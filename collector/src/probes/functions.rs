@@ -1,7 +1,7 @@
 //! Functions that can be probed: a file's, and the kernel's.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::Result;
 use object::elf::{PF_X, STT_FUNC, STT_GNU_IFUNC};
@@ -12,6 +12,7 @@ use crate::host::kallsyms::{self, KallsymsLine};
 use crate::spec::Pattern;
 use crate::symbols::{NameStyle, readable};
 use crate::text::printable;
+use crate::threads::lock;
 
 /// The most of a demangled name that goes into its event's name.
 const LONGEST_EVENT: usize = 64;
@@ -98,7 +99,7 @@ impl DemangledName {
     /// As in a selection, a pattern that matches a symbol of the file means only symbols.
     pub fn is_matched_by(&self, pattern: &Pattern) -> bool {
         let is_for_symbols = || {
-            let mut matched = (self.symbols.matched.lock()).unwrap_or_else(PoisonError::into_inner);
+            let mut matched = lock(&self.symbols.matched);
             let search = || self.symbols.names().any(|name| pattern.matches(name));
             *matched.entry(pattern.clone()).or_insert_with(search)
         };

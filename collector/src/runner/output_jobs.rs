@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use std::sync::mpsc::TrySendError::{Disconnected, Full};
 use std::sync::mpsc::{self, SyncSender};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use anyhow::Result;
 
 use crate::capture::drain::WriterHandle;
 use crate::control::command::{Reply, Responder};
 use crate::output::SnapshotCause;
+use crate::threads;
 
 const MAX_QUEUED: usize = 16;
 
@@ -59,8 +60,7 @@ impl OutputJobs {
         }
         let (sender, jobs) = mpsc::sync_channel::<QueuedJob>(MAX_QUEUED);
         let writer = self.writer.clone();
-        let thread = thread::Builder::new().name("perfsieve-jobs".into());
-        let thread = thread.spawn(move || {
+        let thread = threads::spawn("perfsieve-jobs", move || {
             for (job, responder) in jobs {
                 answer(responder, perform(job, &writer).map(written).into());
             }

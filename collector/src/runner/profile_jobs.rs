@@ -1,8 +1,8 @@
 //! The profiles of the pprof endpoint. Each has a thread, which reads a tap on the output.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, thread};
 
 use anyhow::{Context, Result, ensure};
 
@@ -14,6 +14,7 @@ use crate::plan::event::EventSource;
 use crate::plan::recording::RecordingPlan;
 use crate::profile::{Profile, RecordSink, SampleSelection, feed};
 use crate::symbols::SymbolOptions;
+use crate::threads;
 use crate::views::export::pprof::{self, PprofOptions};
 
 /// Each holds the symbols of every binary that it samples.
@@ -53,8 +54,7 @@ impl ProfileJobs {
             drop(symbols);
             responder.send(profile.map(Reply::profile));
         };
-        let thread = thread::Builder::new().name("perfsieve-pprof".into());
-        if let Err(error) = thread.spawn(work) {
+        if let Err(error) = threads::spawn("perfsieve-pprof", work) {
             log::warn!("cannot start a thread for a profile: {error}");
         }
     }

@@ -1,12 +1,13 @@
 //! A kallsyms list on disk or in procfs, read when it is first needed.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use anyhow::Context;
 use rustc_hash::FxHashMap;
 
 use super::kallsyms::Kallsyms;
+use crate::threads::lock;
 
 pub const LIVE: &str = "/proc/kallsyms";
 
@@ -38,7 +39,7 @@ pub struct SharedKallsyms(Arc<Mutex<FxHashMap<PathBuf, Arc<KallsymsFile>>>>);
 
 impl SharedKallsyms {
     pub(super) fn open(&self, path: PathBuf) -> Arc<KallsymsFile> {
-        let mut lists = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut lists = lock(&self.0);
         let new = |path: &PathBuf| KallsymsFile::new(path.clone()).into();
         lists.entry(path).or_insert_with_key(new).clone()
     }

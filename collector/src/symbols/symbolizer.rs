@@ -24,6 +24,7 @@ use crate::perfdata::{
     CodeName, CpuMode, FileId, GeneratedFunction, Mapping, Metadata, NextFile, Record, Sample,
     Tasks,
 };
+use crate::threads;
 
 /// Numbers the symbols of all modules from 0, and those that the recording names from 2^31.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -439,8 +440,7 @@ impl Symbolizer {
     /// Has another thread read the kernel's symbols, and tells whether it is still at it.
     pub fn load_kernel_in_background(&mut self) -> bool {
         if self.kernel.is_none() && self.loading_kernel.is_none() {
-            let thread = thread::Builder::new().name("kallsyms".into());
-            self.loading_kernel = thread.spawn(self.kernel_loader()).ok();
+            self.loading_kernel = threads::spawn("kallsyms", self.kernel_loader()).ok();
         }
         (self.loading_kernel.as_ref()).is_some_and(|thread| !thread.is_finished())
     }

@@ -2,7 +2,6 @@
 
 use std::io::{self, Read, Write};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -11,6 +10,7 @@ use super::browser::{self, CloseRequest, ProfileSource, SharedSource, Viewer};
 use super::report::{ReportInput, ReportOptions, finish, print_table, tables};
 use crate::perfdata::Reader;
 use crate::profile::{HISTORY, feed, has_stacks};
+use crate::threads;
 
 pub struct TopOptions {
     pub interval: Duration,
@@ -55,8 +55,7 @@ pub fn show(
 /// The thread outlives the view, so that the recording's last events are not lost.
 fn start_feeding(mut reader: Reader, mut source: SharedSource) -> Result<Receiver<Result<()>>> {
     let (sender, ended) = mpsc::channel();
-    let thread = thread::Builder::new().name("perfsieve-feed".into());
-    thread.spawn(move || {
+    threads::spawn("perfsieve-feed", move || {
         let fed = feed(&mut reader, &mut source);
         source.lock().end();
         drop(sender.send(fed));

@@ -15,6 +15,7 @@ use crate::plan::counters::CounterGroup;
 use crate::plan::period::PeriodOrFreq;
 use crate::plan::recording::RecordingPlan;
 use crate::plan::transport::SampleTransport;
+use crate::threads;
 
 pub struct OpenGroup {
     pub group: CounterGroup,
@@ -119,8 +120,7 @@ impl OpenGroup {
 pub fn close(mut groups: Vec<OpenGroup>) {
     groups.retain(|open| open.group.members.iter().any(|it| it.format().is_some()));
     if !groups.is_empty() {
-        let thread = std::thread::Builder::new().name("perfsieve-close".into());
         // If it cannot start, they are dropped here.
-        let _ = thread.spawn(move || drop(groups));
+        let _ = threads::spawn("perfsieve-close", move || drop(groups));
     }
 }

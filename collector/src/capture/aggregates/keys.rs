@@ -6,11 +6,11 @@ use collector_ebpf::table::EventSlot;
 use super::stacks::StackNames;
 use super::table::RowKey;
 use crate::capture::cgroup_names::SharedCgroupNames;
-use crate::capture::lock;
 use crate::perfdata::UnalignedWords;
 use crate::plan::aggregation::{KeyKind, TableLayout};
 use crate::plan::recording::RecordingPlan;
 use crate::text::until_nul;
+use crate::threads::lock;
 
 pub(super) struct KeyDecoder {
     pub cgroups: SharedCgroupNames,

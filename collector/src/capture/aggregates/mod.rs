@@ -20,11 +20,11 @@ use self::stacks::StackNames;
 pub use self::table::{RowKey, RowTotals, RuleAggregate};
 use super::cgroup_names::SharedCgroupNames;
 use super::drain::Drain;
-use super::lock;
 use crate::kernel::bpf::{CollectedTables, LoadedBpf, TableSize};
 use crate::plan::aggregation::{KeyKind, TableLayout};
 use crate::plan::recording::RecordingPlan;
 use crate::spec::rule::RuleId;
+use crate::threads::lock;
 
 /// How often stacks and cgroups are named, since processes and cgroups come and go.
 const NAMING_INTERVAL: Duration = Duration::from_secs(1);

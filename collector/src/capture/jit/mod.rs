@@ -18,13 +18,13 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use self::process_files::ProcessFiles;
-use super::lock;
 use crate::host::process::{self, Procfs};
 use crate::perfdata::attr::sample;
 use crate::perfdata::{
     ClockData, CodeNames, CodeOwner, EventDesc, ForkExitRecord, Mmap, Record, wire,
 };
 use crate::symbols::is_anonymous;
+use crate::threads::{self, lock};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 /// The interval while samples lack names, or a file has more than one round takes.
@@ -178,8 +178,7 @@ impl JitFollower {
         }
         if !state.has_thread {
             let shared = Arc::clone(&self.shared);
-            let thread = std::thread::Builder::new().name("perfsieve-jit".into());
-            state.has_thread = thread.spawn(move || shared.work()).is_ok();
+            state.has_thread = threads::spawn("perfsieve-jit", move || shared.work()).is_ok();
         }
     }
 

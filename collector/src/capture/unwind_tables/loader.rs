@@ -17,7 +17,6 @@ use rustc_hash::FxHashSet;
 
 use super::store::{BuildIdentity, TableStore};
 use super::{SharedState, TableJob};
-use crate::capture::lock;
 use crate::host::maps::MapsEntry;
 use crate::host::process::{self, Procfs};
 use crate::kernel::bpf::{LoadedTable, UnwindMaps};
@@ -25,6 +24,7 @@ use crate::kernel::memory::release_free_heap;
 use crate::probes::python;
 use crate::symbols::{UnwindSource, UnwindTable, open_mapped, vdso, vdso_addresses};
 use crate::text::printable;
+use crate::threads::lock;
 
 /// The least time between two searches for unused tables, and the most.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);

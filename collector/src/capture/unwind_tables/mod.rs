@@ -22,12 +22,12 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use self::loader::TableLoader;
-use super::lock;
 use crate::host::maps::MapsEntry;
 use crate::host::process::Procfs;
 use crate::kernel::bpf::{KernelCounts, LoadedBpf, UnwindMaps};
 use crate::kernel::ring::Ring;
 use crate::perfdata::{Inode, Record, wire};
+use crate::threads::{self, lock};
 
 /// The default of `--unwind-memory`.
 pub const DEFAULT_BUDGET: u64 = 64 << 20;
@@ -116,8 +116,7 @@ impl UnwindTables {
             budget as usize,
         )?;
         let (jobs, queue) = mpsc::sync_channel(QUEUE);
-        let thread = std::thread::Builder::new().name("unwind".into());
-        (thread.spawn(move || loader.run(&queue))).context("cannot start a thread")?;
+        threads::spawn("unwind", move || loader.run(&queue)).context("cannot start a thread")?;
         shared.is_new.store(true, Relaxed);
         self.0.get_or_init(|| RunningLoader { jobs, maps, shared });
         Ok(())

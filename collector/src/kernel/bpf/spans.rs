@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::fence;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use collector_ebpf::hash_table::{BUSY, FREE, HashTable};
@@ -15,6 +15,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::hash_table::{TableSize, UsedEntry};
 use super::segments::Region;
 use super::{KernelCounts, LoadedBpf};
+use crate::threads::lock;
 
 /// Stacks that the open spans of all tables can hold together.
 const SAVED_STACKS: usize = 8192;
@@ -47,13 +48,9 @@ impl SpanTables {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, AllocatedTables> {
-        self.tables.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Calls `visit` on each entry of the table `id`, with its header. The table stays meanwhile.
     fn for_each(&self, id: SpanTableId, mut visit: impl FnMut(&UsedEntry, OpenSpan, HashTable)) {
-        let (tables, segments) = (self.lock(), &self.counts.segments);
+        let (tables, segments) = (lock(&self.tables), &self.counts.segments);
         let Some((size, region)) = tables.spans[id.index()] else {
             return;
         };
@@ -68,7 +65,7 @@ impl SpanTables {
 
     /// How many entries the table `id` has.
     pub fn capacity(&self, id: SpanTableId) -> usize {
-        self.lock().spans[id.index()].map_or(0, |(size, _)| size.entries)
+        lock(&self.tables).spans[id.index()].map_or(0, |(size, _)| size.entries)
     }
 
     pub fn for_each_open(&self, id: SpanTableId, mut visit: impl FnMut(&OpenSpan)) {
@@ -158,14 +155,14 @@ impl LoadedBpf {
     /// Makes the table `id`, unless it is there. One of another size is replaced, and no published
     /// rule may be using that.
     pub fn add_span_table(&mut self, id: SpanTableId, size: TableSize) -> Result<()> {
-        let old = self.span_tables.lock().spans[id.index()];
+        let old = lock(&self.span_tables.tables).spans[id.index()];
         if old.is_some_and(|(old, _)| old == size) {
             return Ok(());
         }
         let region = self.allocate_region(size.bytes())?;
         let offset = offset_of!(ControlBlock, span_tables) + id.index() * size_of::<HashTable>();
         self.set_control(offset, &size.at(region.address));
-        self.span_tables.lock().spans[id.index()] = Some((size, region));
+        lock(&self.span_tables.tables).spans[id.index()] = Some((size, region));
         if let Some((_, region)) = old {
             self.free_region(region);
         }
@@ -174,14 +171,14 @@ impl LoadedBpf {
 
     /// Makes room for the stacks that spans save at their beginnings, unless there is some.
     pub fn add_saved_stacks(&mut self) -> Result<()> {
-        if self.span_tables.lock().stacks == HashTable::default() {
+        if lock(&self.span_tables.tables).stacks == HashTable::default() {
             let size = TableSize {
                 entries: SAVED_STACKS,
                 entry_size: self.callchain_size(),
             };
             let table = size.at(self.allocate_region(size.bytes())?.address);
             self.set_control(offset_of!(ControlBlock, saved_stacks), &table);
-            self.span_tables.lock().stacks = table;
+            lock(&self.span_tables.tables).stacks = table;
         }
         Ok(())
     }

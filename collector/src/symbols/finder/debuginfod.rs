@@ -4,7 +4,7 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -14,6 +14,7 @@ use super::download::{self, DownloadError, DownloadLimits};
 use crate::perfdata::BuildId;
 use crate::symbols::cache;
 use crate::symbols::elf::{Elf, build_id_of, same_build};
+use crate::threads::lock;
 
 /// How long an empty file in the cache says that no server has it, unless `cache_miss_s` differs.
 const CACHE_MISS_SECONDS: u64 = 600;
@@ -105,7 +106,7 @@ impl Debuginfod {
 
     /// Asks the servers in turn. The error is that of the cache.
     fn fetch(&self, artifact: Artifact, id: &BuildId, what: &str) -> Result<()> {
-        let mut unreachable = (self.unreachable.lock()).unwrap_or_else(PoisonError::into_inner);
+        let mut unreachable = lock(&self.unreachable);
         let mut all_lack_it = unreachable.is_empty();
         let servers = self.urls.iter().filter(|url| !unreachable.contains(url));
         let servers: Vec<&String> = servers.collect();

@@ -1,16 +1,18 @@
 //! One download, with its limits and its progress.
 
+use std::env;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ureq::Agent;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+use crate::threads;
 
 const DEFAULT_TIMEOUT: u64 = 90;
 const CHUNK: usize = 128 << 10;
@@ -94,8 +96,7 @@ pub fn get(url: &str, what: &str, limits: &DownloadLimits, file: &mut File) -> R
     let source = url.to_owned();
     let receive =
         move || _ = sender.send(receive(&source, &sender).map(|()| DownloadProgress::End));
-    let thread = thread::Builder::new().name("debuginfod".into());
-    thread.spawn(receive)?;
+    threads::spawn("debuginfod", receive)?;
 
     let style = ProgressStyle::with_template("fetching {wide_msg} {bytes} of {total_bytes}")?;
     let bar = ProgressBar::no_length()

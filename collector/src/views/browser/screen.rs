@@ -21,6 +21,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
 use signal_hook::flag;
 
 use crate::kernel::job_control::{self, SuspendScope};
+use crate::threads;
 
 /// The longest that a signal goes unnoticed.
 const TICK: Duration = Duration::from_millis(200);
@@ -166,8 +167,7 @@ pub fn run(
     }));
 
     let ((sender, ended), request) = (mpsc::channel(), close.clone());
-    let thread = thread::Builder::new().name("perfsieve-tui".into());
-    thread.spawn(move || {
+    threads::spawn("perfsieve-tui", move || {
         let result = Screen::open(request).and_then(|mut screen| browse(&mut screen));
         restore_terminal();
         sender.send(result)

@@ -1,13 +1,14 @@
 //! The profile that is shown, and the clock of its intervals if it is live.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use crate::perfdata::{EventDesc, Lost, Metadata, Record, Sample};
 use crate::profile::{HISTORY, RecentProfile, RecordSink, SortKey, check_keys};
+use crate::threads::lock;
 use crate::views::report::{ReportOptions, profile_options, sort_keys};
 
 /// The sort keys that the browser offers, after those that it starts with.
@@ -156,7 +157,7 @@ impl SharedSource {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, ProfileSource> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
