@@ -10,11 +10,12 @@ use perfsieve::plan::counters::CounterPlan;
 use perfsieve::plan::event::{Event, EventCatalog, EventDefaults, EventSource, MatchedEvent};
 use perfsieve::plan::recording::{self, NewEventPolicy};
 use perfsieve::plan::rules::Rules;
-use perfsieve::probes::{Arch, operand as operands};
+use perfsieve::probes::operand as operands;
 use perfsieve::spec::rule::{RuleRequest, RuleText};
 use perfsieve::spec::{
     CallGraph, EventListItem, Pattern, filter as filters, parse_name, parse_patterns,
 };
+use perfsieve::symbols::Machine;
 use perfsieve::tracefmt::Format;
 
 use crate::format::FIELDS;
@@ -110,7 +111,7 @@ pub fn operand(input: &[u8]) {
             .then_some(u64::MAX - 9)
             .context("no symbol")
     };
-    for (arch, last_register) in [(Arch::X86_64, 152), (Arch::Arm64, 256)] {
+    for (arch, last_register) in [(Machine::X86_64, 152), (Machine::Arm64, 256)] {
         let place = operands::OperandContext {
             arch,
             address: 0x1000,

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{Args, ColorChoice};
 
 use super::input::{InputArgs, SymbolArgs};
-use super::report::{choice, percentage, text_style};
+use super::report::{choice, output_style, percentage};
 use crate::profile::TimeRequest;
 use crate::views::annotate::{self, AnnotateOptions, ColumnValue, PercentType};
 use crate::views::report::OutputStyle;
@@ -83,7 +83,7 @@ pub fn run(args: AnnotateArgs) -> Result<ExitCode> {
         style: match args.stdio_color {
             _ if args.json => OutputStyle::Json,
             ColorChoice::Always => OutputStyle::Coloured,
-            ColorChoice::Auto => text_style(),
+            ColorChoice::Auto => output_style(false),
             ColorChoice::Never => OutputStyle::Plain,
         },
         symbols: args.symbols.options(),

@@ -1,6 +1,6 @@
 //! `perfsieve diff`.
 
-use std::io::{BufWriter, IsTerminal, stdout};
+use std::io::{BufWriter, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -9,10 +9,9 @@ use clap::Args;
 
 use super::UsageError;
 use super::input::{SymbolArgs, with_progress};
-use super::report::percentage;
+use super::report::{output_style, percentage};
 use crate::profile::{self, TimeRequest};
 use crate::views::diff::{self, DiffOptions};
-use crate::views::report::OutputStyle;
 
 #[derive(Args, Debug)]
 pub struct DiffArgs {
@@ -57,17 +56,12 @@ pub fn run(args: DiffArgs) -> Result<ExitCode> {
     let old_time = args.base_time.as_ref().or(args.time.as_ref());
     let (old, old_time) = profile::open(&[args.old], old_time)?;
     let (new, new_time) = profile::open(&[args.new], args.time.as_ref())?;
-    let coloured = stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let options = DiffOptions {
         children: args.children,
         events: args.event,
         times: [old_time, new_time],
         percent_limit: args.percent_limit,
-        style: match (args.json, coloured) {
-            (true, _) => OutputStyle::Json,
-            (_, true) => OutputStyle::Coloured,
-            _ => OutputStyle::Plain,
-        },
+        style: output_style(args.json),
         symbols: args.symbols.options(),
     };
     let out = &mut BufWriter::new(stdout().lock());

@@ -148,9 +148,10 @@ pub(super) fn choice(yes: bool, no: bool) -> Option<bool> {
     (yes || no).then_some(yes)
 }
 
-/// Text, which is coloured on a terminal.
-pub(super) fn text_style() -> OutputStyle {
+/// JSON, or text that is coloured on a terminal.
+pub(super) fn output_style(json: bool) -> OutputStyle {
     match stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none() {
+        _ if json => OutputStyle::Json,
         true => OutputStyle::Coloured,
         false => OutputStyle::Plain,
     }
@@ -190,10 +191,7 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
             (_, true) => HeaderMode::With,
             _ => HeaderMode::Without,
         },
-        style: match args.json {
-            true => OutputStyle::Json,
-            false => text_style(),
-        },
+        style: output_style(args.json),
         symbols: args.symbols.options(),
         ..args.table.options()
     };

@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::input::{InputArgs, SymbolArgs};
+use super::report::choice;
 use crate::host::cpus::CpuSet;
 use crate::profile::TimeRequest;
 use crate::views::script::{self, FieldsOption, SampleSelection, ScriptOptions, TimeOrigin};
@@ -106,7 +107,7 @@ impl PrintArgs {
             show_switches: self.show_switch_events,
             stacks: !self.hide_call_graph,
             max_stack: self.max_stack.unwrap_or(usize::MAX),
-            inline: (self.inline || self.no_inline).then_some(self.inline),
+            inline: choice(self.inline, self.no_inline),
             symbols: self.symbols.options(),
             only: SampleSelection::default(),
         }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::input::SymbolArgs;
-use super::report::{TableArgs, choice, text_style};
+use super::report::{TableArgs, choice, output_style};
 use crate::commands::top;
 use crate::options::{CommonOptions, RuleArgs};
 use crate::views::browser;
@@ -72,7 +72,7 @@ pub fn run(args: TopArgs) -> Result<ExitCode> {
             no_children: args.no_children,
             dsos: args.dsos,
             functions: args.functions,
-            style: text_style(),
+            style: output_style(false),
             symbols: args.symbols.options(),
             ..args.table.options()
         },

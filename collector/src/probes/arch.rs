@@ -2,12 +2,7 @@
 
 use object::elf;
 
-/// An architecture whose probes we can decode.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arch {
-    X86_64,
-    Arm64,
-}
+use crate::symbols::Machine;
 
 /// A register, as its byte offset in `pt_regs`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,7 +28,7 @@ const X86_64_NAMED: [([&str; 4], u16); 8] = [
 const X86_64_SECOND_BYTES: [(&str, u16); 4] = [("bh", 41), ("ah", 81), ("ch", 89), ("dh", 97)];
 const X86_64_R8_TO_R15: [u16; 8] = [72, 64, 56, 48, 24, 16, 8, 0];
 
-impl Arch {
+impl Machine {
     /// The architecture that we run on, which is the only one that we can probe.
     pub const NATIVE: Self = if cfg!(target_arch = "aarch64") {
         Self::Arm64

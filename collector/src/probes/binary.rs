@@ -12,9 +12,9 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail, ensure};
 use object::elf;
 
-use super::arch::Arch;
 use super::image::{ElfReadCache, ProbeElf};
 use crate::safe_path::fd_path;
+use crate::symbols::Machine;
 use crate::text::printable;
 
 /// A file's identity: its device and inode.
@@ -69,7 +69,7 @@ impl ProbedFile {
         ensure!(head.starts_with(&elf::ELFMAG), "{shown} is not an ELF file");
         ensure!(length == head.len(), "{shown} is truncated");
         let half = |at: usize| u16::from_le_bytes([head[at], head[at + 1]]);
-        if head[4] != elf::ELFCLASS64 || half(18) != Arch::NATIVE.elf_machine() {
+        if head[4] != elf::ELFCLASS64 || half(18) != Machine::NATIVE.elf_machine() {
             bail!("{shown} is not a 64-bit program of this machine's architecture");
         }
         ensure!(

@@ -2,7 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::Arch;
+use crate::symbols::Machine;
 
 /// How far before an indirect jump its register is looked for.
 const LOOK_BACK: usize = 8;
@@ -31,10 +31,10 @@ pub struct Branches {
 }
 
 /// The branches of `code`, which is at `start`. The error says why breakpoints in it are unsafe.
-pub fn decode(arch: Arch, start: u64, code: &[u8]) -> Result<Branches, &'static str> {
+pub fn decode(arch: Machine, start: u64, code: &[u8]) -> Result<Branches, &'static str> {
     let mut branches = match arch {
-        Arch::X86_64 => x86_64(start, code)?,
-        Arch::Arm64 => arm64(start, code)?,
+        Machine::X86_64 => x86_64(start, code)?,
+        Machine::Arm64 => arm64(start, code)?,
     };
     branches.found.retain(|(_, branch)| match branch {
         Branch::Jump(to) | Branch::ConditionalJump(to) => {
@@ -189,12 +189,12 @@ fn signed(field: u32, bits: u32) -> i64 {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::Branch::*;
     use super::*;
+    use crate::perfdata::testing::seeded;
 
-    fn found(arch: Arch, code: &[u8]) -> Vec<Branch> {
+    fn found(arch: Machine, code: &[u8]) -> Vec<Branch> {
         let branches = decode(arch, 0x1000, code).unwrap().found;
         branches.into_iter().map(|(_, branch)| branch).collect()
     }
@@ -215,7 +215,7 @@ mod tests {
             (b"\x48\x8b\x07\xff\xe0\xff\x60\x10", &[Indirect, Indirect]),
             (b"\x74\x01\xf0\x0f\xb1\x17\xc3", &[Return]),
         ] {
-            assert_eq!(found(Arch::X86_64, code), expected, "{code:x?}");
+            assert_eq!(found(Machine::X86_64, code), expected, "{code:x?}");
         }
     }
 
@@ -228,9 +228,9 @@ mod tests {
             b"\xeb\x01\xb0\xc3",
             b"\xe8\0\0\0\0\xc3",
         ] {
-            assert!(decode(Arch::X86_64, 0x1000, code).is_err(), "{code:x?}");
+            assert!(decode(Machine::X86_64, 0x1000, code).is_err(), "{code:x?}");
         }
-        assert!(decode(Arch::Arm64, 0, &0xd65f_0bff_u32.to_le_bytes()).is_err());
+        assert!(decode(Machine::Arm64, 0, &0xd65f_0bff_u32.to_le_bytes()).is_err());
     }
 
     #[test]
@@ -247,16 +247,16 @@ mod tests {
             (&[0xaa01_03f0, 0xd61f_0200], &[Indirect]),
         ] {
             let code = Vec::from_iter(words.iter().flat_map(|word: &u32| word.to_le_bytes()));
-            assert_eq!(found(Arch::Arm64, &code), expected, "{words:x?}");
+            assert_eq!(found(Machine::Arm64, &code), expected, "{words:x?}");
         }
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(ProptestConfig { cases: 256, ..seeded() })]
 
         #[test]
         fn any_bytes_give_branches_inside_them(code: Vec<u8>, start in 0..1u64 << 48) {
-            for arch in [Arch::X86_64, Arch::Arm64] {
+            for arch in [Machine::X86_64, Machine::Arm64] {
                 for (at, _) in decode(arch, start, &code).unwrap_or_default().found {
                     prop_assert!(at - start < code.len() as u64);
                 }
@@ -269,9 +269,9 @@ mod tests {
         // A load of the word after the `ret`, which holds the bytes of `ret`.
         let x86_64 = [0x8b, 0x05, 1, 0, 0, 0, 0xc3, 0xc3, 0xc3, 0xc3, 0xc3];
         let arm64 = [0x1800_0040u32, 0xd65f_03c0, 0xd65f_03c0].map(u32::to_le_bytes);
-        assert_eq!(decode(Arch::X86_64, 64, &x86_64), Err(HOLDS_DATA));
+        assert_eq!(decode(Machine::X86_64, 64, &x86_64), Err(HOLDS_DATA));
         assert_eq!(
-            decode(Arch::Arm64, 64, arm64.as_flattened()),
+            decode(Machine::Arm64, 64, arm64.as_flattened()),
             Err(HOLDS_DATA)
         );
     }

@@ -9,7 +9,8 @@ use object::elf::PF_X;
 
 use super::code_map::CodeMap;
 use super::exits::{self, Exit};
-use super::{Arch, MatchedProbe, ProbeLocation, ProbeSite, ProbedFile, UsdtOperand};
+use super::{MatchedProbe, ProbeLocation, ProbeSite, ProbedFile, UsdtOperand};
+use crate::symbols::Machine;
 
 /// Where a site is in a call of a function.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,7 +100,7 @@ fn sites(
             semaphore: None,
         };
         if is_go && !on_return {
-            let registers = Arch::NATIVE.go_argument_registers();
+            let registers = Machine::NATIVE.go_argument_registers();
             for (argument, register) in site.arguments.iter_mut().zip(registers) {
                 argument.operand = Ok(UsdtOperand::register(register));
             }

@@ -7,10 +7,10 @@ use addr2line::gimli::{self, CfaRule, EhFrame, EndianSlice, LittleEndian, Unwind
 use anyhow::Result;
 use object::elf::STT_FUNC;
 
-use super::Arch;
 use super::branches::{self, Branch, Branches};
 use super::functions::is_cold;
 use super::image::{GotEntry, ProbeElf};
+use crate::symbols::Machine;
 
 type UnwindEntry<'a> = gimli::FrameDescriptionEntry<EndianSlice<'a, LittleEndian>>;
 
@@ -48,7 +48,7 @@ impl<'i, 'a> CodeMap<'i, 'a> {
         }
         let mut eh_frame = EhFrame::new(image.section_data(".eh_frame")?, LittleEndian);
         eh_frame.set_address_size(8);
-        if Arch::NATIVE == Arch::Arm64 {
+        if Machine::NATIVE == Machine::Arm64 {
             eh_frame.set_vendor(gimli::Vendor::AArch64);
         }
         let base = image.section_range(".eh_frame").unwrap_or_default().start;
@@ -125,9 +125,9 @@ impl<'i, 'a> CodeMap<'i, 'a> {
         let (_, entry) = self.unwind_entry(address)?;
         let mut context = gimli::UnwindContext::new();
         let row = entry.unwind_info_for_address(&self.eh_frame, &self.bases, &mut context, address);
-        let (register, offset) = match Arch::NATIVE {
-            Arch::X86_64 => (gimli::X86_64::RSP, 8),
-            Arch::Arm64 => (gimli::AArch64::SP, 0),
+        let (register, offset) = match Machine::NATIVE {
+            Machine::X86_64 => (gimli::X86_64::RSP, 8),
+            Machine::Arm64 => (gimli::AArch64::SP, 0),
         };
         Some(*row.ok()?.cfa() == CfaRule::RegisterAndOffset { register, offset })
     }
@@ -135,7 +135,7 @@ impl<'i, 'a> CodeMap<'i, 'a> {
     pub fn branches(&self, code: &Range<u64>) -> Result<Branches, &'static str> {
         let bytes = self.image.bytes_at(code.start, code.end - code.start);
         let bytes = bytes.ok_or("has code that is not in the file")?;
-        branches::decode(Arch::NATIVE, code.start, bytes)
+        branches::decode(Machine::NATIVE, code.start, bytes)
     }
 
     /// If a PLT stub starts at `address`: where its jump is, and the GOT slot that this goes through.

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use anyhow::Result;
 use object::elf::{PF_X, STT_FUNC, STT_GNU_IFUNC};
 
-use super::arch::Arch;
 use super::{Probe, ProbeArgument, ProbeLocation, ProbeSite, ProbedFile, UsdtOperand, identifier};
 use crate::host::kallsyms::{self, KallsymsLine};
 use crate::spec::Pattern;
+use crate::symbols::Machine;
 use crate::symbols::{NameStyle, readable};
 use crate::text::printable;
 use crate::threads::lock;
@@ -31,7 +31,7 @@ impl EntryOrReturn {
             text: String::new(),
             operand: Ok(UsdtOperand::register(register)),
         };
-        let arch = Arch::NATIVE;
+        let arch = Machine::NATIVE;
         match self {
             Self::Entry => (arch.argument_registers().into_iter().zip(1..))
                 .map(|(register, number)| argument(format!("arg{number}"), register))

@@ -20,7 +20,7 @@ mod select;
 mod usdt;
 
 pub use crate::kernel::probe::{ProbeLocation, UsdtSemaphore};
-pub use arch::{Arch, Register};
+pub use arch::Register;
 pub use binary::{InodeId, ProbedFile};
 pub use calls::{CallPoint, CallStep};
 pub use catalog::{MatchedProbe, ProbeFiles, ScannedFile, SearchScope};

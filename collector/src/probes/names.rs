@@ -9,8 +9,9 @@ use iced_x86::{Decoder, DecoderOptions};
 use object::elf::PF_X;
 
 use super::functions::{EntryOrReturn, FunctionTable, is_cold};
-use super::{Arch, Probe, ProbedFile};
+use super::{Probe, ProbedFile};
 use crate::spec::Pattern;
+use crate::symbols::Machine;
 use crate::symbols::{CodeKind, FileCode, NameStyle, readable};
 
 /// The longest instruction of x86-64, in bytes.
@@ -159,7 +160,7 @@ fn without_suffix(name: &str) -> &str {
 
 /// The offset of the instruction that holds `offset`, given that one starts at `start`.
 fn instruction_at(binary: &ProbedFile, start: u64, offset: u64) -> Result<u64> {
-    if Arch::NATIVE == Arch::Arm64 {
+    if Machine::NATIVE == Machine::Arm64 {
         return Ok(offset & !3);
     }
     let bytes = binary.bytes(start..offset + LONGEST_INSTRUCTION)?;

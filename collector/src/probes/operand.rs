@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::arch::{Arch, Register};
+use super::arch::Register;
+use crate::symbols::Machine;
 
 /// How to compute one argument: `constant + base + (index << scale)`, or the memory there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -32,7 +33,7 @@ impl UsdtOperand {
 
 /// Where an operand was written, which gives meaning to the symbols in it.
 pub struct OperandContext<'a> {
-    pub arch: Arch,
+    pub arch: Machine,
     /// The link-time address of the probe.
     pub address: u64,
     /// The link-time address of a symbol.
@@ -64,8 +65,8 @@ pub fn parse(text: &str, place: &OperandContext) -> Result<UsdtOperand> {
         _ => bail!("its width is not 1, 2, 4 or 8 bytes"),
     };
     let operand = match place.arch {
-        Arch::X86_64 => x86_64(location, place)?,
-        Arch::Arm64 => arm64(location, place)?,
+        Machine::X86_64 => x86_64(location, place)?,
+        Machine::Arm64 => arm64(location, place)?,
     };
     Ok(UsdtOperand {
         size: operand.size.min(size),
@@ -163,7 +164,7 @@ fn constant(constant: i64) -> UsdtOperand {
     }
 }
 
-fn in_register(name: &str, arch: Arch) -> Result<UsdtOperand> {
+fn in_register(name: &str, arch: Machine) -> Result<UsdtOperand> {
     let (register, size) = arch
         .register(name)
         .with_context(|| format!("{name} is not a general-purpose register"))?;
@@ -174,7 +175,7 @@ fn in_register(name: &str, arch: Arch) -> Result<UsdtOperand> {
 }
 
 /// Adds `name << scale` to an address.
-fn add_register(address: &mut UsdtOperand, name: &str, scale: u8, arch: Arch) -> Result<()> {
+fn add_register(address: &mut UsdtOperand, name: &str, scale: u8, arch: Machine) -> Result<()> {
     let register = in_register(name, arch)?;
     ensure!(register.size == 8, "{name} cannot hold a 64-bit address");
     if address.base.is_none() && scale == 0 {

@@ -9,7 +9,6 @@ use object::LittleEndian as LE;
 use object::elf::{PF_W, PF_X};
 use object::read::elf::SectionHeader;
 
-use super::arch::Arch;
 use super::image::{ElfSymbol, ProbeElf};
 use super::operand::{self, OperandContext};
 use super::{
@@ -17,6 +16,7 @@ use super::{
     cpython, identifier,
 };
 use crate::kernel::probe::optimizes_nop10;
+use crate::symbols::Machine;
 use crate::text::printable;
 
 const NT_STAPSDT: u32 = 3;
@@ -97,7 +97,7 @@ fn site(
     let semaphore = image.offset(note.semaphore.wrapping_add(moved), PF_W);
     let semaphore = semaphore.filter(|_| note.semaphore != 0);
     let place = OperandContext {
-        arch: Arch::NATIVE,
+        arch: Machine::NATIVE,
         address,
         symbol,
     };
@@ -184,7 +184,7 @@ mod tests {
             let place = [0, address, offset, size as u64, 0, 4, 0].map(|value| (value, 8));
             [fields(&[(name, 4), (kind.into(), 4)]), fields(&place)].concat()
         };
-        let machine = Arch::NATIVE.elf_machine().into();
+        let machine = Machine::NATIVE.elf_machine().into();
         let mut file = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec();
         file.extend(fields(&[
             (3, 2),

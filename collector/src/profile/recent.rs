@@ -166,9 +166,9 @@ impl RecentProfile {
 mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::perfdata::testing::seeded;
     use crate::perfdata::{Attr, CpuMode, ForkExitRecord, Mmap};
     use crate::profile::{KeyValue, SortKey};
 
@@ -191,12 +191,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 50,
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(ProptestConfig { cases: 50, ..seeded() })]
 
         #[test]
         fn it_holds_exactly_the_samples_of_the_intervals_that_are_kept(

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -15,11 +14,12 @@ use object::{
 
 use super::table::{SymbolBinding, SymbolExtent, SymbolTableBuilder};
 use crate::perfdata::BuildId;
+use crate::safe_path::fd_path;
 
 /// A parsed file, of which only the parts asked for are read.
 pub type ParsedElf<'a> = object::File<'a, &'a ReadCache<File>>;
 
-/// An instruction set that we can unwind and disassemble.
+/// An instruction set that we can probe, unwind and disassemble.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Machine {
     X86_64,
@@ -106,7 +106,7 @@ impl Elf {
     }
 
     pub fn from_anonymous(file: File) -> Result<Self> {
-        let path = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+        let path = fd_path(&file);
         Ok(Self {
             _anonymous: Some(file),
             ..Self::open(&path)?

@@ -1,7 +1,6 @@
 //! Reaches the very file that a traced process mapped, wherever its root is.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -15,6 +14,7 @@ use super::finder::{SymbolOptions, checked, debug_places};
 use super::module::Module;
 use crate::host::process::live_directory;
 use crate::perfdata::{BuildId, Mapping, Mmap};
+use crate::safe_path::fd_path;
 
 /// A mapped file, held open so that it outlives its process and its container.
 pub struct OpenMappedFile {
@@ -107,7 +107,7 @@ fn open_in_root(root: &Path, path: &Path) -> Result<File> {
     let root = rustix::fs::open(root, flags, Mode::empty())?;
     let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
     let found = openat2(root, path, flags, Mode::empty(), resolve)?;
-    open_regular(format!("/proc/self/fd/{}", found.as_raw_fd()).as_ref())
+    open_regular(&fd_path(&found))
 }
 
 #[cfg(test)]

@@ -87,9 +87,9 @@ fn signed_varint(bytes: &[u8]) -> Option<i32> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::perfdata::testing::seeded;
 
     /// One function with a call over 200 lines, inside `try` and `finally`. The rows are those of
     /// each version's `co_lines` or `dis.findlinestarts`, less those without a line.
@@ -120,7 +120,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(ProptestConfig { cases: 256, ..seeded() })]
         #[test]
         fn any_bytes_give_rows_in_order(minor in 9..=11u32, first: u32, table: Vec<u8>) {
             let rows = decode(minor, first, &table);

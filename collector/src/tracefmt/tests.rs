@@ -1,9 +1,9 @@
 //! Print formats and records in, text out.
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::perfdata::testing::seeded;
 
 const FIELDS: &str = "name: demo\nID: 1\nformat:
     field:unsigned short common_type; offset:0; size:2; signed:0;
@@ -242,7 +242,7 @@ const PIECES: &[&str] = &[
 ];
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 1000, ..seeded() })]
 
     #[test]
     fn digits_are_those_of_core_fmt(value: u64, shift in 0..64, width in 0usize..30) {

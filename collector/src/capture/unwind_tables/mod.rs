@@ -122,10 +122,6 @@ impl UnwindTables {
         Ok(())
     }
 
-    pub fn is_started(&self) -> bool {
-        self.0.get().is_some()
-    }
-
     /// True once after the start, when it must be shown the mappings that exist already.
     pub(super) fn take_started(&self) -> bool {
         (self.0.get()).is_some_and(|loader| loader.shared.is_new.swap(false, Relaxed))

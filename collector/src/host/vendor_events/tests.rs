@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::perfdata::testing::seeded;
 use crate::spec::generic::GenericEvent;
 use crate::spec::{EventKind, EventListItem, parse_events, parse_pmu_terms};
 
@@ -68,11 +69,7 @@ fn skylakes_offcore_events_count_what_they_name() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(18),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig { cases: 256, ..seeded() })]
 
     /// A file is read into terms that parse, or refused by its name.
     #[test]

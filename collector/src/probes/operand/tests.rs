@@ -6,7 +6,7 @@ use crate::perfdata::testing::seeded;
 const PROBE: u64 = 0x1000;
 const COUNTER: u64 = 0x4_2010;
 
-fn decode(arch: Arch, text: &str) -> Result<UsdtOperand> {
+fn decode(arch: Machine, text: &str) -> Result<UsdtOperand> {
     let symbol = |name: &str| (name == "counter").then_some(COUNTER).context("no symbol");
     let place = OperandContext {
         arch,
@@ -17,7 +17,7 @@ fn decode(arch: Arch, text: &str) -> Result<UsdtOperand> {
 }
 
 /// An operand as `TYPE [constant + rOFFSET + rOFFSET<<scale]`.
-fn shown(arch: Arch, text: &str) -> String {
+fn shown(arch: Machine, text: &str) -> String {
     let operand = decode(arch, text).unwrap();
     let mut sum = operand.constant.to_string();
     if let Some(base) = operand.base {
@@ -55,7 +55,7 @@ fn x86_64_forms() {
         ("1@counter(%rax)", "u8 [266256+r128+r80<<0]"),
         ("8@$counter", "u64 266256+r128"),
     ] {
-        assert_eq!(shown(Arch::X86_64, text), expected, "{text}");
+        assert_eq!(shown(Machine::X86_64, text), expected, "{text}");
     }
 }
 
@@ -75,24 +75,24 @@ fn arm64_forms() {
         ("8@[x1, x2, lsl 3]", "u64 [0+r8+r16<<3]"),
         ("4@[x3, #:lo12:counter+4]", "u32 [20+r24]"),
     ] {
-        assert_eq!(shown(Arch::Arm64, text), expected, "{text}");
+        assert_eq!(shown(Machine::Arm64, text), expected, "{text}");
     }
 }
 
 #[test]
 fn what_the_kernel_cannot_evaluate_says_why() {
     for (arch, text, why) in [
-        (Arch::X86_64, "8f@%xmm0", "general-purpose"),
-        (Arch::X86_64, "16@(%rax)", "width"),
-        (Arch::X86_64, "4@%fs:tls@tpoff", "segment"),
-        (Arch::X86_64, "8@counter@GOTPCREL(%rip)", "relocation"),
-        (Arch::X86_64, "4@8(%rip)", "instruction"),
-        (Arch::X86_64, "4@gone(%rip)", "no symbol"),
-        (Arch::X86_64, "4@(%eax)", "64-bit"),
-        (Arch::X86_64, "4@counter(%rax,%rbx)", "too many"),
-        (Arch::X86_64, "4@", "not a sum"),
-        (Arch::Arm64, "8@x31", "general-purpose"),
-        (Arch::Arm64, "4@[x0, w1, sxtw 2]", "extended"),
+        (Machine::X86_64, "8f@%xmm0", "general-purpose"),
+        (Machine::X86_64, "16@(%rax)", "width"),
+        (Machine::X86_64, "4@%fs:tls@tpoff", "segment"),
+        (Machine::X86_64, "8@counter@GOTPCREL(%rip)", "relocation"),
+        (Machine::X86_64, "4@8(%rip)", "instruction"),
+        (Machine::X86_64, "4@gone(%rip)", "no symbol"),
+        (Machine::X86_64, "4@(%eax)", "64-bit"),
+        (Machine::X86_64, "4@counter(%rax,%rbx)", "too many"),
+        (Machine::X86_64, "4@", "not a sum"),
+        (Machine::Arm64, "8@x31", "general-purpose"),
+        (Machine::Arm64, "4@[x0, w1, sxtw 2]", "extended"),
     ] {
         let error = decode(arch, text).unwrap_err().to_string();
         assert!(error.contains(why), "{text}: {error}");
@@ -120,22 +120,22 @@ proptest! {
             size: size.unsigned_abs(),
             signed: size < 0,
         };
-        let named = |arch: Arch, name: String| arch.register(&name).map(|(register, _)| register);
+        let named = |arch: Machine, name: String| arch.register(&name).map(|(register, _)| register);
 
         let text = format!("{size}@{displacement}(%r{base},%r{index},{})", 1 << scale);
-        let [b, i] = [base, index].map(|n| named(Arch::X86_64, format!("r{n}")));
-        prop_assert_eq!(decode(Arch::X86_64, &text).unwrap(), expected(displacement.into(), b, i));
+        let [b, i] = [base, index].map(|n| named(Machine::X86_64, format!("r{n}")));
+        prop_assert_eq!(decode(Machine::X86_64, &text).unwrap(), expected(displacement.into(), b, i));
 
         let text = format!("{size}@[x{base}, x{index}, lsl #{scale}]");
-        let [b, i] = [base, index].map(|n| named(Arch::Arm64, format!("x{n}")));
-        prop_assert_eq!(decode(Arch::Arm64, &text).unwrap(), expected(0, b, i));
+        let [b, i] = [base, index].map(|n| named(Machine::Arm64, format!("x{n}")));
+        prop_assert_eq!(decode(Machine::Arm64, &text).unwrap(), expected(0, b, i));
     }
 
     #[test]
     fn any_text_gives_an_error_or_an_operand_within_bounds(
         text in r"(-?[0-9]f?@)?([-+$%#,()\[\] é:]|[0-9]{1,21}|0x|%rax|%ah|%rip|x[0-9]{1,3}|lsl |:lo12:|counter){0,8}",
     ) {
-        for arch in [Arch::X86_64, Arch::Arm64] {
+        for arch in [Machine::X86_64, Machine::Arm64] {
             for operand in split(&text).filter_map(|text| decode(arch, text).ok()) {
                 prop_assert!(operand.size.is_power_of_two() && operand.size <= 8);
                 prop_assert!(operand.scale <= 3);

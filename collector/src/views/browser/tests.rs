@@ -5,7 +5,6 @@ use std::time::Duration;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
 use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::Rect;
@@ -13,6 +12,7 @@ use ratatui::layout::Rect;
 use super::app::Browser;
 use super::{ProfileSource, SharedSource, Viewer};
 use crate::perfdata::attr::sample;
+use crate::perfdata::testing::seeded;
 use crate::perfdata::{Attr, Comm, CpuMode, EventDesc, Metadata, Record, Sample, UnalignedWords};
 use crate::profile::RecordSink;
 use crate::views::report::ReportOptions;
@@ -150,12 +150,7 @@ fn keys() -> Vec<KeyCode> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 40,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig { cases: 40, ..seeded() })]
 
     #[test]
     fn no_key_at_any_size_panics_or_draws_a_control_character(
