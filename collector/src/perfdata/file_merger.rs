@@ -32,6 +32,7 @@ struct OpenFile {
     losses: LossTotals,
 }
 
+#[derive(Default)]
 pub struct FileMerger {
     waiting: VecDeque<SurveyedFile>,
     /// All are of one boot. The earliest comes first.
@@ -65,21 +66,12 @@ impl FileMerger {
     /// `files` are in order, and are not empty.
     pub(super) fn new(files: Vec<SurveyedFile>, events: EventUnion, warnings: Vec<String>) -> Self {
         let mut merger = Self {
-            open: Vec::new(),
-            spent: None,
             boot: files[0].boot,
             boots: files.chunk_by(|a, b| a.boot == b.boot).count(),
             events,
-            duplicates: Duplicates::default(),
-            hasher: RandomState::new(),
-            totals: FxHashMap::default(),
-            losses: LossTotals::default(),
-            warnings: Vec::new(),
-            untold_warnings: 0,
-            done: 0,
             len: files.iter().map(|file| file.len).sum(),
-            progress: None,
             waiting: files.into(),
+            ..Self::default()
         };
         warnings.into_iter().for_each(|it| merger.warn(it));
         merger

@@ -19,6 +19,7 @@ pub enum ListRequest {
     Say(&'static str),
 }
 
+#[derive(Default)]
 pub struct RowList {
     pub query: Query,
     pub snapshot: Snapshot,
@@ -42,13 +43,7 @@ impl RowList {
         Self {
             sorts: sorts.map(<[_]>::to_vec).collect(),
             query,
-            snapshot: Snapshot::default(),
-            search: String::new(),
-            column: 0,
-            lines: Vec::new(),
-            cursor: Cursor::default(),
-            event: None,
-            expansions: Expansions::default(),
+            ..Self::default()
         }
     }
 

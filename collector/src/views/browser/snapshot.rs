@@ -32,7 +32,7 @@ pub enum Zoom {
 }
 
 /// What the user has chosen to see.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Query {
     pub keys: Vec<SortKey>,
     pub children: bool,

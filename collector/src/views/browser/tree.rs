@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::snapshot::{CallChain, LineId, Row, Snapshot, Table};
 use crate::profile::{FrameId, KeyValueId, percent};
+use crate::views::report::StackOrder;
 
 /// The least percentage of a branch that [`Expansion::Whole`] opens, as in `report`.
 const THRESHOLD: f64 = 0.5;
@@ -42,17 +43,11 @@ pub enum LineContent {
     },
 }
 
-#[derive(Clone, Copy)]
-enum StackEnd {
-    Leaf,
-    Root,
-}
-
 /// What is left of a stack, to be walked from one of its ends.
 #[derive(Clone, Copy)]
 struct Path<'a> {
     frames: &'a [FrameId],
-    from: StackEnd,
+    from: StackOrder,
     column: usize,
     period: u64,
 }
@@ -60,8 +55,8 @@ struct Path<'a> {
 impl Path<'_> {
     fn step(self) -> Option<(FrameId, Self)> {
         let (&frame, frames) = match self.from {
-            StackEnd::Leaf => self.frames.split_first()?,
-            StackEnd::Root => self.frames.split_last()?,
+            StackOrder::Callee => self.frames.split_first()?,
+            StackOrder::Caller => self.frames.split_last()?,
         };
         Some((frame, Self { frames, ..self }))
     }
@@ -91,7 +86,10 @@ impl<'a> CallTree<'a> {
             true => ["called by", "calls"],
             false => ["from the innermost function", "from the outermost function"],
         };
-        for (heading, from) in headings.into_iter().zip([StackEnd::Leaf, StackEnd::Root]) {
+        for (heading, from) in headings
+            .into_iter()
+            .zip([StackOrder::Callee, StackOrder::Caller])
+        {
             let chains = self.snapshot.chains.iter();
             let paths = Vec::from_iter(chains.filter_map(|chain| self.path(row, chain, from)));
             if !paths.is_empty() {
@@ -113,7 +111,7 @@ impl<'a> CallTree<'a> {
 
     /// The callers of `row` in `chain`, from the leaf, or its callees, from the root. A recursive
     /// stack is split at the outermost call, so that it counts once.
-    fn path(&self, row: &Row, chain: &'a CallChain, from: StackEnd) -> Option<Path<'a>> {
+    fn path(&self, row: &Row, chain: &'a CallChain, from: StackOrder) -> Option<Path<'a>> {
         let column = (self.table.events.iter()).position(|event| event.index == chain.event)?;
         let cells = self.snapshot.keys.iter().zip(&row.cells);
         let labels = cells.clone().filter(|(key, _)| !key.is_of_code());
@@ -131,8 +129,8 @@ impl<'a> CallTree<'a> {
         };
         let frames = match from {
             _ if code.clone().next().is_none() => &chain.frames,
-            StackEnd::Leaf => &chain.frames[at + 1..],
-            StackEnd::Root => &chain.frames[..at],
+            StackOrder::Callee => &chain.frames[at + 1..],
+            StackOrder::Caller => &chain.frames[..at],
         };
         (!frames.is_empty()).then_some(Path {
             frames,
