@@ -47,11 +47,16 @@ pub fn printable(bytes: &[u8]) -> Cow<'_, str> {
 
 /// Serialized JSON with escapes for the control characters that JSON itself lets through.
 pub fn harmless_json(json: impl ToString) -> String {
-    let mut text = String::new();
-    for c in json.to_string().chars() {
-        match c {
-            '\u{7f}'.. if steers(c) => _ = write!(text, "\\u{:04x}", c as u32),
-            _ => text.push(c),
+    escape_in_json(&json.to_string(), |c| c >= '\u{7f}' && steers(c))
+}
+
+/// `json` with `\uXXXX` for each character that is `unwanted`.
+pub fn escape_in_json(json: &str, unwanted: impl Fn(char) -> bool) -> String {
+    let mut text = String::with_capacity(json.len());
+    for c in json.chars() {
+        match unwanted(c) {
+            true => _ = write!(text, "\\u{:04x}", c as u32),
+            false => text.push(c),
         }
     }
     text

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use addr2line::gimli::{self, CfaRule, EhFrame, EndianSlice, LittleEndian, UnwindSection};
+use addr2line::gimli::{self, CfaRule, EhFrame, EndianSlice, LittleEndian};
 use anyhow::Result;
 use object::elf::STT_FUNC;
 
 use super::branches::{self, Branch, Branches};
 use super::functions::is_cold;
 use super::image::{GotEntry, ProbeElf};
-use crate::symbols::Machine;
+use crate::symbols::{Machine, fdes};
 
 type UnwindEntry<'a> = gimli::FrameDescriptionEntry<EndianSlice<'a, LittleEndian>>;
 
@@ -53,12 +53,7 @@ impl<'i, 'a> CodeMap<'i, 'a> {
         }
         let base = image.section_range(".eh_frame").unwrap_or_default().start;
         let bases = gimli::BaseAddresses::default().set_eh_frame(base);
-        let (mut entries, mut unwind_entries) = (eh_frame.entries(&bases), Vec::new());
-        while let Ok(Some(entry)) = entries.next() {
-            if let gimli::CieOrFde::Fde(partial) = entry {
-                unwind_entries.extend(partial.parse(EhFrame::cie_from_offset));
-            }
-        }
+        let unwind_entries = Vec::from_iter(fdes(&eh_frame, &bases));
         let starts = unwind_entries.iter().map(UnwindEntry::initial_address);
         let got = image.got()?;
         let imported = got.values().map(|entry| entry.name);

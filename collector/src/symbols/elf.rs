@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use addr2line::gimli::{self, UnwindSection};
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use object::{
     Architecture, Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, SectionFlags,
     SegmentFlags, SymbolFlags, elf,
@@ -192,16 +193,20 @@ pub fn function_bounds(parsed: &ParsedElf) -> Vec<u64> {
     let mut frames = gimli::EhFrame::new(section.data().unwrap_or_default(), gimli::LittleEndian);
     frames.set_address_size(if parsed.is_64() { 8 } else { 4 });
     let bases = gimli::BaseAddresses::default().set_eh_frame(section.address());
-    let (mut entries, mut bounds) = (frames.entries(&bases), Vec::new());
-    while let Ok(Some(entry)) = entries.next() {
-        if let gimli::CieOrFde::Fde(partial) = entry
-            && let Ok(function) = partial.parse(gimli::EhFrame::cie_from_offset)
-        {
-            bounds.extend([function.initial_address(), function.end_address()]);
-        }
-    }
-    bounds.sort_unstable();
-    bounds
+    let bounds = fdes(&frames, &bases).flat_map(|fde| [fde.initial_address(), fde.end_address()]);
+    bounds.sorted_unstable().collect()
+}
+
+/// The FDEs of `section` that can be parsed, in its order.
+pub fn fdes<R: gimli::Reader, S: UnwindSection<R>>(
+    section: &S,
+    bases: &gimli::BaseAddresses,
+) -> impl Iterator<Item = gimli::FrameDescriptionEntry<R>> {
+    let mut entries = section.entries(bases);
+    std::iter::from_fn(move || entries.next().ok()?).filter_map(|entry| match entry {
+        gimli::CieOrFde::Fde(partial) => partial.parse(S::cie_from_offset).ok(),
+        gimli::CieOrFde::Cie(_) => None,
+    })
 }
 
 /// Adds the functions, variables and labels of both symbol tables.

@@ -55,6 +55,7 @@ fn find_in(
     Some((timed.name.clone(), until))
 }
 
+#[derive(Default)]
 pub struct GeneratedSymbols {
     source: CodeNameSource,
     names: CodeNames,
@@ -85,14 +86,9 @@ impl GeneratedSymbols {
             source: source.clone(),
             is_complete: shared.is_some(),
             names: shared.unwrap_or_default(),
-            files: Vec::new(),
             style,
-            symbols: Vec::new(),
-            indices: FxHashMap::default(),
-            firsts: FxHashMap::default(),
-            now: 0,
             next_change: u64::MAX,
-            next_expiry: 0,
+            ..Self::default()
         }
     }
 

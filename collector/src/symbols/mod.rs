@@ -38,7 +38,7 @@ pub use archiver::{BinaryArchiver, CacheLocation, CacheableCode};
 pub use cache::default_dir as default_cache;
 pub use code::{CodeKind, FileCode};
 pub use demangle::{NameStyle, readable};
-pub use elf::Machine;
+pub use elf::{Machine, fdes};
 pub use finder::{FileProblem, ModuleProblem, SymbolOptions};
 pub use jit::parse_line as perf_map_line;
 pub use mapped::{OpenMappedFile, open_mapped};

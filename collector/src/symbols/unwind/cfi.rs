@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EndianSlice, LittleEndian, UnwindContext,
-    UnwindExpression, UnwindSection, Vendor,
+    BaseAddresses, DebugFrame, EhFrame, EndianSlice, LittleEndian, UnwindContext, UnwindExpression,
+    UnwindSection, Vendor,
 };
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
 
 use super::expression::CfiExpression;
 use super::rules::{CfaRule, FrameKind, FrameRules, REGISTERS, RegisterRule};
-use crate::symbols::elf::{Elf, Machine};
+use crate::symbols::elf::{Elf, Machine, fdes};
 use crate::symbols::frameless;
 use crate::symbols::module::ModuleFiles;
 
@@ -100,16 +100,10 @@ fn index<'a, S: UnwindSection<Bytes<'a>>>(
     section: &S,
     bases: &BaseAddresses,
 ) -> Vec<(Range<u64>, usize)> {
-    let (mut entries, mut index) = (section.entries(bases), Vec::new());
-    while let Ok(Some(entry)) = entries.next() {
-        if let CieOrFde::Fde(partial) = entry
-            && let Ok(fde) = partial.parse(S::cie_from_offset)
-            // The linker leaves those of discarded functions at 0.
-            && fde.initial_address() != 0
-        {
-            index.push((fde.initial_address()..fde.end_address(), fde.offset()));
-        }
-    }
+    // The linker leaves those of discarded functions at 0.
+    let kept = fdes(section, bases).filter(|fde| fde.initial_address() != 0);
+    let entries = kept.map(|fde| (fde.initial_address()..fde.end_address(), fde.offset()));
+    let mut index = Vec::from_iter(entries);
     index.sort_unstable_by_key(|(addresses, _)| (addresses.start, addresses.end));
     index
 }

@@ -5,7 +5,6 @@
 mod rows;
 mod title;
 
-use std::fmt::Write as _;
 use std::io::Write;
 
 use anyhow::Result;
@@ -15,7 +14,7 @@ use super::options::{ExportOptions, deliver};
 use super::stacks::{FlameStacks, check_samples, profile_options, read_profile};
 use crate::perfdata::Reader;
 use crate::profile::{EventProfile, Profile, ProfileOptions, TimeWindow, read_both};
-use crate::text::printable;
+use crate::text::{escape_in_json, printable};
 
 pub fn write(reader: &mut Reader, options: &ExportOptions) -> Result<()> {
     let profile = read_profile(reader, options)?;
@@ -93,14 +92,7 @@ fn page(
 
 /// `json` with escapes for all that means something, or is not allowed, in HTML or XML.
 fn inert(json: &str) -> String {
-    let mut text = String::with_capacity(json.len());
-    for c in json.chars() {
-        match c {
-            '<' | '>' | '&' | '\u{fffe}' | '\u{ffff}' => _ = write!(text, "\\u{:04x}", c as u32),
-            _ => text.push(c),
-        }
-    }
-    text
+    escape_in_json(json, |c| "<>&\u{fffe}\u{ffff}".contains(c))
 }
 
 #[cfg(test)]
