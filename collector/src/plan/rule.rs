@@ -103,7 +103,8 @@ impl Rule {
     pub fn reset_periods(&mut self, in_kernel: &FxHashMap<String, PeriodOrFreq>) -> bool {
         let names = self.events().map(|event| &event.name);
         let kept = names.filter_map(|name| Some((name.clone(), *in_kernel.get(name)?)));
-        let old = std::mem::replace(&mut self.periods, kept.collect());
+        let kept = kept.collect();
+        let old = std::mem::replace(&mut self.periods, kept);
         old != self.periods
     }
 
