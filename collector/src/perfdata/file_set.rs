@@ -69,6 +69,7 @@ impl Boot {
 }
 
 /// The files that are to be read as one. Call its methods in their order.
+#[derive(Default)]
 pub struct FileSet {
     name: String,
     /// The dated files of each output but its first, if their names can be trusted.
@@ -97,10 +98,7 @@ impl FileSet {
                 [one] => one.clone(),
                 _ => "the input".into(),
             },
-            unopened: Vec::new(),
-            files: Vec::new(),
-            events: EventUnion::default(),
-            warnings: Vec::new(),
+            ..Self::default()
         };
         let mut listed = file_listing::list(paths)?.into_iter().peekable();
         while let Some(file) = listed.next() {

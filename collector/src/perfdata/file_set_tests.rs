@@ -6,7 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::attr::{read, sample};
-use super::testing::{description, hit, hits, numbers, seeded, tracepoint};
+use super::testing::{at, description, hit, hits, numbers, seeded, tracepoint};
 use super::{
     ClockData, FileDescription, FileSet, FileWriter, Reader, Record, SampleIdTrailer, encode, wire,
 };
@@ -27,9 +27,7 @@ fn described(ids: &[u64], booted: u64) -> FileDescription {
 }
 
 fn write(path: &Path, described: FileDescription, records: &[u8]) {
-    let mut file = File::options();
-    let file = file.read(true).write(true).create_new(true).open(path);
-    let mut writer = FileWriter::create(file.unwrap(), described).unwrap();
+    let mut writer = FileWriter::create(File::create_new(path).unwrap(), described).unwrap();
     assert!(writer.append(records).is_ok());
     writer.finish().unwrap();
 }
@@ -75,12 +73,7 @@ fn a_record_that_one_file_has_twice_counts_twice_and_a_shared_loss_once() {
     let dir = tempfile::tempdir().unwrap();
     let mut records = hits(1, 5..6);
     hit(&mut records, 1, 5, 5);
-    let origin = SampleIdTrailer {
-        time: 6,
-        id: 1,
-        ..SampleIdTrailer::default()
-    };
-    encode::lost(&mut records, 3, origin);
+    encode::lost(&mut records, 3, SampleIdTrailer { id: 1, ..at(6) });
     for name in ["a", "b"] {
         write(&dir.path().join(name), described(&[1], MIDNIGHT), &records);
     }

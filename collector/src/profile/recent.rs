@@ -168,8 +168,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::perfdata::testing::seeded;
-    use crate::perfdata::{Attr, CpuMode, ForkExitRecord, Mmap};
+    use crate::perfdata::testing::{child, mmap, seeded};
+    use crate::perfdata::{Attr, CpuMode};
     use crate::profile::{KeyValue, SortKey};
 
     fn by_thread() -> RecentProfile {
@@ -227,22 +227,10 @@ mod tests {
         let (mut most_modules, mut most_stacks) = (0, 0);
         for pid in 1..=30_000 {
             let path = format!("[generated {pid}]");
-            let mapping = Mmap {
-                pid,
-                tid: pid,
-                start: 0x1000,
-                len: 0x1000,
-                path: path.as_bytes(),
-                ..Mmap::default()
-            };
+            let mapping = mmap(pid, 0x1000, 0x1000, &path, 0);
             recent.side_band(&Record::Mmap(mapping)).unwrap();
             hit(&mut recent, pid, 1);
-            let exit = ForkExitRecord {
-                pid,
-                tid: pid,
-                ..ForkExitRecord::default()
-            };
-            recent.side_band(&Record::Exit(exit)).unwrap();
+            recent.side_band(&Record::Exit(child(pid, 0))).unwrap();
             if pid % 100 == 0 {
                 recent.end_interval(HISTORY, Instant::now());
                 // The mappings outlive a restart.
