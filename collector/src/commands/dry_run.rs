@@ -15,7 +15,7 @@ pub struct DryRun {
     /// The events that are opened as perf opens them.
     groups: counters::CounterPlan,
     cpus: CpuSet,
-    choices: explain::Choices,
+    choices: explain::AttachChoices,
     warnings: Vec<String>,
 }
 
@@ -25,7 +25,7 @@ impl DryRun {
         let mut events = settings.events();
         let mut plan = settings.plan(&mut events)?;
         plan.compile()?;
-        let choices: explain::Choices = (plan.wanted())
+        let choices: explain::AttachChoices = (plan.wanted())
             .filter_map(|(_, event)| Some((event.name.clone(), events.attach_choice(event)?)))
             .collect();
         let warnings = BTreeSet::from_iter(choices.values().flat_map(|choice| &choice.warning));

@@ -23,20 +23,20 @@ pub struct PodName {
 
 pub struct KubeletLogs {
     /// By UID.
-    pods: Listing<PodName>,
+    pods: LogDirectory<PodName>,
     /// By short id.
-    containers: Listing<String>,
+    containers: LogDirectory<String>,
 }
 
 /// What the names in one directory say.
-struct Listing<T> {
+struct LogDirectory<T> {
     directory: PathBuf,
     /// When the directory had last changed, if `entries` is sure to have that change.
     modified: Option<SystemTime>,
     entries: FxHashMap<String, T>,
 }
 
-impl<T> Listing<T> {
+impl<T> LogDirectory<T> {
     fn new(directory: PathBuf) -> Self {
         Self {
             directory,
@@ -64,8 +64,8 @@ impl KubeletLogs {
     /// `root` is the node's `/var/log`.
     pub fn new(root: &Path) -> Self {
         Self {
-            pods: Listing::new(root.join("pods")),
-            containers: Listing::new(root.join("containers")),
+            pods: LogDirectory::new(root.join("pods")),
+            containers: LogDirectory::new(root.join("containers")),
         }
     }
 

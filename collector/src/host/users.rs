@@ -9,7 +9,7 @@ use itertools::Itertools;
 use crate::kernel::child::RunAsUser;
 
 /// The first columns of a line: a name, a password, an id, and a user's group or a group's members.
-type Row = [String; 4];
+type AccountLine = [String; 4];
 
 /// The account `USER[:GROUP]`, where each is a name or a number.
 pub fn find(etc: &Path, text: &str) -> Result<RunAsUser> {
@@ -17,7 +17,8 @@ pub fn find(etc: &Path, text: &str) -> Result<RunAsUser> {
     let (user, group) = (names.next().unwrap_or(text), names.next());
     let (passwd, groups) = (table(&etc.join("passwd")), table(&etc.join("group")));
     let account = row(&passwd, user);
-    let is_member = |row: &&Row| account.is_some_and(|own| row[3].split(',').any(|n| n == own[0]));
+    let is_member =
+        |row: &&AccountLine| account.is_some_and(|own| row[3].split(',').any(|n| n == own[0]));
     let joined = groups.iter().filter(is_member);
     Ok(RunAsUser {
         uid: id(account, 2, user)?,
@@ -29,18 +30,18 @@ pub fn find(etc: &Path, text: &str) -> Result<RunAsUser> {
     })
 }
 
-fn table(path: &Path) -> Vec<Row> {
+fn table(path: &Path) -> Vec<AccountLine> {
     let text = fs::read_to_string(path).unwrap_or_default();
     let row = |line: &str| line.split(':').map(str::to_owned).next_array();
     text.lines().filter_map(row).collect()
 }
 
-fn row<'a>(rows: &'a [Row], key: &str) -> Option<&'a Row> {
+fn row<'a>(rows: &'a [AccountLine], key: &str) -> Option<&'a AccountLine> {
     rows.iter().find(|row| row[0] == key || row[2] == key)
 }
 
 /// The number in a column of `row`. Without a row, `key` must be one.
-fn id(row: Option<&Row>, column: usize, key: &str) -> Result<u32> {
+fn id(row: Option<&AccountLine>, column: usize, key: &str) -> Result<u32> {
     let id = row.map_or(key, |row| &row[column]).parse().ok();
     id.filter(|&id| id != u32::MAX).with_context(|| {
         format!("there is no user or group {key:?}; give a number, as in --user 1000:1000")

@@ -23,7 +23,7 @@ const MOST_REMEMBERED: usize = 1 << 18;
 
 /// An address that a sample has mentioned.
 #[derive(Clone, Copy)]
-struct Mention {
+struct SampledAddress {
     /// The time of the last such sample.
     last: u64,
     is_named: bool,
@@ -33,7 +33,7 @@ struct Mention {
 pub(super) struct SampledNames {
     names: CodeNames,
     /// By address and process.
-    mentions: BTreeMap<(u64, i32), Mention>,
+    mentions: BTreeMap<(u64, i32), SampledAddress>,
     written: FxHashSet<NameSerial>,
     /// The first name that has not been held against `mentions`.
     unchecked: NameSerial,
@@ -139,7 +139,7 @@ impl SampledNames {
         &mut self,
         sample: &Sample,
         table: &CodeNameTable,
-        new: &mut Vec<((u64, i32), Mention)>,
+        new: &mut Vec<((u64, i32), SampledAddress)>,
     ) {
         let owners = [CodeOwner::Process(sample.pid), CodeOwner::All];
         let regions = owners.map(|owner| table.regions(owner));
@@ -158,7 +158,7 @@ impl SampledNames {
             let (key, last, is_named) = ((address, sample.pid), sample.time, false);
             match self.mentions.get_mut(&key) {
                 Some(mention) => mention.last = mention.last.max(last),
-                None => new.push((key, Mention { last, is_named })),
+                None => new.push((key, SampledAddress { last, is_named })),
             }
         }
     }

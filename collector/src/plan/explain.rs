@@ -14,7 +14,7 @@ use super::rules::Rules;
 use crate::spec::Pattern;
 
 /// How each recorded tracepoint is attached, by its name.
-pub type Choices = BTreeMap<String, AttachChoice>;
+pub type AttachChoices = BTreeMap<String, AttachChoice>;
 
 /// Each event that a rule names, with what every such rule makes of it.
 fn verdicts(rules: &Rules) -> BTreeMap<&str, Vec<(&Rule, RuleVerdict<'_>)>> {
@@ -101,7 +101,7 @@ pub fn rules_as_json(rules: &Rules) -> Value {
 }
 
 /// The events, one a line, marked `+` if they are recorded and `-` if not.
-pub fn events_as_text(rules: &Rules, choices: &Choices) -> String {
+pub fn events_as_text(rules: &Rules, choices: &AttachChoices) -> String {
     let events = verdicts(rules);
     let width = events.keys().map(|name| name.len()).max().unwrap_or(0);
     let mut text = String::new();
@@ -117,7 +117,7 @@ pub fn events_as_text(rules: &Rules, choices: &Choices) -> String {
     text
 }
 
-pub fn events_as_json(rules: &Rules, choices: &Choices) -> Value {
+pub fn events_as_json(rules: &Rules, choices: &AttachChoices) -> Value {
     let reason = |(rule, verdict): &(&Rule, RuleVerdict)| {
         let admits = matches!(verdict, RuleVerdict::Admitted(_));
         json!({"id": rule.id.0, "admits": admits, "reason": verdict.to_string()})

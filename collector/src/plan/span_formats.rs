@@ -28,14 +28,14 @@ const PATHS: [&str; 15] = [
 ];
 
 /// A format, while its fields are added.
-pub(super) struct FormatText {
+pub(super) struct FormatBuilder {
     fields: String,
     /// The format string of `print fmt`, without its quotes, and its arguments, each after a comma.
     printed: String,
     arguments: String,
 }
 
-impl FormatText {
+impl FormatBuilder {
     pub fn new() -> Self {
         Self {
             fields: format!("{COMMON_FIELDS}\n"),
@@ -142,7 +142,7 @@ fn is_socket_address(argument: &Field, enter: &Format) -> bool {
 /// `span:sys_NAME`, from the format of the call's entry. A path or a socket address is in
 /// `__ARGUMENT_val`, as strings are in the entries' formats from Linux 6.19.
 pub fn of_syscall(name: &str, id: u16, enter: &Format) -> Result<Format> {
-    let mut text = FormatText::new();
+    let mut text = FormatBuilder::new();
     text.declare("int __syscall_nr", 8, 4, true);
     let arguments = enter
         .own_fields()
@@ -183,7 +183,7 @@ pub fn of_syscall(name: &str, id: u16, enter: &Format) -> Result<Format> {
 }
 
 pub fn of_offcpu(id: u16) -> Result<Format> {
-    let mut text = FormatText::new();
+    let mut text = FormatBuilder::new();
     text.declare("long state", offcpu::STATE, 8, true);
     let letters = "SDTtXZPI".chars().enumerate();
     let letters: String = letters
@@ -198,13 +198,13 @@ pub fn of_offcpu(id: u16) -> Result<Format> {
 }
 
 pub fn of_runqueue(id: u16) -> Result<Format> {
-    let mut text = FormatText::new();
+    let mut text = FormatBuilder::new();
     text.duration(runqueue::DURATION);
     text.finish(SPAN_SYSTEM, "runqueue", id)
 }
 
 pub fn of_block_io(id: u16) -> Result<Format> {
-    let mut text = FormatText::new();
+    let mut text = FormatBuilder::new();
     text.declare("dev_t dev", block_io::DEV, 4, false);
     text.print("dev=%u,%u", "REC->dev >> 20, REC->dev & 1048575");
     text.declare("unsigned int bytes", block_io::BYTES, 4, false);
@@ -226,7 +226,7 @@ pub fn of_pair(name: &str, id: u16, begin: &Format, has_result: bool) -> Result<
             begin.full_name()
         );
     }
-    let mut text = FormatText::of(begin);
+    let mut text = FormatBuilder::of(begin);
     let mut offset = begin.fixed_size().next_multiple_of(8);
     if has_result {
         text.declare("u64 retval", offset, 8, false);

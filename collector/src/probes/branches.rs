@@ -9,7 +9,7 @@ const LOOK_BACK: usize = 8;
 const HOLDS_DATA: &str = "keeps data among its instructions";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Branch {
+pub enum BranchKind {
     Return,
     Jump(u64),
     ConditionalJump(u64),
@@ -25,7 +25,7 @@ pub enum Branch {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Branches {
     /// By address. Direct jumps within the code are left out.
-    pub found: Vec<(u64, Branch)>,
+    pub found: Vec<(u64, BranchKind)>,
     /// Whether it can run on past its end.
     pub falls_through: bool,
 }
@@ -37,7 +37,7 @@ pub fn decode(arch: Machine, start: u64, code: &[u8]) -> Result<Branches, &'stat
         Machine::Arm64 => arm64(start, code)?,
     };
     branches.found.retain(|(_, branch)| match branch {
-        Branch::Jump(to) | Branch::ConditionalJump(to) => {
+        BranchKind::Jump(to) | BranchKind::ConditionalJump(to) => {
             to.wrapping_sub(start) >= code.len() as u64
         }
         _ => true,
@@ -81,9 +81,9 @@ fn x86_64(start: u64, code: &[u8]) -> Result<Branches, &'static str> {
             FlowControl::Call if is_local && target != start => {
                 return Err("calls into its own code, as a retpoline does");
             }
-            FlowControl::Return => Branch::Return,
-            FlowControl::UnconditionalBranch => Branch::Jump(target),
-            FlowControl::ConditionalBranch => Branch::ConditionalJump(target),
+            FlowControl::Return => BranchKind::Return,
+            FlowControl::UnconditionalBranch => BranchKind::Jump(target),
+            FlowControl::ConditionalBranch => BranchKind::ConditionalJump(target),
             FlowControl::IndirectBranch => x86_64_indirect(instruction, &all[..index]),
             _ => continue,
         };
@@ -92,18 +92,18 @@ fn x86_64(start: u64, code: &[u8]) -> Result<Branches, &'static str> {
     Ok(branches)
 }
 
-fn x86_64_indirect(jump: &Instruction, before: &[Instruction]) -> Branch {
+fn x86_64_indirect(jump: &Instruction, before: &[Instruction]) -> BranchKind {
     // The prefix is `notrack`.
     if jump.segment_prefix() == Register::DS {
-        return Branch::Switch;
+        return BranchKind::Switch;
     }
     if jump.op0_kind() == OpKind::Memory {
         return match (jump.memory_base(), jump.memory_index()) {
-            (Register::RIP, _) => Branch::ThroughSlot(jump.memory_displacement64()),
+            (Register::RIP, _) => BranchKind::ThroughSlot(jump.memory_displacement64()),
             (Register::None, index) if index != Register::None => {
-                Branch::ThroughTable(jump.memory_displacement64())
+                BranchKind::ThroughTable(jump.memory_displacement64())
             }
-            _ => Branch::Indirect,
+            _ => BranchKind::Indirect,
         };
     }
     let mut recent = before.iter().rev().take(LOOK_BACK);
@@ -113,8 +113,8 @@ fn x86_64_indirect(jump: &Instruction, before: &[Instruction]) -> Branch {
         _ => false,
     };
     match recent.find(|i| i.op0_register() == jump.op0_register()) {
-        Some(writer) if is_sum(writer) => Branch::Switch,
-        _ => Branch::Indirect,
+        Some(writer) if is_sum(writer) => BranchKind::Switch,
+        _ => BranchKind::Indirect,
     }
 }
 
@@ -133,16 +133,18 @@ fn arm64(start: u64, code: &[u8]) -> Result<Branches, &'static str> {
             return Err(HOLDS_DATA);
         }
         let branch = match word {
-            0xd65f_03c0 => Some(Branch::Return),
+            0xd65f_03c0 => Some(BranchKind::Return),
             0xd65f_0bff | 0xd65f_0fff => {
                 return Err("returns by retaa or retab, which the kernel cannot probe");
             }
             // B; B.cond, CBZ and CBNZ; TBZ and TBNZ.
-            _ if word >> 26 == 0b00_0101 => Some(Branch::Jump(target(0, 26))),
+            _ if word >> 26 == 0b00_0101 => Some(BranchKind::Jump(target(0, 26))),
             _ if word >> 24 == 0x54 || word & 0x7e00_0000 == 0x3400_0000 => {
-                Some(Branch::ConditionalJump(target(5, 19)))
+                Some(BranchKind::ConditionalJump(target(5, 19)))
             }
-            _ if word & 0x7e00_0000 == 0x3600_0000 => Some(Branch::ConditionalJump(target(5, 14))),
+            _ if word & 0x7e00_0000 == 0x3600_0000 => {
+                Some(BranchKind::ConditionalJump(target(5, 14)))
+            }
             // BR, with or without pointer authentication, and RET to another register than x30.
             _ if word & 0xfebf_f000 == 0xd61f_0000 => {
                 Some(arm64_indirect(word >> 5 & 31, at, &words[..index]))
@@ -156,7 +158,7 @@ fn arm64(start: u64, code: &[u8]) -> Result<Branches, &'static str> {
             || word >> 16 == 0;
         if word != NOP {
             branches.falls_through =
-                !stops && matches!(branch, None | Some(Branch::ConditionalJump(_)));
+                !stops && matches!(branch, None | Some(BranchKind::ConditionalJump(_)));
         }
         branches.found.extend(branch.map(|branch| (at, branch)));
     }
@@ -164,20 +166,20 @@ fn arm64(start: u64, code: &[u8]) -> Result<Branches, &'static str> {
 }
 
 /// A jump to `register`, at the address `at`.
-fn arm64_indirect(register: u32, at: u64, before: &[u32]) -> Branch {
+fn arm64_indirect(register: u32, at: u64, before: &[u32]) -> BranchKind {
     // A PLT stub: `adrp x16, PAGE; ldr x17, [x16, OFFSET]; add x16, x16, OFFSET; br x17`.
     if let Some(&[adrp, ldr, _]) = before.last_chunk()
         && (register, adrp & 0x9f00_001f, ldr & 0xffc0_03ff) == (17, 0x9000_0010, 0xf940_0211)
     {
         let pages = signed(adrp >> 5 << 2 | adrp >> 29 & 3, 21);
         let page = (at.wrapping_sub(12) & !0xfff).wrapping_add_signed(pages << 12);
-        return Branch::ThroughSlot(page + 8 * u64::from(ldr >> 10 & 0xfff));
+        return BranchKind::ThroughSlot(page + 8 * u64::from(ldr >> 10 & 0xfff));
     }
     let mut recent = before.iter().rev().take(LOOK_BACK);
     match recent.find(|&word| word & 31 == register) {
         // ADD of two registers.
-        Some(writer) if writer >> 24 == 0x8b => Branch::Switch,
-        _ => Branch::Indirect,
+        Some(writer) if writer >> 24 == 0x8b => BranchKind::Switch,
+        _ => BranchKind::Indirect,
     }
 }
 
@@ -190,11 +192,11 @@ fn signed(field: u32, bits: u32) -> i64 {
 mod tests {
     use proptest::prelude::*;
 
-    use super::Branch::*;
+    use super::BranchKind::*;
     use super::*;
     use crate::perfdata::testing::seeded;
 
-    fn found(arch: Machine, code: &[u8]) -> Vec<Branch> {
+    fn found(arch: Machine, code: &[u8]) -> Vec<BranchKind> {
         let branches = decode(arch, 0x1000, code).unwrap().found;
         branches.into_iter().map(|(_, branch)| branch).collect()
     }

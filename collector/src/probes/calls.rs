@@ -8,7 +8,7 @@ use anyhow::Result;
 use object::elf::PF_X;
 
 use super::code_map::CodeMap;
-use super::exits::{self, Exit};
+use super::exits::{self, CallExit};
 use super::{MatchedProbe, ProbeLocation, ProbeSite, ProbedFile, UsdtOperand};
 use crate::symbols::Machine;
 
@@ -77,7 +77,7 @@ fn sites(
     };
     let address = map.image.address(offset).ok_or("is not in the file")?;
     let is_go = map.is_go(address);
-    let at_entry = |step, reason: Option<&str>| Exit {
+    let at_entry = |step, reason: Option<&str>| CallExit {
         address,
         step,
         shared: false,
@@ -93,7 +93,7 @@ fn sites(
     if exits.is_empty() || exits.iter().any(|exit| exit.shared) {
         exits.push(at_entry(CallStep::Entry, None));
     }
-    let site = |exit: Exit| {
+    let site = |exit: CallExit| {
         let mut site = entry.clone();
         site.location = ProbeLocation::File {
             offset: (map.image.offset(exit.address, PF_X)).ok_or("jumps out of the file's code")?,

@@ -7,7 +7,7 @@ use addr2line::gimli::{self, CfaRule, EhFrame, EndianSlice, LittleEndian};
 use anyhow::Result;
 use object::elf::STT_FUNC;
 
-use super::branches::{self, Branch, Branches};
+use super::branches::{self, BranchKind, Branches};
 use super::functions::is_cold;
 use super::image::{GotEntry, ProbeElf};
 use crate::symbols::{Machine, fdes};
@@ -139,7 +139,7 @@ impl<'i, 'a> CodeMap<'i, 'a> {
         let mut ends = address..=plt.end.min(address.saturating_add(LONGEST_STUB));
         ends.find_map(
             |end| match *self.branches(&(address..end)).ok()?.found.first()? {
-                (at, Branch::ThroughSlot(slot)) => Some((at, slot)),
+                (at, BranchKind::ThroughSlot(slot)) => Some((at, slot)),
                 _ => None,
             },
         )

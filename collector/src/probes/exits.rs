@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::CallStep;
-use super::branches::Branch;
+use super::branches::BranchKind;
 use super::code_map::CodeMap;
 use crate::text::printable;
 
@@ -15,7 +15,7 @@ const REPLACED: [&str; 7] = [
     "malloc", "calloc", "realloc", "memalign", "free", "_Zn", "_Zd",
 ];
 
-pub struct Exit {
+pub struct CallExit {
     pub address: u64,
     pub step: CallStep,
     /// Whether it is also reached when the function is not returning.
@@ -28,13 +28,13 @@ struct ExitSearch<'i, 'a> {
     map: &'i CodeMap<'i, 'a>,
     /// The function's own code, and then all that it jumps to.
     reached: Vec<Range<u64>>,
-    exits: Vec<Exit>,
+    exits: Vec<CallExit>,
     /// Whether an exit may be a computed `goto`, after which the function goes on to another.
     is_ambiguous: bool,
 }
 
 /// The exits of the function at `entry`. The error completes a sentence about the function.
-pub fn find(map: &CodeMap, entry: u64) -> Result<Vec<Exit>, &'static str> {
+pub fn find(map: &CodeMap, entry: u64) -> Result<Vec<CallExit>, &'static str> {
     let mut search = ExitSearch {
         map,
         reached: Vec::new(),
@@ -76,21 +76,23 @@ impl ExitSearch<'_, '_> {
         let branches = map.branches(code)?;
         for (address, branch) in branches.found {
             match branch {
-                Branch::Return => self.exits.push(Exit {
+                BranchKind::Return => self.exits.push(CallExit {
                     address,
                     step: CallStep::Return,
                     shared,
                     reason: None,
                 }),
-                Branch::Jump(target) | Branch::ConditionalJump(target) => match map.stub(target) {
-                    None => self.follow(target)?,
-                    Some((_, slot)) if branch == Branch::Jump(target) => {
-                        self.through_slot(address, slot, shared)?;
+                BranchKind::Jump(target) | BranchKind::ConditionalJump(target) => {
+                    match map.stub(target) {
+                        None => self.follow(target)?,
+                        Some((_, slot)) if branch == BranchKind::Jump(target) => {
+                            self.through_slot(address, slot, shared)?;
+                        }
+                        // A breakpoint on the jump itself would also fire when it is not taken.
+                        Some((in_stub, slot)) => self.through_slot(in_stub, slot, true)?,
                     }
-                    // A breakpoint on the jump itself would also fire when it is not taken.
-                    Some((in_stub, slot)) => self.through_slot(in_stub, slot, true)?,
-                },
-                Branch::ThroughSlot(slot) if map.got.contains_key(&slot) => {
+                }
+                BranchKind::ThroughSlot(slot) if map.got.contains_key(&slot) => {
                     self.through_slot(address, slot, shared)?;
                 }
                 _ if self.stays_inside(address, branch)? => has_switch = true,
@@ -108,15 +110,15 @@ impl ExitSearch<'_, '_> {
     }
 
     /// Whether an indirect jump is that of a `switch` or a `goto`, and not a tail call.
-    fn stays_inside(&self, address: u64, branch: Branch) -> Result<bool, &'static str> {
+    fn stays_inside(&self, address: u64, branch: BranchKind) -> Result<bool, &'static str> {
         let has_cases = |table| {
             let first = self.map.image.bytes_at(table, 8)?.first_chunk()?;
             let first = u64::from_le_bytes(*first);
             Some(self.map.function(first)?.start != first)
         };
         match branch {
-            Branch::Switch => Ok(true),
-            Branch::ThroughTable(table) if has_cases(table) == Some(true) => Ok(true),
+            BranchKind::Switch => Ok(true),
+            BranchKind::ThroughTable(table) if has_cases(table) == Some(true) => Ok(true),
             // Go's compiler makes no tail call through a pointer.
             _ if self.map.is_go(address) => Ok(true),
             _ => (self.map.is_frameless(address).map(|frameless| !frameless))
@@ -150,7 +152,7 @@ impl ExitSearch<'_, '_> {
     /// A tail call of code that we cannot see. The stack there is as at a function's entry, so the
     /// kernel's return probe can take over for this one path, unless the callee `may_throw`.
     fn leave(&mut self, address: u64, shared: bool, may_throw: bool, how: String) {
-        self.exits.push(Exit {
+        self.exits.push(CallExit {
             address,
             step: match may_throw {
                 true => CallStep::TailCall,

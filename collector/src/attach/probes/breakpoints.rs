@@ -37,12 +37,12 @@ pub enum UprobeLinkSharing {
 }
 
 /// The sites of one link, and the process that it is for.
-type Batch = (Vec<BreakpointKey>, i32);
+type LinkSites = (Vec<BreakpointKey>, i32);
 
 /// An instruction.
-type Place = (Option<InodeId>, ProbeLocation);
+type InstructionId = (Option<InodeId>, ProbeLocation);
 
-fn place(point: &BreakpointKey) -> Place {
+fn place(point: &BreakpointKey) -> InstructionId {
     (point.file, point.location.clone())
 }
 
@@ -53,7 +53,7 @@ pub struct Breakpoints {
     /// Likewise for the kernel's return probes, which must not reach a process outside the scope.
     pub targets: Vec<i32>,
     sharing: UprobeLinkSharing,
-    links: LinkTable<Batch>,
+    links: LinkTable<LinkSites>,
     /// The sites that the kernel has refused, of events that have others.
     skipped: BTreeSet<(BreakpointKey, i32)>,
     warned: BTreeSet<String>,
@@ -130,7 +130,7 @@ impl Breakpoints {
 
     /// The instructions whose breakpoints are for the targets alone. The kernel sets its return probe
     /// in any process that has a breakpoint at that instruction, whichever link brought it there.
-    fn confined(&self, wanted: &BTreeMap<BreakpointKey, Breakpoint>) -> BTreeSet<Place> {
+    fn confined(&self, wanted: &BTreeMap<BreakpointKey, Breakpoint>) -> BTreeSet<InstructionId> {
         if self.targets == [ANY] {
             return BTreeSet::new();
         }
@@ -153,9 +153,9 @@ impl Breakpoints {
     fn missing(
         &self,
         wanted: &BTreeMap<BreakpointKey, Breakpoint>,
-        confined: &BTreeSet<Place>,
+        confined: &BTreeSet<InstructionId>,
         bpf: &mut LoadedBpf,
-    ) -> (Vec<Batch>, Vec<BreakpointKey>) {
+    ) -> (Vec<LinkSites>, Vec<BreakpointKey>) {
         let linked = self.links.wanted_keys();
         let linked = linked.flat_map(|(points, pid)| points.iter().map(|point| (point, *pid)));
         let mut done = BTreeSet::from_iter(linked);

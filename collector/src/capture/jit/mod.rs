@@ -62,7 +62,7 @@ struct FollowerState {
     is_stopping: bool,
 }
 
-struct Shared {
+struct SharedFollower {
     names: CodeNames,
     procfs: Procfs,
     began: ClockData,
@@ -72,13 +72,13 @@ struct Shared {
 
 /// It does nothing until the recording has an event whose samples may be in generated code.
 pub struct JitFollower {
-    shared: Arc<Shared>,
+    shared: Arc<SharedFollower>,
     enabled: AtomicBool,
 }
 
 impl JitFollower {
     pub fn new(names: CodeNames, procfs: Procfs) -> Self {
-        let shared = Shared {
+        let shared = SharedFollower {
             names,
             procfs,
             began: ClockData::now(),
@@ -129,7 +129,7 @@ impl JitFollower {
     }
 
     fn forked(&self, task: &ForkExitRecord) {
-        let (Shared { names, state, .. }, parent) = (&*self.shared, task.ppid);
+        let (SharedFollower { names, state, .. }, parent) = (&*self.shared, task.ppid);
         // One that was running already has mappings of its own.
         if task.synthesized || names.lock().regions(CodeOwner::Process(parent)).is_none() {
             return;
@@ -216,7 +216,7 @@ impl Drop for JitFollower {
     }
 }
 
-impl Shared {
+impl SharedFollower {
     fn wait<'a>(
         &self,
         state: MutexGuard<'a, FollowerState>,

@@ -36,7 +36,7 @@ const MOST_WARNINGS: usize = 64;
 
 /// Why a table is wanted.
 #[derive(Clone, Copy, PartialEq)]
-enum Demand {
+enum TableReason {
     /// Its file is mapped. Such tables fill at most half the budget.
     Mapped,
     /// A stack has reached its file, so it may take the place of others.
@@ -75,7 +75,7 @@ impl TableLoader {
         };
         if let (Ok(addresses), Ok(image)) = (vdso_addresses(), vdso()) {
             let key = loader.maps.key_at(addresses.start)?;
-            loader.load(key, image, b"[vdso]", None, Demand::Reached)?;
+            loader.load(key, image, b"[vdso]", None, TableReason::Reached)?;
         }
         Ok(loader)
     }
@@ -99,13 +99,13 @@ impl TableLoader {
             match job {
                 Ok(TableJob::Mapped(pid, mapping)) if self.store.is_under_half() => {
                     match self.open(pid, &mapping) {
-                        Some(file) => self.load_file(file, &mapping.path, Demand::Mapped),
+                        Some(file) => self.load_file(file, &mapping.path, TableReason::Mapped),
                         // The next process that maps it may live for longer.
                         None => _ = lock(&self.shared.queued).remove(&mapping.inode),
                     }
                 }
                 Ok(TableJob::File(file, path)) => {
-                    self.load_file(file, path.as_os_str().as_bytes(), Demand::Reached);
+                    self.load_file(file, path.as_os_str().as_bytes(), TableReason::Reached);
                 }
                 Ok(TableJob::Flush(_)) => self.store.settle(),
                 Ok(TableJob::Mapped(..) | TableJob::Requests) | Err(RecvTimeoutError::Timeout) => {}
@@ -139,7 +139,7 @@ impl TableLoader {
             return;
         };
         match self.open(pid, mapping) {
-            Some(file) => self.load_file(file, &mapping.path, Demand::Reached),
+            Some(file) => self.load_file(file, &mapping.path, TableReason::Reached),
             None if process::exists(pid) => {
                 self.warn(
                     &printable(&mapping.path),
@@ -158,7 +158,7 @@ impl TableLoader {
         open_mapped(&self.procfs.0, &mapping.to_mmap(pid), SystemTime::now())
     }
 
-    fn load_file(&mut self, file: File, path: &[u8], demand: Demand) {
+    fn load_file(&mut self, file: File, path: &[u8], demand: TableReason) {
         let loaded = self.maps.key_of(&file).and_then(|key| {
             let inode = file.metadata()?.ino();
             self.load(key, file, path, Some(inode), demand)
@@ -175,7 +175,7 @@ impl TableLoader {
         file: File,
         path: &[u8],
         inode: Option<u64>,
-        demand: Demand,
+        demand: TableReason,
     ) -> Result<()> {
         if self.store.has(key) {
             return Ok(());
@@ -201,12 +201,12 @@ impl TableLoader {
                 None => {}
             }
             let size = LoadedTable::size(&table.blocks);
-            if demand == Demand::Reached {
+            if demand == TableReason::Reached {
                 self.store.make_room(size);
             }
             if !self.store.has_room(size) {
                 anyhow::ensure!(
-                    demand == Demand::Mapped,
+                    demand == TableReason::Mapped,
                     "the unwind tables that are in use fill --unwind-memory; raise that"
                 );
                 return Ok(());

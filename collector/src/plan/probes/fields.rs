@@ -6,7 +6,7 @@ use anyhow::Result;
 use collector_ebpf::probe::{self, ArgumentLayout, FIRST_ARGUMENT_OFFSET, IP_OFFSET};
 use zerocopy::FromZeros;
 
-use crate::plan::span_formats::FormatText;
+use crate::plan::span_formats::FormatBuilder;
 use crate::probes::{ProbeArgument, ProbeSite, Register, UsdtOperand};
 use crate::tracefmt::{Field, Format};
 
@@ -51,7 +51,7 @@ pub fn format(
     strings: &BTreeSet<String>,
 ) -> Result<Format> {
     let (system, name) = event.split_once(':').unwrap_or(("probe", event));
-    let mut text = FormatText::new();
+    let mut text = FormatBuilder::new();
     text.declare("unsigned long __probe_ip", IP_OFFSET, 8, false);
     text.print("(%lx)", "REC->__probe_ip");
     let longest = sites.iter().max_by_key(|site| site.arguments.len());

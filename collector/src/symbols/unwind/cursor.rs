@@ -16,13 +16,13 @@ pub fn without_signature(address: u64) -> u64 {
 }
 
 #[derive(Clone, Copy)]
-struct Registers {
+struct KnownRegisters {
     values: [u64; REGISTERS],
     /// A bit for each.
     known: u64,
 }
 
-impl Registers {
+impl KnownRegisters {
     #[inline]
     fn get(&self, number: impl Into<usize>) -> Option<u64> {
         let number = number.into();
@@ -42,7 +42,7 @@ pub struct UnwindCursor<'a> {
     ip: u64,
     /// The frame was stopped at `ip`, by the sample or by a signal. Otherwise it returns there.
     pub interrupted: bool,
-    registers: Registers,
+    registers: KnownRegisters,
     /// Its stack pointer, or the least that this can be.
     lowest: u64,
     /// The copy of the stack, and the address of its first byte.
@@ -58,7 +58,7 @@ impl<'a> UnwindCursor<'a> {
         stack: &'a [u8],
     ) -> Option<Self> {
         let numbers = RegisterNumbers::of(machine);
-        let mut registers = Registers {
+        let mut registers = KnownRegisters {
             values: [0; REGISTERS],
             known: 0,
         };

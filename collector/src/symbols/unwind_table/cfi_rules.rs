@@ -9,7 +9,7 @@ use super::Bytes;
 use crate::symbols::elf::Machine;
 
 type Cie<'a> = gimli::CommonInformationEntry<Bytes<'a>>;
-type Row = gimli::UnwindTableRow<usize>;
+type CfiRow = gimli::UnwindTableRow<usize>;
 
 /// The longest expression of those that are understood.
 const MOST_OPERATIONS: usize = 9;
@@ -26,7 +26,7 @@ pub(super) fn of_row<'a>(
     machine: Machine,
     section: &EhFrame<Bytes<'a>>,
     cie: &Cie<'a>,
-    row: &Row,
+    row: &CfiRow,
 ) -> RowRule {
     let reader = RowReader {
         machine,
@@ -45,7 +45,7 @@ struct RowReader<'r, 'a> {
 }
 
 impl<'a> RowReader<'_, 'a> {
-    fn rule(&self, row: &Row) -> Option<RowRule> {
+    fn rule(&self, row: &CfiRow) -> Option<RowRule> {
         let return_address = row.register(self.cie.return_address_register());
         if return_address == Some(RegisterRule::Undefined) {
             return Some(RowRule::One(FrameRule::ending(StackEnd::Root)));

@@ -8,7 +8,7 @@ use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::cursor::Cursor;
+use super::cursor::PaneCursor;
 use super::snapshot::FunctionRef;
 use super::style::{self, BAR_WIDTH, FAINT, HEADING, SOURCE};
 use crate::profile::RecentProfile;
@@ -34,7 +34,7 @@ pub struct Annotation {
     with_source: bool,
     search: String,
     lines: Vec<ListingLine>,
-    cursor: Cursor,
+    cursor: PaneCursor,
 }
 
 impl Annotation {
@@ -58,7 +58,7 @@ impl Annotation {
             with_source: true,
             search: String::new(),
             lines: Vec::new(),
-            cursor: Cursor::default(),
+            cursor: PaneCursor::default(),
         };
         annotation.count(recent);
         annotation.lay_out();

@@ -11,11 +11,11 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::Widget;
 
 use super::annotation::Annotation;
-use super::cursor::Cursor;
+use super::cursor::PaneCursor;
 use super::help;
 use super::list::{ListRequest, RowList};
-use super::screen::{Input, Screen};
-use super::snapshot::{FunctionRef, Query, Snapshot};
+use super::screen::{Screen, ScreenInput};
+use super::snapshot::{FunctionRef, ReportSnapshot, RowQuery};
 use super::source::{FeedState, ProfileSource, SharedSource};
 use super::style::{self, ACCENT, ALARM, FAINT, NOTICE};
 use crate::profile::{HISTORY, ProfileUnit};
@@ -26,7 +26,7 @@ use crate::views::report::ReportOptions;
 /// The help, or the messages.
 struct TextPage {
     lines: Vec<Line<'static>>,
-    cursor: Cursor,
+    cursor: PaneCursor,
 }
 
 /// The state of the source when the panes were last brought up to date.
@@ -73,7 +73,7 @@ impl Browser {
             source: shared.clone(),
             options: source.options.clone(),
             status: SourceStatus::of(&source),
-            list: RowList::new(Query {
+            list: RowList::new(RowQuery {
                 keys: source.keys.clone(),
                 children: !source.options.no_children,
                 zooms: Vec::new(),
@@ -100,17 +100,17 @@ impl Browser {
             } else {
                 remaining
             })? {
-                Input::Close => break,
-                Input::Key(key) => {
+                ScreenInput::Close => break,
+                ScreenInput::Key(key) => {
                     self.press(key.code);
                     has_changed = true;
                 }
-                Input::Redraw => has_changed = true,
-                Input::Idle if has_changed => {
+                ScreenInput::Redraw => has_changed = true,
+                ScreenInput::Idle if has_changed => {
                     screen.draw(|buffer| self.draw(buffer))?;
                     has_changed = false;
                 }
-                Input::Idle => {}
+                ScreenInput::Idle => {}
             }
         }
         Ok(())
@@ -139,7 +139,9 @@ impl Browser {
     fn refresh(&mut self, source: &mut ProfileSource) {
         match &mut self.annotation {
             Some(annotation) => annotation.count(&source.recent),
-            None => self.list.show(Snapshot::take(source, &self.list.query)),
+            None => self
+                .list
+                .show(ReportSnapshot::take(source, &self.list.query)),
         }
         self.status = SourceStatus::of(source);
     }
@@ -220,7 +222,7 @@ impl Browser {
     }
 
     fn open_page(&mut self, lines: Vec<Line<'static>>) {
-        let cursor = Cursor::default();
+        let cursor = PaneCursor::default();
         self.page = Some(TextPage { lines, cursor });
     }
 

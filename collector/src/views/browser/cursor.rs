@@ -13,7 +13,7 @@ use ratatui::widgets::{Paragraph, Widget};
 const STEP: u16 = 16;
 
 #[derive(Default)]
-pub struct Cursor {
+pub struct PaneCursor {
     pub selected: usize,
     top: usize,
     left: u16,
@@ -21,7 +21,7 @@ pub struct Cursor {
     height: usize,
 }
 
-impl Cursor {
+impl PaneCursor {
     /// Moves among `len` lines, if `key` is one that moves.
     pub fn press(&mut self, key: KeyCode, len: usize) {
         let page = self.height.max(1);

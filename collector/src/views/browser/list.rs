@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 
 use ratatui::crossterm::event::KeyCode;
 
-use super::cursor::Cursor;
-use super::snapshot::{Cell, FunctionRef, LineId, Query, Snapshot, Table, Zoom};
+use super::cursor::PaneCursor;
+use super::snapshot::{
+    FunctionRef, LineId, ReportSnapshot, RowQuery, SnapshotCell, SnapshotTable, Zoom,
+};
 use super::source::OTHER_SORTS;
 use super::style::matches;
 use super::tree::{CallTree, Expansion, Expansions, LineContent, ListLine};
@@ -21,14 +23,14 @@ pub enum ListRequest {
 
 #[derive(Default)]
 pub struct RowList {
-    pub query: Query,
-    pub snapshot: Snapshot,
+    pub query: RowQuery,
+    pub snapshot: ReportSnapshot,
     /// Only the rows that have this text are shown.
     pub search: String,
     /// The event that the rows are sorted by, among those of the table.
     pub column: usize,
     pub lines: Vec<ListLine>,
-    pub cursor: Cursor,
+    pub cursor: PaneCursor,
     /// The first event of the table that was chosen.
     event: Option<usize>,
     expansions: Expansions,
@@ -37,7 +39,7 @@ pub struct RowList {
 }
 
 impl RowList {
-    pub fn new(query: Query) -> Self {
+    pub fn new(query: RowQuery) -> Self {
         let others = OTHER_SORTS.into_iter().filter(|&keys| keys != query.keys);
         let sorts = [&query.keys[..]].into_iter().chain(others);
         Self {
@@ -48,15 +50,15 @@ impl RowList {
     }
 
     pub fn table_index(&self) -> usize {
-        let is_chosen = |table: &Table| Some(table.events[0].index) == self.event;
+        let is_chosen = |table: &SnapshotTable| Some(table.events[0].index) == self.event;
         self.snapshot.tables.iter().position(is_chosen).unwrap_or(0)
     }
 
-    pub fn table(&self) -> Option<&Table> {
+    pub fn table(&self) -> Option<&SnapshotTable> {
         self.snapshot.tables.get(self.table_index())
     }
 
-    pub fn show(&mut self, snapshot: Snapshot) {
+    pub fn show(&mut self, snapshot: ReportSnapshot) {
         self.snapshot = snapshot;
         self.lay_out();
     }
@@ -81,7 +83,7 @@ impl RowList {
         self.cursor.selected = position.unwrap_or(self.cursor.selected.min(last));
     }
 
-    fn lines_of(&self, table: &Table) -> Vec<ListLine> {
+    fn lines_of(&self, table: &SnapshotTable) -> Vec<ListLine> {
         let has_text = |id: &KeyValueId| matches(&self.snapshot.cells[id].text, &self.search);
         let mut rows = Vec::from_iter(table.rows.iter().enumerate());
         rows.retain(|(_, row)| self.search.is_empty() || row.cells.iter().any(has_text));
@@ -234,14 +236,14 @@ impl RowList {
     }
 
     /// The selected row's cell under the first key that `is_wanted`.
-    fn cell(&self, is_wanted: impl Fn(&SortKey) -> bool) -> Option<(&SortKey, &Cell)> {
+    fn cell(&self, is_wanted: impl Fn(&SortKey) -> bool) -> Option<(&SortKey, &SnapshotCell)> {
         let row = &self.table()?.rows[self.lines.get(self.cursor.selected)?.row];
         let mut cells = self.snapshot.keys.iter().zip(&row.cells);
         let (key, id) = cells.find(|(key, _)| is_wanted(key))?;
         Some((key, &self.snapshot.cells[id]))
     }
 
-    fn function(&self) -> Option<&Cell> {
+    fn function(&self) -> Option<&SnapshotCell> {
         match &self.lines.get(self.cursor.selected)?.content {
             LineContent::Call { function, .. } => Some(&self.snapshot.cells[function]),
             _ => Some(self.cell(|key| *key == SortKey::Symbol)?.1),

@@ -6,7 +6,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::list::RowList;
-use super::snapshot::{Cell, Row, Snapshot, Table, Zoom};
+use super::snapshot::{ReportSnapshot, SnapshotCell, SnapshotRow, SnapshotTable, Zoom};
 use super::style::{self, ACCENT, BAR_WIDTH, FAINT, HEADING, KERNEL, NOTICE};
 use super::tree::{Expansion, LineContent, ListLine};
 use crate::profile::{SortKey, percent};
@@ -76,8 +76,8 @@ impl RowList {
 }
 
 struct ListLayout<'a> {
-    snapshot: &'a Snapshot,
-    table: &'a Table,
+    snapshot: &'a ReportSnapshot,
+    table: &'a SnapshotTable,
     /// The event that the rows are sorted by.
     column: usize,
     figures: Vec<FigureColumn>,
@@ -89,8 +89,8 @@ struct ListLayout<'a> {
 
 impl<'a> ListLayout<'a> {
     fn new(
-        snapshot: &'a Snapshot,
-        table: &'a Table,
+        snapshot: &'a ReportSnapshot,
+        table: &'a SnapshotTable,
         column: usize,
         screen: u16,
         options: &ReportOptions,
@@ -208,7 +208,7 @@ impl<'a> ListLayout<'a> {
         percent(period, self.table.events[column].total.period)
     }
 
-    fn row(&self, row: &Row, marker: &str) -> Line<'a> {
+    fn row(&self, row: &SnapshotRow, marker: &str) -> Line<'a> {
         let mut line = Line::from(Span::styled(format!(" {marker}"), FAINT));
         for (figure, column, width) in self.figure_columns() {
             let (own, children) = (row.own[column], row.children[column]);
@@ -266,7 +266,7 @@ fn key_text(text: &str, width: Option<usize>) -> String {
     })
 }
 
-fn cell_style(cell: &Cell) -> Style {
+fn cell_style(cell: &SnapshotCell) -> Style {
     if cell.is_kernel() {
         KERNEL
     } else {

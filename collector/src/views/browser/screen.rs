@@ -60,7 +60,7 @@ fn restore_terminal() {
     }
 }
 
-pub enum Input {
+pub enum ScreenInput {
     Key(KeyEvent),
     /// The screen needs drawing, as after a resize.
     Redraw,
@@ -110,37 +110,37 @@ impl Screen {
     }
 
     /// Waits for input, for no longer than `timeout`. Ctrl-C, Ctrl-L and Ctrl-Z are handled here.
-    pub fn next(&mut self, timeout: Option<Duration>) -> io::Result<Input> {
+    pub fn next(&mut self, timeout: Option<Duration>) -> io::Result<ScreenInput> {
         if self.close.is_set() {
-            return Ok(Input::Close);
+            return Ok(ScreenInput::Close);
         } else if self.got_sigtstp.swap(false, SeqCst) {
             return self.suspend(SuspendScope::Process);
         } else if !event::poll(timeout.unwrap_or(TICK).min(TICK))? {
-            return Ok(Input::Idle);
+            return Ok(ScreenInput::Idle);
         }
         match event::read()? {
             Event::Key(key) if key.modifiers.contains(KeyModifiers::CONTROL) => match key.code {
-                KeyCode::Char('c') => Ok(Input::Close),
+                KeyCode::Char('c') => Ok(ScreenInput::Close),
                 KeyCode::Char('l') => self.clear(),
                 KeyCode::Char('z') => self.suspend(SuspendScope::ProcessGroup),
                 // Some terminals' Backspace.
-                KeyCode::Char('h') => Ok(Input::Key(KeyCode::Backspace.into())),
-                _ => Ok(Input::Idle),
+                KeyCode::Char('h') => Ok(ScreenInput::Key(KeyCode::Backspace.into())),
+                _ => Ok(ScreenInput::Idle),
             },
-            Event::Key(key) => Ok(Input::Key(key)),
+            Event::Key(key) => Ok(ScreenInput::Key(key)),
             // A terminal may have lost text even if it is back at its old size.
             Event::Resize(..) => self.clear(),
-            _ => Ok(Input::Idle),
+            _ => Ok(ScreenInput::Idle),
         }
     }
 
     /// `Terminal::clear` would wait for the terminal to tell where its cursor is.
-    fn clear(&mut self) -> io::Result<Input> {
+    fn clear(&mut self) -> io::Result<ScreenInput> {
         let area = self.terminal.size()?.into();
-        self.terminal.resize(area).map(|()| Input::Redraw)
+        self.terminal.resize(area).map(|()| ScreenInput::Redraw)
     }
 
-    fn suspend(&mut self, scope: SuspendScope) -> io::Result<Input> {
+    fn suspend(&mut self, scope: SuspendScope) -> io::Result<ScreenInput> {
         restore_terminal();
         job_control::suspend(scope);
         take_terminal()?;
@@ -209,7 +209,7 @@ mod tests {
                     "browser" => fail(),
                     _ => drop(thread::spawn(fail)),
                 }
-                while !matches!(screen.next(None)?, Input::Close) {}
+                while !matches!(screen.next(None)?, ScreenInput::Close) {}
                 Ok(())
             });
             return println!("error: {}", result.unwrap_err());

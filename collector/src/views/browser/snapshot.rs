@@ -33,7 +33,7 @@ pub enum Zoom {
 
 /// What the user has chosen to see.
 #[derive(Clone, Default)]
-pub struct Query {
+pub struct RowQuery {
     pub keys: Vec<SortKey>,
     pub children: bool,
     pub zooms: Vec<Zoom>,
@@ -58,7 +58,7 @@ impl FunctionRef {
 }
 
 /// A value under a sort key.
-pub struct Cell {
+pub struct SnapshotCell {
     pub value: KeyValue,
     /// Safe to print.
     pub text: Arc<str>,
@@ -67,7 +67,7 @@ pub struct Cell {
     pub code: Option<FunctionRef>,
 }
 
-impl Cell {
+impl SnapshotCell {
     /// What tells it from other cells. Static functions may share a name.
     pub fn identity(&self) -> (&str, u64) {
         (&self.text, self.code.as_ref().map_or(0, |code| code.start))
@@ -78,7 +78,7 @@ impl Cell {
     }
 }
 
-pub struct Row {
+pub struct SnapshotRow {
     pub id: LineId,
     /// One for each of the query's keys.
     pub cells: Box<[KeyValueId]>,
@@ -88,7 +88,7 @@ pub struct Row {
     pub unfinished: u64,
 }
 
-pub struct EventColumn {
+pub struct SnapshotEvent {
     pub index: usize,
     /// Safe to print.
     pub name: String,
@@ -96,13 +96,13 @@ pub struct EventColumn {
 }
 
 /// The rows of an event, or of a group.
-pub struct Table {
-    pub events: Vec<EventColumn>,
+pub struct SnapshotTable {
+    pub events: Vec<SnapshotEvent>,
     pub of_spans: bool,
     pub has_stacks: bool,
     /// The indices of the keys that these events have values for.
     pub shown: Vec<usize>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<SnapshotRow>,
 }
 
 /// Samples with one stack.
@@ -117,18 +117,18 @@ pub struct CallChain {
 }
 
 #[derive(Default)]
-pub struct Snapshot {
+pub struct ReportSnapshot {
     pub keys: Vec<SortKey>,
     pub children: bool,
-    pub tables: Vec<Table>,
+    pub tables: Vec<SnapshotTable>,
     pub chains: Vec<CallChain>,
     /// By [`FrameId`].
     pub frames: Vec<FrameValues>,
-    pub cells: FxHashMap<KeyValueId, Cell>,
+    pub cells: FxHashMap<KeyValueId, SnapshotCell>,
 }
 
-impl Snapshot {
-    pub fn take(source: &mut ProfileSource, query: &Query) -> Self {
+impl ReportSnapshot {
+    pub fn take(source: &mut ProfileSource, query: &RowQuery) -> Self {
         let (events, options) = (&source.recent.events, &source.options);
         let children = query.children && events.iter().any(has_stacks);
         let profile = &mut source.recent.profile;
@@ -142,14 +142,14 @@ impl Snapshot {
         };
         snapshot.add_functions(&input);
         for table in tables(&input, events, options) {
-            let column = |&(index, total): &(usize, Weight)| EventColumn {
+            let column = |&(index, total): &(usize, Weight)| SnapshotEvent {
                 index,
                 name: printable(events[index].name.as_bytes()).into_owned(),
                 total,
             };
             let ReportTable { rows, shown, .. } = table;
             let rows = rows.into_iter().map(|row| snapshot.row(input.profile, row));
-            let table = Table {
+            let table = SnapshotTable {
                 rows: rows.collect(),
                 shown,
                 of_spans: table.of_spans,
@@ -175,8 +175,8 @@ impl Snapshot {
         self.frames[frame as usize].function
     }
 
-    fn cell(&mut self, profile: &Profile, id: KeyValueId) -> &mut Cell {
-        self.cells.entry(id).or_insert_with(|| Cell {
+    fn cell(&mut self, profile: &Profile, id: KeyValueId) -> &mut SnapshotCell {
+        self.cells.entry(id).or_insert_with(|| SnapshotCell {
             value: profile.values[id].clone(),
             text: profile.values[id].to_string().into(),
             dso: None,
@@ -209,9 +209,9 @@ impl Snapshot {
         }
     }
 
-    fn row(&mut self, profile: &Profile, row: ReportRow) -> Row {
+    fn row(&mut self, profile: &Profile, row: ReportRow) -> SnapshotRow {
         let add = |id: LineId, &cell: &KeyValueId| id.child(self.cell(profile, cell).identity());
-        Row {
+        SnapshotRow {
             id: row.cells.iter().fold(LineId::default(), add),
             cells: row.cells,
             own: row.own,

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::snapshot::{CallChain, LineId, Row, Snapshot, Table};
+use super::snapshot::{CallChain, LineId, ReportSnapshot, SnapshotRow, SnapshotTable};
 use crate::profile::{FrameId, KeyValueId, percent};
 use crate::views::report::StackOrder;
 
@@ -45,14 +45,14 @@ pub enum LineContent {
 
 /// What is left of a stack, to be walked from one of its ends.
 #[derive(Clone, Copy)]
-struct Path<'a> {
+struct RemainingStack<'a> {
     frames: &'a [FrameId],
     from: StackOrder,
     column: usize,
     period: u64,
 }
 
-impl Path<'_> {
+impl RemainingStack<'_> {
     fn step(self) -> Option<(FrameId, Self)> {
         let (&frame, frames) = match self.from {
             StackOrder::Callee => self.frames.split_first()?,
@@ -63,15 +63,15 @@ impl Path<'_> {
 }
 
 /// The paths that go on to one function.
-struct Branch<'a> {
+struct CallBranch<'a> {
     function: KeyValueId,
     periods: Vec<u64>,
-    paths: Vec<Path<'a>>,
+    paths: Vec<RemainingStack<'a>>,
 }
 
 pub struct CallTree<'a> {
-    pub snapshot: &'a Snapshot,
-    pub table: &'a Table,
+    pub snapshot: &'a ReportSnapshot,
+    pub table: &'a SnapshotTable,
     pub expansions: &'a Expansions,
     /// The event that branches are sorted by.
     pub column: usize,
@@ -111,7 +111,12 @@ impl<'a> CallTree<'a> {
 
     /// The callers of `row` in `chain`, from the leaf, or its callees, from the root. A recursive
     /// stack is split at the outermost call, so that it counts once.
-    fn path(&self, row: &Row, chain: &'a CallChain, from: StackOrder) -> Option<Path<'a>> {
+    fn path(
+        &self,
+        row: &SnapshotRow,
+        chain: &'a CallChain,
+        from: StackOrder,
+    ) -> Option<RemainingStack<'a>> {
         let column = (self.table.events.iter()).position(|event| event.index == chain.event)?;
         let cells = self.snapshot.keys.iter().zip(&row.cells);
         let labels = cells.clone().filter(|(key, _)| !key.is_of_code());
@@ -132,7 +137,7 @@ impl<'a> CallTree<'a> {
             StackOrder::Callee => &chain.frames[at + 1..],
             StackOrder::Caller => &chain.frames[..at],
         };
-        (!frames.is_empty()).then_some(Path {
+        (!frames.is_empty()).then_some(RemainingStack {
             frames,
             from,
             column,
@@ -141,11 +146,11 @@ impl<'a> CallTree<'a> {
     }
 
     /// The heaviest first.
-    fn branches(&self, paths: &[Path<'a>]) -> Vec<Branch<'a>> {
+    fn branches(&self, paths: &[RemainingStack<'a>]) -> Vec<CallBranch<'a>> {
         let mut branches = FxHashMap::default();
         for (frame, rest) in paths.iter().filter_map(|path| path.step()) {
             let function = self.snapshot.function(frame);
-            let branch = branches.entry(function).or_insert_with(|| Branch {
+            let branch = branches.entry(function).or_insert_with(|| CallBranch {
                 function,
                 periods: vec![0; self.table.events.len()],
                 paths: Vec::new(),
@@ -162,7 +167,7 @@ impl<'a> CallTree<'a> {
 
     fn push_branches(
         &self,
-        branches: Vec<Branch<'a>>,
+        branches: Vec<CallBranch<'a>>,
         parent: LineId,
         margin: &str,
         inherited: Expansion,
@@ -196,7 +201,7 @@ impl<'a> CallTree<'a> {
                 if expansion == Expansion::Closed {
                     break;
                 }
-                match <[Branch; 1]>::try_from(self.branches(&branch.paths)) {
+                match <[CallBranch; 1]>::try_from(self.branches(&branch.paths)) {
                     Ok([only]) => branch = only,
                     Err(forks) => {
                         self.push_branches(forks, id, &margin, expansion, lines);

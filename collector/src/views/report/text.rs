@@ -55,7 +55,7 @@ pub fn print_table(
     table: &ReportTable,
     options: &ReportOptions,
 ) -> io::Result<()> {
-    TableLayout::new(input, table, options).print(out)
+    ReportLayout::new(input, table, options).print(out)
 }
 
 fn name_events(out: &mut impl Write, label: &str, names: &[&str]) -> io::Result<()> {
@@ -94,17 +94,17 @@ fn columns(input: &ReportInput, table: &ReportTable, options: &ReportOptions) ->
 
 enum PlacedColumn<'a> {
     Figure(FigureColumn),
-    Key(KeyColumn<'a>),
+    Key(SortKeyColumn<'a>),
 }
 
-struct KeyColumn<'a> {
+struct SortKeyColumn<'a> {
     index: usize,
     heading: &'a str,
     width: usize,
     numeric: bool,
 }
 
-impl KeyColumn<'_> {
+impl SortKeyColumn<'_> {
     fn pad(&self, text: &str) -> String {
         match (self.numeric, self.width) {
             (true, width) => format!("{text:>width$}"),
@@ -113,14 +113,14 @@ impl KeyColumn<'_> {
     }
 }
 
-struct TableLayout<'a> {
+struct ReportLayout<'a> {
     input: &'a ReportInput<'a>,
     table: &'a ReportTable<'a>,
     options: &'a ReportOptions,
     columns: Vec<PlacedColumn<'a>>,
 }
 
-impl<'a> TableLayout<'a> {
+impl<'a> ReportLayout<'a> {
     fn new(input: &'a ReportInput<'a>, table: &'a ReportTable, options: &'a ReportOptions) -> Self {
         let column = |&index: &usize| {
             let key: &SortKey = &input.keys[index];
@@ -130,7 +130,7 @@ impl<'a> TableLayout<'a> {
                 .iter()
                 .map(|row| &input.profile.values[row.cells[index]]);
             let widths = cells.clone().map(|cell| cell.to_string().chars().count());
-            KeyColumn {
+            SortKeyColumn {
                 index,
                 heading,
                 width: widths.fold(heading.len(), usize::max).min(MAX_WIDTH),
