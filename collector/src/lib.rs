@@ -29,4 +29,5 @@ pub mod symbols;
 pub mod text;
 pub mod threads;
 pub mod tracefmt;
+pub mod unwind_tables;
 pub mod views;

@@ -16,7 +16,6 @@ use crate::capture::drain::{CpuRing, Drain, RingKind};
 use crate::capture::mapping_watcher::MappingWatcher;
 use crate::capture::open_spans::OpenSpans;
 use crate::capture::tasks::MappingScope;
-use crate::capture::unwind_tables::UnwindTables;
 use crate::host::cpus::CpuSet;
 use crate::host::privilege::PrivilegedAction;
 use crate::host::process::Procfs;
@@ -31,6 +30,7 @@ use crate::plan::rule::Rule;
 use crate::plan::scope::Scope;
 use crate::probes::LibrarySearch;
 use crate::resolve::catalog::HostCatalog;
+use crate::unwind_tables::UnwindTables;
 
 pub struct AttachOptions {
     pub roots: HostRoots,

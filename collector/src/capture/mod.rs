@@ -18,7 +18,6 @@ mod precise_stacks;
 mod python_code;
 mod side_band_copy;
 pub mod tasks;
-pub mod unwind_tables;
 pub mod writer;
 
 use std::time::{Duration, Instant};

@@ -25,7 +25,6 @@ use super::precise_stacks::DoubledStacks;
 use super::python_code;
 use super::side_band_copy::SideBandCopy;
 use super::tasks::TaskTracker;
-use super::unwind_tables::UnwindTables;
 use crate::host::process;
 use crate::kernel::bpf::KernelCounts;
 use crate::output::Output;
@@ -34,6 +33,7 @@ use crate::perfdata::{
     Attr, ClockData, CodeNames, EventDesc, Record, SampleIdTrailer, UnalignedWords, encode, wire,
 };
 use crate::threads::lock;
+use crate::unwind_tables::UnwindTables;
 
 /// A hit takes its time before it takes its place in the ring. `FINISHED_ROUND` records are at
 /// least this far apart, so that a hit delayed in between is still in the rounds that a reader sorts.

@@ -9,13 +9,13 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use crate::capture::ledger::Ledger;
-use crate::capture::unwind_tables::StackCounts;
 use crate::control::status::RecordingStatus;
 use crate::options::CommonOptions;
 use crate::output::OutputEnd;
 use crate::runner::RunOutcome;
 use crate::safe_path::{OutputDocument, ReadPermission};
 use crate::text::harmless_json;
+use crate::unwind_tables::StackCounts;
 use crate::views::aggregate::RulesJson;
 
 /// The file of `--summary`.

@@ -20,7 +20,7 @@ use super::status::{RingUsage, RunStatus};
 use crate::attach::counters::CountRow;
 use crate::capture::aggregates::Aggregates;
 use crate::capture::ledger::{Ledger, LedgerRow};
-use crate::capture::unwind_tables::StackCounts;
+use crate::unwind_tables::StackCounts;
 
 type Labels = Vec<(&'static str, String)>;
 

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::capture::aggregates::Aggregates;
 use crate::capture::ledger::Ledger;
-use crate::capture::unwind_tables::StackCounts;
+use crate::unwind_tables::StackCounts;
 use crate::views::stat::{StatLayout, StatSummary};
 
 #[derive(Clone, Debug, Serialize)]

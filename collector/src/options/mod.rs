@@ -21,7 +21,6 @@ pub use self::rules::RuleArgs;
 pub use self::stat::StatOptions;
 use self::values::{SampleFrequency, SamplePeriod};
 use crate::capture::build_ids::BuildIdMode;
-use crate::capture::unwind_tables;
 use crate::config::options;
 use crate::control::{ControlOptions, SighupAction};
 use crate::host::pmu::PerfSysctls;
@@ -34,6 +33,7 @@ use crate::runner::{Destination, Settings};
 use crate::spec::rule::{RuleRequest, RuleText};
 use crate::spec::{AttachMode, CallGraph};
 use crate::text::UsageError;
+use crate::unwind_tables;
 
 options! {
     /// The options of `record` and `serve`.

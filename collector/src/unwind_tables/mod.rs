@@ -123,12 +123,12 @@ impl UnwindTables {
     }
 
     /// True once after the start, when it must be shown the mappings that exist already.
-    pub(super) fn take_started(&self) -> bool {
+    pub fn take_started(&self) -> bool {
         (self.0.get()).is_some_and(|loader| loader.shared.is_new.swap(false, Relaxed))
     }
 
     /// Takes the part of the side band that is in scope.
-    pub(super) fn observe(&self, side_band: &[u8]) {
+    pub fn observe(&self, side_band: &[u8]) {
         let Some(RunningLoader { jobs, shared, .. }) = self.0.get() else {
             return;
         };
@@ -155,12 +155,12 @@ impl UnwindTables {
     }
 
     /// The ring of Python's code objects, if it holds any.
-    pub(super) fn python_code(&self) -> Option<&Ring> {
+    pub fn python_code(&self) -> Option<&Ring> {
         Some(&self.0.get()?.maps.python_code).filter(|ring| ring.used() > 0)
     }
 
     /// Nothing, until an event has `--call-graph auto`.
-    pub(super) fn maps(&self) -> Option<&UnwindMaps> {
+    pub fn maps(&self) -> Option<&UnwindMaps> {
         Some(&self.0.get()?.maps)
     }
 
