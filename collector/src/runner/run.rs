@@ -1,4 +1,4 @@
-//! Runs a recording, for `record`, `trace` and `serve`.
+//! Runs a recording, for every live subcommand but `stat`.
 
 use std::sync::Arc;
 
