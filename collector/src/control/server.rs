@@ -1,6 +1,6 @@
 //! The thread on which every transport and timer runs, apart from draining and writing.
 
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -206,7 +206,7 @@ mod tests {
         };
         assert!(ask("ping", 50).is_err());
 
-        thread::scope(|scope| {
+        std::thread::scope(|scope| {
             let slow = scope.spawn(|| ask("stop", 60_000).unwrap());
             let request = receiver.next(Duration::from_secs(60)).unwrap();
             assert!(ask("ping", 60_000).unwrap().ok);

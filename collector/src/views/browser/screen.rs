@@ -2,12 +2,12 @@
 
 use std::io::{self, BufWriter, IsTerminal, Stdout, stdout};
 use std::mem::ManuallyDrop;
+use std::panic;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
-use std::{panic, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use ratatui::Terminal;
@@ -195,6 +195,7 @@ pub fn run(
 #[cfg(test)]
 mod tests {
     use std::process::Command;
+    use std::thread;
 
     use super::*;
 
