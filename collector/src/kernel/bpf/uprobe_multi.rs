@@ -94,7 +94,8 @@ impl LoadedBpf {
             if let Map::Array(data)
             | Map::ArrayOfMaps(data)
             | Map::HashMap(data)
-            | Map::HashOfMaps(data) = map
+            | Map::HashOfMaps(data)
+            | Map::RingBuf(data) = map
             {
                 descriptors.insert(name, data.fd().as_fd().as_raw_fd());
             }
