@@ -30,6 +30,7 @@ use crate::plan::rule::Rule;
 use crate::plan::scope::Scope;
 use crate::probes::LibrarySearch;
 use crate::resolve::catalog::HostCatalog;
+use crate::symbols::NameStyle;
 use crate::unwind_tables::UnwindTables;
 
 pub struct AttachOptions {
@@ -41,6 +42,7 @@ pub struct AttachOptions {
     pub bpf_names: bool,
     /// `--unwind-memory`
     pub unwind_budget: u64,
+    pub stack_names: NameStyle,
 }
 
 pub struct AttachContext {
@@ -123,7 +125,7 @@ impl AttachContext {
             unwinds_early: !scope.is_per_cpu() && plan.rules.iter().any(Rule::unwinds),
             spans_can_end_anywhere: false,
             bpf,
-            aggregates: AggregateCollector::new(Arc::clone(&cgroup_names)),
+            aggregates: AggregateCollector::new(Arc::clone(&cgroup_names), options.stack_names),
             cgroup_names,
             samples_cgroups: plan.samples_cgroups,
             catalog,

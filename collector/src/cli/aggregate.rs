@@ -9,6 +9,7 @@ use clap::{Args, value_parser};
 use crate::commands::aggregate;
 use crate::commands::final_report::LedgerDetail;
 use crate::options::{CommonOptions, RuleArgs};
+use crate::symbols::NameStyle;
 
 #[derive(Args, Debug)]
 #[command(mut_args = hide_unusable)]
@@ -19,6 +20,9 @@ pub struct AggregateArgs {
     /// Print one line of JSON for the run, or for each interval
     #[arg(long)]
     json: bool,
+    /// Show the C++ and Rust names of --by stack without their template or generic arguments
+    #[arg(long)]
+    short_names: bool,
     #[command(flatten)]
     rules: RuleArgs,
     #[command(flatten)]
@@ -45,6 +49,10 @@ pub fn run(args: AggregateArgs) -> Result<ExitCode> {
         &args.common,
         interval,
         LedgerDetail::Events,
+        match args.short_names {
+            true => NameStyle::Short,
+            false => NameStyle::Demangled,
+        },
         move |report| {
             Ok(match args.json {
                 true => report.json()? + "\n",

@@ -51,6 +51,7 @@ pub fn run(args: SyscallsArgs) -> Result<ExitCode> {
             &args.common,
             interval,
             LedgerDetail::Total,
+            Default::default(),
             move |report| {
                 let summary = CallSummary::new(report);
                 Ok(match args.json {

@@ -13,6 +13,7 @@ use crate::options::{BuildIdArgs, CommonOptions};
 use crate::runner::intervals::Intervals;
 use crate::runner::{self, Destination};
 use crate::spec::rule::RuleRequest;
+use crate::symbols::NameStyle;
 use crate::text::UsageError;
 use crate::threads;
 use crate::views::aggregate::AggregateReport;
@@ -23,12 +24,14 @@ pub fn run(
     common: &CommonOptions,
     interval: Option<Duration>,
     detail: LedgerDetail,
+    stack_names: NameStyle,
     mut render: impl FnMut(&AggregateReport) -> Result<String> + Send + 'static,
 ) -> Result<ExitCode> {
     let (sender, reports) = mpsc::sync_channel(1);
     let intervals = interval.map(|length| Intervals::new(length, sender.clone()));
     let mut settings = common.settings(rules, Destination::Aggregates(intervals))?;
     settings.status_line = false;
+    settings.stack_names = stack_names;
     ensure!(
         !settings.rules.is_empty() || settings.can_change(),
         UsageError("name the events, as in -e 'syscalls:sys_enter_*' --by comm,event".into())

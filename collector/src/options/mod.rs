@@ -174,6 +174,7 @@ impl CommonOptions {
             ring_size: self.run.mmap_pages,
             unwind_budget: (self.run.unwind_memory)
                 .map_or(unwind_tables::DEFAULT_BUDGET, |size| size.0),
+            stack_names: Default::default(),
             unbuffered: false,
             status_line: !self.run.quiet,
             wait_teardown: self.run.wait_teardown,

@@ -43,6 +43,7 @@ pub fn run(
         can_change: settings.can_change(),
         bpf_names: settings.bpf_names,
         unwind_budget: settings.unwind_budget,
+        stack_names: settings.stack_names,
     };
     let context = AttachContext::load(options, &plan, events, targets, refusals)?;
     let waker = runner.commands.waker();

@@ -17,6 +17,7 @@ use crate::plan::rules::Rules;
 use crate::plan::scope::Scope;
 use crate::resolve::catalog::HostCatalog;
 use crate::spec::rule::RuleRequest;
+use crate::symbols::NameStyle;
 
 pub struct Settings {
     pub rules: Vec<RuleRequest>,
@@ -36,6 +37,8 @@ pub struct Settings {
     pub ring_size: Option<RingSize>,
     /// The most bytes of unwind tables.
     pub unwind_budget: u64,
+    /// How the functions in `--by stack` are written.
+    pub stack_names: NameStyle,
     /// Whether records go to the output within milliseconds.
     pub unbuffered: bool,
     /// Whether a terminal is shown the running totals.

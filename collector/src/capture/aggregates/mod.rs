@@ -24,6 +24,7 @@ use crate::kernel::bpf::{CollectedTables, LoadedBpf, TableSize};
 use crate::plan::aggregation::{KeyKind, TableLayout};
 use crate::plan::recording::RecordingPlan;
 use crate::spec::rule::RuleId;
+use crate::symbols::NameStyle;
 use crate::threads::lock;
 
 /// How often stacks and cgroups are named, since processes and cgroups come and go.
@@ -46,6 +47,7 @@ struct RuleResults {
 }
 
 pub struct AggregateCollector {
+    stack_names: NameStyle,
     /// Whether to keep the results of each interval as well as the totals.
     pub has_intervals: bool,
     /// Whether to drop the rows of cgroups and containers that have gone.
@@ -60,8 +62,9 @@ pub struct AggregateCollector {
 }
 
 impl AggregateCollector {
-    pub fn new(cgroups: SharedCgroupNames) -> Self {
+    pub fn new(cgroups: SharedCgroupNames, stack_names: NameStyle) -> Self {
         Self {
+            stack_names,
             has_intervals: false,
             retires_rows: false,
             tables: BTreeMap::new(),
@@ -101,7 +104,8 @@ impl AggregateCollector {
     ) -> Result<()> {
         self.follow_rules(plan);
         if self.decoder.stacks.is_none() && self.has_key(KeyKind::Stack) {
-            self.decoder.stacks = Some(StackNames::new(drain.mailbox().code_names.clone()));
+            let code_names = drain.mailbox().code_names.clone();
+            self.decoder.stacks = Some(StackNames::new(code_names, self.stack_names));
             drain.mailbox().side_band.start();
         }
         let is_unused = |index: &u16| !plan.aggregate_tables().contains_key(index);

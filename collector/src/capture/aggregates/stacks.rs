@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use crate::perfdata::{
     ClockData, CodeNameSource, CodeNames, CpuMode, Metadata, Record, UnalignedWords, wire,
 };
-use crate::symbols::{CodeLocation, ModuleId, SymbolOptions, Symbolizer};
+use crate::symbols::{CodeLocation, ModuleId, NameStyle, SymbolOptions, Symbolizer};
 
 /// When the symbols that have been read take this much, they are dropped, and read again as needed.
 const MOST_SYMBOL_BYTES: usize = 128 << 20;
@@ -21,12 +21,15 @@ pub(super) struct StackNames {
 }
 
 impl StackNames {
-    pub fn new(code_names: CodeNames) -> Self {
+    pub fn new(code_names: CodeNames, names: NameStyle) -> Self {
         let metadata = Metadata {
             code_names: CodeNameSource::Recorder(code_names),
             ..Metadata::of_this_host()
         };
-        let mut options = SymbolOptions::default();
+        let mut options = SymbolOptions {
+            names,
+            ..SymbolOptions::default()
+        };
         options.set_online(false);
         Self {
             symbolizer: Symbolizer::new(options, &metadata),
