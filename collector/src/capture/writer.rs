@@ -27,6 +27,7 @@ use super::side_band_copy::SideBandCopy;
 use super::tasks::TaskTracker;
 use crate::host::process;
 use crate::kernel::bpf::KernelCounts;
+use crate::kernel::memory::release_free_heap;
 use crate::output::Output;
 use crate::perfdata::attr::sample;
 use crate::perfdata::{
@@ -41,6 +42,8 @@ const SHORTEST_ROUND: Duration = Duration::from_millis(10);
 /// A `PERF_RECORD_MMAP2` with the longest path, and the `PERF_RECORD_LOST` that may precede it.
 const LONGEST_SIDE_BAND: usize = libc::PATH_MAX as usize + 256;
 const AGING: Duration = Duration::from_secs(1);
+/// How often the heap that a burst of tasks has left free goes back to the kernel.
+const TRIMMING: Duration = Duration::from_secs(10);
 
 /// What the recording's thread and the writer tell each other, without waiting for the output.
 pub struct WriterMailbox {
@@ -107,6 +110,7 @@ pub struct RecordWriter {
     triggers_seen: u64,
     last_round: Instant,
     last_aging: Instant,
+    last_trimming: Instant,
 }
 
 impl RecordWriter {
@@ -156,6 +160,7 @@ impl RecordWriter {
             triggers_seen: 0,
             last_round: Instant::now(),
             last_aging: Instant::now(),
+            last_trimming: Instant::now(),
         };
         writer.learn_ids(events, 0);
         writer
@@ -381,6 +386,10 @@ impl RecordWriter {
             if let Some(maps) = self.unwind_tables.maps() {
                 python_code::make_room(maps, &self.mailbox.code_names);
             }
+        }
+        if now - self.last_trimming >= TRIMMING {
+            self.last_trimming = now;
+            release_free_heap();
         }
         self.mailbox.jit.hurry_if_missed();
         self.output.tick();

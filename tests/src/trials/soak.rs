@@ -100,15 +100,16 @@ pub fn soak(seed: u64, length: Duration, pause: Duration) {
         let process = &soak.recorder.process;
         // The recorder also opens files for a moment, so the least of several counts is taken.
         let open = || (0..20).map(|_| process.descriptors()).min().unwrap_or(0);
+        let resident = || status(process.pid(), "RssAnon").expect("a running recorder");
         if lap > WARM_UP {
             wait_until("the descriptors to be as few as before", || {
                 open() <= descriptors
             });
+            wait_until(&format!("the memory to be near {memory} KiB again"), || {
+                resident() <= memory + MEMORY_SLACK
+            });
         }
-        let (resident, open) = (
-            status(process.pid(), "RssAnon").expect("a running recorder"),
-            open(),
-        );
+        let (resident, open) = (resident(), open());
         println!(
             "{:>5} s: {resident} KiB, {open} descriptors; {} rule changes, {} files, {} processes",
             start.elapsed().as_secs(),
@@ -119,10 +120,6 @@ pub fn soak(seed: u64, length: Duration, pause: Duration) {
         if lap <= WARM_UP {
             (memory, descriptors) = (memory.max(resident), descriptors.max(open));
         }
-        assert!(
-            resident <= memory + MEMORY_SLACK,
-            "memory grew from {memory} KiB"
-        );
     }
     soak.finish();
 }
