@@ -14,6 +14,7 @@ use crate::kernel::child;
 use crate::options::CommonOptions;
 use crate::runner::{self, Destination, Settings};
 use crate::spec::rule::RuleRequest;
+use crate::stderr::HeldMessages;
 use crate::threads;
 use crate::views::browser::CloseRequest;
 use crate::views::top::{self, TopDisplay, TopOptions};
@@ -24,6 +25,8 @@ pub fn run(
     mut options: TopOptions,
 ) -> Result<ExitCode> {
     let is_browser = matches!(options.display, TopDisplay::Browser { .. });
+    // From the start, since the browser covers what was printed before it.
+    let messages = is_browser.then(HeldMessages::hold);
     let (records, pipe) = io::pipe()?;
     let mut settings = Settings {
         status_line: false,
@@ -51,7 +54,7 @@ pub fn run(
             commands.call(Command::Stop).await;
         });
         view = Some(threads::spawn("perfsieve-print", move || {
-            let _until_it_ends = is_shown;
+            let _until_it_ends = (messages, is_shown);
             top::show(records, options, &close)
         })?);
         Ok(())

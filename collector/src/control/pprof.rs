@@ -1,4 +1,4 @@
-//! `[pprof] listen`: the one page that `go tool pprof`, Parca and Pyroscope ask a Go program for.
+//! `[pprof] listen`: the page that `go tool pprof`, Parca and Pyroscope ask a Go program for.
 
 use std::io;
 use std::net::SocketAddr;
@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use axum::Router;
+use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::{HeaderName, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use tokio::time::timeout;
 
 use super::command::{Command, CommandSender, Reply};
@@ -29,7 +30,11 @@ pub fn listen(
 ) -> Result<impl Future<Output = io::Result<()>>> {
     let lifetime = Duration::from_secs(MAX_SECONDS) + 2 * GRACE;
     let listener = BoundedListener::bind(address, ("Profiles", PATH), lifetime)?;
-    let pages = Router::new().route(PATH, get(profile)).with_state(handle);
+    let pages = Router::new()
+        .route(PATH, get(profile))
+        .route("/debug/pprof/symbol", post(no_symbols))
+        .fallback(no_such_page)
+        .with_state(handle);
     Ok(axum::serve(listener, pages).into_future())
 }
 
@@ -55,6 +60,17 @@ async fn profile(State(handle): State<CommandSender>, uri: Uri) -> Response {
         (header::CONNECTION, "close"),
     ];
     (headers, profile).into_response()
+}
+
+/// `go tool pprof` asks here about a binary of which the profile names no function, and drops the
+/// profile unless it is answered. The profile has had every name that we know.
+async fn no_symbols(_addresses: Bytes) -> impl IntoResponse {
+    ([(header::CONNECTION, "close")], "num_symbols: 0\n")
+}
+
+async fn no_such_page() -> Response {
+    let why = format!("the only profile here is {PATH}?seconds=N");
+    refusal(StatusCode::NOT_FOUND, &why)
 }
 
 fn refusal(code: StatusCode, why: &str) -> Response {

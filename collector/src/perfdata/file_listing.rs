@@ -1,11 +1,11 @@
 //! The recordings that paths name.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 
 use super::directory;
 use super::header::MAGIC;
@@ -61,7 +61,7 @@ pub fn list(paths: &[PathBuf]) -> Result<Vec<ListedFile>> {
 fn add(path: &Path, files: &mut Vec<ListedFile>) -> Result<()> {
     const ALONE: &str = "a pipe is read alone; save it to a file to read it with others";
     ensure!(path != Path::new("-"), ALONE);
-    let status = path.metadata()?;
+    let status = path.metadata().map_err(|error| explain(path, error))?;
     if status.is_file() || directory::is_of_threads(path) {
         files.push(ListedFile::new(path.into(), false));
         return Ok(());
@@ -81,6 +81,22 @@ fn add(path: &Path, files: &mut Vec<ListedFile>) -> Result<()> {
         "it is a directory with no recording in it"
     );
     Ok(())
+}
+
+/// The `error` of opening `path`. After `--switch-output`, no file has the name that `-o` gave.
+pub(super) fn explain(path: &Path, error: io::Error) -> Error {
+    let parent = path.parent().filter(|it| !it.as_os_str().is_empty());
+    let parent = parent.unwrap_or(Path::new("."));
+    let is_dated =
+        |other: PathBuf| other.file_stem() == path.file_name() && stamp(&other).is_some();
+    let has_dated = |entries: fs::ReadDir| entries.flatten().any(|entry| is_dated(entry.path()));
+    match error.kind() == io::ErrorKind::NotFound && fs::read_dir(parent).is_ok_and(has_dated) {
+        true => anyhow!(
+            "there are only dated files of that name; give one of them, or their directory ({}) for all",
+            parent.display()
+        ),
+        false => error.into(),
+    }
 }
 
 /// A dated file is not opened for this. One that cannot be opened is reported later.

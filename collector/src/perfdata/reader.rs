@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::attr::{read, sample as field};
 use super::catalog::FileEvents;
 use super::directory::{self, DamagedFile, MergedFiles};
+use super::file_listing;
 use super::file_merger::FileMerger;
 use super::header::{self, FileLayout, LoadedHeader, PIPE_HEADER_LEN};
 use super::read_ahead::BatchSource;
@@ -72,7 +73,7 @@ impl Reader {
         } else {
             (path.display().to_string(), File::open(path))
         };
-        file.map_err(anyhow::Error::from)
+        file.map_err(|error| file_listing::explain(path, error))
             .and_then(|file| Self::from_file(name.clone(), path, file))
             .with_context(|| format!("cannot read {name}"))
     }

@@ -131,6 +131,14 @@ impl EventProfile<'_> {
         (0..self.events.len()).filter(has_samples).collect()
     }
 
+    fn why_empty(&self, side: &str) -> String {
+        let window = self.profile.options().only.time.as_ref();
+        let within = window.map_or(String::new(), |it| {
+            format!(" in its window of time{}", it.hint)
+        });
+        format!("the {side} recording has no samples to compare{within}")
+    }
+
     fn names(&self, events: &[usize]) -> String {
         let names: Vec<&str> = events.iter().map(|&e| &*self.events[e].name).collect();
         let more = if names.len() > 5 { ", …" } else { "" };
@@ -157,8 +165,8 @@ pub fn pair_events([old, new]: [EventProfile; 2]) -> Result<Vec<[usize; 2]>> {
                 log::warn!("only the {side} recording has samples of {names}");
             }
         }
-        ([], _) => bail!("the old recording has no samples to compare"),
-        (_, []) => bail!("the new recording has no samples to compare"),
+        ([], _) => bail!(old.why_empty("old")),
+        (_, []) => bail!(new.why_empty("new")),
         (&[old], &[new]) => {
             log::warn!("the events differ: {of_old} is compared with {of_new}");
             pairs.push([old, new]);

@@ -24,19 +24,22 @@ pub fn open(paths: &[PathBuf], time: Option<&TimeRequest>) -> Result<(Reader, Op
     {
         let reader = Reader::open(path)?;
         let clock = reader.metadata().clock;
-        let wall = on_wall(clock.map(|clock| clock.wall..=clock.wall))?;
-        let window = time.map(|time| time.window(&wall, |at| Some(clock?.time_at(at))));
+        let began = clock.map(|clock| clock.wall);
+        let wall = on_wall(began.map(|began| began..=began))?;
+        let window = time.map(|time| time.window(&wall, began, |at| Some(clock?.time_at(at))));
         return Ok((reader, window));
     }
     let mut files = FileSet::list(paths)?;
-    let wall = on_wall(files.wall_times())?;
+    let recorded = files.wall_times();
+    let began = recorded.as_ref().map(|it| *it.start());
+    let wall = on_wall(recorded)?;
     let from = wall.iter().map(|it| *it.start()).min();
     let to = wall.iter().map(|it| *it.end()).max();
     files.survey(match from.zip(to) {
         Some((from, to)) if !time.is_some_and(TimeRequest::has_seconds) => from..=to,
         _ => 0..=u64::MAX,
     })?;
-    let window = time.map(|time| time.window(&wall, |at| files.time_at(at)));
+    let window = time.map(|time| time.window(&wall, began, |at| files.time_at(at)));
     let reader = files.open(|times| window.as_ref().is_none_or(|it| it.overlaps(&times)))?;
     Ok((reader, window))
 }

@@ -76,6 +76,20 @@ impl SampleSelection {
             && self.takes_event(sample.desc)
     }
 
+    /// What to say if no sample is [in view](Self::is_in_view).
+    pub fn why_empty(&self) -> String {
+        let flags = [
+            (!self.events.is_empty()).then_some("--event"),
+            self.cpus.as_ref().map(|_| "--cpu"),
+            self.time.as_ref().map(|_| "--time"),
+        ];
+        let hint = self.time.as_ref().map_or("", |window| &window.hint);
+        match &Vec::from_iter(flags.into_iter().flatten())[..] {
+            [] => "the recording has no samples".into(),
+            flags => format!("no sample is within {}{hint}", flags.join(" and ")),
+        }
+    }
+
     #[inline]
     pub fn takes_ids(&self, sample: &Sample) -> bool {
         admits(&self.pids, &sample.pid) && admits(&self.tids, &sample.tid)

@@ -1,4 +1,4 @@
-//! The local times of day that `--time` takes, with or without a date.
+//! The times of day that `--time` takes, local or in UTC, with or without a date.
 
 use std::ops::RangeInclusive;
 use std::time::UNIX_EPOCH;
@@ -8,13 +8,14 @@ use crate::kernel::local_time;
 
 const DAY: u64 = 24 * 60 * 60;
 
-/// `[YYYY-MM-DD[T]][HH:MM[:SS[.FRACTION]]]`.
+/// `[YYYY-MM-DD[T]][HH:MM[:SS[.FRACTION]]][Z]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimeOfDay {
     /// The days from 1970-01-01 to its date.
     date: Option<u64>,
     /// What a clock shows, in nanoseconds.
     time: u64,
+    is_utc: bool,
 }
 
 /// The days from 1970-01-01 to `YYYY-MM-DD`.
@@ -25,6 +26,9 @@ pub fn date(text: &str) -> Option<u64> {
 
 impl TimeOfDay {
     pub fn parse(text: &str) -> Option<Self> {
+        let (text, is_utc) = text
+            .strip_suffix('Z')
+            .map_or((text, false), |rest| (rest, true));
         let (date, time) = match text.split_once('T') {
             Some((day, time)) => (Some(date(day)?), time),
             None if text.contains(':') => (None, text),
@@ -38,12 +42,15 @@ impl TimeOfDay {
         let (hours, minutes) = (whole(24)?, whole(60)?);
         let seconds = parts.next().map_or(Some(0), nanoseconds)?;
         let time = (seconds < 60 * NANOS).then(|| (hours * 60 + minutes) * 60 + seconds)?;
-        Some(Self { date, time })
+        Some(Self { date, time, is_utc })
     }
 
     /// In nanoseconds since the Unix epoch.
     fn on(self, date: u64) -> u64 {
-        let seconds = local_time::since_epoch(date, self.time / NANOS);
+        let seconds = match self.is_utc {
+            true => date * DAY + self.time / NANOS,
+            false => local_time::since_epoch(date, self.time / NANOS),
+        };
         (seconds.saturating_mul(NANOS)).saturating_add(self.time % NANOS)
     }
 

@@ -10,21 +10,29 @@ pub(super) const NANOS: u64 = 1_000_000_000;
 
 /// On the clock of the records. Both ends are included, as in perf.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TimeWindow(Vec<RangeInclusive<u64>>);
+pub struct TimeWindow {
+    ranges: Vec<RangeInclusive<u64>>,
+    /// Ends the message that no sample is within it: when its times of day were taken to be.
+    pub(super) hint: String,
+}
 
 impl From<RangeInclusive<u64>> for TimeWindow {
     fn from(times: RangeInclusive<u64>) -> Self {
-        Self(vec![times])
+        Self {
+            ranges: vec![times],
+            hint: String::new(),
+        }
     }
 }
 
 impl TimeWindow {
     pub fn contains(&self, time_ns: u64) -> bool {
-        self.0.iter().any(|range| range.contains(&time_ns))
+        self.ranges.iter().any(|range| range.contains(&time_ns))
     }
 
     pub(super) fn overlaps(&self, times: &RangeInclusive<u64>) -> bool {
-        (self.0.iter()).any(|range| range.start() <= times.end() && times.start() <= range.end())
+        (self.ranges.iter())
+            .any(|range| range.start() <= times.end() && times.start() <= range.end())
     }
 }
 
@@ -60,10 +68,12 @@ impl TimeRequest {
         self.of_day.iter().filter_map(resolve).collect()
     }
 
-    /// `wall` is what [`Self::on_wall_clock`] gave, and `time_at` gives the records' time then.
+    /// `wall` is what [`Self::on_wall_clock`] gave for a recording that `began` then, and `time_at` gives
+    /// the records' time at such a moment.
     pub(super) fn window(
         &self,
         wall: &[RangeInclusive<u64>],
+        began: Option<u64>,
         time_at: impl Fn(u64) -> Option<u64>,
     ) -> TimeWindow {
         let end = |&wall: &u64| match wall {
@@ -71,7 +81,11 @@ impl TimeRequest {
             _ => time_at(wall),
         };
         let of_day = (wall.iter()).filter_map(|it| Some(end(it.start())?..=end(it.end())?));
-        TimeWindow(self.seconds.iter().cloned().chain(of_day).collect())
+        TimeWindow {
+            ranges: self.seconds.iter().cloned().chain(of_day).collect(),
+            hint: (wall.first().zip(began))
+                .map_or(String::new(), |(first, began)| hint(first, began)),
+        }
     }
 
     fn add(&mut self, range: &str) -> Result<(), String> {
@@ -91,6 +105,20 @@ impl TimeRequest {
         };
         (is_ordered.then_some(())).ok_or_else(|| format!("{range} stops before it starts"))
     }
+}
+
+/// A window that misses the recording is usually in another zone, or on another day.
+fn hint(wall: &RangeInclusive<u64>, began: u64) -> String {
+    let shown = |time| local_time::local(time / NANOS);
+    let window = match (*wall.start(), *wall.end()) {
+        (0, stop) => format!("until {}", shown(stop)),
+        (start, u64::MAX) => format!("from {}", shown(start)),
+        (start, stop) => format!("from {} to {}", shown(start), shown(stop)),
+    };
+    format!(
+        "; in local time the window is {window}, and the recording began at {}",
+        shown(began)
+    )
 }
 
 /// One end of a window, which may be left out.
@@ -116,6 +144,18 @@ pub(super) fn nanoseconds(text: &str) -> Option<u64> {
     whole.checked_add(format!("{fraction:0<9}").parse().ok()?)
 }
 
+/// Whether `next` belongs to the window `range`. A space separates windows, but may also come between
+/// a date and its time, or after the comma.
+fn goes_on(range: &str, next: &str) -> bool {
+    match range.rsplit(',').next() {
+        Some("") => !next.contains(','),
+        last => {
+            let is_time = |first: &str| first.contains(':') && !first.contains('-');
+            last.and_then(date).is_some() && next.split(',').next().is_some_and(is_time)
+        }
+    }
+}
+
 impl FromStr for TimeRequest {
     type Err = String;
 
@@ -123,16 +163,19 @@ impl FromStr for TimeRequest {
         let (mut request, mut words) = (Self::default(), text.split_whitespace().peekable());
         while let Some(word) = words.next() {
             let mut range = word.to_owned();
-            // A space separates windows, or a date from its time.
-            let is_time = |word: &&str| {
-                (word.split(',').next()).is_some_and(|it| it.contains(':') && !it.contains('-'))
-            };
-            while range.rsplit(',').next().and_then(date).is_some()
-                && let Some(time) = words.next_if(is_time)
-            {
-                range = format!("{range}T{time}");
+            while let Some(next) = words.next_if(|next| goes_on(&range, next)) {
+                range += if range.ends_with(',') { "" } else { "T" };
+                range += next;
             }
             request.add(&range)?;
+            // Taken as a start, it would overlap the other windows.
+            let is_alone =
+                request.seconds.len() + request.of_day.len() == 1 && words.peek().is_none();
+            if !range.contains(',') && !is_alone {
+                return Err(format!(
+                    "{range} has no comma; write each window as START,STOP"
+                ));
+            }
         }
         match request == Self::default() {
             true => Err("give START,STOP; either may be left out".into()),
@@ -150,13 +193,13 @@ mod tests {
         let request: TimeRequest = ",0.5 90000000.000000001,90000001 90000005,"
             .parse()
             .unwrap();
-        let window = request.window(&[], |_| None);
+        let window = request.window(&[], None, |_| None);
         let expected = [
             0..=NANOS / 2,
             90_000_000 * NANOS + 1..=90_000_001 * NANOS,
             90_000_005 * NANOS..=u64::MAX,
         ];
-        assert_eq!(window.0, expected);
+        assert_eq!(window.ranges, expected);
         assert!(window.contains(NANOS / 2) && !window.contains(NANOS / 2 + 1));
     }
 
@@ -171,6 +214,18 @@ mod tests {
     }
 
     #[test]
+    fn a_space_after_the_comma_does_not_end_the_window() {
+        for text in [
+            "03:20, 03:30",
+            "1, 2 3, 4",
+            "2026-01-02 03:20, 2026-01-03 04:00",
+        ] {
+            let tight: TimeRequest = text.replace(", ", ",").parse().unwrap();
+            assert_eq!(text.parse(), Ok(tight), "{text}");
+        }
+    }
+
+    #[test]
     fn what_is_no_window_is_refused() {
         for text in [
             "",
@@ -180,6 +235,8 @@ mod tests {
             "99999999999999999999,",
             "1,2,3",
             "03:20,99",
+            "03:20 03:30",
+            "1 ,2",
             "2026-01-02 03:20,2026-01-02 03:19",
         ] {
             assert!(text.parse::<TimeRequest>().is_err(), "{text}");

@@ -10,6 +10,7 @@ use crate::host::pmu::Pmus;
 use crate::host::vendor_events::VendorEvent;
 use crate::perfdata::Attr;
 use crate::perfdata::attr::kind;
+use crate::plan::counters::why_no_vendor_events;
 use crate::plan::event::{Event, EventCatalog, EventSource, MatchedEvent};
 use crate::plan::probes::fields;
 use crate::plan::rule::{Rule, RuleOrigin};
@@ -157,7 +158,12 @@ impl ExistingProbesCatalog {
         let class = match word {
             "tracepoint" => return self.tracepoints("*:*", spec, rule),
             "span" => return self.spans(rule),
-            "vendor" => return self.vendor_events(""),
+            "vendor" => {
+                if let Some(why) = why_no_vendor_events(&self.events.pmus()?) {
+                    log::warn!("{why}");
+                }
+                return self.vendor_events("");
+            }
             "hw" | "hardware" => "hw",
             "sw" | "software" => "sw",
             "cache" | "hwcache" => "cache",

@@ -187,6 +187,17 @@ fn lost_events_are_on_the_screen() {
 }
 
 #[test]
+fn top_has_the_warnings_from_before_the_browser_opened() {
+    let dir = Scratch::new();
+    let tmux = Tmux::start(&dir);
+    tmux.launch("perfsieve top -e cpu-clock -F 9 --exclude 'absent*' -- sleep 600");
+    line_with(&tmux, &["q quit", " message"]);
+    line_with(tmux.keys("l"), &["'absent*' matches no event"]);
+    let (screen, _) = tmux.keys("C-c").exit_status();
+    assert_eq!(screen.matches("matches no event").count(), 1, "{screen}");
+}
+
+#[test]
 fn hostile_names_are_text_in_every_pane() {
     let name = OsStr::from_bytes(b"\x1b]2;x\x07\xc2\x9b\xff\n\xe5\xae\xbd");
     let shown = r"\x1b]2;x\x07\u{9b}\xff\n宽";

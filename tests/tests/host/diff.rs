@@ -64,6 +64,16 @@ fn a_planted_regression_heads_the_table_of_two_differently_named_builds() {
 }
 
 #[test]
+fn a_binary_with_a_long_name_does_not_widen_every_row() {
+    let (dir, long) = (Scratch::new(), "b".repeat(100));
+    dir.copy_program("build_old", &long);
+    dir.record_with(RECORDERS[0], &format!("-e {CALL} -- ./{long} 1"));
+    let text = dir.perfsieve("diff perf.data perf.data").ok();
+    text.prints("Shared Object  Symbol")
+        .prints(&format!("{long}  [.] parse"));
+}
+
+#[test]
 fn two_runs_of_one_build_show_no_significant_change() {
     let dir = Scratch::new();
     dir.record_with(RECORDERS[1], &format!("-e {CALL} -- build_old 30"));

@@ -18,7 +18,10 @@ struct Service {
 
 impl Service {
     fn start(dir: &Scratch, rest: &str) -> Self {
-        let workload = dir.command("workload spin 1000000").spawn();
+        Self::on(dir, dir.command("workload spin 1000000").spawn(), rest)
+    }
+
+    fn on(dir: &Scratch, workload: Background, rest: &str) -> Self {
         let config = format!(
             "target.pid = {}\ncontrol.listen = 'unix:sock'\npprof.listen = 0\n{rest}",
             workload.pid()
@@ -95,6 +98,25 @@ fn the_top_functions_of_a_scrape_equal_the_reports_for_the_same_time() {
 }
 
 #[test]
+fn go_takes_a_profile_of_a_binary_that_has_no_names() {
+    let dir = Scratch::new();
+    dir.copy_program("div", "bare");
+    dir.command("strip bare").ok();
+    let workload = dir.command("./bare 100000000000").spawn();
+    let service = Service::on(&dir, workload, SAMPLING);
+    // As by default, it asks the server for the names that are missing.
+    let top = format!(
+        "-symbolize=remote -top -seconds 1 -timeout 120 http://{}",
+        service.address
+    );
+    wait_until("a profile with samples", || {
+        let top = dir.pprof(&top).env("PPROF_TMPDIR", dir.path("fetched"));
+        top.ok().stdout.contains("[bare]")
+    });
+    service.recorder.stop().ok();
+}
+
+#[test]
 fn a_service_without_output_writes_nothing_and_profiles_a_rule_added_later() {
     let dir = Scratch::new();
     let mut service = Service::start(&dir, "output.enabled = false\n");
@@ -131,7 +153,7 @@ fn the_page_starts_no_rule_and_bounds_its_seconds_and_its_clients() {
     for seconds in ["0", "121", "-1", "1.5", "", "99999999999999999999"] {
         service.refuses(&format!("{PAGE}?seconds={seconds}"), 400, "from 1 to 120");
     }
-    service.refuses("/metrics", 404, "");
+    service.refuses("/metrics", 404, PAGE);
     assert_eq!(
         http_get(&service.recorder.metrics_address(), &second).0,
         404

@@ -56,8 +56,9 @@ fn listed(machine: Machine, args: &str) -> Vec<String> {
 /// Each `config` and `config1` is what perf 7.2 opens. `cargo xtask events compare` checks all the others.
 #[test]
 fn a_sample_of_each_cpu_is_encoded_as_perf_encodes_it() {
+    type Encoding = (&'static str, u64, u64);
     #[rustfmt::skip]
-    let samples: [(Machine, &[(&str, u64, u64)]); 7] = [
+    let samples: [(Machine, &[Encoding]); 7] = [
         (SKYLAKE, &[
             ("l1d.replacement", 0x151, 0),
             ("inst_retired.any", 0xc0, 0),
@@ -261,6 +262,11 @@ fn a_bad_file_gets_its_name_and_line() {
         ),
         (
             "x.json",
+            "[\n{\"EventName\": \"A\", \"EventCode\": 1, \"Umask\": 2}]",
+            "own/x.json:2: A: write \"Umask\" as \"UMask\"",
+        ),
+        (
+            "x.json",
             "[\n\n{\"ArchStdEvent\": \"A\"}]",
             "own/x.json:3: A: no file defines it",
         ),
@@ -298,6 +304,23 @@ fn a_bad_file_gets_its_name_and_line() {
     run(SAPPHIRE, "list --event-dir absent")
         .exited(1)
         .says("absent");
+}
+
+#[test]
+fn two_names_do_not_make_one_counter() {
+    run(
+        SAPPHIRE,
+        "stat --dry-run -e cpu/l1d.replacement,l2_rqsts.miss/",
+    )
+    .exited(1)
+    .says("write cpu/l1d.replacement/,cpu/l2_rqsts.miss/");
+}
+
+#[test]
+fn an_empty_list_says_why() {
+    let list = run(NEW_INTEL, "list vendor").ok();
+    assert_eq!(list.json().to_string(), "[]");
+    list.says("no events are built in for this CPU");
 }
 
 #[test]

@@ -51,6 +51,12 @@ fn every_reader_takes_rotated_files_as_one_recording() {
         .ok()
         .prints("Old: 60 samples");
 
+    for inputs in ["-i night/p", "-i night/p -i night/p.old"] {
+        dir.perfsieve(&format!("report {inputs}"))
+            .fails(1)
+            .says("their directory (night)");
+    }
+
     dir.write(&files[1], "damaged");
     let damaged = dir.perfsieve("script -i night").ok().says("it is skipped");
     assert_eq!(damaged.stdout.lines().count(), 40);
@@ -86,6 +92,22 @@ fn times_of_day_are_local_and_spare_the_later_files() {
         ("night", "2001-01-01,2001-01-02".into(), 0..0),
     ] {
         assert_eq!(script(input, &window), all[expected], "{window}");
+    }
+    let in_utc = dir.perfsieve(&format!("script -F tod --ns -i {}", files[0]));
+    let in_utc = in_utc.env("TZ", "UTC0").ok().stdout;
+    let third = in_utc.lines().nth(2).unwrap().trim();
+    assert_eq!(script("night", &format!(",{third}Z")), all[..3]);
+    for reader in [
+        "report -i night",
+        "annotate -i night",
+        "export --format folded -i night",
+        "diff night night",
+    ] {
+        let empty = dir.perfsieve(&format!("{reader} --time 2001-01-01Z,2001-01-02"));
+        (empty.env("TZ", "XYZ-5:45").run()).says(&format!(
+            "from 2001-01-01 05:45:00 to 2001-01-02 00:00:00, and the recording began at {}",
+            &all[0][..19]
+        ));
     }
     dir.perf("record --no-bpf-event -e cpu-clock -- true").ok();
     dir.perfsieve("report --time 03:20,03:30")

@@ -61,7 +61,7 @@ pub(super) fn read(directory: &Path, cpuid: &CpuId, pmu: Option<&str>) -> Result
     }
     ensure!(
         is_tree || !events.is_empty(),
-        "{} has no {MAP_FILE}, and no *.json with events of this CPU's cores; give --event-dir the directory that has",
+        "{} has no {MAP_FILE}, and no *.json with events of this CPU's cores; give --event-dir a directory with lists such as [{{\"EventName\": \"A.B\", \"EventCode\": \"0x51\"}}]",
         directory.display()
     );
     Ok(events)

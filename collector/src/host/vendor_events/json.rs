@@ -1,11 +1,12 @@
 //! One file of events, as Intel publishes them (`{"Events": [...]}`) or as perf's source tree has them (`[...]`).
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use serde::Deserialize;
-use serde::de::{self, Deserializer, Visitor};
+use serde::de::{self, Deserializer, IgnoredAny, Visitor};
 
 use super::event::VendorEvent;
 use crate::text::printable;
@@ -41,7 +42,12 @@ pub(super) struct JsonEntry {
     msr_index: JsonNumber,
     #[serde(rename = "MSRValue")]
     msr_value: JsonNumber,
+    #[serde(flatten)]
+    others: BTreeMap<String, IgnoredAny>,
 }
+
+/// If one of these were passed over for its spelling, another event would be counted.
+const CODE_KEYS: &str = "EventCode ConfigCode UMask UMaskExt CounterMask Invert EdgeDetect AnyThread Equal MSRIndex MSRValue";
 
 #[derive(Deserialize)]
 #[serde(expecting = "a list of events, or an object with \"Events\"")]
@@ -74,11 +80,17 @@ impl EventFile {
         };
         let entries =
             entries.map_err(|error| anyhow!("{}:{}: {error}", path.display(), error.line()))?;
-        Ok(Self {
+        let file = Self {
             path: path.to_owned(),
             text,
             entries,
-        })
+        };
+        for entry in &file.entries {
+            if let (Some(name), Some((key, meant))) = (&entry.event_name, entry.misspelt_key()) {
+                return Err(file.fault(name, format!("write \"{key}\" as \"{meant}\"")));
+            }
+        }
+        Ok(file)
     }
 
     /// An error at the line that names `event`.
@@ -95,6 +107,16 @@ impl EventFile {
 }
 
 impl JsonEntry {
+    /// A key that differs from one of [`CODE_KEYS`] only in case, and that one.
+    fn misspelt_key(&self) -> Option<(&str, &str)> {
+        self.others.keys().find_map(|key| {
+            let meant = CODE_KEYS
+                .split(' ')
+                .find(|it| it.eq_ignore_ascii_case(key))?;
+            Some((key.as_str(), meant))
+        })
+    }
+
     /// The architecture's event `standard`, with what this reference to it changes.
     pub fn over(&self, standard: &Self) -> Self {
         let own = self.clone();

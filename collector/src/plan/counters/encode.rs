@@ -327,7 +327,9 @@ fn event_name<'t>(term: &'t PmuTerm, pmu: &Pmu) -> Option<&'t str> {
 /// Events are applied first, so the user's own terms override theirs.
 fn on_pmu<'a>(pmu: &'a Pmu, terms: &[PmuTerm], pmus: &Pmus) -> Result<EncodedEvent<'a>> {
     let mut encoded = EncodedEvent::new(Attr::new(pmu.kind, 0), CounterRole::Plain, Some(pmu));
-    for name in terms.iter().filter_map(|term| event_name(term, pmu)) {
+    let names = || terms.iter().filter_map(|term| event_name(term, pmu));
+    let mut is_vendors = false;
+    for name in names() {
         let on_core =
             |event: &GenericEvent| pmu.place == PmuKind::Core && event.kind != kind::SOFTWARE;
         match (
@@ -342,7 +344,10 @@ fn on_pmu<'a>(pmu: &'a Pmu, terms: &[PmuTerm], pmus: &Pmus) -> Result<EncodedEve
             (None, Some(event), _) => encoded = generic(event, Some(pmu), pmus),
             (None, None, Some(config)) => encoded.attr.config = config,
             (None, None, None) => match pmus.vendor_event(pmu, name)? {
-                Some(event) => encoded.apply_vendor_event(name, event)?,
+                Some(event) => {
+                    encoded.apply_vendor_event(name, event)?;
+                    is_vendors = true;
+                }
                 None => {
                     let is_core = pmu.place == PmuKind::Core;
                     let lacking = is_core.then(|| lacking_vendor_event(name, pmus)).flatten();
@@ -350,6 +355,10 @@ fn on_pmu<'a>(pmu: &'a Pmu, terms: &[PmuTerm], pmus: &Pmus) -> Result<EncodedEve
                 }
             },
         }
+    }
+    if is_vendors && names().count() > 1 {
+        let apart = Vec::from_iter(names().map(|name| format!("{}/{name}/", pmu.name)));
+        bail!("one counter counts one event; write {}", apart.join(","));
     }
     let mut fields = terms.iter().filter(|term| event_name(term, pmu).is_none());
     fields.try_for_each(|term| encoded.apply(term))?;

@@ -25,7 +25,7 @@ use anyhow::Result;
 pub use encode::names_pmu;
 pub use refusal::OpenFailure;
 pub use topdown::{TOPDOWN_NAMES, TopdownEvents, TopdownInput};
-pub use vendor::lacking_vendor_event;
+pub use vendor::{lacking_vendor_event, why_no_vendor_events};
 
 use crate::host::cpus::CpuSet;
 use crate::host::pmu::{CountUnit, PerfSysctls, PmuKind, Pmus};

@@ -24,9 +24,6 @@ pub fn lacking_vendor_event(name: &str, pmus: &Pmus) -> Option<Error> {
     if tables.is_empty() || !is_vendors {
         return None;
     }
-    let mut cpus: Vec<String> = tables.iter().map(VendorTable::cpu).collect();
-    cpus.dedup();
-    let cpu = cpus.join(" and ");
     let lower = name.to_ascii_lowercase();
     // AMD's unit masks may have other names than in perf, and then the event's own are the best guess.
     let stem = lower.split('.').next().unwrap_or(&lower);
@@ -40,15 +37,28 @@ pub fn lacking_vendor_event(name: &str, pmus: &Pmus) -> Option<Error> {
         }
         near => near,
     };
-    Some(if pmus.cores().next().is_none() {
-        anyhow!(
+    let lacking = || anyhow!("there is no such event for this CPU, {}{near}", cpu(tables));
+    Some(why_no_vendor_events(pmus).unwrap_or_else(lacking))
+}
+
+/// Why no vendor event at all can be counted here, if that is so.
+pub fn why_no_vendor_events(pmus: &Pmus) -> Option<Error> {
+    let tables = pmus.vendor_tables().ok()?;
+    let cpu = cpu(tables);
+    if pmus.cores().next().is_none() {
+        return Some(anyhow!(
             "this CPU, {cpu}, has no hardware PMU here, as is usual in a virtual machine, so it counts no vendor events"
-        )
-    } else if tables.iter().all(|table| table.events.is_empty()) {
+        ));
+    }
+    tables.iter().all(|table| table.events.is_empty()).then(|| {
         anyhow!(
             "no events are built in for this CPU, {cpu}; give --event-dir its tables, in Intel's or perf's JSON"
         )
-    } else {
-        anyhow!("there is no such event for this CPU, {cpu}{near}")
     })
+}
+
+fn cpu(tables: &[VendorTable]) -> String {
+    let mut cpus: Vec<String> = tables.iter().map(VendorTable::cpu).collect();
+    cpus.dedup();
+    cpus.join(" and ")
 }

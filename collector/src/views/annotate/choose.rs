@@ -24,10 +24,8 @@ pub fn functions(
     events: &[EventDesc],
     options: &AnnotateOptions,
 ) -> Result<Vec<ChosenFunction>> {
-    match options.time {
-        Some(_) => ensure!(!hits.profile.is_empty(), "no sample is within --time"),
-        None => ensure!(!hits.profile.is_empty(), "the recording has no samples"),
-    }
+    let only = &hits.profile.options().only;
+    ensure!(!hits.profile.is_empty(), only.why_empty());
     let symbols = &hits.profile.symbols;
     let modules = modules(symbols, &options.dsos)?;
     let mut candidates = hits.functions();

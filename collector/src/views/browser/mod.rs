@@ -41,14 +41,17 @@ pub fn browse_file(mut reader: Reader, options: &ReportOptions) -> Result<()> {
     let mut source =
         ProfileSource::new(reader.metadata(), reader.events(), options, Viewer::Browser)?;
     feed(&mut reader, &mut source.recent)?;
+    if source.recent.profile.is_empty() {
+        log::warn!("{}", options.only.why_empty());
+    }
     let browser = Browser::new("report", SharedSource::new(source));
     let signal = screen::run(&CloseRequest::default(), |screen| browser.run(screen))?;
     drop(messages);
     Ok(signal.map_or(Ok(()), emulate_default_handler)?)
 }
 
-/// Browses a profile that another thread feeds, until the user leaves or `close` is set.
+/// Browses a profile that another thread feeds, until the user leaves or `close` is set. The caller
+/// has [held the messages](HeldMessages).
 pub fn browse_live(source: SharedSource, close: &CloseRequest) -> Result<()> {
-    let _messages = HeldMessages::hold();
     screen::run(close, |screen| Browser::new("top", source).run(screen)).map(drop)
 }

@@ -8,12 +8,15 @@ use crate::profile::Weight;
 use crate::views::report::OutputStyle;
 
 const MODULE_HEADING: &str = "Shared Object";
+/// A longer name, as of a BPF program, moves the symbol of its own row alone.
+const MAX_MODULE_WIDTH: usize = 40;
 
 pub fn print(out: &mut impl Write, tables: &[DiffTable], options: &DiffOptions) -> io::Result<()> {
     for table in tables {
         heading(out, table, options)?;
         let modules: Vec<String> = table.rows.iter().map(modules).collect();
-        let width = modules.iter().map(|it| it.chars().count()).max();
+        let widths = modules.iter().map(|it| it.chars().count());
+        let width = widths.filter(|&width| width <= MAX_MODULE_WIDTH).max();
         let width = width.unwrap_or(0).max(MODULE_HEADING.len());
         writeln!(
             out,

@@ -61,13 +61,7 @@ pub fn read_profile(reader: &mut Reader, options: &ExportOptions) -> Result<Prof
 
 /// Refuses a profile with no sample, and warns of one with no callers.
 pub fn check_samples(profile: &Profile, options: &ExportOptions) -> Result<()> {
-    match options.events.is_empty() && options.time.is_none() {
-        true => ensure!(!profile.is_empty(), "the recording has no samples"),
-        false => ensure!(
-            !profile.is_empty(),
-            "no sample is within --event and --time"
-        ),
-    }
+    ensure!(!profile.is_empty(), options.selection().why_empty());
     if let Some(warning) = profile.broken_stacks.warning() {
         log::warn!("{warning}");
     } else if !profile.has_callers {

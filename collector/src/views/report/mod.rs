@@ -146,10 +146,9 @@ fn warn_of_gaps(
     if tables.is_empty() && !input.profile.is_empty() {
         log::warn!("no event that has samples has the fields to sort by");
     } else if tables.is_empty() {
-        match options.only.time.is_some() || options.only.cpus.is_some() {
-            _ if options.hide_unresolved => log::warn!("no sample in view has a named function"),
-            true => log::warn!("no sample is within --time and --cpu"),
-            false => log::warn!("the recording has no samples"),
+        match options.hide_unresolved {
+            true => log::warn!("no sample in view has a named function"),
+            false => log::warn!("{}", options.only.why_empty()),
         }
     } else if tables.iter().all(|table| table.rows.is_empty()) {
         log::warn!(
