@@ -5,7 +5,7 @@ use super::table::{FrameRule, RegisterSource};
 use crate::table::shared;
 
 /// Indices in [`Registers::values`]. The lower ones are those of the words of `pt_regs`, and are known
-/// only in the first frame.
+/// only in the first frame, and in its caller's if it is [`FrameRule::FRAMELESS`].
 pub mod register {
     pub const X86_AX: u8 = 10;
     pub const ZERO: u8 = 40;
@@ -126,7 +126,9 @@ impl Registers {
         }
         barrier();
         self.values[usize::from(SP)] = self.values[usize::from(CFA)];
-        self.known = self.known & (bit(FP) | bit(BASE) | bit(LINK)) | bit(SP) | bit(ZERO);
+        // All bits or none, with no branch for the verifier to follow.
+        let intact = (u64::from(rule.flags / FrameRule::FRAMELESS) & 1).wrapping_neg();
+        self.known = self.known & (intact | bit(FP) | bit(BASE) | bit(LINK)) | bit(SP) | bit(ZERO);
         if is_arm64 {
             // Pointer authentication signs the bits above a 48-bit address.
             self.ip &= u64::MAX >> 16;

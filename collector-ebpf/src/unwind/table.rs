@@ -89,6 +89,8 @@ impl FrameRule {
     pub const BY_FRAME_POINTER: u8 = 1 << 2;
     /// Just after the `clone` system call on x86-64. The child, whose result is 0, has no caller.
     pub const AFTER_CLONE: u8 = 1 << 3;
+    /// The function has saved nothing, so any register that its caller needs after the call is intact.
+    pub const FRAMELESS: u8 = 1 << 4;
 
     /// Both architectures' frame records are the caller's frame pointer and the return address.
     pub const FRAME_POINTER: Self = Self {

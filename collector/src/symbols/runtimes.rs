@@ -8,7 +8,8 @@ const ADVICE: [(&[&str], &str); 12] = [
     (
         &["libjvm."],
         "run `jcmd PID Compiler.perfmap` before the recording ends, or start java with \
-         -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
+         -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit; its stacks need \
+         -XX:+PreserveFramePointer",
     ),
     (&["node", "libnode."], "run `node --perf-basic-prof`"),
     (&["deno"], "run `deno --v8-flags=--perf-basic-prof`"),

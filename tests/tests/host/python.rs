@@ -41,6 +41,17 @@ fn a_shared_library_whose_variables_were_copied_is_read() {
 }
 
 #[test]
+fn an_exception_thrown_through_generators_has_them_and_their_callers() {
+    for python in [Path::new(DEBIAN), &conda("3.14")] {
+        let events = Scratch::new().record_python_step(python, &format!("-e {CALL}"), "throw()");
+        assert_eq!(
+            functions(&events),
+            ["call catch delegate delegate throw <module> <module>"]
+        );
+    }
+}
+
+#[test]
 fn a_command_that_exits_at_once_has_names_in_a_file_and_in_trace() {
     let dir = Scratch::new();
     let script = "import os\ndef brief():\n os.getppid()\n os._exit(0)\nbrief()";

@@ -85,5 +85,6 @@ fn java_is_named_by_a_map_that_comes_after_its_samples_and_else_advised() {
     record(&dir, java(""), |_| ());
     dir.perfsieve("report --symfs .")
         .ok()
-        .says(" Compiler.perfmap` before");
+        .says(" Compiler.perfmap` before")
+        .says("its stacks need -XX:+PreserveFramePointer");
 }

@@ -23,6 +23,7 @@ __attribute__((noinline)) static void realigned(int size) {
     sum += strlen(strcpy(copy, text));
 }
 // Two frames of the forms that OpenSSL's assembly has: the CFA is in rbx, in rax, in memory and in rsi.
+// It stays in rax across the call of a function without a frame.
 void by_rbx(void);
 #ifdef __x86_64__
 __asm__(".text\n by_rbx: .cfi_startproc\n"
@@ -31,10 +32,11 @@ __asm__(".text\n by_rbx: .cfi_startproc\n"
     "mov %rbx, %rsp\n .cfi_def_cfa_register rsp\n pop %rbx\n .cfi_def_cfa_offset 8\n .cfi_restore rbx\n"
     "ret\n .cfi_endproc\n"
     "by_memory: .cfi_startproc\n mov %rsp, %rax\n .cfi_def_cfa_register rax\n"
-    "push %rbx\n .cfi_offset rbx, -16\n and $-64, %rsp\n push %rax\n push %rax\n"
+    "push %rbx\n .cfi_offset rbx, -16\n and $-64, %rsp\n call frameless\n push %rax\n push %rax\n"
     ".cfi_escape 0x0f, 5, 0x77, 8, 0x06, 0x23, 8\n xor %ebx, %ebx\n call getpid@PLT\n"
     "mov 8(%rsp), %rsi\n .cfi_def_cfa rsi, 8\n mov -8(%rsi), %rbx\n .cfi_restore rbx\n"
-    "mov %rsi, %rsp\n .cfi_def_cfa_register rsp\n ret\n .cfi_endproc\n");
+    "mov %rsi, %rsp\n .cfi_def_cfa_register rsp\n ret\n .cfi_endproc\n"
+    "frameless: .cfi_startproc\n nop\n ret\n .cfi_endproc\n");
 #else
 void by_rbx(void) {}
 #endif

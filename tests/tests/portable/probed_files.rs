@@ -30,6 +30,17 @@ fn use_plugin(dir: &Scratch, target: &mut Steps, recorder: &mut Recorder, number
 }
 
 #[test]
+fn a_probe_that_was_attached_from_the_start_is_not_reported_as_late() {
+    let dir = Scratch::with_workload("plugins");
+    dir.copy_program("libusdt_loaded.so", "plugin0.so");
+    let events = "usdt:loaded:call -e uprobe:./plugin0.so:library_calls";
+    let (mut target, mut recorder) = start(&dir, events);
+    target.step("load 0");
+    recorder.process.wait_for_stderr("after it was loaded");
+    recorder.stop().ok().says("attached 1 probe site in");
+}
+
+#[test]
 fn a_deleted_library_is_released_once_it_is_unloaded() {
     let dir = Scratch::with_workload("plugins");
     let (mut target, mut recorder) = start(&dir, "usdt:loaded:call");

@@ -128,7 +128,12 @@ fn frame(walk: &mut PythonWalk) {
     let owner: u8 = walk.field(walk.file.layout.frame_owner);
     let is_last = match kind {
         FrameKind::OBJECT => true,
-        FrameKind::MARKED => walk.field::<u8>(walk.file.layout.frame_is_entry) != 0,
+        // `throw` links in the generators that it passes through, with no evaluation.
+        // Those still have the mark from when they last ran.
+        FrameKind::MARKED => {
+            (walk.field::<u8>(walk.file.layout.frame_is_entry) != 0)
+                & ((owner != OWNED_BY_GENERATOR) | (walk.frame == walk.outer_frame))
+        }
         _ => owner >= OWNED_BY_ENTRY,
     };
     if is_last && kind == FrameKind::ENTRY {

@@ -33,8 +33,9 @@ impl FileFollower<'_, '_> {
         let is_searching = self.catalog().is_searching();
         for MappedProbeFile { file, pid, time_ns } in self.probes.newly_mapped(is_searching) {
             let (id, name) = (file.id(), file.to_string());
+            let before = self.sites_in(id);
             match is_searching.then(|| self.add_file(file)) {
-                Some(Ok(true)) => self.report(id, &name, time_ns),
+                Some(Ok(true)) => self.report(id, &name, before, time_ns),
                 Some(Err(error)) => log::warn!("left out the probes of {name}: {error:#}"),
                 _ => {}
             }
@@ -112,8 +113,9 @@ impl FileFollower<'_, '_> {
         let files = self.catalog().files().open_files();
         let left_out = files.filter(|file| file.search == SearchScope::LeftOut);
         for file in Vec::from_iter(left_out.map(|file| file.binary.clone())) {
+            let before = self.sites_in(file.id());
             if self.include(file.id()).is_ok() {
-                self.report(file.id(), &file.to_string(), None);
+                self.report(file.id(), &file.to_string(), before, None);
             }
         }
     }
@@ -167,11 +169,17 @@ impl FileFollower<'_, '_> {
         self.probes.abort(self.plan, self.context);
     }
 
-    /// Tells the user what the file `id` has added, and how long after it was mapped.
-    fn report(&self, id: InodeId, name: &str, mapped_ns: Option<u64>) {
-        if let Some(count) = self.probes.sites.get(&id) {
+    fn sites_in(&self, id: InodeId) -> usize {
+        self.probes.sites.get(&id).copied().unwrap_or(0)
+    }
+
+    /// Tells the user what the file `id` has added, and how long after it was mapped. The sites that
+    /// it had `before` are those of rules that name it, and have missed nothing.
+    fn report(&self, id: InodeId, name: &str, before: usize, mapped_ns: Option<u64>) {
+        let count = self.sites_in(id).saturating_sub(before);
+        if count > 0 {
             let gap = mapped_ns.map_or("some time".to_owned(), since);
-            let sites = if *count == 1 { "site" } else { "sites" };
+            let sites = if count == 1 { "site" } else { "sites" };
             log::warn!(
                 "attached {count} probe {sites} in {name} {gap} after it was loaded; hits before \
                  that are missed. To have them, name the file: usdt:PATH:PROVIDER:NAME"

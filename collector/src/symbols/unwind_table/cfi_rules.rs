@@ -71,6 +71,11 @@ impl<'a> RowReader<'_, 'a> {
                 (self.source(row.register(register))).unwrap_or((RegisterSource::UNKNOWN, 0));
         }
         rule.sources[2] = RegisterSource::UNKNOWN;
+        // OpenSSL's AES-GCM keeps its CFA in `rax` while it calls such a function.
+        let link = self.cie.return_address_register();
+        if rule == at_entry(self.machine, 0) && row.registers().all(|&(saved, _)| saved == link) {
+            rule.flags |= FrameRule::FRAMELESS;
+        }
         Some(RowRule::One(match self.cie.is_signal_trampoline() {
             true => sigreturn(self.machine),
             false => rule,

@@ -1,3 +1,4 @@
+use collector_ebpf::unwind::step::{Registers, register};
 use proptest::prelude::*;
 
 use super::*;
@@ -47,7 +48,7 @@ fn a_file_without_section_headers_gives_the_same_rules_where_it_has_cfi() {
     let has_cfi = |&offset: &u32| {
         whole
             .rule(offset)
-            .is_some_and(|rule| rule.end == 0 && rule.flags == 0)
+            .is_some_and(|rule| rule.end == 0 && rule.flags & !FrameRule::FRAMELESS == 0)
     };
     let with_cfi = Vec::from_iter(offsets.filter(has_cfi));
     assert!(with_cfi.len() as u64 > text.1 / 2);
@@ -56,6 +57,39 @@ fn a_file_without_section_headers_gives_the_same_rules_where_it_has_cfi() {
             .into_iter()
             .all(|offset| whole.rule(offset) == bare.rule(offset))
     );
+}
+
+/// The rule of an x86-64 function after these `instructions` of CFI.
+fn rule_after(instructions: &[u8]) -> FrameRule {
+    let cie = b"\x0e\0\0\0\0\0\0\0\x01\0\x01\x78\x10\x0c\x07\x08\x90\x01";
+    let header = [20 + instructions.len() as u32, 22, 0x100, 0, 1, 0].map(u32::to_le_bytes);
+    let bytes = [cie, header.as_flattened(), instructions].concat();
+    let (section, bases) = (EhFrame::new(&bytes, LittleEndian), BaseAddresses::default());
+    let fde = (section.fde_for_address(&bases, 0x100, EhFrame::cie_from_offset)).unwrap();
+    let mut context = UnwindContext::new();
+    let row = (fde.unwind_info_for_address(&section, &bases, &mut context, 0x100)).unwrap();
+    match cfi_rules::of_row(Machine::X86_64, &section, fde.cie(), row) {
+        RowRule::One(rule) => rule,
+        RowRule::LazyPlt { .. } => panic!("the rule of a PLT"),
+    }
+}
+
+#[test]
+fn a_cfa_in_a_scratch_register_is_known_only_across_a_function_that_has_saved_nothing() {
+    let in_rax = rule_after(b"\x0d\x00");
+    let walk = |callee: &[u8]| {
+        let mut registers = Registers::new_zeroed();
+        registers.values[usize::from(register::X86_AX)] = 0x7000;
+        registers.start(false);
+        for rule in [rule_after(callee), in_rax] {
+            registers.step(&rule, false, |address| Some(address + 1), || {});
+        }
+        (registers.end == 0).then_some(registers.ip)
+    };
+    assert_eq!(walk(b""), Some(0x7001));
+    // A frame of 16 bytes, and `r12` in the red zone.
+    assert_eq!(walk(b"\x0e\x10"), None);
+    assert_eq!(walk(b"\x8c\x02"), None);
 }
 
 #[test]
