@@ -254,6 +254,9 @@ impl<const LEVEL: usize> Running<LEVEL> {
 impl<const LEVEL: usize> Hit<LEVEL> {
     /// Whether the program is on a raw tracepoint.
     pub const IS_RAW: bool = LEVEL != CLASSIC_LEVEL && LEVEL != UPROBE_LEVEL;
+    /// A raw program's frames in a kernel stack. That of the scheduler's spans is in a loop's callback.
+    const RAW_FRAMES: usize =
+        Self::IS_RAW as usize + (LEVEL == RawTracepoint::SpanSwitch.level()) as usize;
     /// Whether it is on a raw tracepoint that is one event, whose address is in the kernel.
     pub const IS_RAW_EVENT: bool = Self::IS_RAW && LEVEL < RawTracepoint::SyscallEnter.level();
 
@@ -310,7 +313,7 @@ impl<const LEVEL: usize> Hit<LEVEL> {
     pub fn callchain(&self, context: Context, stacks: u16) -> (usize, usize) {
         if !self.stack.is_saved {
             let flags = stacks | self.template.flags & RecordTemplate::UNWINDS;
-            return (self.staged).put_callchain(context, flags, Self::IS_RAW, self.stack.top);
+            return (self.staged).put_callchain(context, flags, Self::RAW_FRAMES, self.stack.top);
         }
         self.staged.set(CAPTURED_STACKS, 0u64);
         let mut size = 8;

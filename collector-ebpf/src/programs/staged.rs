@@ -193,21 +193,21 @@ impl StagedRecord {
 
     /// Captures a `PERF_SAMPLE_CALLCHAIN` with the stacks that `flags` name, and returns its offset
     /// and size. A raw tracepoint's kernel stack starts in our program and `bpf_trace_runN`, whose
-    /// frames are left out.
+    /// frames are left out: `raw_frames` counts the program's, and is 0 for any other program.
     #[inline(always)]
     pub fn put_callchain(
         self,
         context: Context,
         flags: u16,
-        is_raw: bool,
+        raw_frames: usize,
         top: TopFrames,
     ) -> (usize, usize) {
         let (mut start, mut end) = (CAPTURED_STACKS, CAPTURED_STACKS + 8);
         if flags & RecordTemplate::KERNEL_STACK != 0 {
             let size = self.capture(context, end + 8, MAX_FRAMES, 0);
             if size > 0 {
-                if is_raw {
-                    start += below(size.min(self.own_frames(end + 8) + 8), 32);
+                if raw_frames != 0 {
+                    start += below(size.min(self.own_frames(end + 8) + raw_frames * 8), 64);
                 }
                 self.set(start + 8, CONTEXT_KERNEL);
                 end += 8 + size;

@@ -305,6 +305,7 @@ fn a_span_is_timed_unless_told_otherwise_and_has_its_saved_stack() {
     let rule = first_rule(&dir, "-e span:offcpu --by stack -- sleep 0.05");
     let sleeps = |row: &Value| row["keys"]["stack"].to_string().contains("nanosleep");
     assert!(rows(&rule).iter().any(sleeps), "{rule}");
+    assert!(!rule.to_string().contains("\"bpf_trace_run"), "{rule}");
 }
 
 #[test]
