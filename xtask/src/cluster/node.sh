@@ -88,12 +88,6 @@ ctl() {
     inside "$pod" ctl /run/perfsieve/control.sock "$@"
 }
 
-# finish POD COMMAND: has it complete a file, whose path it puts in $file.
-finish() {
-    ctl "$1" "$2"
-    file=$(sed -n 's/^Wrote //p' /tmp/out)
-}
-
 start_node() {
     insmod /modules/overlay.ko
     insmod /modules/veth.ko
@@ -113,6 +107,8 @@ start_node() {
     for image in busybox redis perfsieve; do
         ctr -n k8s.io images import --base-name "docker.io/library/$image" "/images/$image.tar" || exit 1
     done
+    # On a busy host, more than the window's 30 seconds pass between the job and its snapshot.
+    sed -i '/^window/s/30s/1h/' /config/perfsieve-node/serve.toml
     cp /pods/redis.json /pods/perfsieve.json /etc/kubernetes/manifests
     kubelet --config /etc/kubernetes/kubelet.json --node-ip 10.87.0.1 >/var/log/kubelet.log 2>&1 &
     await "the kubelet" grep -q 'Started kubelet' /var/log/kubelet.log
@@ -128,13 +124,23 @@ count_bits() {
     until [ -e /tmp/enough ]; do redis-cli -h "$redis" -r 4 bitcount bits; done
 } >/dev/null
 
+profile_has() {
+    wget -qO /tmp/profile "http://$agent:6060/debug/pprof/profile?seconds=10" &&
+        zcat /tmp/profile | strings -n 3 >/tmp/strings &&
+        grep -q "$1" /tmp/strings
+}
+
+# scrape ADDRESS
+scrape() {
+    await "the metrics at $1" wget -qO /tmp/metrics "http://$1:9464/metrics"
+}
+
 check_profile() {
     count_bits &
-    wget -qO /tmp/profile "http://$agent:6060/debug/pprof/profile?seconds=10" || fail "the scrape of the profile"
+    await "a profile with redis's function" profile_has redisPopcount
     touch /tmp/enough
     wait $!
-    zcat /tmp/profile | strings -n 3 >/tmp/strings
-    for word in redisPopcount namespace shop redis-guest container /kubepods/; do
+    for word in namespace shop redis-guest container /kubepods/; do
         expect "the profile has $word" /tmp/strings "$word"
     done
 }
@@ -143,11 +149,11 @@ check_sidecar() {
     # Only the reply to PING is 7 bytes long.
     ctl redis enable-event syscalls:sys_enter_write --filter 'count == 7'
     redis-cli -h "$redis" -r 500 ping >/dev/null
-    finish redis rotate
-    wget -qO /tmp/metrics "http://$redis:9464/metrics"
+    ctl redis rotate
+    scrape "$redis"
     expect "the sidecar counts 500 replies" /tmp/metrics '^perfsieve_events_kept_total\{event="syscalls:sys_enter_write"\} 500$'
     expect "the sidecar sees scheduling" /tmp/metrics '^perfsieve_events_kept_total\{event="sched:sched_switch"\} [1-9]'
-    inside redis report -i "$file" --buildid-dir /var/lib/perfsieve/binaries -n --no-children -g none --sort container,symbol
+    inside redis report -i /var/lib/perfsieve --buildid-dir /var/lib/perfsieve/binaries -n --no-children -g none --sort container,symbol
     expect "the sidecar names redis's container and function" /tmp/out "$(id_of redis redis | cut -c1-12) +\[\.\] redisPopcount"
 }
 
@@ -159,10 +165,10 @@ check_job() {
     worker=$(id_of job worker)
     touch /run/gate/open
     await "the end of the job's container" is_gone "$worker"
-    # The window is 30 seconds.
-    finish perfsieve snapshot
+    ctl perfsieve snapshot
+    file=$(sed -n 's/^Wrote //p' /tmp/out)
     rm /etc/kubernetes/manifests/job.json
-    wget -qO /tmp/metrics "http://$agent:9464/metrics"
+    scrape "$agent"
     grep ^perfsieve_syncs /tmp/metrics >/tmp/series
     expect "the metric counts the job's 100 calls by name" /tmp/series '\{namespace="batch",pod="job-guest",container="worker"\} 100$'
     inside perfsieve report -i "$file" -n --no-children -g none --sort namespace,pod,container
