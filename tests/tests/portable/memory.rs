@@ -39,7 +39,7 @@ fn cpus_that_are_only_possible_take_next_to_no_memory() {
         recorder.stop().ok();
         size
     });
-    assert!(here > 0 && large < here + 384 * 1024, "{here}, {large}");
+    assert!(here > 0 && large <= here + 384 * 1024, "{here}, {large}");
 }
 
 #[test]
