@@ -243,6 +243,10 @@ mod tests {
             (b"enable-event -k -u -a", "cannot be used with"),
             (b"enable-event -k usdt:a:b", "with -u"),
             (b"enable-event a:b --bogus", "--bogus"),
+            (b"enable-event a:b --call-graph auto", "/call-graph=auto/"),
+            (b"enable-event a:b -g", "/call-graph=fp/"),
+            (b"enable-event cpu-clock -F99", "/freq=N/"),
+            (b"enable-event a:b --count=5", "/period=N/"),
             (b"enable-event a:b --filter 'fd >'", "^"),
             (b"enable-event '!a:b' --filter 'fd > 1'", "no events"),
         ] {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::error::ContextKind;
 use clap::{ArgAction, CommandFactory, FromArgMatches, Parser};
 
 use super::command::{Command, RuleSet};
@@ -30,6 +31,17 @@ struct EventSelection {
     patterns: Vec<String>,
 }
 
+/// The term that does for one event what `flag` of `record` does for all.
+fn term_for(flag: &str) -> Option<&'static str> {
+    match flag {
+        "--call-graph" => Some("call-graph=auto"),
+        "-g" => Some("call-graph=fp"),
+        "-F" | "--freq" => Some("freq=N"),
+        "--count" => Some("period=N"),
+        _ => None,
+    }
+}
+
 /// Parses the words of a command that takes those rule flags for which `takes` holds.
 fn parse_words(
     words: &[&str],
@@ -51,7 +63,11 @@ fn parse_words(
         // The other lines are a usage text for a program, which this is not.
         let text = error.to_string();
         let first_line = text.lines().next().unwrap_or_default();
-        anyhow!("{}", first_line.trim_start_matches("error: "))
+        let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+        let advice = (flag.as_deref().and_then(term_for))
+            .map(|term| format!("; give it as a term of the event, as in EVENT/{term}/"));
+        let fault = first_line.trim_start_matches("error: ");
+        anyhow!("{fault}{}", advice.unwrap_or_default())
     })?;
     let selection = EventSelection::from_arg_matches(&matches)?;
     let mut rule = RuleText::of(selection.events()?);

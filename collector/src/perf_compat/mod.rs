@@ -11,6 +11,10 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, Args, Command, Error};
 
 use self::table::{COMMANDS, FLAGS, MODES};
+use crate::text::printable;
+
+/// The commands that take their recordings from `-i`.
+const READERS: &str = "report script annotate export evlist";
 
 #[derive(Clone, Copy)]
 enum PerfFlagHandling {
@@ -115,6 +119,15 @@ pub fn explain(error: Error, command: &str) -> Error {
             let name = named(ContextKind::InvalidSubcommand);
             let row = COMMANDS.iter().find(|row| has(row.0, &name));
             row.map(|(_, advice)| format!("perfsieve lacks `perf {name}`; {advice}\n"))
+        }
+        ErrorKind::UnknownArgument if !named(ContextKind::InvalidArg).starts_with('-') => {
+            let word = printable(named(ContextKind::InvalidArg).as_bytes()).to_string();
+            has(READERS, command).then(|| {
+                format!(
+                    "unexpected argument '{word}'; name a recording with -i FILE, and several \
+                     with -i DIR or an -i for each\n"
+                )
+            })
         }
         ErrorKind::UnknownArgument => {
             let word = named(ContextKind::InvalidArg);

@@ -21,20 +21,32 @@ impl BrokenStacks {
         if sample.callchain.is_empty() || !sample.stack.is_empty() || sample.branches_are_calls {
             return;
         }
+        self.add(stack, 1);
+    }
+
+    /// Counts `hits` call chains that are `stack`.
+    #[inline]
+    pub fn add(&mut self, stack: &[CodeLocation], hits: u64) {
         let user = stack.iter().filter(|at| !at.kernel);
         let mut is_code = user.map(|at| at.module != ModuleId::UNKNOWN);
         if is_code.next() == Some(true) {
-            self.walked += 1;
-            self.broken += u64::from(is_code.next() != Some(true));
+            self.walked += hits;
+            self.broken += hits * u64::from(is_code.next() != Some(true));
         }
     }
 
     /// What to tell the user, if a third of the stacks are broken.
     pub fn warning(self) -> Option<String> {
+        let fault = self.fault()?;
+        Some(format!("{fault}; record with --call-graph auto"))
+    }
+
+    /// The same without the advice.
+    pub fn fault(self) -> Option<String> {
         (self.broken >= FEWEST_BROKEN && self.broken * 3 >= self.walked).then(|| {
             format!(
                 "{:.0}% of the user stacks have no valid caller, as in code without frame \
-                 pointers; record with --call-graph auto",
+                 pointers",
                 percent(self.broken, self.walked)
             )
         })

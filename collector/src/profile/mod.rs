@@ -5,7 +5,7 @@
 
 mod branch_memory;
 mod branch_memory_labels;
-mod broken_stacks;
+pub mod broken_stacks;
 mod comparison;
 mod events;
 mod frames;

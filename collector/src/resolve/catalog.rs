@@ -25,7 +25,7 @@ use crate::plan::probes::{self, Breakpoint};
 use crate::plan::recording::RecordingPlan;
 use crate::plan::scope::Scope;
 use crate::spec::rule::RuleRequest;
-use crate::spec::{AttachMode, CallGraph, EventKind, EventListItem, EventSpec, Pattern};
+use crate::spec::{AttachMode, CallGraph, EventKind, EventListItem, EventSpec, Modifiers, Pattern};
 use crate::text::did_you_mean;
 use crate::tracefmt::Format;
 
@@ -182,6 +182,16 @@ impl HostCatalog {
             && self.names.iter().any(|name| entry.matches(name))
         {
             return format!("; did you mean {entry}?");
+        }
+        // The vendors' events have dots in their names, and no system of tracepoints has.
+        if let Some((event, rest)) = pattern.as_str().split_once(':')
+            && event.contains('.')
+        {
+            return format!(
+                "; if {event} is an event of the CPU, '{rest}' is no modifier: those are {}, and \
+                 other settings are terms, as in cpu/{event},cmask=1/",
+                Modifiers::LETTERS
+            );
         }
         // A name without its system is held against the others without theirs.
         if let Some(bare) = pattern.as_str().strip_prefix("*:") {

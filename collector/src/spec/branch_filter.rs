@@ -1,6 +1,9 @@
 //! The argument of `-j`: which branches a branch stack holds.
 
+use std::fmt;
 use std::str::FromStr;
+
+use itertools::Itertools;
 
 use crate::kernel::attr::branch;
 use crate::text::did_you_mean;
@@ -38,6 +41,14 @@ impl BranchFilter {
     pub const ANY: Self = Self(branch::ANY);
 }
 
+/// As `-j` takes it.
+impl fmt::Display for BranchFilter {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let bits = (0..WORDS.len()).filter(|bit| self.0 >> bit & 1 != 0);
+        f.write_str(&bits.map(|bit| WORDS[bit]).join(","))
+    }
+}
+
 impl FromStr for BranchFilter {
     type Err = String;
 
@@ -73,6 +84,7 @@ mod tests {
         #[test]
         fn a_filter_has_its_words_and_some_kind(words in subsequence(&WORDS[..], 1..5).prop_shuffle()) {
             let BranchFilter(bits) = words.join(", ").to_uppercase().parse().unwrap();
+            prop_assert_eq!(BranchFilter(bits).to_string().parse(), Ok(BranchFilter(bits)));
             let only_levels = words.iter().all(|word| WORDS[..3].contains(word));
             for (bit, word) in WORDS.iter().enumerate() {
                 let expected = words.contains(word) || only_levels && *word == "any";

@@ -33,6 +33,7 @@ pub struct Modifiers {
 impl Modifiers {
     /// The greatest precision, `ppp`.
     pub const MAX_PRECISE: u8 = 3;
+    pub const LETTERS: &str = "u k h I G H p P S D W e";
 
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
@@ -98,7 +99,8 @@ impl Modifiers {
             }
             _ => {
                 return Err(format!(
-                    "unknown modifier '{letter}'; the modifiers are u k h I G H p P S D W e"
+                    "unknown modifier '{letter}'; the modifiers are {}",
+                    Self::LETTERS
                 ));
             }
         };

@@ -145,6 +145,17 @@ impl GeneratedSymbols {
         &self.names
     }
 
+    /// Whether the recording names a function for which `is_wanted` holds, sampled or not.
+    pub fn has_function(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
+        let in_file = match &self.source {
+            CodeNameSource::File(file) => names_in(file),
+            _ => None,
+        };
+        let names = in_file.as_ref().unwrap_or(&self.names).lock();
+        let mut all = names.added_from(Default::default());
+        all.any(|timed| is_wanted(&readable(&timed.name.function, self.style)))
+    }
+
     pub fn has_names(&mut self, pid: i32) -> bool {
         let has_names = |names: &CodeNames| names.lock().has_names(pid);
         has_names(self.names())

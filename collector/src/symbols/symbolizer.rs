@@ -316,6 +316,11 @@ impl Symbolizer {
         (first..first + self.module(module).table.len() as u32).map(SymbolId)
     }
 
+    /// Whether the recording names a Python or generated function for which `is_wanted` holds.
+    pub fn has_generated_function(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
+        self.generated.has_function(is_wanted)
+    }
+
     /// The machine code of a symbol.
     pub fn code(&self, id: SymbolId) -> Result<Vec<u8>> {
         let symbol = self.symbol(id);

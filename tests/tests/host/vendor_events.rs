@@ -358,6 +358,7 @@ fn topdown_counts_what_each_pmu_has() {
     );
     for (machine, args, message) in [
         (ICE_LAKE, "--td-level 2", "has only level 1"),
+        (ZEN_4, "--td-level 2", "perfsieve has only level 1"),
         (SKYLAKE, "-p 1", "only for whole cores"),
         (
             ZEN_3,

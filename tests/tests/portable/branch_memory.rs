@@ -282,6 +282,19 @@ fn what_cannot_be_had_is_explained() {
     ] {
         dir.perfsieve(line).fails(code).says(advice);
     }
+    dir.sysfs("intel-client");
+    dir.perfsieve("record --dry-run --sysfs intel-client -j any_call,u -e cycles")
+        .ok()
+        .prints("branches u,any_call");
+    dir.perfsieve("report -s comm,mem")
+        .ok()
+        .says("no values for mem");
+    dir.perfsieve("script --time 0,0.1")
+        .ok()
+        .says("no sample is within --time");
+    dir.perfsieve("record -o x -e l1d.replacement:c1 true")
+        .fails(1)
+        .says("'c1' is no modifier");
 }
 
 #[test]

@@ -81,6 +81,12 @@ fn stacks_without_frame_pointers_get_a_warning() {
     dir.record_with(RECORDERS[0], &format!("-N -g -e {CALL} -- frameless"));
     dir.perfsieve(views[0]).ok().says(ADVICE);
     dir.perfsieve(views[1]).ok().says(ADVICE).prints(ADVICE);
+    for (flags, is_broken) in [("", true), ("--call-graph auto", false)] {
+        let line = format!("aggregate -e {CALL} --by stack {flags} -- frameless");
+        let output = dir.perfsieve(&line).ok();
+        let warns = output.stderr.contains("use --call-graph auto");
+        assert_eq!(warns, is_broken, "{output}");
+    }
     for method in [
         "auto -- frameless",
         "dwarf -- frameless",

@@ -76,7 +76,11 @@ fn times_of_day_are_local_and_spare_the_later_files() {
         let script = dir.perfsieve(&format!("script -F tod --ns -i {input}"));
         let script = script.env("TZ", "XYZ-5:45");
         let script = script.args(["--time", time]).ok();
-        assert_eq!(script.stderr, "");
+        assert_eq!(
+            script.stderr.is_empty(),
+            !script.stdout.is_empty(),
+            "{script}"
+        );
         Vec::from_iter(script.stdout.lines().map(|line| line.trim().to_owned()))
     };
     let all = script("night", ",");
@@ -99,6 +103,7 @@ fn times_of_day_are_local_and_spare_the_later_files() {
     assert_eq!(script("night", &format!(",{third}Z")), all[..3]);
     for reader in [
         "report -i night",
+        "script -i night",
         "annotate -i night",
         "export --format folded -i night",
         "diff night night",

@@ -23,6 +23,8 @@ fn what_is_lacking_is_answered_with_what_to_type() {
         ("stat --no-big-num true", "leave it out"),
         ("script -D", "--show-task-events"),
         ("trace -s true", "--summary FILE"),
+        ("report night", "-i DIR"),
+        ("script -i night/a night/b", "-i DIR"),
     ] {
         dir.perfsieve(line).fails(2).says(advice);
     }

@@ -30,4 +30,7 @@ fn each_thread_of_a_command_that_exits_at_once_has_its_functions_and_lines() {
         Vec::from_iter(stacks),
         [vec!["<module> <string>:7"], thread]
     );
+    dir.perfsieve("annotate produce")
+        .fails(1)
+        .says("produce is Python or generated code");
 }

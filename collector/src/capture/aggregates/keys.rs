@@ -25,6 +25,7 @@ impl KeyDecoder {
         row: &[u8],
         layout: &TableLayout,
         plan: &RecordingPlan,
+        hits: u64,
     ) -> Vec<RowKey> {
         let mut numbers = UnalignedWords::new(&row[..KEY_TEXTS_AT]).iter();
         let mut number = || numbers.next().unwrap_or(0);
@@ -42,7 +43,8 @@ impl KeyDecoder {
             KeyKind::Cgroup(key) => text(lock(&self.cgroups).of(number(), None).get(key)),
             KeyKind::Stack => {
                 let (pid, callchain) = (number() as u32, &row[layout.callchain_at()..]);
-                let frames = (self.stacks.as_mut()).map(|stacks| stacks.frames(pid, callchain));
+                let frames =
+                    (self.stacks.as_mut()).map(|stacks| stacks.frames(pid, callchain, hits));
                 RowKey::Stack(frames.unwrap_or_default())
             }
         });

@@ -227,6 +227,9 @@ impl AggregateCollector {
                 results.add(&rows, tables.overflow);
             }
         }
+        if let Some(stacks) = &mut self.decoder.stacks {
+            stacks.warn_of_broken();
+        }
         Ok(())
     }
 
@@ -242,7 +245,9 @@ impl AggregateCollector {
             (totals.entry(cell.row).or_default()).add_cell(cell, layout.has_histogram);
         }
         let rows = totals.into_iter().filter_map(|(row, totals)| {
-            let key = self.decoder.decode(tables.rows.get(&row)?, layout, plan);
+            let key = self
+                .decoder
+                .decode(tables.rows.get(&row)?, layout, plan, totals.count);
             Some((key, totals))
         });
         let mut rows = Vec::from_iter(rows);

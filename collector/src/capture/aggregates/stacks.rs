@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 use crate::perfdata::{
     ClockData, CodeNameSource, CodeNames, CpuMode, Metadata, Record, UnalignedWords, wire,
 };
+use crate::profile::broken_stacks::BrokenStacks;
 use crate::symbols::{CodeLocation, ModuleId, NameStyle, SymbolOptions, Symbolizer};
 
 /// When the symbols that have been read take this much, they are dropped, and read again as needed.
@@ -18,6 +19,8 @@ pub(super) struct StackNames {
     /// Each name once, however many rows have it.
     names: FxHashSet<Arc<str>>,
     observed: u64,
+    /// Until the user has been told of them.
+    broken: Option<BrokenStacks>,
 }
 
 impl StackNames {
@@ -35,6 +38,7 @@ impl StackNames {
             symbolizer: Symbolizer::new(options, &metadata),
             names: FxHashSet::default(),
             observed: ClockData::now().time,
+            broken: Some(BrokenStacks::default()),
         }
     }
 
@@ -52,8 +56,16 @@ impl StackNames {
         self.symbolizer.advance(before.midpoint(self.observed));
     }
 
+    /// Warns once, if many of the stacks so far are broken.
+    pub fn warn_of_broken(&mut self) {
+        if let Some(fault) = self.broken.and_then(BrokenStacks::fault) {
+            log::warn!("{fault}; use --call-graph auto");
+            self.broken = None;
+        }
+    }
+
     /// `callchain` starts with a `PERF_SAMPLE_CALLCHAIN` of the process `pid`.
-    pub fn frames(&mut self, pid: u32, callchain: &[u8]) -> Box<[Arc<str>]> {
+    pub fn frames(&mut self, pid: u32, callchain: &[u8], hits: u64) -> Box<[Arc<str>]> {
         let mut words = UnalignedWords::new(callchain).iter();
         let (depth, mut mode) = (words.next().unwrap_or(0), CpuMode::Unknown);
         let addresses = words.take(depth as usize).filter_map(|word| {
@@ -66,6 +78,9 @@ impl StackNames {
         });
         let mut frames = Vec::new();
         (self.symbolizer).push_callchain(pid as i32, addresses, &mut frames);
+        if let Some(broken) = &mut self.broken {
+            broken.add(&frames, hits);
+        }
         // Code without frame pointers leaves words that are no addresses, and would split its rows.
         frames.dedup_by(|a, b| a.module == ModuleId::UNKNOWN && b.module == ModuleId::UNKNOWN);
         frames.into_iter().map(|at| self.name(at)).collect()

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{Counter, CounterGroup, CounterPlan};
+use crate::spec::BranchFilter;
 
 /// In the syntax of `-e`.
 impl fmt::Display for CounterGroup {
@@ -60,7 +61,11 @@ impl CounterPlan {
             .as_ref()
             .map(|f| format!(", filter {}", f.expr));
         let filter = filter.unwrap_or_default();
-        format!("type {kind}, config {config:#x}, {action}, cpus {cpus}{filter}")
+        let branches = match counter.attr.branch_sample_type {
+            0 => String::new(),
+            bits => format!(", branches {}", BranchFilter(bits)),
+        };
+        format!("type {kind}, config {config:#x}, {action}{branches}, cpus {cpus}{filter}")
     }
 
     /// A list of groups, each a list of events with the leader first.

@@ -153,7 +153,7 @@ impl TopdownEvents {
         let has_level_2 = |events: &Self| events.formula == TopdownFormula::SlotShares { level: 2 };
         ensure!(
             level != Some(2) || all.iter().any(has_level_2),
-            "this CPU, {}, has only level 1 of topdown; drop --td-level",
+            "perfsieve has only level 1 of topdown for this CPU, {}; drop --td-level",
             cpu()
         );
         Ok(all)

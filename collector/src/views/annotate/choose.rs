@@ -129,6 +129,11 @@ fn nothing_to_show(
             .map(|id| symbols.symbol(id))
     };
     let shown = printable(wanted.as_bytes());
+    if options.dsos.is_empty() && symbols.has_generated_function(|name| is_called(name, wanted)) {
+        return anyhow!(
+            "{shown} is Python or generated code, which cannot be annotated, since no file holds its instructions; `perfsieve report -s symbol,srcline` shows its lines"
+        );
+    }
     if let Some(symbol) = known().find(|symbol| is_called(symbol.name, wanted)) {
         let module = symbols.module(symbol.module).name();
         return anyhow!(

@@ -46,6 +46,16 @@ impl ReportOptions {
             }
         }
         let any_has = |bits| events.iter().any(|it| it.attr.sample_type & bits != 0);
+        for key in self.sort.iter().chain(self.columns.keys()) {
+            let key = resolve_key(key.clone(), events);
+            if let SortKey::BranchMemory(wanted) = key
+                && wanted.needs() != sample::BRANCH_STACK
+                && !any_has(wanted.needs())
+            {
+                let (name, _) = key.labels();
+                log::warn!("the recording has no values for {name}; record with -d and -W");
+            }
+        }
         match options.unit {
             ProfileUnit::Samples => return Ok(options),
             ProfileUnit::Branches => {

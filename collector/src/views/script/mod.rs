@@ -65,6 +65,10 @@ pub fn print(mut reader: Reader, mut output: impl Write, options: &ScriptOptions
         Err(error) if kind(&error) == Some(io::ErrorKind::BrokenPipe) => return Ok(()),
         result => result?,
     }
+    let only = &options.only;
+    if !script.has_sample_in_view && (only.time.is_some() || only.cpus.is_some()) {
+        log::warn!("{}", only.why_empty());
+    }
     let lost = reader.losses().total();
     if lost > 0 {
         log::warn!("{lost} events were lost in recording; --show-lost-events shows where");
@@ -83,6 +87,7 @@ struct ScriptPrinter<'a> {
     addresses: AddressPrinter,
     recent: TaskTextCache,
     clock: TimePrinter,
+    has_sample_in_view: bool,
     /// Whole lines that are not written yet.
     text: Vec<u8>,
 }
@@ -130,6 +135,7 @@ impl<'a> ScriptPrinter<'a> {
             addresses: AddressPrinter::new(symbols, metadata, options.max_stack),
             recent: TaskTextCache::new(),
             clock: TimePrinter::new(options, metadata.clock),
+            has_sample_in_view: false,
             text,
         })
     }
@@ -151,8 +157,10 @@ impl<'a> ScriptPrinter<'a> {
         let (columns, out, addresses) = (style.columns, &mut self.text, &mut self.addresses);
         let (only, tasks) = (&self.options.only, addresses.symbols.tasks());
         let named = |comm: &String| tasks.comm(sample.tid) == Some(comm.as_bytes());
+        let is_in_view = only.is_in_view(sample);
+        self.has_sample_in_view |= is_in_view;
         if columns.is_empty()
-            || !only.is_in_view(sample)
+            || !is_in_view
             || !only.takes_ids(sample)
             || !(only.comms.is_empty() || only.comms.iter().any(named))
         {
