@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
-use crate::test::build_end_to_end;
+use crate::test::{E2E_PROFILE, build_end_to_end};
 use crate::tools::apt;
 use crate::tools::cargo::Built;
 use crate::tools::process::{Run, as_root};
@@ -19,7 +19,9 @@ pub struct Options {
 
 pub fn run(options: Options) -> Result<()> {
     apt::install(&["linux-perf"])?;
-    let built = Built::by(build_end_to_end(&[]).args(["--bin=perfsieve", "--bin=soak"]))?;
+    let mut build = build_end_to_end(&[]);
+    build.args(["--profile", E2E_PROFILE, "--bin=perfsieve", "--bin=soak"]);
+    let built = Built::by(&mut build)?;
     let mut programs = OsString::from("PERFSIEVE_PROGRAMS=");
     programs.push(built.dir()?);
     let mut soak = as_root("env");

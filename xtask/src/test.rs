@@ -17,6 +17,8 @@ use crate::{dist, needs};
 /// The most end-to-end tests at once, on any number of CPUs. A tracepoint takes 64 programs, and
 /// each recording has rings for every CPU.
 const MOST_THREADS: usize = 8;
+/// The cargo profile of the end-to-end tests, on the host and in guests.
+pub const E2E_PROFILE: &str = "e2e";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Suite {
@@ -93,7 +95,7 @@ pub fn run(options: Options) -> Result<()> {
     Ok(())
 }
 
-/// Installs into `programs/installed`. The dependencies are those that are built already.
+/// Installs into `programs/installed`. The dependencies are those of the unit tests.
 fn install(programs: &Path) -> Result<()> {
     let mut url = OsString::from("--git=file://");
     url.push(workspace());
@@ -114,13 +116,13 @@ fn install(programs: &Path) -> Result<()> {
 
 /// Runs the suites `names` as root, and returns those that failed.
 fn run_end_to_end(names: &[&str], options: &Options) -> Result<Vec<String>> {
-    let built = Built::by(&mut build_end_to_end(names))?;
-    // First, since cargo moves the program that it installs out of the build directory.
+    let builder = Builder::new(Arch::HOST, E2E_PROFILE)?;
+    let built = Built::by(builder.aim(&mut build_end_to_end(names))?)?;
     if names.contains(&"install") {
         install(built.dir()?)?;
     }
     // In the form in which it is shipped.
-    dist::static_binary(&Builder::new(Arch::HOST, "dev")?)?;
+    dist::static_binary(&builder)?;
     let mut tools = needs::fetch()?;
     if names.contains(&"oracles") {
         tools.extend(needs::fetch_oracles()?);

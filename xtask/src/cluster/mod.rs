@@ -38,7 +38,7 @@ pub fn run(options: Options) -> Result<()> {
     let kubernetes = conda::environment("kubernetes", &KUBERNETES)?.join("bin");
     let perfsieve = match options.binary {
         Some(binary) => binary,
-        None => dist::static_binary(&Builder::new(GUEST.arch(), "guest")?)?,
+        None => dist::static_binary(&Builder::new(GUEST.arch(), crate::test::E2E_PROFILE)?)?,
     };
 
     let server = ApiServer::start(&kubernetes)?;

@@ -17,6 +17,7 @@ use clap::ValueEnum;
 use self::guest::Guest;
 use self::root::Root;
 use crate::dist;
+use crate::test::E2E_PROFILE;
 use crate::tools::arch::Arch;
 use crate::tools::cargo::Built;
 use crate::tools::cross::Builder;
@@ -112,7 +113,7 @@ pub fn fetch() -> Result<()> {
 
 /// Builds for `arch`, and lays out the guest's files.
 fn assemble(arch: Arch, options: &Options) -> Result<Root> {
-    let builder = Builder::new(arch, "guest")?;
+    let builder = Builder::new(arch, E2E_PROFILE)?;
     let suites: &[&str] = if options.sh.is_some() {
         &[]
     } else {
