@@ -10,6 +10,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -122,9 +123,17 @@ FUNCTION static void start_thread_and_join(void)
 		pthread_join(thread, NULL);
 }
 
+extern char **environ;
+
 FUNCTION static void in_child(void)
 {
+	char local = 0;
+
 	if (!fork()) {
+		// Without a hardware access flag, arm64 faults at a child's first use of a page, which a program in the kernel may not.
+		for (uintptr_t at = (uintptr_t)&local; at < (uintptr_t)environ; at += 512)
+			sum += *(volatile char *)at;
+		sum += *(volatile char *)environ;
 		hit();
 		_exit(0);
 	}

@@ -176,7 +176,9 @@ impl SamplingCatalog {
             .unwrap_or(CallGraph::None);
         let transport = SampleTransport::of(&attr);
         if transport == SampleTransport::BpfRing {
-            attr.sample_type = sample::COMMON | sample::PERIOD;
+            // The program also writes arm64's link register.
+            attr.sample_type &= sample::REGS_USER;
+            attr.sample_type |= sample::COMMON | sample::PERIOD;
             if call_graph != CallGraph::None {
                 attr.sample_type |= sample::CALLCHAIN;
             }
