@@ -76,6 +76,7 @@ FUNCTION static void recurse(int depth)
 FUNCTION static void realigned(int size)
 {
 	__attribute__((aligned(256))) volatile char aligned[256];
+	// cppcheck-suppress allocaCalled
 	volatile char *variable = alloca(size);
 
 	aligned[0] = variable[0] = 1;
