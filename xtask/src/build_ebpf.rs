@@ -21,10 +21,13 @@ pub struct Options {
     /// Change nothing, and fail if the committed object is not what the source gives
     #[arg(long)]
     check: bool,
+    /// Keep the source lines, which the verifier's log then shows. Such an object is not for committing
+    #[arg(long, conflicts_with = "check")]
+    lines: bool,
 }
 
 pub fn run(options: Options) -> Result<()> {
-    let object = build()?;
+    let object = build(options.lines)?;
     if fs::read(OBJECT).is_ok_and(|committed| committed == object) {
         say(format_args!("{OBJECT} is up to date"));
         return Ok(());
@@ -40,7 +43,7 @@ pub fn run(options: Options) -> Result<()> {
     Ok(())
 }
 
-fn build() -> Result<Vec<u8>> {
+fn build(keeps_lines: bool) -> Result<Vec<u8>> {
     let built = Built::by(&mut cargo_for_bpf("build")?)?;
     let stripped = tempfile::NamedTempFile::new()?;
     // This drops DWARF. BTF is not debug information to objcopy, and stays. Its relocations are
@@ -50,7 +53,41 @@ fn build() -> Result<Vec<u8>> {
         .arg(built.program("perfsieve-bpf")?)
         .arg(stripped.path())
         .run()?;
+    if !keeps_lines {
+        remove_line_info(stripped.path())?;
+    }
     Ok(fs::read(stripped.path())?)
+}
+
+/// Cuts `line_info` off `.BTF.ext`. It is half the object, and aya copies it into every program.
+fn remove_line_info(object: &Path) -> Result<()> {
+    // Offsets in `struct btf_ext_header`, whose own offsets count from its end.
+    const HDR_LEN: usize = 4;
+    const LINE_INFO_OFF: usize = 16;
+    const LINE_INFO_LEN: usize = 20;
+    const CORE_RELO_OFF: usize = 24;
+    const CORE_RELO_LEN: usize = 28;
+
+    let file = tempfile::NamedTempFile::new()?;
+    let objcopy = |action: &str| {
+        let action = format!("--{action}-section=.BTF.ext={}", file.path().display());
+        (Command::new(llvm_bin().join("llvm-objcopy"))
+            .arg(action)
+            .arg(object))
+        .run()
+    };
+    objcopy("dump")?;
+    let mut section = fs::read(file.path())?;
+    let word = |at: usize| anyhow::Ok(u32::from_le_bytes(section[at..at + 4].try_into()?));
+    ensure!(
+        word(CORE_RELO_LEN)? == 0,
+        "the object has CO-RE relocations, which we do not apply"
+    );
+    section.truncate((word(HDR_LEN)? + word(LINE_INFO_OFF)?) as usize);
+    section[LINE_INFO_LEN..][..4].fill(0);
+    section.copy_within(LINE_INFO_OFF..LINE_INFO_OFF + 4, CORE_RELO_OFF);
+    fs::write(file.path(), section)?;
+    objcopy("update")
 }
 
 /// `cargo SUBCOMMAND` for the kernel programs, with their tools set up.
