@@ -38,7 +38,7 @@ use crate::tools::{apt, say};
 use crate::workloads::{self, Place};
 
 /// Rows that are measured together.
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, ValueEnum)]
 enum Group {
     /// Cost of a kept system call
     Kept,
@@ -128,9 +128,12 @@ impl Group {
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The groups of rows to measure [default: all]
+    /// The groups of rows to measure [default: those from `kept` to `control`]
     #[arg(value_name = "GROUP")]
     groups: Vec<Group>,
+    /// Measure every group, which takes six minutes more
+    #[arg(long, conflicts_with = "groups")]
+    all: bool,
     /// Runs of each contender; long ones are made half as often [default: 5, or 1 with --quick]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
@@ -146,6 +149,16 @@ pub struct Options {
     /// The directory of the workloads, and the trees of redis and LTTng. Set once they are built and we are root.
     #[arg(long, hide = true, num_args = 3)]
     prepared: Vec<PathBuf>,
+}
+
+impl Options {
+    fn groups(&self) -> Vec<Group> {
+        if !self.groups.is_empty() {
+            return self.groups.clone();
+        }
+        let groups = Group::value_variants().iter().copied();
+        Vec::from_iter(groups.filter(|&group| self.all || group <= Group::Control))
+    }
 }
 
 /// What every row needs.
@@ -264,7 +277,7 @@ pub fn run(options: Options) -> Result<()> {
                 failures: Cell::new(0),
                 quick: options.quick,
             };
-            measure(&bench, &options.groups)
+            measure(&bench, &options.groups())
         }
         _ => prepare(&options),
     }
@@ -315,11 +328,6 @@ fn prepare(options: &Options) -> Result<()> {
 }
 
 fn measure(bench: &Bench, groups: &[Group]) -> Result<()> {
-    let groups = if groups.is_empty() {
-        Group::value_variants()
-    } else {
-        groups
-    };
     println!("{}\n\n{}", conditions(bench)?, table::HEADER);
     let mut times = Vec::new();
     for group in groups {
