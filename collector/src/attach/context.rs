@@ -16,7 +16,7 @@ use crate::capture::drain::{CpuRing, Drain, RingKind};
 use crate::capture::mapping_watcher::MappingWatcher;
 use crate::capture::open_spans::OpenSpans;
 use crate::capture::tasks::MappingScope;
-use crate::host::cpus::CpuSet;
+use crate::host::cpus::{CpuSet, OnlineCpus};
 use crate::host::privilege::PrivilegedAction;
 use crate::host::process::Procfs;
 use crate::host::{HostRoots, btf, cgroup};
@@ -74,6 +74,7 @@ pub struct AttachContext {
     /// The CPUs that were online at the last look.
     pub(super) online: CpuSet,
     ever_online: CpuSet,
+    online_list: OnlineCpus,
     /// For each channel, the CPUs that have its ring.
     channels: Vec<CpuSet>,
 }
@@ -139,6 +140,7 @@ impl AttachContext {
             needs: PerCpuNeeds::default(),
             descriptors_in_use: 0,
             ever_online: online.clone(),
+            online_list: OnlineCpus::open(&roots.sysfs)?,
             online,
             channels: Vec::new(),
             options,
@@ -260,8 +262,7 @@ impl AttachContext {
 
     /// The CPUs that have come online since the last call, and lack our perf events.
     pub(super) fn newly_online(&mut self) -> Option<CpuSet> {
-        // It can fail for want of a descriptor, and the next look will do.
-        let online = CpuSet::online(&self.options.roots.sysfs).ok()?;
+        let online = self.online_list.read()?;
         // A CPU that goes offline loses its own perf events, but not those of tasks.
         let bare = online.without(if self.targets.scope.is_per_cpu() {
             &self.online

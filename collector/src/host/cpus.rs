@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::fs::File;
+use std::io::{self, Seek};
 use std::path::Path;
 use std::str::FromStr;
 
@@ -9,13 +11,30 @@ use anyhow::{Context, Result, anyhow};
 
 /// More than any kernel is built for.
 const MAX_CPUS: u32 = 1 << 16;
+const ONLINE: &str = "devices/system/cpu/online";
+
+/// The list of online CPUs, kept open, since opening it costs more than reading it.
+pub struct OnlineCpus(File);
+
+impl OnlineCpus {
+    pub fn open(sysfs: &Path) -> Result<Self> {
+        let path = sysfs.join(ONLINE);
+        let file = File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
+        Ok(Self(file))
+    }
+
+    pub fn read(&mut self) -> Option<CpuSet> {
+        self.0.rewind().ok()?;
+        io::read_to_string(&self.0).ok()?.trim().parse().ok()
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize)]
 pub struct CpuSet(BTreeSet<u32>);
 
 impl CpuSet {
     pub fn online(sysfs: &Path) -> Result<Self> {
-        Self::read(&sysfs.join("devices/system/cpu/online"))
+        Self::read(&sysfs.join(ONLINE))
     }
 
     /// Those that are online, or could be brought online.
