@@ -78,19 +78,28 @@ struct Files {
 pub fn soak(seed: u64, length: Duration, pause: Duration) {
     let mut soak = Soak::start(seed);
     let (start, mut memory, mut descriptors) = (Instant::now(), 0, 0);
+    let pid = soak.recorder.process.pid();
+    let resident = || status(pid, "RssAnon").expect("a running recorder");
     for lap in 1..=LAPS {
+        // The recorder trims its heap at times, so one reading could be below what it needs.
+        let mut note_memory = || {
+            if lap <= WARM_UP {
+                memory = memory.max(resident());
+            }
+        };
         // Every lap has every kind of work, so the warm-up has them too.
         (0..SAMPLERS.len()).for_each(|index| soak.toggle_sampler(index));
         let mut rounds = 0;
         while rounds < 10 || start.elapsed() < length * lap / LAPS {
             soak.round();
+            note_memory();
             std::thread::sleep(pause);
             rounds += 1;
         }
         soak.use_library();
         soak.fork(100);
         if lap <= WARM_UP || lap % 4 == 2 {
-            soak.overflow_side_band();
+            soak.overflow_side_band(&mut note_memory);
         }
         // Every lap ends in one state, in which nothing waits to be detached.
         (0..PATTERNS.len()).for_each(|index| soak.replace_rule(index));
@@ -100,7 +109,6 @@ pub fn soak(seed: u64, length: Duration, pause: Duration) {
         let process = &soak.recorder.process;
         // The recorder also opens files for a moment, so the least of several counts is taken.
         let open = || (0..20).map(|_| process.descriptors()).min().unwrap_or(0);
-        let resident = || status(process.pid(), "RssAnon").expect("a running recorder");
         if lap > WARM_UP {
             wait_until("the descriptors to be as few as before", || {
                 open() <= descriptors
@@ -121,6 +129,7 @@ pub fn soak(seed: u64, length: Duration, pause: Duration) {
             (memory, descriptors) = (memory.max(resident), descriptors.max(open));
         }
     }
+    println!("the warm-up took up to {memory} KiB");
     soak.finish();
 }
 
@@ -187,7 +196,7 @@ impl Soak {
     }
 
     /// The side-band ring fills while the recorder is stopped, so most `PERF_RECORD_EXIT` are lost.
-    fn overflow_side_band(&mut self) {
+    fn overflow_side_band(&mut self, mut meanwhile: impl FnMut()) {
         self.switch(false);
         self.family.step("sleepers 50");
         self.recorder.process.signal(libc::SIGSTOP);
@@ -196,7 +205,9 @@ impl Soak {
         self.recorder.process.signal(libc::SIGCONT);
         self.recorder.process.wait_for_stderr("may be unnamed");
         wait_until("a file without the tasks whose exits were lost", || {
+            meanwhile();
             self.rotate();
+            meanwhile();
             let script = self.dir.perf("script --show-task-events").ok();
             !script.stdout.contains("sleeper")
         });
