@@ -15,7 +15,7 @@ use zerocopy::FromBytes;
 
 use super::build_ids::BuildIdTracker;
 use super::cgroup_tracker::CgroupTracker;
-use super::jit::JitFollower;
+use super::jit::{self, JitFollower};
 use super::kernel_ids::KernelIds;
 use super::kernel_names::{self, KernelNames};
 use super::kernel_survey::KernelSurveyor;
@@ -103,6 +103,8 @@ pub struct RecordWriter {
     runs: Vec<(EventSlot, u64)>,
     /// `COMM`, `MMAP2` and like records that must precede the next samples.
     side_band: BytesMut,
+    /// Those before them, whose files have been opened and whose mappings have their build ids.
+    stamped: BytesMut,
     /// This round's part of the mailbox's copy of the side band, once that is wanted.
     copied: Option<Vec<u8>>,
     /// Declared events that the output has yet to take. No sample may be written before it has.
@@ -155,6 +157,7 @@ impl RecordWriter {
             native_losses: 0,
             runs: Vec::new(),
             side_band,
+            stamped: BytesMut::new(),
             copied: None,
             undescribed: Vec::new(),
             triggers_seen: 0,
@@ -186,11 +189,18 @@ impl RecordWriter {
         }
     }
 
-    /// Describes the processes that exist already. It is written with the first pass.
+    /// Describes the processes that exist already, and opens their files: they may end, and their
+    /// mount namespaces with them, before the first pass writes this.
     pub fn begin(&mut self, targets: &[u32]) {
         self.names.begin(targets, &mut self.side_band);
         self.unwind_tables.take_started();
-        self.unwind_tables.observe(&self.side_band);
+        self.stamp_side_band();
+    }
+
+    /// Waits until those processes have their unwind tables and the names of their generated code.
+    pub fn wait_for_code(&self) {
+        self.unwind_tables.wait();
+        self.mailbox.jit.catch_up(jit::PATIENCE);
     }
 
     /// Call it when a pass has fixed what it will take from its rings, and has taken nothing yet.
@@ -325,13 +335,19 @@ impl RecordWriter {
         }
     }
 
+    fn stamp_side_band(&mut self) {
+        self.unwind_tables.observe(&self.side_band);
+        let stamped = self.binaries.stamp(self.side_band.split());
+        self.mailbox.jit.observe(&stamped);
+        self.stamped.unsplit(stamped);
+    }
+
     fn flush_side_band(&mut self) {
-        if self.side_band.is_empty() {
+        if self.side_band.is_empty() && self.stamped.is_empty() {
             return;
         }
-        self.unwind_tables.observe(&self.side_band);
-        let side_band = self.binaries.stamp(self.side_band.split());
-        self.mailbox.jit.observe(&side_band);
+        self.stamp_side_band();
+        let side_band = std::mem::take(&mut self.stamped);
         if let Some(copied) = &mut self.copied {
             copied.extend_from_slice(&side_band);
         }

@@ -118,7 +118,7 @@ impl Recording {
         writer.begin(context.targets.processes());
         // A whole host has too many files to wait for.
         if !context.targets.scope.is_everything() {
-            context.unwind_tables.wait();
+            writer.wait_for_code();
         }
         let interval = match settings.unbuffered {
             true => PROMPT_DRAIN_INTERVAL,
