@@ -8,22 +8,29 @@ use crate::{CALL, Scratch, wait_until};
 
 /// What a reader may hold beyond its need for the small file, in KiB: two passes over a ring.
 const MEMORY_SLACK: u64 = 2048;
+/// A reader holds two rounds, of 10 ms each. This pace keeps those small on any CPU.
+const WORK: &str = "workload bursts 1000000000 300 call";
 
 /// Reads files of `mebibytes` and of ten times that. Panics unless the memory is about the same.
 /// Returns the greatest ratio of the CPU times.
 pub fn reading(mebibytes: u64) -> f64 {
     let dir = Scratch::new();
     for (file, size) in [("small", mebibytes), ("large", 10 * mebibytes)] {
-        let flood = dir.command("workload flood").stdin(Stdio::piped()).spawn();
+        let work = dir.command(WORK).spawn();
         let flags = format!("-m 256K --max-size {size}M -o {file}");
-        dir.perfsieve(&format!("record {flags} -e {CALL} -p {}", flood.pid()))
+        dir.perfsieve(&format!("record {flags} -e {CALL} -p {}", work.pid()))
             .ok();
     }
     let ratios = ["script", "report --stdio"].map(|reader| {
-        let [(small, short), (large, long)] =
-            ["small", "large"].map(|file| cost(&dir, &format!("{reader} -i {file}")));
+        let read = |file| cost(&dir, &format!("{reader} -i {file}"));
+        let [(mut small, short), (large, long)] = ["small", "large"].map(read);
+        // The small file can be read between two looks, and then its peak goes unseen.
+        let what = format!("{reader} to need nearly {large} KiB for the small file too");
+        wait_until(&what, || {
+            small = small.max(read("small").0);
+            large <= small + MEMORY_SLACK
+        });
         println!("{reader}: {small} KiB and {short} ms, then {large} KiB and {long} ms");
-        assert!(large <= small + MEMORY_SLACK);
         long as f64 / short.max(1) as f64
     });
     ratios.into_iter().fold(0.0, f64::max)

@@ -238,7 +238,10 @@ fn health_fails_while_the_output_directory_is_gone_and_recovers() {
         [200, 200, 404]
     );
 
+    // Or it could put its file back before the directory has gone.
+    service.recorder.process.signal(libc::SIGSTOP);
     fs::remove_dir_all(dir.path("out")).unwrap();
+    service.recorder.process.signal(libc::SIGCONT);
     let mut becomes = |code| {
         wait_until("/healthz to change", || {
             steps.calls(1);

@@ -101,9 +101,10 @@ fn execve_is_paired_though_the_thread_gets_another_id() {
     let dir = Scratch::new();
     let (mut steps, rule) = (dir.steps(), "-e span:sys_execve");
     let recorder = dir.recorder(&format!("record {rule} -p {}", steps.pid()));
-    // The new program's line is the reply.
+    // The new program's line is the reply, and its exit ends the recording.
     steps.step("thread-exec 0 -- --time once");
-    let spans = stop(&dir, recorder);
+    recorder.process.wait().ok();
+    let spans = dir.events("perf.data");
     assert_eq!((spans.len(), &spans[0].fields["ret"]), (1, &0.into()));
     assert_eq!(spans[0].tid, i64::from(steps.pid()));
     assert!(spans[0].json.to_string().contains("workload"));

@@ -115,9 +115,12 @@ fn an_untouched_event_is_neither_lost_nor_doubled_by_a_thousand_changes() {
 fn with_the_output_never_read_commands_are_answered_and_the_ledger_balances() {
     let dir = Scratch::new();
     let mut flood = flooder(&dir, 2);
+    // This target keeps the recording from ending with the flood.
+    let idle = dir.steps();
     let line = format!(
-        "record --control unix:sock --summary sum.json -o - -m 256K -e {CALL} -e {FORK} -p {}",
-        flood.pid()
+        "record --control unix:sock --summary sum.json -o - -m 256K -e {CALL} -e {FORK} -p {},{}",
+        flood.pid(),
+        idle.pid()
     );
     let mut recorder = Recorder::start(
         dir.perfsieve(&line).stdout(Stdio::piped()),

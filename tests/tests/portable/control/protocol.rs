@@ -162,6 +162,8 @@ fn acks_that_nobody_reads_hold_up_nobody_and_none_is_dropped() {
     let (mut steps, mut recorder) =
         recording(&dir, &format!("--control fifo:control,ack -D -1 -e {CALL}"));
     let mut fifos = Fifos::open(&dir, &mut recorder.process);
+    // A pause between two parts of a line would make two commands of it.
+    enlarge_pipe(&fifos.control, 1 << 17);
     fifos
         .control
         .write_all(("ping\n".repeat(UNREAD) + "enable\n").as_bytes())
