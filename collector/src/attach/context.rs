@@ -1,5 +1,6 @@
 //! What all kinds of source share: the loaded programs, the targets, and each CPU's rings.
 
+use std::io;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -276,13 +277,21 @@ impl AttachContext {
         (!bare.is_empty()).then_some(bare)
     }
 
-    /// Until a new CPU has its rings, its hits count as lost.
-    pub(super) fn add_cpus(&mut self, cpus: &CpuSet) -> Result<()> {
+    /// Until a new CPU has its rings, its hits count as lost. Returns false if perf cannot use one
+    /// yet, as the kernel lists a CPU before it has finished starting it. They are then still new.
+    pub(super) fn add_cpus(&mut self, cpus: &CpuSet, drain: &Drain) -> Result<bool> {
         self.ever_online = self.ever_online.iter().chain(cpus.iter()).collect();
         self.add_rings()?;
-        self.open_side_band(cpus)?;
+        if let Err(error) = self.open_side_band(cpus) {
+            if error.downcast_ref().and_then(io::Error::raw_os_error) != Some(libc::ENODEV) {
+                return Err(error);
+            }
+            self.online = self.online.without(cpus);
+            return Ok(false);
+        }
+        self.hand_over_rings(drain)?;
         log::info!("CPU {cpus} is online");
-        Ok(())
+        Ok(true)
     }
 }
 

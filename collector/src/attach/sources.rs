@@ -87,10 +87,11 @@ impl AttachedSources {
         self.context.unwind_tables.tick();
         self.context.follow_cgroups()?;
         if let Some(cpus) = self.context.newly_online() {
-            for kind in &mut self.kinds {
-                kind.cpus_came_online(&cpus);
+            let added = self.context.add_cpus(&cpus, drain);
+            if !matches!(added, Ok(false)) {
+                (self.kinds.iter_mut()).for_each(|kind| kind.cpus_came_online(&cpus));
             }
-            self.context.add_cpus(&cpus)?;
+            added?;
         }
         self.context.hand_over_rings(drain)
     }

@@ -273,6 +273,7 @@ fn a_snapshot_is_the_newest_window_with_the_names_that_left_it() {
     let mut output = start(&OutputOptions {
         window: Some("64K".parse().unwrap()),
         disk_budget: Some(150_000),
+        cooldown: Duration::MAX,
         ..options(&dir)
     });
     introduce(&mut *output);

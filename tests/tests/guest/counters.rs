@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use perfsieve_tests::{CALL, Counts, Scratch};
+use perfsieve_tests::{CALL, Counts, Scratch, wait_until};
+
+use crate::system::{Cgroup, Setting};
 
 #[test]
 fn stat_counts_the_host_a_cpu_and_a_cgroup() {
@@ -27,7 +29,7 @@ fn stat_counts_the_host_a_cpu_and_a_cgroup() {
         .says("'system wide'")
         .says("cpu-clock");
 
-    fs::create_dir("/sys/fs/cgroup/counted").unwrap();
+    let _cgroup = Cgroup::new("counted");
     let script =
         "./counted calls 100; echo $$ > /sys/fs/cgroup/counted/cgroup.procs; ./counted calls 9";
     let out = dir
@@ -47,7 +49,6 @@ fn stat_counts_the_host_a_cpu_and_a_cgroup() {
         .filter(|event| event.name != CALL && event.comm == "counted")
         .peekable();
     assert!(faults.peek().is_some() && faults.all(|fault| fault.pid == inside));
-    fs::remove_dir("/sys/fs/cgroup/counted").unwrap();
 }
 
 /// The software PMU under another name, with a mask as an uncore PMU has.
@@ -74,15 +75,19 @@ fn a_group_with_two_masks_is_split_and_counted() {
 
 #[test]
 fn throttling_is_reported() {
-    const LIMIT: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
     let dir = Scratch::new();
-    let limit = fs::read(LIMIT).unwrap();
-    fs::write(LIMIT, "500").unwrap();
-    let out = dir
-        .perfsieve("record -N -c 100000 -e cpu-clock --summary sum -- workload spin 100")
-        .run();
-    fs::write(LIMIT, limit).unwrap();
-    out.ok().says("throttled cpu-clock");
+    let _limit = Setting::change("/proc/sys/kernel/perf_event_max_sample_rate", "500");
+    let mut steps = dir.steps();
+    let mut recorder = dir.recorder(&format!(
+        "record -N -c 100000 -e cpu-clock --summary sum -p {}",
+        steps.pid()
+    ));
+    // On a busy host the guest's timers can be too late for several to fall in one tick.
+    wait_until("throttling", || {
+        steps.step("spin 50");
+        recorder.status().0["events"][0]["throttled"].as_u64() > Some(0)
+    });
+    recorder.stop().ok().says("throttled cpu-clock");
     assert!(dir.summary("sum").0["events"][0]["throttled"].as_u64() > Some(0));
     dir.perf("report --stats").ok().prints("THROTTLE events");
 }

@@ -85,3 +85,27 @@ fn a_cpu_that_comes_online_gets_its_ring_and_its_names_and_a_warning() {
         assert_eq!(calls.count(), 5);
     }
 }
+
+/// A CPU is in the kernel's list for a moment before perf can use it. A false list prolongs that.
+#[test]
+fn a_cpu_that_is_listed_before_it_is_ready_is_tried_again() {
+    let dir = Scratch::new();
+    let offline = second_cpu_offline();
+    dir.write("online", "0");
+    let record = dir.sh(&format!(
+        "mount --bind online /sys/devices/system/cpu/online
+        exec perfsieve record -a -e {CALL} --control unix:sock"
+    ));
+    let mut recorder = Recorder::start(record, dir.path("sock"));
+    dir.write("online", "0-1");
+    wait_until("the second CPU's ring", || {
+        recorder.status().0["rings"][1].is_object()
+    });
+    drop(offline);
+    recorder.process.wait_for_stderr("CPU 1 is online");
+    let caller = calls_on(&dir, 1, 5);
+    recorder.stop().ok();
+    assert_recorded(&dir, [(caller, 5)]);
+    let events = dir.events("perf.data");
+    assert!(events.iter().all(|event| event.comm == "workload"));
+}

@@ -1,18 +1,12 @@
 //! The one-liners of `docs/latency.md`, and `deploy/latency.toml`, on the whole guest.
 
-use std::path::Path;
+use perfsieve_tests::{Recorder, Scratch, http_get, program};
 
-use perfsieve_tests::{Recorder, Scratch, http_get, program, wait_until};
-
-use crate::system::Cgroup;
+use crate::system::{Cgroup, wait_for_the_disk};
 
 const PAGE: &str = include_str!("../../../docs/latency.md");
 const CONFIG: &str = include_str!("../../../deploy/latency.toml");
 const READ_DISK: &str = "dd if=/dev/nvme0n1 of=/dev/null bs=4096 count=8 iflag=direct";
-
-fn wait_for_the_disk() {
-    wait_until("the disk", || Path::new("/dev/nvme0n1").exists());
-}
 
 /// The BCC tool in each row of the page's table, and the arguments that perfsieve takes for it.
 fn one_liners() -> impl Iterator<Item = (&'static str, &'static str)> {

@@ -1,7 +1,7 @@
 //! The privileges that depend on a system-wide setting, or on an older kernel.
 
 use perfsieve_tests::Capability::{Bpf, Perfmon, SysAdmin, SysPtrace};
-use perfsieve_tests::{CALL, Recorder, Scratch};
+use perfsieve_tests::{CALL, Recorder, Scratch, wait_until};
 
 use crate::system::Setting;
 
@@ -37,8 +37,12 @@ fn a_more_privileged_process_is_traced_but_its_functions_need_sys_ptrace() {
             "record -N --control unix:sock -e cpu-clock:u -p {}",
             steps.pid()
         );
-        let recorder = Recorder::start(dir.perfsieve(&line).with_only(held), dir.path("sock"));
-        steps.step("spin 50");
+        let mut recorder = Recorder::start(dir.perfsieve(&line).with_only(held), dir.path("sock"));
+        // While the guest is held up its CPU time passes, and no sample is taken.
+        wait_until("samples", || {
+            steps.step("spin 50");
+            recorder.status().total().kept >= 100
+        });
         let output = recorder.stop().ok();
         assert_eq!(
             output.stderr.contains("grant CAP_SYS_PTRACE"),

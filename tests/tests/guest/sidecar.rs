@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::net::UnixStream;
 
 use perfsieve_tests::{Background, Scratch, program, wait_until};
 use serde_json::{Value, json};
@@ -120,7 +121,7 @@ impl<'a> Container<'a> {
         let args = "--port 0 --unixsocket /run/redis.sock --loglevel warning --ignore-warnings ARM64-COW-BUG";
         let redis = Self::stock(dir, name, "/usr/bin/redis-server", args, pod);
         wait_until("redis's socket", || {
-            dir.path(name).join("run/redis.sock").exists()
+            UnixStream::connect(dir.path(name).join("run/redis.sock")).is_ok()
         });
         redis
     }
@@ -200,11 +201,9 @@ fn sidecar<'a>(dir: &'a Scratch, pod: &Container) -> Container<'a> {
         bind(dir.path("data"), "/data", "rw"),
     ];
     let mut sidecar = Container::run(dir, "sidecar", process, Some(pod), &mounts);
-    sidecar
-        .crun
-        .as_mut()
-        .unwrap()
-        .wait_for("its socket", |_| dir.path("data/control.sock").exists());
+    sidecar.crun.as_mut().unwrap().wait_for("its socket", |_| {
+        UnixStream::connect(dir.path("data/control.sock")).is_ok()
+    });
     sidecar
 }
 

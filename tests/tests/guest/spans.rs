@@ -1,15 +1,14 @@
 //! The spans that need a disk, the kernel's own functions, or a view of the whole system.
 
 use std::fs;
-use std::path::Path;
 
-use perfsieve_tests::{Scratch, ScriptEvent, wait_until};
+use perfsieve_tests::{Scratch, ScriptEvent};
 
-const DISK: &str = "/dev/nvme0n1";
+use crate::system::{DISK, wait_for_the_disk};
 
 /// The requests of a shell script, and the disk's own count of its reads and writes meanwhile.
 fn requests_of(script: &str) -> (Vec<ScriptEvent>, u64) {
-    wait_until("the disk", || Path::new(DISK).exists());
+    wait_for_the_disk();
     let completed = || -> u64 {
         let stat = fs::read_to_string("/sys/block/nvme0n1/stat").unwrap();
         let fields = Vec::from_iter(stat.split_whitespace().map(|n| n.parse::<u64>().unwrap()));
@@ -44,7 +43,7 @@ fn a_request_that_completes_in_an_interrupt_is_its_submitters() {
 fn merged_writes_that_a_kworker_issues_are_counted_once_and_are_the_writers() {
     // With a scheduler, requests wait in a queue, where they merge and whence a kworker takes them.
     // Debian's 6.1 has one built in. With none, they merge in the writer's plug.
-    wait_until("the disk", || Path::new(DISK).exists());
+    wait_for_the_disk();
     let scheduler = "/sys/block/nvme0n1/queue/scheduler";
     let offered = fs::read_to_string(scheduler).unwrap();
     let name = ["mq-deadline", "none"]
@@ -64,7 +63,7 @@ fn merged_writes_that_a_kworker_issues_are_counted_once_and_are_the_writers() {
 
 #[test]
 fn a_requeued_request_is_one_span_from_its_first_issue() {
-    wait_until("the disk", || Path::new(DISK).exists());
+    wait_for_the_disk();
     let dir = Scratch::new();
     // The guests' disk fails the first read of this block.
     let read = format!("dd if={DISK} of=/dev/null iflag=direct bs=4096 skip=100000 count=1");
@@ -111,15 +110,18 @@ fn delays_in_the_run_queue_agree_with_perf_sched_latency() {
         let mut numbers = cell.split([' ', ':']).map(str::parse::<f64>);
         numbers.find_map(Result::ok)
     }));
-    let (switches, mean_ms) = (cells[2].unwrap(), cells[3].unwrap());
+    let [switches, mean_ms, longest_ms] = [2, 3, 4].map(|cell| cells[cell].unwrap());
 
     let mut spans = dir.events("perf.data");
     spans.retain(|span| span.tid != span.pid);
     let total_ms = spans.iter().map(ScriptEvent::duration).sum::<u64>() as f64 / 1e6;
     // The two read the clock at different moments of a switch, and perf counts each thread's exit.
+    // If the whole guest is held up between those moments, that is the longest delay, and it may
+    // be in only one of the totals.
+    let theirs_ms = switches * mean_ms;
+    let differ_by = |ms: f64| ((total_ms - theirs_ms).abs() - ms).abs() < 0.1 * theirs_ms;
     assert!(
-        (total_ms / (switches * mean_ms) - 1.0).abs() < 0.1
-            && (spans.len() as f64 - switches).abs() <= 4.0,
+        (differ_by(0.0) || differ_by(longest_ms)) && (spans.len() as f64 - switches).abs() <= 4.0,
         "{} spans of {total_ms} ms in all\n{table}",
         spans.len()
     );

@@ -6,6 +6,13 @@ use std::path::{Path, PathBuf};
 
 use perfsieve_tests::{Cmd, Scratch, Steps, wait_until};
 
+pub const DISK: &str = "/dev/nvme0n1";
+
+/// The disk has its name before its partitions have been read. Opening it waits for that.
+pub fn wait_for_the_disk() {
+    wait_until("the disk", || fs::File::open(DISK).is_ok());
+}
+
 /// A file of procfs or sysfs, changed until this is dropped.
 pub struct Setting {
     path: &'static str,

@@ -12,8 +12,9 @@ fn calls_and_errors_equal_those_of_strace() {
         "workload fork 20",
         "workload connect no.sock",
     ] {
+        // A traced process gets even the signals that it ignores, and one can restart its `wait4`.
         dir.command(&format!(
-            "strace -f -c -U name,calls,errors -o counts {work}"
+            "env --block-signal=CHLD strace -f -c -U name,calls,errors -o counts {work}"
         ))
         .ok();
         let table = dir.read("counts");

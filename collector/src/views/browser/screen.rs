@@ -161,9 +161,10 @@ pub fn run(
     }
     let report_panic = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
-        HAS_PANICKED.store(true, SeqCst);
         restore_terminal();
         report_panic(panic);
+        // Last, since it closes the browser, and then the process may exit at once.
+        HAS_PANICKED.store(true, SeqCst);
     }));
 
     let ((sender, ended), request) = (mpsc::channel(), close.clone());
@@ -204,6 +205,13 @@ mod tests {
     fn a_panic_on_any_thread_restores_the_terminal_before_it_is_reported() {
         const WHERE: &str = "PERFSIEVE_TEST_PANICS_ON";
         if let Ok(place) = std::env::var(WHERE) {
+            // As if the process ended the moment that the browser could know of the panic.
+            let report = panic::take_hook();
+            panic::set_hook(Box::new(move |panic| {
+                if !HAS_PANICKED.load(SeqCst) {
+                    report(panic);
+                }
+            }));
             let result = run(&CloseRequest::default(), move |screen| {
                 let fail = || assert!(!terminal::is_raw_mode_enabled().unwrap(), "planted");
                 match &*place {
