@@ -242,10 +242,11 @@ impl Targets {
             let (ScopeTarget::Process(id) | ScopeTarget::Thread(id) | ScopeTarget::Held(id)) =
                 target;
             // A file that cannot be read for want of a descriptor says nothing of its task.
-            let unreadable = || procfs.start_time(id).is_none() && process::exists(id);
             !is_due && process::exists(id)
-                || start_time(procfs, target) == Some(time)
-                || unreadable()
+                || match procfs.start_time(id) {
+                    Some(state) => state.0 == time && lives(procfs, target, state),
+                    None => process::exists(id),
+                }
         });
         self.scope.has_tasks() && !self.scope.is_dynamic() && self.started.is_empty()
     }
@@ -256,13 +257,20 @@ impl Targets {
     }
 }
 
-/// A process lives while any of its threads does, and an `exec` keeps its start time.
+/// `None` if it has ended.
 fn start_time(procfs: &Procfs, target: ScopeTarget) -> Option<u64> {
     let (ScopeTarget::Process(id) | ScopeTarget::Thread(id) | ScopeTarget::Held(id)) = target;
-    let (time, alive) = procfs.start_time(id)?;
+    let state = procfs.start_time(id)?;
+    lives(procfs, target, state).then_some(state.0)
+}
+
+/// A process lives while any of its threads does, and an `exec` keeps its start time.
+fn lives(procfs: &Procfs, target: ScopeTarget, (time, alive): (u64, bool)) -> bool {
+    let ScopeTarget::Process(id) = target else {
+        return alive;
+    };
     // A thread that calls `exec` may take the dead leader's place between any two of these looks.
-    let has_heir = || procfs.threads(id).len() > 1 || procfs.start_time(id) == Some((time, true));
-    (alive || matches!(target, ScopeTarget::Process(_)) && has_heir()).then_some(time)
+    alive || procfs.threads(id).len() > 1 || procfs.start_time(id) == Some((time, true))
 }
 
 impl TargetCgroups {

@@ -46,15 +46,13 @@ fn record_at_once<const N: usize>(modes: [&str; N], flags: &str) -> (i64, [Vec<S
     (pid.into(), modes.map(between_calls))
 }
 
-/// Everything but the time and the tracer's own frames.
-fn comparable(event: &ScriptEvent) -> Value {
+/// Everything but the time and the tracer's own frames, in a recording of `target`.
+fn comparable(event: &ScriptEvent, target: i64) -> Value {
+    let is_named = event.pid == target;
     let mut event = event.json.clone();
     event["time_ns"].take();
     // Each collector names the tasks outside its scope from procfs, in its own time.
-    if event["fields"]["prev_comm"]
-        .as_str()
-        .is_some_and(|comm| comm != "workload")
-    {
+    if !is_named {
         event["comm"].take();
     }
     let is_tracers = |frame: &Value| {
@@ -62,9 +60,10 @@ fn comparable(event: &ScriptEvent) -> Value {
         let prefixes = ["__bpf_trace_", "perf_trace_", "__traceiter_"];
         prefixes.iter().any(|prefix| symbol.starts_with(prefix))
     };
-    let is_named = !event["comm"].is_null();
     if let Some(stack) = event.get_mut("stack").and_then(Value::as_array_mut) {
-        stack.retain(|frame| !is_tracers(frame));
+        // Another program's threads may change what its frame pointer leads to, between two walks.
+        let is_steady = |frame: &Value| is_named || frame["dso"] == "[kernel.kallsyms]";
+        stack.retain(|frame| is_steady(frame) && !is_tracers(frame));
         for frame in stack.iter_mut().filter(|_| !is_named) {
             *frame = frame["ip"].take();
         }
@@ -76,12 +75,13 @@ fn comparable(event: &ScriptEvent) -> Value {
 fn assert_same<'a>(
     what: &str,
     least: usize,
-    [left, right]: [&'a [ScriptEvent]; 2],
+    (target, [left, right]): (i64, [&'a [ScriptEvent]; 2]),
     select: impl Fn(&'a [ScriptEvent]) -> Vec<&'a ScriptEvent>,
 ) {
     let (left, right) = (select(left), select(right));
     for (left, right) in left.iter().zip(&right) {
-        assert_eq!(comparable(left), comparable(right), "{what}");
+        let [left, right] = [left, right].map(|event| comparable(event, target));
+        assert_eq!(left, right, "{what}");
     }
     assert_eq!(left.len(), right.len(), "{what}");
     assert!(left.len() >= least, "{what}: only {}", left.len());
@@ -90,7 +90,7 @@ fn assert_same<'a>(
 fn raw_and_classic_agree(flags: &str) {
     let flags = format!("-e '{CALLS},{SCHEDULER}' {flags}");
     let (pid, [raw, classic]) = record_at_once(["raw", "classic"], &flags);
-    let both = [&raw[..], &classic[..]];
+    let both = (pid, [&raw[..], &classic[..]]);
     // The kernel chooses the order of the two programs on one tracepoint, so each event has its own.
     for (name, least) in [
         ("syscalls:sys_enter_openat", 3),
@@ -152,9 +152,12 @@ fn raw_and_classic_give_the_same_stacks() {
 #[test]
 fn task_gives_the_same_system_calls() {
     let flags = "-e 'syscalls:sys_*_getppid,syscalls:sys_*_openat,syscalls:sys_*_read'";
-    let (_, [auto, task]) = record_at_once(["auto", "task"], flags);
-    assert_same("calls", 80, [&auto, &task], |events| {
-        events.iter().collect()
+    let (pid, [auto, task]) = record_at_once(["auto", "task"], flags);
+    assert_same("calls", 80, (pid, [&auto[..], &task[..]]), |events| {
+        // A switch can come between the two tracers, so only each thread's calls have one order.
+        let mut events = Vec::from_iter(events);
+        events.sort_by_key(|event| event.tid);
+        events
     });
 }
 

@@ -53,7 +53,8 @@ fn a_budget_counts_what_the_cache_holds_already() {
 fn a_running_process_is_identified_when_stacks_are_asked_for_later() {
     let dir = Scratch::new();
     dir.copy_program("workload", "copy");
-    let target = Steps::start(dir.command("./copy steps"));
+    let mut target = Steps::start(dir.command("./copy steps"));
+    target.calls(0);
     let mut recorder = dir.recorder(&format!("record -N -e {CALL} -p {}", target.pid()));
     recorder.ok("enable-event sched:sched_switch/call-graph=fp/");
     recorder.stop().ok();

@@ -120,9 +120,12 @@ fn the_kernels_return_probe_reaches_a_targets_child() {
     let dir = Scratch::with_workload("returns");
     let mut target = dir.start_workload("returns", "nest 0");
     let rules = rules("uretprobe", "forward");
-    let recorder = dir.recorder(&format!("record {rules} -p {}", target.pid()));
+    let mut recorder = dir.recorder(&format!("record {rules} -p {}", target.pid()));
     target.step("child 0");
     wait_until("the child's probe", || target.step("hijacked 0") == "1");
+    // The probe is set before its program is attached, and no command is answered in between.
+    recorder.status();
+    target.step("hijacked 0");
     recorder.stop();
     let events = dir.events("perf.data");
     assert!(!events.is_empty());
@@ -144,8 +147,7 @@ fn a_span_that_longjmp_has_left_is_not_unfinished() {
     let (rules, pid) = (rules("span:uprobe", "jump_if"), target.pid());
     let recorder = dir.recorder(&format!("record {rules} -p {pid}"));
     target.step("leave 0");
-    let call = || std::fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap();
-    wait_until("the next read", || !call().starts_with("running"));
+    target.wait_until_asleep();
     recorder.stop();
     assert_eq!(results(&dir), "");
 }

@@ -123,8 +123,8 @@ fn names_count_against_the_limits_of_size() {
     let limited = Scratch::new();
     let flags = format!("record {FAULTS} --max-size 64K -p {}", jit.pid());
     let recorder = limited.recorder(&flags);
-    jit.step("run 0 1");
-    wait_until("the map to be read", || {
+    jit.step("run 3999 1");
+    wait_until("the map to be read to its end", || {
         occurrences(&limited, "perf.data", NAME) > 0
     });
     jit.step("run 1 1000");
@@ -157,16 +157,17 @@ fn a_killed_recording_has_its_names() {
 fn a_stream_has_each_name_before_its_sample() {
     let dir = Scratch::new();
     let (mut jit, mut recorder) = record(&dir, "-o -");
-    jit.step("name 0 2 streamed");
+    jit.step("name 0 3 streamed");
+    // Once the map's last name is out, the recorder knows the others.
+    jit.step("run 2 1");
+    recorder.process.wait_for_stdout("streamed2");
     jit.step("run 0 1");
-    recorder.process.wait_for_stdout("streamed0");
-    jit.step("run 1 1");
     let stream = recorder.stop().ok().bytes;
     jit.finish();
     let script = dir.perfsieve("script -F ip,sym,dso -i -").input(&stream);
-    assert_eq!(functions_in(&script.ok().stdout)[1], "streamed1");
+    assert_eq!(functions_in(&script.ok().stdout)[1], "streamed0");
     dir.write("stream", stream);
-    assert_eq!(functions(&dir, "stream"), "streamed0 streamed1");
+    assert_eq!(functions(&dir, "stream"), "streamed2 streamed0");
     assert!(dir.samples("stream") >= 2);
 }
 

@@ -62,6 +62,16 @@ struct FollowerState {
     is_stopping: bool,
 }
 
+impl FollowerState {
+    /// Drops the programs that are `gone`, unless a jitdump was reported since they were `read`.
+    fn forget(&mut self, gone: &[(u32, u64)], read: &FxHashMap<u32, JitProcess>) {
+        self.processes.retain(|&pid, process| {
+            !gone.contains(&(pid, process.noticed))
+                || read.get(&pid).is_some_and(|read| read.dump != process.dump)
+        });
+    }
+}
+
 struct SharedFollower {
     names: CodeNames,
     procfs: Procfs,
@@ -240,7 +250,7 @@ impl SharedFollower {
             let took = start.elapsed();
 
             state = lock(&self.state);
-            (state.processes).retain(|&pid, process| !gone.contains(&(pid, process.noticed)));
+            state.forget(&gone, &processes);
             if !is_behind {
                 (state.answered, state.has_thread) = (ticket, !is_last);
                 self.changed.notify_all();
@@ -304,5 +314,26 @@ mod tests {
         });
         assert!(names.lock().regions(CodeOwner::Process(i32::MAX)).is_none());
         assert!(!lock(&follower.shared.state).has_thread);
+    }
+
+    #[test]
+    fn a_program_that_has_ended_is_kept_until_its_jitdump_is_read() {
+        let with = |dump: Option<&str>| {
+            let process = JitProcess {
+                noticed: 1,
+                since: None,
+                mapped: 0,
+                dump: dump.map(PathBuf::from),
+            };
+            FxHashMap::from_iter([(7, process)])
+        };
+        let mut state = FollowerState {
+            processes: with(Some("jit-7.dump")),
+            ..FollowerState::default()
+        };
+        state.forget(&[(7, 1)], &with(None));
+        assert_eq!(state.processes.len(), 1);
+        state.forget(&[(7, 1)], &with(Some("jit-7.dump")));
+        assert!(state.processes.is_empty());
     }
 }
