@@ -25,7 +25,7 @@ impl OnlineCpus {
 
     pub fn read(&mut self) -> Option<CpuSet> {
         self.0.rewind().ok()?;
-        io::read_to_string(&self.0).ok()?.trim().parse().ok()
+        CpuSet::read_from(&self.0).ok()
     }
 }
 
@@ -43,12 +43,16 @@ impl CpuSet {
     }
 
     pub fn read(file: &Path) -> Result<Self> {
-        let text = std::fs::read_to_string(file).map_err(anyhow::Error::from);
-        text.and_then(|text| match text.trim() {
+        (File::open(file).map_err(anyhow::Error::from))
+            .and_then(|file| Self::read_from(&file))
+            .with_context(|| format!("cannot read the list of CPUs in {}", file.display()))
+    }
+
+    fn read_from(file: &File) -> Result<Self> {
+        match io::read_to_string(file)?.trim() {
             "" => Ok(Self::default()),
             list => list.parse().map_err(|message: String| anyhow!(message)),
-        })
-        .with_context(|| format!("cannot read the list of CPUs in {}", file.display()))
+        }
     }
 
     /// In ascending order.
