@@ -18,6 +18,7 @@ mod precise_stacks;
 mod python_code;
 mod side_band_copy;
 pub mod tasks;
+mod watched_output;
 pub mod writer;
 
 use std::time::{Duration, Instant};

@@ -5,15 +5,19 @@
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::watched_output::OutputBusy;
 use crate::threads::lock;
 
 /// The longest wait for a drain that a stalled output may be holding up.
-const PATIENCE: Duration = Duration::from_millis(500);
+const OUTPUT_PATIENCE: Duration = Duration::from_millis(500);
+/// The longest wait for one that is only late, as on a crowded CPU. Keys stay unnamed after it.
+const PATIENCE: Duration = Duration::from_secs(5);
+const WAKE_INTERVAL: Duration = Duration::from_millis(50);
 
-#[derive(Default)]
 pub struct SideBandCopy {
     state: Mutex<CopyState>,
     round_ended: Condvar,
+    output_busy: OutputBusy,
 }
 
 #[derive(Default)]
@@ -29,6 +33,14 @@ struct CopyState {
 }
 
 impl SideBandCopy {
+    pub(super) fn new(output_busy: OutputBusy) -> Self {
+        Self {
+            state: Mutex::default(),
+            round_ended: Condvar::new(),
+            output_busy,
+        }
+    }
+
     /// Has the writer describe the kernel and the processes, and copy all that follows.
     pub fn start(&self) {
         lock(&self.state).is_wanted = true;
@@ -48,9 +60,13 @@ impl SideBandCopy {
         let wanted = state.rounds + 2;
         while state.rounds < wanted && !state.is_stopped {
             wake();
-            let waited = self.round_ended.wait_timeout(state, PATIENCE / 10);
+            let waited = self.round_ended.wait_timeout(state, WAKE_INTERVAL);
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
-            state.is_stopped |= start.elapsed() > PATIENCE;
+            let patience = match self.output_busy.is_set() {
+                true => OUTPUT_PATIENCE,
+                false => PATIENCE,
+            };
+            state.is_stopped |= state.rounds < wanted && start.elapsed() > patience;
         }
     }
 
@@ -71,5 +87,32 @@ impl SideBandCopy {
         }
         (state.rounds, state.is_stopped) = (state.rounds + 1, is_last);
         self.round_ended.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+    use crate::capture::watched_output::WatchedOutput;
+    use crate::output::Discard;
+
+    /// How often a wait wakes a drain that never answers.
+    fn wakes(copy: &SideBandCopy) -> u32 {
+        let count = Cell::new(0);
+        copy.wait_for_rings(|| count.set(count.get() + 1));
+        count.get()
+    }
+
+    #[test]
+    fn a_stalled_output_is_waited_for_briefly_and_once() {
+        let busy = OutputBusy::default();
+        let copy = SideBandCopy::new(busy.clone());
+        WatchedOutput::new(Box::new(Discard), busy.clone()).call(|_| {
+            assert!((1..=11).contains(&wakes(&copy)));
+            assert_eq!(wakes(&copy), 0);
+        });
+        assert!(!busy.is_set());
     }
 }

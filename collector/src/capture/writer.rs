@@ -25,6 +25,7 @@ use super::precise_stacks::DoubledStacks;
 use super::python_code;
 use super::side_band_copy::SideBandCopy;
 use super::tasks::TaskTracker;
+use super::watched_output::{OutputBusy, WatchedOutput};
 use crate::host::process;
 use crate::kernel::bpf::KernelCounts;
 use crate::kernel::memory::release_free_heap;
@@ -77,7 +78,7 @@ impl WriterMailbox {
 }
 
 pub struct RecordWriter {
-    pub output: Box<dyn Output>,
+    pub output: WatchedOutput,
     pub mapping_watcher: Option<MappingWatcher>,
     /// If there is one, every sample ends in its cgroup.
     pub cgroups: Option<CgroupTracker>,
@@ -131,8 +132,9 @@ impl RecordWriter {
         let code_names = CodeNames::for_recorder();
         output.set_code_names(code_names.clone());
         let jit = JitFollower::new(code_names.clone(), names.procfs().clone());
+        let busy = OutputBusy::default();
         let mut writer = Self {
-            output,
+            output: WatchedOutput::new(output, busy.clone()),
             mapping_watcher: None,
             cgroups: None,
             unwind_tables: UnwindTables::default(),
@@ -143,7 +145,7 @@ impl RecordWriter {
                 declared: Mutex::default(),
                 surveyor,
                 delivered: WriterCounts::default(),
-                side_band: SideBandCopy::default(),
+                side_band: SideBandCopy::new(busy),
                 code_names,
                 jit,
             }),
@@ -208,7 +210,7 @@ impl RecordWriter {
         self.describe_for_keys();
         let triggers = self.counts.triggers();
         if std::mem::replace(&mut self.triggers_seen, triggers) != triggers {
-            self.output.trigger();
+            self.output.call(|output| output.trigger());
         }
     }
 
@@ -330,7 +332,8 @@ impl RecordWriter {
         self.learn_ids(&declared.events, declared.time);
         self.undescribed
             .extend(declared.events.into_iter().map(|(_, event)| event));
-        if !self.undescribed.is_empty() && self.output.add_events(&self.undescribed).is_ok() {
+        let add = |output: &mut dyn Output| output.add_events(&self.undescribed);
+        if !self.undescribed.is_empty() && self.output.call(add).is_ok() {
             self.undescribed.clear();
         }
     }
@@ -352,7 +355,7 @@ impl RecordWriter {
             copied.extend_from_slice(&side_band);
         }
         if let Some(build_ids) = self.binaries.take_header() {
-            self.output.set_build_ids(build_ids);
+            self.output.call(|output| output.set_build_ids(build_ids));
         }
         if self.write(&side_band) < side_band.len() {
             self.names.forget();
@@ -366,7 +369,7 @@ impl RecordWriter {
             return 0;
         }
         self.output
-            .write(records)
+            .call(|output| output.write(records))
             .map_or_else(|short| short.written, |()| records.len())
     }
 
@@ -387,12 +390,13 @@ impl RecordWriter {
         }
         self.write_losses();
         if round {
-            self.output.retire_ids(&self.kernel_ids.end_round());
+            let retired = self.kernel_ids.end_round();
+            self.output.call(|output| output.retire_ids(&retired));
         }
         let now = Instant::now();
         if round && now - self.last_round >= SHORTEST_ROUND {
             self.last_round = now;
-            self.output.end_round();
+            self.output.call(|output| output.end_round());
         }
         if now - self.last_aging >= AGING {
             self.last_aging = now;
@@ -408,7 +412,7 @@ impl RecordWriter {
             release_free_heap();
         }
         self.mailbox.jit.hurry_if_missed();
-        self.output.tick();
+        self.output.call(|output| output.tick());
     }
 
     /// Adds what the stacks in aggregation keys need, as it would for samples that had them.
@@ -495,8 +499,10 @@ impl RecordWriter {
             let id = self.ids.get(&slot).copied().unwrap_or(0);
             *owed.entry(id).or_default() += count;
         }
-        self.output.end_with_losses(owed.into_iter().collect());
-        let finished = self.output.finish();
+        let finished = self.output.call(|output| {
+            output.end_with_losses(owed.into_iter().collect());
+            output.finish()
+        });
         self.binaries.finish();
         finished
     }

@@ -81,10 +81,10 @@ fn perform(job: OutputJob, writer: &WriterHandle) -> Result<PathBuf> {
     writer.catch_up();
     match job {
         OutputJob::Snapshot(cause, unfinished) => writer
-            .with(|writer| writer.output.snapshot(cause))?
+            .with(|writer| writer.output.call(|output| output.snapshot(cause)))?
             .with(unfinished)
             .write(),
-        OutputJob::Rotate => writer.with(|writer| writer.output.rotate()),
+        OutputJob::Rotate => writer.with(|writer| writer.output.call(|output| output.rotate())),
     }
 }
 
