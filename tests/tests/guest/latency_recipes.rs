@@ -24,7 +24,7 @@ fn each_one_liner_for_a_bcc_tool_shows_what_was_planted() {
     // The tool, some work, and what the output has only if it saw that work.
     let planted = [
         ("runqlat", "workload ping-pong 50", "workload"),
-        ("offcputime", "sleep 0.01", "nanosleep"),
+        ("offcputime", "sleep 0.01", "s  sleep"),
         ("biolatency", READ_DISK, " dd"),
         ("syscount", "workload calls 1237", "1237"),
         ("funclatency vfs_read", "workload ping-pong 50", "workload"),

@@ -27,7 +27,6 @@ fn every_layout_of_sample_ends_in_its_cgroup() {
     let events = [
         CALL,
         "syscalls:sys_exit_getppid/call-graph=fp/",
-        "sched:sched_switch",
         "sched:sched_process_fork/call-graph=dwarf/",
         "span:sys_getppid",
         // The last is open at the end.
@@ -36,12 +35,16 @@ fn every_layout_of_sample_ends_in_its_cgroup() {
         "minor-faults/period=1,call-graph=fp/",
     ];
     let (list, pid) = (events.join(","), steps.pid());
-    let recorder = dir.recorder(&format!("record -N --all-cgroups -e {list} -p {pid}"));
+    // A switch to the target has the cgroup of the task before it, which may be any.
+    let switches = "-e sched:sched_switch --filter 'prev_comm == workload'";
+    let recorder = dir.recorder(&format!(
+        "record -N --all-cgroups -e {list} {switches} -p {pid}"
+    ));
     steps.calls(3);
     steps.step("fork 1");
     steps.wait_until_asleep();
     recorder.stop().ok();
-    assert_all_in_own_cgroup(&dir, "perf.data", events.len());
+    assert_all_in_own_cgroup(&dir, "perf.data", events.len() + 1);
     let switches = dir.perf("script -F trace").ok();
     switches.prints("prev_comm=workload");
 }

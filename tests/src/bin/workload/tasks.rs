@@ -173,10 +173,14 @@ fn workload_spin(mut state: u64) -> u64 {
 }
 
 pub fn spin(time: Duration) {
-    let end = cpu_time() + time;
+    // A stall of a virtual CPU counts as CPU time, but has no samples in it.
+    const LONGEST_ROUND: Duration = Duration::from_millis(20);
+    let (mut left, mut last) = (time, cpu_time());
     loop {
         black_box(workload_spin(black_box(1)));
-        if cpu_time() >= end {
+        let before = std::mem::replace(&mut last, cpu_time());
+        left = left.saturating_sub((last - before).min(LONGEST_ROUND));
+        if left.is_zero() {
             break;
         }
     }
