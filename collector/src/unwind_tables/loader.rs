@@ -29,7 +29,7 @@ use crate::threads::lock;
 /// The least time between two searches for unused tables, and the most.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(600);
-/// The next search waits this many times as long as the last took to read procfs.
+/// The next search waits this many times the CPU time that the last took to read procfs.
 const SWEEP_BACKOFF: u32 = 2000;
 /// The most files that are named in warnings.
 const MOST_WARNINGS: usize = 64;
@@ -228,7 +228,7 @@ impl TableLoader {
         }
     }
 
-    /// Frees the tables of the files that no process in scope maps. Returns how long it read procfs.
+    /// Frees the tables of the files that no process in scope maps. Returns the CPU time in procfs.
     fn sweep(&mut self) -> Duration {
         let (mapped, took) = self.shared.mapped_inodes(&self.procfs);
         (self.store).free_idle(SWEEP_INTERVAL, |inode| mapped.contains(&(inode as u32)));

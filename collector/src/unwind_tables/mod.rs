@@ -13,12 +13,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::{self, Sender, SyncSender};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use collector_ebpf::unwind::StackEnd;
 use rustc_hash::FxHashSet;
+use rustix::time::{ClockId, clock_gettime};
 use serde::Serialize;
 
 use self::loader::TableLoader;
@@ -61,25 +62,30 @@ struct SharedState {
 }
 
 impl SharedState {
-    /// The inode numbers of the files that the processes map, and how long it took to read them. It
+    /// The inode numbers of the files that the processes map, and the CPU time of reading them. It
     /// forgets those that have ended. Their number grows with the time since the last call, so they do
     /// not count, or each wait would make the next one longer.
     fn mapped_inodes(&self, procfs: &Procfs) -> (FxHashSet<u32>, Duration) {
         let known = Vec::from_iter(lock(&self.processes).iter().copied());
         let (mut mapped, mut took) = (FxHashSet::default(), Duration::ZERO);
         for pid in known {
-            let start = Instant::now();
+            let start = cpu_time();
             match procfs.regions(pid, libc::PROT_EXEC) {
                 Ok(mappings) if !mappings.is_empty() => {
                     // overlayfs adds its own high bits to the number.
                     mapped.extend(mappings.iter().map(|mapping| mapping.inode.number as u32));
-                    took += start.elapsed();
+                    took += cpu_time().saturating_sub(start);
                 }
                 _ => _ = lock(&self.processes).remove(&pid),
             }
         }
         (mapped, took)
     }
+}
+
+/// Unlike the time that passes, this does not grow while the thread waits for a CPU or a lock.
+fn cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
 }
 
 struct RunningLoader {
@@ -231,6 +237,8 @@ impl std::fmt::Display for StackCounts {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
     use collector_ebpf::scope::PID_LIMIT;
 
     use super::*;
@@ -244,5 +252,23 @@ mod tests {
         lock(&shared.processes).insert(std::process::id());
         assert!(!shared.mapped_inodes(&procfs).0.is_empty());
         assert_eq!(lock(&shared.processes).len(), 1);
+    }
+
+    #[test]
+    fn a_wait_for_procfs_does_not_put_off_the_next_search_for_unused_tables() {
+        const WAIT: Duration = Duration::from_millis(300);
+        let (shared, dir) = (SharedState::default(), tempfile::tempdir().unwrap());
+        let maps = dir.path().join("7/maps");
+        std::fs::create_dir(dir.path().join("7")).unwrap();
+        rustix::fs::mkfifoat(rustix::fs::CWD, &maps, rustix::fs::Mode::RWXU).unwrap();
+        std::thread::spawn(move || {
+            // It opens once the search has begun to read.
+            let mut fifo = File::create(maps).unwrap();
+            std::thread::sleep(WAIT);
+            writeln!(fifo, "1000-2000 r-xp 00000000 08:01 42 /app").unwrap();
+        });
+        lock(&shared.processes).insert(7);
+        let (mapped, took) = shared.mapped_inodes(&Procfs(dir.path().into()));
+        assert!(mapped.contains(&42) && took < WAIT, "{mapped:?} {took:?}");
     }
 }

@@ -196,7 +196,7 @@ impl Soak {
     }
 
     /// The side-band ring fills while the recorder is stopped, so most `PERF_RECORD_EXIT` are lost.
-    fn overflow_side_band(&mut self, mut meanwhile: impl FnMut()) {
+    fn overflow_side_band(&mut self, mut at_the_peak: impl FnMut()) {
         self.switch(false);
         self.family.step("sleepers 50");
         self.recorder.process.signal(libc::SIGSTOP);
@@ -205,9 +205,10 @@ impl Soak {
         self.recorder.process.signal(libc::SIGCONT);
         self.recorder.process.wait_for_stderr("may be unnamed");
         wait_until("a file without the tasks whose exits were lost", || {
-            meanwhile();
-            self.rotate();
-            meanwhile();
+            self.start_next_file();
+            // The recorder has just caught up. It may trim its heap while the files are read.
+            at_the_peak();
+            self.files.collect(&self.dir);
             let script = self.dir.perf("script --show-task-events").ok();
             !script.stdout.contains("sleeper")
         });
@@ -282,9 +283,13 @@ impl Soak {
     }
 
     /// A new client asks, so that connections come and go too.
-    fn rotate(&mut self) {
+    fn start_next_file(&self) {
         let ctl = self.dir.perfsieve("ctl").arg(&self.recorder.socket);
         ctl.arg("rotate").ok();
+    }
+
+    fn rotate(&mut self) {
+        self.start_next_file();
         self.files.collect(&self.dir);
     }
 

@@ -147,6 +147,8 @@ fn a_terminal_that_takes_nothing_holds_up_neither_control_nor_events() {
     let flags = format!("-p {} --control unix:ctl --summary sum.json", steps.pid());
     let pid = tmux.launch(&format!("perfsieve top -d 0.1 -e {CALL} {flags} 2>errors"));
     tmux.shows("q quit");
+    // The browser opens before the events are switched on.
+    dir.perfsieve("ctl ctl ping").ok();
     tmux.stty("ixon");
     tmux.keys("C-s ?");
     wait_until("the browser to block", || {

@@ -24,6 +24,15 @@ fn text(browser: &mut Browser, id: &str) -> String {
         .into()
 }
 
+/// Requires that an element begins with `prefix`, and then has `exact` to two decimals. Rust and
+/// JavaScript round a tie differently.
+#[track_caller]
+fn assert_percentage(browser: &mut Browser, id: &str, prefix: &str, exact: f64) {
+    let shown = text(browser, id);
+    let is_shown = |nudge: f64| shown.starts_with(&format!("{prefix}{:.2}%", exact + nudge));
+    assert!(is_shown(-1e-9) || is_shown(1e-9), "{shown} is not {exact}");
+}
+
 /// The width of a box on the screen, as a percentage of the graph's.
 fn width(browser: &mut Browser, name: &str) -> f64 {
     let of = |script: String| format!("{script}.getBoundingClientRect().width");
@@ -63,7 +72,7 @@ fn it_draws_zooms_and_searches() {
     assert!(is_near(width(&mut browser, "all"), 100.0));
     assert!(is_near(width(&mut browser, "recurse"), share));
     browser.hover(&frame("recurse"));
-    assert!(text(&mut browser, "tip-total").starts_with(&format!("{share:.2}%")));
+    assert_percentage(&mut browser, "tip-total", "", share);
 
     browser.click(&frame("recurse"));
     assert!(is_near(width(&mut browser, "recurse"), 100.0));
@@ -77,10 +86,7 @@ fn it_draws_zooms_and_searches() {
     // A recursive function counts once.
     browser.press("/");
     browser.type_text("^rec.*se$");
-    assert_eq!(
-        text(&mut browser, "matched"),
-        format!("Matched {in_all_boxes:.2}%")
-    );
+    assert_percentage(&mut browser, "matched", "Matched ", in_all_boxes);
     let lit = "[...new Set([...document.querySelectorAll('.match')].map(box => box.textContent))].filter(Boolean)";
     assert_eq!(browser.eval(lit), json!(["recurse"]));
     browser.type_text("(");

@@ -1,6 +1,6 @@
 //! Return probes and spans on code that the kernel's return probe would break: C++, Go and libc.
 
-use perfsieve_tests::{Scratch, Steps, tool};
+use perfsieve_tests::{Scratch, Steps};
 
 const KINDS: [&str; 2] = ["uretprobe", "span:uprobe"];
 
@@ -73,14 +73,7 @@ fn exceptions_pass_through_probed_functions_in_any_process() {
 
 #[test]
 fn go_calls_are_paired_while_their_stacks_move() {
-    let dir = Scratch::new();
-    dir.write("app.go", GO);
-    let root = tool("golang-1.19-go").join("usr/lib/go-1.19");
-    (dir.program(root.join("bin/go")).args(["build", "app.go"]))
-        .env("GOROOT", &root)
-        .env("GOCACHE", dir.path("cache"))
-        .env("CGO_ENABLED", "0")
-        .ok();
+    let dir = crate::go::built(GO);
     let expected = Vec::from_iter((1..=4).flat_map(|tag| tag * 1000..tag * 1000 + 200));
     for kind in KINDS {
         let line = format!("record -e {kind}:./app:main.descend -- ./app");

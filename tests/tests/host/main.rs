@@ -10,6 +10,7 @@ mod export;
 mod flamegraph;
 mod function_names;
 mod function_returns;
+mod go;
 mod groups;
 mod hostile;
 mod limits;

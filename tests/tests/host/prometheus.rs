@@ -65,7 +65,7 @@ fn the_scraped_figures_equal_status() {
     steps.calls(30_000);
     record.process.signal(libc::SIGCONT);
     wait_until("the rings to drain", || {
-        record.status().of(CALL).hits() == 30_000
+        record.status().total().hits() == 2 + 30_000
     });
 
     let prometheus = Prometheus::scraping(&dir, [&record, &stat]);

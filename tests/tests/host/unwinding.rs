@@ -1,6 +1,6 @@
 //! The unwinder in the kernel: against the offline one at every instruction of real code, and over time.
 
-use perfsieve_tests::{CALL, Scratch, Steps, program, tool, wait_until};
+use perfsieve_tests::{CALL, Scratch, Steps, program, wait_until};
 
 const STEPS: usize = 1500;
 
@@ -190,14 +190,7 @@ fn a_rust_program_is_unwound_alike() {
 
 #[test]
 fn a_go_program_is_unwound_by_its_frame_pointers() {
-    let dir = Scratch::new();
-    dir.write("app.go", GO);
-    let root = tool("golang-1.19-go").join("usr/lib/go-1.19");
-    (dir.program(root.join("bin/go")).args(["build", "app.go"]))
-        .env("GOROOT", &root)
-        .env("GOCACHE", dir.path("cache"))
-        .env("CGO_ENABLED", "0")
-        .ok();
+    let dir = crate::go::built(GO);
     dir.perfsieve(&format!("record -N --call-graph auto -e {CALL} -- ./app"))
         .ok()
         .says("1 whole, 0 truncated");

@@ -20,11 +20,12 @@ fn one_command_names_the_stalled_call_and_its_stack() {
     let output = tracer.stop().ok();
     server.stop_by(libc::SIGINT).ok();
 
-    // Waits for clients are long too.
+    // Waits for clients are long too, and so is any call that waits for a CPU.
     let mut spans = output.stdout.split("\n\n");
-    let stall = spans.find(|span| span.contains(" XactLockTableWait+"));
+    let stall = spans
+        .find(|span| span.contains(" span:sys_epoll_") && span.contains(" XactLockTableWait+"));
     let stall = stall.unwrap_or_else(|| panic!("no stall in {output}"));
-    for text in [" span:sys_epoll_", " heap_update+", " PostgresMain+"] {
+    for text in [" heap_update+", " PostgresMain+"] {
         assert!(stall.contains(text), "no {text} in {stall}");
     }
     let is_shown = |line: &str| line.contains(" duration=") && !line.ends_with("unfinished");
@@ -57,12 +58,12 @@ fn a_snapshot_holds_the_moments_before_the_stall() {
     server.stop_by(libc::SIGINT).ok();
 
     let events = dir.events(&dir.recordings().into_iter().find(is_dated).unwrap());
-    let stall = (events.iter()).position(|event| event.name == STALLED && event.fields["n"] == 0);
+    // A wait for a spinlock sleeps in that way too, but briefly.
+    let stall = events.iter().position(|event| {
+        event.name == STALLED && event.fields["n"] == 0 && event.duration() > 50_000_000
+    });
     let (before, stall) = (&events[..stall.unwrap()], &events[stall.unwrap()]);
-    assert!(
-        stall.fields["duration"].as_u64().unwrap() >= 100_000_000,
-        "{stall:?}"
-    );
+    assert!(stall.duration() >= 100_000_000, "{stall:?}");
     let before = Vec::from_iter(before.iter().filter(|event| event.tid == stall.tid));
     let query = before
         .iter()

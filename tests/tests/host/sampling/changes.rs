@@ -95,7 +95,8 @@ fn an_event_that_comes_back_keeps_its_line_and_its_place_in_the_file() {
 #[test]
 fn the_counts_of_a_group_that_comes_back_add_up() {
     let dir = Scratch::new();
-    let mut steps = dir.steps();
+    // A sample reads only its own CPU's counts, so a call must end on the CPU where it began.
+    let mut steps = dir.pinned_steps();
     let mut recorder = dir.recorder(&format!("record -N -e dummy -p {}", steps.pid()));
     let before = held(&recorder);
     for calls in [9, 4] {
