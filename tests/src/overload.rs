@@ -116,6 +116,13 @@ impl Scratch {
         std::thread::sleep(pause);
         steps.process.signal(libc::SIGCONT);
         drain();
+        // Ours answers whether or not it has read its rings.
+        if recorder.starts_with("perfsieve") {
+            wait_until("the loss to reach the file", || {
+                let report = self.perfsieve("report").ok();
+                report.stderr.contains("events were lost")
+            });
+        }
         steps.calls(5);
         steps.finish();
     }

@@ -165,9 +165,9 @@ static long step(const char *name, long count) {
     } else if (strcmp(name, "end-in-thread") == 0) {
         call_in_thread(SYS_getpgid);
     } else if (strcmp(name, "seeks") == 0) {
-        // `count` calls, each with an offset of its own.
+        // `count` calls, each with an offset of its own, which no process's id can equal.
         for (long i = 0; i < count; i++) {
-            syscall(SYS_lseek, -1, i, SEEK_SET);
+            syscall(SYS_lseek, -1, (1L << 32) + i, SEEK_SET);
         }
     } else {
         abort();

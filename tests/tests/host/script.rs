@@ -27,7 +27,9 @@ fn build_prints_as_in_perf(record: impl FnOnce(&Scratch, &str)) {
     );
     let mut perfs = perfs.lines();
     let mut compared = BTreeSet::new();
-    for ours in ours.lines() {
+    // The other task of a switch may be any, and we escape a name that perf prints raw.
+    let has_escape = |line: &&str| line.contains(" sched:") && line.contains('\\');
+    for ours in ours.lines().filter(|line| !has_escape(line)) {
         let (head, _) = ours.split_once(": ").unwrap();
         // What perf cannot parse it prints raw, with any line breaks in it.
         let perfs = perfs.find(|line| line.starts_with(head)).expect(ours);
