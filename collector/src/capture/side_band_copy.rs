@@ -115,4 +115,20 @@ mod tests {
         });
         assert!(!busy.is_set());
     }
+
+    #[test]
+    fn a_late_drain_is_waited_for_longer_than_a_stalled_output() {
+        const WAKES: usize = 13;
+        let copy = &SideBandCopy::new(OutputBusy::default());
+        let (wake, woken) = std::sync::mpsc::channel();
+        std::thread::scope(|scope| {
+            let drain = scope.spawn(move || {
+                let wakes = woken.iter().take(WAKES).count();
+                (0..2).for_each(|_| copy.end_round(None, false));
+                wakes
+            });
+            copy.wait_for_rings(move || _ = wake.send(()));
+            assert_eq!(drain.join().unwrap(), WAKES);
+        });
+    }
 }

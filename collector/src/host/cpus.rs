@@ -23,9 +23,10 @@ impl OnlineCpus {
         Ok(Self(file))
     }
 
+    /// An empty list says nothing, since the CPU that reads it is online.
     pub fn read(&mut self) -> Option<CpuSet> {
         self.0.rewind().ok()?;
-        CpuSet::read_from(&self.0).ok()
+        (CpuSet::read_from(&self.0).ok()).filter(|cpus| !cpus.is_empty())
     }
 }
 
@@ -128,6 +129,15 @@ mod tests {
     fn lists_are_sorted_and_merged() {
         let cpus: CpuSet = "7, 0-2,1,3,5".parse().unwrap();
         assert_eq!(cpus.to_string(), "0-3,5,7");
+    }
+
+    #[test]
+    fn an_empty_list_takes_no_cpu_offline() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut online = OnlineCpus(file.reopen().unwrap());
+        assert_eq!(online.read(), None);
+        std::fs::write(&file, "0-1\n").unwrap();
+        assert_eq!(online.read().unwrap().to_string(), "0-1");
     }
 
     #[test]

@@ -87,14 +87,17 @@ fn programs_have_their_names_in_kallsyms_though_it_is_not_read() {
     let (other, baseline) = start("--no-bpf-event -o other.data");
     let (before, size) = listed();
     let (recorder, read) = start("");
+    // Another test may unload a program before the recording, and load it again after it.
+    let (during, _) = listed();
     recorder.stop().ok();
     let (after, _) = listed();
     other.stop().ok();
 
     assert!(read < baseline + size / 2, "{read} against {baseline}");
     let file = String::from_utf8_lossy(&fs::read(dir.path("perf.data")).unwrap()).into_owned();
-    assert!(!before.is_disjoint(&after));
-    for line in before.intersection(&after) {
+    let throughout = &(&before & &during) & &after;
+    assert!(!throughout.is_empty());
+    for line in &throughout {
         let name = line.split_whitespace().nth(2).unwrap();
         assert!(file.contains(&format!("{name}\0")), "{line}");
     }

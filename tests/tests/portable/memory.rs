@@ -56,11 +56,8 @@ fn counters_are_added_with_the_rules_and_keep_their_counts() {
     steps.calls(40);
 
     recorder.ok("enable-event 'syscalls:sys_exit_*/period=2/'");
-    let workload = perfsieve_tests::program("workload");
-    recorder.ok(&format!(
-        "enable-event uprobe:{}:workload_spin",
-        workload.display()
-    ));
+    dir.copy_program("workload", "app");
+    recorder.ok("enable-event uprobe:./app:workload_spin");
     assert!(mapped(&recorder) > before);
     steps.calls(40);
 

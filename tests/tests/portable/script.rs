@@ -5,7 +5,9 @@ use std::io::{BufRead, BufReader, pipe};
 use perfsieve_tests::{Background, CALL, Scratch, wait_until};
 
 const PERF_RECORD: &str = "record -q -B -N --no-bpf-event";
-const SWITCHES: &str = "-e sched:sched_switch,sched:sched_process_fork";
+/// The next task may be any, and we escape a name that perf prints raw.
+const SWITCHES: &str =
+    r#"-e sched:sched_switch --filter '!(next_comm ~ "*[! -~]*")' -e sched:sched_process_fork"#;
 const FORKS: &str = "-- sh -c 'workload ping-pong 5; workload fork 2'";
 
 /// Requires the same lines from both, and at least one.
@@ -34,6 +36,7 @@ fn fields_and_options_print_as_in_perf() {
     ] {
         agree(&dir, options);
     }
+    dir.perfsieve("script").ok().prints(" ==> next_comm=");
 }
 
 #[test]

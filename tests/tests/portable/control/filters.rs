@@ -35,7 +35,8 @@ const FILTERS: &[(&str, &[&str])] = &[
             "ret > -2",
             "ret != -2",
             "common_pid == SHELL",
-            "common_pid > SHELL && !(ret >= 0)",
+            // Once pids have wrapped, a child's is below its parent's.
+            "(common_pid > SHELL || common_pid < SHELL) && !(ret >= 0)",
         ],
     ),
     (
