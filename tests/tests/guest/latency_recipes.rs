@@ -21,10 +21,10 @@ fn one_liners() -> impl Iterator<Item = (&'static str, &'static str)> {
 #[test]
 fn each_one_liner_for_a_bcc_tool_shows_what_was_planted() {
     wait_for_the_disk();
-    // The tool, some work, and what the output has only if it saw that work.
+    // The tool, some work, and a list of what the output has only if it saw that work.
     let planted = [
         ("runqlat", "workload ping-pong 50", "workload"),
-        ("offcputime", "sleep 0.01", "s  sleep"),
+        ("offcputime", "sleep 0.01", "s  sleep,do_nanosleep"),
         ("biolatency", READ_DISK, " dd"),
         ("syscount", "workload calls 1237", "1237"),
         ("funclatency vfs_read", "workload ping-pong 50", "workload"),
@@ -41,11 +41,13 @@ fn each_one_liner_for_a_bcc_tool_shows_what_was_planted() {
         dir.command(work).ok();
         // Without the rule's own words, which head a table.
         let output = recorder.stop().ok();
-        let mut rows = output.stdout.lines().filter(|row| !row.contains("--by"));
-        assert!(
-            rows.any(|row| format!(" {row}").contains(expected)),
-            "no {expected:?} from {output}"
-        );
+        let rows = || output.stdout.lines().filter(|row| !row.contains("--by"));
+        for expected in expected.split(',') {
+            assert!(
+                rows().any(|row| format!(" {row}").contains(expected)),
+                "no {expected:?} from {output}"
+            );
+        }
     }
 }
 
