@@ -64,6 +64,10 @@ fn comparable(event: &ScriptEvent, target: i64) -> Value {
         // Another program's threads may change what its frame pointer leads to, between two walks.
         let is_steady = |frame: &Value| is_named || frame["dso"] == "[kernel.kallsyms]";
         stack.retain(|frame| is_steady(frame) && !is_tracers(frame));
+        // On arm64 the kernel gives the call site of a perf tracepoint twice.
+        if cfg!(target_arch = "aarch64") && stack.len() > 1 && stack[0] == stack[1] {
+            stack.remove(0);
+        }
         for frame in stack.iter_mut().filter(|_| !is_named) {
             *frame = frame["ip"].take();
         }

@@ -97,7 +97,8 @@ fn a_field_that_few_events_have_gives_only_their_tables() {
         .ok();
     let report = dir.perfsieve("report -s ret").ok();
     let report = report.prints("of event 'syscalls:sys_exit_getppid'");
-    let report = report.prints("# No field to sort by in: syscalls:sys_enter_get");
+    // Which call is first depends on the clock: without a vDSO for it, it is `clock_gettime`.
+    let report = report.prints("# No field to sort by in: syscalls:sys_enter_");
     assert!(!report.stdout.contains("event 'syscalls:sys_enter"));
     let longest = report.stdout.lines().map(str::len).max().unwrap();
     assert!(longest < 250, "{report}");

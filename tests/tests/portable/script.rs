@@ -7,7 +7,7 @@ use perfsieve_tests::{Background, CALL, Scratch, wait_until};
 const PERF_RECORD: &str = "record -q -B -N --no-bpf-event";
 /// The next task may be any, and we escape a name that perf prints raw.
 const SWITCHES: &str =
-    r#"-e sched:sched_switch --filter '!(next_comm ~ "*[! -~]*")' -e sched:sched_process_fork"#;
+    "-e sched:sched_switch --filter '!(next_comm ~ \"*[\x01-\x1f]*\")' -e sched:sched_process_fork";
 const FORKS: &str = "-- sh -c 'workload ping-pong 5; workload fork 2'";
 
 /// Requires the same lines from both, and at least one.

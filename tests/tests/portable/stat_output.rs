@@ -27,7 +27,8 @@ fn a_sticky_directory_takes_the_counts_or_refuses_before_the_run() {
         .ok();
     let run = |line: String| {
         let command = dir.perfsieve(&line);
-        command.with_only(&[Capability::Perfmon, Capability::Bpf])
+        // Debian's paranoid level takes CAP_SYS_ADMIN, which gives no right to a file.
+        command.with_only(&[Capability::Perfmon, Capability::Bpf, Capability::SysAdmin])
     };
     for line in [
         format!("{STAT} -o st/b echo ran"),
