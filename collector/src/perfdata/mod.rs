@@ -6,7 +6,12 @@ mod branch;
 mod catalog;
 mod cgroups;
 mod code_name;
+mod code_name_budget;
+mod code_name_inheritance;
 mod code_names;
+#[cfg(test)]
+mod code_names_tests;
+mod code_regions;
 mod compressor;
 mod cursor;
 mod describe;

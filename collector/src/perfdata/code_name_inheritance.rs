@@ -1,7 +1,6 @@
 //! The names that a child has from its parent, since it starts with the parent's code.
 
-use super::CodeNameTable;
-use crate::perfdata::{CodeName, CodeOwner};
+use super::{CodeName, CodeNameTable, CodeOwner};
 
 impl CodeNameTable {
     /// Has `child` start at `time` with the code of `parent`, and tells whether there is any.

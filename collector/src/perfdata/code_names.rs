@@ -3,12 +3,6 @@
 //! A recorder has one table. Whoever learns a name adds it, and each output writes those that its
 //! samples mention. A reader fills a table of its own from the records.
 
-mod budget;
-mod inheritance;
-mod regions;
-#[cfg(test)]
-mod tests;
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::ops::Range;
@@ -16,12 +10,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustc_hash::FxHashMap;
 
-use self::regions::CodeRegions;
+use super::code_regions::CodeRegions;
 use super::{CodeName, CodeOwner, Record};
 use crate::threads::lock;
 
 /// What a name or an owner takes beside its text.
-const OVERHEAD: usize = 256;
+pub(super) const OVERHEAD: usize = 256;
 
 /// Where the names of a recording's generated code are, beside the records that have been read.
 #[derive(Clone, Debug, Default)]
@@ -92,36 +86,36 @@ pub struct TimedName {
 }
 
 #[derive(Debug, Default)]
-struct OwnedNames {
+pub(super) struct OwnedNames {
     /// By the logarithm of the length, which bounds the search for overlaps, and then the start.
-    index: BTreeSet<(u32, u64, NameSerial)>,
+    pub(super) index: BTreeSet<(u32, u64, NameSerial)>,
     /// A bit for each logarithm that has occurred.
     lengths: u32,
-    regions: CodeRegions,
-    bytes: usize,
+    pub(super) regions: CodeRegions,
+    pub(super) bytes: usize,
     /// When its process was found to be gone.
-    gone: Option<u64>,
+    pub(super) gone: Option<u64>,
     /// It was added to since the last expiry. A name can come before the record of its process's start.
-    is_fresh: bool,
+    pub(super) is_fresh: bool,
     /// The process whose code it started with, and the time of the `fork`.
-    forked: Option<(i32, u64)>,
+    pub(super) forked: Option<(i32, u64)>,
 }
 
 #[derive(Debug, Default)]
 pub struct CodeNameTable {
-    names: BTreeMap<NameSerial, TimedName>,
-    owners: FxHashMap<CodeOwner, OwnedNames>,
+    pub(super) names: BTreeMap<NameSerial, TimedName>,
+    pub(super) owners: FxHashMap<CodeOwner, OwnedNames>,
     /// The names that have an end, by its time.
-    ended: BTreeSet<(u64, NameSerial)>,
-    next: NameSerial,
+    pub(super) ended: BTreeSet<(u64, NameSerial)>,
+    pub(super) next: NameSerial,
     /// Outputs may not have seen the names from this one on, which came after the last expiry.
-    recent: NameSerial,
-    bytes: usize,
-    has_budget: bool,
-    has_warned: bool,
+    pub(super) recent: NameSerial,
+    pub(super) bytes: usize,
+    pub(super) has_budget: bool,
+    pub(super) has_warned: bool,
     /// Whether a name has found no room since the last shedding.
-    has_refused: bool,
-    next_shedding: u64,
+    pub(super) has_refused: bool,
+    pub(super) next_shedding: u64,
     /// The time of the oldest sample that a flight recorder may hold.
     pub held_since: Option<u64>,
     /// Whether an output has met an address without a name since this was cleared.
@@ -201,7 +195,7 @@ impl CodeNameTable {
         true
     }
 
-    fn owner(&mut self, owner: CodeOwner) -> &mut OwnedNames {
+    pub(super) fn owner(&mut self, owner: CodeOwner) -> &mut OwnedNames {
         let owned = self.owners.entry(owner).or_insert_with(|| {
             self.bytes += OVERHEAD;
             OwnedNames::default()
@@ -215,7 +209,7 @@ impl CodeNameTable {
         self.end_within(owner, 0..u64::MAX, time);
     }
 
-    fn end_within(&mut self, owner: CodeOwner, addresses: Range<u64>, time: u64) {
+    pub(super) fn end_within(&mut self, owner: CodeOwner, addresses: Range<u64>, time: u64) {
         let all = self.overlapping(owner, addresses);
         let older = all.filter(|old| old.confirmed < time && old.until > time);
         for serial in Vec::from_iter(older.map(|old| old.serial)) {
@@ -235,7 +229,7 @@ impl CodeNameTable {
         self.ended.insert((time, serial));
     }
 
-    fn remove(&mut self, serial: NameSerial) {
+    pub(super) fn remove(&mut self, serial: NameSerial) {
         if let Some(TimedName { name, until, .. }) = self.names.remove(&serial)
             && let Some(owned) = self.owners.get_mut(&name.owner)
         {
@@ -246,7 +240,11 @@ impl CodeNameTable {
         }
     }
 
-    fn overlapping(&self, owner: CodeOwner, of: Range<u64>) -> impl Iterator<Item = &TimedName> {
+    pub(super) fn overlapping(
+        &self,
+        owner: CodeOwner,
+        of: Range<u64>,
+    ) -> impl Iterator<Item = &TimedName> {
         let Range { start, end } = of;
         let candidates = self.owners.get(&owner).into_iter().flat_map(move |owned| {
             let lengths = (0..u32::BITS).filter(|log| owned.lengths & 1 << log != 0);

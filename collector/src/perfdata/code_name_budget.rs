@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::{CodeNameTable, NameSerial, OVERHEAD};
-use crate::perfdata::CodeOwner;
+use super::code_names::OVERHEAD;
+use super::{CodeNameTable, CodeOwner, NameSerial};
 
 /// The most memory that a recorder gives to the names of one owner, and to all.
 pub(super) const OWNER_BUDGET: usize = 32 << 20;
@@ -57,7 +57,7 @@ impl CodeNameTable {
         let oldest = self.held_since.filter(|_| !is_filling).unwrap_or(now);
         let horizon = oldest.saturating_sub(GRACE);
         let recent = std::mem::replace(&mut self.recent, self.next);
-        let expired = self.ended.range(..(horizon, NameSerial(0)));
+        let expired = self.ended.range(..(horizon, NameSerial::default()));
         for serial in Vec::from_iter(expired.map(|&(_, serial)| serial).filter(|&s| s < recent)) {
             self.remove(serial);
         }

@@ -1,9 +1,11 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::budget::{GRACE, OWNER_BUDGET, SHEDDING_INTERVAL};
-use super::*;
-use crate::perfdata::testing::{exec, seeded};
+use super::code_name_budget::{GRACE, OWNER_BUDGET, SHEDDING_INTERVAL};
+use super::code_names::OVERHEAD;
+use super::code_regions::CodeRegions;
+use super::testing::{exec, seeded};
+use super::{CodeName, CodeNameTable, CodeNames, CodeOwner, Record};
 
 const OWNER: CodeOwner = CodeOwner::Process(7);
 
